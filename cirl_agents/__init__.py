@@ -1,0 +1,1 @@
+"""Solvers and agents for constrained inverse reinforcement learning."""

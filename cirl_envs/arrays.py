@@ -1,0 +1,71 @@
+"""Array types, and the checks that turn a caller's numbers into them."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Bools: TypeAlias = NDArray[np.bool_]
+Sparse: TypeAlias = Any  # a scipy.sparse.csr_array; SciPy ships no types
+
+SUM_TOLERANCE = 1e-6  # admits probabilities that went through float32
+
+
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """Make `array` read-only and return it."""
+    array.flags.writeable = False
+    return array
+
+
+def first_place(name: str, mask: Bools) -> str:
+    """Name the first true entry of `mask`, as in `reward[3, 1]`."""
+    index = np.unravel_index(mask.argmax(), mask.shape)
+    return f"{name}[{', '.join(map(str, index))}]" if index else name
+
+
+def as_floats(name: str, values: ArrayLike, *, infinite: bool = False) -> Floats:
+    """A read-only float64 copy. NaN is refused, and so is infinity unless `infinite`."""
+    try:
+        if np.iscomplexobj(values):
+            raise TypeError("complex numbers are not allowed")
+        array = np.array(values, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    bad = np.isnan(array) if infinite else ~np.isfinite(array)
+    if bad.any():
+        found = str(array[bad][0]).replace("nan", "NaN")
+        raise ValueError(f"{first_place(name, bad)} is {found}; give a finite number.")
+    return frozen(array)
+
+
+def as_mask(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Bools:
+    """A boolean copy of the given shape."""
+    array = np.asarray(values)
+    require_shape(name, array, shape)
+    if array.dtype != bool and not np.isin(array, (0, 1)).all():
+        raise ValueError(f"{name} must hold True or False in each entry, not indices.")
+    return array.astype(bool)
+
+
+def require_shape(name: str, array: NDArray[Any], shape: tuple[int, ...]) -> None:
+    """Refuse any other shape."""
+    if array.shape != shape:
+        raise ValueError(f"{name} has shape {array.shape}, but this model needs {shape}.")
+
+
+def as_distributions(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Floats:
+    """A read-only copy whose last axis holds probabilities, rescaled to sum to one."""
+    array = as_floats(name, values)
+    require_shape(name, array, shape)
+    if (array < 0).any():
+        raise ValueError(f"{first_place(name, array < 0)} is negative; give probabilities.")
+    totals = array.sum(axis=-1)
+    error = np.abs(totals - 1)
+    if (bad := error > SUM_TOLERANCE).any():
+        raise ValueError(
+            f"{first_place(name, bad)} sums to {totals[bad].flat[0]:.9g}, not 1; "
+            "divide it by its sum."
+        )
+    return array if error.max() < 1e-14 else frozen(array / totals[..., None])

@@ -1,0 +1,270 @@
+"""The constrained Markov decision process (Section 2 of the paper).
+
+Returns, costs and budgets are expected discounted sums, E Σ γᵗ x, without the paper's factor
+(1 − γ). A step's reward and costs belong to the state left and the action taken. A terminal state
+ends the episode on arrival: a value given per state is charged on entry, and nothing accrues after.
+"""
+
+import copy
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cirl_envs.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    Sparse,
+    as_distributions,
+    as_floats,
+    as_mask,
+    frozen,
+)
+from cirl_envs.layout import Layout
+from cirl_envs.transitions import as_rows, checked_rows
+
+MAX_CONSTRAINTS = 1_000
+
+_DYNAMICS = {"transitions", "terminal", "allowed"}
+_ARGUMENTS = _DYNAMICS | {"initial", "discount", "reward", "costs", "budgets", "layout"}
+_ARGUMENTS |= {"constraint_names", "state_names", "action_names"}
+
+
+class CMDP:
+    """A validated, immutable model with S states, A actions and K constraints.
+
+    Args:
+        transitions: dense (S, A, S), or SciPy sparse (S*A, S) with row s*A + a.
+        initial: (S,) start distribution.
+        discount: γ in [0, 1).
+        reward: (S,), (S, A) or (S, A, S). IRL needs none.
+        costs: (S, K), (S, A, K) or (S, A, S, K).
+        budgets: (K,), required with costs. Infinity switches a constraint off.
+        terminal: bool (S,).
+        allowed: bool (S, A). The transitions of other pairs may be empty.
+        constraint_names, state_names, action_names: labels for reports and tables.
+        layout: the grid on which the states lie.
+
+    Attributes:
+        reward: (S, A) expected reward of a step, or None.
+        costs: (S, A, K) expected costs of a step.
+        given_reward, given_costs: the same in the shapes in which they were given.
+    """
+
+    n_states: int
+    n_actions: int
+    transitions: Sparse
+    initial: Floats
+    discount: float
+    reward: Floats | None
+    costs: Floats
+    given_reward: Floats | None
+    given_costs: Floats
+    budgets: Floats
+    terminal: Bools
+    allowed: Bools
+    constraint_names: tuple[str, ...]
+    state_names: tuple[str, ...] | None
+    action_names: tuple[str, ...] | None
+    layout: Layout | None
+
+    def __init__(
+        self,
+        transitions: ArrayLike | Sparse,
+        initial: ArrayLike,
+        discount: float,
+        *,
+        reward: ArrayLike | None = None,
+        costs: ArrayLike | None = None,
+        budgets: ArrayLike | None = None,
+        terminal: ArrayLike | None = None,
+        allowed: ArrayLike | None = None,
+        constraint_names: Sequence[str] | None = None,
+        state_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
+        layout: Layout | None = None,
+    ) -> None:
+        self._set({name: value for name, value in locals().items() if name in _ARGUMENTS})
+
+    @property
+    def n_constraints(self) -> int:
+        """K, counting the constraints that are switched off."""
+        return len(self.budgets)
+
+    def replace(self, **changes: Any) -> "CMDP":
+        """A model with other arguments, which shares the arrays that do not change.
+
+        A reward or cost given per state or per transition is tabulated anew under new dynamics.
+        """
+        if unknown := changes.keys() - _ARGUMENTS:
+            raise ValueError(f"replace() has no {min(unknown)!r}; it takes {sorted(_ARGUMENTS)}.")
+        if "costs" in changes:
+            costs = changes["costs"]
+            same = costs is not None and np.shape(costs)[-1:] == self.budgets.shape
+            for name in ("budgets", "constraint_names"):
+                changes.setdefault(name, getattr(self, name) if same else None)
+        if changes.keys() & _DYNAMICS:
+            kept = {name: getattr(self, name) for name in _ARGUMENTS}
+            changes = kept | {"reward": self.given_reward, "costs": self.given_costs} | changes
+        other = copy.copy(self)
+        other._set(changes)
+        return other
+
+    def unconstrained(self) -> "CMDP":
+        """The same model with every budget infinite. The costs stay, to be measured."""
+        return self.replace(budgets=np.full(self.n_constraints, np.inf))
+
+    def tabulate(self, values: Floats) -> Floats:
+        """The expected value of each step, (S, A, K), from (S, K), (S, A, K) or (S, A, S, K).
+
+        Per state, x(s, a) = x(s) + Σ P(t | s, a) x(t) over terminal t. Terminal rows are zero.
+        """
+        shape = (self.n_states, self.n_actions, values.shape[-1])
+        ended = self.terminal[:, None, None]
+        if values.ndim == 4:
+            moves = self.transitions.tocoo()
+            table = np.zeros((self.allowed.size, shape[2]))
+            outcomes = values[*divmod(moves.row, self.n_actions), moves.col]
+            np.add.at(table, moves.row, moves.data[:, None] * outcomes)
+            values = table.reshape(shape)
+        elif values.ndim == 2 and ended.any():
+            on_entry = self.transitions @ (values * ended[:, 0])
+            values = values[:, None] + on_entry.reshape(shape)
+        elif values.ndim == 2:
+            values = np.broadcast_to(values[:, None], shape)
+        return np.where(ended, 0.0, values) if ended.any() else values
+
+    def paid(self, states: Ints, actions: Ints, next_states: Ints) -> tuple[Floats, Floats]:
+        """The rewards (N,) and costs (N, K) of N transitions, as an environment pays them."""
+
+        def pay(given: Floats) -> Floats:
+            values = given[(states, actions, next_states)[: given.ndim - 1]]
+            if given.ndim == 2:
+                values = values + given[next_states] * self.terminal[next_states, None]
+            return np.where(self.terminal[states, None], 0.0, values)
+
+        if self.given_reward is None:
+            return np.zeros(len(states)), pay(self.given_costs)
+        return pay(self.given_reward[..., None])[:, 0], pay(self.given_costs)
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"A CMDP is immutable; use replace({name}=...).")
+
+    def __deepcopy__(self, memo: object) -> "CMDP":
+        return self
+
+    def __repr__(self) -> str:
+        budgets = dict(zip(self.constraint_names, self.budgets.tolist(), strict=True))
+        return (
+            f"CMDP({self.n_states} states, {self.n_actions} actions, "
+            f"discount={self.discount}, budgets={budgets})"
+        )
+
+    def _set(self, given: dict[str, Any]) -> None:
+        """Check and store the arguments in `given`."""
+        store = vars(self).update
+        if "transitions" in given:
+            store(_dynamics(given["transitions"], given["terminal"], given["allowed"]))
+        if "initial" in given:
+            store(initial=as_distributions("initial", given["initial"], (self.n_states,)))
+        if "discount" in given:
+            store(discount=_discount(given["discount"]))
+        if "reward" in given:
+            store(reward=None, given_reward=None)
+            if given["reward"] is not None:
+                reward = as_floats("reward", given["reward"])
+                table = self._table("reward", reward, ())
+                store(given_reward=reward, reward=table[..., 0])
+        if "costs" in given:
+            none = given["costs"] is None
+            costs = as_floats("costs", np.zeros((self.n_states, 0)) if none else given["costs"])
+            store(given_costs=costs, costs=self._table("costs", costs, ("K",)))
+        n_constraints = self.costs.shape[2]
+        if "budgets" in given:
+            store(budgets=_budgets(given["budgets"], n_constraints))
+        counts = {"state": self.n_states, "action": self.n_actions, "constraint": n_constraints}
+        for kind, count in counts.items():
+            if (name := f"{kind}_names") in given:
+                store({name: as_names(name, given[name], count)})
+        if vars(self)["constraint_names"] is None:
+            store(constraint_names=tuple(f"cost_{index}" for index in range(n_constraints)))
+        if "layout" in given:
+            if given["layout"] is not None and given["layout"].kinds.size != self.n_states:
+                raise ValueError(f"layout must have one cell for each of {self.n_states} states.")
+            store(layout=given["layout"])
+
+    def _table(self, name: str, values: Floats, last: tuple[str, ...]) -> Floats:
+        """Check the shape of a reward (`last` empty) or of costs, and tabulate it."""
+        full = (self.n_states, self.n_actions, self.n_states)
+        columns = values if last else values[..., None]
+        if columns.ndim < 2 or columns.shape[:-1] != full[: columns.ndim - 1]:
+            forms = ", ".join(str(full[:axes] + last).replace("'", "") for axes in (1, 2, 3))
+            raise ValueError(f"{name} has shape {values.shape}, but must be one of {forms}.")
+        if columns.shape[-1] > MAX_CONSTRAINTS:
+            raise ValueError(f"{name} has more than the limit of {MAX_CONSTRAINTS:,} constraints.")
+        if columns.ndim > 2 and columns[self.terminal].any():
+            state = next(s for s in np.flatnonzero(self.terminal) if columns[s].any())
+            warnings.warn(
+                f"{name} of terminal state {state} is ignored, since nothing accrues there. "
+                f"Give {name} per state to have it charged on entry.",
+                stacklevel=4,
+            )
+        return frozen(self.tabulate(columns))
+
+
+def as_names(argument: str, names: Sequence[str] | None, count: int) -> tuple[str, ...] | None:
+    """`count` distinct labels, or None for none."""
+    if names is None:
+        return None
+    if isinstance(names, str) or len(names) != count:
+        raise ValueError(f"{argument} must be a list of {count} names.")
+    labels = tuple(map(str, names))
+    if len(set(labels)) < count:
+        repeated = Counter(labels).most_common(1)[0][0]
+        raise ValueError(f"{argument} repeats {repeated!r}; make the names distinct.")
+    return labels
+
+
+def _dynamics(transitions: Any, terminal: Any, allowed: Any) -> dict[str, Any]:
+    rows = as_rows(transitions)
+    shape = (rows.shape[1], rows.shape[0] // rows.shape[1])
+    terminal = np.zeros(shape[0], bool) if terminal is None else terminal
+    terminal = as_mask("terminal", terminal, shape[:1])
+    allowed = np.ones(shape, bool) if allowed is None else as_mask("allowed", allowed, shape)
+    allowed[terminal] = True
+    if (stuck := ~allowed.any(axis=1)).any():
+        raise ValueError(
+            f"allowed leaves state {stuck.argmax()} no action; allow one, or make it terminal."
+        )
+    return {
+        "n_states": shape[0],
+        "n_actions": shape[1],
+        "transitions": checked_rows(rows, terminal, allowed),
+        "terminal": frozen(terminal),
+        "allowed": frozen(allowed),
+    }
+
+
+def _discount(given: Any) -> float:
+    discount = as_floats("discount", given)
+    if discount.ndim or not 0 <= discount < 1:
+        raise ValueError(f"discount is {given}, but must lie in [0, 1); try 0.99.")
+    return float(discount)
+
+
+def _budgets(given: Any, count: int) -> Floats:
+    if given is None and count:
+        raise ValueError(f"budgets is required with costs: give {count}, with inf for no limit.")
+    budgets = np.atleast_1d(as_floats("budgets", () if given is None else given, infinite=True))
+    if budgets.shape != (count,):
+        raise ValueError(
+            f"budgets has shape {budgets.shape}, but the model has {count} costs (the last axis "
+            "of `costs`); give one budget for each. One action cost has shape (S, A, 1)."
+        )
+    if np.isneginf(budgets).any():
+        raise ValueError(f"budgets[{budgets.argmin()}] is -inf; inf switches a constraint off.")
+    return budgets
