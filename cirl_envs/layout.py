@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from cirl_envs.arrays import Ints
+import numpy as np
+
+from cirl_envs.arrays import Bools, Ints, frozen
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,3 +20,20 @@ class Layout:
     kinds: Ints
     symbols: tuple[str, ...]
     walls: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        kinds = np.array(self.kinds)
+        if kinds.ndim != 2 or kinds.dtype.kind not in "iu":
+            raise ValueError("layout.kinds must be a (height, width) array of integers.")
+        if not all(isinstance(symbol, str) for symbol in (*self.symbols, *self.walls)):
+            raise ValueError("layout.symbols and layout.walls must hold text.")
+        if ((kinds < 0) | (kinds >= len(self.symbols))).any():
+            raise ValueError(f"layout.kinds must index the {len(self.symbols)} symbols.")
+        if unknown := set(self.walls) - set(self.symbols):
+            raise ValueError(f"layout.walls has {min(unknown)!r}, which is not among the symbols.")
+        object.__setattr__(self, "kinds", frozen(kinds))
+
+    @property
+    def blocked(self) -> Bools:
+        """(height, width): where the walls are."""
+        return np.isin(self.symbols, self.walls)[self.kinds]

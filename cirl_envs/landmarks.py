@@ -1,0 +1,46 @@
+"""What a rendering marks on a model: its grid, walls, hazards and ends."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from cirl_envs.arrays import Bools
+from cirl_envs.cmdp import CMDP
+
+
+@dataclass(frozen=True, eq=False)
+class Landmarks:
+    """Masks by state, (S,), with (S, K) for `hazards`, and the grid on which to show them."""
+
+    height: int
+    width: int
+    walls: Bools
+    absorbing: Bools
+    hazards: Bools
+
+
+def find_landmarks(cmdp: CMDP, state: int | None) -> Landmarks:
+    """The landmarks of `cmdp`, once `state` is checked. Without a layout, states fill a square.
+
+    A state is a hazard if a step from it, or the entry to it, can cost more than the cheapest
+    state's, or than zero if that is lower. So "cost − cap" marks the cells that the cost does.
+    """
+    if state is not None and not 0 <= state < cmdp.n_states:
+        raise ValueError(f"state {state} is out of range; give one from 0 to {cmdp.n_states - 1}.")
+    if cmdp.layout is None:
+        width = math.ceil(math.sqrt(cmdp.n_states))
+        height, walls = math.ceil(cmdp.n_states / width), np.zeros(cmdp.n_states, bool)
+    else:
+        (height, width), walls = cmdp.layout.kinds.shape, cmdp.layout.blocked.ravel()
+    rows, by_state = cmdp.transitions, (cmdp.n_states, cmdp.n_actions)
+    first = rows.indices.take(rows.indptr[:-1], mode="clip").reshape(by_state)
+    stays = (np.diff(rows.indptr).reshape(by_state) == 1) & (first.T == np.arange(len(first))).T
+    absorbing = (stays | ~cmdp.allowed).all(axis=1) & ~walls & ~cmdp.terminal
+    costs = cmdp.given_costs
+    if costs.ndim > 2:
+        costs = cmdp.costs.max(axis=1, where=cmdp.allowed[..., None], initial=-np.inf)
+    plain = ~(walls | cmdp.terminal)
+    hazards = costs > costs.min(axis=0, where=plain[:, None], initial=0)
+    hazards &= (plain[:, None] | (costs != 0)) & ~walls[:, None]
+    return Landmarks(height, width, walls, absorbing, hazards)

@@ -1,0 +1,131 @@
+"""Versioned .npz files of plain arrays, written atomically and read without pickle.
+
+Beside its arrays, a file has the entry `header`: UTF-8 JSON, as uint8, with `kind`, `version` and
+`metadata`.
+"""
+
+import json
+import math
+import os
+import tokenize
+import uuid
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import ArrayLike, NDArray
+
+VERSION = 1
+MAX_BYTES = 8 * 2**30
+
+_HEADER = "header"
+_MAX_DEFLATE_RATIO = 1032
+_DAMAGE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, SyntaxError, EOFError, OSError)
+_DAMAGE_OR_MISUSE = (*_DAMAGE, RuntimeError, TypeError, ValueError)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What a file holds: named arrays, and metadata as JSON gives it."""
+
+    arrays: dict[str, NDArray[Any]]
+    metadata: dict[str, Any]
+
+
+def write_arrays(
+    path: str | os.PathLike[str],
+    kind: str,
+    arrays: Mapping[str, ArrayLike],
+    metadata: Mapping[str, Any] | None = None,
+) -> None:
+    """Write a file of this `kind`. Whatever was at `path` stays until the new file is whole."""
+    path = Path(path)
+    if _HEADER in arrays:
+        raise ValueError(f"The array name {_HEADER!r} is reserved; choose another.")
+    header = json.dumps({"kind": kind, "version": VERSION, "metadata": dict(metadata or {})})
+    entries: dict[str, NDArray[Any]] = {_HEADER: np.frombuffer(header.encode(), np.uint8)}
+    entries |= {name: np.asarray(array) for name, array in arrays.items()}
+    for name, array in entries.items():
+        _require_plain(name, array.dtype)
+    _require_size(path, sum(array.nbytes for array in entries.values()))
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: create the folder {path.parent} first.")
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+                for name, array in entries.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                        npy.write_array(entry, array, allow_pickle=False)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_arrays(path: str | os.PathLike[str], kind: str) -> Stored:
+    """Read a file that `write_arrays` wrote with this `kind`; any other raises ValueError."""
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                entries = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
+                _require_size("it", sum(info.file_size for info in entries.values()))
+                if sum(i.compress_size for i in entries.values()) > os.fstat(file.fileno()).st_size:
+                    raise EOFError("its entries are larger than the file")
+                if _HEADER not in entries:
+                    raise ValueError("it has no header, so cirl did not write it.")
+                metadata = _metadata(_read(archive, entries.pop(_HEADER)), kind)
+                return Stored({name: _read(archive, i) for name, i in entries.items()}, metadata)
+        except _DAMAGE_OR_MISUSE as error:
+            reason = str(error)
+            if not isinstance(error, ValueError):
+                reason = f"it is damaged, cut short or no .npz file ({error}); save it again."
+            raise ValueError(f"Cannot read {path} as a {kind} file: {reason}") from None
+
+
+def _metadata(encoded: NDArray[Any], kind: str) -> dict[str, Any]:
+    match json.loads(encoded.tobytes()):
+        case {"version": int(version)} if version > VERSION:
+            raise ValueError(
+                f"its format version is {version}, and this cirl reads up to {VERSION}; "
+                "upgrade cirl."
+            )
+        case {"kind": found} if found != kind:
+            raise ValueError(f"it is a {found} file.")
+        case {"kind": _, "version": int(), "metadata": dict(metadata)}:
+            return metadata
+    raise ValueError("its header is not one that cirl writes.")
+
+
+def _read(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> NDArray[Any]:
+    """One array, allocated only once its declared size agrees with the bytes that are there."""
+    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError(f"{info.filename} uses a compression that .npz files do not.")
+    with archive.open(info) as entry:
+        first = npy.read_magic(entry) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(entry)
+        _require_plain(info.filename, dtype)
+        if (
+            math.prod(shape) * dtype.itemsize != info.file_size - entry.tell()
+            or max(shape, default=0) > MAX_BYTES
+            or info.file_size > _MAX_DEFLATE_RATIO * info.compress_size
+        ):
+            raise EOFError(f"{info.filename} declares shape {shape}, which its data do not fill")
+        entry.seek(0)
+        return npy.read_array(entry, allow_pickle=False)
+
+
+def _require_plain(name: str, dtype: np.dtype[Any]) -> None:
+    if dtype.kind not in "biufU" or not dtype.itemsize:
+        raise ValueError(f"{name} has dtype {dtype}; only numbers and text are stored, no objects.")
+
+
+def _require_size(subject: object, size: int) -> None:
+    if size > MAX_BYTES:
+        raise ValueError(f"{subject} holds {size:,} bytes of arrays; the limit is {MAX_BYTES:,}.")
