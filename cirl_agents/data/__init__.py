@@ -1,0 +1,1 @@
+"""Demonstrations: collecting, reading, writing and checking them, and estimates made from them."""

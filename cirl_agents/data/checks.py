@@ -1,0 +1,184 @@
+"""Holding demonstrations against a model: errors for what cannot be, warnings for what is odd."""
+
+import math
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
+from cirl_agents.data.endings import ending_chance
+from cirl_agents.data.labels import listing, look_up, model_labels
+from cirl_agents.data.starts import FALSE_ALARM_RATE, start_p_value
+from cirl_envs.arrays import Floats, Ints
+from cirl_envs.cmdp import CMDP
+
+MISSING_MASS = 1e-3
+
+
+def align(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
+    """The demonstrations in the model's numbering.
+
+    An unknown label, a number out of range and a forbidden action are each a ValueError.
+    """
+    if not isinstance(demos, Demonstrations):
+        raise ValueError(
+            f"Expected Demonstrations, not {type(demos).__name__}; make them with collect, "
+            "load_demonstrations or Demonstrations.from_episodes."
+        )
+    changes = _renumbered(cmdp, demos, "state") | _renumbered(cmdp, demos, "action")
+    if changes or demos.provisional:
+        demos = replace(demos, provisional=False, **changes)
+    require_range(demos, cmdp.n_states, cmdp.n_actions, "model")
+    if not cmdp.allowed.all() and (bad := ~cmdp.allowed[demos.states, demos.actions]).any():
+        raise ValueError(
+            f"{demos.place(bad.argmax())}: the model forbids {_move(demos, bad.argmax())} "
+            f"({bad.sum():,} such steps). Correct the log, or the model's `allowed`."
+        )
+    return demos
+
+
+def require_range(demos: Demonstrations, n_states: int, n_actions: int, owner: str) -> None:
+    """Refuse a state or action that the model or policy (`owner`) does not have."""
+    for name, values, count, unit in (
+        ("state", demos.states, n_states, "states"),
+        ("action", demos.actions, n_actions, "actions"),
+        ("next state", demos.next_states, n_states, "states"),
+    ):
+        if values is not None and values.max() >= count:
+            position = (values >= count).argmax()
+            raise ValueError(
+                f"{demos.place(position)}: {name} {values[position]} is out of range, since the "
+                f"{owner} has {unit} 0 to {count - 1}. Number them from 0, as the {owner} does."
+            )
+
+
+def check_demonstrations(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
+    """`align`, and warn of transitions and endings that the model calls impossible."""
+    demos = align(cmdp, demos)
+    _warn_about_transitions(cmdp, demos)
+    last = demos.offsets[1:] - 1
+    if (bad := demos.terminated & (ending_chance(cmdp, demos) == 0)).any():
+        warnings.warn(
+            f"{bad.sum():,} of {len(demos):,} episodes are logged as terminated where the model "
+            f"reaches no terminal state, first at {demos.place(last[bad][0])}. They count as cut "
+            "off. Mark the model's terminal states, or do not log a time limit as termination.",
+            stacklevel=2,
+        )
+    return demos
+
+
+def warn_about_estimate(cmdp: CMDP, demos: Demonstrations, occupancy: Floats) -> None:
+    """Warn where equation 22's `occupancy` (S, A) is one that no policy of the model can have."""
+    demos = align(cmdp, demos)
+    spent = np.einsum("sa,sak->k", occupancy, cmdp.costs) / (1 - cmdp.discount)
+    for name, cost, budget in zip(cmdp.constraint_names, spent, cmdp.budgets, strict=True):
+        if cost > budget + 1e-9 * max(1, abs(budget)):
+            warnings.warn(
+                f"The demonstrations break the budget {name!r} by {cost - budget:.3g}: their "
+                f"discounted cost is {cost:.4g} against {budget:.4g}, so no feasible policy "
+                "matches them. Sampling noise does this to a budget that binds; otherwise "
+                "raise the budget.",
+                stacklevel=2,
+            )
+    if (missing := 1 - occupancy.sum()) > MISSING_MASS * (1 + 1e-9):
+        needed = math.ceil(math.log(MISSING_MASS) / math.log(cmdp.discount))
+        warnings.warn(
+            f"Truncated episodes are too short for the discount {cmdp.discount:g}: the missing "
+            f"mass is {missing:.3g} ({missing:.1%} of the occupancy), which biases the fit. Use "
+            f"episodes of at least {needed:,} steps, or a lower discount.",
+            stacklevel=2,
+        )
+    _warn_about_starts(cmdp, demos)
+
+
+def _renumbered(cmdp: CMDP, demos: Demonstrations, kind: str) -> dict[str, Any]:
+    """The fields that change when the labels of states or actions take the model's numbers."""
+    labels = getattr(demos, f"{kind}_names")
+    if labels is None or (names := model_labels(cmdp, kind, labels)) == labels:
+        return {}
+    if names is None and not demos.provisional:
+        return {}
+    known = names or [str(index) for index in range(getattr(cmdp, f"n_{kind}s"))]
+    numbers = np.append(look_up(labels, known), np.int32(UNKNOWN))  # so that UNKNOWN stays
+    changes: dict[str, Any] = {f"{kind}_names": names}
+    for field in ("states", "next_states") if kind == "state" else ("actions",):
+        if (values := getattr(demos, field)) is None:
+            continue
+        changes[field] = numbers[values]
+        if (bad := (changes[field] < 0) & (values >= 0)).any():
+            remedy = f"Its {kind}s are {listing(known)}."
+            if names is None:
+                remedy = f"Use numbers from 0 to {len(known) - 1}, or give it {kind}_names."
+            raise ValueError(
+                f"{demos.place(bad.argmax())}: the model has no {kind} "
+                f"{labels[values[bad.argmax()]]!r}. {remedy}"
+            )
+    return changes
+
+
+def _state(demos: Demonstrations, state: int) -> str:
+    return f"state {demos.state_names[state] if demos.state_names else state}"
+
+
+def _move(demos: Demonstrations, position: Any) -> str:
+    action = demos.actions[position]
+    name = demos.action_names[action] if demos.action_names else action
+    return f"action {name} in {_state(demos, demos.states[position])}"
+
+
+def _warn_about_transitions(cmdp: CMDP, demos: Demonstrations) -> None:
+    pairs = demos.states * cmdp.n_actions + demos.actions
+    following = np.roll(demos.states, -1)
+    following[demos.offsets[1:] - 1] = UNKNOWN
+
+    def impossible(targets: Ints) -> Ints:
+        known = np.flatnonzero(targets != UNKNOWN)
+        return known[cmdp.transitions[pairs[known], targets[known]] == 0] if known.size else known
+
+    bad = impossible(following)
+    targets = following
+    if demos.next_states is not None:
+        other = np.where(demos.next_states == following, UNKNOWN, demos.next_states)
+        also = impossible(other)
+        if (gaps := np.flatnonzero((other != UNKNOWN) & (following != UNKNOWN))).size:
+            warnings.warn(
+                f"In {gaps.size:,} steps the next state is not the state of the following step, "
+                f"first at {demos.place(gaps[0])}. Look for missing rows or mixed-up episodes.",
+                stacklevel=3,
+            )
+        bad, targets[also] = np.union1d(bad, also), other[also]
+    if bad.size:
+        warnings.warn(
+            f"{bad.size:,} logged transitions are impossible in the model, first at "
+            f"{demos.place(bad[0])}: {_move(demos, bad[0])} cannot lead to "
+            f"{_state(demos, targets[bad[0]])}. Check that the log numbers its states and "
+            "actions as the model does.",
+            stacklevel=3,
+        )
+
+
+def _warn_about_starts(cmdp: CMDP, demos: Demonstrations) -> None:
+    starts = demos.states[demos.offsets[:-1]]
+    counts = np.bincount(starts, minlength=cmdp.n_states)
+    if (never := cmdp.initial[starts] == 0).any():
+        evidence = (
+            f"{never.sum():,} of {len(demos):,} episodes start where the model never does, "
+            f"first in {_state(demos, starts[never][0])} at "
+            f"{demos.place(demos.offsets[never.argmax()])}"
+        )
+    elif start_p_value(counts, cmdp.initial) < FALSE_ALARM_RATE:
+        state = int(np.abs(counts - len(demos) * cmdp.initial).argmax())
+        evidence = (
+            f"{counts[state]:,} of {len(demos):,} episodes start in {_state(demos, state)}, "
+            f"where it expects {len(demos) * cmdp.initial[state]:.3g}"
+        )
+    else:
+        return
+    warnings.warn(
+        f"The logged starts are at odds with the model's start distribution: {evidence}. The "
+        "occupancy estimate assumes that they agree; give the model the log's starts with "
+        "cmdp.replace(initial=...).",
+        stacklevel=3,
+    )

@@ -1,0 +1,250 @@
+"""Logged episodes, stored flat."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from cirl_envs.arrays import Bools, Floats, Ints, as_floats, frozen
+from cirl_envs.cmdp import as_names
+
+MAX_STEPS = 50_000_000
+MAX_INDEX = 2**31 - 1
+UNKNOWN = -1  # in `next_states`
+
+_PER_STEP = ("states", "actions", "next_states", "rewards", "costs", "rows")
+_PER_EPISODE = ("terminated", "groups", "episode_names")
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    """The states and actions (T,) of one episode. It unpacks as `states, actions`."""
+
+    states: Ints
+    actions: Ints
+    terminated: bool
+
+    def __iter__(self) -> Iterator[Ints]:
+        return iter((self.states, self.actions))
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Demonstrations:
+    """N validated, immutable episodes with T steps in all. `len` and indexing go by episode.
+
+    Attributes:
+        states, actions: (T,) int32.
+        offsets: (N + 1,). Episode i is the steps `offsets[i]:offsets[i + 1]`.
+        terminated: (N,) whether the episode ended in a terminal state, and was not cut off.
+        endings_logged: False if `terminated` was not given, and so is False for want of knowing.
+        next_states: (T,) with -1 where the log is silent, or None.
+        rewards: (T,) or None.
+        costs, cost_names: (T, K) and K names, or None.
+        state_names, action_names: the label of each number, if the log used labels.
+        provisional: whether the reader numbered those labels itself, for lack of a model.
+        groups: (N,) labels by which episodes cluster, such as the subject, or None.
+        episode_names: (N,) the log's ids, or None.
+        source, rows: the table's name and each step's row in it (T,), for messages, or None.
+    """
+
+    states: Ints
+    actions: Ints
+    offsets: Ints
+    terminated: Bools
+    endings_logged: bool
+    next_states: Ints | None
+    rewards: Floats | None
+    costs: Floats | None
+    cost_names: tuple[str, ...] | None
+    state_names: tuple[str, ...] | None
+    action_names: tuple[str, ...] | None
+    provisional: bool
+    groups: NDArray[Any] | None
+    episode_names: NDArray[Any] | None
+    source: str | None
+    rows: Ints | None
+
+    def __init__(
+        self,
+        states: ArrayLike,
+        actions: ArrayLike,
+        offsets: ArrayLike,
+        terminated: ArrayLike | None = None,
+        *,
+        endings_logged: bool = True,
+        next_states: ArrayLike | None = None,
+        rewards: ArrayLike | None = None,
+        costs: ArrayLike | None = None,
+        cost_names: Sequence[str] | None = None,
+        state_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
+        provisional: bool = False,
+        groups: ArrayLike | None = None,
+        episode_names: ArrayLike | None = None,
+        source: str | None = None,
+        rows: ArrayLike | None = None,
+    ) -> None:
+        store = vars(self).update
+        store(offsets=_offsets(offsets, np.size(states)), source=source, provisional=provisional)
+        steps, episodes = int(self.offsets[-1]), len(self)
+        for name, labels in (("groups", groups), ("episode_names", episode_names)):
+            store({name: None if labels is None else _labels(name, labels, episodes)})
+        store(rows=None if rows is None else frozen(_vector("rows", rows, steps).astype(np.int32)))
+        for name, names in (("state_names", state_names), ("action_names", action_names)):
+            store({name: None if names is None else as_names(name, names, len(names))})
+        store(states=self._indices("state", states, 0, self.state_names))
+        store(actions=self._indices("action", actions, 0, self.action_names))
+        store(next_states=None, rewards=None, costs=None, cost_names=None)
+        if next_states is not None:
+            store(next_states=self._indices("next_state", next_states, UNKNOWN, self.state_names))
+        if rewards is not None:
+            store(rewards=as_floats("rewards", _vector("rewards", rewards, steps)))
+        if costs is not None:
+            table = as_floats("costs", costs)
+            if table.ndim not in (1, 2) or len(table) != steps:
+                raise ValueError(f"costs has shape {table.shape}, but must be ({steps}, K).")
+            table = table[:, None] if table.ndim == 1 else table
+            if cost_names is None:
+                cost_names = [f"cost_{index}" for index in range(table.shape[1])]
+            store(costs=table, cost_names=as_names("cost_names", cost_names, table.shape[1]))
+        flags = np.zeros(episodes, bool) if terminated is None else terminated
+        flags = _vector("terminated", flags, episodes)
+        if flags.dtype != bool and not np.isin(flags, (0, 1)).all():
+            raise ValueError("terminated must hold True or False for each episode.")
+        store(terminated=frozen(flags.astype(bool)))
+        store(endings_logged=endings_logged and terminated is not None)
+
+    @classmethod
+    def from_episodes(
+        cls,
+        episodes: Iterable[Iterable[ArrayLike]],
+        *,
+        terminated: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> "Demonstrations":
+        """From `(states, actions)` pairs. One more state than actions is the final state."""
+        states, actions, following, finals = [], [], [], False
+        for index, episode in enumerate(episodes):
+            pair = [np.asarray(part) for part in episode] if np.iterable(episode) else []
+            if len(pair) != 2 or pair[0].ndim != 1 or pair[1].ndim != 1:
+                raise ValueError(f"Episode {index} must be a pair of lists, (states, actions).")
+            visited, taken = pair
+            if not len(taken) or len(visited) - len(taken) not in (0, 1):
+                raise ValueError(
+                    f"Episode {index} has {len(visited)} states and {len(taken)} actions; give at "
+                    "least one action, and as many states or one more."
+                )
+            states.append(visited[: len(taken)])
+            actions.append(taken)
+            following += [visited[1:], np.full(len(taken) + 1 - len(visited), UNKNOWN)]
+            finals |= len(visited) > len(taken)
+        if not states:
+            raise ValueError("There are no episodes; give at least one.")
+        return cls(
+            np.concatenate(states),
+            np.concatenate(actions),
+            np.cumsum([0, *map(len, actions)]),
+            terminated,
+            next_states=np.concatenate(following) if finals else None,
+            groups=groups,
+        )
+
+    @property
+    def lengths(self) -> Ints:
+        """(N,) the number of steps in each episode."""
+        return np.diff(self.offsets)
+
+    @property
+    def times(self) -> Ints:
+        """(T,) the time of each step in its episode, from 0."""
+        starts = np.repeat(self.offsets[:-1].astype(np.int32), self.lengths)
+        return np.arange(len(starts), dtype=np.int32) - starts
+
+    def place(self, position: int | np.integer[Any]) -> str:
+        """Where entry `position` of the flat arrays came from, in words."""
+        episode = np.searchsorted(self.offsets, position, side="right") - 1
+        name = episode if self.episode_names is None else self.episode_names[episode]
+        place = f"episode {name}, step {position - self.offsets[episode]}"
+        if self.rows is None:
+            return place
+        return f"{self.source}, row {self.rows[position]} ({place})"
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[Episode]:
+        return (self[index] for index in range(len(self)))
+
+    @overload
+    def __getitem__(self, index: int | np.integer[Any]) -> Episode: ...
+    @overload
+    def __getitem__(self, index: slice | Sequence[int] | NDArray[Any]) -> "Demonstrations": ...
+    def __getitem__(self, index: Any) -> "Episode | Demonstrations":
+        starts, stops = self.offsets[:-1][index], self.offsets[1:][index]
+        if np.ndim(starts) == 0:
+            span = slice(starts, stops)
+            return Episode(self.states[span], self.actions[span], bool(self.terminated[index]))
+        offsets = np.concatenate([[0], np.cumsum(stops - starts)])
+        require_size(offsets[-1])
+        steps = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], stops - starts)
+        chosen = dict.fromkeys(_PER_STEP, steps) | dict.fromkeys(_PER_EPISODE, index)
+        kept = {name: at for name, at in chosen.items() if getattr(self, name) is not None}
+        parts = {name: getattr(self, name)[at] for name, at in kept.items()}
+        return replace(self, offsets=offsets, **parts)
+
+    def __repr__(self) -> str:
+        return f"Demonstrations({len(self):,} episodes, {len(self.states):,} steps)"
+
+    def _indices(
+        self, kind: str, given: ArrayLike, least: int, names: tuple[str, ...] | None
+    ) -> Ints:
+        values = _vector(f"{kind}s", given, int(self.offsets[-1]))
+        if values.dtype.kind not in "biuf":
+            raise ValueError(f"{kind}s must be whole numbers; load_demonstrations reads labels.")
+        limit = MAX_INDEX if names is None else len(names)
+        valid = (values >= least) & (values < limit)
+        if values.dtype.kind == "f":
+            valid &= values == np.floor(values)
+        if not valid.all():
+            raise ValueError(
+                f"{self.place(valid.argmin())}: {kind} {values[valid.argmin()]} is out of range; "
+                f"give a whole number from 0 to {limit - 1:,}."
+            )
+        return frozen(values.astype(np.int32))
+
+
+def require_size(steps: int) -> None:
+    """Refuse more steps than the limit."""
+    if steps > MAX_STEPS:
+        raise ValueError(f"{steps:,} steps exceed the limit of {MAX_STEPS:,}; use fewer episodes.")
+
+
+def _vector(name: str, values: ArrayLike, length: int) -> NDArray[Any]:
+    array = np.asarray(values)
+    if array.shape != (length,):
+        raise ValueError(f"{name} has shape {array.shape}, but must be ({length},).")
+    return array
+
+
+def _labels(name: str, values: ArrayLike, length: int) -> NDArray[Any]:
+    """Whole numbers as they are, and anything else as text."""
+    array = _vector(name, values, length)
+    if array.dtype.kind in "iu":
+        return frozen(array.copy())
+    return frozen(np.array([str(label) for label in array.tolist()], dtype=object))
+
+
+def _offsets(given: ArrayLike, steps: int) -> Ints:
+    require_size(steps)
+    if steps == 0:
+        raise ValueError("There are no episodes; give at least one, with at least one step.")
+    offsets = np.asarray(given)
+    whole = offsets.ndim == 1 and offsets.size > 1 and offsets.dtype.kind in "iu"
+    if not whole or offsets[0] != 0 or offsets[-1] != steps or (offsets[1:] <= offsets[:-1]).any():
+        raise ValueError(
+            f"offsets must be whole numbers that rise strictly from 0 to the {steps} steps: "
+            "episode i is offsets[i]:offsets[i + 1]."
+        )
+    return frozen(offsets.astype(np.int64))

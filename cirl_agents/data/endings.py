@@ -1,0 +1,70 @@
+"""Whether episodes ended in a terminal state, and in which: by the log, or else by the model."""
+
+import warnings
+
+import numpy as np
+
+from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
+from cirl_envs.arrays import Floats, Ints
+from cirl_envs.cmdp import CMDP
+
+
+def ending_chance(cmdp: CMDP, demos: Demonstrations) -> Floats:
+    """(N,) the chance that each episode's last step led to a terminal state, flags aside."""
+    last, finals = demos.offsets[1:] - 1, _final_states(cmdp, demos)
+    chance = _entry_chance(cmdp)[demos.states[last], demos.actions[last]]
+    return np.where(finals == UNKNOWN, chance, cmdp.terminal[finals])
+
+
+def terminal_arrivals(cmdp: CMDP, demos: Demonstrations, weights: Floats) -> Floats:
+    """(S,) the sum of `weights` (N,) over the episodes whose last step led to each terminal state.
+
+    An ending in a state that is not logged is shared out as P(t | s, a) / Σ P(t' | s, a).
+    """
+    last, finals = demos.offsets[1:] - 1, _final_states(cmdp, demos)
+    logged = finals != UNKNOWN
+    arrivals = np.bincount(finals[logged], weights[logged], cmdp.n_states)
+    chance = ending_chance(cmdp, demos)
+    if (silent := ~logged & (chance > 0)).any():
+        ended = demos.terminated if demos.endings_logged else _assume(cmdp, demos, chance)
+        pairs = (demos.states[last] * cmdp.n_actions + demos.actions[last])[silent]
+        shares = (weights * ended)[silent] / chance[silent]
+        arrivals = arrivals + np.bincount(pairs, shares, cmdp.allowed.size) @ cmdp.transitions
+    return np.where(cmdp.terminal, arrivals, 0.0)
+
+
+def _entry_chance(cmdp: CMDP) -> Floats:
+    """(S, A) the chance of stepping into a terminal state."""
+    return np.reshape(cmdp.transitions @ cmdp.terminal.astype(float), cmdp.allowed.shape)
+
+
+def _final_states(cmdp: CMDP, demos: Demonstrations) -> Ints:
+    """(N,) the state after the last step, where the log tells."""
+    last = demos.offsets[1:] - 1
+    following = UNKNOWN if demos.next_states is None else demos.next_states[last]
+    return np.where(cmdp.terminal[demos.states[last]], demos.states[last], following)
+
+
+def _assume(cmdp: CMDP, demos: Demonstrations, chance: Floats) -> Floats:
+    """(N,) the probability that each episode terminated, given that the log stops there.
+
+    By Bayes' rule it is p / (p + (1 − p) h), with p the model's chance of ending and h the rate at
+    which the log cuts episodes off: one at a time limit, and otherwise as seen where p is zero.
+    """
+    certain = chance > 1 - 1e-12
+    if cmdp.terminal[demos.states[demos.times > 0]].any():
+        return certain.astype(float)  # this log gives a terminal state a row when it reaches one
+    longest = demos.lengths == demos.lengths.max()
+    at_limit = longest & (chance[longest].prod() < 1e-3)  # too unlikely to have all ended at once
+    safe_steps = (_entry_chance(cmdp) == 0)[demos.states, demos.actions].sum()
+    rate = np.where(at_limit, 1, ((chance == 0) & ~at_limit).sum() / max(safe_steps, 1))
+    ended = np.zeros(len(demos))
+    np.divide(chance, chance + (1 - chance) * rate, out=ended, where=chance > 0)
+    if (unsure := (chance > 0) & ~certain & (_final_states(cmdp, demos) == UNKNOWN)).any():
+        warnings.warn(
+            f"The log does not say how its episodes ended, and {unsure.sum():,} of {len(demos):,} "
+            f"stop where the model may reach a terminal state. Assuming that "
+            f"{ended[unsure].mean():.0%} of them did; log `terminated` or `next_state` to be sure.",
+            stacklevel=4,
+        )
+    return ended

@@ -1,0 +1,48 @@
+"""Matching a log's labels to a model's numbers."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from cirl_envs.arrays import Ints
+from cirl_envs.cmdp import CMDP
+
+GRID_ACTIONS = ("up", "down", "left", "right")
+
+
+def cell_label(row: int, column: int) -> str:
+    """The label of a state that a log gives as row and column."""
+    return f"({row}, {column})"
+
+
+def model_labels(cmdp: CMDP, kind: str, labels: Sequence[str]) -> tuple[str, ...] | None:
+    """The model's names for its states or actions (`kind`), in the style of the log's `labels`."""
+    names = cmdp.state_names if kind == "state" else cmdp.action_names
+    if cmdp.layout is None or (names is not None and labels[0] in names):
+        return names
+    if kind == "action":
+        return names or (GRID_ACTIONS if cmdp.n_actions == len(GRID_ACTIONS) else None)
+    if names is not None and not labels[0].startswith("("):
+        return names
+    height, width = cmdp.layout.kinds.shape
+    return tuple(cell_label(row, column) for row in range(height) for column in range(width))
+
+
+def look_up(labels: Sequence[str], names: Sequence[str]) -> Ints:
+    """Each label's position in `names`, or -1. Letter case counts only where names differ by it."""
+    exact = {name: index for index, name in enumerate(names)}
+    found = np.array([exact.get(label, -1) for label in labels], dtype=np.int32)
+    if (found < 0).any():
+        folded = [name.strip().casefold() for name in names]
+        counts = Counter(folded)
+        loose = {name: index for index, name in enumerate(folded) if counts[name] == 1}
+        for index in np.flatnonzero(found < 0).tolist():
+            found[index] = loose.get(labels[index].strip().casefold(), -1)
+    return found
+
+
+def listing(names: Sequence[object], most: int = 8) -> str:
+    """The first few names, for a message."""
+    shown = ", ".join(repr(str(name)[:40]) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
