@@ -31,7 +31,7 @@ def as_floats(name: str, values: ArrayLike, *, infinite: bool = False) -> Floats
         if np.iscomplexobj(values):
             raise TypeError("complex numbers are not allowed")
         array = np.array(values, dtype=np.float64, order="C")
-    except (TypeError, ValueError) as error:
+    except (OverflowError, TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
     bad = np.isnan(array) if infinite else ~np.isfinite(array)
     if bad.any():

@@ -107,10 +107,15 @@ class CMDP:
             same = costs is not None and np.shape(costs)[-1:] == self.budgets.shape
             for name in ("budgets", "constraint_names"):
                 changes.setdefault(name, getattr(self, name) if same else None)
+        other = copy.copy(self)
+        if changes.keys() & _DYNAMICS == {"allowed"}:
+            allowed = _allowed(changes["allowed"], self.terminal, self.n_actions)
+            if not (allowed & ~self.allowed).any():  # fewer actions: every table still holds
+                vars(other).update(allowed=allowed)
+                del changes["allowed"]
         if changes.keys() & _DYNAMICS:
             kept = {name: getattr(self, name) for name in _ARGUMENTS}
             changes = kept | {"reward": self.given_reward, "costs": self.given_costs} | changes
-        other = copy.copy(self)
         other._set(changes)
         return other
 
@@ -154,6 +159,14 @@ class CMDP:
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"A CMDP is immutable; use replace({name}=...).")
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Stay read-only after a trip to another process."""
+        rows = state["transitions"]
+        for value in (*state.values(), rows.data, rows.indices, rows.indptr):
+            if isinstance(value, np.ndarray):
+                frozen(value)
+        vars(self).update(state)
+
     def __deepcopy__(self, memo: object) -> "CMDP":
         return self
 
@@ -176,13 +189,13 @@ class CMDP:
         if "reward" in given:
             store(reward=None, given_reward=None)
             if given["reward"] is not None:
-                reward = as_floats("reward", given["reward"])
-                table = self._table("reward", reward, ())
+                reward = self._checked("reward", given["reward"], ())
+                table = frozen(self.tabulate(reward[..., None]))
                 store(given_reward=reward, reward=table[..., 0])
         if "costs" in given:
-            none = given["costs"] is None
-            costs = as_floats("costs", np.zeros((self.n_states, 0)) if none else given["costs"])
-            store(given_costs=costs, costs=self._table("costs", costs, ("K",)))
+            costs = np.zeros((self.n_states, 0)) if given["costs"] is None else given["costs"]
+            costs = self._checked("costs", costs, ("K",))
+            store(given_costs=costs, costs=frozen(self.tabulate(costs)))
         n_constraints = self.costs.shape[2]
         if "budgets" in given:
             store(budgets=_budgets(given["budgets"], n_constraints))
@@ -197,8 +210,9 @@ class CMDP:
                 raise ValueError(f"layout must have one cell for each of {self.n_states} states.")
             store(layout=given["layout"])
 
-    def _table(self, name: str, values: Floats, last: tuple[str, ...]) -> Floats:
-        """Check the shape of a reward (`last` empty) or of costs, and tabulate it."""
+    def _checked(self, name: str, given: ArrayLike, last: tuple[str, ...]) -> Floats:
+        """A reward (`last` empty) or costs in a valid shape, with the ignored rows zeroed."""
+        values = as_floats(name, given)
         full = (self.n_states, self.n_actions, self.n_states)
         columns = values if last else values[..., None]
         if columns.ndim < 2 or columns.shape[:-1] != full[: columns.ndim - 1]:
@@ -213,7 +227,9 @@ class CMDP:
                 f"Give {name} per state to have it charged on entry.",
                 stacklevel=4,
             )
-        return frozen(self.tabulate(columns))
+            values = values.copy()
+            values[self.terminal] = 0
+        return frozen(values)
 
 
 def as_names(argument: str, names: Sequence[str] | None, count: int) -> tuple[str, ...] | None:
@@ -234,19 +250,25 @@ def _dynamics(transitions: Any, terminal: Any, allowed: Any) -> dict[str, Any]:
     shape = (rows.shape[1], rows.shape[0] // rows.shape[1])
     terminal = np.zeros(shape[0], bool) if terminal is None else terminal
     terminal = as_mask("terminal", terminal, shape[:1])
-    allowed = np.ones(shape, bool) if allowed is None else as_mask("allowed", allowed, shape)
-    allowed[terminal] = True
-    if (stuck := ~allowed.any(axis=1)).any():
-        raise ValueError(
-            f"allowed leaves state {stuck.argmax()} no action; allow one, or make it terminal."
-        )
+    allowed = _allowed(allowed, terminal, shape[1])
     return {
         "n_states": shape[0],
         "n_actions": shape[1],
         "transitions": checked_rows(rows, terminal, allowed),
         "terminal": frozen(terminal),
-        "allowed": frozen(allowed),
+        "allowed": allowed,
     }
+
+
+def _allowed(given: Any, terminal: Bools, n_actions: int) -> Bools:
+    shape = (len(terminal), n_actions)
+    allowed = np.ones(shape, bool) if given is None else as_mask("allowed", given, shape)
+    allowed[terminal] = True
+    if (stuck := ~allowed.any(axis=1)).any():
+        raise ValueError(
+            f"allowed leaves state {stuck.argmax()} no action; allow one, or make it terminal."
+        )
+    return frozen(allowed)
 
 
 def _discount(given: Any) -> float:

@@ -69,6 +69,9 @@ def _model(stored: Stored) -> CMDP:
         metadata["discount"],
         reward=arrays.get("reward"),
         layout=layout,
-        **{name: arrays[name] for name in ("costs", "budgets", "terminal", "allowed")},
+        costs=arrays["costs"],
+        budgets=arrays["budgets"],
+        terminal=arrays["terminal"],
+        allowed=arrays["allowed"],
         **{name: metadata[name] for name in _NAMES},
     )

@@ -35,7 +35,8 @@ def find_landmarks(cmdp: CMDP, state: int | None) -> Landmarks:
         (height, width), walls = cmdp.layout.kinds.shape, cmdp.layout.blocked.ravel()
     rows, by_state = cmdp.transitions, (cmdp.n_states, cmdp.n_actions)
     first = rows.indices.take(rows.indptr[:-1], mode="clip").reshape(by_state)
-    stays = (np.diff(rows.indptr).reshape(by_state) == 1) & (first.T == np.arange(len(first))).T
+    first -= np.arange(cmdp.n_states)[:, None]
+    stays = (np.diff(rows.indptr).reshape(by_state) == 1) & (first == 0)
     absorbing = (stays | ~cmdp.allowed).all(axis=1) & ~walls & ~cmdp.terminal
     costs = cmdp.given_costs
     if costs.ndim > 2:

@@ -28,8 +28,12 @@ def as_rows(transitions: ArrayLike | Sparse) -> Sparse:
         raise ValueError(
             f"transitions has {given.shape[0]:,} state-action pairs; the limit is {MAX_PAIRS:,}."
         )
+    if given.dtype.kind == "c":
+        raise ValueError("transitions holds complex numbers; give probabilities.")
     rows = sparse.csr_array(given, dtype=np.float64, copy=True)
     rows.check_format(full_check=True)
+    if (np.diff(rows.indptr) < 0).any():  # SciPy skips this check when the last pointer is zero
+        raise ValueError("transitions is no valid CSR matrix: its indptr decreases.")
     rows.sum_duplicates()
     rows.eliminate_zeros()
     return rows

@@ -120,7 +120,7 @@ def _kinds(rows: list[str], symbols: tuple[str, ...]) -> Ints:
     codes = np.frombuffer("".join(rows).encode("utf-32-le"), "<u4").reshape(len(rows), -1)
     lookup = np.full(max([int(codes.max()), *map(ord, symbols)]) + 1, -1, np.int32)
     lookup[[ord(symbol) for symbol in symbols]] = np.arange(len(symbols))
-    kinds = lookup[codes]
+    kinds: Ints = lookup[codes]
     if (kinds < 0).any():
         row, column = divmod(int(kinds.argmin()), kinds.shape[1])
         symbol = rows[row][column]
