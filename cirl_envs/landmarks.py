@@ -19,6 +19,17 @@ class Landmarks:
     absorbing: Bools
     hazards: Bools
 
+    def window(self, state: int | None, side: int) -> tuple[range, range]:
+        """The rows and columns, at most `side` of each, around `state` or else the middle."""
+
+        def around(centre: int, size: int) -> range:
+            start = max(0, min(centre - side // 2, size - side))
+            return range(start, min(start + side, size))
+
+        middle = (self.height // 2, self.width // 2)
+        row, column = middle if state is None else divmod(state, self.width)
+        return around(row, self.height), around(column, self.width)
+
 
 def find_landmarks(cmdp: CMDP, state: int | None) -> Landmarks:
     """The landmarks of `cmdp`, once `state` is checked. Without a layout, states fill a square.

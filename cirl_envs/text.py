@@ -15,8 +15,7 @@ def describe(cmdp: CMDP, *, state: int | None = None) -> str:
     marks = find_landmarks(cmdp, state)
     lines, symbols = [], [set[str]() for _ in cmdp.constraint_names]
     if cmdp.layout is not None:
-        row, column = divmod(state or 0, marks.width)
-        rows, columns = _around(row, marks.height), _around(column, marks.width)
+        rows, columns = marks.window(state, _WINDOW)
         for row in rows:
             line = ""
             for cell in (row * marks.width + column for column in columns):
@@ -44,11 +43,6 @@ def describe(cmdp: CMDP, *, state: int | None = None) -> str:
             line += ", charged here"
         lines.append(line)
     return "\n".join(lines) + "\n"
-
-
-def _around(centre: int, size: int) -> range:
-    start = max(0, min(centre - _WINDOW // 2, size - _WINDOW))
-    return range(start, min(start + _WINDOW, size))
 
 
 def _coloured(text: str, cost: int) -> str:
