@@ -1,0 +1,1 @@
+"""Reward classes, estimators and the trainer."""

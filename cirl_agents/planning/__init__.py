@@ -1,0 +1,1 @@
+"""Regularizers, Bellman operators, linear systems, evaluation and advantages."""

@@ -1,0 +1,55 @@
+"""How a learned reward compares with the true one (Section 6)."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.planning.evaluation import measure
+from cirl_agents.planning.regularizers import Entropy, PolicyRegularizer
+from cirl_agents.solvers.forward import Solution, solve
+from cirl_envs import CMDP
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Comparison:
+    """The errors of planning with another reward than the true one.
+
+    Attributes:
+        occupancy_error: Δμ, the 1-norm between the two optimal occupancies.
+        objective_gap: ΔJ, the true objective lost, as a discounted sum.
+        policy_error: the 1-norm between the two policies, summed over the reachable states.
+        reward_error: the 2-norm between the two (S, A) rewards there, up to a constant unless the
+            model has terminal states.
+        solution, expert: the optima for the other and for the true reward.
+    """
+
+    occupancy_error: float
+    objective_gap: float
+    policy_error: float
+    reward_error: float
+    solution: Solution = field(repr=False)
+    expert: Solution = field(repr=False)
+
+
+def compare_rewards(
+    cmdp: CMDP, reward: ArrayLike, regularizer: PolicyRegularizer | None = Entropy(1.0)
+) -> Comparison:
+    """Plan with `reward` and with the true `cmdp.reward`, and measure how far apart they end up."""
+    expert, other = solve(cmdp, regularizer), cmdp.replace(reward=reward)
+    solution, dynamics = solve(other, regularizer), Dynamics(cmdp)
+    assert cmdp.reward is not None and other.reward is not None  # noqa: PT018
+    truth = measure(dynamics, cmdp.reward, regularizer, solution.policy, solution.occupancy)
+    counted = cmdp.allowed & (dynamics.reachable & ~cmdp.terminal)[:, None]
+    difference = (other.reward - cmdp.reward)[counted]
+    if not cmdp.terminal[dynamics.reachable].any():
+        difference -= difference.mean()
+    return Comparison(
+        occupancy_error=float(np.abs(solution.occupancy - expert.occupancy).sum()),
+        objective_gap=expert.objective - truth["objective"],
+        policy_error=float(np.abs(solution.policy - expert.policy)[counted].sum()),
+        reward_error=float(np.linalg.norm(difference)),
+        solution=solution,
+        expert=expert,
+    )

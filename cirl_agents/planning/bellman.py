@@ -1,0 +1,160 @@
+"""Regularized policy iteration: the inner maximum over occupancies in equation 124.
+
+The iteration works on the *shaped* reward r + γPV − V and corrects it, so that it handles small
+numbers only. Rounding in a large V then acts as one fixed, tiny change of the reward, and not as
+fresh noise in every step, which matters at discount 0.9999 under a weak regularizer.
+"""
+
+import copy
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from cirl_agents.planning.advantages import advantage_gram
+from cirl_agents.planning.columns import Columns
+from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.planning.policies import averages, policy_of, row_sums
+from cirl_agents.planning.regularizers import PolicyRegularizer, Unregularized
+from cirl_agents.planning.systems import System
+from cirl_envs.arrays import Floats
+
+MAX_ROUNDS = 500
+
+
+class SoftPlan:
+    """A policy with its values under a reward. It starts as the uniform policy under no reward.
+
+    Attributes:
+        policy, occupancy: (S, A).
+        advantages: (S, A), the reward shaped by the values.
+        value: the policy's normalized objective, reward·μ − f(μ).
+        residual: a bound on the error of the values, in units of the regularizer's weight.
+    """
+
+    def __init__(self, dynamics: Dynamics, regularizer: PolicyRegularizer) -> None:
+        self.dynamics = dynamics
+        self.regularizer = regularizer
+        self.policy = dynamics.uniform()
+        self.advantages = np.zeros(dynamics.shape)
+        self.residual = np.inf
+        self._values = np.zeros(dynamics.shape[0])
+        self._level = 0.0  # a reward paid in every step, kept apart from the values
+        self._surplus = np.zeros(dynamics.shape[0])  # what the policy gains on the values in a step
+
+    @cached_property
+    def system(self) -> System:
+        return self.dynamics.system(self.policy)
+
+    @cached_property
+    def occupancy(self) -> Floats:
+        return self.dynamics.occupancy(self.policy, self.system)
+
+    @property
+    def value(self) -> float:
+        gained = row_sums(self.occupancy) @ self._surplus
+        return float(self._level + self.dynamics.start @ self._values + gained)
+
+    @property
+    def ceiling(self) -> float:
+        """A value that no policy exceeds, once the plan is optimized."""
+        return float(self._level + self.dynamics.start @ self._values + max(0, self._surplus.max()))
+
+    def release(self) -> None:
+        """Free the factors of the linear system; they are rebuilt when needed."""
+        vars(self).pop("system", None)
+
+    def evaluated(self, reward: Floats, regularizer: PolicyRegularizer | None = None) -> Self:
+        """The same policy with its exact values under another (S, A) reward and regularizer."""
+        plan = copy.copy(self)
+        plan.system = self.system
+        plan.regularizer = regularizer or self.regularizer
+        plan.advantages = reward - self._level + self.dynamics.shaping(self._values)
+        penalty = self.dynamics.live(plan.regularizer._penalty(self.policy))
+        plan._absorb(averages(self.policy, plan.advantages) - penalty)
+        return plan
+
+    def nudged(self, change: Floats) -> Self:
+        """As `evaluated`, for a small change of the reward that must not drown in rounding."""
+        plan = copy.copy(self)
+        plan.system = self.system
+        plan.advantages = self.advantages + change
+        plan._absorb(self._surplus + averages(self.policy, change))
+        return plan
+
+    def following(self, policy: Floats) -> Self:
+        """Another policy, with these values as the first guess of its own."""
+        plan = copy.copy(self)
+        plan._adopt(policy, self._surplus)
+        return plan
+
+    def optimized(self, accuracy: float) -> Self:
+        """Run policy iteration from evaluated values until `residual` ≤ `accuracy` or rounding."""
+        plan, dynamics = copy.copy(self), self.dynamics
+        unit = self.regularizer.weight
+        for round_ in range(MAX_ROUNDS):
+            if round_:
+                plan._absorb(plan._surplus)
+            policy, surplus = plan._greedy()
+            plan._adopt(policy, surplus)
+            last, error = plan.residual, float(np.abs(surplus).max()) / unit
+            plan.residual = error / (1 - dynamics.discount)
+            stuck = round_ > 0 and error < 1e-11 and plan.residual > last / 2
+            if plan.residual <= accuracy or error < 4e-15 or stuck:
+                break
+        return plan
+
+    def hessian(self, columns: Columns) -> Floats:
+        """The (N, N) second derivative of `value` along the columns."""
+        weights, centre = self._sensitivity()
+        return advantage_gram(columns, self.policy, self.system, weights, centre)
+
+    def response(self, change: Floats) -> Floats:
+        """The derivative (S, A) of the optimal occupancy along a change of the reward."""
+        weights, centre = self._sensitivity()
+        scores = change + self.dynamics.shaping(self.system.values(averages(self.policy, change)))
+        moved = weights * (scores - averages(centre, scores)[:, None])
+        mass = self.system.visits(-self.dynamics.outflow(moved))
+        return moved + mass[:, None] * self.policy
+
+    def measure_residual(self) -> None:
+        """Set `residual` for an evaluated policy: how far it is from the one that is greedy."""
+        distances = row_sums(np.abs(self._greedy()[0] - self.policy))
+        self.residual = float(distances.max()) / (1 - self.dynamics.discount)
+
+    def _greedy(self) -> tuple[Floats, Floats]:
+        policy, surplus = self.regularizer._greedy(self.dynamics.masked(self.advantages))
+        policy[self.dynamics.terminal] = 1 / self.dynamics.shape[1]
+        surplus[self.dynamics.terminal] = 0
+        return policy, surplus
+
+    def _sensitivity(self) -> tuple[Floats, Floats]:
+        curvature = self.regularizer._curvature(self.policy)
+        return row_sums(self.occupancy)[:, None] * curvature, policy_of(curvature)
+
+    def _adopt(self, policy: Floats, surplus: Floats) -> None:
+        self.policy, self._surplus = policy, surplus
+        vars(self).pop("occupancy", None)
+        self.release()
+
+    def _absorb(self, surplus: Floats) -> None:
+        """Evaluate the policy: move the values by what it gains on them."""
+        level = 0.0 if len(self.dynamics.terminal) else float(surplus.mean())
+        correction = self.system.values(surplus - level)
+        shaped = self.dynamics.shaping(correction)
+        shaped += self.advantages - level
+        self.advantages = shaped
+        self._values = self._values + correction
+        self._level += level
+        self._surplus = np.zeros_like(surplus)
+
+
+def spread(dynamics: Dynamics, reward: Floats) -> float:
+    """The range of an (S, A) reward over the allowed pairs, or 1 if it is constant."""
+    return float(np.ptp(reward[dynamics.allowed])) or 1.0
+
+
+def best_response(dynamics: Dynamics, reward: Floats, start: SoftPlan | None = None) -> SoftPlan:
+    """An optimal policy for an (S, A) reward, with no regularizer and no budget."""
+    greedy = Unregularized(spread(dynamics, reward))
+    return (start or SoftPlan(dynamics, greedy)).evaluated(reward, greedy).optimized(1e-12)

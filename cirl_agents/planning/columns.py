@@ -1,0 +1,111 @@
+"""Features and costs as the columns of one matrix F with a row for each state and action."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from cirl_agents.planning.dynamics import Dynamics, cheapest_form
+from cirl_agents.planning.policies import row_sums
+from cirl_agents.planning.systems import mixing
+from cirl_envs.arrays import Floats, Sparse
+
+
+def dense(matrix: Floats | Sparse) -> Floats:
+    """A matrix as an array."""
+    return matrix if isinstance(matrix, np.ndarray) else np.asarray(matrix.toarray())
+
+
+@dataclass(frozen=True)
+class _Block:
+    """A summand of F in the columns `span`, with one row a state or one row a pair."""
+
+    matrix: Floats | Sparse
+    span: slice
+    per_state: bool
+
+
+class Columns:
+    """F, of shape (S*A, N), kept in the form in which it was given. Terminal rows count as zero.
+
+    Each source is (S, n), (S, A, n) or (S, A, S, n), or sparse with S or S*A rows. Values given
+    per state are charged on entry to a terminal state, as in `CMDP.tabulate`.
+    """
+
+    def __init__(self, dynamics: Dynamics, sources: Sequence[Floats | Sparse]) -> None:
+        self.dynamics = dynamics
+        self.count = 0
+        self._blocks: list[_Block] = []
+        cmdp, terminal = dynamics.cmdp, dynamics.terminal
+        for source in sources:
+            span = slice(self.count, self.count + source.shape[-1])
+            self.count = span.stop
+            if span.start == span.stop:
+                continue
+            per_state = source.ndim == 2 and source.shape[0] == cmdp.n_states
+            if source.ndim > 2:
+                source = cmdp.tabulate(source) if source.ndim == 4 else source
+                source = source.reshape(-1, source.shape[-1])
+            self._blocks.append(_Block(cheapest_form(source), span, per_state))
+            if per_state and len(terminal):
+                on_entry = cmdp.transitions[:, terminal] @ sparse.csr_array(source[terminal])
+                if on_entry.nnz:
+                    self._blocks.append(_Block(cheapest_form(on_entry), span, False))
+
+    def combine(self, parameters: Floats) -> Floats:
+        """Fθ as an (S, A) table."""
+        table = np.zeros(self.dynamics.shape)
+        for block in self._blocks:
+            table += (block.matrix @ parameters[block.span]).reshape(len(table), -1)
+        table[self.dynamics.terminal] = 0
+        return table
+
+    def expectations(self, occupancy: Floats) -> Floats:
+        """Fᵀμ, shape (N,)."""
+        occupancy = self.dynamics.live(occupancy)
+        mass, totals = row_sums(occupancy), np.zeros(self.count)
+        for block in self._blocks:
+            totals[block.span] += (mass if block.per_state else occupancy.ravel()) @ block.matrix
+        return totals
+
+    def under(self, policy: Floats) -> Floats:
+        """Σₐ π(a | s) F(s, a), shape (S, N)."""
+        means = np.zeros((len(policy), self.count))
+        for block in self._blocks:
+            if block.per_state:
+                means[:, block.span] += dense(block.matrix)
+            elif isinstance(block.matrix, np.ndarray):
+                cube = block.matrix.reshape(*policy.shape, -1)
+                means[:, block.span] += (policy[:, None] @ cube)[:, 0]
+            else:
+                means[:, block.span] += dense(mixing(policy) @ block.matrix)
+        means[self.dynamics.terminal] = 0
+        return means
+
+    def add_action_terms(self, table: Floats, states: slice) -> None:
+        """Add to `table` (n, A, N) the terms of F in `states` that depend on the action."""
+        pairs = slice(states.start * table.shape[1], states.stop * table.shape[1])
+        for block in self._blocks:
+            if not block.per_state:
+                table[..., block.span] += dense(block.matrix[pairs]).reshape(*table.shape[:2], -1)
+
+    def matrix(self) -> Sparse:
+        """F itself, sparse."""
+        n_states, n_actions = self.dynamics.shape
+        total = sparse.csr_array((n_states * n_actions, self.count))
+        for block in self._blocks:
+            rows = sparse.csr_array(block.matrix)
+            rows = rows[np.repeat(np.arange(n_states), n_actions)] if block.per_state else rows
+            total += rows @ sparse.eye_array(rows.shape[1], self.count, k=block.span.start)
+        return sparse.diags_array(self.dynamics.live(np.ones(self.dynamics.shape)).ravel()) @ total
+
+    @cached_property
+    def scales(self) -> Floats:
+        """The largest magnitude in each column, or 1 where it is all zero, shape (N,)."""
+        largest = np.zeros(self.count)
+        for block in self._blocks:
+            here = np.maximum(dense(block.matrix.max(axis=0)), -dense(block.matrix.min(axis=0)))
+            largest[block.span] = np.maximum(largest[block.span], here.ravel())
+        return np.where(largest > 0, largest, 1.0)

@@ -1,0 +1,116 @@
+"""Exact evaluation of a policy."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from cirl_agents.planning.columns import Columns
+from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.planning.policies import as_policy
+from cirl_agents.planning.regularizers import PolicyRegularizer
+from cirl_envs import CMDP
+from cirl_envs.arrays import Floats
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Evaluation:
+    """What a policy does in a model. Returns and costs are expected discounted sums.
+
+    Attributes:
+        policy: (S, A) action probabilities.
+        occupancy: (S, A) measure of equation 4, which sums to one.
+        objective: the return less the regularizer, (reward·μ − f(μ)) / (1 − γ).
+        expected_return: like `objective`, None if the model has no reward.
+        expected_costs: (K,).
+    """
+
+    policy: Floats = field(repr=False)
+    occupancy: Floats = field(repr=False)
+    discount: float
+    objective: float | None
+    expected_return: float | None
+    expected_costs: Floats
+
+    @property
+    def visits(self) -> Floats:
+        """The expected discounted number of visits to each pair, (S, A)."""
+        return self.occupancy / (1 - self.discount)
+
+    def predict(
+        self,
+        observation: ArrayLike,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+    ) -> tuple[NDArray[np.intp], Any]:
+        """Actions for one state or an array of them, as a Stable-Baselines3 model gives them.
+
+        The draws start from a fixed seed. Meeting a budget can take randomization, so the
+        `deterministic` policy may break one.
+        """
+        states = np.asarray(observation)
+        if (
+            states.dtype.kind not in "iu"
+            or (states < 0).any()
+            or (states >= len(self.policy)).any()
+        ):
+            raise ValueError(f"observation must hold states from 0 to {len(self.policy) - 1}.")
+        rows = self.policy[states]
+        if deterministic:
+            return np.asarray(rows.argmax(axis=-1)), state
+        ends = rows.cumsum(axis=-1)
+        draws = self._random.random((*states.shape, 1)) * ends[..., -1:]
+        return np.asarray((ends <= draws).sum(axis=-1)), state
+
+    @cached_property
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng(0)
+
+
+def measure(
+    dynamics: Dynamics,
+    reward: Floats | None,
+    regularizer: PolicyRegularizer | None,
+    policy: Floats,
+    occupancy: Floats,
+) -> dict[str, Any]:
+    """The fields of an `Evaluation`. This is where normalized values become discounted sums."""
+    horizon = 1 / (1 - dynamics.discount)
+    objective = expected_return = None
+    if reward is not None:
+        objective = expected_return = horizon * float(np.einsum("sa,sa->", reward, occupancy))
+        if regularizer is not None:
+            objective -= horizon * regularizer.value(dynamics.live(occupancy))
+    costs = Columns(dynamics, [dynamics.cmdp.given_costs]).expectations(occupancy)
+    return {
+        "policy": policy,
+        "occupancy": occupancy,
+        "discount": dynamics.discount,
+        "objective": objective,
+        "expected_return": expected_return,
+        "expected_costs": horizon * costs,
+    }
+
+
+def check_model(cmdp: CMDP, regularizer: object) -> None:
+    """Refuse what is no model or no regularizer."""
+    if not isinstance(cmdp, CMDP):
+        raise ValueError(
+            f"cmdp must be a CMDP, not {type(cmdp).__name__}. An environment's model is "
+            "env.unwrapped.cmdp."
+        )
+    if regularizer is not None and not isinstance(regularizer, PolicyRegularizer):
+        raise ValueError(f"regularizer is {regularizer!r}; give one such as Entropy(1.0), or None.")
+
+
+def evaluate_policy(
+    cmdp: CMDP, policy: ArrayLike | Evaluation, regularizer: PolicyRegularizer | None = None
+) -> Evaluation:
+    """The exact occupancy, objective, return and costs of an (S, A) policy or of a result's."""
+    check_model(cmdp, regularizer)
+    dynamics, table = Dynamics(cmdp), as_policy(cmdp, policy)
+    occupancy = dynamics.occupancy(table)
+    return Evaluation(**measure(dynamics, cmdp.reward, regularizer, table, occupancy))

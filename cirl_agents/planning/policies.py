@@ -1,0 +1,62 @@
+"""Policies as (S, A) tables."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cirl_envs import CMDP
+from cirl_envs.arrays import Bools, Floats, as_distributions, as_floats, require_shape
+
+
+def row_sums(table: Floats) -> Floats:
+    """Sum (S, A) over the actions; several times faster than `sum` when A is small."""
+    return table @ np.ones(table.shape[1])
+
+
+def row_maxima(table: Floats) -> Floats:
+    """The maximum of (S, A) over the actions."""
+    if table.shape[1] > 16 or len(table) < 128:
+        return table.max(axis=1)
+    best = table[:, 0].copy()
+    for column in table.T[1:]:
+        np.maximum(best, column, out=best)
+    return best
+
+
+def averages(policy: Floats, table: Floats) -> Floats:
+    """Σₐ π(a | s) table(s, a), shape (S,)."""
+    return np.asarray(np.einsum("sa,sa->s", policy, table))
+
+
+def uniform_policy(allowed: Bools) -> Floats:
+    """The policy that is even over the allowed actions."""
+    weights = allowed.astype(np.float64)
+    return weights / row_sums(weights)[:, None]
+
+
+def policy_of(occupancy: Floats, elsewhere: Floats | float = 0.0) -> Floats:
+    """Equation 6: the policy with this occupancy, and `elsewhere` in unvisited states."""
+    mass = row_sums(occupancy)[:, None]
+    policy = np.array(np.broadcast_to(elsewhere, occupancy.shape), dtype=np.float64)
+    return np.divide(occupancy, mass, out=policy, where=mass > 1e-290)
+
+
+def as_policy(cmdp: CMDP, policy: ArrayLike | Any) -> Floats:
+    """A checked (S, A) policy, from a table or a result that has one. Terminal rows are even."""
+    table = as_floats("policy", getattr(policy, "policy", policy))
+    require_shape("policy", table, cmdp.allowed.shape)
+    table = np.where(cmdp.terminal[:, None], 1 / cmdp.n_actions, table)
+    table = as_distributions("policy", table, table.shape)
+    refuse_forbidden(cmdp, "policy", table)
+    return table
+
+
+def refuse_forbidden(cmdp: CMDP, name: str, table: Floats) -> None:
+    """Refuse an (S, A) table that puts mass on a forbidden pair."""
+    if (used := (table > 0) & ~cmdp.allowed).any():
+        state, action = np.argwhere(used)[0]
+        raise ValueError(
+            f"{name} uses action {action} in state {state}, which the model's `allowed` forbids; "
+            "set that entry to zero."
+        )

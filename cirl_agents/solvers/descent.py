@@ -1,0 +1,149 @@
+"""Damped descent on g with a line search, given a model of its curvature.
+
+Under a weak regularizer g is almost piecewise linear: its Hessian is huge on the kinks and zero
+between them. Three things keep the steps sound there. The regularizer starts strong and is weakened
+in stages. A damping term limits each step to a reach that adapts. The line search looks for the
+point where the slope turns, which is on the kink.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from cirl_agents.planning.regularizers import PolicyRegularizer
+from cirl_agents.solvers.curvature import Curvature
+from cirl_agents.solvers.dual import Point
+from cirl_agents.solvers.problem import EPSILON, Problem
+from cirl_envs.arrays import Floats
+
+FIRST_REACH = 30.0  # of a step: the change of the reward, in units of the regularizer's weight
+COOLING = 5.0  # the regularizer's weight falls by this factor from one stage to the next
+SHARPEST_START = 10.0  # the typical advantage over the weight, in the first stage
+STAGE_TOLERANCE = 1e-2
+
+
+class Descent:
+    """The state of a descent: the point reached, and how far the next step may go."""
+
+    def __init__(self, problem: Problem, model: Callable[[Point], Curvature], tol: float) -> None:
+        assert problem.regularizer is not None
+        self.problem, self.model, self.tol = problem, model, tol
+        self.goal: PolicyRegularizer = problem.regularizer
+        self.reach = FIRST_REACH
+        self.point = Point.origin(problem, self.goal)
+
+    def run(self, aim: float) -> Iterator[Point]:
+        """Yield each point from the start. Go on from `tol` to `aim` while that is quick."""
+        stay = np.zeros(self.problem.size)
+        weight = max(self.goal.weight, self._typical_advantage() / SHARPEST_START)
+        while weight > 1.5 * self.goal.weight and self.problem.size:
+            self.point = self.point.moved(stay, 1e-4, self.goal._with_weight(weight))
+            yield self.point
+            for _, point in zip(range(30), self.converge(STAGE_TOLERANCE), strict=False):
+                yield point
+            weight /= COOLING
+        self.point = self.point.moved(stay, 1e-4, self.goal)
+        yield self.point
+        yield from self.converge(self.tol, aim)
+
+    def converge(self, tol: float, aim: float | None = None) -> Iterator[Point]:
+        """Yield points under the present regularizer until the residuals are met or stall."""
+        aim = aim or tol
+        stay, stalls = np.zeros(self.problem.size), 0
+        while stalls < 3:
+            old = self.point
+            if old.error > aim:
+                new = self._search(self.direction(), self._accuracy(aim) if not stalls else 0.0)
+                if new is not None and (old.error > tol or new.error < old.error / 2):
+                    self.point, stalls = new, 0 if new.value < old.value else stalls
+                    yield new
+                    continue
+            # Done or stuck: either verdict needs a plan that is accurate.
+            stalls += 1
+            if old.planning_error > aim or old.error > tol:
+                self.point = old.moved(stay, aim / 10 if old.error <= tol else 0.0)
+                yield self.point
+            if self.point.error <= max(aim, min(tol, old.error)):
+                return
+            self.reach = min(self.reach, FIRST_REACH)
+
+    def direction(self) -> Floats:
+        """The damped step from the present point."""
+        point, problem = self.point, self.problem
+        push = problem.region.unexplained(point.parameters, point.gradient)
+        force = np.linalg.norm(push / (problem.scales * np.sqrt(problem.shares)))
+        damping = max(force, 1e-20) / (self.reach * point.regularizer.weight)
+        curvature = self.model(point).shifted(damping * problem.shares * problem.scales**2)
+        return problem.region.minimize(curvature, point.gradient, point.parameters)
+
+    def length(self, step: Floats) -> float:
+        """The size of a step, in the units of `reach`."""
+        scaled = step * self.problem.scales * np.sqrt(self.problem.shares)
+        return float(np.linalg.norm(scaled)) / self.point.regularizer.weight
+
+    def _accuracy(self, aim: float) -> float:
+        """How well to plan at the next point: better than its gradient can be expected to be."""
+        return max(aim / 10, 1e-3 * min(1.0, self.point.error) ** 2)
+
+    def _search(self, step: Floats, accuracy: float) -> Point | None:
+        """A better point along `step`, or None. It also adapts the reach."""
+        start = self.point
+        slope = float(start.gradient @ step)
+        sizes = np.abs(start.parameters)
+        noise = 1e3 * EPSILON * (abs(start.value) + sizes @ self.problem.scales)
+        low, high = _Probe(0.0, start.value, slope), None
+        found, fraction = None, 1.0
+        for _ in range(40):
+            trial = start.moved(fraction * step, accuracy)
+            probe = _Probe(fraction, trial.value, float(trial.gradient @ step))
+            lower = probe.value <= start.value + 1e-4 * fraction * slope + noise
+            if lower and trial.error < start.error / 2:
+                found = trial
+                break
+            if slope >= 0 or start.error <= self.tol:
+                break
+            if probe.slope <= 0:  # g is convex, so it has fallen all the way here
+                found, low = trial, probe
+                if high is None or probe.slope >= 0.7 * slope:
+                    break
+            elif lower and probe.slope <= -0.7 * slope:
+                found = trial
+                break
+            else:
+                high = probe
+            assert high is not None
+            fraction = low.towards(high, noise)
+        if found is not None:
+            gone = fraction * self.length(step)
+            self.reach = max(self.reach, 8 * gone) if high is None else max(1.0, 4 * gone)
+        return found
+
+    def _typical_advantage(self) -> float:
+        """The root mean square advantage of r₀ under the uniform policy."""
+        largest = 0.0
+        for part, _, plan in self.point.each():
+            if part.reward is not None and self.problem.size:
+                advantages = plan.evaluated(part.reward).advantages
+                advantages = advantages - (plan.policy * advantages).sum(axis=1, keepdims=True)
+                largest = max(
+                    largest, float(np.sqrt(np.mean(advantages[part.dynamics.allowed] ** 2)))
+                )
+        return largest
+
+
+class _Probe:
+    """The value and slope of g at a fraction of a step."""
+
+    def __init__(self, fraction: float, value: float, slope: float) -> None:
+        self.fraction, self.value, self.slope = fraction, value, slope
+
+    def towards(self, other: "_Probe", noise: float) -> float:
+        """Where to look for the minimum between this probe and a later one that climbs."""
+        width, turn = other.fraction - self.fraction, other.slope - self.slope
+        secant = -self.slope / turn
+        if turn * width < 100 * noise:
+            return self.fraction + width * float(np.clip(secant, 0.1, 0.9))
+        # The tangents meet on the kink, if there is one, and halfway on a parabola.
+        kink = (other.slope - (other.value - self.value) / width) / turn
+        guess = secant if abs(kink - 0.5) < 0.05 else kink
+        return self.fraction + width * float(np.clip(guess, 0.01, 0.95))

@@ -1,0 +1,127 @@
+"""The function g of `problem`, evaluated by planning."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cirl_agents.planning.bellman import SoftPlan
+from cirl_agents.planning.regularizers import PolicyRegularizer
+from cirl_agents.solvers.curvature import Curvature, DenseCurvature, ImplicitCurvature
+from cirl_agents.solvers.problem import Iterate, Part, Problem
+from cirl_envs.arrays import Floats
+
+MANY_PARTS = 8  # beyond this, only one part's factors are in memory at a time
+DENSE_PARAMETERS = 2_500
+
+
+@dataclass(frozen=True)
+class Point:
+    """θ with the best response of each part to it, under `regularizer`."""
+
+    problem: Problem
+    regularizer: PolicyRegularizer
+    parameters: Floats
+    plans: Sequence[SoftPlan]
+
+    @staticmethod
+    def origin(problem: Problem, regularizer: PolicyRegularizer) -> "Point":
+        """θ = 0 and the uniform policy, which is yet to be improved by `moved`."""
+        plans = [SoftPlan(part.dynamics, regularizer) for part in problem.parts]
+        return Point(problem, regularizer, np.zeros(problem.size), plans)
+
+    def each(self) -> Iterator[tuple[Part, Floats, SoftPlan]]:
+        """Each part with its entries of θ and its plan."""
+        for item in zip(self.problem.parts, self.problem.entries, self.plans, strict=True):
+            yield item
+            if len(self.plans) > MANY_PARTS:
+                item[2].release()
+
+    def moved(
+        self, step: Floats, accuracy: float, regularizer: PolicyRegularizer | None = None
+    ) -> "Point":
+        """The point θ + `step`, planned to `accuracy` from these plans."""
+        parameters = self.problem.region.project(self.parameters + step)
+        small = np.abs(step) @ self.problem.scales < 1e-2 * self.regularizer.weight
+        plans = []
+        for part, entries, plan in self.each():
+            if small and regularizer is None:
+                plan = plan.nudged(part.columns.combine(step[entries]))
+            else:
+                plan = plan.evaluated(part.total_reward(parameters[entries]), regularizer)
+            plans.append(plan := plan.optimized(accuracy))
+            if len(self.plans) > MANY_PARTS:
+                _ = plan.occupancy
+                plan.release()
+        return Point(self.problem, regularizer or self.regularizer, parameters, plans)
+
+    @cached_property
+    def value(self) -> float:
+        problem, weights = self.problem, self.parameters[: self.problem.n_weights]
+        planned = sum(part.share * plan.value for part, _, plan in self.each())
+        return float(
+            planned - problem.target @ self.parameters + problem.ridge * weights @ weights / 2
+        )
+
+    @cached_property
+    def gradient(self) -> Floats:
+        return self.problem.gradient(self.parameters, [plan.occupancy for plan in self.plans])
+
+    @cached_property
+    def residuals(self) -> dict[str, float]:
+        """The residuals in θ."""
+        return self.problem.residuals(self.parameters, self.gradient)
+
+    @property
+    def error(self) -> float:
+        """The largest residual in θ."""
+        return max(self.residuals.values())
+
+    @property
+    def planning_error(self) -> float:
+        """The largest residual of the plans."""
+        return max(plan.residual for plan in self.plans)
+
+    def iterate(self, provisional: bool = False) -> Iterate:
+        """This point as a result. A regularizer that is not yet the problem's counts as an error."""
+        assert self.problem.regularizer is not None
+        blur = self.regularizer.weight / self.problem.regularizer.weight - 1
+        return Iterate(
+            self.parameters,
+            [plan.policy for plan in self.plans],
+            [plan.occupancy for plan in self.plans],
+            {"optimality": self.planning_error + blur} | self.residuals,
+            provisional,
+        )
+
+    def hessian(self) -> Curvature:
+        """The second derivative of g."""
+        problem = self.problem
+        ridge = problem.ridge * problem.is_weight
+        if not is_small(problem):
+            mass = problem.total(
+                [p.columns.expectations(plan.occupancy) for p, _, plan in self.each()]
+            )
+            guess = (np.abs(mass) + 1e-12 * problem.scales) * problem.scales
+            return ImplicitCurvature(self._curve, guess / self.regularizer.weight, ridge)
+        matrix = np.diag(ridge)
+        for part, entries, plan in self.each():
+            matrix[entries[:, None], entries] += part.share * plan.hessian(part.columns)
+        return DenseCurvature(matrix)
+
+    def _curve(self, direction: Floats) -> Floats:
+        return self.problem.total(
+            [
+                part.columns.expectations(plan.response(part.columns.combine(direction[entries])))
+                for part, entries, plan in self.each()
+            ]
+        )
+
+
+def is_small(problem: Problem) -> bool:
+    """Whether tables of θ × θ, and of states × θ for one part, are affordable."""
+    return problem.size <= DENSE_PARAMETERS and all(
+        part.columns.count <= 100 or part.columns.count * part.cmdp.n_states <= 3_000_000
+        for part in problem.parts
+    )

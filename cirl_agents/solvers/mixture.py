@@ -1,0 +1,122 @@
+"""The best mix of a few policies: the master problem of column generation.
+
+Occupancies mix linearly, and an optimum under K budgets is a mix of at most K + 1 deterministic
+policies. A small linear program picks the mix, and its multipliers say which policy to add next.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from cirl_agents.errors import ConvergenceError
+from cirl_agents.planning.bellman import SoftPlan, best_response
+from cirl_agents.solvers.problem import Part
+from cirl_envs.arrays import Floats
+
+NEGLIGIBLE = 1e-9  # an excess over a budget, in the units of `Mixture.units`
+KEPT_BYTES = 500_000_000
+
+
+def linear_program(cost: Floats, **constraints: Any) -> Any:
+    """SciPy's result for min cost·x by HiGHS at its tightest tolerances, or None if infeasible."""
+    from scipy.optimize import linprog
+
+    tight = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+    for options in (tight, {"presolve": False}):
+        result = linprog(cost, **constraints, options=options)
+        if result.status == 0:
+            return result
+    if result.status == 2:
+        return None
+    raise ConvergenceError(f"HiGHS failed ({result.message}); try Entropy with a small weight.")
+
+
+class Mixture:
+    """Occupancies of a forward problem, and the best mix of them.
+
+    Attributes:
+        excess: (K,) how far the mix exceeds each budget, as a discounted sum; the least in total.
+        prices: (K,) the multipliers of the budgets: for the return if the mix is `feasible`, and
+            otherwise for the total excess.
+    """
+
+    def __init__(self, part: Part) -> None:
+        self.part = part
+        self.units = np.minimum(1, part.columns.scales)
+        self._occupancies: list[Floats] = []
+        self._returns: list[float] = []
+        self._overruns: list[Floats] = []
+        self._shares = self.excess = self.prices = np.zeros(0)
+        self._cheapest: SoftPlan | None = None
+
+    @property
+    def feasible(self) -> bool:
+        return bool((self.excess <= NEGLIGIBLE * self.units).all())
+
+    @property
+    def occupancy(self) -> Floats:
+        pairs = zip(self._shares, self._occupancies, strict=True)
+        return np.asarray(sum(share * occupancy for share, occupancy in pairs if share > 0))
+
+    def overrun(self, occupancy: Floats) -> Floats:
+        """Costs less budgets, (K,), as discounted sums."""
+        part = self.part
+        return (part.target - part.columns.expectations(occupancy)) / (1 - part.cmdp.discount)
+
+    def add(self, occupancy: Floats) -> bool:
+        """Take in an occupancy and mix again. False if an equal one was there already."""
+        reward = self.part.reward
+        value = 0.0 if reward is None else float(np.einsum("sa,sa->", reward, occupancy))
+        overrun = self.overrun(occupancy)
+        known = zip(self._returns, self._overruns, strict=True)
+        if any(value == other and (overrun == costs).all() for other, costs in known):
+            return False
+        if len(self._returns) * occupancy.nbytes > KEPT_BYTES and (self._shares == 0).any():
+            unused = int((self._shares == 0).argmax())
+            del self._occupancies[unused], self._returns[unused], self._overruns[unused]
+        self._occupancies.append(occupancy)
+        self._returns.append(value)
+        self._overruns.append(overrun)
+        self._mix()
+        return True
+
+    def towards_feasibility(self) -> Floats:
+        """The occupancy that does most to lower the excess: the cheapest at the present prices."""
+        prices = self.prices if len(self._shares) else np.ones(len(self.units))
+        part = self.part
+        self._cheapest = best_response(part.dynamics, part.columns.combine(prices), self._cheapest)
+        return self._cheapest.occupancy
+
+    def _mix(self) -> None:
+        rows = np.array(self._overruns).T / self.units[:, None]
+        n_budgets, n_policies = rows.shape
+        if len(self._shares) == 0 or not self.feasible:
+            least = self.units.min(initial=1)
+            elastic = linear_program(
+                np.r_[np.zeros(n_policies), self.units / least],
+                A_ub=np.c_[rows, -np.eye(n_budgets)],
+                b_ub=np.zeros(n_budgets),
+                A_eq=np.r_[np.ones(n_policies), np.zeros(n_budgets)][None],
+                b_eq=[1],
+            )
+            self._adopt(elastic.x[:n_policies], -elastic.ineqlin.marginals * least)
+            self.excess = np.maximum(rows @ self._shares, 0) * self.units
+        else:
+            self._shares = np.zeros(n_policies)
+        if self.feasible and self.part.reward is not None:
+            losses = max(self._returns) - np.array(self._returns)
+            scale = 1e-3 * losses.max() or 1.0
+            best = linear_program(
+                losses / scale,
+                A_ub=rows,
+                b_ub=self.excess / self.units,
+                A_eq=np.ones((1, n_policies)),
+                b_eq=[1],
+            )
+            if best is None:
+                raise ConvergenceError("The budgets can only just be met; raise them a little.")
+            self._adopt(best.x, -best.ineqlin.marginals * scale / (1 - self.part.cmdp.discount))
+
+    def _adopt(self, shares: Floats, prices: Floats) -> None:
+        self._shares = np.maximum(shares, 0) / np.maximum(shares, 0).sum()
+        self.prices = np.maximum(prices, 0) / self.units

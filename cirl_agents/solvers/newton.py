@@ -1,0 +1,49 @@
+"""Second-order steps on θ = (w, ξ), with the policy optimized at each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from cirl_agents.solvers.descent import Descent
+from cirl_agents.solvers.dual import Point, is_small
+from cirl_agents.solvers.existence import refuse_endless_descent, refuse_levelling_off
+from cirl_agents.solvers.loop import Solver
+from cirl_agents.solvers.problem import Iterate, Problem
+from cirl_agents.solvers.selection import least_norm_step
+
+POLISH = 1e-4  # near the minimum one more step doubles the digits
+
+
+@dataclass(frozen=True)
+class Newton(Solver):
+    """Safeguarded Newton steps on the weights and multipliers: the default under a regularizer.
+
+    Where many weights fit equally well it returns those with the least ‖w‖₂.
+    """
+
+    def _refusal(self, problem: Problem) -> str | None:
+        return "needs a regularizer" if problem.regularizer is None else None
+
+    def _iterates(self, problem: Problem, tol: float) -> Iterator[Iterate]:
+        # Telling a minimum from a levelling off takes a small gradient, whatever was asked for.
+        tol = tol if problem.attained else min(tol, 1e-8)
+        descent, aim = Descent(problem, Point.hessian, tol), max(POLISH * tol, min(tol, 1e-13))
+        previous = descent.point
+        for point in descent.run(aim):
+            yield point.iterate(provisional=True)
+            step = point.parameters - previous.parameters
+            if not problem.attained and descent.length(step) > 100:
+                refuse_endless_descent(problem, step)
+                refuse_endless_descent(problem, point.parameters)
+            previous = point
+        if descent.point.error <= tol and problem.n_weights and not problem.ridge:
+            if not problem.attained:
+                refuse_levelling_off(descent)
+            if is_small(problem):
+                point = descent.point
+                step = least_norm_step(problem, point.parameters, point.gradient, tol)
+                if np.any(step):
+                    descent.point = point.moved(step, aim)
+                    yield from (p.iterate(provisional=True) for p in descent.converge(tol, aim))
+        yield descent.point.iterate()
