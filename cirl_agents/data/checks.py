@@ -9,7 +9,7 @@ import numpy as np
 
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.endings import ending_chance
-from cirl_agents.data.labels import listing, look_up, model_labels
+from cirl_agents.data.labels import has_numerals, listing, look_up, model_labels
 from cirl_agents.data.starts import FALSE_ALARM_RATE, start_p_value
 from cirl_envs.arrays import Floats, Ints
 from cirl_envs.cmdp import CMDP
@@ -96,16 +96,21 @@ def warn_about_estimate(cmdp: CMDP, demos: Demonstrations, occupancy: Floats) ->
 def _renumbered(cmdp: CMDP, demos: Demonstrations, kind: str) -> dict[str, Any]:
     """The fields that change when the labels of states or actions take the model's numbers."""
     labels = getattr(demos, f"{kind}_names")
-    if labels is None or (names := model_labels(cmdp, kind, labels)) == labels:
+    fields = ("states", "next_states") if kind == "state" else ("actions",)
+    logged = {field: values for field in fields if (values := getattr(demos, field)) is not None}
+    if labels is None and demos.source is not None and has_numerals(cmdp, kind):
+        seen = np.unique(np.concatenate([[UNKNOWN], *logged.values()]))
+        labels = tuple(map(str, seen[1:].tolist()))
+        logged = {field: np.searchsorted(seen, values) - 1 for field, values in logged.items()}
+    if labels is None:
         return {}
-    if names is None and not demos.provisional:
+    names = model_labels(cmdp, kind, labels)
+    if names == getattr(demos, f"{kind}_names") or (names is None and not demos.provisional):
         return {}
     known = names or [str(index) for index in range(getattr(cmdp, f"n_{kind}s"))]
     numbers = np.append(look_up(labels, known), np.int32(UNKNOWN))  # so that UNKNOWN stays
     changes: dict[str, Any] = {f"{kind}_names": names}
-    for field in ("states", "next_states") if kind == "state" else ("actions",):
-        if (values := getattr(demos, field)) is None:
-            continue
+    for field, values in logged.items():
         changes[field] = numbers[values]
         if (bad := (changes[field] < 0) & (values >= 0)).any():
             remedy = f"Its {kind}s are {listing(known)}."

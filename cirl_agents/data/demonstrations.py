@@ -230,7 +230,9 @@ def _vector(name: str, values: ArrayLike, length: int) -> NDArray[Any]:
 
 def _labels(name: str, values: ArrayLike, length: int) -> NDArray[Any]:
     """Whole numbers as they are, and anything else as text."""
-    array = _vector(name, values, length)
+    array = _vector(name, values if hasattr(values, "dtype") else np.array(values, object), length)
+    if array.dtype == object and all(isinstance(label, int | np.integer) for label in array):
+        array = np.array(array.tolist())
     if array.dtype.kind in "iu":
         return frozen(array.copy())
     return frozen(np.array([str(label) for label in array.tolist()], dtype=object))

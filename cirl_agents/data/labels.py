@@ -1,5 +1,6 @@
 """Matching a log's labels to a model's numbers."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -9,6 +10,8 @@ from cirl_envs.arrays import Ints
 from cirl_envs.cmdp import CMDP
 
 GRID_ACTIONS = ("up", "down", "left", "right")
+
+_NUMERAL = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
 def cell_label(row: int, column: int) -> str:
@@ -27,6 +30,12 @@ def model_labels(cmdp: CMDP, kind: str, labels: Sequence[str]) -> tuple[str, ...
         return names
     height, width = cmdp.layout.kinds.shape
     return tuple(cell_label(row, column) for row in range(height) for column in range(width))
+
+
+def has_numerals(cmdp: CMDP | None, kind: str) -> bool:
+    """Whether the model calls states or actions by numbers, which a table then means as labels."""
+    names = getattr(cmdp, f"{kind}_names", None) or ()
+    return any(map(_NUMERAL.fullmatch, names))
 
 
 def look_up(labels: Sequence[str], names: Sequence[str]) -> Ints:

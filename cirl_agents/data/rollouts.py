@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from cirl_agents.data.demonstrations import Demonstrations, require_size
+from cirl_agents.data.labels import has_numerals
 from cirl_envs.arrays import as_distributions
 from cirl_envs.cmdp import CMDP
 from cirl_envs.time_limit import horizon
@@ -85,6 +86,12 @@ def collect(
         table[np.asarray(costed)] = np.reshape(costs, (len(costed), -1))
         if cmdp is not None and cmdp.n_constraints == table.shape[1]:
             names = cmdp.constraint_names
+    # Where a model's names are numerals, a saved table of bare indices would be misread.
+    labels: dict[str, Any] = {
+        f"{kind}_names": getattr(cmdp, f"{kind}_names")
+        for kind, space in (("state", observations), ("action", moves))
+        if has_numerals(cmdp, kind) and getattr(cmdp, f"n_{kind}s") == space.n
+    }
     return Demonstrations(
         states,
         actions,
@@ -94,6 +101,7 @@ def collect(
         rewards=rewards,
         costs=table,
         cost_names=names,
+        **labels,
     )
 
 
