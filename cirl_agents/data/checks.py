@@ -174,7 +174,7 @@ def _warn_about_starts(cmdp: CMDP, demos: Demonstrations) -> None:
             f"{demos.place(demos.offsets[never.argmax()])}"
         )
     elif start_p_value(counts, cmdp.initial) < FALSE_ALARM_RATE:
-        state = int(np.abs(counts - len(demos) * cmdp.initial).argmax())
+        state = int((counts - len(demos) * cmdp.initial).argmax())
         evidence = (
             f"{counts[state]:,} of {len(demos):,} episodes start in {_state(demos, state)}, "
             f"where it expects {len(demos) * cmdp.initial[state]:.3g}"
