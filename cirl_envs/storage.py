@@ -1,7 +1,7 @@
 """Versioned .npz files of plain arrays, written atomically and read without pickle.
 
-Beside its arrays, a file has the entry `header`: UTF-8 JSON, as uint8, with `kind`, `version` and
-`metadata`.
+Beside its arrays, a file has the entry `header`: UTF-8 JSON, as uint8, with `kind`, `version`,
+`metadata` and `arrays`. The last lists their names, since no checksum covers a zip file's index.
 """
 
 import json
@@ -47,7 +47,9 @@ def write_arrays(
     path = Path(path)
     if _HEADER in arrays:
         raise ValueError(f"The array name {_HEADER!r} is reserved; choose another.")
-    header = json.dumps({"kind": kind, "version": VERSION, "metadata": dict(metadata or {})})
+    header = json.dumps(
+        {"kind": kind, "version": VERSION, "arrays": list(arrays), "metadata": dict(metadata or {})}
+    )
     entries: dict[str, NDArray[Any]] = {_HEADER: np.frombuffer(header.encode(), np.uint8)}
     entries |= {name: np.asarray(array) for name, array in arrays.items()}
     for name, array in entries.items():
@@ -80,7 +82,7 @@ def read_arrays(path: str | os.PathLike[str], kind: str) -> Stored:
                     raise EOFError("its entries are larger than the file")
                 if _HEADER not in entries:
                     raise ValueError("it has no header, so cirl did not write it.")
-                metadata = _metadata(_read(archive, entries.pop(_HEADER)), kind)
+                metadata = _metadata(_read(archive, entries.pop(_HEADER)), kind, set(entries))
                 return Stored({name: _read(archive, i) for name, i in entries.items()}, metadata)
         except _DAMAGE_OR_MISUSE as error:
             reason = str(error)
@@ -89,7 +91,7 @@ def read_arrays(path: str | os.PathLike[str], kind: str) -> Stored:
             raise ValueError(f"Cannot read {path} as a {kind} file: {reason}") from None
 
 
-def _metadata(encoded: NDArray[Any], kind: str) -> dict[str, Any]:
+def _metadata(encoded: NDArray[Any], kind: str, present: set[str]) -> dict[str, Any]:
     match json.loads(encoded.tobytes()):
         case {"version": int(version)} if version > VERSION:
             raise ValueError(
@@ -98,6 +100,8 @@ def _metadata(encoded: NDArray[Any], kind: str) -> dict[str, Any]:
             )
         case {"kind": found} if found != kind:
             raise ValueError(f"it is a {found} file.")
+        case {"arrays": list(names)} if missing := set(names) - present:
+            raise EOFError(f"it lacks the entry {min(missing)!r}")
         case {"kind": _, "version": int(), "metadata": dict(metadata)}:
             return metadata
     raise ValueError("its header is not one that cirl writes.")
