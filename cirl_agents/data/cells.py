@@ -1,6 +1,7 @@
 """A table's columns as numbers, flags or labels. Each distinct text is looked at once."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,18 +83,18 @@ def read_flags(table: Table, header: str) -> Floats:
     return np.array([*flags, np.nan])[coded.codes]
 
 
-def require_cells(table: Table, header: str, empty: Any, remedy: str = "") -> None:
+def require_cells(table: Table, header: str, empty: Any) -> None:
     """Refuse the first row that is marked as `empty`."""
     if empty.any():
         raise table.error(
             empty.argmax(),
-            f"the {header!r} cell is missing ({empty.sum():,} such rows). Fill it in or remove "
-            f"the row. {remedy}".strip(),
+            f"the {header!r} cell is missing ({empty.sum():,} in all). Fill it in or remove "
+            "the row.",
         )
 
 
 def _tidy(cell: object) -> str:
-    text = str(cell).strip()
+    text = unicodedata.normalize("NFC", str(cell)).strip()
     if text[-1:] == "0" and (whole := _WHOLE.fullmatch(text)):
         return whole[1]
     return text[1:] if text[:1] == "'" and _FORMULA.match(text) else text

@@ -88,13 +88,14 @@ class Roles:
                     f"it has no {role!r} column among {listing(headers, 20)}. Add one, or say "
                     f"which it is with columns={{{role!r}: ...}}."
                 )
+        known = {header_key(name): name for name in self._constraint_names}
         if self.given_costs is None:
-            known = {header_key(name) for name in self._constraint_names}
             costs = [h for h in free if _cost_name(h) or header_key(h) in known]
             costs = [header for header in costs if header not in found.values()]
         self.headers = found
         for header in costs:
             name = header if header in self._constraint_names else _cost_name(header) or header
+            name = name if name in self._constraint_names else known.get(header_key(name), name)
             if self.costs.setdefault(name, header) != header:
                 raise ValueError(
                     f"both {self.costs[name]!r} and {header!r} hold the cost {name!r}; choose "

@@ -1,6 +1,7 @@
 """Matching a log's labels to a model's numbers."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -38,16 +39,21 @@ def has_numerals(cmdp: CMDP | None, kind: str) -> bool:
     return any(map(_NUMERAL.fullmatch, names))
 
 
+def fold(label: str) -> str:
+    """A label without letter case, surrounding spaces and Unicode's other ways to write it."""
+    return unicodedata.normalize("NFKC", label).strip().casefold()
+
+
 def look_up(labels: Sequence[str], names: Sequence[str]) -> Ints:
     """Each label's position in `names`, or -1. Letter case counts only where names differ by it."""
     exact = {name: index for index, name in enumerate(names)}
     found = np.array([exact.get(label, -1) for label in labels], dtype=np.int32)
     if (found < 0).any():
-        folded = [name.strip().casefold() for name in names]
+        folded = [fold(name) for name in names]
         counts = Counter(folded)
         loose = {name: index for index, name in enumerate(folded) if counts[name] == 1}
         for index in np.flatnonzero(found < 0).tolist():
-            found[index] = loose.get(labels[index].strip().casefold(), -1)
+            found[index] = loose.get(fold(labels[index]), -1)
     return found
 
 

@@ -1,5 +1,6 @@
 """From a table with a row for each step to demonstrations."""
 
+import re
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from cirl_agents.data import cells
 from cirl_agents.data.columns import Columns, Roles
 from cirl_agents.data.demonstrations import MAX_INDEX, UNKNOWN, Demonstrations
-from cirl_agents.data.labels import cell_label, has_numerals, listing, look_up, model_labels
+from cirl_agents.data.labels import cell_label, fold, has_numerals, listing, look_up, model_labels
 from cirl_agents.data.tables import Table, TableSource, is_number, read_table
 from cirl_envs.arrays import Bools, Ints
 from cirl_envs.cmdp import CMDP
@@ -213,10 +214,11 @@ def warn_about_labels(demos: Demonstrations) -> None:
         ("action", demos.action_names or (), demos.actions),
     ):
         spellings: dict[str, str] = {}
-        twins = [name for name in names if spellings.setdefault(name.casefold(), name) != name]
+        keys = {name: fold(name).rstrip(".") for name in names}
+        twins = [name for name in names if spellings.setdefault(keys[name], name) != name]
         words = [name for name in names if not is_number(name)]
         if twins:
-            odd, doubt = twins[0], f"differs from {spellings[twins[0].casefold()]!r} only by case"
+            odd, doubt = twins[0], f"looks like another spelling of {spellings[keys[twins[0]]]!r}"
         elif 0 < len(words) <= len(names) / 2:
             odd, doubt = words[0], "is no number, so the numbers beside it are labels too"
         else:
@@ -258,7 +260,7 @@ def _has_a_number(table: Table, header: str) -> bool:
     if cells.holds_numbers(table, header):
         return bool(table.frame[header].notna().any())
     labels = cells.read_labels(table, header).labels
-    return any(is_number(text) or text.casefold() in ("true", "false") for text in labels)
+    return any(re.match(r"\W*\d|true$|false$", text, re.IGNORECASE) for text in labels)
 
 
 def _groups(table: Table, roles: Roles, episodes: Ints, first: Ints, is_step: Bools) -> Any:

@@ -5,6 +5,7 @@ import io
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -145,7 +146,9 @@ def _read_file(
     records = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
     headers = [header.strip() for header in next(records)]
     skipped = start + records.line_num
-    sample = list(islice(records, 1000))
+    sample: list[list[str]] = []
+    with suppress(csv.Error):  # pandas reads longer cells, and names the row of an open quote
+        sample.extend(islice(records, 1000))
     width = max(map(len, [headers, *sample]))
     _require_size(0, width)
     while headers and not headers[-1]:
@@ -170,7 +173,8 @@ def _read_file(
 def _find_header(lines: list[str], expected: set[str]) -> tuple[int, str]:
     """The line and separator that give the most expected headers, or else the most cells."""
     best, found = (0, 0), None
-    for index, line in enumerate(lines[:_TITLE_LINES]):
+    for index, whole in enumerate(lines[:_TITLE_LINES]):
+        line = whole[: csv.field_size_limit()]
         for separator in _SEPARATORS:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             keys = [key for key in map(header_key, cells) if key]

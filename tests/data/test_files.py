@@ -105,6 +105,8 @@ def test_tables_as_people_save_them(load, text):
         (CLEAN.replace("2,0,5", "2,0,5.5"), "row 4: 'state' is 5.5"),
         (CLEAN.replace("2,0,5", "2,0,-5"), "row 4: 'state' is -5"),
         (CLEAN.replace("0,1,-1", "0,maybe,-1"), "row 3: 'terminated' is 'maybe'"),
+        pytest.param(SHORT + '1,"2,3\n' + "1,2,3\n" * 30_000, "row 2 opens", id="long quote"),
+        ("episode,state,action,cost\n1,0,0,5 kg\n", "row 2: 'cost' is '5 kg'"),
         (CLEAN + ROWS[0], "row 6: step 0 of episode 1 is repeated from row 2"),
         (CLEAN + "1,2,0,0,0,0\n1,3,0,0,0,0\n", "row 3: .* terminated, but goes on"),
     ],
@@ -119,7 +121,7 @@ def test_doubts_are_voiced(load):
         load(CLEAN.replace("2,1,3", "2,4,3"))
     with pytest.warns(UserWarning, match="row 4 .* 'S' is no number"):
         load(CLEAN.replace("2,0,5", "2,0,S"))
-    with pytest.warns(UserWarning, match="only by case"):
+    with pytest.warns(UserWarning, match="another spelling of .Up."):
         load(SHORT + "1,0,up\n1,0,Up\n")
 
 
@@ -129,6 +131,15 @@ def test_ids_that_a_float_would_merge(load, ids):
     assert len(load(SHORT + rows)) == 2
     if ids[0] != "007":
         assert len(load(SHORT + "0,0,0\n" * 1500 + rows)) == 3
+
+
+def test_two_encodings_of_an_accent_are_one_label(load):
+    assert load(SHORT + "1,caf\u00e9,0\n1,cafe\u0301,0\n").states.tolist() == [0, 0]
+
+
+def test_costs_take_the_models_names(load, grid):
+    demos = load("episode,state,action,COST_UPPER,Lower\n1,0,0,1,2\n", cmdp=grid)
+    assert (demos.cost_names, demos.costs.tolist()) == (("upper", "lower"), [[1, 2]])
 
 
 def test_the_row_limit(load, monkeypatch):
