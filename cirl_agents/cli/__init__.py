@@ -1,0 +1,49 @@
+"""The command line: arguments in, tables and progress out.
+
+Nothing heavy is imported before the arguments are parsed, so that --help is instant.
+"""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from cirl_agents.cli.terminal import say, tidy_warnings
+
+# Each is a module of this package with a function main(arguments, prog) -> exit status.
+COMMANDS = {
+    "train": "learn a reward under budgets, or solve a constrained MDP",
+    "evaluate": "score a run, also under other budgets or on another map",
+}
+
+
+def main(arguments: Sequence[str] | None = None, *, command: str | None = None) -> int:
+    """Run `cirl COMMAND ...`, or a script that is one `command`, and return the exit status."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    prog = f"{command}.py"
+    if command is None:
+        command = arguments.pop(0) if arguments else ""
+        prog = f"cirl {command}"
+    if command not in COMMANDS:
+        asked = command in ("-h", "--help")
+        lines = [f"  {name:<10}{job}" for name, job in COMMANDS.items()]
+        usage = ["usage: cirl COMMAND [--help] ...", "", *lines]
+        print(*usage, sep="\n", file=sys.stdout if asked else sys.stderr)
+        return 0 if asked else 2
+
+    try:
+        with tidy_warnings():
+            return int(import_module(f"{__name__}.{command}").main(arguments, prog))
+    except (ValueError, OSError) as error:
+        say("Error", str(error))
+    except RuntimeError as error:
+        from cirl_agents.errors import ConvergenceError
+
+        if not isinstance(error, ConvergenceError):
+            raise
+        say("Error", str(error))
+    except MemoryError:
+        say("Error", "Out of memory. Use a smaller model, or fewer features or episodes.")
+    except KeyboardInterrupt:
+        say("Interrupted", "The work is unfinished.")
+        return 130
+    return 1

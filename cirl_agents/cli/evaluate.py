@@ -1,0 +1,40 @@
+"""`cirl evaluate`: arguments in, a table or JSON out."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import tyro
+
+from cirl_agents.cli import terminal
+from cirl_agents.runs.config import EvaluateConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arguments(EvaluateConfig):
+    """Score a run exactly and by rollouts, under its own or other budgets, or on another map."""
+
+    run: tyro.conf.Positional[Path]
+    """The run's folder."""
+    json: bool = False
+    """Print one JSON object in place of the table."""
+
+
+def main(arguments: Sequence[str], prog: str) -> int:
+    """Score a run and report."""
+    given = tyro.cli(Arguments, args=arguments, prog=prog, config=[tyro.conf.FlagCreatePairsOff])
+
+    from cirl_agents.cli.reports import report_score
+    from cirl_agents.runs import strict_json
+    from cirl_agents.runs.folder import load_run
+    from cirl_agents.runs.scoring import score_run
+
+    with terminal.progress() as callback:
+        score = score_run(load_run(given.run), given, callback=callback)
+    if given.json:
+        print(strict_json.dumps(asdict(score)))
+    else:
+        report_score(score)
+    if score.broken_budgets:
+        terminal.say("Warning", f"The policy breaks a budget: {', '.join(score.broken_budgets)}.")
+    return 0

@@ -1,0 +1,108 @@
+"""Runs and scores as tables."""
+
+import numpy as np
+
+from cirl_agents.cli.terminal import line, number, table
+from cirl_agents.irl.fit import Fit
+from cirl_agents.runs import metrics
+from cirl_agents.runs.folder import Run
+from cirl_agents.runs.scoring import Estimate, Score
+from cirl_agents.runs.transfer import BY_CELL, cell_rewards
+
+MAX_WEIGHTS = 10
+
+_RETURNS = {metrics.RETURN: "Return, true reward", metrics.LEARNED_RETURN: "Return, learned reward"}
+_ERRORS = {
+    metrics.OCCUPANCY_ERROR: "Occupancy error Δμ (0 to 2)",
+    metrics.OBJECTIVE_GAP: "Objective gap ΔJ",
+}
+
+
+def report_run(run: Run) -> None:
+    """What a finished run found."""
+    cmdp, result, summary = run.cmdp, run.result, run.summary
+    assert result is not None
+    line(
+        f"{run.config['env']}: {cmdp.n_states:,} states, {cmdp.n_actions:,} actions, "
+        f"discount {cmdp.discount:g}"
+    )
+    work = f"in {result.steps:,} steps ({summary[metrics.SECONDS]:.2g} s)"
+    if isinstance(result, Fit) and run.demonstrations is not None:
+        line(f"Fitted a reward to {len(run.demonstrations):,} episodes {work}.")
+        _report_weights(run, result)
+        labels = _RETURNS | _ERRORS | {metrics.LOG_LIKELIHOOD: "Log-likelihood per step"}
+    else:
+        line(f"Solved {work}.")
+        labels = {metrics.RETURN: "Return", metrics.OBJECTIVE: "Objective, with the regularizer"}
+
+    columns = {"Under the budgets" if cmdp.n_constraints else "Value": summary}
+    if free := metrics.under(metrics.UNCONSTRAINED, summary):
+        columns["Without budgets"] = free
+        labels |= {metrics.COST + name: f"Cost {name}" for name in cmdp.constraint_names}
+    rows = [
+        [label, *(column.get(name) for column in columns.values())]
+        for name, label in labels.items()
+        if name in summary
+    ]
+    table(["Policy", *columns], rows)
+    if free and result.multipliers.any() and run.config["features"] != "boundary":
+        line("A budget that binds hides any reward on its hazard, which matters without budgets.")
+    if cmdp.n_constraints:
+        broken = metrics.broken_budgets(cmdp, result.expected_costs)
+        figures = (cmdp.constraint_names, result.expected_costs, cmdp.budgets, result.multipliers)
+        table(
+            ["Constraint", "Cost", "Budget", "Multiplier", ""],
+            ([*row, "BROKEN" * (row[0] in broken)] for row in zip(*figures, strict=True)),
+        )
+    line()
+    line(f"Saved in {run.path}")
+
+
+def _report_weights(run: Run, fit: Fit) -> None:
+    names, values, header = fit.rewards.names, fit.weights, ["Feature", "Weight"]
+    if run.config["features"] in BY_CELL:
+        cells = cell_rewards(fit, run.cmdp)
+        names, values, header = tuple(cells), np.array([*cells.values()]), ["Cell", "Reward"]
+    largest = np.argsort(-np.abs(values), kind="stable")[:MAX_WEIGHTS]
+    if len(values) > MAX_WEIGHTS:
+        header[1] += f" ({MAX_WEIGHTS} largest of {len(values):,})"
+    noise = 1e-9 * np.abs(values).max()
+    table(header, ((names[i], values[i] * (abs(values[i]) > noise)) for i in largest))
+    if fit.rewards.bound is None:
+        return
+    bound = f"The bound ({run.config['bound']}, radius {fit.rewards.bound.radius:.3g})"
+    line(f"{bound} shaped the weights." if fit.at_bound else f"{bound} was not reached.")
+    if run.config["radius"] is None:
+        line("It is the least that explains the demonstrations; --radius sets another.")
+
+
+def report_score(score: Score) -> None:
+    """Exact figures beside simulated ones."""
+    planned_with = "model's" if score.learned_return is None else "learned"
+    replanned = f"Planned again with the {planned_with} reward."
+    line(replanned if score.policy == "replanned" else "The run's stored policy.")
+    header = ["", "Exact", "Budget"]
+    rows: list[list[str | float | None]] = [
+        [f"Return, {score.reward} reward", score.expected_return, None]
+    ]
+    figures = zip(score.constraint_names, score.expected_costs, score.budgets, strict=True)
+    for name, cost, budget in figures:
+        rows.append(
+            [f"Cost {name}", cost, "BROKEN " * (name in score.broken_budgets) + number(budget)]
+        )
+    if (rolled := score.rollouts) is not None:
+        header.append(f"{rolled.episodes:,} rollouts, {rolled.confidence:.0%}")
+        for row, estimate in zip(
+            rows, (rolled.expected_return, *rolled.expected_costs), strict=True
+        ):
+            row.append(_interval(estimate))
+    if score.reward == "true" and score.learned_return is not None:
+        rows.append([_RETURNS[metrics.LEARNED_RETURN], score.learned_return])
+    rows += [
+        [label, score.metrics[name]] for name, label in _ERRORS.items() if name in score.metrics
+    ]
+    table(header, rows)
+
+
+def _interval(estimate: Estimate) -> str:
+    return f"{estimate.mean:.4g} ± {estimate.high - estimate.mean:.2g}"

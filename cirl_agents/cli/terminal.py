@@ -1,0 +1,74 @@
+"""Messages, tables and progress. Users' text is never read as markup."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+output = Console(markup=False, emoji=False, highlight=False)
+errors = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def say(label: str, message: str) -> None:
+    """A labelled message on standard error."""
+    style = "bold red" if label == "Error" else "bold yellow"
+    errors.print(Text.assemble((f"{label}: ", style), message), soft_wrap=True)
+
+
+def line(text: str = "") -> None:
+    """A line of the report, left unbroken so that paths can be copied."""
+    output.print(text, soft_wrap=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) -> None:
+    """A table of labels and numbers."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for index, title in enumerate(header):
+        grid.add_column(Text(title), justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(cell if isinstance(cell, str) else number(cell)) for cell in row))
+    line()
+    output.print(grid)
+
+
+def number(value: float | None) -> str:
+    """Five significant digits, or nothing for None."""
+    return "" if value is None else f"{value + 0.0:.5g}"
+
+
+@contextmanager
+def tidy_warnings() -> Iterator[None]:
+    """Show each warning once, without its source line."""
+    seen = set()
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        if (text := str(message)) not in seen:
+            seen.add(text)
+            say("Warning", text)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", UserWarning)
+        warnings.showwarning = show
+        yield
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str, Mapping[str, float]], None]]:
+    """A bar on a terminal's standard error, and the callback that tells it the stage reached."""
+    from cirl_agents.runs import metrics
+
+    columns = (BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
+    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task("Reading the input", total=None)
+
+        def update(stage: str, point: Mapping[str, float]) -> None:
+            if residuals := metrics.under(metrics.RESIDUAL, point):
+                stage += f": step {point[metrics.STEP]:,}, residual {max(residuals.values()):.1e}"
+            bar.update(task, description=stage)
+
+        yield update

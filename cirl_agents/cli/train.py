@@ -1,0 +1,40 @@
+"""`cirl train`: arguments in, a report out."""
+
+from collections.abc import Sequence
+
+import tyro
+
+from cirl_agents.cli import terminal
+from cirl_agents.runs.config import TrainConfig
+
+
+def main(arguments: Sequence[str], prog: str) -> int:
+    """Train, report, and then tell W&B."""
+    config = tyro.cli(TrainConfig, args=arguments, prog=prog)
+
+    from cirl_agents.cli.reports import report_run
+    from cirl_agents.errors import UnboundedError
+    from cirl_agents.runs.tracking import publish
+    from cirl_agents.runs.training import train
+
+    try:
+        with terminal.progress() as callback:
+            run = train(config, callback=callback)
+    except UnboundedError as error:
+        raise ValueError(f"{error} The flags are --bound, --ridge and --features.") from None
+    if run.status == "interrupted":
+        terminal.say("Interrupted", f"What was reached is in {run.path}, marked as unfinished.")
+        return 130
+    if run.status == "finished":
+        report_run(run)
+    else:
+        kept = f"What was reached is in {run.path}, marked as unfinished."
+        terminal.say("Error", f"{run.warnings[-1]} {kept}")
+    try:
+        if (place := publish(run)) is not None:
+            online = place.startswith("http")
+            terminal.line(f"W&B: {place}" if online else f"W&B is offline: wandb sync {place}")
+    except KeyboardInterrupt:
+        terminal.say("Interrupted", f"W&B may lack the run, but it is safe in {run.path}.")
+        return 130
+    return 0 if run.status == "finished" else 1

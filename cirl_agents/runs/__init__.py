@@ -1,0 +1,1 @@
+"""Whole experiments: their configuration, folders, metrics, pictures and W&B. Prints nothing."""

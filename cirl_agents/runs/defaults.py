@@ -1,0 +1,65 @@
+"""The features and the radius for a user who names neither.
+
+A reward on a hazard and the price of its budget have the same effect, so sampling noise pushes such
+a weight to the edge of any ball, and the policy without budgets goes wrong. The remedy is a class
+in which zero means "like plain ground", inside a ball no larger than the data call for.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.data.estimates import log_likelihood
+from cirl_agents.irl.features import Features, ready_features
+from cirl_agents.irl.fit import Fit
+from cirl_envs import CMDP
+
+NEGLIGIBLE = 2.0  # nats, about what a 95% likelihood-ratio test allows one parameter
+MAX_DOUBLINGS = 16
+
+
+def cell_contrasts(cmdp: CMDP) -> Features:
+    """The "cells" features, measured from plain ground: the commonest kind with no cost.
+
+    The ground's weight applies to every cell that is not terminal. Without terminal cells that is
+    a constant, which changes nothing and is left out.
+    """
+    cells = ready_features(cmdp, "cells")
+    values = sparse.csc_array(cells.values)
+    live = values.T @ ~cmdp.terminal
+    harmless = values.T @ cmdp.costs.any(axis=(1, 2)) == 0
+    ground = int(np.lexsort((live, harmless, live > 0))[-1])
+    others = [index for index in range(len(live)) if index != ground]
+    base = cells.names[ground]
+    names = tuple(cells.names[index] + f" over {base}" * bool(live[index]) for index in others)
+    if others and not cmdp.terminal.any():
+        return Features(values[:, others].tocsr(), names)
+    everywhere = sparse.csc_array((values @ (live > 0))[:, None])
+    return Features(sparse.hstack([everywhere, values[:, others]], format="csr"), (base, *names))
+
+
+def least_radius(fit_within: Callable[[float], Fit], demos: Demonstrations, start: float) -> float:
+    """The least radius whose fit makes `demos` about as likely as that of any radius tried.
+
+    It doubles from `start` until that fails twice to help, then bisects to within 9%.
+    """
+    scores: dict[float, float] = {}
+
+    def attempt(radius: float) -> Fit:
+        fit = fit_within(radius)
+        # An action that a zero budget excludes must not make every radius equally bad.
+        scores[radius] = log_likelihood(np.maximum(fit.policy, 1e-300), demos)
+        return fit
+
+    def least() -> float:
+        return min(r for r, score in scores.items() if score >= max(scores.values()) - NEGLIGIBLE)
+
+    for doublings in range(MAX_DOUBLINGS):
+        radius = start * 2**doublings
+        if not attempt(radius).at_bound or radius >= 4 * least():
+            break
+    for exponent in (1 / 2, 1 / 4, 1 / 8):
+        attempt(least() / 2**exponent)
+    return least()

@@ -1,0 +1,192 @@
+"""Run folders: claiming one, filling it, and reading it back. docs/runs.md gives the format."""
+
+import json
+import math
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from importlib.metadata import version
+from itertools import count
+from pathlib import Path
+from typing import Any, Literal
+
+from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.data.files import load_demonstrations
+from cirl_agents.runs import strict_json
+from cirl_agents.runs.config import TrainConfig
+from cirl_agents.runs.metrics import LOG_LIKELIHOOD, Metrics
+from cirl_agents.runs.results import load_result
+from cirl_agents.solvers.forward import Solution
+from cirl_envs import CMDP, load_cmdp
+
+FORMAT = "cirl-run"
+VERSION = 1
+
+RECORD = "run.json"
+MODEL = "model.npz"
+DEMONSTRATIONS = "demonstrations.npz"
+RESULT = "result.npz"
+CURVES = "metrics.jsonl"
+PICTURE = "picture.png"
+FILES = (MODEL, DEMONSTRATIONS, RESULT, CURVES, PICTURE, RECORD)
+
+Status = Literal["running", "interrupted", "unconverged", "finished"]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Run:
+    """What a run folder holds. Only an unfinished run can lack a result.
+
+    Attributes:
+        config: the settings by name, with the automatic ones filled in.
+        result: a `Fit`, or for the task "rl" a `Solution`.
+        summary: the final metrics by name.
+        curves: the metrics along the solver's steps.
+    """
+
+    path: Path
+    status: Status
+    config: dict[str, Any]
+    versions: dict[str, str]
+    cmdp: CMDP
+    demonstrations: Demonstrations | None
+    result: Solution | None
+    summary: Metrics
+    curves: list[Metrics]
+    warnings: tuple[str, ...]
+
+
+class RunFolder:
+    """A folder that this process alone writes to. It counts as running until it is closed."""
+
+    def __init__(self, config: TrainConfig) -> None:
+        """Claim `config.out`, or else a new folder under runs/."""
+        now = datetime.now().astimezone()
+        packages = ("cirl", "gymnasium", "numpy", "scipy")
+        self._record = {
+            "format": FORMAT,
+            "version": VERSION,
+            "status": "running",
+            "started": now.isoformat(timespec="seconds"),
+            "config": asdict(config),
+            "versions": {"python": platform.python_version()} | {p: version(p) for p in packages},
+            "summary": {},
+            "warnings": [],
+        }
+        if config.out is None:
+            stem = f"{now:%Y-%m-%d-%H%M%S}-{config.task}"
+            paths = (Path("runs", f"{stem}-{n}" if n > 1 else stem) for n in count(1))
+            self.path = next(path for path in paths if self._claim(path))
+        elif self._claim(config.out):
+            self.path = config.out
+        else:
+            raise ValueError(
+                f"{config.out} already exists and is not an empty folder. A run never overwrites "
+                "anything: give another --out."
+            )
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        """A path to write to, which takes the place of the file `name` only once it is whole."""
+        draft = self.path / f"partial-{name}"
+        try:
+            yield draft
+            draft.replace(self.path / name)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def log(self, metrics: Metrics) -> None:
+        """Add a point to the curves."""
+        with (self.path / CURVES).open("a", encoding="utf-8") as file:
+            file.write(strict_json.dumps(metrics) + "\n")
+
+    def close(self, status: Status, summary: Metrics, warnings: list[str]) -> None:
+        """Record how the run ended, in one atomic step. Call this last."""
+        record = self._record | {"status": status, "summary": summary, "warnings": warnings}
+        with self.writing(RECORD) as path:
+            path.write_text(strict_json.dumps(record, indent=2) + "\n", encoding="utf-8")
+
+    def release(self) -> None:
+        """Undo the claim, so that a corrected command can use the same folder."""
+        for name in FILES:
+            (self.path / name).unlink(missing_ok=True)
+        if self._created and not any(self.path.iterdir()):
+            self.path.rmdir()
+
+    def _claim(self, path: Path) -> bool:
+        """Creating the record is the atomic step: of several runs at once, one succeeds."""
+        self._created = not path.exists()
+        if not self._created and (not path.is_dir() or any(path.iterdir())):
+            return False
+        path.mkdir(parents=True, exist_ok=True)
+        try:
+            with (path / RECORD).open("x", encoding="utf-8") as file:
+                file.write(strict_json.dumps(self._record, indent=2) + "\n")
+        except FileExistsError:
+            return False
+        return True
+
+
+def load_run(path: str | os.PathLike[str], *, unfinished: bool = False) -> Run:
+    """Read a run folder's model, demonstrations, result and metrics.
+
+    A run that is going on, was interrupted or did not converge is refused, unless `unfinished`.
+    """
+    path = Path(path)
+    record = _read_record(path)
+    finished = record["status"] == "finished"
+    if not (finished or unfinished):
+        status = {"running": "still running, or was killed"}.get(record["status"], record["status"])
+        raise ValueError(
+            f"The run in {path} is unfinished ({status}). Train again, or look at what it reached "
+            "with load_run(path, unfinished=True)."
+        )
+    has = {name: (path / name).exists() for name in FILES}
+    for name in (MODEL, RESULT, CURVES) if finished else (MODEL,):
+        if not has[name]:
+            raise ValueError(f"The run in {path} has no {name}; copy the whole folder.")
+    config = record["config"]
+    if config["budgets"] is not None:
+        config["budgets"] = [math.inf if x is None else x for x in config["budgets"]]
+    # A killed run's last line may be cut short, and then has no line end.
+    lines = (path / CURVES).read_text(encoding="utf-8").split("\n")[:-1] if has[CURVES] else []
+    return Run(
+        path=path,
+        status=record["status"],
+        config=config,
+        versions=record["versions"],
+        cmdp=load_cmdp(path / MODEL),
+        demonstrations=load_demonstrations(path / DEMONSTRATIONS) if has[DEMONSTRATIONS] else None,
+        result=load_result(path / RESULT) if has[RESULT] else None,
+        summary=_numbers(record["summary"]),
+        curves=[_numbers(json.loads(line)) for line in lines],
+        warnings=tuple(record["warnings"]),
+    )
+
+
+def _read_record(path: Path) -> dict[str, Any]:
+    file = path / RECORD
+    if not file.is_file():
+        raise ValueError(f"{path} is no run folder: it has no {RECORD}. Give the one train wrote.")
+    try:
+        record = json.loads(file.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{file} is damaged: {error}.") from None
+    if not isinstance(record, dict) or record.get("format") != FORMAT:
+        raise ValueError(f"{file} was not written by cirl.")
+    if record.get("version") not in range(1, VERSION + 1):
+        raise ValueError(
+            f"{file} has format version {record.get('version')}, but this cirl reads up to "
+            f"{VERSION}; upgrade cirl."
+        )
+    if missing := {"status", "config", "versions", "summary", "warnings"} - record.keys():
+        raise ValueError(f"{file} is damaged: it has no {min(missing)!r}.")
+    return record
+
+
+def _numbers(stored: dict[str, float | None]) -> Metrics:
+    infinite = {LOG_LIKELIHOOD: -math.inf}
+    return {k: infinite.get(k, math.inf) if x is None else x for k, x in stored.items()}

@@ -1,0 +1,141 @@
+"""Scoring a run, exactly and by rollouts, in its own model or another."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.special import stdtrit
+
+from cirl_agents.data.rollouts import collect
+from cirl_agents.irl.comparison import compare_rewards
+from cirl_agents.irl.fit import Fit
+from cirl_agents.planning.evaluation import evaluate_policy
+from cirl_agents.runs import metrics, problem
+from cirl_agents.runs.config import EvaluateConfig
+from cirl_agents.runs.folder import Run
+from cirl_agents.runs.metrics import Metrics
+from cirl_agents.runs.transfer import require_same_spaces, with_learned_reward
+from cirl_agents.solvers.forward import solve
+from cirl_envs import CMDP
+from cirl_envs.arrays import Floats
+
+CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean over episodes, and its Student's t interval."""
+
+    mean: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rollouts:
+    """Discounted sums as simulation gives them."""
+
+    episodes: int
+    seed: int
+    confidence: float
+    expected_return: Estimate
+    expected_costs: tuple[Estimate, ...]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Score:
+    """How a policy does in a model. The fields are those of `evaluate.py --json`.
+
+    Attributes:
+        reward: which reward `expected_return` is under: the model's own if it has one.
+        learned_return: the return under the learned reward, if there is one.
+        metrics: the exact figures under their metric names, with the errors against the policy
+            that is optimal for the true reward where they are known.
+    """
+
+    policy: Literal["stored", "replanned"]
+    reward: Literal["true", "learned"]
+    expected_return: float
+    learned_return: float | None
+    constraint_names: tuple[str, ...]
+    expected_costs: Floats
+    budgets: Floats
+    broken_budgets: tuple[str, ...]
+    metrics: Metrics
+    rollouts: Rollouts | None
+
+
+def score_run(
+    run: Run,
+    config: EvaluateConfig = EvaluateConfig(),
+    *,
+    callback: Callable[[str, Metrics], None] = lambda stage, point: None,
+) -> Score:
+    """Score a finished run in the model and under the budgets that `config` names."""
+    result = run.result
+    if result is None or run.status != "finished":
+        raise ValueError(f"The run in {run.path} is unfinished; train again.")
+    cmdp = run.cmdp if config.env is None else problem.load_model(config.env)
+    cmdp = problem.with_budgets(
+        cmdp.unconstrained() if config.unconstrained else cmdp, config.budgets
+    )
+    learned = None
+    if isinstance(result, Fit) and config.env is None:
+        learned = result.rewards._model(cmdp, result.weights)
+    elif isinstance(result, Fit):
+        learned = with_learned_reward(result, run.config["features"], run.cmdp, cmdp)
+    elif cmdp.reward is None:
+        raise ValueError(f"{config.env} states no reward, and the run learned none; add one.")
+    planned = learned or cmdp
+
+    changed = config.env is not None or not np.array_equal(cmdp.budgets, run.cmdp.budgets)
+    replan = config.policy == "replanned" or (config.policy == "auto" and changed and bool(learned))
+    policy, errors = result.policy, {}
+    if not replan:
+        require_same_spaces(run.cmdp, cmdp, "The stored policy", "Add --policy replanned.")
+    callback("Planning", {})
+    if learned is not None and cmdp.reward is not None and (replan or not changed):
+        assert learned.reward is not None
+        comparison = compare_rewards(cmdp, learned.reward, result.regularizer)
+        errors = metrics.of_comparison(comparison)
+        policy = comparison.solution.policy if replan else policy
+    elif replan:
+        policy = solve(planned, result.regularizer).policy
+
+    exact = evaluate_policy(planned, policy, result.regularizer)
+    figures = metrics.of_policy(cmdp, exact, learned=learned is not None) | errors
+    true = cmdp.reward is not None
+    callback("Rolling out", {})
+    episodes = problem.episode_count(config.episodes, cmdp, exact)
+    return Score(
+        policy="replanned" if replan else "stored",
+        reward="true" if true else "learned",
+        expected_return=figures[metrics.RETURN if true else metrics.LEARNED_RETURN],
+        learned_return=figures.get(metrics.LEARNED_RETURN),
+        constraint_names=cmdp.constraint_names,
+        expected_costs=exact.expected_costs,
+        budgets=cmdp.budgets,
+        broken_budgets=metrics.broken_budgets(cmdp, exact.expected_costs),
+        metrics=figures,
+        rollouts=_roll(cmdp if true else planned, policy, episodes, config.seed),
+    )
+
+
+def _roll(cmdp: CMDP, policy: Floats, episodes: int, seed: int) -> Rollouts | None:
+    if not episodes:
+        return None
+    demos = collect(problem.make_env(cmdp), policy, episodes, seed=seed)
+    paid = np.column_stack([x for x in (demos.rewards, demos.costs) if x is not None])
+    sums = np.add.reduceat(cmdp.discount ** demos.times[:, None] * paid, demos.offsets[:-1])
+    errors = sums.std(axis=0, ddof=1) / np.sqrt(episodes)
+    widths = stdtrit(episodes - 1, (1 + CONFIDENCE) / 2) * errors
+    pairs = zip(sums.mean(axis=0).tolist(), widths.tolist(), strict=True)
+    first, *others = (Estimate(mean, mean - width, mean + width) for mean, width in pairs)
+    return Rollouts(
+        episodes=episodes,
+        seed=seed,
+        confidence=CONFIDENCE,
+        expected_return=first,
+        expected_costs=tuple(others),
+    )

@@ -1,0 +1,229 @@
+"""One run, from its settings to its folder."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from cirl_agents.data.estimates import log_likelihood
+from cirl_agents.data.files import load_demonstrations, save_demonstrations
+from cirl_agents.data.rollouts import collect
+from cirl_agents.errors import ConvergenceError, InfeasibleError, Interrupted
+from cirl_agents.irl.comparison import compare_rewards
+from cirl_agents.irl.fit import Fit, fit_reward
+from cirl_agents.planning.evaluation import evaluate_policy
+from cirl_agents.runs import metrics, problem
+from cirl_agents.runs.config import TrainConfig
+from cirl_agents.runs.defaults import least_radius
+from cirl_agents.runs.folder import (
+    DEMONSTRATIONS,
+    MODEL,
+    PICTURE,
+    RESULT,
+    Run,
+    RunFolder,
+    Status,
+    load_run,
+)
+from cirl_agents.runs.metrics import Metrics
+from cirl_agents.runs.pictures import draw_result
+from cirl_agents.runs.results import save_result
+from cirl_agents.solvers.forward import Solution, solve
+from cirl_agents.solvers.loop import Progress
+from cirl_envs import CMDP, save_cmdp
+
+Callback = Callable[[str, Metrics], None]
+
+
+def train(config: TrainConfig, *, callback: Callback | None = None) -> Run:
+    """Do the run that `config` describes, and return what its folder holds.
+
+    `callback(stage, metrics)` hears of each stage and solver step. A run that is interrupted or
+    does not converge keeps what it reached, and says so in its `status`. Bad input, and a problem
+    with no answer, raise ValueError and leave no folder.
+    """
+    with _noted_warnings() as notes:
+        cmdp = problem.with_budgets(problem.load_model(config.env), config.budgets)
+        if config.discount is not None:
+            cmdp = cmdp.replace(discount=config.discount)
+        if config.demos is None and cmdp.reward is None:
+            remedy = "add one" if config.task == "rl" else "add one, or give --demos FILE"
+            raise ValueError(f"{config.env} states no reward to act on; {remedy}.")
+        config = problem.resolve(config, cmdp)
+        folder = RunFolder(config)
+        work = _Work(config, cmdp, folder, callback or (lambda stage, point: None))
+        status: Status = "finished"
+        try:
+            work.do()
+        except KeyboardInterrupt:
+            status = "interrupted"
+        except ConvergenceError as error:
+            status = "unconverged"
+            notes.append(f"{work.stage}: {error}")
+        except (ValueError, OSError):
+            if work.result is None:
+                folder.release()
+            raise
+        folder.close(status, work.summary, notes)
+    return load_run(folder.path, unfinished=True)
+
+
+class _Work:
+    """The stages of a run. Each writes its outcome at once, so that a stop loses none."""
+
+    def __init__(self, config: TrainConfig, cmdp: CMDP, folder: RunFolder, callback: Callback):
+        self.config, self.cmdp, self.folder, self.callback = config, cmdp, folder, callback
+        self.regularizer = problem.make_regularizer(config)
+        self.options: dict[str, Any] = {
+            "solver": problem.make_solver(config.solver, config.step_size),
+            "tol": config.tol,
+            "max_steps": config.max_steps,
+        }
+        self.stage = ""
+        self.result: Solution | None = None
+        self.summary: Metrics = {}
+
+    def do(self) -> None:
+        with self.folder.writing(MODEL) as path:
+            save_cmdp(self.cmdp, path)
+        if self.config.task == "rl":
+            self._enter("Solving")
+            result = self._follow(solve, self.cmdp, self.regularizer)
+        else:
+            result = self._learn()
+        with self._stage("Drawing", optional=True), self.folder.writing(PICTURE) as path:
+            draw_result(self.cmdp, result).savefig(path, format="png")
+
+    def _learn(self) -> Fit:
+        config, cmdp = self.config, self.cmdp
+        features = problem.make_features(config, cmdp)
+        demos = None if config.demos is None else load_demonstrations(config.demos, cmdp=cmdp)
+        expert = None
+        if cmdp.reward is not None:
+            # The solver's flags are for the fit: the yardstick is always solved in full.
+            with self._stage("Solving for the expert", optional=demos is not None):
+                expert = solve(cmdp, self.regularizer, callback=self._show)
+        if demos is None:
+            self._enter("Collecting episodes")
+            assert expert is not None
+            episodes = problem.episode_count(config.episodes, cmdp, expert)
+            demos = collect(problem.make_env(cmdp), expert, episodes, seed=config.seed)
+        with self.folder.writing(DEMONSTRATIONS) as path:
+            save_demonstrations(demos, path)
+
+        def fit_within(radius: float) -> Fit:
+            self._enter(f"Trying the radius {radius:.3g}")
+            rewards = problem.make_rewards(config, features, radius)
+            arguments = (cmdp, demos, rewards, self.regularizer)
+            try:
+                return fit_reward(*arguments, callback=self._show, strict=False)
+            except Interrupted as stop:
+                self._keep(stop.result, metrics.of_step(cmdp, stop.result, rewards.names, expert))
+                raise
+
+        radius = config.radius
+        if radius is None and config.bound != "none":
+            radius = least_radius(fit_within, demos, config.regularizer_weight / 3)
+        rewards = problem.make_rewards(config, features, radius)
+
+        self._enter("Fitting the reward")
+        arguments = (cmdp, demos, rewards, self.regularizer)
+        fit: Fit = self._follow(fit_reward, *arguments, names=rewards.names, expert=expert)
+        if radius is not None:
+            self.summary[metrics.RADIUS] = radius
+        steps = len(demos.states)
+        self.summary[metrics.LOG_LIKELIHOOD] = log_likelihood(fit.policy, demos) / steps
+        if expert is not None:
+            with self._stage("Comparing with the true reward", optional=True):
+                comparison = compare_rewards(cmdp, fit.reward, self.regularizer)
+                self.summary |= metrics.of_comparison(comparison)
+        if (cmdp.budgets < float("inf")).any():
+            with self._stage("Planning without budgets", optional=True):
+                self.summary |= {metrics.UNCONSTRAINED + k: x for k, x in self._free(fit).items()}
+        return fit
+
+    def _free(self, fit: Fit) -> Metrics:
+        """How the learned reward does with no budgets."""
+        free = self.cmdp.unconstrained()
+        if free.reward is None:
+            return metrics.of_policy(free, fit.solve(free, callback=self._show), learned=True)
+        comparison = compare_rewards(free, fit.reward, self.regularizer)
+        reached = evaluate_policy(
+            free.replace(reward=fit.reward), comparison.solution.policy, self.regularizer
+        )
+        return metrics.of_policy(free, reached, learned=True) | metrics.of_comparison(comparison)
+
+    def _follow(
+        self,
+        method: Callable[..., Any],
+        *arguments: Any,
+        names: tuple[str, ...] | None = None,
+        expert: Solution | None = None,
+    ) -> Any:
+        """Call `solve` or `fit_reward`, log its curves, and store what it reaches in any case."""
+        started, logged = time.perf_counter(), -1.0
+
+        def measure(reached: Progress | Solution) -> Metrics:
+            point = metrics.of_step(self.cmdp, reached, names, expert)
+            return point | {metrics.SECONDS: time.perf_counter() - started}
+
+        def log(progress: Progress) -> None:
+            nonlocal logged
+            if progress.step > logged * 1.01:  # Every step up to 100, then ever fewer.
+                logged = progress.step
+                self.folder.log(point := measure(progress))
+                self.callback(self.stage, point)
+
+        def keep(result: Solution) -> None:
+            self._keep(result, measure(result))
+            if result.steps > logged:
+                self.folder.log(self.summary)
+
+        try:
+            keep(method(*arguments, callback=log, **self.options))
+        except (Interrupted, ConvergenceError) as stop:
+            if self.result is None and stop.result is not None:
+                keep(stop.result)
+            raise
+        return self.result
+
+    def _keep(self, result: Solution, summary: Metrics) -> None:
+        self.result, self.summary = result, summary
+        with self.folder.writing(RESULT) as path:
+            save_result(result, path)
+
+    def _enter(self, stage: str) -> None:
+        self.stage = stage
+        self.callback(stage, {})
+
+    @contextmanager
+    def _stage(self, stage: str, *, optional: bool) -> Iterator[None]:
+        """The failure of an `optional` stage is a warning, since the result stands without it."""
+        self._enter(stage)
+        try:
+            yield
+        except (ValueError, ConvergenceError) as error:
+            if not optional or isinstance(error, InfeasibleError):
+                raise
+            warnings.warn(f"{stage} failed, and is left out. {error}", stacklevel=1)
+
+    def _show(self, progress: Progress) -> None:
+        self.callback(self.stage, metrics.of_step(self.cmdp, progress))
+
+
+@contextmanager
+def _noted_warnings() -> Iterator[list[str]]:
+    """Keep the text of each distinct warning, and pass it on."""
+    notes: list[str] = []
+    show = warnings.showwarning
+
+    def note(message: Warning | str, *where: Any, **more: Any) -> None:
+        if str(message) not in notes:
+            notes.append(str(message))
+            show(message, *where, **more)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", UserWarning)
+        warnings.showwarning = note
+        yield notes

@@ -1,0 +1,55 @@
+"""Moving a run to another model: a fit's weights go there, and its features are built anew."""
+
+import numpy as np
+
+from cirl_agents.irl.features import ready_features
+from cirl_agents.irl.fit import Fit
+from cirl_envs import CMDP
+
+BY_CELL = ("cells", "contrasts")
+
+
+def cell_rewards(fit: Fit, cmdp: CMDP) -> dict[str, float]:
+    """The reward of each kind of cell, for a fit made in `cmdp` on features in `BY_CELL`."""
+    cells = ready_features(cmdp, "cells")
+    first_states = np.ravel(cells.values.argmax(axis=0))
+    rewards = (fit.rewards.features @ fit.weights)[first_states]
+    return dict(zip(cells.names, rewards.tolist(), strict=True))
+
+
+def with_learned_reward(fit: Fit, kind: str, source: CMDP, target: CMDP) -> CMDP:
+    """`target` with the reward of `fit`, which was made in `source` on features of this `kind`.
+
+    Kinds of cell are matched by symbol: `target` may lack some, but have none that is new.
+    """
+    if kind not in BY_CELL:
+        remedy = "Train with --features cells or contrasts, which move between maps."
+        require_same_spaces(source, target, f"A reward on the features {kind!r}", remedy)
+        return fit.rewards._model(target, fit.weights)
+    if target.layout is None:
+        raise ValueError("The run learned a reward for each kind of cell; give --env a map.")
+    known, cells = cell_rewards(fit, source), ready_features(target, "cells")
+    if new := [name for name in cells.names if name not in known]:
+        raise ValueError(
+            f"The run learned no reward for the new map's cells {new}, only for {list(known)}. "
+            "Use the same symbols in both maps, or train on one that has them all."
+        )
+    return target.replace(reward=cells.values @ np.array([known[name] for name in cells.names]))
+
+
+def require_same_spaces(source: CMDP, target: CMDP, subject: str, remedy: str) -> None:
+    """Refuse a `target` whose states or actions are not those of `source`."""
+    if _spaces(source) != _spaces(target):
+        raise ValueError(
+            f"{subject} is for {_spaces(source)}, but the new model has {_spaces(target)}. {remedy}"
+        )
+    for names in ("state_names", "action_names"):
+        ours, theirs = getattr(source, names), getattr(target, names)
+        if ours and theirs and ours != theirs:
+            raise ValueError(f"{subject} needs the run's {names}, in the same order. {remedy}")
+
+
+def _spaces(cmdp: CMDP) -> str:
+    if cmdp.layout is None:
+        return f"{cmdp.n_states:,} states and {cmdp.n_actions:,} actions"
+    return "{} × {} cells".format(*cmdp.layout.kinds.shape)
