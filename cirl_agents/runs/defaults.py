@@ -1,4 +1,4 @@
-"""The features and the radius for a user who names neither.
+"""The features and the radius for a user who names neither, and a check that they sufficed.
 
 A reward on a hazard and the price of its budget have the same effect, so sampling noise pushes such
 a weight to the edge of any ball, and the policy without budgets goes wrong. The remedy is a class
@@ -11,9 +11,10 @@ import numpy as np
 from scipy import sparse
 
 from cirl_agents.data.demonstrations import Demonstrations
-from cirl_agents.data.estimates import log_likelihood
+from cirl_agents.data.estimates import estimate_occupancy, log_likelihood
 from cirl_agents.irl.features import Features, ready_features
 from cirl_agents.irl.fit import Fit
+from cirl_agents.warning import warn
 from cirl_envs import CMDP
 
 NEGLIGIBLE = 2.0  # nats, about what a 95% likelihood-ratio test allows one parameter
@@ -43,7 +44,7 @@ def cell_contrasts(cmdp: CMDP) -> Features:
 def least_radius(fit_within: Callable[[float], Fit], demos: Demonstrations, start: float) -> float:
     """The least radius whose fit makes `demos` about as likely as that of any radius tried.
 
-    It doubles from `start` until that fails twice to help, then bisects to within 9%.
+    It doubles from `start` until that fails twice to help, then bisects to within 5%.
     """
     scores: dict[float, float] = {}
 
@@ -60,6 +61,27 @@ def least_radius(fit_within: Callable[[float], Fit], demos: Demonstrations, star
         radius = start * 2**doublings
         if not attempt(radius).at_bound or radius >= 4 * least():
             break
-    for exponent in (1 / 2, 1 / 4, 1 / 8):
-        attempt(least() / 2**exponent)
+    for exponent in (1 / 2, 1 / 4, 1 / 8, 1 / 16):
+        radius = least()
+        attempt(radius / 2**exponent)
+        peaked = scores[max(scores)] < scores[radius] - NEGLIGIBLE
+        if peaked and least() == radius:
+            attempt(radius * 2**exponent)
     return least()
+
+
+def warn_if_poor(cmdp: CMDP, demos: Demonstrations, fit: Fit) -> None:
+    """Warn of a fit that is much farther from the sample than its two halves are from each other.
+
+    The halves lie about twice as far apart as the sample does from the expert.
+    """
+    if len(demos) < 10:
+        return
+    whole, even, odd = (estimate_occupancy(cmdp, part) for part in (demos, demos[::2], demos[1::2]))
+    distance, noise = np.abs(fit.occupancy - whole).sum(), np.abs(even - odd).sum()
+    if distance > 1.5 * noise + (1 - whole.sum()) + 0.1:
+        warn(
+            f"The fit explains the demonstrations poorly: their occupancies are {distance:.2g} "
+            f"apart, where sampling accounts for about {noise / 2:.2g}. Try richer features "
+            "(--features states) or a larger --radius, and check the budgets and the discount."
+        )

@@ -15,7 +15,7 @@ from cirl_agents.irl.fit import Fit, fit_reward
 from cirl_agents.planning.evaluation import evaluate_policy
 from cirl_agents.runs import metrics, problem
 from cirl_agents.runs.config import TrainConfig
-from cirl_agents.runs.defaults import least_radius
+from cirl_agents.runs.defaults import least_radius, warn_if_poor
 from cirl_agents.runs.folder import (
     DEMONSTRATIONS,
     MODEL,
@@ -130,6 +130,7 @@ class _Work:
         self._enter("Fitting the reward")
         arguments = (cmdp, demos, rewards, self.regularizer)
         fit: Fit = self._follow(fit_reward, *arguments, names=rewards.names, expert=expert)
+        warn_if_poor(cmdp, demos, fit)
         if radius is not None:
             self.summary[metrics.RADIUS] = radius
         steps = len(demos.states)

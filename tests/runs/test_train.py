@@ -64,12 +64,14 @@ def test_own_map_and_log_need_no_other_flag(cirl, write_map, expert, rewards):
     free = load_cmdp("true.toml").unconstrained()
     truth = ca.solve(free, ca.Entropy(1.0))
     assert np.abs(run.result.solve(free).occupancy - truth.occupancy).sum() < 0.1
+    assert "poorly" not in printed.err
     assert ("error/occupancy" in run.summary) == ("true reward" in printed.out) == rewards
 
 
 def test_a_bound_that_shapes_the_weights_is_reported(cirl, expert):
     printed = cirl("train --env true.toml --demos demos.csv --bound l1 --radius 0.5 --out run")
     assert "(l1, radius 0.5) shaped the weights" in printed.out
+    assert "explains the demonstrations poorly" in printed.err
     assert np.abs(ca.load_run("run").result.weights).sum() == pytest.approx(0.5)
 
 
