@@ -28,7 +28,7 @@ def as_occupancy(cmdp: CMDP, given: Evaluation | ArrayLike, name: str = "expert"
     )
     if hasattr(given, "predict"):
         raise ValueError(f"{name} is a policy or an agent. Instead {remedy}")
-    table = as_floats(name, given)  # type: ignore[arg-type]
+    table = as_floats(name, given)
     require_shape(name, table, cmdp.allowed.shape)
     if (negative := table < -EXACT).any():
         raise ValueError(f"{first_place(name, negative)} is negative; give an occupancy measure.")
@@ -37,8 +37,8 @@ def as_occupancy(cmdp: CMDP, given: Evaluation | ArrayLike, name: str = "expert"
         raise ValueError(f"{name} is a policy, since each row sums to one. Instead {remedy}")
     if not 0 < total <= 1 + 1e-4:
         raise ValueError(
-            f"{name} sums to {total:.6g}, but an occupancy measure sums to one. Multiply discounted "
-            "visits by (1 − discount); pass counts of steps as Demonstrations."
+            f"{name} sums to {total:.6g}, but an occupancy measure sums to one. Multiply "
+            "discounted visits by (1 − discount); pass counts of steps as Demonstrations."
         )
     table = np.where(cmdp.allowed | (table > EXACT), np.maximum(table, 0), 0)
     refuse_forbidden(cmdp, name, table)
@@ -72,6 +72,7 @@ def aim_at(part: Part, expert: Expert) -> Match:
     total = match.occupancy.sum()
     occupancy = match.occupancy / (total if total >= 1 - MISSING_MASS else 1)
     part.target[: part.n_weights] = part.columns.expectations(occupancy)[: part.n_weights]
+    part.expert = occupancy if match.exact else None
     return match
 
 
@@ -84,9 +85,9 @@ def _examine(part: Part, occupancy: Floats) -> Match:
     distance = np.abs(dynamics.live(cleaned - occupancy)).sum()
     if not (flows := distance <= EXACT):
         warn(
-            f"No policy that the model allows has the expert's occupancy: it is {distance:.2g} away "
-            "in total from that of its own policy. That is normal for an estimate; otherwise check "
-            "that the expert had the model's dynamics, start and discount."
+            f"No policy that the model allows has the expert's occupancy: it is {distance:.2g} "
+            "away in total from that of its own policy. That is normal for an estimate; otherwise "
+            "check that the expert had the model's dynamics, start and discount."
         )
     occupancy = cleaned if flows else occupancy
     prices = slice(part.n_weights, None)
@@ -105,6 +106,5 @@ def _examine(part: Part, occupancy: Floats) -> Match:
         )
     exact = bool(flows and (overrun <= margin).all())
     visited = row_sums(occupancy) > 1e-100
-    return Match(
-        occupancy, exact, exact and (policy > 0)[visited[:, None] & dynamics.allowed].all()
-    )
+    takes_all = bool((policy > 0)[visited[:, None] & dynamics.allowed].all())
+    return Match(occupancy, exact, exact and takes_all)

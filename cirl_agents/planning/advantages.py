@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from cirl_agents.planning.columns import Columns
+from cirl_agents.planning.policies import policy_of
 from cirl_agents.planning.systems import System
 from cirl_envs.arrays import Bools, Floats
 
@@ -51,16 +52,21 @@ def advantage_gram(
     return gram
 
 
+def triangular(rows: Floats) -> Floats:
+    """The triangular R with RᵀR = rowsᵀ rows."""
+    return np.asarray(np.linalg.qr(rows, mode="r"))
+
+
 def advantage_factor(columns: Columns, counted: Bools) -> Floats:
-    """R with RᵀR = Σ A Aᵀ over the (S, A) pairs in `counted`, under the uniform policy.
+    """R with RᵀR = Σ A Aᵀ over the (S, A) pairs in `counted`, under the policy even on them.
 
     R θ = 0 exactly when Fθ is potential shaping there. The factor keeps twice the digits of the
-    sum itself, and the uniform policy treats rare states like common ones.
+    sum itself, and an even policy treats rare states like common ones.
     """
     dynamics = columns.dynamics
-    policy = dynamics.uniform()
+    policy = policy_of(counted.astype(np.float64), dynamics.uniform())
     values = dynamics.system(policy).values(columns.under(policy))
     factor = np.zeros((0, columns.count))
     for states, table in advantage_chunks(columns, values, policy):
-        factor = np.linalg.qr(np.vstack([factor, table[counted[states]]]), mode="r")
+        factor = triangular(np.vstack([factor, table[counted[states]]]))
     return factor

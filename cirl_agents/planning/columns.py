@@ -54,6 +54,14 @@ class Columns:
                 if on_entry.nnz:
                     self._blocks.append(_Block(cheapest_form(on_entry), span, False))
 
+    def extended(self, table: Floats) -> "Columns":
+        """These columns and one more, the (S, A) `table`."""
+        longer = Columns(self.dynamics, [])
+        longer.count = self.count + 1
+        last = _Block(table.reshape(-1, 1), slice(self.count, longer.count), per_state=False)
+        longer._blocks = [*self._blocks, last]
+        return longer
+
     def combine(self, parameters: Floats) -> Floats:
         """Fθ as an (S, A) table."""
         table = np.zeros(self.dynamics.shape)

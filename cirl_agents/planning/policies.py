@@ -17,7 +17,7 @@ def row_sums(table: Floats) -> Floats:
 def row_maxima(table: Floats) -> Floats:
     """The maximum of (S, A) over the actions."""
     if table.shape[1] > 16 or len(table) < 128:
-        return table.max(axis=1)
+        return np.asarray(table.max(axis=1))
     best = table[:, 0].copy()
     for column in table.T[1:]:
         np.maximum(best, column, out=best)

@@ -34,12 +34,23 @@ class PolicyRegularizer(ABC):
         """f(μ) for an (S, A) occupancy."""
         return float(row_sums(occupancy) @ self._penalty(policy_of(occupancy)))
 
+    def gradient(self, occupancy: Floats) -> Floats:
+        """∇f(μ), (S, A), by Proposition B.2. It is −inf where a steep Ω meets a zero."""
+        policy = policy_of(occupancy)
+        slope = self._slope(policy)
+        mean = averages(policy, np.where(policy > 0, slope, 0))
+        return slope + (self._penalty(policy) - mean)[:, None]
+
     def _with_weight(self, weight: float) -> Self:
         return replace(self, weight=weight)  # type: ignore[type-var]
 
     @abstractmethod
     def _penalty(self, policy: Floats) -> Floats:
         """Ω(π(· | s)), shape (S,)."""
+
+    @abstractmethod
+    def _slope(self, policy: Floats) -> Floats:
+        """∇Ω(π(· | s)), shape (S, A), up to a constant in each state."""
 
     @abstractmethod
     def _greedy(self, scores: Floats) -> tuple[Floats, Floats]:
@@ -72,6 +83,10 @@ class Entropy(PolicyRegularizer):
     def _penalty(self, policy: Floats) -> Floats:
         return self.weight * row_sums(xlogy(policy, policy))
 
+    def _slope(self, policy: Floats) -> Floats:
+        with np.errstate(divide="ignore"):
+            return self.weight * np.log(policy)
+
     def _greedy(self, scores: Floats) -> tuple[Floats, Floats]:
         policy, values = softmax(scores / self.weight)
         return policy, self.weight * values
@@ -85,6 +100,9 @@ class Unregularized(PolicyRegularizer):
 
     def _penalty(self, policy: Floats) -> Floats:
         return np.zeros(len(policy))
+
+    def _slope(self, policy: Floats) -> Floats:
+        return np.zeros_like(policy)
 
     def _greedy(self, scores: Floats) -> tuple[Floats, Floats]:
         # Ties are split: a random walk carries news of a far reward in one policy evaluation.

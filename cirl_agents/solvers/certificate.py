@@ -30,7 +30,7 @@ class Certifier:
             )
         ]
         bound = sum(p.share * plan.ceiling for p, plan in zip(problem.parts, plans, strict=True))
-        bound -= problem.target @ parameters
+        bound -= float(problem.target @ parameters)
         if bound <= self.bound:
             self.bound, self.parameters = bound, parameters
             self._fallbacks = [plan.policy for plan in plans]
@@ -46,7 +46,7 @@ class Certifier:
         for part, policy in zip(parts, policies, strict=True):
             policy[part.dynamics.terminal] = 1 / part.cmdp.n_actions
         exact = [p.dynamics.occupancy(policy) for p, policy in zip(parts, policies, strict=True)]
-        gradient = problem.gradient(self.parameters, exact)
+        gradient = problem.gradient(exact)
         residuals = problem.residuals(self.parameters, gradient)
         del residuals["slackness"]  # it is part of the gap
         if (reward := parts[0].reward) is None:

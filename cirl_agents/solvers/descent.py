@@ -7,9 +7,11 @@ point where the slope turns, which is on the kink.
 """
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 import numpy as np
 
+from cirl_agents.planning.policies import averages
 from cirl_agents.planning.regularizers import PolicyRegularizer
 from cirl_agents.solvers.curvature import Curvature
 from cirl_agents.solvers.dual import Point
@@ -30,21 +32,37 @@ class Descent:
         self.problem, self.model, self.tol = problem, model, tol
         self.goal: PolicyRegularizer = problem.regularizer
         self.reach = FIRST_REACH
+        self.drag = 0.0  # a damping of the weights that does not fade
+        self.curvature: Curvature | None = None  # the last model
         self.point = Point.origin(problem, self.goal)
 
-    def run(self, aim: float) -> Iterator[Point]:
+    def run(self, aim: float, guess: Floats | None = None) -> Iterator[Point]:
         """Yield each point from the start. Go on from `tol` to `aim` while that is quick."""
+        yield from self._cool()
+        if guess is not None:
+            guessed = self.point.moved(guess, aim)
+            if guessed.value < self.point.value:
+                self.point = guessed
+                yield guessed
+        for taken, point in enumerate(self.converge(self.tol, aim)):
+            yield point
+            # Weights that have grown far past the regularizer call for the stages too.
+            if taken == 30 and point.error > 1e-3 and (self.problem.bound or self.problem.ridge):
+                yield from self._cool()
+                yield from self.converge(self.tol, aim)
+                return
+
+    def _cool(self) -> Iterator[Point]:
+        """Descend under ever weaker regularizers, and end on a point under the problem's own."""
         stay = np.zeros(self.problem.size)
-        weight = max(self.goal.weight, self._typical_advantage() / SHARPEST_START)
-        while weight > 1.5 * self.goal.weight and self.problem.size:
+        weight = self._typical_advantage() / SHARPEST_START if self.problem.size else 0.0
+        while weight > 1.5 * self.goal.weight:
             self.point = self.point.moved(stay, 1e-4, self.goal._with_weight(weight))
             yield self.point
-            for _, point in zip(range(30), self.converge(STAGE_TOLERANCE), strict=False):
-                yield point
+            yield from islice(self.converge(STAGE_TOLERANCE), 30)
             weight /= COOLING
         self.point = self.point.moved(stay, 1e-4, self.goal)
         yield self.point
-        yield from self.converge(self.tol, aim)
 
     def converge(self, tol: float, aim: float | None = None) -> Iterator[Point]:
         """Yield points under the present regularizer until the residuals are met or stall."""
@@ -53,7 +71,7 @@ class Descent:
         while stalls < 3:
             old = self.point
             if old.error > aim:
-                new = self._search(self.direction(), self._accuracy(aim) if not stalls else 0.0)
+                new = self._search(self.direction(), 0.0 if stalls else self._accuracy(aim), tol)
                 if new is not None and (old.error > tol or new.error < old.error / 2):
                     self.point, stalls = new, 0 if new.value < old.value else stalls
                     yield new
@@ -71,10 +89,21 @@ class Descent:
         """The damped step from the present point."""
         point, problem = self.point, self.problem
         push = problem.region.unexplained(point.parameters, point.gradient)
-        force = np.linalg.norm(push / (problem.scales * np.sqrt(problem.shares)))
+        force = float(np.linalg.norm(push / (problem.scales * np.sqrt(problem.shares))))
         damping = max(force, 1e-20) / (self.reach * point.regularizer.weight)
-        curvature = self.model(point).shifted(damping * problem.shares * problem.scales**2)
-        return problem.region.minimize(curvature, point.gradient, point.parameters)
+        self.curvature = self.model(point)
+        for _ in range(4):
+            shift = damping * problem.shares * problem.scales**2
+            curvature = self.curvature.shifted(shift + self.drag * problem.is_weight)
+            step = problem.region.minimize(curvature, point.gradient, point.parameters)
+            # On a ball the force is overrated if the features differ in scale.
+            used = self.length(step) / self.reach
+            if not (
+                problem.bound and used < 0.1 and shift @ step**2 > -point.gradient @ step / 4 > 0
+            ):
+                break
+            damping *= used
+        return step
 
     def length(self, step: Floats) -> float:
         """The size of a step, in the units of `reach`."""
@@ -85,12 +114,12 @@ class Descent:
         """How well to plan at the next point: better than its gradient can be expected to be."""
         return max(aim / 10, 1e-3 * min(1.0, self.point.error) ** 2)
 
-    def _search(self, step: Floats, accuracy: float) -> Point | None:
+    def _search(self, step: Floats, accuracy: float, tol: float) -> Point | None:
         """A better point along `step`, or None. It also adapts the reach."""
         start = self.point
         slope = float(start.gradient @ step)
         sizes = np.abs(start.parameters)
-        noise = 1e3 * EPSILON * (abs(start.value) + sizes @ self.problem.scales)
+        noise = 1e3 * EPSILON * (abs(start.value) + float(sizes @ self.problem.scales))
         low, high = _Probe(0.0, start.value, slope), None
         found, fraction = None, 1.0
         for _ in range(40):
@@ -100,7 +129,7 @@ class Descent:
             if lower and trial.error < start.error / 2:
                 found = trial
                 break
-            if slope >= 0 or start.error <= self.tol:
+            if slope >= 0 or start.error <= tol:
                 break
             if probe.slope <= 0:  # g is convex, so it has fallen all the way here
                 found, low = trial, probe
@@ -119,15 +148,13 @@ class Descent:
         return found
 
     def _typical_advantage(self) -> float:
-        """The root mean square advantage of r₀ under the uniform policy."""
+        """The root mean square advantage of the present reward under the present policy."""
         largest = 0.0
-        for part, _, plan in self.point.each():
-            if part.reward is not None and self.problem.size:
-                advantages = plan.evaluated(part.reward).advantages
-                advantages = advantages - (plan.policy * advantages).sum(axis=1, keepdims=True)
-                largest = max(
-                    largest, float(np.sqrt(np.mean(advantages[part.dynamics.allowed] ** 2)))
-                )
+        for part, entries, plan in self.point.each():
+            if (reward := part.total_reward(self.point.parameters[entries])).any():
+                scores = plan.evaluated(reward).advantages
+                scores = (scores - averages(plan.policy, scores)[:, None])[part.dynamics.allowed]
+                largest = max(largest, float(np.sqrt(np.mean(scores**2))))
         return largest
 
 

@@ -10,7 +10,7 @@ from cirl_agents.planning.bellman import SoftPlan
 from cirl_agents.planning.regularizers import PolicyRegularizer
 from cirl_agents.solvers.curvature import Curvature, DenseCurvature, ImplicitCurvature
 from cirl_agents.solvers.problem import Iterate, Part, Problem
-from cirl_envs.arrays import Floats
+from cirl_envs.arrays import Floats, Ints
 
 MANY_PARTS = 8  # beyond this, only one part's factors are in memory at a time
 DENSE_PARAMETERS = 2_500
@@ -24,14 +24,15 @@ class Point:
     regularizer: PolicyRegularizer
     parameters: Floats
     plans: Sequence[SoftPlan]
+    ridge: float
 
     @staticmethod
     def origin(problem: Problem, regularizer: PolicyRegularizer) -> "Point":
         """θ = 0 and the uniform policy, which is yet to be improved by `moved`."""
         plans = [SoftPlan(part.dynamics, regularizer) for part in problem.parts]
-        return Point(problem, regularizer, np.zeros(problem.size), plans)
+        return Point(problem, regularizer, np.zeros(problem.size), plans, problem.ridge)
 
-    def each(self) -> Iterator[tuple[Part, Floats, SoftPlan]]:
+    def each(self) -> Iterator[tuple[Part, Ints, SoftPlan]]:
         """Each part with its entries of θ and its plan."""
         for item in zip(self.problem.parts, self.problem.entries, self.plans, strict=True):
             yield item
@@ -54,19 +55,23 @@ class Point:
             if len(self.plans) > MANY_PARTS:
                 _ = plan.occupancy
                 plan.release()
-        return Point(self.problem, regularizer or self.regularizer, parameters, plans)
+        return Point(self.problem, regularizer or self.regularizer, parameters, plans, self.ridge)
 
     @cached_property
     def value(self) -> float:
         problem, weights = self.problem, self.parameters[: self.problem.n_weights]
         planned = sum(part.share * plan.value for part, _, plan in self.each())
         return float(
-            planned - problem.target @ self.parameters + problem.ridge * weights @ weights / 2
+            planned - problem.target @ self.parameters + self.ridge * weights @ weights / 2
         )
 
     @cached_property
     def gradient(self) -> Floats:
-        return self.problem.gradient(self.parameters, [plan.occupancy for plan in self.plans])
+        occupancies = [plan.occupancy for plan in self.plans]
+        return (
+            self.problem.gradient(occupancies)
+            + self.ridge * self.problem.is_weight * self.parameters
+        )
 
     @cached_property
     def residuals(self) -> dict[str, float]:
@@ -84,7 +89,7 @@ class Point:
         return max(plan.residual for plan in self.plans)
 
     def iterate(self, provisional: bool = False) -> Iterate:
-        """This point as a result. A regularizer that is not yet the problem's counts as an error."""
+        """This point as a result. A regularizer other than the problem's counts as an error."""
         assert self.problem.regularizer is not None
         blur = self.regularizer.weight / self.problem.regularizer.weight - 1
         return Iterate(
@@ -98,7 +103,7 @@ class Point:
     def hessian(self) -> Curvature:
         """The second derivative of g."""
         problem = self.problem
-        ridge = problem.ridge * problem.is_weight
+        ridge = np.where(problem.is_weight, self.ridge, 0.0)
         if not is_small(problem):
             mass = problem.total(
                 [p.columns.expectations(plan.occupancy) for p, _, plan in self.each()]

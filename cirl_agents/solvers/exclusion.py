@@ -29,7 +29,7 @@ def excluded_by_zero_budgets(cmdp: CMDP) -> Exclusion | None:
         return None
     costly = (cmdp.costs[..., zero] > 0) & cmdp.allowed[..., None]
     safe = cmdp.allowed & ~costly.any(axis=2)
-    doomed = ~safe.any(axis=1)
+    doomed = np.asarray(~safe.any(axis=1))
     arrivals, newly = cmdp.transitions.T.tocsr(), np.flatnonzero(doomed)
     while len(newly) and cmdp.discount > 0:
         states, actions = np.divmod(arrivals[newly].indices, cmdp.n_actions)
@@ -39,6 +39,6 @@ def excluded_by_zero_budgets(cmdp: CMDP) -> Exclusion | None:
         doomed[newly] = True
     if cmdp.initial[doomed].any():
         return None
-    reached = costly[Dynamics(cmdp).reachable].any(axis=(0, 1))
+    reached = np.asarray(costly[Dynamics(cmdp).reachable].any(axis=(0, 1)))
     safe[doomed] = cmdp.allowed[doomed]  # never entered, but a policy needs a row there
     return Exclusion(safe, zero, [k for k, binds in zip(zero, reached, strict=True) if binds])

@@ -89,5 +89,6 @@ def _warn_if_paid_to_linger(part: Part, iterate: Iterate) -> None:
         warn(
             "The regularizer's entropy bonus pays the agent never to reach a terminal state, where "
             f"the bonus stops: terminal states hold {ends:.2g} of its occupancy, against "
-            f"{would:.2g} without it. Lower the weight, charge for each step, or pay more at the end."
+            f"{would:.2g} without it. Lower the weight, charge for each step, or pay more at "
+            "the end."
         )

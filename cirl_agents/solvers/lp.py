@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from cirl_agents.errors import ConvergenceError
 from cirl_agents.planning.bellman import spread
 from cirl_agents.planning.systems import mixing
 from cirl_agents.solvers.balls import L1Ball, L2Ball
@@ -50,6 +51,8 @@ class LP(Solver):
             else:
                 require_feasible(problem)
             if problem.n_weights:
+                if not whole and problem.attained:
+                    raise ConvergenceError("HiGHS failed on this fit; use a regularizer.")
                 if not whole:
                     raise unbounded()
                 return
@@ -65,7 +68,7 @@ class LP(Solver):
 
 
 def _solve_whole(problem: Problem) -> tuple[Floats, list[Floats]] | None:
-    """θ and the occupancies from one linear program, or None if it is infeasible.
+    """θ and the occupancies from one linear program, or None if HiGHS finds none.
 
     The variables are the visits of the allowed pairs. By equation 23 a ball on the weights turns
     into a penalty on the dual norm of the features' mismatch.

@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from cirl_agents.solvers.descent import Descent
 from cirl_agents.solvers.dual import Point, is_small
 from cirl_agents.solvers.existence import refuse_endless_descent, refuse_levelling_off
+from cirl_agents.solvers.inversion import first_guess
 from cirl_agents.solvers.loop import Solver
 from cirl_agents.solvers.problem import Iterate, Problem
-from cirl_agents.solvers.selection import least_norm_step
+from cirl_agents.solvers.selection import select
 
 POLISH = 1e-4  # near the minimum one more step doubles the digits
 
@@ -30,8 +29,9 @@ class Newton(Solver):
         tol = tol if problem.attained else min(tol, 1e-8)
         descent, aim = Descent(problem, Point.hessian, tol), max(POLISH * tol, min(tol, 1e-13))
         previous = descent.point
-        for point in descent.run(aim):
-            yield point.iterate(provisional=True)
+        for point in descent.run(aim, first_guess(problem) if is_small(problem) else None):
+            unfinished = problem.n_weights > 0 or max(point.error, point.planning_error) > aim
+            yield point.iterate(provisional=unfinished)
             step = point.parameters - previous.parameters
             if not problem.attained and descent.length(step) > 100:
                 refuse_endless_descent(problem, step)
@@ -40,10 +40,5 @@ class Newton(Solver):
         if descent.point.error <= tol and problem.n_weights and not problem.ridge:
             if not problem.attained:
                 refuse_levelling_off(descent)
-            if is_small(problem):
-                point = descent.point
-                step = least_norm_step(problem, point.parameters, point.gradient, tol)
-                if np.any(step):
-                    descent.point = point.moved(step, aim)
-                    yield from (p.iterate(provisional=True) for p in descent.converge(tol, aim))
+            yield from (point.iterate(provisional=True) for point in select(descent, aim))
         yield descent.point.iterate()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 
@@ -86,7 +86,7 @@ def _algorithm_one(
             _policy_step(plan, log, entropy, step_size)
             for plan, log in zip(plans, logs, strict=True)
         ]
-        gradient = problem.gradient(point.parameters, [plan.occupancy for plan in plans])
+        gradient = replace(point, plans=plans).gradient
         parameters = problem.region.project(point.parameters - step_size * gradient)
         point = replace(point, parameters=parameters, plans=plans)
 
@@ -135,7 +135,7 @@ def _best_average(problem: Problem) -> Iterator[Iterate]:
         fading = Entropy(entropy.weight / 3**stage)
         descent.point = descent.point.moved(np.zeros(problem.size), 1e-6, fading)
         mixture.add(descent.point.plans[0].occupancy)
-        for _, point in zip(range(50), descent.converge(1e-4), strict=False):
+        for point in islice(descent.converge(1e-8), 50):
             mixture.add(point.plans[0].occupancy)
         if not mixture.feasible:
             require_feasible(problem)

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from cirl_agents.planning.advantages import triangular
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.evaluation import measure
@@ -38,6 +39,7 @@ class Part:
     Attributes:
         constraints: the indices of the budgets that have a multiplier in θ.
         excluding: the indices of the budgets that forbid actions; their multipliers are infinite.
+        expert: the (S, A) occupancy behind the target, if some feasible policy has it exactly.
     """
 
     def __init__(
@@ -61,6 +63,7 @@ class Part:
         self.n_weights = self.columns.count - len(self.constraints)
         budgets = -(1 - cmdp.discount) * cmdp.budgets[self.constraints]
         self.target = np.concatenate([np.zeros(self.n_weights), budgets])
+        self.expert: Floats | None = None
 
     def total_reward(self, parameters: Floats) -> Floats:
         """r₀ + Fθ, (S, A), for this part's own entries of θ."""
@@ -135,11 +138,23 @@ class Problem:
             total[entries] += part.share * vector
         return total
 
-    def gradient(self, parameters: Floats, occupancies: Sequence[Floats]) -> Floats:
-        """The gradient of the Lagrangian in θ (equation 127)."""
+    def stacked(self, factors: Sequence[Floats]) -> Floats:
+        """One factor R over θ with RᵀR = Σ share RᵢᵀRᵢ. Columns past a part's own are shared."""
+        extra = factors[0].shape[1] - len(self.entries[0])
+        stack = np.zeros((0, self.size + extra))
+        for part, entries, factor in zip(self.parts, self.entries, factors, strict=True):
+            rows = np.zeros((len(factor), self.size + extra))
+            rows[:, np.r_[entries, self.size : self.size + extra]] = factor * np.sqrt(part.share)
+            stack = np.vstack([stack, rows])
+            if len(stack) > 4 * self.size:
+                stack = triangular(stack)
+        return stack
+
+    def gradient(self, occupancies: Sequence[Floats]) -> Floats:
+        """The gradient of the Lagrangian in θ (equation 127), without the ridge."""
         pairs = zip(self.parts, occupancies, strict=True)
         expected = self.total([part.columns.expectations(occupancy) for part, occupancy in pairs])
-        return expected - self.target + self.ridge * self.is_weight * parameters
+        return expected - self.target
 
     def residuals(self, parameters: Floats, gradient: Floats) -> dict[str, float]:
         """How far θ is from optimal, in discounted sums, beyond what rounding can explain.

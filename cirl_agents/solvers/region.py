@@ -144,7 +144,7 @@ class _Quadratic:
         if ball.norm(start) > 0.999 * ball.radius:
             ridge = max(0.0, -float(self.gradient @ start) / ball.radius**2)
         for _ in range(60 if isinstance(self.curvature, DenseCurvature) else 8):
-            curvature = self.curvature.shifted(ridge * self.weights)
+            curvature = self.curvature.shifted(np.where(self.weights, ridge, 0.0))
             gradient = self.gradient + ridge * start
             step = _Quadratic(
                 curvature, gradient, self.start, self.weights, self.lower, self.upper
@@ -154,8 +154,8 @@ class _Quadratic:
             if abs(excess) < 1e-14 or (excess < 0 and ridge == 0) or high - low < 1e-15 * low:
                 break
             low, high = (ridge, high) if excess > 0 else (low, ridge)
-            bend = reached @ curvature.solve(step > self.lower, reached)
-            ridge = max(0.0, ridge + excess * (reached @ reached) / max(bend, 1e-300))
+            bend = float(reached @ curvature.solve(step > self.lower, reached))
+            ridge = max(0.0, ridge + excess * ball.norm(reached) ** 2 / max(bend, 1e-300))
             if not low < ridge < high:
                 ridge = (max(low, 0) + high) / 2 if high < np.inf else 2 * low
-        return step - reached * max(0.0, excess / (1 + excess))
+        return step - reached * (1 - 1 / max(1.0, 1 + excess))

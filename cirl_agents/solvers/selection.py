@@ -1,27 +1,71 @@
 """Among the weights that fit equally well, the ones with the least norm."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
 import numpy as np
 
 from cirl_agents.planning.advantages import advantage_factor
 from cirl_agents.solvers.curvature import DenseCurvature
+from cirl_agents.solvers.descent import Descent
+from cirl_agents.solvers.dual import Point, is_small
 from cirl_agents.solvers.problem import Problem
 from cirl_envs.arrays import Bools, Floats
 
+FAINT = 1e-8  # a curvature or a gradient, relative to the largest there can be
 FLAT = 1e-9  # an advantage, relative to the size of the columns, that counts as none
+
+
+def select(descent: Descent, aim: float) -> Iterator[Point]:
+    """Move a converged descent to the minimum with the least ‖w‖₂, yielding the points between."""
+    problem, found = descent.problem, descent.point
+    if not found.parameters[: problem.n_weights].any():
+        return
+    if found.regularizer.steep and is_small(problem):
+        if not _is_strict(descent):
+            step = _least_norm_step(problem, found.parameters, found.gradient, descent.tol)
+            descent.point = found.moved(step, aim)
+    else:
+        yield from _by_faint_ridge(descent, aim)
+    yield from islice(descent.converge(descent.tol), 50)
+    if descent.point.error > descent.tol:
+        descent.point = found
+
+
+def _by_faint_ridge(descent: Descent, aim: float) -> Iterator[Point]:
+    """The minimum under a ridge tends to the one with the least norm as the ridge fades."""
+    problem, found = descent.problem, descent.point
+    live = sum(p.share * p.dynamics.live(plan.occupancy).sum() for p, _, plan in found.each())
+    pull = FAINT * live * float(np.median(problem.scales[: problem.n_weights]))
+    ridge = pull / float(np.linalg.norm(found.parameters[: problem.n_weights]))
+    descent.point = replace(found, ridge=ridge)
+    descent.reach = max(descent.reach, 10 * descent.length(found.parameters))
+    for point in islice(descent.converge(1e-4 * pull / problem.units.max()), 100):
+        yield replace(point, ridge=0.0)
+    descent.point = replace(descent.point, ridge=0.0)
+    descent.drag = 0.03 * ridge  # so that rounding does not set the weights adrift again
+    yield from islice(descent.converge(descent.tol, aim), 8)
+    descent.drag = 0.0
+
+
+def _is_strict(descent: Descent) -> bool:
+    """Whether g clearly curves in every direction that is open, so that its minimum is unique."""
+    problem, point = descent.problem, descent.point
+    curvature = descent.curvature
+    if not isinstance(curvature, DenseCurvature):
+        return False
+    movable = problem.is_weight | (point.gradient <= 100 * descent.tol * problem.units)
+    scales = (problem.scales * np.sqrt(problem.shares))[movable]
+    bends = np.linalg.eigvalsh(curvature.matrix[movable][:, movable] / scales / scales[:, None])
+    return bool(bends[0] > FAINT * max(bends[-1], 1 / point.regularizer.weight))
 
 
 def stacked_factor(problem: Problem) -> Floats:
     """R, with a column for each entry of θ, such that Rθ = 0 when θ changes no part's behaviour."""
-    stack = np.zeros((0, problem.size))
-    for part, entries in zip(problem.parts, problem.entries, strict=True):
-        dynamics = part.dynamics
-        factor = advantage_factor(part.columns, dynamics.allowed & dynamics.reachable[:, None])
-        rows = np.zeros((len(factor), problem.size))
-        rows[:, entries] = factor * np.sqrt(part.share)
-        stack = np.vstack([stack, rows])
-        if len(stack) > 4 * problem.size:
-            stack = np.linalg.qr(stack, mode="r")
-    return stack
+    counted = [part.dynamics.allowed & part.dynamics.reachable[:, None] for part in problem.parts]
+    pairs = zip(problem.parts, counted, strict=True)
+    return problem.stacked([advantage_factor(part.columns, used) for part, used in pairs])
 
 
 def flat_directions(problem: Problem, factor: Floats, movable: Bools) -> Floats:
@@ -35,7 +79,7 @@ def flat_directions(problem: Problem, factor: Floats, movable: Bools) -> Floats:
     return basis
 
 
-def least_norm_step(problem: Problem, parameters: Floats, gradient: Floats, tol: float) -> Floats:
+def _least_norm_step(problem: Problem, parameters: Floats, gradient: Floats, tol: float) -> Floats:
     """The step from a minimum of g to the one with the least ‖w‖₂, under a steep regularizer.
 
     By Corollary 4.10 the other minima differ by shaping and by the costs of active budgets. The
@@ -54,11 +98,13 @@ def least_norm_step(problem: Problem, parameters: Floats, gradient: Floats, tol:
     if not flat.size:
         return step
     # The method of multipliers holds the step to the flat directions.
-    penalty = 1e7 * (np.eye(problem.size) - flat @ flat.T)
-    curvature = DenseCurvature(penalty + np.diag(np.where(problem.is_weight, 1, 1e-6)))
-    held = np.zeros(problem.size)
+    across, penalty = np.linalg.svd(flat)[0][:, flat.shape[1] :], 1e7
+    curvature = DenseCurvature(penalty * across @ across.T).shifted(
+        np.where(problem.is_weight, 1.0, 1e-6)
+    )
+    held = np.zeros(across.shape[1])
     for _ in range(6):
-        slope = problem.is_weight * (parameters + step) + held + penalty @ step
+        slope = problem.is_weight * (parameters + step) + across @ (held + penalty * step @ across)
         step += problem.region.minimize(curvature, slope, problem.region.project(parameters + step))
-        held += penalty @ step
+        held += penalty * step @ across
     return np.where(movable, step, -parameters)

@@ -1,0 +1,38 @@
+"""A first guess of θ from the optimality conditions, for an expert who is known exactly.
+
+By Theorem 4.5 the reward Fθ is ∇f(μ_E) up to shaping wherever the expert goes, which is linear in
+θ. If the class holds such a reward this finds it at once, and finds it better than descent can: it
+reads a probability of 1e-14 as accurately as one of 0.5, where g itself is flat to rounding.
+"""
+
+import numpy as np
+
+from cirl_agents.planning.advantages import advantage_factor
+from cirl_agents.planning.policies import policy_of
+from cirl_agents.solvers.curvature import DenseCurvature
+from cirl_agents.solvers.problem import Problem
+from cirl_envs.arrays import Floats
+
+
+def first_guess(problem: Problem) -> Floats | None:
+    """The least-squares solution within the region, or None unless every expert is exact."""
+    factors = []
+    for part in problem.parts:
+        if part.expert is None or problem.regularizer is None:
+            return None
+        expert = part.dynamics.live(part.expert)
+        counted = (policy_of(expert) > 1e-100) & (expert > 1e-250)
+        slope = np.where(counted, problem.regularizer.gradient(expert), 0)
+        factor = advantage_factor(part.columns.extended(slope), counted)
+        slack = part.columns.expectations(part.expert) - part.target > 1e-12 * part.columns.scales
+        factor[:, np.flatnonzero(slack)] = 0
+        factors.append(factor)
+    stack = problem.stacked(factors)
+    rows, slopes = stack[:, :-1], stack[:, -1]
+    gram = rows.T @ rows
+    damping = 1e-12 * np.maximum(gram.diagonal(), problem.scales**2)
+    curvature, guess = DenseCurvature(gram).shifted(damping), np.zeros(problem.size)
+    for _ in range(2):  # the second pass takes out the damping and the rounding of the first
+        step = problem.region.minimize(curvature, (rows @ guess - slopes) @ rows, guess)
+        guess = problem.region.project(guess + step)
+    return guess
