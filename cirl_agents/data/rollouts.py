@@ -3,20 +3,25 @@
 import warnings
 from array import array
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from cirl_agents.data.demonstrations import Demonstrations, require_size
 from cirl_agents.data.labels import has_numerals
-from cirl_envs.arrays import as_distributions
+from cirl_envs.arrays import Floats, Ints, as_distributions
 from cirl_envs.cmdp import CMDP
+from cirl_envs.environment import TabularEnv
+from cirl_envs.sampling import RowSampler
 from cirl_envs.time_limit import horizon
 
 FALLBACK_STEPS = 1_000
+LEAST_BATCH = 10  # With fewer episodes, NumPy's overhead outweighs advancing them together.
 
 
 def collect(
@@ -28,6 +33,10 @@ def collect(
     max_steps: int | None = None,
 ) -> Demonstrations:
     """Sample episodes, with their next states, rewards, costs and endings.
+
+    Ten or more episodes of a table of probabilities, in a `cirl/` environment with no wrapper but
+    those of `gym.make`, are drawn together from the model. That is much faster and has the same
+    distribution, but gives other episodes for the same seed.
 
     Args:
         env: any environment with `Discrete` spaces. States and actions are recorded from 0,
@@ -41,11 +50,108 @@ def collect(
     """
     observations = _discrete("observation", env.observation_space)
     moves = _discrete("action", env.action_space)
-    first_state, first_action = int(observations.start), int(moves.start)
     cmdp = getattr(env.unwrapped, "cmdp", None)
     cmdp = cmdp if isinstance(cmdp, CMDP) else None
     require_size(_count("episodes", episodes))
     limit = _time_limit(env, cmdp) if max_steps is None else _count("max_steps", max_steps)
+    if isinstance(getattr(policy, "policy", None), np.ndarray):
+        policy = policy.policy
+    if not hasattr(policy, "predict"):
+        policy = as_distributions("policy", policy, (int(observations.n), int(moves.n)))
+    seed = None if seed is None else int(seed)
+
+    if episodes >= LEAST_BATCH and isinstance(policy, np.ndarray) and _is_plain(env):
+        assert cmdp is not None and limit is not None  # noqa: PT018
+        env.reset(seed=seed)
+        limits = (x._max_episode_steps for x in _layers(env) if isinstance(x, TimeLimit))
+        steps = _in_step(cmdp, policy, episodes, min([limit, *limits]), env.np_random)
+    else:
+        steps = _one_by_one(env, policy, episodes, limit, seed)
+
+    costs = steps["costs"]
+    if cmdp is not None and costs is not None and cmdp.n_constraints == costs.shape[1]:
+        steps["cost_names"] = cmdp.constraint_names
+    # Where a model's names are numerals, a saved table of bare indices would be misread.
+    for kind, space in (("state", observations), ("action", moves)):
+        if has_numerals(cmdp, kind) and getattr(cmdp, f"n_{kind}s") == space.n:
+            steps[f"{kind}_names"] = getattr(cmdp, f"{kind}_names")
+    return Demonstrations(**steps)
+
+
+def _layers(env: gym.Env[Any, Any]) -> list[gym.Env[Any, Any]]:
+    return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+def _is_plain(env: gym.Env[Any, Any]) -> bool:
+    """Whether stepping `env` does what its model says and nothing else. Subclasses may not."""
+    *wrappers, inner = layers = _layers(env)
+    return (
+        all(type(wrapper) in (TimeLimit, OrderEnforcing, PassiveEnvChecker) for wrapper in wrappers)
+        and isinstance(inner, TabularEnv)
+        and type(inner).__module__.startswith("cirl_envs.")
+        and not any(vars(layer).keys() & {"step", "reset"} for layer in layers)
+    )
+
+
+def _in_step(
+    cmdp: CMDP, policy: Floats, episodes: int, limit: int, rng: np.random.Generator
+) -> dict[str, Any]:
+    """The arguments of `Demonstrations`, from the model."""
+    if not cmdp.terminal.any():
+        require_size(episodes * limit)
+    steps = _walk(cmdp, policy, episodes, limit, rng)
+    rewards, costs = cmdp.paid(steps["states"], steps["actions"], steps["next_states"])
+    return steps | {
+        "terminated": cmdp.terminal[steps["next_states"][steps["offsets"][1:] - 1]],
+        "rewards": rewards,
+        "costs": costs if cmdp.n_constraints else None,
+    }
+
+
+def _walk(
+    cmdp: CMDP, policy: Floats, episodes: int, limit: int, rng: np.random.Generator
+) -> dict[str, Ints]:
+    """The inner loop: all episodes advance together, and those that end drop out."""
+    choices, moves = RowSampler(policy), RowSampler(cmdp.transitions)
+    states = RowSampler(cmdp.initial[None]).draw(np.zeros(episodes, int), rng.random(episodes))
+    running, lengths = np.arange(episodes), np.full(episodes, limit)
+    history: deque[tuple[Ints, ...]] = deque()
+    total, allowed = 0, cmdp.allowed.ravel()
+    for time in range(limit):
+        require_size(total := total + len(running))
+        actions = choices.draw(states, rng.random(len(running)))
+        pairs = states * cmdp.n_actions + actions
+        if not (permitted := allowed.take(pairs)).all():
+            state, action = divmod(pairs[permitted.argmin()], cmdp.n_actions)
+            raise ValueError(
+                f"action {action} is not allowed in state {state}; give it no probability there."
+            )
+        reached = moves.draw(pairs, rng.random(len(running)))
+        history.append((running, states, actions, reached))
+        states = reached
+        if (ended := cmdp.terminal.take(reached)).any():
+            lengths[running[ended]] = time + 1
+            running, states = running[~ended], reached[~ended]
+            if not len(running):
+                break
+
+    offsets = np.concatenate([[0], lengths.cumsum()])
+    flat = np.empty((3, total), np.int32)
+    for time in range(len(history)):
+        running, *columns = history.popleft()
+        places = offsets.take(running) + time
+        for row, column in zip(flat, columns, strict=True):
+            row[places] = column
+    return {"states": flat[0], "actions": flat[1], "next_states": flat[2], "offsets": offsets}
+
+
+def _one_by_one(
+    env: gym.Env[Any, Any], policy: Any, episodes: int, limit: int | None, seed: int | None
+) -> dict[str, Any]:
+    """The arguments of `Demonstrations`, from the environment's own `reset` and `step`."""
+    observations = _discrete("observation", env.observation_space)
+    moves = _discrete("action", env.action_space)
+    first_state, first_action = int(observations.start), int(moves.start)
     # Gymnasium would turn the same seed into the same stream, tying actions to transitions.
     rng = np.random.default_rng(seed).spawn(1)[0]
     choose = _chooser(policy, observations, moves, rng, seeded=seed is not None)
@@ -54,7 +160,7 @@ def collect(
     rewards, costs, costed = array("d"), array("d"), array("q")
     offsets, endings, cut = [0], [], 0
     for episode in range(episodes):
-        observation, _ = env.reset(seed=None if episode or seed is None else int(seed))
+        observation, _ = env.reset(seed=None if episode else seed)
         state = int(observation) - first_state
         for _ in range(limit or FALLBACK_STEPS):
             action = choose(state)
@@ -77,32 +183,15 @@ def collect(
         warnings.warn(
             f"The environment has no time limit, so {cut} of {episodes} episodes were cut off at "
             f"{FALLBACK_STEPS:,} steps. Pass max_steps to choose the length.",
-            stacklevel=2,
+            stacklevel=3,
         )
 
-    table, names = None, None
+    table = None
     if costs:
         table = np.zeros((len(states), len(costs) // len(costed)))
         table[np.asarray(costed)] = np.reshape(costs, (len(costed), -1))
-        if cmdp is not None and cmdp.n_constraints == table.shape[1]:
-            names = cmdp.constraint_names
-    # Where a model's names are numerals, a saved table of bare indices would be misread.
-    labels: dict[str, Any] = {
-        f"{kind}_names": getattr(cmdp, f"{kind}_names")
-        for kind, space in (("state", observations), ("action", moves))
-        if has_numerals(cmdp, kind) and getattr(cmdp, f"n_{kind}s") == space.n
-    }
-    return Demonstrations(
-        states,
-        actions,
-        offsets,
-        endings,
-        next_states=next_states,
-        rewards=rewards,
-        costs=table,
-        cost_names=names,
-        **labels,
-    )
+    steps = {"states": states, "actions": actions, "next_states": next_states, "rewards": rewards}
+    return {**steps, "costs": table, "offsets": offsets, "terminated": endings}
 
 
 def _discrete(kind: str, space: gym.Space[Any]) -> "gym.spaces.Discrete[Any]":
@@ -135,8 +224,6 @@ def _chooser(
     seeded: bool,
 ) -> Callable[[int], int]:
     """A function that samples an action for a state, both counted from 0."""
-    if isinstance(getattr(policy, "policy", None), np.ndarray):
-        policy = policy.policy
     if hasattr(policy, "predict"):
         if seeded and hasattr(policy, "set_random_seed"):
             policy.set_random_seed(int(rng.integers(2**31)))
@@ -150,12 +237,11 @@ def _chooser(
 
         return ask
 
-    table = as_distributions("policy", policy, (int(observations.n), int(moves.n)))
     uniforms = _uniforms(rng)
 
     @lru_cache(maxsize=2**16)
     def thresholds(state: int) -> list[float]:
-        sums = table[state].cumsum()
+        sums = policy[state].cumsum()
         return list((sums / sums[-1]).tolist())
 
     return lambda state: bisect_right(thresholds(state), next(uniforms))
