@@ -5,20 +5,25 @@ from .data.rollouts import collect
 from .errors import ConvergenceError, InfeasibleError, Interrupted, UnboundedError
 from .irl.comparison import Comparison, compare_rewards
 from .irl.features import Features, ready_features
-from .irl.fit import Fit, fit_reward
+from .irl.fit import fit_reward, fit_shared_reward
+from .irl.results import Fit, SharedFit
 from .irl.rewards import LinearRewards
+from .irl.tasks import Task
 from .irl.trainer import IRLTrainer, Training
 from .planning.evaluation import Evaluation, evaluate_policy
-from .planning.regularizers import Entropy
+from .planning.occupancy_regularizers import OccupancyEntropy, OccupancyL2
+from .planning.regularizers import KL, Entropy, Regularizer, Tsallis
 from .runs.folder import load_run
 from .solvers.balls import L1Ball, L2Ball, LinfBall
 from .solvers.forward import Solution, solve
+from .solvers.gda import OccupancyGDA
 from .solvers.loop import Progress
 from .solvers.lp import LP
 from .solvers.newton import Newton
 from .solvers.npg import NPG
 
 __all__ = [
+    "KL",
     "LP",
     "NPG",
     "Comparison",
@@ -36,15 +41,23 @@ __all__ = [
     "LinearRewards",
     "LinfBall",
     "Newton",
+    "OccupancyEntropy",
+    "OccupancyGDA",
+    "OccupancyL2",
     "Progress",
+    "Regularizer",
+    "SharedFit",
     "Solution",
+    "Task",
     "Training",
+    "Tsallis",
     "UnboundedError",
     "collect",
     "compare_rewards",
     "estimate_occupancy",
     "evaluate_policy",
     "fit_reward",
+    "fit_shared_reward",
     "load_demonstrations",
     "load_run",
     "log_likelihood",

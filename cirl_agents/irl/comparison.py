@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.evaluation import measure
-from cirl_agents.planning.regularizers import Entropy, PolicyRegularizer
+from cirl_agents.planning.regularizers import Entropy, Regularizer
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_envs import CMDP
 
@@ -34,7 +34,7 @@ class Comparison:
 
 
 def compare_rewards(
-    cmdp: CMDP, reward: ArrayLike, regularizer: PolicyRegularizer | None = Entropy(1.0)
+    cmdp: CMDP, reward: ArrayLike, regularizer: Regularizer | None = Entropy(1.0)
 ) -> Comparison:
     """Plan with `reward` and with the true `cmdp.reward`, and measure how far apart they end up."""
     expert, other = solve(cmdp, regularizer), cmdp.replace(reward=reward)

@@ -1,53 +1,30 @@
 """Learning a reward from an expert (problem IRL)."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any, Literal
 
-from cirl_agents.irl.matching import Expert, aim_at
-from cirl_agents.irl.rewards import FeatureInput, LinearRewards
-from cirl_agents.planning.evaluation import check_model
-from cirl_agents.planning.regularizers import Entropy, PolicyRegularizer
+from cirl_agents.errors import ConvergenceError, Interrupted
+from cirl_agents.irl.matching import matching_problem
+from cirl_agents.irl.results import Fit, SharedFit
+from cirl_agents.irl.rewards import LinearRewards
+from cirl_agents.irl.tasks import Expert, Task, parts_of
+from cirl_agents.planning.regularizers import Entropy, Regularizer
 from cirl_agents.solvers.choice import choose
-from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.loop import Callback, Solver, run
-from cirl_agents.solvers.newton import Newton
-from cirl_agents.solvers.problem import Iterate, Part, Problem
+from cirl_agents.solvers.problem import Iterate
 from cirl_agents.warning import warn
 from cirl_envs import CMDP
-from cirl_envs.arrays import Floats
+
+__all__ = ["Estimator", "Fit", "fit_reward", "fit_shared_reward"]
 
 Estimator = Literal["occupancy"]
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Fit(Solution):
-    """A learned reward, and the optimal policy for it. The objective and return are under it.
-
-    Attributes:
-        weights: (D,), in the order of `rewards.names`.
-        reward: (S, A), Φw in the model that was fitted. Only the weights move to another model.
-        at_bound: whether the weights lie on the edge of the class's bound, which then shaped them.
-    """
-
-    weights: Floats
-    reward: Floats = field(repr=False)
-    rewards: LinearRewards
-    at_bound: bool
-
-    def solve(self, cmdp: CMDP, features: FeatureInput | None = None, **options: Any) -> Solution:
-        """Plan in another model with these weights and this regularizer.
-
-        `features` are the same D features in that model, if they differ. `options` go to `solve`.
-        """
-        check_model(cmdp, self.regularizer)
-        return solve(self.rewards._model(cmdp, self.weights, features), self.regularizer, **options)
 
 
 def fit_reward(
     cmdp: CMDP,
     expert: Expert,
     rewards: LinearRewards,
-    regularizer: PolicyRegularizer | None = Entropy(1.0),
+    regularizer: Regularizer | None = Entropy(1.0),
     *,
     estimator: Estimator = "occupancy",
     solver: Solver | None = None,
@@ -68,37 +45,73 @@ def fit_reward(
         InfeasibleError: no policy meets the budgets.
         UnboundedError: the class has no bound or ridge, and no finite weights fit best.
     """
-    check_model(cmdp, regularizer)
-    if not isinstance(rewards, LinearRewards):
-        raise ValueError("rewards must be a reward class; wrap the features in LinearRewards(...).")
+    try:
+        return fit_shared_reward(
+            [Task(cmdp, expert)],
+            rewards,
+            regularizer,
+            estimator=estimator,
+            solver=solver,
+            tol=tol,
+            max_steps=max_steps,
+            callback=callback,
+            strict=strict,
+        ).tasks[0]
+    except (ConvergenceError, Interrupted) as stop:
+        if isinstance(stop.result, SharedFit):
+            stop.result = stop.result.tasks[0]
+        raise
+
+
+def fit_shared_reward(
+    tasks: Sequence[Task],
+    rewards: LinearRewards,
+    regularizer: Regularizer | None = Entropy(1.0),
+    *,
+    estimator: Estimator = "occupancy",
+    solver: Solver | None = None,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    callback: Callback | None = None,
+    strict: bool = True,
+) -> SharedFit:
+    """One set of weights for experts under different dynamics, discounts, budgets or maps.
+
+    Each expert has its own multipliers, and counts by its amount of data. The other arguments are
+    those of `fit_reward`. `identifiability(tasks, rewards)` says how well they pin the reward down.
+    """
     if estimator != "occupancy":
         raise ValueError(f'estimator is {estimator!r}, but must be "occupancy".')
-    part = Part(cmdp, features=rewards._features_in(cmdp))
-    match = aim_at(part, expert)
-    attained = bool(rewards.bound or rewards.ridge or match.interior)
-    problem = Problem([part], regularizer, rewards.bound, rewards.ridge, attained)
-    problem.feasible = match.exact
+    parts = parts_of(tasks, rewards, regularizer)
+    problem = matching_problem(parts, tasks, rewards, regularizer)
     solver = choose(problem, solver)
     if regularizer is None:
         warn(
             "With no regularizer the fit can be trivial: every policy is optimal for a reward of "
             "zero. Use one such as Entropy(1.0) to learn a reward that singles the expert out."
         )
-    elif not attained and not isinstance(solver, Newton):
-        run(problem, Newton(), lambda *_: None, strict=False)  # only Newton can tell; it raises
+    if not problem.attained and solver != (judge := choose(problem, None)):
+        run(problem, judge, lambda *_: None, strict=False)  # it raises if there is no optimum
 
-    def result(iterate: Iterate, steps: int, converged: bool) -> Fit:
+    def result(iterate: Iterate, steps: int, converged: bool) -> SharedFit:
         weights, bound = iterate.parameters[: problem.n_weights].copy(), rewards.bound
-        return Fit(
-            **problem.describe(iterate),
-            converged=converged,
-            steps=steps,
-            regularizer=regularizer,
-            weights=weights,
-            reward=part.own_reward(iterate.parameters),
-            rewards=rewards,
-            at_bound=bound is not None and bound.norm(weights) >= (1 - 1e-6) * bound.radius,
-        )
+        shared: dict[str, Any] = {
+            "weights": weights,
+            "rewards": rewards,
+            "at_bound": bound is not None and bound.norm(weights) >= (1 - 1e-6) * bound.radius,
+            "regularizer": regularizer,
+            "converged": converged,
+            "residuals": dict(iterate.residuals),
+            "steps": steps,
+        }
+        fits = [
+            Fit(
+                **problem.describe(iterate, i) | shared,
+                reward=part.own_reward(iterate.parameters[e]),
+            )
+            for i, (part, e) in enumerate(zip(parts, problem.entries, strict=True))
+        ]
+        return SharedFit(**shared, tasks=tuple(fits))
 
     return run(
         problem, solver, result, tol=tol, max_steps=max_steps, callback=callback, strict=strict

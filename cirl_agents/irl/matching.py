@@ -1,5 +1,6 @@
 """The paper's estimator: match the expert's occupancy on the features (equation 23)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,14 +9,15 @@ from numpy.typing import ArrayLike
 from cirl_agents.data.checks import MISSING_MASS, check_demonstrations, warn_about_estimate
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import estimate_occupancy
+from cirl_agents.irl.rewards import LinearRewards
+from cirl_agents.irl.tasks import Expert, Task, naming
 from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.planning.policies import policy_of, refuse_forbidden, row_sums
-from cirl_agents.solvers.problem import Part
+from cirl_agents.planning.regularizers import Regularizer, is_steep
+from cirl_agents.solvers.problem import Part, Problem
 from cirl_agents.warning import warn
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, as_floats, first_place, require_shape
-
-Expert = Demonstrations | Evaluation | ArrayLike
 
 EXACT = 1e-6  # an occupancy this close to the flow constraint, or to a budget, is taken to meet it
 
@@ -57,6 +59,24 @@ class Match:
     occupancy: Floats
     exact: bool
     interior: bool
+
+
+def matching_problem(
+    parts: Sequence[Part],
+    tasks: Sequence[Task],
+    rewards: LinearRewards,
+    regularizer: Regularizer | None,
+) -> Problem:
+    """Equation 124 for these experts."""
+    exact = interior = True
+    for index, (part, task) in enumerate(zip(parts, tasks, strict=True)):
+        with naming(index, len(tasks)):
+            match = aim_at(part, task.expert)
+        exact, interior = exact and match.exact, interior and match.interior
+    attained = rewards.bound or rewards.ridge or (interior if is_steep(regularizer) else exact)
+    problem = Problem(parts, regularizer, rewards.bound, rewards.ridge, bool(attained))
+    problem.feasible = exact
+    return problem
 
 
 def aim_at(part: Part, expert: Expert) -> Match:

@@ -10,7 +10,7 @@ from cirl_agents.data.rollouts import collect
 from cirl_agents.irl.comparison import Comparison, compare_rewards
 from cirl_agents.irl.fit import Estimator, Fit, fit_reward
 from cirl_agents.irl.rewards import LinearRewards
-from cirl_agents.planning.regularizers import Entropy, PolicyRegularizer
+from cirl_agents.planning.regularizers import Entropy, Regularizer
 from cirl_agents.solvers.forward import solve
 from cirl_agents.solvers.loop import Callback, Solver
 
@@ -35,7 +35,7 @@ class IRLTrainer:
 
     env: gym.Env[Any, Any]
     rewards: LinearRewards
-    regularizer: PolicyRegularizer | None = Entropy(1.0)
+    regularizer: Regularizer | None = Entropy(1.0)
     _: KW_ONLY
     episodes: int = 1000
     estimator: Estimator = "occupancy"

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import breadth_first_order
 from cirl_agents.planning.policies import row_sums, uniform_policy
 from cirl_agents.planning.systems import System, mixing, system_builder
 from cirl_envs import CMDP
-from cirl_envs.arrays import Bools, Floats, Sparse
+from cirl_envs.arrays import Bools, Floats, Ints, Sparse
 
 
 def cheapest_form(matrix: Floats | Sparse) -> Floats | Sparse:
@@ -57,6 +57,10 @@ class Dynamics:
             row_sums(occupancy) - self.discount * (self.transitions.T @ occupancy.ravel())
         )
 
+    def flow_matrix(self) -> Sparse:
+        """E − γP, sparse (S*A, S)."""
+        return (mixing(np.ones(self.shape)).T - self.discount * self.cmdp.transitions).tocsr()
+
     def occupancy(self, policy: Floats, system: System | None = None) -> Floats:
         """Equation 4: the (S, A) occupancy measure of a policy."""
         mass = (system or self.system(policy)).visits(self.start)
@@ -66,6 +70,11 @@ class Dynamics:
     def reachable(self) -> Bools:
         """The states (S,) that some policy visits."""
         return self.reached_by(self.allowed)
+
+    @cached_property
+    def free_pairs(self) -> Ints:
+        """The indices s*A + a of the allowed pairs of reachable states that are not terminal."""
+        return np.flatnonzero(self.allowed & (self.reachable & ~self.cmdp.terminal)[:, None])
 
     def reached_by(self, used: Bools) -> Bools:
         """The states (S,) that a policy visits which takes the (S, A) pairs in `used`."""

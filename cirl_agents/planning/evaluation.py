@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.policies import as_policy
-from cirl_agents.planning.regularizers import PolicyRegularizer
+from cirl_agents.planning.regularizers import Regularizer, allowed_under
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
 
@@ -73,7 +73,7 @@ class Evaluation:
 def measure(
     dynamics: Dynamics,
     reward: Floats | None,
-    regularizer: PolicyRegularizer | None,
+    regularizer: Regularizer | None,
     policy: Floats,
     occupancy: Floats,
 ) -> dict[str, Any]:
@@ -102,12 +102,18 @@ def check_model(cmdp: CMDP, regularizer: object) -> None:
             f"cmdp must be a CMDP, not {type(cmdp).__name__}. An environment's model is "
             "env.unwrapped.cmdp."
         )
-    if regularizer is not None and not isinstance(regularizer, PolicyRegularizer):
-        raise ValueError(f"regularizer is {regularizer!r}; give one such as Entropy(1.0), or None.")
+    if regularizer is not None and (
+        isinstance(regularizer, type) or not isinstance(regularizer, Regularizer)
+    ):
+        raise ValueError(
+            f"regularizer is {regularizer!r}; give one such as Entropy(1.0), an object with "
+            "the methods `value` and `gradient`, or None."
+        )
+    allowed_under(cmdp, regularizer)
 
 
 def evaluate_policy(
-    cmdp: CMDP, policy: ArrayLike | Evaluation, regularizer: PolicyRegularizer | None = None
+    cmdp: CMDP, policy: ArrayLike | Evaluation, regularizer: Regularizer | None = None
 ) -> Evaluation:
     """The exact occupancy, objective, return and costs of an (S, A) policy or of a result's."""
     check_model(cmdp, regularizer)

@@ -29,6 +29,13 @@ def averages(policy: Floats, table: Floats) -> Floats:
     return np.asarray(np.einsum("sa,sa->s", policy, table))
 
 
+def onto_simplex(points: Floats, total: float = 1.0) -> Floats:
+    """The nearest non-negative vectors that sum to `total`, along the last axis."""
+    descending = np.sort(points)[..., ::-1]
+    cuts = (descending.cumsum(axis=-1) - total) / np.arange(1, points.shape[-1] + 1)
+    return np.asarray(np.maximum(points - cuts.max(axis=-1, keepdims=True), 0))
+
+
 def uniform_policy(allowed: Bools) -> Floats:
     """The policy that is even over the allowed actions."""
     weights = allowed.astype(np.float64)

@@ -1,14 +1,16 @@
-"""Policy regularizers f(μ) = Σₛ ν(s) Ω(π(· | s)) (Proposition 3.1)."""
+"""What a regularizer is, and those of the form f(μ) = Σₛ ν(s) Ω(π(· | s)) (Proposition 3.1)."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import rel_entr, xlogy
 
-from cirl_agents.planning.policies import averages, policy_of, row_maxima, row_sums
-from cirl_envs.arrays import Bools, Floats, as_floats
+from cirl_agents.planning.policies import averages, onto_simplex, policy_of, row_maxima, row_sums
+from cirl_envs import CMDP
+from cirl_envs.arrays import Bools, Floats, as_distributions, as_floats, require_shape
 
 # A softmax never rounds to zero, so a sharp expert can be told from a deterministic one.
 LEAST_LOG_PROBABILITY = -300.0
@@ -19,6 +21,27 @@ def require_positive(name: str, value: float) -> None:
     number = as_floats(name, value)
     if number.ndim or number <= 0 or isinstance(value, str):
         raise ValueError(f"{name} is {value!r}, but must be a positive number.")
+
+
+@runtime_checkable
+class Regularizer(Protocol):
+    """A convex function f of the (S, A) occupancy, in which the rows of terminal states are zero.
+
+    Two further members are optional. `hessian(occupancy)` gives the diagonal (S, A) of the second
+    derivative or all of it, sparse (S*A, S*A); without it the gradient is differenced.
+    `steep = True` declares Assumption 4.9: the slope is infinite where an entry reaches zero.
+    """
+
+    def value(self, occupancy: Floats) -> float:
+        """f(μ)."""
+
+    def gradient(self, occupancy: Floats) -> Floats:
+        """∇f(μ), (S, A). It must be finite where μ is positive; the other entries are not read."""
+
+
+def is_steep(regularizer: object) -> bool:
+    """Whether Assumption 4.9 holds, so that an optimal policy takes every action."""
+    return bool(getattr(regularizer, "steep", False))
 
 
 class PolicyRegularizer(ABC):
@@ -41,8 +64,12 @@ class PolicyRegularizer(ABC):
         mean = averages(policy, np.where(policy > 0, slope, 0))
         return slope + (self._penalty(policy) - mean)[:, None]
 
-    def _with_weight(self, weight: float) -> Self:
-        return replace(self, weight=weight)  # type: ignore[type-var]
+    def _stages(self, advantage: float) -> Iterator[Self]:
+        """Stronger regularizers that lead to this one, for a reward with that typical advantage."""
+        weight = advantage / 10
+        while weight > 1.5 * self.weight:
+            yield replace(self, weight=weight)  # type: ignore[type-var]
+            weight /= 5
 
     @abstractmethod
     def _penalty(self, policy: Floats) -> Floats:
@@ -90,6 +117,70 @@ class Entropy(PolicyRegularizer):
     def _greedy(self, scores: Floats) -> tuple[Floats, Floats]:
         policy, values = softmax(scores / self.weight)
         return policy, self.weight * values
+
+
+@dataclass(frozen=True, eq=False)
+class KL(PolicyRegularizer):
+    """Ω(d) = β Σ d log(d / reference), for an (S, A) `reference` policy and β = `weight`.
+
+    An action that the reference never takes is forbidden.
+    """
+
+    reference: Floats = field(repr=False)
+    weight: float = 1.0
+    steep: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        table = as_floats("reference", getattr(self.reference, "policy", self.reference))
+        if table.ndim != 2 or not table.size:
+            raise ValueError(f"reference has shape {table.shape}, but must be an (S, A) policy.")
+        vars(self).update(reference=as_distributions("reference", table, table.shape))
+
+    def _penalty(self, policy: Floats) -> Floats:
+        return self.weight * row_sums(rel_entr(policy, self.reference))
+
+    def _slope(self, policy: Floats) -> Floats:
+        with np.errstate(divide="ignore"):
+            return self.weight * (np.log(policy) - np.log(np.maximum(self.reference, 1e-300)))
+
+    def _greedy(self, scores: Floats) -> tuple[Floats, Floats]:
+        with np.errstate(divide="ignore"):
+            policy, values = softmax(scores / self.weight + np.log(self.reference))
+        return policy, self.weight * values
+
+
+def allowed_under(cmdp: CMDP, regularizer: object) -> Bools:
+    """The (S, A) pairs that the model allows and on which the regularizer is finite."""
+    if not isinstance(regularizer, KL):
+        return cmdp.allowed
+    require_shape("reference", regularizer.reference, cmdp.allowed.shape)
+    allowed = cmdp.allowed & ((regularizer.reference > 0) | cmdp.terminal[:, None])
+    if (stuck := ~allowed.any(axis=1)).any():
+        raise ValueError(f"reference takes no allowed action in state {stuck.argmax()}; add one.")
+    return allowed
+
+
+@dataclass(frozen=True)
+class Tsallis(PolicyRegularizer):
+    """Ω(d) = β(‖d‖² − 1) / 2, with β = `weight`. Its policies drop poor actions altogether."""
+
+    weight: float = 1.0
+
+    def _penalty(self, policy: Floats) -> Floats:
+        return self.weight * (averages(policy, policy) - 1) / 2
+
+    def _slope(self, policy: Floats) -> Floats:
+        return self.weight * policy
+
+    def _greedy(self, scores: Floats) -> tuple[Floats, Floats]:
+        top = row_maxima(scores)
+        logits = np.maximum((scores - top[:, None]) / self.weight, -2.0)
+        policy = onto_simplex(logits)
+        return policy, top + self.weight * averages(policy, logits) - self._penalty(policy)
+
+    def _curvature(self, policy: Floats) -> Floats:
+        return (policy > 0) / np.float64(self.weight)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from cirl_agents.planning.policies import onto_simplex
 from cirl_agents.planning.regularizers import require_positive
 from cirl_envs.arrays import Floats
 
@@ -38,9 +39,7 @@ class L1Ball(Ball):
         sizes = np.abs(weights)
         if sizes.sum() <= self.radius:
             return weights
-        descending = np.sort(sizes)[::-1]
-        cuts = (descending.cumsum() - self.radius) / np.arange(1, len(sizes) + 1)
-        return np.asarray(np.sign(weights) * np.maximum(sizes - cuts.max(), 0))
+        return np.sign(weights) * onto_simplex(sizes, self.radius)
 
 
 class L2Ball(Ball):

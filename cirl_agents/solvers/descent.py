@@ -11,26 +11,40 @@ from itertools import islice
 
 import numpy as np
 
+from cirl_agents.planning.bellman import SoftPlan
 from cirl_agents.planning.policies import averages
-from cirl_agents.planning.regularizers import PolicyRegularizer
+from cirl_agents.planning.regularizers import Unregularized
 from cirl_agents.solvers.curvature import Curvature
 from cirl_agents.solvers.dual import Point
 from cirl_agents.solvers.problem import EPSILON, Problem
 from cirl_envs.arrays import Floats
 
 FIRST_REACH = 30.0  # of a step: the change of the reward, in units of the regularizer's weight
-COOLING = 5.0  # the regularizer's weight falls by this factor from one stage to the next
-SHARPEST_START = 10.0  # the typical advantage over the weight, in the first stage
 STAGE_TOLERANCE = 1e-2
+
+
+def damped_step(point: Point, curvature: Curvature, gradient: Floats, reach: float) -> Floats:
+    """The minimum of a quadratic model, damped so that its `length` is at most about `reach`."""
+    problem = point.problem
+    metric = problem.shares * problem.scales**2
+    force = np.linalg.norm(problem.region.unexplained(point.parameters, gradient) / np.sqrt(metric))
+    shift = metric * max(float(force), 1e-20) / (reach * point.regularizer.weight)
+    for _ in range(4):
+        step = problem.region.minimize(curvature.shifted(shift), gradient, point.parameters)
+        # On a ball the force is overrated if the features differ in scale.
+        used = point.length(step) / reach
+        if not (problem.bound and used < 0.1 and shift @ step**2 > -gradient @ step / 4 > 0):
+            break
+        shift = shift * used
+    return step
 
 
 class Descent:
     """The state of a descent: the point reached, and how far the next step may go."""
 
     def __init__(self, problem: Problem, model: Callable[[Point], Curvature], tol: float) -> None:
-        assert problem.regularizer is not None
         self.problem, self.model, self.tol = problem, model, tol
-        self.goal: PolicyRegularizer = problem.regularizer
+        self.goal = problem.smoothing
         self.reach = FIRST_REACH
         self.drag = 0.0  # a damping of the weights that does not fade
         self.curvature: Curvature | None = None  # the last model
@@ -55,12 +69,10 @@ class Descent:
     def _cool(self) -> Iterator[Point]:
         """Descend under ever weaker regularizers, and end on a point under the problem's own."""
         stay = np.zeros(self.problem.size)
-        weight = self._typical_advantage() / SHARPEST_START if self.problem.size else 0.0
-        while weight > 1.5 * self.goal.weight:
-            self.point = self.point.moved(stay, 1e-4, self.goal._with_weight(weight))
+        for stage in self.goal._stages(self._typical_advantage()) if self.problem.size else ():
+            self.point = self.point.moved(stay, 1e-4, stage)
             yield self.point
             yield from islice(self.converge(STAGE_TOLERANCE), 30)
-            weight /= COOLING
         self.point = self.point.moved(stay, 1e-4, self.goal)
         yield self.point
 
@@ -87,28 +99,9 @@ class Descent:
 
     def direction(self) -> Floats:
         """The damped step from the present point."""
-        point, problem = self.point, self.problem
-        push = problem.region.unexplained(point.parameters, point.gradient)
-        force = float(np.linalg.norm(push / (problem.scales * np.sqrt(problem.shares))))
-        damping = max(force, 1e-20) / (self.reach * point.regularizer.weight)
-        self.curvature = self.model(point)
-        for _ in range(4):
-            shift = damping * problem.shares * problem.scales**2
-            curvature = self.curvature.shifted(shift + self.drag * problem.is_weight)
-            step = problem.region.minimize(curvature, point.gradient, point.parameters)
-            # On a ball the force is overrated if the features differ in scale.
-            used = self.length(step) / self.reach
-            if not (
-                problem.bound and used < 0.1 and shift @ step**2 > -point.gradient @ step / 4 > 0
-            ):
-                break
-            damping *= used
-        return step
-
-    def length(self, step: Floats) -> float:
-        """The size of a step, in the units of `reach`."""
-        scaled = step * self.problem.scales * np.sqrt(self.problem.shares)
-        return float(np.linalg.norm(scaled)) / self.point.regularizer.weight
+        self.curvature = self.model(self.point)
+        curvature = self.curvature.shifted(np.where(self.problem.is_weight, self.drag, 0.0))
+        return damped_step(self.point, curvature, self.point.gradient, self.reach)
 
     def _accuracy(self, aim: float) -> float:
         """How well to plan at the next point: better than its gradient can be expected to be."""
@@ -143,7 +136,7 @@ class Descent:
             assert high is not None
             fraction = low.towards(high, noise)
         if found is not None:
-            gone = fraction * self.length(step)
+            gone = fraction * start.length(step)
             self.reach = max(self.reach, 8 * gone) if high is None else max(1.0, 4 * gone)
         return found
 
@@ -152,7 +145,8 @@ class Descent:
         largest = 0.0
         for part, entries, plan in self.point.each():
             if (reward := part.total_reward(self.point.parameters[entries])).any():
-                scores = plan.evaluated(reward).advantages
+                plain = SoftPlan(part.dynamics, Unregularized(1.0)).following(plan.policy)
+                scores = plain.evaluated(reward).advantages
                 scores = (scores - averages(plan.policy, scores)[:, None])[part.dynamics.allowed]
                 largest = max(largest, float(np.sqrt(np.mean(scores**2))))
         return largest

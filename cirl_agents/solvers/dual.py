@@ -3,14 +3,17 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from cirl_agents.planning.barrier import Barrier, BarrierPlan
 from cirl_agents.planning.bellman import SoftPlan
-from cirl_agents.planning.regularizers import PolicyRegularizer
 from cirl_agents.solvers.curvature import Curvature, DenseCurvature, ImplicitCurvature
-from cirl_agents.solvers.problem import Iterate, Part, Problem
+from cirl_agents.solvers.problem import Iterate, Part, Problem, Smoothing
 from cirl_envs.arrays import Floats, Ints
+
+Plan = Any  # a SoftPlan under a policy regularizer, and a BarrierPlan under a Barrier
 
 MANY_PARTS = 8  # beyond this, only one part's factors are in memory at a time
 DENSE_PARAMETERS = 2_500
@@ -21,27 +24,26 @@ class Point:
     """θ with the best response of each part to it, under `regularizer`."""
 
     problem: Problem
-    regularizer: PolicyRegularizer
+    regularizer: Smoothing
     parameters: Floats
-    plans: Sequence[SoftPlan]
+    plans: Sequence[Plan]
     ridge: float
 
     @staticmethod
-    def origin(problem: Problem, regularizer: PolicyRegularizer) -> "Point":
+    def origin(problem: Problem, regularizer: Smoothing) -> "Point":
         """θ = 0 and the uniform policy, which is yet to be improved by `moved`."""
-        plans = [SoftPlan(part.dynamics, regularizer) for part in problem.parts]
+        kind: Plan = BarrierPlan if isinstance(regularizer, Barrier) else SoftPlan
+        plans = [kind(part.dynamics, regularizer) for part in problem.parts]
         return Point(problem, regularizer, np.zeros(problem.size), plans, problem.ridge)
 
-    def each(self) -> Iterator[tuple[Part, Ints, SoftPlan]]:
+    def each(self) -> Iterator[tuple[Part, Ints, Plan]]:
         """Each part with its entries of θ and its plan."""
         for item in zip(self.problem.parts, self.problem.entries, self.plans, strict=True):
             yield item
             if len(self.plans) > MANY_PARTS:
                 item[2].release()
 
-    def moved(
-        self, step: Floats, accuracy: float, regularizer: PolicyRegularizer | None = None
-    ) -> "Point":
+    def moved(self, step: Floats, accuracy: float, regularizer: Smoothing | None = None) -> "Point":
         """The point θ + `step`, planned to `accuracy` from these plans."""
         parameters = self.problem.region.project(self.parameters + step)
         small = np.abs(step) @ self.problem.scales < 1e-2 * self.regularizer.weight
@@ -86,12 +88,11 @@ class Point:
     @property
     def planning_error(self) -> float:
         """The largest residual of the plans."""
-        return max(plan.residual for plan in self.plans)
+        return float(max(plan.residual for plan in self.plans))
 
     def iterate(self, provisional: bool = False) -> Iterate:
         """This point as a result. A regularizer other than the problem's counts as an error."""
-        assert self.problem.regularizer is not None
-        blur = self.regularizer.weight / self.problem.regularizer.weight - 1
+        blur = float(self.regularizer is not self.problem.smoothing)
         return Iterate(
             self.parameters,
             [plan.policy for plan in self.plans],
@@ -99,6 +100,11 @@ class Point:
             {"optimality": self.planning_error + blur} | self.residuals,
             provisional,
         )
+
+    def length(self, step: Floats) -> float:
+        """The size of a step in θ: the change of the reward over the regularizer's weight."""
+        scaled = step * self.problem.scales * np.sqrt(self.problem.shares)
+        return float(np.linalg.norm(scaled)) / self.regularizer.weight
 
     def hessian(self) -> Curvature:
         """The second derivative of g."""

@@ -7,6 +7,7 @@ budgets can produce. Outside, g falls without limit. On the edge, g levels off a
 import numpy as np
 
 from cirl_agents.errors import UnboundedError
+from cirl_agents.planning.bellman import SoftPlan
 from cirl_agents.solvers.certificate import Certifier
 from cirl_agents.solvers.descent import Descent
 from cirl_agents.solvers.feasibility import require_feasible
@@ -43,10 +44,13 @@ def refuse_levelling_off(descent: Descent) -> None:
     """
     # A multiplier may do that alone, under a budget that can only just be met.
     step = descent.direction()
-    if descent.length(step * descent.problem.is_weight) < 0.05:
+    if descent.point.length(step * descent.problem.is_weight) < 0.05:
         return
     for part, entries, plan in descent.point.each():
-        change = plan.nudged(part.columns.combine(step[entries])).advantages - plan.advantages
-        counted = part.dynamics.allowed & part.dynamics.reachable[:, None]
-        if change[counted].min() < -0.5 * plan.regularizer.weight:
+        change = part.columns.combine(step[entries])
+        if isinstance(plan, SoftPlan):  # by its logarithms, which do not underflow
+            growth = (plan.nudged(change).advantages - plan.advantages) / plan.regularizer.weight
+        else:
+            growth = plan.response(change) / np.maximum(plan.occupancy, 1e-300)
+        if growth.ravel()[part.dynamics.free_pairs].min(initial=0) < -0.4:
             raise unbounded()

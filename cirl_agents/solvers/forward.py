@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from cirl_agents.planning.bellman import best_response
 from cirl_agents.planning.evaluation import Evaluation, check_model
-from cirl_agents.planning.regularizers import PolicyRegularizer
+from cirl_agents.planning.occupancy_regularizers import OccupancyEntropy
+from cirl_agents.planning.regularizers import Entropy, Regularizer, Tsallis, allowed_under
 from cirl_agents.solvers.choice import choose
 from cirl_agents.solvers.loop import Callback, Solver, run
 from cirl_agents.solvers.problem import Iterate, Part, Problem
@@ -30,12 +31,12 @@ class Solution(Evaluation):
     converged: bool
     residuals: dict[str, float]
     steps: int
-    regularizer: PolicyRegularizer | None
+    regularizer: Regularizer | None
 
 
 def solve(
     cmdp: CMDP,
-    regularizer: PolicyRegularizer | None,
+    regularizer: Regularizer | None,
     *,
     solver: Solver | None = None,
     tol: float | None = None,
@@ -61,10 +62,12 @@ def solve(
             "The model has no reward to maximize. Give it one with replace(reward=...), or learn "
             "one from demonstrations with fit_reward."
         )
-    problem = Problem([Part(cmdp, cmdp.reward)], regularizer)
+    problem = Problem(
+        [Part(cmdp, cmdp.reward, allowed=allowed_under(cmdp, regularizer))], regularizer
+    )
 
     def result(iterate: Iterate, steps: int, converged: bool) -> Solution:
-        if converged and regularizer is not None:
+        if converged and isinstance(regularizer, Entropy | Tsallis | OccupancyEntropy):
             _warn_if_paid_to_linger(problem.parts[0], iterate)
         fields = problem.describe(iterate)
         return Solution(**fields, converged=converged, steps=steps, regularizer=regularizer)

@@ -111,7 +111,7 @@ def run(
 def _soaring(problem: Problem, iterate: Iterate) -> bool:
     """Whether the prices of the costs dwarf the regularizer, as they do when no policy will do."""
     prices = (iterate.parameters * problem.scales)[problem.n_weights :]
-    return bool(prices.max() > 1e7 * getattr(problem.regularizer, "weight", np.inf))
+    return bool(prices.max() > 1e7 * problem.smoothing.weight)
 
 
 def _progress(problem: Problem, iterate: Iterate, step: int) -> Progress:

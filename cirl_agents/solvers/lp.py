@@ -8,7 +8,6 @@ from scipy import sparse
 
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.planning.bellman import spread
-from cirl_agents.planning.systems import mixing
 from cirl_agents.solvers.balls import L1Ball, L2Ball
 from cirl_agents.solvers.certificate import Certifier
 from cirl_agents.solvers.existence import unbounded
@@ -76,9 +75,8 @@ def _solve_whole(problem: Problem) -> tuple[Floats, list[Floats]] | None:
     flows, columns, rewards = [], [], []
     for part, entries in zip(problem.parts, problem.entries, strict=True):
         cmdp, used = part.cmdp, np.flatnonzero(part.dynamics.allowed)
-        flow = mixing(np.ones(cmdp.allowed.shape)) - cmdp.discount * cmdp.transitions.T
         place = sparse.eye_array(problem.size, format="csc")[:, entries]
-        flows.append(flow[:, used])
+        flows.append(part.dynamics.flow_matrix()[used].T)
         columns.append(place @ part.columns.matrix()[used].T * part.share * (1 - cmdp.discount))
         rewards.append(np.zeros(len(used)) if part.reward is None else part.reward.ravel()[used])
     first, n_weights = problem.parts[0], problem.n_weights

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from cirl_agents.solvers.balls import L2Ball
 from cirl_agents.solvers.descent import Descent
 from cirl_agents.solvers.dual import Point, is_small
 from cirl_agents.solvers.existence import refuse_endless_descent, refuse_levelling_off
@@ -22,7 +23,8 @@ class Newton(Solver):
     """
 
     def _refusal(self, problem: Problem) -> str | None:
-        return "needs a regularizer" if problem.regularizer is None else None
+        curved = problem.ridge or isinstance(problem.bound, L2Ball)
+        return "needs a regularizer" if problem.regularizer is None and not curved else None
 
     def _iterates(self, problem: Problem, tol: float) -> Iterator[Iterate]:
         # Telling a minimum from a levelling off takes a small gradient, whatever was asked for.
@@ -33,12 +35,12 @@ class Newton(Solver):
             unfinished = problem.n_weights > 0 or max(point.error, point.planning_error) > aim
             yield point.iterate(provisional=unfinished)
             step = point.parameters - previous.parameters
-            if not problem.attained and descent.length(step) > 100:
+            if not problem.attained and point.length(step) > 100:
                 refuse_endless_descent(problem, step)
                 refuse_endless_descent(problem, point.parameters)
             previous = point
         if descent.point.error <= tol and problem.n_weights and not problem.ridge:
-            if not problem.attained:
+            if not problem.attained and problem.smoothing.steep:
                 refuse_levelling_off(descent)
             yield from (point.iterate(provisional=True) for point in select(descent, aim))
         yield descent.point.iterate()

@@ -8,6 +8,7 @@ import numpy as np
 
 from cirl_agents.planning.bellman import SoftPlan, spread
 from cirl_agents.planning.regularizers import (
+    KL,
     Entropy,
     PolicyRegularizer,
     Unregularized,
@@ -46,7 +47,8 @@ class NPG(Solver):
     def _refusal(self, problem: Problem) -> str | None:
         if problem.regularizer is None:
             return "needs a regularizer to fit a reward" if problem.n_weights else None
-        return None if problem.regularizer.steep else "needs Entropy, KL or no regularizer"
+        entropic = isinstance(problem.regularizer, Entropy | KL)
+        return None if entropic else "needs Entropy, KL or no regularizer"
 
     def _default_tol(self, problem: Problem) -> float:
         return 1e-2 if problem.regularizer is None else 1e-8
@@ -64,6 +66,7 @@ class NPG(Solver):
             descent = Descent(problem, SecantModel(), tol)
             yield from (point.iterate() for point in descent.run(tol))
         else:
+            assert isinstance(problem.regularizer, PolicyRegularizer)
             for point in _algorithm_one(problem, problem.regularizer, self.step_size):
                 yield point.iterate()
 
@@ -101,6 +104,8 @@ def _policy_step(plan: SoftPlan, log_policy: Floats, entropy: float, step_size: 
             f"{1 / entropy * (1 - dynamics.discount):g} or less, or leave it out."
         )
     log_policy += rate * (plan.advantages - entropy * log_policy)
+    if isinstance(plan.regularizer, KL):
+        log_policy += rate * entropy * np.log(np.maximum(plan.regularizer.reference, 1e-300))
     log_policy[dynamics.terminal] = 0
     policy, total = softmax(np.array(dynamics.masked(log_policy)))
     log_policy -= total[:, None]

@@ -10,22 +10,26 @@ signs of Ψ and b turned. The gradient is Fᵀμ − target. Planning has no Φ,
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from cirl_agents.planning.advantages import triangular
+from cirl_agents.planning.barrier import Barrier
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.evaluation import measure
-from cirl_agents.planning.regularizers import PolicyRegularizer
+from cirl_agents.planning.regularizers import PolicyRegularizer, Regularizer
 from cirl_agents.solvers.balls import Ball
 from cirl_agents.solvers.exclusion import excluded_by_zero_budgets
 from cirl_agents.solvers.region import Region
 from cirl_envs import CMDP
-from cirl_envs.arrays import Floats, Sparse
+from cirl_envs.arrays import Bools, Floats, Sparse
 
 EPSILON = float(np.finfo(np.float64).eps)
+
+Smoothing = PolicyRegularizer | Barrier
 
 
 class Part:
@@ -34,6 +38,7 @@ class Part:
     Args:
         reward: r₀, (S, A), or None for zero.
         features: Φ in a form that `Columns` takes, or None.
+        allowed: (S, A), if fewer pairs than the model's are.
         exclude: whether to meet budgets of zero by forbidding actions, not by multipliers.
 
     Attributes:
@@ -49,8 +54,11 @@ class Part:
         features: Floats | Sparse | None = None,
         *,
         share: float = 1.0,
+        allowed: Bools | None = None,
         exclude: bool = True,
     ) -> None:
+        if allowed is not None and allowed is not cmdp.allowed:
+            cmdp = cmdp.replace(allowed=allowed)
         self.cmdp, self.reward, self.share = cmdp, reward, share
         exclusion = excluded_by_zero_budgets(cmdp) if exclude else None
         self.dynamics = Dynamics(cmdp, exclusion.allowed if exclusion else None)
@@ -108,7 +116,7 @@ class Problem:
     """The parts, with what they share. `attained` says that a minimum is known to exist."""
 
     parts: Sequence[Part]
-    regularizer: PolicyRegularizer | None
+    regularizer: Regularizer | None
     bound: Ball | None = None
     ridge: float = 0.0
     attained: bool = True
@@ -130,6 +138,13 @@ class Problem:
         steps = [np.full(part.columns.count, 1 - part.cmdp.discount) for part in self.parts]
         self.units = self.total(steps) * np.minimum(1, self.scales)
         self._rounding = 8 * EPSILON * self.shares / self.total(steps)
+
+    @cached_property
+    def smoothing(self) -> Smoothing:
+        """The regularizer in a form that can be planned with."""
+        if isinstance(self.regularizer, PolicyRegularizer):
+            return self.regularizer
+        return Barrier.around(self.regularizer, self.parts[0].dynamics)
 
     def total(self, vectors: Sequence[Floats]) -> Floats:
         """Sum one vector for each part into the places of θ, weighted by the shares."""

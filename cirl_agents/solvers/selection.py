@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 
 from cirl_agents.planning.advantages import advantage_factor
+from cirl_agents.planning.regularizers import KL, Entropy
 from cirl_agents.solvers.curvature import DenseCurvature
 from cirl_agents.solvers.descent import Descent
 from cirl_agents.solvers.dual import Point, is_small
@@ -22,7 +23,7 @@ def select(descent: Descent, aim: float) -> Iterator[Point]:
     problem, found = descent.problem, descent.point
     if not found.parameters[: problem.n_weights].any():
         return
-    if found.regularizer.steep and is_small(problem):
+    if isinstance(found.regularizer, Entropy | KL) and is_small(problem):
         if not _is_strict(descent):
             step = _least_norm_step(problem, found.parameters, found.gradient, descent.tol)
             descent.point = found.moved(step, aim)
@@ -40,7 +41,7 @@ def _by_faint_ridge(descent: Descent, aim: float) -> Iterator[Point]:
     pull = FAINT * live * float(np.median(problem.scales[: problem.n_weights]))
     ridge = pull / float(np.linalg.norm(found.parameters[: problem.n_weights]))
     descent.point = replace(found, ridge=ridge)
-    descent.reach = max(descent.reach, 10 * descent.length(found.parameters))
+    descent.reach = max(descent.reach, 10 * found.length(found.parameters))
     for point in islice(descent.converge(1e-4 * pull / problem.units.max()), 100):
         yield replace(point, ridge=0.0)
     descent.point = replace(descent.point, ridge=0.0)

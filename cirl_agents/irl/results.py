@@ -1,0 +1,50 @@
+"""What a fit returns."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from cirl_agents.irl.rewards import FeatureInput, LinearRewards
+from cirl_agents.planning.evaluation import check_model
+from cirl_agents.planning.regularizers import Regularizer
+from cirl_agents.solvers.forward import Solution, solve
+from cirl_envs import CMDP
+from cirl_envs.arrays import Floats
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Learned:
+    weights: Floats
+    rewards: LinearRewards
+    at_bound: bool
+    regularizer: Regularizer | None
+    converged: bool
+    residuals: dict[str, float]
+    steps: int
+
+    def solve(self, cmdp: CMDP, features: FeatureInput | None = None, **options: Any) -> Solution:
+        """Plan in another model with these weights and this regularizer.
+
+        `features` are the same D features in that model, if they differ. `options` go to `solve`.
+        """
+        check_model(cmdp, self.regularizer)
+        return solve(self.rewards._model(cmdp, self.weights, features), self.regularizer, **options)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Fit(_Learned, Solution):
+    """A learned reward, and the optimal policy for it. The objective and return are under it.
+
+    Attributes:
+        weights: (D,), in the order of `rewards.names`.
+        reward: (S, A), Φw in the model that was fitted. Only the weights move to another model.
+        at_bound: whether the weights lie on the edge of the class's bound, which then shaped them.
+    """
+
+    reward: Floats = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SharedFit(_Learned):
+    """One set of `weights` for several experts. `tasks[i]` is the `Fit` in the i-th model."""
+
+    tasks: tuple[Fit, ...] = field(repr=False)

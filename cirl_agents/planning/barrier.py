@@ -1,0 +1,200 @@
+"""Planning under any convex regularizer, by a primal-dual interior-point method.
+
+No Bellman equation holds for such an f, so this maximizes reward·μ − f(μ) + τ Σ log μ over the
+flow constraint (equation 5) directly. Like `SoftPlan`, it works on the reward shaped by the values.
+"""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from cirl_agents.planning.columns import Columns, dense
+from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.planning.occupancy_regularizers import Restricted
+from cirl_agents.planning.policies import policy_of
+from cirl_agents.planning.regularizers import Regularizer, is_steep
+from cirl_envs.arrays import Floats, Sparse
+
+FAINTEST = 1e-13  # the final barrier, summed over the pairs, relative to the regularizer's size
+
+
+@dataclass(frozen=True)
+class Barrier:
+    """A regularizer whose curvature is of the order `size`, plus a barrier of total `strength`."""
+
+    regularizer: Regularizer | None
+    size: float
+    strength: float
+
+    @staticmethod
+    def around(regularizer: Regularizer | None, dynamics: Dynamics) -> "Barrier":
+        """The barrier too faint to matter beside `regularizer` in this model."""
+        penalty = Restricted(regularizer, dynamics.shape, dynamics.free_pairs)
+        mass = np.full(len(penalty.pairs), 1 / max(1, len(penalty.pairs)))
+        tilt = mass * np.cos(np.arange(len(mass))) / 2
+        size = 8 * float(tilt @ (penalty.gradient(mass + tilt) - penalty.gradient(mass)))
+        if size < -1e-12:
+            raise ValueError("The regularizer is not convex; check the sign of its gradient.")
+        size = size if size > 1e-12 else 1.0
+        return Barrier(regularizer, size, FAINTEST * size)
+
+    @property
+    def weight(self) -> float:
+        return self.size + self.strength
+
+    @property
+    def steep(self) -> bool:
+        return is_steep(self.regularizer)
+
+    def _stages(self, advantage: float) -> Iterator["Barrier"]:
+        """Stronger barriers that lead to this one, for a reward with that typical advantage."""
+        strength = max(advantage, self.size) / 10
+        while strength > 100 * self.strength:
+            yield replace(self, strength=strength)
+            strength /= 10 if strength > 1e-3 * self.size else 300
+
+
+class _NewtonSystem:
+    """[[H, B], [Bᵀ, 0]] for the flow matrix B, scaled so that rare pairs keep their digits."""
+
+    def __init__(self, hessian: Sparse, flow: Sparse) -> None:
+        self.hessian = hessian
+        pairs = hessian.diagonal() ** -0.5
+        self._scale = np.r_[pairs, (flow.power(2).T @ pairs**2) ** -0.5]
+        matrix = sparse.block_array([[hessian, flow], [flow.T, None]], format="coo")
+        matrix.data *= self._scale[matrix.row] * self._scale[matrix.col]
+        self._factors = splu(matrix.tocsc())
+
+    def solve(self, push: Floats, deficit: Floats | float = 0.0) -> tuple[Floats, Floats]:
+        """The changes of occupancy and values for a `push` on the pairs, (n,) or (n, N)."""
+        target = np.zeros((len(self._scale), *push.shape[1:]))
+        target[: len(push)], target[len(push) :] = push, deficit
+        solution = (self._factors.solve((target.T * self._scale).T).T * self._scale).T
+        return solution[: len(push)], solution[len(push) :]
+
+
+class BarrierPlan:
+    """The counterpart of `SoftPlan` under a `Barrier`. `residual` bounds the error of the visits."""
+
+    def __init__(self, dynamics: Dynamics, regularizer: Barrier) -> None:
+        self.dynamics, self.regularizer = dynamics, regularizer
+        self.residual = np.inf
+        self._penalty = Restricted(regularizer.regularizer, dynamics.shape, dynamics.free_pairs)
+        self._pairs = pairs = dynamics.free_pairs
+        states = np.unique(pairs // dynamics.shape[1])
+        self._flow, self._start = dynamics.flow_matrix()[pairs][:, states], dynamics.start[states]
+        self._reward = self._shaped = self._slack = np.zeros(len(pairs))
+        self._mass = np.full(len(pairs), 1 / max(1, len(pairs)))
+        self._values = np.zeros(len(states))
+
+    @cached_property
+    def policy(self) -> Floats:
+        return policy_of(self._penalty.table(self._mass), self.dynamics.uniform())
+
+    @cached_property
+    def occupancy(self) -> Floats:
+        return self.dynamics.occupancy(self.policy)
+
+    @property
+    def value(self) -> float:
+        mass, barrier = self._mass, self._barrier * np.log(self._mass).sum()
+        gained = self._start @ self._values + self._shaped @ mass
+        return float(gained - self._penalty.value(mass) + barrier)
+
+    def release(self) -> None:
+        """Free the factors of the Newton system; they are rebuilt when needed."""
+        vars(self).pop("_system", None)
+
+    def evaluated(self, reward: Floats, regularizer: Barrier | None = None) -> Self:
+        """The same occupancy under another (S, A) reward and barrier."""
+        plan = copy.copy(self)
+        plan.regularizer = regularizer or self.regularizer
+        plan._reward = reward.ravel()[self._pairs]
+        plan._shaped = plan._reward - self._flow @ self._values
+        return plan
+
+    def nudged(self, change: Floats) -> Self:
+        """As `evaluated`, for a small change of the reward that must not drown in rounding."""
+        plan, extra = copy.copy(self), change.ravel()[self._pairs]
+        plan._reward, plan._shaped = self._reward + extra, self._shaped + extra
+        return plan
+
+    def optimized(self, accuracy: float) -> Self:
+        """Take Newton steps until `residual` ≤ `accuracy` or rounding; afresh if they jam."""
+        plan = copy.copy(self)
+        if not len(self._pairs):
+            plan.residual = 0.0
+        elif not (self._slack.any() and plan._follow(self._barrier, accuracy, 25)):
+            plan._mass = np.full(len(self._pairs), 1 / len(self._pairs))
+            level = self._reward.mean() * (not len(self.dynamics.terminal))
+            plan._values = np.full(len(self._start), level / (1 - self.dynamics.discount))
+            plan._shaped = self._reward - self._flow @ plan._values
+            size = np.abs(plan._shaped).max() + self.regularizer.weight
+            plan._slack = np.full(len(self._pairs), size)
+            plan._follow(size / len(self._pairs), accuracy, 300)
+        return plan
+
+    def hessian(self, columns: Columns) -> Floats:
+        """The (N, N) second derivative of `value` along the columns."""
+        if not len(self._pairs):
+            return np.zeros((columns.count, columns.count))
+        moves, _ = self._system.solve(dense(columns.matrix()[self._pairs]))
+        return np.asarray(moves.T @ (self._system.hessian @ moves))
+
+    def response(self, change: Floats) -> Floats:
+        """The derivative (S, A) of the live occupancy along a change of the reward."""
+        return self._penalty.table(self._system.solve(change.ravel()[self._pairs])[0])
+
+    @property
+    def _barrier(self) -> float:
+        return self.regularizer.strength / max(1, len(self._pairs))
+
+    @cached_property
+    def _system(self) -> _NewtonSystem:
+        stiffness = sparse.diags_array(self._slack / self._mass)
+        return _NewtonSystem(self._penalty.hessian(self._mass) + stiffness, self._flow)
+
+    def _follow(self, barrier: float, accuracy: float, rounds: int) -> bool:
+        """Follow the central path from `barrier` down to the plan's own. False if it is not met."""
+        for name in ("policy", "occupancy"):
+            vars(self).pop(name, None)
+        self.residual = np.inf
+        for _ in range(rounds):
+            self.release()
+            mass, slack = self._mass, self._slack
+            push = self._shaped - self._penalty.gradient(mass) + barrier / mass
+            move, values = self._system.solve(push, self._start - self._flow.T @ mass)
+            self._values, self._shaped = self._values + values, self._shaped - self._flow @ values
+            growth = move / mass
+            length = min(1.0, 0.99 / max(-growth.min(), 1e-9))
+            length = self._shortened(move, length, barrier)
+            self._mass = mass + length * move
+            self._slack = np.maximum(barrier / mass - slack * growth, slack / 100)
+            self._slack = np.minimum(self._slack, 1e4 * np.maximum(slack, barrier / self._mass))
+            centred = np.abs(self._mass * self._slack / barrier - 1).max()
+            last, error = self.residual, np.abs(move).sum() / (1 - self.dynamics.discount)
+            if barrier > self._barrier:
+                if length > 0.9:
+                    barrier = max(self._barrier, barrier / (30 if centred < 0.5 else 4))
+            elif centred < 0.1 and np.abs(growth).max() < 0.1:
+                self.residual = float(error)
+                if error <= max(accuracy, 1e-15) or last / 2 < error < 1e-6:
+                    return True
+        return False
+
+    def _shortened(self, move: Floats, length: float, barrier: float) -> float:
+        """Halve a step while f bends far more along it than its Hessian foretold."""
+        slope, bend = self._penalty.gradient(self._mass), move @ (self._system.hessian @ move)
+        noise = 1e-12 * np.abs(move) @ np.abs(slope)
+        for _ in range(30):
+            turn = move @ (self._penalty.gradient(self._mass + length * move) - slope)
+            if turn <= 5 * bend + noise:
+                break
+            length /= 2
+        return length

@@ -1,0 +1,152 @@
+"""Gradient descent-ascent in occupancy space (the last paragraph of Appendix E).
+
+The occupancy climbs the Lagrangian of equation 124 by mirror steps that keep it on the flow
+constraint, and θ = (w, ξ) descends by projected steps. Only the regularizer's gradient is used.
+Distances between occupancies are Σ ν(s) KL(π ‖ π′), which keeps them positive, as a steep
+regularizer needs. Distances in θ are measured by how far a change moves the occupancy in one step.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+
+from cirl_agents.planning.bellman import SoftPlan, best_response
+from cirl_agents.planning.occupancy_regularizers import Restricted
+from cirl_agents.planning.regularizers import Entropy, require_positive
+from cirl_agents.solvers.descent import damped_step
+from cirl_agents.solvers.dual import Point
+from cirl_agents.solvers.loop import Solver
+from cirl_agents.solvers.problem import Iterate, Problem
+from cirl_envs.arrays import Floats
+
+Updates = Literal["extragradient", "alternating", "simultaneous"]
+
+LEAST_PROBABILITY = 1e-30  # from which an action can still come back in a few dozen steps
+
+
+@dataclass(frozen=True)
+class OccupancyGDA(Solver):
+    """Descent-ascent on the occupancy and on (w, ξ), for any regularizer. Its `tol` is 1e-6.
+
+    Args:
+        updates: "extragradient" steps with the gradients at a point looked ahead to, and converges
+            also without strong convexity. "alternating" lets θ see the new occupancy;
+            "simultaneous" does not, and can circle.
+        step_size: η of the occupancy's step. By default it follows the regularizer's curvature.
+    """
+
+    updates: Updates = "extragradient"
+    step_size: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.updates not in get_args(Updates):
+            raise ValueError(f"updates is {self.updates!r}, but must be in {get_args(Updates)}.")
+        if self.step_size is not None:
+            require_positive("step_size", self.step_size)
+
+    def _refusal(self, problem: Problem) -> str | None:
+        return None
+
+    def _default_tol(self, problem: Problem) -> float:
+        return 1e-6
+
+    def _default_steps(self) -> int:
+        return 20_000
+
+    def _iterates(self, problem: Problem, tol: float) -> Iterator[Iterate]:
+        game = _Game(problem)
+        rate = self.step_size or 0.5 / game.size
+        here = game.at(Point.origin(problem, Entropy(1 / rate)))
+        yield game.iterate(here)
+        while True:
+            if self.updates == "extragradient":
+                ahead = game.step(here, here, rate, COUPLING[0])
+                there = game.step(here, ahead, rate, COUPLING[0])
+            else:
+                alternate = self.updates == "alternating"
+                ahead = there = game.step(here, here, rate, COUPLING[1 + alternate], alternate)
+            if self.step_size is None:
+                distance, bend = game.bend(here, ahead)
+                too_far = rate * bend > 0.95 or distance > 2
+                rate = min(
+                    rate * (1.1 if distance < 0.1 else 0.9), 0.6 / max(bend, 1e-3 / game.size)
+                )
+                if too_far:
+                    rate /= 1.5
+                    continue
+            yield game.iterate(here := there)
+
+
+COUPLING = [0.4, 0.1, 0.5]
+
+
+@dataclass(frozen=True)
+class _Position:
+    """θ and the occupancies, with the regularizer's gradient (S, A) at each."""
+
+    point: Point
+    slopes: Sequence[Floats]
+
+
+class _Game:
+    """The steps of the two players."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.size = problem.smoothing.weight
+        self._responses: list[SoftPlan | None] = [None] * len(problem.parts)
+
+    def at(self, point: Point) -> _Position:
+        slopes = []
+        for part, _, plan in point.each():
+            pairs = part.dynamics.free_pairs
+            penalty = Restricted(self.problem.regularizer, part.dynamics.shape, pairs)
+            mass = np.maximum(plan.occupancy.ravel()[pairs], 1e-280)
+            slopes.append(penalty.table(penalty.gradient(mass)))
+        return _Position(point, slopes)
+
+    def step(
+        self,
+        start: _Position,
+        seen: _Position,
+        rate: float,
+        coupling: float,
+        alternate: bool = False,
+    ) -> _Position:
+        """One step of each player from `start`, along the gradients at `seen`."""
+        problem, mirror, plans = self.problem, Entropy(1 / rate), []
+        for (part, entries, plan), slope in zip(start.point.each(), seen.slopes, strict=True):
+            ascent = part.total_reward(seen.point.parameters[entries]) - slope
+            anchor = part.dynamics.live(np.log(np.maximum(plan.policy, LEAST_PROBABILITY)))
+            plans.append(plan.evaluated(ascent + anchor / rate, mirror).optimized(1e-10))
+        moved = Point(problem, mirror, start.point.parameters, plans, problem.ridge)
+        gradient = (moved if alternate else seen.point).gradient
+        metric = start.point.hessian()
+        step = damped_step(start.point, metric, coupling * gradient, 3.0)
+        parameters = problem.region.project(start.point.parameters + step)
+        return self.at(Point(problem, mirror, parameters, plans, problem.ridge))
+
+    def bend(self, first: _Position, second: _Position) -> tuple[float, float]:
+        """The distance between two positions' occupancies, and f's curvature relative to it."""
+        distance = turn = 0.0
+        for index, part in enumerate(self.problem.parts):
+            one, other = first.point.plans[index], second.point.plans[index]
+            logs = np.log(np.maximum(other.policy, 1e-300) / np.maximum(one.policy, 1e-300))
+            change = other.occupancy - one.occupancy
+            distance += part.share * np.vdot(change, logs)
+            turn += part.share * np.vdot(change, second.slopes[index] - first.slopes[index])
+        return float(distance), float(turn / distance) if distance > 1e-26 else 0.0
+
+    def iterate(self, position: _Position) -> Iterate:
+        """With the Frank-Wolfe gap, which bounds what the objective could still gain."""
+        point, gap = position.point, 0.0
+        for index, (part, entries, plan) in enumerate(point.each()):
+            ascent = part.total_reward(point.parameters[entries]) - position.slopes[index]
+            best = best_response(part.dynamics, ascent, self._responses[index])
+            self._responses[index] = best
+            gain = best.ceiling - np.vdot(ascent, plan.occupancy)
+            gap = max(gap, float(gain) / (1 - part.cmdp.discount) / min(1.0, self.size))
+        policies, occupancies = zip(*((p.policy, p.occupancy) for p in point.plans), strict=True)
+        return Iterate(point.parameters, policies, occupancies, {"gap": gap} | point.residuals)
