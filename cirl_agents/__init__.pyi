@@ -1,3 +1,6 @@
+from .analysis.identification import Identifiability, identifiability
+from .analysis.sample_size import SampleGuarantee, SampleSize, required_samples, sample_guarantee
+from .analysis.sources import Ambiguity
 from .data.demonstrations import Demonstrations
 from .data.estimates import estimate_occupancy, log_likelihood
 from .data.files import load_demonstrations, save_demonstrations
@@ -26,6 +29,7 @@ __all__ = [
     "KL",
     "LP",
     "NPG",
+    "Ambiguity",
     "Comparison",
     "ConvergenceError",
     "Demonstrations",
@@ -34,6 +38,7 @@ __all__ = [
     "Features",
     "Fit",
     "IRLTrainer",
+    "Identifiability",
     "InfeasibleError",
     "Interrupted",
     "L1Ball",
@@ -46,6 +51,8 @@ __all__ = [
     "OccupancyL2",
     "Progress",
     "Regularizer",
+    "SampleGuarantee",
+    "SampleSize",
     "SharedFit",
     "Solution",
     "Task",
@@ -58,10 +65,13 @@ __all__ = [
     "evaluate_policy",
     "fit_reward",
     "fit_shared_reward",
+    "identifiability",
     "load_demonstrations",
     "load_run",
     "log_likelihood",
     "ready_features",
+    "required_samples",
+    "sample_guarantee",
     "save_demonstrations",
     "solve",
 ]

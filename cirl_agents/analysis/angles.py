@@ -1,0 +1,58 @@
+"""Principal angles between a reward class and the changes that no expert reacts to.
+
+The rank condition (equation 21) says that span Φ meets span Ξ = span [E − γP, Ψ] only at zero. The
+angle between them says by what margin. For several experts both are stacked: one w for all, and
+potentials and multipliers for each.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cirl_agents.analysis.fitting import FittingSet
+from cirl_agents.analysis.projection import Shaping
+from cirl_agents.analysis.subspaces import TRACE, factor_of, outside
+from cirl_agents.planning.advantages import CHUNK_ENTRIES
+from cirl_agents.solvers.problem import Part
+from cirl_envs.arrays import Bools, Floats
+
+
+@dataclass(frozen=True)
+class Angles:
+    """Rising angles in radians, and as columns the changes of the scaled weights behind them."""
+
+    sizes: Floats
+    directions: Floats
+
+
+def principal_angles(fitting: FittingSet) -> Angles:
+    """The angles that are not zero, over the pairs that the experts use."""
+    problem, count = fitting.problem, fitting.problem.n_weights
+    factors = [_factors(*pair) for pair in zip(problem.parts, fitting.used, strict=True)]
+    whole, left = (problem.stacked(each) / problem.scales for each in zip(*factors, strict=True))
+    prices, sizes, _ = np.linalg.svd(left[:, fitting.evidence.movable & ~problem.is_weight], False)
+    whole, left = whole[:, :count], outside(left[:, :count], prices[:, sizes > TRACE])
+    # Angles are taken across the flat directions, whose own are zero.
+    flat = fitting.weights_of(fitting.basis)
+    rest = np.linalg.svd(flat)[0][:, flat.shape[1] :]
+    unseen, sizes, _ = np.linalg.svd(whole @ flat, full_matrices=False)
+    across = outside(whole @ rest, unseen[:, sizes > TRACE])
+    _, sizes, turn = np.linalg.svd(across, full_matrices=False)
+    unit = rest @ (turn.T / np.maximum(sizes, 1e-300))
+    _, sines, turn = np.linalg.svd(left @ unit, full_matrices=False)
+    directions = unit @ turn[::-1].T
+    return Angles(np.arcsin(np.minimum(sines[::-1], 1)), directions)
+
+
+def _factors(part: Part, pairs: Bools) -> tuple[Floats, Floats]:
+    """Triangular factors of F on `pairs`, and of what is left of it without shaping."""
+    shaping, columns = Shaping(part.cmdp, pairs), part.columns.matrix()[np.flatnonzero(pairs)]
+    height, width = columns.shape
+    step = max(1, 8 * CHUNK_ENTRIES // max(1, height))
+    blocks = (columns[:, first : first + step].toarray() for first in range(0, width, step))
+    potentials = np.hstack([shaping.potentials(block) for block in blocks])
+
+    def left(rows: slice) -> Floats:
+        return np.asarray(columns[rows].toarray() - shaping.matrix[rows] @ potentials)
+
+    return factor_of(lambda r: columns[r].toarray(), height, width), factor_of(left, height, width)

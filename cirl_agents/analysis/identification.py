@@ -1,0 +1,126 @@
+"""Whether behaviour pins down the reward (Corollaries 4.7 and 4.10, Proposition 4.14)."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cirl_agents.analysis.angles import principal_angles
+from cirl_agents.analysis.evidence import DEFAULT, Models, gather
+from cirl_agents.analysis.fitting import FittingSet
+from cirl_agents.analysis.ranges import weight_ranges
+from cirl_agents.analysis.sources import Ambiguity, Sources, named
+from cirl_agents.analysis.verdict import budgets, caveats, findings, listing
+from cirl_agents.irl.rewards import LinearRewards
+from cirl_agents.planning.regularizers import Regularizer, is_steep
+from cirl_envs.arrays import Floats
+
+WEAK = 0.01  # radians: an error in the expert's log-probabilities grows a hundredfold
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Identifiability:
+    """What behaviour can tell about the D weights of a reward class. `str()` is the verdict.
+
+    Attributes:
+        identified: whether only one set of weights fits; None if that is unknown.
+        up_to_constant: whether the rewards that fit differ at most by a constant that changes no
+            behaviour, which is what transfer to any model needs (Theorem 4.12); None if unknown.
+        ambiguous_dimension: of the set of weights that fit. If `identified` is None, it is that of
+            the rank condition, and unused actions can add to it.
+        directions: (ambiguous_dimension, D) orthonormal rows that span the set.
+        ambiguities: the same directions, grouped by their cause.
+        rank_condition: equation 21 with the active costs, on the pairs that some policy takes.
+        active_constraints: the names of the budgets that were counted as binding.
+        principal_angle: in radians, between the class, constants aside, and the span of shaping and
+            active costs on the pairs in use. It is zero if they share a direction.
+        weak_directions: (n, D) rows that are identified, but at an angle below 0.01.
+    """
+
+    identified: bool | None
+    up_to_constant: bool | None
+    ambiguous_dimension: int
+    directions: Floats = field(repr=False)
+    ambiguities: tuple[Ambiguity, ...] = field(repr=False)
+    rank_condition: bool
+    active_constraints: tuple[str, ...]
+    principal_angle: float
+    weak_directions: Floats = field(repr=False)
+    verdict: str
+    _fitting: FittingSet = field(repr=False)
+
+    @cached_property
+    def weight_ranges(self) -> Floats | None:
+        """(D, 2): the least and greatest value of each weight over the rewards that fit.
+
+        They keep to the class's bound, and can be infinite without one. None without an expert.
+        """
+        return None if self._fitting.evidence.parameters is None else weight_ranges(self._fitting)
+
+    def __str__(self) -> str:
+        return self.verdict
+
+
+def identifiability(
+    cmdp: Models,
+    rewards: LinearRewards,
+    regularizer: Regularizer | None = DEFAULT,
+    *,
+    expert: Any = None,
+) -> Identifiability:
+    """Which changes of the weights leave the expert's behaviour as it is, and why.
+
+    Args:
+        cmdp: a model, or a list of models or of `Task`s whose experts share the weights.
+        regularizer: by default `Entropy(1.0)`, or that of a fit passed as `expert`.
+        expert: an (S, A) occupancy or `Demonstrations` (a list of them for a list of models), which
+            are fitted here, or a finished fit. Without one, every finite budget counts as active.
+    """
+    evidence = gather(cmdp, rewards, regularizer, expert)
+    fitting, problem = FittingSet(evidence), evidence.problem
+    sources, angles = Sources(fitting), principal_angles(fitting)
+    ambiguities, constant = sources.ambiguities(), sources.only_constants()
+    count, scales = sources.directions.shape[1], problem.scales[: problem.n_weights, None]
+    decided = evidence.parameters is not None or is_steep(problem.regularizer)
+    dimensions = {one.source: len(one.directions) for one in ambiguities}
+    unseen = sum(
+        dimensions.get(s, 0)
+        for s in ("repeated features", "unreachable states", "excluded actions")
+    )
+    shared = fitting.weights_of(fitting.basis).shape[1] > unseen + dimensions.get("constant", 0)
+    ranked = fitting.weights_of(fitting.flat(evidence.movable)).shape[1]
+
+    sentences = findings(evidence, ambiguities, constant)
+    weak = angles.directions[:, angles.sizes < WEAK]
+    if weak.size:
+        features = listing(named(weak / np.linalg.norm(weak, axis=0), rewards.names, share=0.2))
+        sentences.append(
+            f"A change of {features} is identified only weakly (angle {angles.sizes[0]:.2g} "
+            "radians), so it takes much data to estimate."
+        )
+    names = evidence.constraint_names()
+    slack = [name for entry, name in names.items() if not evidence.movable[entry]]
+    if slack and evidence.fitted:
+        worst = fitting.weights_of(fitting.flat(np.ones(problem.size, bool))).shape[1]
+        if worst > ranked:
+            sentences.append(
+                f"The fit leaves room in {budgets(slack)}; if the expert did not, {worst - ranked} "
+                "more of the weights' directions can be ambiguous."
+            )
+    return Identifiability(
+        identified=count == 0 if decided else None,
+        up_to_constant=constant if decided else None,
+        ambiguous_dimension=count,
+        directions=np.linalg.qr(sources.directions / scales)[0].T,
+        ambiguities=ambiguities,
+        rank_condition=ranked == unseen,
+        active_constraints=(
+            *(name for name in names.values() if name not in slack),
+            *evidence.zero_budgets(),
+        ),
+        principal_angle=0.0 if shared else float(angles.sizes.min(initial=np.pi / 2)),
+        weak_directions=(weak / scales / np.linalg.norm(weak / scales, axis=0)).T,
+        verdict=" ".join(sentences + caveats(evidence, ambiguous=not constant)),
+        _fitting=fitting,
+    )

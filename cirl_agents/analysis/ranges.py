@@ -1,0 +1,121 @@
+"""How far the weights can go within the set of rewards that fit."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from cirl_agents.analysis.fitting import FittingSet, Limits
+from cirl_agents.analysis.subspaces import TRACE, distinct_rows
+from cirl_agents.errors import ConvergenceError
+from cirl_agents.solvers.balls import Ball, L1Ball, L2Ball
+from cirl_agents.solvers.mixture import linear_program
+from cirl_envs.arrays import Floats
+
+MAX_CUTS = 200
+DENSE_ENTRIES = 2_000_000  # of the inequalities; beyond this an L2Ball is replaced by its box
+
+
+class Extremes:
+    """Maximizes linear functions of z over the set, within a ball and a box if they are given.
+
+    `reach` limits the change of each weight, in units of the scales.
+    """
+
+    def __init__(self, fitting: FittingSet, bound: Ball | None, reach: float | None = None) -> None:
+        self.fitting, self.bound = fitting, bound
+        count = fitting.problem.n_weights
+        scales = fitting.problem.scales[:count]
+        self.start = fitting.anchor[:count] / scales
+        self.moves = fitting.basis[:count] / scales[:, None]
+        self._moving = self.moves.any(axis=1)
+        self._extra = int(self._moving.sum()) if isinstance(bound, L1Ball) else 0
+        self._width = fitting.size + self._extra
+        moves, start = self.moves[self._moving], self.start[self._moving]
+        limits = self._widened(fitting.limits.rows, fitting.limits.room)
+        if reach is not None:
+            scaled = moves * scales[self._moving, None]
+            limits += self._widened(np.vstack([scaled, -scaled]), np.full(2 * len(moves), reach))
+        self._radius = max(bound.radius, bound.norm(self.start)) if bound else np.inf
+        if self._extra:  # one more variable for the size of each weight that moves
+            sizes = sparse.eye_array(self._extra, self._width, k=fitting.size, format="csr")
+            for sign in (1, -1):
+                limits += Limits(self._widened(sign * moves, start).rows - sizes, -sign * start)
+            left = self._radius - np.abs(self.start[~self._moving]).sum()
+            limits += Limits(sparse.csr_array(sizes.sum(axis=0)[None]), np.array([left]))
+        elif bound:
+            limits += self._widened(np.vstack([moves, -moves]), self._radius - np.r_[start, -start])
+        binding = np.flatnonzero(abs(limits.rows).sum(axis=1))
+        self._limits = Limits(limits.rows[binding], limits.room[binding])
+
+    def farthest(self, direction: Floats) -> Floats | None:
+        """The z with the largest direction·z, or None if there is no largest."""
+        cost = np.r_[-direction, np.zeros(self._width - len(direction))]
+        for _ in range(MAX_CUTS):
+            if (point := self._minimize(cost)) is None:
+                return None
+            if (cuts := self.fitting.cuts(point[: self.fitting.size])) is None:
+                return point[: len(direction)]
+            self._limits += self._widened(cuts.rows, cuts.room)
+        raise ConvergenceError("The edge of the set of rewards that fit was not found.")
+
+    def _widened(self, rows: Any, room: Floats) -> Limits:
+        rows = sparse.csr_array(rows, copy=True)
+        rows.resize(rows.shape[0], self._width)
+        return Limits(rows, room)
+
+    def _minimize(self, cost: Floats) -> Floats | None:
+        rows, room = self._limits.rows, self._limits.room
+        if (result := linear_program(cost, A_ub=rows, b_ub=room, bounds=(None, None))) is None:
+            ray = linear_program(cost, A_ub=rows, b_ub=0 * room, bounds=(-1, 1))
+            if ray is None or ray.fun > -1e-10:
+                raise ConvergenceError("HiGHS failed on the set of rewards that fit.")
+            return None
+        point: Floats = result.x
+        if isinstance(self.bound, L2Ball) and len(room) * self._width <= DENSE_ENTRIES:
+            return point if self._inside(point) >= 0 else self._in_round_ball(cost, point)
+        return point
+
+    def _inside(self, point: Floats) -> float:
+        weights = self.start + self.moves @ point[: self.moves.shape[1]]
+        return float(1 + 1e-14 - weights @ weights / self._radius**2)
+
+    def _in_round_ball(self, cost: Floats, outer: Floats) -> Floats:
+        from scipy.optimize import minimize
+
+        rows, room, count = self._limits.rows.toarray(), self._limits.room, self.moves.shape[1]
+        unit = float(np.abs(outer[:count]).max())
+
+        def slopes(point: Floats) -> Floats:
+            normal = np.zeros(self._width)
+            normal[:count] = (self.start + self.moves @ point[:count] * unit) @ self.moves
+            return np.vstack([-rows, -2 * unit * normal / self._radius**2])
+
+        def margins(point: Floats) -> Floats:
+            return np.append(room / unit - rows @ point, self._inside(unit * point))
+
+        rules: Any = {"type": "ineq", "fun": margins, "jac": slopes}
+        result = minimize(
+            lambda point: cost @ point,
+            np.zeros(self._width),
+            jac=lambda _: cost,
+            method="SLSQP",
+            constraints=rules,
+            options={"ftol": 1e-12, "maxiter": 500},
+        )
+        # Status 8 is a line search that rounding has stopped. The box's answer is never too narrow.
+        found = result.status in (0, 8) and margins(result.x).min() > -TRACE
+        return np.asarray(unit * result.x) if found else outer
+
+
+def weight_ranges(fitting: FittingSet) -> Floats:
+    """The least and the greatest value of each weight, (D, 2), within the class's bound."""
+    extremes = Extremes(fitting, fitting.evidence.rewards.bound)
+    ranges = np.column_stack([extremes.start, extremes.start])
+    moving = np.linalg.norm(fitting.hull[: len(ranges)], axis=1) > TRACE
+    for direction, lengths in distinct_rows(extremes.moves * moving[:, None]):
+        for side, sign in enumerate((-1, 1)):
+            point = extremes.farthest(sign * direction)
+            distance = np.inf if point is None else max(0.0, sign * float(direction @ point))
+            ranges[lengths > 0, side] += sign * distance * lengths[lengths > 0]
+    return ranges

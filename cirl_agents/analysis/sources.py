@@ -1,0 +1,135 @@
+"""What each ambiguous direction comes from."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from cirl_agents.analysis.fitting import FittingSet
+from cirl_agents.analysis.optimality import possible_pairs
+from cirl_agents.analysis.subspaces import (
+    TRACE,
+    factor_of,
+    intersection,
+    kernel,
+    outside,
+    simplest,
+    span,
+)
+from cirl_agents.planning.dynamics import Dynamics
+from cirl_envs import CMDP
+from cirl_envs.arrays import Bools, Floats, Sparse
+
+Source = Literal[
+    "repeated features",
+    "unreachable states",
+    "excluded actions",
+    "constant",
+    "shaping",
+    "constraint",
+    "unused actions",
+]
+
+
+@dataclass(frozen=True, eq=False)
+class Ambiguity:
+    """Changes of the weights that the expert does not react to, all for one reason.
+
+    Attributes:
+        directions: (n, D) rows of length one, written with as few features as could be found.
+        features: the names of the weights that they move.
+        constraints: the names of the budgets behind them.
+    """
+
+    source: Source
+    directions: Floats = field(repr=False)
+    features: tuple[str, ...]
+    constraints: tuple[str, ...] = ()
+
+
+class Sources:
+    """Splits the ambiguous `directions`, (D, n) in units of the scales, by their cause."""
+
+    def __init__(self, fitting: FittingSet) -> None:
+        self.fitting, self.problem = fitting, fitting.problem
+        self.directions = fitting.weights_of(fitting.hull)
+        self._scales = self.problem.scales[: self.problem.n_weights, None]
+        self._shaping = fitting.weights_of(fitting.flat(self.problem.is_weight))
+        parts = self.problem.parts if self._shaping.size else []
+        self._features = [part.columns.matrix()[:, : part.n_weights] for part in parts]
+        self._possible = [possible_pairs(part.dynamics) for part in self.problem.parts]
+
+    def only_constants(self) -> bool:
+        """Whether every direction adds a harmless constant, wherever the agent could be put."""
+        pairs = [_existing_pairs(task.cmdp) for task in self.fitting.evidence.tasks]
+        return bool(self._unseen(pairs, centred=True).shape[1] >= self.directions.shape[1])
+
+    def ambiguities(self) -> tuple[Ambiguity, ...]:
+        """Each direction under the first cause that accounts for it."""
+        found, known = [], self.directions[:, :0]
+        for source, subspace, constraints in self._causes():
+            if known.shape[1] >= self.directions.shape[1]:
+                break
+            new = span(outside(intersection(subspace, self.directions), known))
+            if new.size:
+                plain = simplest(new, known)
+                features = named(plain, self.fitting.evidence.rewards.names)
+                rows = (plain / self._scales / np.linalg.norm(plain / self._scales, axis=0)).T
+                rows *= np.where(rows.sum(axis=1, keepdims=True) < 0, -1, 1)
+                found.append(Ambiguity(source, rows, features, constraints))
+                known = np.hstack([known, new])
+        return tuple(found)
+
+    def _causes(self) -> Iterator[tuple[Source, Floats, tuple[str, ...]]]:
+        fitting, problem, evidence = self.fitting, self.problem, self.fitting.evidence
+        cmdps = [task.cmdp for task in evidence.tasks]
+        everything = [np.ones(cmdp.allowed.shape, bool) for cmdp in cmdps]
+        yield "repeated features", self._unseen(everything), ()
+        yield "unreachable states", self._unseen([possible_pairs(Dynamics(c)) for c in cmdps]), ()
+        yield "excluded actions", self._unseen(self._possible), evidence.zero_budgets()
+        yield "constant", self._unseen(self._possible, centred=True), ()
+        yield "shaping", self._shaping, ()
+        names = {k: name for k, name in evidence.constraint_names().items() if evidence.movable[k]}
+        priced = fitting.flat(evidence.movable)
+        involved = [k for k in names if np.abs(priced[k]).max(initial=0) > TRACE]
+        # One budget at a time, then the same budget in every task, then all together.
+        plain = [p.cmdp.constraint_names[k] for p in problem.parts for k in p.constraints]
+        alike: dict[str, list[int]] = {}
+        for entry in involved:
+            alike.setdefault(plain[entry - problem.n_weights], []).append(entry)
+        for group in (*([k] for k in involved), *alike.values(), involved):
+            subspace = priced @ kernel(priced[[k for k in involved if k not in group]])
+            yield "constraint", fitting.weights_of(subspace), tuple(names[k] for k in group)
+        yield "unused actions", self.directions, ()
+
+    def _unseen(self, pairs: Sequence[Bools], *, centred: bool = False) -> Floats:
+        """The shaping directions that leave the reward on `pairs` as it is, or add a constant."""
+        if not self._shaping.size:
+            return self._shaping
+        moves = self._shaping / self._scales
+        factors = [
+            _factor(features[np.flatnonzero(mask)], moves, centred)
+            for features, mask in zip(self._features, pairs, strict=True)
+        ]
+        return self._shaping @ kernel(np.vstack(factors))
+
+
+def named(directions: Floats, names: Sequence[str], share: float = 1e-4) -> tuple[str, ...]:
+    """The features that the columns of `directions` move by at least `share` of the most."""
+    sizes = np.linalg.norm(directions, axis=1)
+    order = np.argsort(-(sizes / sizes.max()).round(3), kind="stable")
+    return tuple(names[index] for index in order if sizes[index] >= share * sizes.max())
+
+
+def _factor(features: Sparse, moves: Floats, centred: bool) -> Floats:
+    first = features[:1] @ moves if centred else 0.0
+    return factor_of(lambda rows: features[rows] @ moves - first, features.shape[0], moves.shape[1])
+
+
+def _existing_pairs(cmdp: CMDP) -> Bools:
+    """The allowed pairs of the states that are neither terminal nor walls."""
+    places = ~cmdp.terminal
+    if (layout := cmdp.layout) is not None:
+        places &= ~np.array([s in layout.walls for s in layout.symbols])[layout.kinds.ravel()]
+    return cmdp.allowed & places[:, None]
