@@ -114,7 +114,8 @@ def _walk(
     """The inner loop: all episodes advance together, and those that end drop out."""
     choices, moves = RowSampler(policy), RowSampler(cmdp.transitions)
     states = RowSampler(cmdp.initial[None]).draw(np.zeros(episodes, int), rng.random(episodes))
-    running, lengths = np.arange(episodes), np.full(episodes, limit)
+    running: Ints = np.arange(episodes)
+    lengths = np.full(episodes, limit)
     history: deque[tuple[Ints, ...]] = deque()
     total, allowed = 0, cmdp.allowed.ravel()
     for time in range(limit):
