@@ -13,6 +13,7 @@ from cirl_agents.cli.terminal import say, tidy_warnings
 COMMANDS = {
     "train": "learn a reward under budgets, or solve a constrained MDP",
     "evaluate": "score a run, also under other budgets or on another map",
+    "reproduce": "compute the paper's Table 1 and Figures 1 to 4",
 }
 
 
@@ -25,7 +26,7 @@ def main(arguments: Sequence[str] | None = None, *, command: str | None = None) 
         prog = f"cirl {command}"
     if command not in COMMANDS:
         asked = command in ("-h", "--help")
-        lines = [f"  {name:<10}{job}" for name, job in COMMANDS.items()]
+        lines = [f"  {name:<11}{job}" for name, job in COMMANDS.items()]
         usage = ["usage: cirl COMMAND [--help] ...", "", *lines]
         print(*usage, sep="\n", file=sys.stdout if asked else sys.stderr)
         return 0 if asked else 2

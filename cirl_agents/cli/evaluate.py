@@ -16,6 +16,9 @@ class Arguments(EvaluateConfig):
 
     run: tyro.conf.Positional[Path]
     """The run's folder."""
+    regularizer: str | None = None
+    """The module:Name that the run was trained with. Planning again needs it, and it is imported
+    only if you name it here."""
     json: bool = False
     """Print one JSON object in place of the table."""
 
@@ -30,7 +33,9 @@ def main(arguments: Sequence[str], prog: str) -> int:
     from cirl_agents.runs.scoring import score_run
 
     with terminal.progress() as callback:
-        score = score_run(load_run(given.run), given, callback=callback)
+        score = score_run(
+            load_run(given.run, regularizer=given.regularizer), given, callback=callback
+        )
     if given.json:
         print(strict_json.dumps(asdict(score)))
     else:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cirl_agents.cli.terminal import line, number, table
-from cirl_agents.irl.fit import Fit
+from cirl_agents.irl.results import Fit
 from cirl_agents.runs import metrics
 from cirl_agents.runs.folder import Run
 from cirl_agents.runs.scoring import Estimate, Score

@@ -25,6 +25,12 @@ def line(text: str = "") -> None:
     output.print(text, soft_wrap=True)
 
 
+def tracked_at(place: str | None) -> None:
+    """Where W&B has a run: a URL, or offline a folder. Nothing for None."""
+    if place is not None:
+        line(f"W&B: {place}" if place.startswith("http") else f"W&B is offline: wandb sync {place}")
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) -> None:
     """A table of labels and numbers."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False)

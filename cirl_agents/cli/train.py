@@ -31,9 +31,7 @@ def main(arguments: Sequence[str], prog: str) -> int:
         kept = f"What was reached is in {run.path}, marked as unfinished."
         terminal.say("Error", f"{run.warnings[-1]} {kept}")
     try:
-        if (place := publish(run)) is not None:
-            online = place.startswith("http")
-            terminal.line(f"W&B: {place}" if online else f"W&B is offline: wandb sync {place}")
+        terminal.tracked_at(publish(run))
     except KeyboardInterrupt:
         terminal.say("Interrupted", f"W&B may lack the run, but it is safe in {run.path}.")
         return 130

@@ -22,10 +22,13 @@ class TrainConfig:
     """One budget for each cost, in place of the model's; inf switches one off."""
     discount: float | None = None
     """A discount in place of the model's."""
-    regularizer: Literal["entropy", "none"] = "entropy"
-    """What keeps the policy stochastic."""
+    regularizer: str = "entropy"
+    """What keeps the policy stochastic: entropy, kl, tsallis, occupancy-l2, occupancy-entropy,
+    none, or your own as module:Name."""
     regularizer_weight: float = 1.0
     """The regularizer's weight β. Learned rewards scale with it."""
+    reference: Path | None = None
+    """For --regularizer kl, a run folder whose policy is the reference. By default uniform."""
     features: Literal["auto", "contrasts", "cells", "states", "boundary", "state-actions"] = "auto"
     """What the reward is linear in. auto is state-actions, or on a map contrasts: each kind of
     cell against plain ground."""
@@ -35,10 +38,12 @@ class TrainConfig:
     """The ball's radius. By default the least that explains the demonstrations."""
     ridge: float = 0.0
     """λ of a penalty λ‖w‖²/2 on the weights."""
-    solver: Literal["auto", "newton", "npg", "lp"] = "auto"
+    solver: Literal["auto", "newton", "npg", "gda", "lp"] = "auto"
     """auto picks the fastest that fits the regularizer."""
+    updates: Literal["extragradient", "alternating", "simultaneous"] | None = None
+    """For --solver gda, the order of its updates. By default extragradient."""
     step_size: float | None = None
-    """A fixed step for --solver npg, which otherwise finds its own."""
+    """A fixed step for --solver npg or gda, which otherwise find their own."""
     tol: float | None = None
     """The residual at which the solver stops. Each solver has its own default."""
     max_steps: int | None = None
@@ -59,8 +64,12 @@ class TrainConfig:
             raise ValueError("--task rl learns nothing from --demos; drop one of the two.")
         if self.bound == "none" and self.radius is not None:
             raise ValueError("--bound none has no --radius; drop one of the two.")
-        if self.step_size is not None and self.solver != "npg":
-            raise ValueError("--step-size belongs to --solver npg; add that, or drop it.")
+        if self.step_size is not None and self.solver not in ("npg", "gda"):
+            raise ValueError("--step-size belongs to --solver npg or gda; add one, or drop it.")
+        if self.updates is not None and self.solver != "gda":
+            raise ValueError("--updates belongs to --solver gda; add that, or drop it.")
+        if self.reference is not None and self.regularizer != "kl":
+            raise ValueError("--reference belongs to --regularizer kl; add that, or drop it.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +96,27 @@ class EvaluateConfig:
             raise ValueError("--episodes 1 gives no interval; use at least 2, or 0 for none.")
         if self.unconstrained and self.budgets is not None:
             raise ValueError("Give --budgets or --unconstrained, not both.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReproduceConfig:
+    """Compute the paper's Table 1, beside the printed values, and its Figures 1 to 4."""
+
+    episodes: tuple[int, ...] = (10, 100, 1_000, 10_000)
+    """The sizes of Figure 4's data sets."""
+    seeds: int = 10
+    """How many data sets of each size."""
+    out: Path | None = None
+    """The folder, which must be new or empty. By default a new one under runs/."""
+    wandb: Literal["online", "offline", "disabled"] | None = None
+    """By default WANDB_MODE, or else online if you are logged in and offline if not."""
+    wandb_project: str | None = None
+    """By default WANDB_PROJECT, or else cirl."""
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "seeds")
+        if min(self.episodes, default=0) < 1:
+            raise ValueError("--episodes needs one or more numbers, each at least 1.")
 
 
 def _require_positive(config: object, *names: str, or_zero: bool = False) -> None:

@@ -13,7 +13,7 @@ from scipy import sparse
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import estimate_occupancy, log_likelihood
 from cirl_agents.irl.features import Features, ready_features
-from cirl_agents.irl.fit import Fit
+from cirl_agents.irl.results import Fit
 from cirl_agents.warning import warn
 from cirl_envs import CMDP
 

@@ -15,9 +15,11 @@ from typing import Any, Literal
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.files import load_demonstrations
+from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.runs import strict_json
 from cirl_agents.runs.config import TrainConfig
 from cirl_agents.runs.metrics import LOG_LIKELIHOOD, Metrics
+from cirl_agents.runs.regularizers import import_regularizer, restored
 from cirl_agents.runs.results import load_result
 from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP, load_cmdp
@@ -65,14 +67,13 @@ class RunFolder:
     def __init__(self, config: TrainConfig) -> None:
         """Claim `config.out`, or else a new folder under runs/."""
         now = datetime.now().astimezone()
-        packages = ("cirl", "gymnasium", "numpy", "scipy")
         self._record = {
             "format": FORMAT,
             "version": VERSION,
             "status": "running",
             "started": now.isoformat(timespec="seconds"),
             "config": asdict(config),
-            "versions": {"python": platform.python_version()} | {p: version(p) for p in packages},
+            "versions": package_versions(),
             "summary": {},
             "warnings": [],
         }
@@ -130,10 +131,23 @@ class RunFolder:
         return True
 
 
-def load_run(path: str | os.PathLike[str], *, unfinished: bool = False) -> Run:
+def package_versions() -> dict[str, str]:
+    """The versions on which results depend."""
+    packages = ("cirl", "gymnasium", "numpy", "scipy")
+    return {"python": platform.python_version()} | {name: version(name) for name in packages}
+
+
+def load_run(
+    path: str | os.PathLike[str],
+    *,
+    unfinished: bool = False,
+    regularizer: Regularizer | str | None = None,
+) -> Run:
     """Read a run folder's model, demonstrations, result and metrics.
 
     A run that is going on, was interrupted or did not converge is refused, unless `unfinished`.
+    If the run used a regularizer of your own, the result plans again only if you give it as
+    `regularizer`, the object or "module:Name". What the folder names is never imported.
     """
     path = Path(path)
     record = _read_record(path)
@@ -153,14 +167,24 @@ def load_run(path: str | os.PathLike[str], *, unfinished: bool = False) -> Run:
         config["budgets"] = [math.inf if x is None else x for x in config["budgets"]]
     # A killed run's last line may be cut short, and then has no line end.
     lines = (path / CURVES).read_text(encoding="utf-8").split("\n")[:-1] if has[CURVES] else []
+    cmdp = load_cmdp(path / MODEL)
+    result = load_result(path / RESULT) if has[RESULT] else None
+    if regularizer is not None and result is not None:
+        if ":" not in config["regularizer"]:
+            raise ValueError(
+                f"The run in {path} brings its regularizer, {config['regularizer']}; name none."
+            )
+        if isinstance(regularizer, str):
+            regularizer = import_regularizer(regularizer, config["regularizer_weight"])
+        result = restored(result, cmdp, regularizer)
     return Run(
         path=path,
         status=record["status"],
         config=config,
         versions=record["versions"],
-        cmdp=load_cmdp(path / MODEL),
+        cmdp=cmdp,
         demonstrations=load_demonstrations(path / DEMONSTRATIONS) if has[DEMONSTRATIONS] else None,
-        result=load_result(path / RESULT) if has[RESULT] else None,
+        result=result,
         summary=_numbers(record["summary"]),
         curves=[_numbers(json.loads(line)) for line in lines],
         warnings=tuple(record["warnings"]),

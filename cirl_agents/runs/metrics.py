@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from cirl_agents.irl.comparison import Comparison
-from cirl_agents.irl.fit import Fit
+from cirl_agents.irl.results import Fit
 from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.loop import Progress

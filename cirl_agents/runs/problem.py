@@ -10,19 +10,23 @@ import numpy as np
 from cirl_agents.irl.features import Features, ready_features
 from cirl_agents.irl.rewards import LinearRewards
 from cirl_agents.planning.evaluation import Evaluation
-from cirl_agents.planning.regularizers import Entropy, PolicyRegularizer
 from cirl_agents.runs.config import TrainConfig
 from cirl_agents.runs.defaults import cell_contrasts
 from cirl_agents.solvers.balls import Ball, L1Ball, L2Ball, LinfBall
+from cirl_agents.solvers.gda import OccupancyGDA
 from cirl_agents.solvers.loop import Solver
 from cirl_agents.solvers.lp import LP
 from cirl_agents.solvers.newton import Newton
 from cirl_agents.solvers.npg import NPG
 from cirl_envs import CMDP, horizon, load_cmdp
 
-REGULARIZERS = {"entropy": Entropy}
 BOUNDS: dict[str, Callable[[float], Ball]] = {"l1": L1Ball, "l2": L2Ball, "linf": LinfBall}
-SOLVERS: dict[str, Callable[[], Solver]] = {"newton": Newton, "npg": NPG, "lp": LP}
+SOLVERS: dict[str, Callable[..., Solver]] = {
+    "newton": Newton,
+    "npg": NPG,
+    "gda": OccupancyGDA,
+    "lp": LP,
+}
 
 _NEED_A_FILE = ("cirl/Gridworld-v0", "cirl/Tabular-v0")
 
@@ -70,18 +74,12 @@ def resolve(config: TrainConfig, cmdp: CMDP) -> TrainConfig:
     return replace(config, discount=cmdp.discount, budgets=tuple(cmdp.budgets.tolist()))
 
 
-def make_regularizer(config: TrainConfig) -> PolicyRegularizer | None:
-    """The regularizer that `config` names."""
-    if config.regularizer == "none":
+def make_solver(config: TrainConfig) -> Solver | None:
+    """The solver that `config` names, or None for the library's choice."""
+    if config.solver == "auto":
         return None
-    return REGULARIZERS[config.regularizer](config.regularizer_weight)
-
-
-def make_solver(name: str, step_size: float | None = None) -> Solver | None:
-    """The solver of that name, or None for the library's choice."""
-    if step_size is not None:
-        return NPG(step_size)
-    return None if name == "auto" else SOLVERS[name]()
+    options = {"step_size": config.step_size, "updates": config.updates}
+    return SOLVERS[config.solver](**{name: x for name, x in options.items() if x is not None})
 
 
 def make_features(config: TrainConfig, cmdp: CMDP) -> Features:

@@ -6,9 +6,11 @@ from typing import Any
 
 from scipy import sparse
 
-from cirl_agents.irl.fit import Fit
+from cirl_agents.irl.results import Fit
 from cirl_agents.irl.rewards import LinearRewards
-from cirl_agents.runs.problem import BOUNDS, REGULARIZERS
+from cirl_agents.planning.regularizers import KL
+from cirl_agents.runs.problem import BOUNDS
+from cirl_agents.runs.regularizers import REGULARIZERS, Unloaded
 from cirl_agents.solvers.forward import Solution
 from cirl_envs.storage import Stored, read_arrays, write_arrays
 
@@ -18,10 +20,17 @@ _NUMBERS = ("discount", "objective", "expected_return", "converged", "steps")
 _FIT_ARRAYS = ("weights", "reward")
 _FIT_NUMBERS = ("at_bound",)
 _SPARSE_PARTS = ("data", "indices", "indptr")
+_REGULARIZERS = REGULARIZERS | {"own": Unloaded}
 
 
-def save_result(result: Solution, path: Path) -> None:
-    """Write everything that `load_result` needs to rebuild `result`, the features included."""
+def save_result(result: Solution, path: Path, source: str) -> None:
+    """Write everything that `load_result` needs to rebuild `result`, the features included.
+
+    Of a user's own regularizer only `source`, its name, is kept.
+    """
+    regularizer = result.regularizer
+    if regularizer is not None and type(regularizer) not in _REGULARIZERS.values():
+        regularizer = Unloaded(source)
     is_fit = isinstance(result, Fit)
     arrays = {name: getattr(result, name) for name in _ARRAYS + _FIT_ARRAYS * is_fit}
     # Numbers go in arrays too, since JSON has no infinity.
@@ -30,8 +39,10 @@ def save_result(result: Solution, path: Path) -> None:
     metadata: dict[str, Any] = {
         "type": "fit" if is_fit else "solution",
         "residuals": list(result.residuals),
-        "regularizer": _described(result.regularizer, REGULARIZERS),
+        "regularizer": _described(regularizer, _REGULARIZERS),
     }
+    if isinstance(regularizer, KL):
+        arrays["reference"] = metadata["regularizer"]["settings"].pop("reference")
     if isinstance(result, Fit):
         rewards = result.rewards
         metadata |= {"bound": _described(rewards.bound, BOUNDS), "ridge": float(rewards.ridge)}
@@ -58,7 +69,9 @@ def _result(stored: Stored) -> Solution:
     parts: dict[str, Any] = {name: arrays[name] for name in _ARRAYS + _FIT_ARRAYS * is_fit}
     parts |= {name: arrays[name].item() for name in _NUMBERS + _FIT_NUMBERS * is_fit}
     parts["residuals"] = dict(zip(metadata["residuals"], arrays["residuals"].tolist(), strict=True))
-    parts["regularizer"] = _rebuilt(metadata["regularizer"], REGULARIZERS)
+    if "reference" in arrays:
+        metadata["regularizer"]["settings"]["reference"] = arrays["reference"]
+    parts["regularizer"] = _rebuilt(metadata["regularizer"], _REGULARIZERS)
     if not is_fit:
         return Solution(**parts)
     features: Any = arrays.get("features")

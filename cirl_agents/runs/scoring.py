@@ -9,12 +9,14 @@ from scipy.special import stdtrit
 
 from cirl_agents.data.rollouts import collect
 from cirl_agents.irl.comparison import compare_rewards
-from cirl_agents.irl.fit import Fit
+from cirl_agents.irl.results import Fit
 from cirl_agents.planning.evaluation import evaluate_policy
+from cirl_agents.planning.regularizers import KL, Regularizer
 from cirl_agents.runs import metrics, problem
 from cirl_agents.runs.config import EvaluateConfig
 from cirl_agents.runs.folder import Run
 from cirl_agents.runs.metrics import Metrics
+from cirl_agents.runs.regularizers import Unloaded, uniform_kl
 from cirl_agents.runs.transfer import require_same_spaces, with_learned_reward
 from cirl_agents.solvers.forward import solve
 from cirl_envs import CMDP
@@ -94,17 +96,21 @@ def score_run(
     policy, errors = result.policy, {}
     if not replan:
         require_same_spaces(run.cmdp, cmdp, "The stored policy", "Add --policy replanned.")
+    regularizer = _regularizer_in(cmdp, run, result.regularizer, needed=replan)
+    known = not isinstance(result.regularizer, Unloaded)
     callback("Planning", {})
-    if learned is not None and cmdp.reward is not None and (replan or not changed):
+    if learned is not None and cmdp.reward is not None and known and (replan or not changed):
         assert learned.reward is not None
-        comparison = compare_rewards(cmdp, learned.reward, result.regularizer)
+        comparison = compare_rewards(cmdp, learned.reward, regularizer)
         errors = metrics.of_comparison(comparison)
         policy = comparison.solution.policy if replan else policy
     elif replan:
-        policy = solve(planned, result.regularizer).policy
+        policy = solve(planned, regularizer).policy
 
-    exact = evaluate_policy(planned, policy, result.regularizer)
+    exact = evaluate_policy(planned, policy, regularizer)
     figures = metrics.of_policy(cmdp, exact, learned=learned is not None) | errors
+    if not known:
+        del figures[metrics.OBJECTIVE]
     true = cmdp.reward is not None
     callback("Rolling out", {})
     episodes = problem.episode_count(config.episodes, cmdp, exact)
@@ -120,6 +126,19 @@ def score_run(
         metrics=figures,
         rollouts=_roll(cmdp if true else planned, policy, episodes, config.seed),
     )
+
+
+def _regularizer_in(
+    cmdp: CMDP, run: Run, stored: Regularizer | None, *, needed: bool
+) -> Regularizer | None:
+    """The run's regularizer for use in `cmdp`. A stored policy can be scored without a user's."""
+    if isinstance(stored, Unloaded):
+        return stored.refuse() if needed else None
+    if isinstance(stored, KL) and run.config["regularizer"] == "kl" and not run.config["reference"]:
+        return uniform_kl(cmdp, stored.weight)
+    if isinstance(stored, KL):
+        require_same_spaces(run.cmdp, cmdp, "KL's reference", "Train without --reference.")
+    return stored
 
 
 def _roll(cmdp: CMDP, policy: Floats, episodes: int, seed: int) -> Rollouts | None:

@@ -3,31 +3,61 @@
 import math
 import os
 import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from cirl_agents.runs import metrics
-from cirl_agents.runs.folder import FILES, PICTURE, Run
+from cirl_agents.runs.folder import FILES, FORMAT, PICTURE, Run
 
 
 def publish(run: Run) -> str | None:
-    """Log the configuration, curves, picture, summary and files of `run`. Never prompts.
+    """Log the configuration, curves, picture, summary and files of `run`, as `send` does."""
+
+    def log(tracked: Any) -> None:
+        import wandb
+
+        tracked.define_metric("*", step_metric=metrics.STEP)
+        for point in run.curves:
+            tracked.log({name: value for name, value in point.items() if math.isfinite(value)})
+        if (run.path / PICTURE).exists():
+            tracked.log({"picture": wandb.Image(str(run.path / PICTURE))})
+        tracked.summary.update(run.summary | {"status": run.status, "warnings": list(run.warnings)})
+        attach(tracked, FORMAT, [run.path / name for name in FILES if (run.path / name).exists()])
+
+    return send(run.path, run.config, run.config["task"], log)
+
+
+def attach(tracked: Any, kind: str, files: Iterable[Path]) -> None:
+    """Log `files` as one artifact of this type."""
+    import wandb
+
+    artifact = wandb.Artifact(f"run-{tracked.id}", type=kind)
+    for file in files:
+        # The files never change, so W&B need not keep copies of them elsewhere.
+        artifact.add_file(str(file.resolve()), policy="immutable", skip_cache=True)
+    tracked.log_artifact(artifact)
+
+
+def send(path: Path, config: dict[str, Any], job: str, log: Callable[[Any], None]) -> str | None:
+    """Open a W&B run for the folder `path`, and have `log` fill it. Never prompts.
 
     Returns the run's URL, or offline the folder to give to `wandb sync`. Returns None if W&B is
     disabled, or if it failed, which is a warning.
     """
-    mode = run.config["wandb"] or os.environ.get("WANDB_MODE") or None
-    if mode == "disabled":
+    if (config["wandb"] or os.environ.get("WANDB_MODE")) == "disabled":
         return None
     try:
-        return _log(run, mode)
+        return _send(path.resolve(), config, job, log)
     except Exception as error:
-        warnings.warn(f"W&B failed, but the run is safe in {run.path}. {error}", stacklevel=2)
+        warnings.warn(f"W&B failed, but the run is safe in {path}. {error}", stacklevel=2)
         return None
 
 
-def _log(run: Run, asked: str | None) -> str | None:
+def _send(path: Path, config: dict[str, Any], job: str, log: Callable[[Any], None]) -> str | None:
     import wandb
 
+    asked = config["wandb"] or os.environ.get("WANDB_MODE") or None
     settings: dict[str, Any] = {"silent": True, "console": "off", "symlink": False}
     settings |= {"x_disable_stats": True} | ({} if asked is None else {"mode": asked})
     mode: Any = wandb.setup(wandb.Settings(**settings)).settings.mode
@@ -38,24 +68,13 @@ def _log(run: Run, asked: str | None) -> str | None:
             warnings.warn("W&B logs offline, since you have not run `wandb login`.", stacklevel=3)
         mode = "offline"
     with wandb.init(
-        project=run.config["wandb_project"] or os.environ.get("WANDB_PROJECT") or "cirl",
-        name=os.environ.get("WANDB_NAME") or run.path.resolve().name,
-        job_type=run.config["task"],
-        config=run.config,
-        dir=os.environ.get("WANDB_DIR") or run.path.resolve(),
+        project=config["wandb_project"] or os.environ.get("WANDB_PROJECT") or "cirl",
+        name=os.environ.get("WANDB_NAME") or path.name,
+        job_type=job,
+        config=config,
+        dir=os.environ.get("WANDB_DIR") or path,
         mode=mode,
         reinit="create_new",
     ) as tracked:
-        tracked.define_metric("*", step_metric=metrics.STEP)
-        for point in run.curves:
-            tracked.log({name: value for name, value in point.items() if math.isfinite(value)})
-        if (run.path / PICTURE).exists():
-            tracked.log({"picture": wandb.Image(str(run.path / PICTURE))})
-        tracked.summary.update(run.summary | {"status": run.status, "warnings": list(run.warnings)})
-        artifact = wandb.Artifact(f"run-{tracked.id}", type="cirl-run")
-        for file in (run.path.resolve() / name for name in FILES):
-            if file.exists():
-                # The files never change, so W&B need not keep copies of them elsewhere.
-                artifact.add_file(str(file), policy="immutable", skip_cache=True)
-        tracked.log_artifact(artifact)
+        log(tracked)
         return os.path.dirname(tracked.dir) if tracked.offline else tracked.url

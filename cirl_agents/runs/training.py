@@ -11,8 +11,10 @@ from cirl_agents.data.files import load_demonstrations, save_demonstrations
 from cirl_agents.data.rollouts import collect
 from cirl_agents.errors import ConvergenceError, InfeasibleError, Interrupted
 from cirl_agents.irl.comparison import compare_rewards
-from cirl_agents.irl.fit import Fit, fit_reward
+from cirl_agents.irl.fit import fit_reward
+from cirl_agents.irl.results import Fit
 from cirl_agents.planning.evaluation import evaluate_policy
+from cirl_agents.planning.regularizers import KL, Regularizer
 from cirl_agents.runs import metrics, problem
 from cirl_agents.runs.config import TrainConfig
 from cirl_agents.runs.defaults import least_radius, warn_if_poor
@@ -28,7 +30,9 @@ from cirl_agents.runs.folder import (
 )
 from cirl_agents.runs.metrics import Metrics
 from cirl_agents.runs.pictures import draw_result
+from cirl_agents.runs.regularizers import REGULARIZERS, import_regularizer, uniform_kl
 from cirl_agents.runs.results import save_result
+from cirl_agents.runs.transfer import require_same_spaces
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.loop import Progress
 from cirl_envs import CMDP, save_cmdp
@@ -51,8 +55,9 @@ def train(config: TrainConfig, *, callback: Callback | None = None) -> Run:
             remedy = "add one" if config.task == "rl" else "add one, or give --demos FILE"
             raise ValueError(f"{config.env} states no reward to act on; {remedy}.")
         config = problem.resolve(config, cmdp)
+        regularizer = _regularizer(config, cmdp)
         folder = RunFolder(config)
-        work = _Work(config, cmdp, folder, callback or (lambda stage, point: None))
+        work = _Work(config, cmdp, regularizer, folder, callback or (lambda stage, point: None))
         status: Status = "finished"
         try:
             work.do()
@@ -66,17 +71,44 @@ def train(config: TrainConfig, *, callback: Callback | None = None) -> Run:
                 folder.release()
             raise
         folder.close(status, work.summary, notes)
-    return load_run(folder.path, unfinished=True)
+    own = regularizer if ":" in config.regularizer and status == "finished" else None
+    return load_run(folder.path, unfinished=True, regularizer=own)
+
+
+def _regularizer(config: TrainConfig, cmdp: CMDP) -> Regularizer | None:
+    name, weight = config.regularizer, config.regularizer_weight
+    if ":" in name:
+        return import_regularizer(name, weight)
+    if config.reference is not None:
+        other = load_run(config.reference)
+        assert other.result is not None
+        require_same_spaces(other.cmdp, cmdp, "--reference", "Give a run on a model of this shape.")
+        return KL(other.result.policy, weight)
+    if name == "kl":
+        return uniform_kl(cmdp, weight)
+    if name not in (*REGULARIZERS, "none"):
+        raise ValueError(
+            f"--regularizer is {name!r}; choose {', '.join(REGULARIZERS)} or none, or name your "
+            "own as module:Name."
+        )
+    return None if name == "none" else REGULARIZERS[name](weight)
 
 
 class _Work:
     """The stages of a run. Each writes its outcome at once, so that a stop loses none."""
 
-    def __init__(self, config: TrainConfig, cmdp: CMDP, folder: RunFolder, callback: Callback):
+    def __init__(
+        self,
+        config: TrainConfig,
+        cmdp: CMDP,
+        regularizer: Regularizer | None,
+        folder: RunFolder,
+        callback: Callback,
+    ):
         self.config, self.cmdp, self.folder, self.callback = config, cmdp, folder, callback
-        self.regularizer = problem.make_regularizer(config)
+        self.regularizer = regularizer
         self.options: dict[str, Any] = {
-            "solver": problem.make_solver(config.solver, config.step_size),
+            "solver": problem.make_solver(config),
             "tol": config.tol,
             "max_steps": config.max_steps,
         }
@@ -192,7 +224,7 @@ class _Work:
     def _keep(self, result: Solution, summary: Metrics) -> None:
         self.result, self.summary = result, summary
         with self.folder.writing(RESULT) as path:
-            save_result(result, path)
+            save_result(result, path, self.config.regularizer)
 
     def _enter(self, stage: str) -> None:
         self.stage = stage

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cirl_agents.irl.features import ready_features
-from cirl_agents.irl.fit import Fit
+from cirl_agents.irl.results import Fit
 from cirl_envs import CMDP
 
 BY_CELL = ("cells", "contrasts")

@@ -1,0 +1,44 @@
+"""`cirl reproduce`: the paper's table and figures."""
+
+from collections.abc import Sequence
+
+import tyro
+
+from cirl_agents.cli import terminal
+from cirl_agents.runs.config import ReproduceConfig
+
+
+def main(arguments: Sequence[str], prog: str) -> int:
+    """Compute, report, and then tell W&B."""
+    config = tyro.cli(ReproduceConfig, args=arguments, prog=prog)
+
+    from cirl_agents.paper.reproduction import publish, reproduce
+    from cirl_agents.paper.sampled import ERRORS
+    from cirl_agents.paper.setting import EXACT_METHODS, SAMPLED_METHODS
+    from cirl_agents.paper.table import COLUMNS
+
+    with terminal.progress() as callback:
+        done = reproduce(config, callback=callback)
+
+    terminal.line("Table 1, with the printed values in brackets. Test is without the budgets.")
+    rows: list[list[str]] = []
+    for name, method in EXACT_METHODS.items():
+        entries = [entry for entry in done.table if entry.method == name]
+        rows.append([method.label, *(f"{entry.computed:.2e}" for entry in entries)])
+        rows.append(["", *(f"({entry.printed:.1e})" for entry in entries)])
+    terminal.table(["Method", *COLUMNS.values()], rows)
+
+    terminal.line()
+    terminal.line(f"Figure 4: medians by the number of episodes, with --seeds {config.seeds}.")
+    counts = sorted(set(config.episodes))
+    medians = {(band.error, band.method, band.episodes): band.median for band in done.bands}
+    for error, title in ERRORS.items():
+        rows = [
+            [method.label, *(f"{medians[error, name, count]:.3g}" for count in counts)]
+            for name, method in SAMPLED_METHODS.items()
+        ]
+        terminal.table([title, *(f"{count:,}" for count in counts)], rows)
+    terminal.line()
+    terminal.line(f"Saved in {done.path}")
+    terminal.tracked_at(publish(done))
+    return 0

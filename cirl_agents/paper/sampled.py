@@ -1,0 +1,64 @@
+"""Figure 4's experiment: errors against the number of demonstrations."""
+
+import math
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import gymnasium as gym
+import numpy as np
+
+from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.data.rollouts import collect
+from cirl_agents.irl.comparison import compare_rewards
+from cirl_agents.paper.setting import ENV, REGULARIZER, SAMPLED_METHODS, expert, grid
+
+ERRORS = {"policy_error": "Policy error", "reward_error": "Reward error"}
+
+
+@dataclass(frozen=True)
+class Band:
+    """The 0.1, 0.5 and 0.9 quantiles of one error over the seeds."""
+
+    method: str
+    episodes: int
+    error: str
+    low: float
+    median: float
+    high: float
+
+
+def episode_steps() -> int:
+    """The steps whose discount is above machine precision. The paper's 10,000 add nothing."""
+    return math.ceil(math.log(sys.float_info.epsilon) / math.log(grid().discount))
+
+
+def figure_four_cell(method: str, episodes: int, seed: int) -> dict[str, float]:
+    """The `ERRORS` of one of the `SAMPLED_METHODS`. All methods see the same episodes for a seed.
+
+    The policy is the fit's own, so an unconstrained method's knows no budgets.
+    """
+    if method not in SAMPLED_METHODS:
+        raise ValueError(f"method is {method!r}, but must be one of {list(SAMPLED_METHODS)}.")
+    fit = SAMPLED_METHODS[method].fit(_demonstrations(episodes, seed))
+    return {
+        "policy_error": float(np.abs(fit.policy - expert().policy).sum()),
+        "reward_error": compare_rewards(grid(), fit.reward, REGULARIZER).reward_error,
+    }
+
+
+def bands(cells: Iterable[dict[str, str | float]]) -> list[Band]:
+    """The quantiles of `cells`, each of which has a cell's settings and errors."""
+    groups: dict[tuple[str, int, str], list[float]] = {}
+    for cell in cells:
+        for error in ERRORS:
+            key = (str(cell["method"]), int(cell["episodes"]), error)
+            groups.setdefault(key, []).append(float(cell[error]))
+    return [Band(*key, *np.quantile(x, [0.1, 0.5, 0.9]).tolist()) for key, x in groups.items()]
+
+
+@lru_cache(maxsize=1)
+def _demonstrations(episodes: int, seed: int) -> Demonstrations:
+    env = gym.make(ENV, max_episode_steps=episode_steps())
+    return collect(env, expert(), episodes, seed=seed)
