@@ -1,6 +1,9 @@
+from .analysis.distances import reward_distance
+from .analysis.explanation import Explanation, Split, explains
 from .analysis.identification import Identifiability, identifiability
 from .analysis.sample_size import SampleGuarantee, SampleSize, required_samples, sample_guarantee
 from .analysis.sources import Ambiguity
+from .analysis.transfer import Transferability, Witness, transferability
 from .data.demonstrations import Demonstrations
 from .data.estimates import estimate_occupancy, log_likelihood
 from .data.files import load_demonstrations, save_demonstrations
@@ -35,6 +38,7 @@ __all__ = [
     "Demonstrations",
     "Entropy",
     "Evaluation",
+    "Explanation",
     "Features",
     "Fit",
     "IRLTrainer",
@@ -55,14 +59,18 @@ __all__ = [
     "SampleSize",
     "SharedFit",
     "Solution",
+    "Split",
     "Task",
     "Training",
+    "Transferability",
     "Tsallis",
     "UnboundedError",
+    "Witness",
     "collect",
     "compare_rewards",
     "estimate_occupancy",
     "evaluate_policy",
+    "explains",
     "fit_reward",
     "fit_shared_reward",
     "identifiability",
@@ -71,7 +79,9 @@ __all__ = [
     "log_likelihood",
     "ready_features",
     "required_samples",
+    "reward_distance",
     "sample_guarantee",
     "save_demonstrations",
     "solve",
+    "transferability",
 ]

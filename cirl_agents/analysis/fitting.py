@@ -131,7 +131,7 @@ class FittingSet:
         """Inequalities that hold on the set. With those from `cuts` they describe it."""
         limits = self._signs
         for unused, (mixes, room) in zip(self._unused, self._mixes, strict=True):
-            limits += Limits(mixes @ unused.rows, room * (room > self._trace))
+            limits += Limits(mixes @ unused.rows, room * (room > self.trace))
         return limits
 
     @property
@@ -151,7 +151,7 @@ class FittingSet:
                 scores = base + (unused.rows @ point).reshape(base.shape)
                 shut = ~unused.pairs & unused.curved[:, None]
                 policy, gain = regularizer._greedy(np.where(shut, -np.inf, scores))
-                states = np.flatnonzero(unused.curved & (gain > self._trace / 10))
+                states = np.flatnonzero(unused.curved & (gain > self.trace / 10))
                 if len(states):
                     room = regularizer._penalty(policy) - averages(policy, base)
                     cut = Limits(mixing(policy)[states] @ unused.rows, np.maximum(room[states], 0))
@@ -165,7 +165,7 @@ class FittingSet:
         return self.evidence.parameters * self.problem.scales
 
     @cached_property
-    def _trace(self) -> float:
+    def trace(self) -> float:
         """A reward too small to tell from the error of the fit."""
         return TRACE * (float(np.abs(self.anchor).max()) or 1.0)
 
@@ -174,7 +174,7 @@ class FittingSet:
         """ξ ≥ 0, with an empty row for each weight."""
         rows = sparse.csr_array(-self.basis * ~self.problem.is_weight[:, None])
         rows.resize(len(self.basis), self.size)
-        return Limits(rows, self.anchor * (self.anchor > self._trace))
+        return Limits(rows, self.anchor * (self.anchor > self.trace))
 
     @cached_property
     def _unvisited(self) -> list[Bools]:

@@ -1,12 +1,17 @@
 """The terms of Theorem 4.5 at one occupancy: what counts, what is active, and the subgradient."""
 
+import warnings
+
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cirl_agents.irl.matching import EXACT
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.regularizers import PolicyRegularizer, Regularizer
+from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.problem import Part
-from cirl_envs.arrays import Bools, Floats
+from cirl_envs import CMDP
+from cirl_envs.arrays import Bools, Floats, as_floats
 
 UNUSED = 1e-8  # a probability that a solver may leave where the optimum has none
 
@@ -42,3 +47,20 @@ def unspent(part: Part, occupancy: Floats) -> Floats:
     spent = -part.columns.expectations(occupancy)[prices] / (1 - cmdp.discount)
     sizes = np.maximum(np.abs(budgets), np.minimum(1, part.columns.scales[prices]))
     return np.asarray((budgets - spent) / (EXACT * sizes))
+
+
+def optimum(model: CMDP, regularizer: Regularizer | None) -> Solution:
+    """`solve`, without its advice on a reward that was only made up for a test."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The regularizer's entropy bonus")
+        return solve(model, regularizer)
+
+
+def with_reward(cmdp: CMDP, reward: ArrayLike, name: str = "reward") -> tuple[CMDP, Floats]:
+    """The model with an (S,), (S, A) or (S, A, S) reward, and its (S, A) table (Corollary C.4)."""
+    values = as_floats(name, reward).copy()
+    if values.ndim > 1 and len(values) == cmdp.n_states:
+        values[cmdp.terminal] = 0
+    model = cmdp.replace(reward=values)
+    assert model.reward is not None
+    return model, model.reward

@@ -1,12 +1,17 @@
-"""The nearest potential shaping (equation 12) in the 2-norm, by sparse least squares."""
+"""The nearest shaping (equation 12) or point of the normal cone, by sparse least squares."""
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
+from cirl_agents.errors import ConvergenceError
 from cirl_agents.planning.systems import mixing
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, Sparse
+
+MAX_ROUNDS = 500
 
 
 def shaping_matrix(cmdp: CMDP) -> Sparse:
@@ -39,3 +44,52 @@ class Shaping:
     def remainder(self, values: Floats) -> Floats:
         """`values` less the nearest shaping."""
         return np.asarray(values - self.matrix @ self.potentials(values))
+
+
+@dataclass
+class Projection:
+    """A table as shaping by `potential` (S,), plus costs at `prices`, plus what is `left`."""
+
+    potential: Floats
+    prices: Floats
+    left: Floats
+
+
+def onto_normal_cone(
+    cmdp: CMDP, pairs: Bools, unused: Bools, costs: Floats, start: Projection
+) -> Projection:
+    """Improve `start` until what is left is least, by Newton's method on its active pieces.
+
+    `unused`, `costs` and what is left have a row for each of the (S, A) `pairs`. Prices stay
+    non-negative, and a negative rest is free on an unused pair.
+    """
+    from scipy.optimize import brentq, nnls
+
+    potential, prices, left = start.potential, start.prices, start.left
+    matrix, hard = shaping_matrix(cmdp)[np.flatnonzero(pairs)], pairs.copy()
+    trace = 1e-11 * np.linalg.norm(left)
+
+    def counted(rest: Floats) -> Floats:
+        return np.where(unused, np.maximum(rest, 0), rest)
+
+    def slope(length: float) -> float:
+        return -float(counted(left - length * move) @ move)
+
+    for _ in range(MAX_ROUNDS):
+        hard[pairs] = rows = ~unused | (left > 0)
+        shaping, table = Shaping(cmdp, hard), np.column_stack([costs, left])[rows]
+        potentials = shaping.potentials(table)
+        rests = table - shaping.matrix @ potentials
+        rests *= np.linalg.norm(rests, axis=0) > 1e-10 * np.linalg.norm(table, axis=0)
+        change = np.zeros(len(prices))
+        if len(prices) and rows.any():
+            change = nnls(rests[:, :-1], rests[:, -1] + rests[:, :-1] @ prices)[0] - prices
+            change *= rests[:, :-1].any(axis=0)
+        step = potentials[:, -1] - potentials[:, :-1] @ change
+        move, before = matrix @ step + costs @ change, np.linalg.norm(counted(left))
+        length = 0.0 if slope(0) >= 0 else 1.0 if slope(1) <= 0 else brentq(slope, 0, 1)
+        potential, prices = potential + length * step, prices + length * change
+        left = left - length * move
+        if not unused.any() or before - np.linalg.norm(counted(left)) <= trace:
+            return Projection(potential, prices, left)
+    raise ConvergenceError("The nearest reward that explains the occupancy was not found.")

@@ -1,0 +1,200 @@
+"""Whether a reward makes an occupancy optimal (Theorem 4.5).
+
+It does exactly when r ∈ ∂f(μ) + U + C(μ) + E(μ): a subgradient, potential shaping, the costs of
+active budgets at non-negative prices, and penalties on unused actions.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cirl_agents.analysis.optimality import (
+    optimum,
+    possible_pairs,
+    subgradient,
+    unspent,
+    used_pairs,
+    with_reward,
+)
+from cirl_agents.analysis.projection import Projection, onto_normal_cone, shaping_matrix
+from cirl_agents.errors import InfeasibleError
+from cirl_agents.irl.matching import EXACT, as_occupancy
+from cirl_agents.planning.bellman import best_response, spread
+from cirl_agents.planning.evaluation import check_model
+from cirl_agents.planning.policies import averages, policy_of, row_sums
+from cirl_agents.planning.regularizers import Entropy, Regularizer, allowed_under, is_steep
+from cirl_agents.solvers.forward import Solution
+from cirl_agents.solvers.problem import Part
+from cirl_envs import CMDP
+from cirl_envs.arrays import Bools, Floats, as_floats
+
+UNDERFLOW = 1e-100  # a probability below this may have been clipped
+ON_THE_SET = 1e-7  # an entry of the remainder, relative to the range of the reward
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Split:
+    """Five (S, A) tables that add up to a reward.
+
+    Attributes:
+        shaping: η(s) − γ E η(s′) for the `potential` η, (S,).
+        active_costs: the costs at the `multipliers`, (K,), which are zero for slack budgets.
+        unused_actions: at most zero, and zero where the occupancy is not. It also holds the reward
+            of the pairs that no policy takes, whatever its sign.
+        remainder: the least, in the 2-norm, that the others cannot account for.
+    """
+
+    subgradient: Floats
+    shaping: Floats
+    active_costs: Floats
+    unused_actions: Floats
+    remainder: Floats
+    potential: Floats
+    multipliers: Floats
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Explanation:
+    """True if the reward makes the occupancy optimal. `str()` is the reason.
+
+    Attributes:
+        distance: the 2-norm from the reward to the nearest that explains the occupancy; infinite if
+            none does. Under `Tsallis` it is an upper bound if some state is never visited.
+        split: the terms of Theorem 4.5, or None if no reward explains the occupancy.
+    """
+
+    explained: bool
+    distance: float
+    reason: str
+    split: Split | None = field(default=None, repr=False)
+
+    def __bool__(self) -> bool:
+        return self.explained
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+def explains(
+    cmdp: CMDP,
+    occupancy: ArrayLike,
+    reward: ArrayLike,
+    regularizer: Regularizer | None = Entropy(1.0),
+    *,
+    tol: float = 1e-5,
+) -> Explanation:
+    """Test whether an (S, A) occupancy is optimal for an (S,), (S, A) or (S, A, S) reward.
+
+    Args:
+        tol: allows for the noise of the solver that made the occupancy, whose smallest entries say
+            nothing about the reward. It counts as the optimum if each entry is within
+            tol · √(μ + 1e-6) of it and the total within 10 · tol. Zero takes every entry as it is.
+    """
+    check_model(cmdp, regularizer)
+    if np.ndim(tol) or as_floats("tol", tol) < 0:
+        raise ValueError(f"tol is {tol!r}, but must be zero or a positive number.")
+    model, table = with_reward(cmdp, reward)
+    part = Part(model, table, allowed=allowed_under(cmdp, regularizer))
+    dynamics, given = part.dynamics, as_occupancy(cmdp, occupancy, "occupancy")
+    try:
+        best = optimum(model, regularizer)
+    except InfeasibleError as error:
+        return Explanation(explained=False, distance=np.inf, reason=str(error))
+    errors = dynamics.live(np.abs(given - best.occupancy))
+    close = bool((errors <= _noise(best.occupancy, tol)).all() and errors.sum() <= 10 * tol)
+    if not close and (flaw := _flaw(part, given, max(tol, 1e-7))):
+        return Explanation(explained=False, distance=np.inf, reason=flaw)
+    policy = best.policy if close else policy_of(given * dynamics.allowed, best.policy)
+    given, pairs = best.occupancy if close else given, possible_pairs(dynamics)
+    if is_steep(regularizer):
+        used = pairs & (policy > UNDERFLOW) & (given > 1e-250)
+        if not close and (never := pairs & (given == 0) & (best.occupancy > 1e-250)).any():
+            state, action = np.argwhere(never)[0]
+            reason = (
+                f"The occupancy never takes action {action} in state {state}, but under "
+                f"{type(regularizer).__name__} every optimum takes every action."
+            )
+            return Explanation(explained=False, distance=np.inf, reason=reason)
+    else:
+        used = used_pairs(dynamics, regularizer, policy, given)
+        policy = np.where(used.any(axis=1, keepdims=True), policy, best.policy)
+    if regularizer is None:
+        used = _without_noise(part, best, given, used, tol)
+    active = unspent(part, given) <= max(1, tol / EXACT)
+    slope = subgradient(dynamics, regularizer, policy, given)
+    split = _split(part, best, slope, used, active)
+    size = spread(dynamics, table) + 1e-4 * float(np.abs(table).max() + np.abs(split.shaping).max())
+    explained = close or bool(np.abs(split.remainder).max() <= ON_THE_SET * size)
+    distance = float(np.linalg.norm(split.remainder))
+    reason = "The reward makes the occupancy optimal."
+    if not explained:
+        reason = (
+            f"The reward is {distance:.3g} from the nearest that makes the occupancy optimal, and "
+            f"its own optimum is {errors.sum():.3g} from the occupancy."
+        )
+    return Explanation(explained=explained, distance=distance, reason=reason, split=split)
+
+
+def _noise(occupancy: Floats, tol: float) -> Floats:
+    return np.asarray(tol * np.sqrt(occupancy + 1e-6))
+
+
+def _flaw(part: Part, occupancy: Floats, tol: float) -> str | None:
+    """Why the occupancy is not feasible, if it is not."""
+    dynamics, cmdp, noise = part.dynamics, part.cmdp, _noise(occupancy, tol)
+    errors = dynamics.live(np.abs(dynamics.outflow(occupancy) - dynamics.start))
+    if (errors > 2 * row_sums(noise) - dynamics.outflow(noise)).any() or errors.sum() > 10 * tol:
+        return (
+            "No policy has this occupancy under the model's dynamics, start and discount: the flow "
+            f"is off by {errors.sum():.2g}, most of all in state {errors.argmax()}."
+        )
+    if (excluded := ~dynamics.allowed & (occupancy > noise)).any():
+        state, action = np.argwhere(excluded)[0]
+        return (
+            f"The occupancy takes action {action} in state {state}, which a budget of zero or the "
+            "reference policy rules out."
+        )
+    for index in part.constraints[unspent(part, occupancy) < -max(1, tol / EXACT)]:
+        return f"The occupancy breaks the budget {cmdp.constraint_names[index]!r}."
+    return None
+
+
+def _without_noise(part: Part, best: Solution, occupancy: Floats, used: Bools, tol: float) -> Bools:
+    """With no regularizer: the used pairs less the worse ones, if those hold only noise."""
+    priced = part.total_reward(best.multipliers[part.constraints])
+    losses = -best_response(part.dynamics, priced).advantages / spread(part.dynamics, priced)
+    mass = np.maximum(occupancy - _noise(0 * occupancy, tol), 0)
+    return used & (losses < ON_THE_SET) if (mass * losses)[used].sum() < 1e-3 * tol else used
+
+
+def _split(part: Part, best: Solution, slope: Floats, used: Bools, active: Bools) -> Split:
+    """Project the reward less `slope` onto the normal cone, starting from the dual of `best`."""
+    dynamics, cmdp = part.dynamics, part.cmdp
+    assert part.reward is not None
+    finite = np.isfinite(slope)
+    pairs, slope = possible_pairs(dynamics) & finite, np.where(finite, slope, 0.0)
+    indices = part.constraints[active]
+    costs, prices = cmdp.costs[..., indices], best.multipliers[indices]
+    rest, potential = part.reward - slope - costs @ prices, np.zeros(cmdp.n_states)
+    if (pairs & ~used).any():
+        plan = best_response(dynamics, rest)
+        potential = plan.system.values(averages(plan.policy, rest))
+    left = (rest + dynamics.shaping(potential))[pairs]
+    found = onto_normal_cone(
+        cmdp, pairs, ~used[pairs], costs[pairs], Projection(potential, prices, left)
+    )
+    shaping = (shaping_matrix(cmdp) @ found.potential).reshape(dynamics.shape)
+    rest = part.reward - slope - shaping - costs @ found.prices
+    unused = np.where(pairs, np.minimum(rest, 0) * ~used, rest)
+    multipliers = np.zeros(cmdp.n_constraints)
+    multipliers[indices] = found.prices
+    return Split(
+        subgradient=slope,
+        shaping=shaping,
+        active_costs=costs @ found.prices,
+        unused_actions=unused,
+        remainder=rest - unused,
+        potential=found.potential,
+        multipliers=multipliers,
+    )

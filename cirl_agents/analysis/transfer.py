@@ -1,0 +1,266 @@
+"""Whether all the rewards that fit behave alike in another model (Definition 4.11).
+
+One reward that fits is solved in the new model. The others behave as it does exactly when they all
+explain that solution, which is when one set of weights lies inside another.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from cirl_agents.analysis.evidence import DEFAULT, Evidence, Models, gather, unobserved
+from cirl_agents.analysis.explanation import explains
+from cirl_agents.analysis.fitting import FittingSet
+from cirl_agents.analysis.optimality import optimum
+from cirl_agents.analysis.ranges import Extremes
+from cirl_agents.analysis.sources import named
+from cirl_agents.analysis.subspaces import TRACE, distinct_rows, outside, simplest
+from cirl_agents.analysis.verdict import caveats, listing
+from cirl_agents.errors import ConvergenceError
+from cirl_agents.irl.rewards import FeatureInput, LinearRewards
+from cirl_agents.irl.tasks import Task
+from cirl_agents.planning.evaluation import evaluate_policy
+from cirl_agents.planning.regularizers import Regularizer, is_steep
+from cirl_agents.solvers.balls import Ball
+from cirl_agents.solvers.feasibility import require_feasible
+from cirl_agents.solvers.forward import Solution
+from cirl_envs import CMDP
+from cirl_envs.arrays import Floats
+
+MAX_LIMITS = 500  # inequalities of the new model that are each checked by a linear program
+TRIED = 2  # directions along which a witness is sought, of each kind
+NOTICEABLE = 1e-5  # between two occupancies in the 1-norm
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Witness:
+    """Two rewards that both explain the expert, and behave differently in the new model.
+
+    Attributes:
+        weights: (2, D).
+        solutions: the optimum of each in the new model.
+        occupancy_gap: the 1-norm between the two optimal occupancies.
+        objective_gap: the most that one solution loses under the other reward, as a discounted sum.
+        within_bound: whether both keep to the class's bound.
+    """
+
+    weights: Floats = field(repr=False)
+    solutions: tuple[Solution, Solution] = field(repr=False)
+    occupancy_gap: float
+    objective_gap: float
+    within_bound: bool
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Transferability:
+    """`transfers` is True with a proof, False with a `witness`, and None with neither.
+
+    The result is truthy only with a proof, and `str()` is the verdict.
+    """
+
+    transfers: bool | None
+    verdict: str
+    witness: Witness | None = None
+
+    def __bool__(self) -> bool:
+        return self.transfers is True
+
+    def __str__(self) -> str:
+        return self.verdict
+
+
+def transferability(
+    cmdp: Models,
+    new_cmdp: CMDP,
+    rewards: LinearRewards,
+    regularizer: Regularizer | None = DEFAULT,
+    *,
+    expert: Any = None,
+    features: FeatureInput | None = None,
+) -> Transferability:
+    """Whether every reward that fits in `cmdp` has the same optimum in `new_cmdp`.
+
+    The class's bound is no evidence, so a proof never rests on it. `features` are the same D
+    features in the new model, if they differ. The other arguments are those of `identifiability`;
+    without an expert there can be a proof, but no witness.
+
+    Raises:
+        InfeasibleError: no policy meets the new budgets.
+    """
+    here = gather(cmdp, rewards, regularizer, expert)
+    regularizer, nobody = here.problem.regularizer, np.zeros(0)
+    there = unobserved([Task(new_cmdp, nobody, features)], rewards, regularizer)
+    require_feasible(there.problem)
+
+    def answer(transfers: bool | None, text: str, found: Witness | None = None) -> Transferability:
+        verdict = " ".join([text, *caveats(here, ambiguous=False)])
+        return Transferability(transfers=transfers, verdict=verdict, witness=found)
+
+    fitting, prior = FittingSet(here), FittingSet(there)
+    moves = fitting.weights_of(fitting.hull) * _rescaling(fitting, prior)
+    shaping = prior.weights_of(prior.flat(there.problem.is_weight))
+    if (here.parameters is not None or is_steep(regularizer)) and _within(moves, shaping):
+        if not moves.size:
+            return answer(True, "Transfers: only one set of weights fits.")
+        return answer(
+            True,
+            "Transfers: in the new model the rewards that fit differ only by a constant, by "
+            "shaping, or where no policy goes.",
+        )
+    if here.parameters is None:
+        return answer(
+            None,
+            "Unknown: the models alone do not show that the rewards that fit behave alike in the "
+            "new one. Pass the expert to find out.",
+        )
+    search = _Search(fitting, there)
+    if regularizer is not None and search.contained():
+        return answer(
+            True,
+            "Transfers: every reward that fits has the same optimum in the new model, whose active "
+            "budgets and unused actions absorb the differences. Other budgets may not.",
+        )
+    if (witness := search.witness()) is None:
+        return answer(
+            None,
+            "Unknown: there is no proof that the rewards that fit behave alike in the new model, "
+            "but no two were found that differ noticeably.",
+        )
+    change = (witness.weights[1] - witness.weights[0]) * there.problem.scales[: len(moves)]
+    differing = listing(named(simplest(change[:, None], shaping), rewards.names, share=0.01))
+    return answer(
+        False,
+        f"Does not transfer: two rewards that both explain the expert, and differ on {differing}, "
+        f"have occupancies {witness.occupancy_gap:.3g} apart in the new model (of at most 2), and "
+        f"planning with the wrong one loses up to {witness.objective_gap:.3g} of the objective."
+        + " One of them lies outside the class's bound."
+        * (not witness.within_bound),
+        witness,
+    )
+
+
+def _rescaling(first: FittingSet, second: FittingSet) -> Floats:
+    """(D, 1) factors from one set's units of the weights to the other's."""
+    count = first.problem.n_weights
+    return (second.problem.scales[:count] / first.problem.scales[:count])[:, None]
+
+
+def _within(vectors: Floats, basis: Floats) -> bool:
+    """Whether the span of independent `vectors` lies in that of `basis`."""
+    return bool(np.abs(outside(np.linalg.qr(vectors)[0], basis)).max(initial=0) <= TRACE)
+
+
+class _Search:
+    """Compares the weights that fit with those that explain one solution in the new model."""
+
+    def __init__(self, fitting: FittingSet, there: Evidence) -> None:
+        self.fitting, self.there, self.rewards = fitting, there, there.rewards
+        self.regularizer, count = there.problem.regularizer, there.problem.n_weights
+        self._extremes = Extremes(fitting, None)
+        self._start = self._extremes.start
+        solution = optimum(self._model(there.tasks[0], self._start), self.regularizer)
+        there.observe(self._start, [solution])
+        self._target = FittingSet(there)
+        self._moves = fitting.basis[:count] * _rescaling(fitting, self._target)  # for each z
+        self._room = fitting.basis.T @ fitting.hull  # the z in which the set has room
+        self._crossings: list[Floats] = []  # directions of z in which a limit is broken
+        weight = getattr(self.regularizer, "weight", 1.0)
+        self._reach = max(weight, float(np.abs(fitting.anchor[:count]).max()))
+
+    def contained(self) -> bool:
+        """Whether every reward that fits provably explains the solution."""
+        fitting, target = self.fitting, self._target
+        moves = fitting.weights_of(fitting.hull) * _rescaling(fitting, target)
+        if not _within(moves, target.weights_of(target.basis)):
+            return False
+        # One way to follow each change of the weights with multipliers and potentials.
+        left, sizes, right = np.linalg.svd(target.basis[: len(moves)], full_matrices=False)
+        seen = sizes > TRACE
+        follow = right[seen].T / sizes[seen] @ left[:, seen].T @ self._moves
+        limits = target.inner_limits
+        rows = limits.rows[:, : len(follow)] @ (follow @ self._room @ self._room.T)
+        rows *= np.abs(rows) > 1e-9 * max(1, np.abs(self._moves).max())
+        moving = rows.any(axis=1)
+        room = limits.room[moving] + target.trace
+        for number, (direction, lengths) in enumerate(distinct_rows(rows[moving])):
+            if number == MAX_LIMITS or len(self._crossings) == TRIED:
+                return False
+            point = self._extremes.farthest(direction)
+            if point is None or (lengths * (direction @ point) > room).any():
+                self._crossings.append(direction)
+                needed = (room[lengths > 0] / lengths[lengths > 0]).min()
+                self._reach = max(self._reach, 2 * float(needed))
+        return not self._crossings
+
+    def witness(self) -> Witness | None:
+        """The first verified pair of rewards: within the bound and near the fit, if possible."""
+        bounds = [self.rewards.bound, None] if self.rewards.bound else [None]
+        trials = [(bound, factor) for bound in bounds for factor in (1, 10, 100)]
+        for bound, factor in trials:
+            found = self._pairs(bound, factor * self._reach)
+            for witness in sorted(found, key=lambda one: -one.occupancy_gap):
+                if self._verified(witness):
+                    return witness
+        return None
+
+    def _pairs(self, bound: Ball | None, reach: float) -> Iterator[Witness]:
+        """The two ends of the set along the directions that the new model reacts to most."""
+        target, extremes = self._target, Extremes(self.fitting, bound, reach)
+        moves = self._moves @ self._room @ self._room.T
+        reactions = (target.factor / target.problem.scales)[:, : len(moves)] @ moves
+        unabsorbed = outside(moves, target.weights_of(target.basis))
+        for direction in chain(self._crossings, _leading(unabsorbed), _leading(reactions)):
+            ends = [extremes.farthest(sign * direction) for sign in (-1, 1)]
+            weights = np.array([self._start + extremes.moves @ z for z in ends if z is not None])
+            if len(weights) == 2 and not np.allclose(*weights, rtol=1e-9, atol=0):
+                try:
+                    yield self._compared(weights)
+                except ConvergenceError:  # an extreme reward that cannot be solved proves nothing
+                    continue
+
+    def _compared(self, weights: Floats) -> Witness:
+        models = [self._model(self.there.tasks[0], one) for one in weights]
+        first, second = (optimum(model, self.regularizer) for model in models)
+        losses = [
+            own.objective - (evaluate_policy(model, other, self.regularizer).objective or 0.0)
+            for model, own, other in zip(models, (first, second), (second, first), strict=True)
+        ]
+        bound = self.rewards.bound
+        return Witness(
+            weights=weights,
+            solutions=(first, second),
+            occupancy_gap=float(np.abs(first.occupancy - second.occupancy).sum()),
+            objective_gap=max(0.0, *losses),
+            within_bound=not bound or max(map(bound.norm, weights)) <= bound.radius * (1 + 1e-6),
+        )
+
+    def _verified(self, witness: Witness) -> bool:
+        here, new = self.fitting.evidence, self.there.tasks[0]
+
+        def holds(task: Task, occupancy: Floats, weights: Floats) -> bool:
+            model = self._model(task, weights)
+            assert model.reward is not None
+            return bool(explains(model, occupancy, model.reward, self.regularizer))
+
+        swapped = zip(witness.solutions, witness.weights[::-1], strict=True)
+        experts = list(zip(here.tasks, here.occupancies, strict=True))
+        try:
+            return (
+                witness.occupancy_gap > NOTICEABLE
+                and not all(holds(new, one.occupancy, other) for one, other in swapped)
+                and all(holds(*expert, one) for expert in experts for one in witness.weights)
+            )
+        except ConvergenceError:
+            return False
+
+    def _model(self, task: Task, weights: Floats) -> CMDP:
+        return self.rewards._model(task.cmdp, weights, task.features)
+
+
+def _leading(matrix: Floats) -> Iterator[Floats]:
+    """The few directions that a matrix stretches most, if it stretches them at all."""
+    _, sizes, directions = np.linalg.svd(matrix, full_matrices=False)
+    return islice(directions[sizes > TRACE], TRIED)
