@@ -62,6 +62,26 @@ def random_cmdp(seed, n_states=8, n_actions=3, n_costs=2, discount=0.9, awkward=
     return cmdp.replace(budgets=costs_of(cmdp, occupancy_of(cmdp, random_policy(cmdp, random))))
 
 
+class Cubic:
+    """A user's regularizer that is a sum over pairs."""
+
+    def value(self, occupancy):
+        return (occupancy**3).sum()
+
+    def gradient(self, occupancy):
+        return 3 * occupancy**2
+
+
+class Crowding:
+    """A user's regularizer that couples the actions of a state."""
+
+    def value(self, occupancy):
+        return (occupancy.sum(axis=1) ** 2).sum() + (occupancy**2).sum() / 10
+
+    def gradient(self, occupancy):
+        return 2 * occupancy.sum(axis=1, keepdims=True) + occupancy / 5
+
+
 def penalty(cmdp, regularizer, occupancy):
     """f(μ) as a CVXPY expression."""
     live = occupancy[np.flatnonzero(~cmdp.terminal)]
@@ -71,6 +91,19 @@ def penalty(cmdp, regularizer, occupancy):
             return 0
         case ca.Entropy(weight):
             return weight * cp.sum(cp.rel_entr(live, mass))
+        case ca.KL(reference, weight):
+            return weight * cp.sum(cp.rel_entr(live, cp.multiply(mass, reference[~cmdp.terminal])))
+        case ca.Tsallis(weight):
+            squares = sum(cp.quad_over_lin(row, cp.sum(row)) for row in live)
+            return weight * (squares - cp.sum(live)) / 2
+        case ca.OccupancyL2(weight):
+            return weight * cp.sum_squares(live) / 2
+        case ca.OccupancyEntropy(weight):
+            return -weight * cp.sum(cp.entr(live))
+        case Cubic():
+            return cp.sum(cp.power(live, 3))
+        case Crowding():
+            return cp.sum_squares(cp.sum(live, axis=1)) + cp.sum_squares(live) / 10
     raise NotImplementedError(regularizer)
 
 

@@ -47,7 +47,7 @@ def advantage_gram(
     gram = np.zeros((columns.count, columns.count))
     for states, table in advantage_chunks(columns, system.values(columns.under(policy)), centre):
         table *= np.sqrt(weights[states, :, None])
-        rows = table.reshape(-1, columns.count)
+        rows = table.reshape(len(table) * policy.shape[1], columns.count)
         gram += rows.T @ rows
     return gram
 

@@ -7,15 +7,16 @@ flow constraint (equation 5) directly. Like `SoftPlan`, it works on the reward s
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lu_factor, lu_solve
 from scipy.sparse.linalg import splu
 
 from cirl_agents.planning.columns import Columns, dense
-from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.planning.dynamics import Dynamics, cheapest_form
 from cirl_agents.planning.occupancy_regularizers import Restricted
 from cirl_agents.planning.policies import policy_of
 from cirl_agents.planning.regularizers import Regularizer, is_steep
@@ -57,30 +58,49 @@ class Barrier:
         strength = max(advantage, self.size) / 10
         while strength > 100 * self.strength:
             yield replace(self, strength=strength)
-            strength /= 10 if strength > 1e-3 * self.size else 300
+            strength /= 20
 
 
 class _NewtonSystem:
     """[[H, B], [Bᵀ, 0]] for the flow matrix B, scaled so that rare pairs keep their digits."""
 
-    def __init__(self, hessian: Sparse, flow: Sparse) -> None:
-        self.hessian = hessian
-        pairs = hessian.diagonal() ** -0.5
-        self._scale = np.r_[pairs, (flow.power(2).T @ pairs**2) ** -0.5]
-        matrix = sparse.block_array([[hessian, flow], [flow.T, None]], format="coo")
-        matrix.data *= self._scale[matrix.row] * self._scale[matrix.col]
-        self._factors = splu(matrix.tocsc())
+    def __init__(self, bend: Floats | Sparse, stiffness: Floats, flow: Floats | Sparse) -> None:
+        """H is `bend`, a diagonal or a matrix, plus the diagonal `stiffness`."""
+        self._bend, self._stiffness = bend, stiffness
+        pairs = (stiffness + (bend if bend.ndim == 1 else bend.diagonal())) ** -0.5
+        self._scale = np.concatenate([pairs, (pairs**2 @ flow**2) ** -0.5])
+        if isinstance(flow, np.ndarray):
+            count, matrix = len(pairs), np.zeros((len(self._scale),) * 2)
+            matrix[:count, count:], matrix[count:, :count] = flow, flow.T
+            if bend.ndim == 2:
+                matrix[:count, :count] = dense(bend)
+            matrix *= np.outer(self._scale, self._scale)
+            np.fill_diagonal(matrix[:count, :count], 1)
+            self._solve = partial(
+                lu_solve, lu_factor(matrix, check_finite=False), check_finite=False
+            )
+        else:
+            corner = sparse.diags_array(bend) if bend.ndim == 1 else bend
+            blocks = [[corner + sparse.diags_array(stiffness), flow], [flow.T, None]]
+            entries = sparse.block_array(blocks, format="coo")
+            entries.data *= self._scale[entries.row] * self._scale[entries.col]
+            self._solve = splu(entries.tocsc()).solve
+
+    def form(self, moves: Floats) -> Floats:
+        """movesᵀ H moves, for (n,) or (n, N) moves."""
+        bent = moves.T * self._bend if self._bend.ndim == 1 else (self._bend @ moves).T
+        return np.asarray((bent + moves.T * self._stiffness) @ moves)
 
     def solve(self, push: Floats, deficit: Floats | float = 0.0) -> tuple[Floats, Floats]:
         """The changes of occupancy and values for a `push` on the pairs, (n,) or (n, N)."""
         target = np.zeros((len(self._scale), *push.shape[1:]))
         target[: len(push)], target[len(push) :] = push, deficit
-        solution = (self._factors.solve((target.T * self._scale).T).T * self._scale).T
+        solution = (self._solve((target.T * self._scale).T).T * self._scale).T
         return solution[: len(push)], solution[len(push) :]
 
 
 class BarrierPlan:
-    """The counterpart of `SoftPlan` under a `Barrier`. `residual` bounds the error of the visits."""
+    """`SoftPlan`'s counterpart under a `Barrier`. `residual` is the summed error of the visits."""
 
     def __init__(self, dynamics: Dynamics, regularizer: Barrier) -> None:
         self.dynamics, self.regularizer = dynamics, regularizer
@@ -88,7 +108,10 @@ class BarrierPlan:
         self._penalty = Restricted(regularizer.regularizer, dynamics.shape, dynamics.free_pairs)
         self._pairs = pairs = dynamics.free_pairs
         states = np.unique(pairs // dynamics.shape[1])
-        self._flow, self._start = dynamics.flow_matrix()[pairs][:, states], dynamics.start[states]
+        self._flow, self._start = (
+            cheapest_form(dynamics.flow_matrix()[pairs][:, states]),
+            dynamics.start[states],
+        )
         self._reward = self._shaped = self._slack = np.zeros(len(pairs))
         self._mass = np.full(len(pairs), 1 / max(1, len(pairs)))
         self._values = np.zeros(len(states))
@@ -145,7 +168,7 @@ class BarrierPlan:
         if not len(self._pairs):
             return np.zeros((columns.count, columns.count))
         moves, _ = self._system.solve(dense(columns.matrix()[self._pairs]))
-        return np.asarray(moves.T @ (self._system.hessian @ moves))
+        return self._system.form(moves)
 
     def response(self, change: Floats) -> Floats:
         """The derivative (S, A) of the live occupancy along a change of the reward."""
@@ -157,8 +180,8 @@ class BarrierPlan:
 
     @cached_property
     def _system(self) -> _NewtonSystem:
-        stiffness = sparse.diags_array(self._slack / self._mass)
-        return _NewtonSystem(self._penalty.hessian(self._mass) + stiffness, self._flow)
+        bend = self._penalty.hessian(self._mass)
+        return _NewtonSystem(bend, self._slack / self._mass, self._flow)
 
     def _follow(self, barrier: float, accuracy: float, rounds: int) -> bool:
         """Follow the central path from `barrier` down to the plan's own. False if it is not met."""
@@ -190,7 +213,7 @@ class BarrierPlan:
 
     def _shortened(self, move: Floats, length: float, barrier: float) -> float:
         """Halve a step while f bends far more along it than its Hessian foretold."""
-        slope, bend = self._penalty.gradient(self._mass), move @ (self._system.hessian @ move)
+        slope, bend = self._penalty.gradient(self._mass), self._system.form(move)
         noise = 1e-12 * np.abs(move) @ np.abs(slope)
         for _ in range(30):
             turn = move @ (self._penalty.gradient(self._mass + length * move) - slope)

@@ -53,7 +53,7 @@ class OccupancyEntropy(_Weighted):
 
     def hessian(self, occupancy: Floats) -> Floats:
         """The diagonal of ∇²f(μ), (S, A)."""
-        return self.weight / np.maximum(occupancy, 1e-300)
+        return np.asarray(self.weight / np.maximum(occupancy, 1e-300))
 
 
 @dataclass(frozen=True)
@@ -83,20 +83,20 @@ class Restricted:
             raise ValueError("The regularizer's gradient must be finite where μ is positive.")
         return slope
 
-    def hessian(self, mass: Floats) -> Sparse:
-        """∇²f from the regularizer's `hessian`, or else from differences of its gradient."""
+    def hessian(self, mass: Floats) -> Floats | Sparse:
+        """∇²f, as its diagonal if that is all of it: the regularizer's own, or by differences."""
         if self.regularizer is None:
-            return sparse.csr_array((len(mass), len(mass)))
+            return np.zeros(len(mass))
         if not hasattr(self.regularizer, "hessian"):
             return self._differenced(mass)
         with np.errstate(divide="ignore", invalid="ignore"):
             given = self.regularizer.hessian(self.table(mass))
         if given.shape == self.shape and not sparse.issparse(given):
-            return sparse.diags_array(given.ravel()[self.pairs])
+            return given.ravel()[self.pairs]
         require_shape("The regularizer's hessian", given, (int(np.prod(self.shape)),) * 2)
         return sparse.csr_array(given)[self.pairs][:, self.pairs]
 
-    def _differenced(self, mass: Floats) -> Sparse:
+    def _differenced(self, mass: Floats) -> Floats | Sparse:
         def change(share: Floats) -> Floats:
             up, down = (self.gradient(mass * (1 + h * share)) for h in (1e-5, -1e-5))
             return (up - down) / 2e-5
@@ -104,7 +104,7 @@ class Restricted:
         # A sum over pairs has a diagonal Hessian, which one difference gives.
         whole, mixed = change(np.ones(len(mass))), np.cos(np.arange(len(mass)))
         if np.abs(change(mixed) - mixed * whole).max() <= 1e-6 * np.abs(whole).max():
-            return sparse.diags_array(np.maximum(whole, 0) / mass)
+            return np.maximum(whole, 0) / mass
         if len(mass) > MAX_DIFFERENCED:
             raise ValueError(
                 f"Beyond {MAX_DIFFERENCED:,} state-action pairs a regularizer that couples them "

@@ -142,7 +142,7 @@ class KL(PolicyRegularizer):
 
     def _slope(self, policy: Floats) -> Floats:
         with np.errstate(divide="ignore"):
-            return self.weight * (np.log(policy) - np.log(np.maximum(self.reference, 1e-300)))
+            return np.asarray(self.weight * np.log(policy / np.maximum(self.reference, 1e-300)))
 
     def _greedy(self, scores: Floats) -> tuple[Floats, Floats]:
         with np.errstate(divide="ignore"):

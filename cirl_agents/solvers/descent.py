@@ -6,7 +6,7 @@ in stages. A damping term limits each step to a reach that adapts. The line sear
 point where the slope turns, which is on the kink.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -16,7 +16,7 @@ from cirl_agents.planning.policies import averages
 from cirl_agents.planning.regularizers import Unregularized
 from cirl_agents.solvers.curvature import Curvature
 from cirl_agents.solvers.dual import Point
-from cirl_agents.solvers.problem import EPSILON, Problem
+from cirl_agents.solvers.problem import EPSILON, Problem, Smoothing
 from cirl_envs.arrays import Floats
 
 FIRST_REACH = 30.0  # of a step: the change of the reward, in units of the regularizer's weight
@@ -52,7 +52,7 @@ class Descent:
 
     def run(self, aim: float, guess: Floats | None = None) -> Iterator[Point]:
         """Yield each point from the start. Go on from `tol` to `aim` while that is quick."""
-        yield from self._cool()
+        yield from self.cool(self._stages(), self.tol)
         if guess is not None:
             guessed = self.point.moved(guess, aim)
             if guessed.value < self.point.value:
@@ -62,19 +62,23 @@ class Descent:
             yield point
             # Weights that have grown far past the regularizer call for the stages too.
             if taken == 30 and point.error > 1e-3 and (self.problem.bound or self.problem.ridge):
-                yield from self._cool()
+                yield from self.cool(self._stages(), self.tol)
                 yield from self.converge(self.tol, aim)
                 return
 
-    def _cool(self) -> Iterator[Point]:
-        """Descend under ever weaker regularizers, and end on a point under the problem's own."""
+    def cool(self, stages: Iterable[Smoothing], tol: float) -> Iterator[Point]:
+        """Descend under each stage in turn, and end on a point under the problem's regularizer."""
         stay = np.zeros(self.problem.size)
-        for stage in self.goal._stages(self._typical_advantage()) if self.problem.size else ():
+        for stage in stages:
             self.point = self.point.moved(stay, 1e-4, stage)
             yield self.point
-            yield from islice(self.converge(STAGE_TOLERANCE), 30)
+            blur = min(1.0, stage.weight / self.goal.weight - 1)
+            yield from islice(self.converge(max(tol, STAGE_TOLERANCE * blur)), 30)
         self.point = self.point.moved(stay, 1e-4, self.goal)
         yield self.point
+
+    def _stages(self) -> Iterable[Smoothing]:
+        return self.goal._stages(self._typical_advantage()) if self.problem.size else ()
 
     def converge(self, tol: float, aim: float | None = None) -> Iterator[Point]:
         """Yield points under the present regularizer until the residuals are met or stall."""

@@ -24,6 +24,9 @@ from cirl_envs.arrays import Floats
 Updates = Literal["extragradient", "alternating", "simultaneous"]
 
 LEAST_PROBABILITY = 1e-30  # from which an action can still come back in a few dozen steps
+REACH = 8.0  # the most by which a step in θ moves the logarithm of the policy
+# The length of θ's step, as a share of the one that would settle θ against the occupancy's step.
+COUPLING = {"extragradient": 0.4, "alternating": 0.5, "simultaneous": 0.1}
 
 
 @dataclass(frozen=True)
@@ -61,12 +64,9 @@ class OccupancyGDA(Solver):
         here = game.at(Point.origin(problem, Entropy(1 / rate)))
         yield game.iterate(here)
         while True:
+            ahead = there = game.step(here, here, rate, self.updates)
             if self.updates == "extragradient":
-                ahead = game.step(here, here, rate, COUPLING[0])
-                there = game.step(here, ahead, rate, COUPLING[0])
-            else:
-                alternate = self.updates == "alternating"
-                ahead = there = game.step(here, here, rate, COUPLING[1 + alternate], alternate)
+                there = game.step(here, ahead, rate, self.updates)
             if self.step_size is None:
                 distance, bend = game.bend(here, ahead)
                 too_far = rate * bend > 0.95 or distance > 2
@@ -77,9 +77,6 @@ class OccupancyGDA(Solver):
                     rate /= 1.5
                     continue
             yield game.iterate(here := there)
-
-
-COUPLING = [0.4, 0.1, 0.5]
 
 
 @dataclass(frozen=True)
@@ -107,14 +104,7 @@ class _Game:
             slopes.append(penalty.table(penalty.gradient(mass)))
         return _Position(point, slopes)
 
-    def step(
-        self,
-        start: _Position,
-        seen: _Position,
-        rate: float,
-        coupling: float,
-        alternate: bool = False,
-    ) -> _Position:
+    def step(self, start: _Position, seen: _Position, rate: float, updates: Updates) -> _Position:
         """One step of each player from `start`, along the gradients at `seen`."""
         problem, mirror, plans = self.problem, Entropy(1 / rate), []
         for (part, entries, plan), slope in zip(start.point.each(), seen.slopes, strict=True):
@@ -122,9 +112,9 @@ class _Game:
             anchor = part.dynamics.live(np.log(np.maximum(plan.policy, LEAST_PROBABILITY)))
             plans.append(plan.evaluated(ascent + anchor / rate, mirror).optimized(1e-10))
         moved = Point(problem, mirror, start.point.parameters, plans, problem.ridge)
-        gradient = (moved if alternate else seen.point).gradient
+        gradient = (moved if updates == "alternating" else seen.point).gradient
         metric = start.point.hessian()
-        step = damped_step(start.point, metric, coupling * gradient, 3.0)
+        step = damped_step(start.point, metric, COUPLING[updates] * gradient, REACH)
         parameters = problem.region.project(start.point.parameters + step)
         return self.at(Point(problem, mirror, parameters, plans, problem.ridge))
 

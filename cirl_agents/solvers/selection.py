@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
 from cirl_agents.planning.advantages import advantage_factor
+from cirl_agents.planning.barrier import Barrier
 from cirl_agents.planning.regularizers import KL, Entropy
 from cirl_agents.solvers.curvature import DenseCurvature
 from cirl_agents.solvers.descent import Descent
@@ -42,7 +43,11 @@ def _by_faint_ridge(descent: Descent, aim: float) -> Iterator[Point]:
     ridge = pull / float(np.linalg.norm(found.parameters[: problem.n_weights]))
     descent.point = replace(found, ridge=ridge)
     descent.reach = max(descent.reach, 10 * found.length(found.parameters))
-    for point in islice(descent.converge(1e-4 * pull / problem.units.max()), 100):
+    # The least norm lies on kinks of g, which a barrier rounds off on the way.
+    stages = problem.smoothing._stages(0.0) if isinstance(problem.smoothing, Barrier) else ()
+    tol = 1e-4 * pull / problem.units.max()
+    path = descent.cool([s for s in stages if s.strength < 100 * FAINT * s.size], tol)
+    for point in chain(path, islice(descent.converge(tol), 100)):
         yield replace(point, ridge=0.0)
     descent.point = replace(descent.point, ridge=0.0)
     descent.drag = 0.03 * ridge  # so that rounding does not set the weights adrift again
