@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cirl_agents.cli.terminal import line, number, table
+from cirl_agents.cli.terminal import line, number, paragraph, table
 from cirl_agents.irl.results import Fit
 from cirl_agents.runs import metrics
 from cirl_agents.runs.folder import Run
@@ -45,8 +45,6 @@ def report_run(run: Run) -> None:
         if name in summary
     ]
     table(["Policy", *columns], rows)
-    if free and result.multipliers.any() and run.config["features"] != "boundary":
-        line("A budget that binds hides any reward on its hazard, which matters without budgets.")
     if cmdp.n_constraints:
         broken = metrics.broken_budgets(cmdp, result.expected_costs)
         figures = (cmdp.constraint_names, result.expected_costs, cmdp.budgets, result.multipliers)
@@ -102,6 +100,10 @@ def report_score(score: Score) -> None:
         [label, score.metrics[name]] for name, label in _ERRORS.items() if name in score.metrics
     ]
     table(header, rows)
+    if score.verdict is not None:
+        paragraph("Verdict", score.verdict.text)
+    if score.transfer is not None:
+        paragraph("Transfer", score.transfer.text)
 
 
 def _interval(estimate: Estimate) -> str:

@@ -25,6 +25,12 @@ def line(text: str = "") -> None:
     output.print(text, soft_wrap=True)
 
 
+def paragraph(label: str, text: str) -> None:
+    """Running text under a bold label."""
+    line()
+    output.print(Text.assemble((f"{label}: ", "bold"), text), soft_wrap=not output.is_terminal)
+
+
 def tracked_at(place: str | None) -> None:
     """Where W&B has a run: a URL, or offline a folder. Nothing for None."""
     if place is not None:

@@ -35,4 +35,7 @@ def main(arguments: Sequence[str], prog: str) -> int:
     except KeyboardInterrupt:
         terminal.say("Interrupted", f"W&B may lack the run, but it is safe in {run.path}.")
         return 130
+    finally:
+        if run.verdict is not None:
+            terminal.paragraph("Verdict", run.verdict.text)
     return 0 if run.status == "finished" else 1

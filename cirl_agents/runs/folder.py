@@ -6,7 +6,7 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from datetime import datetime
 from importlib.metadata import version
 from itertools import count
@@ -21,6 +21,7 @@ from cirl_agents.runs.config import TrainConfig
 from cirl_agents.runs.metrics import LOG_LIKELIHOOD, Metrics
 from cirl_agents.runs.regularizers import import_regularizer, restored
 from cirl_agents.runs.results import load_result
+from cirl_agents.runs.verdicts import Verdict
 from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP, load_cmdp
 
@@ -47,6 +48,7 @@ class Run:
         result: a `Fit`, or for the task "rl" a `Solution`.
         summary: the final metrics by name.
         curves: the metrics along the solver's steps.
+        verdict: whether the reward is identified, for a finished fit.
     """
 
     path: Path
@@ -59,6 +61,7 @@ class Run:
     summary: Metrics
     curves: list[Metrics]
     warnings: tuple[str, ...]
+    verdict: Verdict | None
 
 
 class RunFolder:
@@ -76,6 +79,7 @@ class RunFolder:
             "versions": package_versions(),
             "summary": {},
             "warnings": [],
+            "verdict": None,
         }
         if config.out is None:
             stem = f"{now:%Y-%m-%d-%H%M%S}-{config.task}"
@@ -104,9 +108,12 @@ class RunFolder:
         with (self.path / CURVES).open("a", encoding="utf-8") as file:
             file.write(strict_json.dumps(metrics) + "\n")
 
-    def close(self, status: Status, summary: Metrics, warnings: list[str]) -> None:
+    def close(
+        self, status: Status, summary: Metrics, warnings: list[str], verdict: Verdict | None = None
+    ) -> None:
         """Record how the run ended, in one atomic step. Call this last."""
         record = self._record | {"status": status, "summary": summary, "warnings": warnings}
+        record["verdict"] = None if verdict is None else asdict(verdict)
         with self.writing(RECORD) as path:
             path.write_text(strict_json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
@@ -188,6 +195,7 @@ def load_run(
         summary=_numbers(record["summary"]),
         curves=[_numbers(json.loads(line)) for line in lines],
         warnings=tuple(record["warnings"]),
+        verdict=_verdict(path, record.get("verdict")),
     )
 
 
@@ -209,6 +217,13 @@ def _read_record(path: Path) -> dict[str, Any]:
     if missing := {"status", "config", "versions", "summary", "warnings"} - record.keys():
         raise ValueError(f"{file} is damaged: it has no {min(missing)!r}.")
     return record
+
+
+def _verdict(path: Path, stored: Any) -> Verdict | None:
+    try:
+        return None if stored is None else Verdict(*(stored[x.name] for x in fields(Verdict)))
+    except (KeyError, TypeError):
+        raise ValueError(f"{path / RECORD} is damaged: its verdict is incomplete.") from None
 
 
 def _numbers(stored: dict[str, float | None]) -> Metrics:

@@ -57,7 +57,8 @@ def import_regularizer(source: str, weight: float) -> Regularizer:
     module, _, name = source.partition(":")
     if not all(part.isidentifier() for part in (*module.split("."), name)) or module[-3:] == ".py":
         raise ValueError(f"--regularizer is {source!r}; for Mine in mine.py, write mine:Mine.")
-    sys.path.append(here := os.getcwd())
+    search_path = list(sys.path)
+    sys.path.append(os.getcwd())
     try:
         found = getattr(import_module(module), name)
         is_maker = isinstance(found, type) or inspect.isfunction(found)
@@ -69,7 +70,7 @@ def import_regularizer(source: str, weight: float) -> Regularizer:
             "installed one, and in it a regularizer, or a class that needs no argument but weight."
         ) from None
     finally:
-        sys.path.remove(here)
+        sys.path[:] = search_path
     if not isinstance(made, Regularizer):
         raise ValueError(f"--regularizer {source} needs the methods `value` and `gradient`.")
     if weight != 1 and not weighted:

@@ -17,7 +17,8 @@ from cirl_agents.runs.config import EvaluateConfig
 from cirl_agents.runs.folder import Run
 from cirl_agents.runs.metrics import Metrics
 from cirl_agents.runs.regularizers import Unloaded, uniform_kl
-from cirl_agents.runs.transfer import require_same_spaces, with_learned_reward
+from cirl_agents.runs.transfer import features_in, require_same_spaces
+from cirl_agents.runs.verdicts import TransferVerdict, Verdict, judge_transfer
 from cirl_agents.solvers.forward import solve
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
@@ -54,6 +55,8 @@ class Score:
         learned_return: the return under the learned reward, if there is one.
         metrics: the exact figures under their metric names, with the errors against the policy
             that is optimal for the true reward where they are known.
+        verdict: whether a learned reward is identified in the run's own model.
+        transfer: whether the rewards that fit agree in this model, if it is another.
     """
 
     policy: Literal["stored", "replanned"]
@@ -66,6 +69,8 @@ class Score:
     broken_budgets: tuple[str, ...]
     metrics: Metrics
     rollouts: Rollouts | None
+    verdict: Verdict | None
+    transfer: TransferVerdict | None
 
 
 def score_run(
@@ -82,11 +87,11 @@ def score_run(
     cmdp = problem.with_budgets(
         cmdp.unconstrained() if config.unconstrained else cmdp, config.budgets
     )
-    learned = None
-    if isinstance(result, Fit) and config.env is None:
-        learned = result.rewards._model(cmdp, result.weights)
-    elif isinstance(result, Fit):
-        learned = with_learned_reward(result, run.config["features"], run.cmdp, cmdp)
+    learned, features = None, None
+    if isinstance(result, Fit):
+        if config.env is not None:
+            features = features_in(cmdp, result, run.config["features"], run.cmdp)
+        learned = result.rewards._model(cmdp, result.weights, features)
     elif cmdp.reward is None:
         raise ValueError(f"{config.env} states no reward, and the run learned none; add one.")
     planned = learned or cmdp
@@ -112,6 +117,10 @@ def score_run(
     if not known:
         del figures[metrics.OBJECTIVE]
     true = cmdp.reward is not None
+    transfer = None
+    if isinstance(result, Fit) and changed:
+        callback("Checking whether the reward transfers", {})
+        transfer = judge_transfer(run.cmdp, result, cmdp, features)
     callback("Rolling out", {})
     episodes = problem.episode_count(config.episodes, cmdp, exact)
     return Score(
@@ -125,6 +134,8 @@ def score_run(
         broken_budgets=metrics.broken_budgets(cmdp, exact.expected_costs),
         metrics=figures,
         rollouts=_roll(cmdp if true else planned, policy, episodes, config.seed),
+        verdict=run.verdict,
+        transfer=transfer,
     )
 
 

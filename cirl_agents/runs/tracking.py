@@ -4,6 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Iterable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ def publish(run: Run) -> str | None:
         if (run.path / PICTURE).exists():
             tracked.log({"picture": wandb.Image(str(run.path / PICTURE))})
         tracked.summary.update(run.summary | {"status": run.status, "warnings": list(run.warnings)})
+        if run.verdict is not None:
+            tracked.summary.update({f"verdict/{k}": x for k, x in asdict(run.verdict).items()})
         attach(tracked, FORMAT, [run.path / name for name in FILES if (run.path / name).exists()])
 
     return send(run.path, run.config, run.config["task"], log)

@@ -33,6 +33,7 @@ from cirl_agents.runs.pictures import draw_result
 from cirl_agents.runs.regularizers import REGULARIZERS, import_regularizer, uniform_kl
 from cirl_agents.runs.results import save_result
 from cirl_agents.runs.transfer import require_same_spaces
+from cirl_agents.runs.verdicts import Verdict, judge
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.loop import Progress
 from cirl_envs import CMDP, save_cmdp
@@ -70,7 +71,7 @@ def train(config: TrainConfig, *, callback: Callback | None = None) -> Run:
             if work.result is None:
                 folder.release()
             raise
-        folder.close(status, work.summary, notes)
+        folder.close(status, work.summary, notes, work.verdict)
     own = regularizer if ":" in config.regularizer and status == "finished" else None
     return load_run(folder.path, unfinished=True, regularizer=own)
 
@@ -115,6 +116,7 @@ class _Work:
         self.stage = ""
         self.result: Solution | None = None
         self.summary: Metrics = {}
+        self.verdict: Verdict | None = None
 
     def do(self) -> None:
         with self.folder.writing(MODEL) as path:
@@ -174,6 +176,8 @@ class _Work:
         if (cmdp.budgets < float("inf")).any():
             with self._stage("Planning without budgets", optional=True):
                 self.summary |= {metrics.UNCONSTRAINED + k: x for k, x in self._free(fit).items()}
+        self._enter("Checking identifiability")
+        self.verdict = judge(cmdp, fit)
         return fit
 
     def _free(self, fit: Fit) -> Metrics:

@@ -48,6 +48,7 @@ def test_an_offline_run_reads_back():
     summary = {k: v for record in records("summary") for k, v in record["update"].items()}
     name = "unconstrained/error/occupancy"
     assert summary[name] == pytest.approx(run.summary[name])
+    assert summary["verdict/text"] == run.verdict.text
     (artifact,) = records("artifact")
     assert {"result.npz", "run.json"} <= {x["path"] for x in artifact["manifest"]["contents"]}
 
