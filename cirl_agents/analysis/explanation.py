@@ -89,7 +89,8 @@ def explains(
     Args:
         tol: allows for the noise of the solver that made the occupancy, whose smallest entries say
             nothing about the reward. It counts as the optimum if each entry is within
-            tol · √(μ + 1e-6) of it and the total within 10 · tol. Zero takes every entry as it is.
+            tol · √(μ + 1e-6) of it and the total within 10 · tol. With no regularizer it may lose
+            tol / 100 of the reward's range in a step. Zero takes every entry as it is.
     """
     check_model(cmdp, regularizer)
     if np.ndim(tol) or as_floats("tol", tol) < 0:
@@ -165,7 +166,7 @@ def _without_noise(part: Part, best: Solution, occupancy: Floats, used: Bools, t
     priced = part.total_reward(best.multipliers[part.constraints])
     losses = -best_response(part.dynamics, priced).advantages / spread(part.dynamics, priced)
     mass = np.maximum(occupancy - _noise(0 * occupancy, tol), 0)
-    return used & (losses < ON_THE_SET) if (mass * losses)[used].sum() < 1e-3 * tol else used
+    return used & (losses < ON_THE_SET) if (mass * losses)[used].sum() < tol / 100 else used
 
 
 def _split(part: Part, best: Solution, slope: Floats, used: Bools, active: Bools) -> Split:

@@ -116,6 +116,9 @@ def transferability(
             "Unknown: the models alone do not show that the rewards that fit behave alike in the "
             "new one. Pass the expert to find out.",
         )
+    own = any(task.cmdp is new_cmdp and task.features is features for task in here.tasks)
+    if own and regularizer is not None:
+        return answer(True, "Transfers: the new model is the expert's own.")
     search = _Search(fitting, there)
     if regularizer is not None and search.contained():
         return answer(
@@ -136,7 +139,7 @@ def transferability(
         f"Does not transfer: two rewards that both explain the expert, and differ on {differing}, "
         f"have occupancies {witness.occupancy_gap:.3g} apart in the new model (of at most 2), and "
         f"planning with the wrong one loses up to {witness.objective_gap:.3g} of the objective."
-        + " One of them lies outside the class's bound."
+        + " No such pair was found within the class's bound."
         * (not witness.within_bound),
         witness,
     )
@@ -215,7 +218,7 @@ class _Search:
         for direction in chain(self._crossings, _leading(unabsorbed), _leading(reactions)):
             ends = [extremes.farthest(sign * direction) for sign in (-1, 1)]
             weights = np.array([self._start + extremes.moves @ z for z in ends if z is not None])
-            if len(weights) == 2 and not np.allclose(*weights, rtol=1e-9, atol=0):
+            if len(weights) == 2 and not np.allclose(weights[0], weights[1], rtol=1e-9, atol=0):
                 try:
                     yield self._compared(weights)
                 except ConvergenceError:  # an extreme reward that cannot be solved proves nothing

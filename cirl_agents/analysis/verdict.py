@@ -59,7 +59,7 @@ def findings(evidence: Evidence, ambiguities: Sequence[Ambiguity], constant: boo
     count = sum(len(one.directions) for one in ambiguities)
     free = f"{count:,} direction{'s' * (count > 1)}"
     regularizer, known = evidence.problem.regularizer, evidence.parameters is not None
-    if not known and not is_steep(regularizer):
+    if not (decided := known or is_steep(regularizer)):
         kind = "no regularizer" if regularizer is None else type(regularizer).__name__
         sentences = [
             f"Unknown: with {kind} an expert can leave actions unused, and then the rank condition "
@@ -70,14 +70,14 @@ def findings(evidence: Evidence, ambiguities: Sequence[Ambiguity], constant: boo
     elif not constant:
         sentences = [f"Not identified: the weights can move in {free} with no change in behaviour."]
     elif any(one.source == "constant" for one in ambiguities):
-        sentences = ["Identified up to a constant."]
+        sentences = ["Identified up to a constant, which changes no behaviour."]
     else:
         sentences = ["The reward is identified, but its weights are not."]
     priced = [one for one in ambiguities if one.source == "constraint"]
     bound_by = list(dict.fromkeys(name for one in priced for name in one.constraints))
     remedies = []
     for one in ambiguities:
-        if one in priced[3:]:
+        if one in priced[3:] or (one.source == "constant" and constant and decided):
             continue
         sentence, remedy = _WORDS[one.source]
         excluder = "the regularizer's reference policy"
