@@ -49,7 +49,7 @@ class OccupancyEntropy(_Weighted):
     def gradient(self, occupancy: Floats) -> Floats:
         """∇f(μ), (S, A); −inf where μ is zero."""
         with np.errstate(divide="ignore"):
-            return self.weight * (np.log(occupancy) + 1)
+            return np.asarray(self.weight * (np.log(occupancy) + 1))
 
     def hessian(self, occupancy: Floats) -> Floats:
         """The diagonal of ∇²f(μ), (S, A)."""

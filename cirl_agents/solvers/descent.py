@@ -6,21 +6,24 @@ in stages. A damping term limits each step to a reach that adapts. The line sear
 point where the slope turns, which is on the kink.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
+from cirl_agents.planning.barrier import Barrier
 from cirl_agents.planning.bellman import SoftPlan
 from cirl_agents.planning.policies import averages
 from cirl_agents.planning.regularizers import Unregularized
 from cirl_agents.solvers.curvature import Curvature
 from cirl_agents.solvers.dual import Point
-from cirl_agents.solvers.problem import EPSILON, Problem, Smoothing
+from cirl_agents.solvers.problem import EPSILON, Problem
 from cirl_envs.arrays import Floats
 
 FIRST_REACH = 30.0  # of a step: the change of the reward, in units of the regularizer's weight
 STAGE_TOLERANCE = 1e-2
+STAGE_STEPS = 30
 
 
 def damped_step(point: Point, curvature: Curvature, gradient: Floats, reach: float) -> Floats:
@@ -46,13 +49,14 @@ class Descent:
         self.problem, self.model, self.tol = problem, model, tol
         self.goal = problem.smoothing
         self.reach = FIRST_REACH
+        self._restarts = 0
         self.drag = 0.0  # a damping of the weights that does not fade
         self.curvature: Curvature | None = None  # the last model
         self.point = Point.origin(problem, self.goal)
 
     def run(self, aim: float, guess: Floats | None = None) -> Iterator[Point]:
         """Yield each point from the start. Go on from `tol` to `aim` while that is quick."""
-        yield from self.cool(self._stages(), self.tol)
+        yield from self._cool()
         if guess is not None:
             guessed = self.point.moved(guess, aim)
             if guessed.value < self.point.value:
@@ -60,25 +64,48 @@ class Descent:
                 yield guessed
         for taken, point in enumerate(self.converge(self.tol, aim)):
             yield point
-            # Weights that have grown far past the regularizer call for the stages too.
-            if taken == 30 and point.error > 1e-3 and (self.problem.bound or self.problem.ridge):
-                yield from self.cool(self._stages(), self.tol)
+            if taken == STAGE_STEPS and self._outgrown():
+                yield from self._cool()
                 yield from self.converge(self.tol, aim)
                 return
 
-    def cool(self, stages: Iterable[Smoothing], tol: float) -> Iterator[Point]:
-        """Descend under each stage in turn, and end on a point under the problem's regularizer."""
-        stay = np.zeros(self.problem.size)
-        for stage in stages:
+    def faint_ridge(self, pull: float) -> float:
+        """The ridge that pulls the present weights by `pull`, relative to the largest gradient."""
+        point, problem = self.point, self.problem
+        live = sum(p.share * p.dynamics.live(plan.occupancy).sum() for p, _, plan in point.each())
+        scale = float(np.median(problem.scales[: problem.n_weights]))
+        size = float(np.linalg.norm(point.parameters[: problem.n_weights]))
+        size = max(size, self.goal.weight / scale, problem.bound.radius if problem.bound else 0.0)
+        return float(pull * live * scale / size)
+
+    def _cool(self) -> Iterator[Point]:
+        """Descend under ever weaker regularizers, and end on a point under the problem's own."""
+        problem, stay = self.problem, np.zeros(self.problem.size)
+        for stage in self.goal._stages(self._typical_advantage()) if problem.size else ():
             self.point = self.point.moved(stay, 1e-4, stage)
             yield self.point
+            if isinstance(stage, Barrier) and problem.n_weights and not problem.ridge:
+                # A barrier drives the reward of an unused action down for ever. A ridge that fades
+                # more slowly holds it back, and leads to the weights with the least norm.
+                ridge = self.faint_ridge(0.1 * (stage.strength / stage.size) ** 0.6)
+                self.point = replace(self.point, ridge=ridge)
             blur = min(1.0, stage.weight / self.goal.weight - 1)
-            yield from islice(self.converge(max(tol, STAGE_TOLERANCE * blur)), 30)
-        self.point = self.point.moved(stay, 1e-4, self.goal)
+            yield from islice(
+                self.converge(max(self.tol / 10, STAGE_TOLERANCE * blur)), STAGE_STEPS
+            )
+            if self._outgrown():
+                yield from self._cool()
+                return
+        self.point = replace(self.point.moved(stay, 1e-4, self.goal), ridge=problem.ridge)
+        self.reach = FIRST_REACH
         yield self.point
 
-    def _stages(self) -> Iterable[Smoothing]:
-        return self.goal._stages(self._typical_advantage()) if self.problem.size else ()
+    def _outgrown(self) -> bool:
+        """Whether slow progress may mean that the weights have grown far past the regularizer."""
+        if self.point.error <= STAGE_TOLERANCE or not (self.problem.bound or self.problem.ridge):
+            return False
+        self._restarts += 1
+        return self._restarts <= 2
 
     def converge(self, tol: float, aim: float | None = None) -> Iterator[Point]:
         """Yield points under the present regularizer until the residuals are met or stall."""

@@ -9,7 +9,6 @@ import numpy as np
 
 from cirl_agents.planning.advantages import advantage_factor
 from cirl_agents.planning.policies import policy_of
-from cirl_agents.planning.regularizers import KL, Entropy
 from cirl_agents.solvers.curvature import DenseCurvature
 from cirl_agents.solvers.problem import Problem
 from cirl_envs.arrays import Floats
@@ -22,10 +21,8 @@ def first_guess(problem: Problem) -> Floats | None:
         if part.expert is None or problem.regularizer is None:
             return None
         expert = part.dynamics.live(part.expert)
-        least = 1e-100 if isinstance(problem.regularizer, Entropy | KL) else 1e-7
-        counted = (policy_of(expert) > least) & (expert > least**1.5)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            slope = np.where(counted, problem.regularizer.gradient(expert), 0)
+        counted = (policy_of(expert) > 1e-100) & (expert > 1e-250)
+        slope = np.where(counted, problem.regularizer.gradient(expert), 0)
         factor = advantage_factor(part.columns.extended(slope), counted)
         slack = part.columns.expectations(part.expert) - part.target > 1e-12 * part.columns.scales
         factor[:, np.flatnonzero(slack)] = 0

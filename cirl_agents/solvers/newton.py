@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from cirl_agents.planning.regularizers import PolicyRegularizer
 from cirl_agents.solvers.balls import L2Ball
 from cirl_agents.solvers.descent import Descent
 from cirl_agents.solvers.dual import Point, is_small
@@ -30,8 +31,12 @@ class Newton(Solver):
         # Telling a minimum from a levelling off takes a small gradient, whatever was asked for.
         tol = tol if problem.attained else min(tol, 1e-8)
         descent, aim = Descent(problem, Point.hessian, tol), max(POLISH * tol, min(tol, 1e-13))
+        bellman = isinstance(problem.smoothing, PolicyRegularizer)
+        if not bellman and problem.n_weights:
+            aim = tol  # going on would push the rewards of unused actions down against the barrier
+        guess = first_guess(problem) if bellman and is_small(problem) else None
         previous = descent.point
-        for point in descent.run(aim, first_guess(problem) if is_small(problem) else None):
+        for point in descent.run(aim, guess):
             unfinished = problem.n_weights > 0 or max(point.error, point.planning_error) > aim
             yield point.iterate(provisional=unfinished)
             step = point.parameters - previous.parameters

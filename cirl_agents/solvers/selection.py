@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 
 import numpy as np
 
@@ -22,8 +22,8 @@ FLAT = 1e-9  # an advantage, relative to the size of the columns, that counts as
 def select(descent: Descent, aim: float) -> Iterator[Point]:
     """Move a converged descent to the minimum with the least ‖w‖₂, yielding the points between."""
     problem, found = descent.problem, descent.point
-    if not found.parameters[: problem.n_weights].any():
-        return
+    if isinstance(found.regularizer, Barrier) or not found.parameters[: problem.n_weights].any():
+        return  # the stages of a barrier lead there by themselves
     if isinstance(found.regularizer, Entropy | KL) and is_small(problem):
         if not _is_strict(descent):
             step = _least_norm_step(problem, found.parameters, found.gradient, descent.tol)
@@ -38,16 +38,11 @@ def select(descent: Descent, aim: float) -> Iterator[Point]:
 def _by_faint_ridge(descent: Descent, aim: float) -> Iterator[Point]:
     """The minimum under a ridge tends to the one with the least norm as the ridge fades."""
     problem, found = descent.problem, descent.point
-    live = sum(p.share * p.dynamics.live(plan.occupancy).sum() for p, _, plan in found.each())
-    pull = FAINT * live * float(np.median(problem.scales[: problem.n_weights]))
-    ridge = pull / float(np.linalg.norm(found.parameters[: problem.n_weights]))
+    ridge = descent.faint_ridge(FAINT)
+    pull = ridge * float(np.linalg.norm(found.parameters[: problem.n_weights]))
     descent.point = replace(found, ridge=ridge)
     descent.reach = max(descent.reach, 10 * found.length(found.parameters))
-    # The least norm lies on kinks of g, which a barrier rounds off on the way.
-    stages = problem.smoothing._stages(0.0) if isinstance(problem.smoothing, Barrier) else ()
-    tol = 1e-4 * pull / problem.units.max()
-    path = descent.cool([s for s in stages if s.strength < 100 * FAINT * s.size], tol)
-    for point in chain(path, islice(descent.converge(tol), 100)):
+    for point in islice(descent.converge(1e-4 * pull / problem.units.max()), 100):
         yield replace(point, ridge=0.0)
     descent.point = replace(descent.point, ridge=0.0)
     descent.drag = 0.03 * ridge  # so that rounding does not set the weights adrift again
