@@ -16,7 +16,7 @@ from scipy import sparse
 from cirl_agents.analysis.evidence import Evidence
 from cirl_agents.analysis.optimality import possible_pairs, subgradient, used_pairs
 from cirl_agents.analysis.projection import shaping_matrix
-from cirl_agents.analysis.subspaces import TRACE, span
+from cirl_agents.analysis.subspaces import TRACE, outside, simplest, span
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.planning.advantages import advantage_chunks, advantage_factor
 from cirl_agents.planning.bellman import best_response
@@ -72,8 +72,7 @@ class FittingSet:
         self.sparse_optimum = evidence.parameters is not None and not is_steep(problem.regularizer)
         factor = self.factor
         if self.sparse_optimum:
-            each = zip(problem.parts, evidence.policies, evidence.occupancies, strict=True)
-            self.used = [used_pairs(p.dynamics, problem.regularizer, *rest) for p, *rest in each]
+            self.used = self._taken()
             factor = self._factor_on(self.used)
         self.basis = self.flat(evidence.movable, factor)
 
@@ -120,6 +119,16 @@ class FittingSet:
             held = closed[first : (first := first + mixes.shape[0])] @ mixes
             used.append(mask | (held.reshape(mask.shape) > 0))
         return self.flat(movable, self._factor_on(used))
+
+    def faint(self) -> Floats:
+        """The directions of the weights that only actions which are almost never taken identify."""
+        known = self.weights_of(self.basis)
+        if self.evidence.parameters is None or self.sparse_optimum:
+            return known[:, :0]
+        if all(map(np.array_equal, taken := self._taken(), self.used)):
+            return known[:, :0]
+        flat = self.flat(self.evidence.movable, self._factor_on(taken))
+        return simplest(span(outside(self.weights_of(flat), known)), known)
 
     @property
     def size(self) -> int:
@@ -224,6 +233,12 @@ class FittingSet:
             mixes = sparse.vstack([single, mixing(policy)[states]], format="csr")
             found.append((mixes, np.r_[room[unused.pairs], averages(policy, unused.slack)[states]]))
         return found
+
+    def _taken(self) -> list[Bools]:
+        each = zip(
+            self.problem.parts, self.evidence.policies, self.evidence.occupancies, strict=True
+        )
+        return [used_pairs(part.dynamics, self.problem.regularizer, *rest) for part, *rest in each]
 
     def _factor_on(self, used: list[Bools]) -> Floats:
         pairs = zip(self.problem.parts, used, strict=True)

@@ -9,6 +9,7 @@ import numpy as np
 from cirl_agents.analysis.angles import principal_angles
 from cirl_agents.analysis.evidence import DEFAULT, Models, gather
 from cirl_agents.analysis.fitting import FittingSet
+from cirl_agents.analysis.optimality import UNUSED
 from cirl_agents.analysis.ranges import weight_ranges
 from cirl_agents.analysis.sources import Ambiguity, Sources, named
 from cirl_agents.analysis.verdict import budgets, caveats, findings, listing
@@ -98,6 +99,12 @@ def identifiability(
         sentences.append(
             f"A change of {features} is identified only weakly (angle {angles.sizes[0]:.2g} "
             "radians), so it takes much data to estimate."
+        )
+    if (faint := fitting.faint()).size:
+        sentences.append(
+            f"In practice a change of {listing(named(faint, rewards.names, share=0.01))} is not "
+            f"pinned down: it shows only in actions with a probability below {UNUSED:g}, so do not "
+            "rely on those weights or their ranges."
         )
     names = evidence.constraint_names()
     slack = [name for entry, name in names.items() if not evidence.movable[entry]]

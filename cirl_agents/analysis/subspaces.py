@@ -42,8 +42,10 @@ def factor_of(rows: Callable[[slice], Floats], height: int, width: int) -> Float
 
 def simplest(vectors: Floats, basis: Floats) -> Floats:
     """`vectors` moved along `basis` so that few rows are left, by reweighted least squares."""
+    reach = np.maximum(np.linalg.norm(basis, axis=1, keepdims=True), TRACE)  # a vote for each row
     for _ in range(60 if 0 < basis.size * basis.shape[1] < 1e8 else 0):
-        weights = np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-10) ** -0.5
+        sizes = np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-10)
+        weights = (reach > TRACE) / np.sqrt(sizes * reach)
         vectors = vectors - basis @ np.linalg.lstsq(weights * basis, weights * vectors)[0]
     return vectors
 

@@ -14,7 +14,7 @@ import numpy as np
 from cirl_agents.analysis.evidence import DEFAULT, Evidence, Models, gather, unobserved
 from cirl_agents.analysis.explanation import explains
 from cirl_agents.analysis.fitting import FittingSet
-from cirl_agents.analysis.optimality import optimum
+from cirl_agents.analysis.optimality import UNUSED, optimum
 from cirl_agents.analysis.ranges import Extremes
 from cirl_agents.analysis.sources import named
 from cirl_agents.analysis.subspaces import TRACE, distinct_rows, outside, simplest
@@ -96,6 +96,8 @@ def transferability(
     require_feasible(there.problem)
 
     def answer(transfers: bool | None, text: str, found: Witness | None = None) -> Transferability:
+        if transfers and fitting.faint().size:
+            text += f" This rests on probabilities below {UNUSED:g}, which no sample shows."
         verdict = " ".join([text, *caveats(here, ambiguous=False)])
         return Transferability(transfers=transfers, verdict=verdict, witness=found)
 
