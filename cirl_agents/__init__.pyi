@@ -12,10 +12,12 @@ from .errors import ConvergenceError, InfeasibleError, Interrupted, UnboundedErr
 from .irl.comparison import Comparison, compare_rewards
 from .irl.features import Features, ready_features
 from .irl.fit import fit_reward, fit_shared_reward
+from .irl.likelihood.uncertainty import Uncertainty, uncertainty
 from .irl.results import Fit, SharedFit
 from .irl.rewards import LinearRewards
 from .irl.tasks import Task
 from .irl.trainer import IRLTrainer, Training
+from .irl.validation import HeldOut, RidgeChoice, choose_ridge, cross_validate
 from .planning.evaluation import Evaluation, evaluate_policy
 from .planning.occupancy_regularizers import OccupancyEntropy, OccupancyL2
 from .planning.regularizers import KL, Entropy, Regularizer, Tsallis
@@ -41,6 +43,7 @@ __all__ = [
     "Explanation",
     "Features",
     "Fit",
+    "HeldOut",
     "IRLTrainer",
     "Identifiability",
     "InfeasibleError",
@@ -55,6 +58,7 @@ __all__ = [
     "OccupancyL2",
     "Progress",
     "Regularizer",
+    "RidgeChoice",
     "SampleGuarantee",
     "SampleSize",
     "SharedFit",
@@ -65,9 +69,12 @@ __all__ = [
     "Transferability",
     "Tsallis",
     "UnboundedError",
+    "Uncertainty",
     "Witness",
+    "choose_ridge",
     "collect",
     "compare_rewards",
+    "cross_validate",
     "estimate_occupancy",
     "evaluate_policy",
     "explains",
@@ -84,4 +91,5 @@ __all__ = [
     "save_demonstrations",
     "solve",
     "transferability",
+    "uncertainty",
 ]

@@ -73,7 +73,7 @@ def matching_problem(
         with naming(index, len(tasks)):
             match = aim_at(part, task.expert)
         exact, interior = exact and match.exact, interior and match.interior
-    attained = rewards.bound or rewards.ridge or (interior if is_steep(regularizer) else exact)
+    attained = rewards._limited or (interior if is_steep(regularizer) else exact)
     problem = Problem(parts, regularizer, rewards.bound, rewards.ridge, bool(attained))
     problem.feasible = exact
     return problem

@@ -20,6 +20,8 @@ class _Learned:
     converged: bool
     residuals: dict[str, float]
     steps: int
+    log_likelihood: float | None = None
+    standard_errors: Floats | None = None
 
     def solve(self, cmdp: CMDP, features: FeatureInput | None = None, **options: Any) -> Solution:
         """Plan in another model with these weights and this regularizer.
@@ -38,6 +40,9 @@ class Fit(_Learned, Solution):
         weights: (D,), in the order of `rewards.names`.
         reward: (S, A), Φw in the model that was fitted. Only the weights move to another model.
         at_bound: whether the weights lie on the edge of the class's bound, which then shaped them.
+        log_likelihood: with estimator="likelihood", the sum over the logged steps, in nats.
+        standard_errors: with it too, (D,) from the information matrix, and infinite for a weight
+            that is not identified. See `uncertainty`. None for thousands of features.
     """
 
     reward: Floats = field(repr=False)

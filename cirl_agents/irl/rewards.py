@@ -53,6 +53,11 @@ class LinearRewards:
         labels = as_names("names", names, count) or tuple(f"feature_{j}" for j in range(count))
         vars(self).update(features=values, bound=bound, ridge=float(ridge), names=labels)
 
+    @property
+    def _limited(self) -> bool:
+        """Whether a bound or a ridge keeps every fit finite."""
+        return bool(self.bound or self.ridge)
+
     def _features_in(self, cmdp: CMDP, features: FeatureInput | None = None) -> Floats | Sparse:
         """The class's features, or the same ones as given for another model, checked against it."""
         values = self.features if features is None else as_features(features, copy=False)

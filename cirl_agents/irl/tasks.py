@@ -13,6 +13,7 @@ from cirl_agents.planning.evaluation import Evaluation, check_model
 from cirl_agents.planning.regularizers import Regularizer, allowed_under
 from cirl_agents.solvers.problem import Part
 from cirl_envs import CMDP
+from cirl_envs.arrays import Ints
 
 Expert = Demonstrations | Evaluation | ArrayLike
 
@@ -24,6 +25,29 @@ class Task:
     cmdp: CMDP
     expert: Expert
     features: FeatureInput | None = None
+
+
+def as_tasks(cmdp: CMDP | Sequence[Task], expert: Expert | None) -> Sequence[Task]:
+    """A model with its expert, or a list of tasks and no expert, as a list of tasks."""
+    if isinstance(cmdp, CMDP) == (expert is None):
+        raise ValueError("Give a model with its demonstrations, or a list of tasks alone.")
+    return [Task(cmdp, expert)] if isinstance(cmdp, CMDP) and expert is not None else cmdp  # type: ignore[return-value]
+
+
+def clusters_of(logs: Sequence[Demonstrations], groups: ArrayLike | None = None) -> list[Ints]:
+    """A number from 0 for each episode of each log: that of its group, or else its own.
+
+    `groups` has a label for each episode of all the logs, and takes the place of theirs.
+    """
+    ends = np.cumsum([len(demos) for demos in logs])
+    if groups is None:
+        own = [demos.groups for demos in logs if demos.groups is not None]
+        groups = np.concatenate(own) if len(own) == len(logs) else np.arange(ends[-1])
+    if np.shape(groups) != (ends[-1],):
+        raise ValueError(f"groups must hold one label for each of the {ends[-1]:,} episodes.")
+    return list(
+        np.split(np.unique(np.asarray(groups).astype(str), return_inverse=True)[1], ends[:-1])
+    )
 
 
 def parts_of(

@@ -163,14 +163,14 @@ class BarrierPlan:
             plan._follow(size / len(self._pairs), accuracy, 300)
         return plan
 
-    def hessian(self, columns: Columns) -> Floats:
+    def hessian(self, columns: Columns, mass: None = None) -> Floats:
         """The (N, N) second derivative of `value` along the columns."""
         if not len(self._pairs):
             return np.zeros((columns.count, columns.count))
         moves, _ = self._system.solve(dense(columns.matrix()[self._pairs]))
         return self._system.form(moves)
 
-    def response(self, change: Floats) -> Floats:
+    def response(self, change: Floats, mass: None = None) -> Floats:
         """The derivative (S, A) of the live occupancy along a change of the reward."""
         return self._penalty.table(self._system.solve(change.ravel()[self._pairs])[0])
 

@@ -104,18 +104,23 @@ class SoftPlan:
                 break
         return plan
 
-    def hessian(self, columns: Columns) -> Floats:
-        """The (N, N) second derivative of `value` along the columns."""
-        weights, centre = self._sensitivity()
+    def hessian(self, columns: Columns, mass: Floats | None = None) -> Floats:
+        """The (N, N) second derivative of `value` along the columns.
+
+        It is a sum over states, weighted by their occupancy or by another `mass` (S,).
+        """
+        weights, centre = self._sensitivity(mass)
         return advantage_gram(columns, self.policy, self.system, weights, centre)
 
-    def response(self, change: Floats) -> Floats:
+    def response(self, change: Floats, mass: Floats | None = None) -> Floats:
         """The derivative (S, A) of the optimal occupancy along a change of the reward."""
-        weights, centre = self._sensitivity()
+        weights, centre = self._sensitivity(mass)
         scores = change + self.dynamics.shaping(self.system.values(averages(self.policy, change)))
-        moved = weights * (scores - averages(centre, scores)[:, None])
-        mass = self.system.visits(-self.dynamics.outflow(moved))
-        return moved + mass[:, None] * self.policy
+        return self.carried(weights * (scores - averages(centre, scores)[:, None]))
+
+    def carried(self, moved: Floats) -> Floats:
+        """Mass moved between each state's actions, (S, A), with all that follows from the move."""
+        return moved + self.system.visits(-self.dynamics.outflow(moved))[:, None] * self.policy
 
     def measure_residual(self) -> None:
         """Set `residual` for an evaluated policy: how far it is from the one that is greedy."""
@@ -128,9 +133,10 @@ class SoftPlan:
         surplus[self.dynamics.terminal] = 0
         return policy, surplus
 
-    def _sensitivity(self) -> tuple[Floats, Floats]:
+    def _sensitivity(self, mass: Floats | None) -> tuple[Floats, Floats]:
         curvature = self.regularizer._curvature(self.policy)
-        return row_sums(self.occupancy)[:, None] * curvature, policy_of(curvature)
+        mass = row_sums(self.occupancy) if mass is None else mass
+        return mass[:, None] * curvature, policy_of(curvature)
 
     def _adopt(self, policy: Floats, surplus: Floats) -> None:
         self.policy, self._surplus = policy, surplus

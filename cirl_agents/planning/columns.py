@@ -1,7 +1,7 @@
 """Features and costs as the columns of one matrix F with a row for each state and action."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -54,13 +54,15 @@ class Columns:
                 if on_entry.nnz:
                     self._blocks.append(_Block(cheapest_form(on_entry), span, False))
 
-    def extended(self, table: Floats) -> "Columns":
-        """These columns and one more, the (S, A) `table`."""
-        longer = Columns(self.dynamics, [])
-        longer.count = self.count + 1
-        last = _Block(table.reshape(-1, 1), slice(self.count, longer.count), per_state=False)
-        longer._blocks = [*self._blocks, last]
-        return longer
+    def joined(self, other: "Columns") -> "Columns":
+        """These columns followed by the other's, sharing their arrays."""
+        both = Columns(self.dynamics, [])
+        both.count = self.count + other.count
+        both._blocks = self._blocks + [
+            replace(block, span=slice(self.count + block.span.start, self.count + block.span.stop))
+            for block in other._blocks
+        ]
+        return both
 
     def combine(self, parameters: Floats) -> Floats:
         """Fθ as an (S, A) table."""

@@ -32,6 +32,7 @@ class Dynamics:
         self.start = (1 - cmdp.discount) * cmdp.initial
         self.transitions = cheapest_form(cmdp.transitions)
         self.system = system_builder(self.transitions, cmdp.discount)
+        self._starts = self.start > 0
         self._masked = not self.allowed.all()
 
     def masked(self, scores: Floats) -> Floats:
@@ -76,14 +77,21 @@ class Dynamics:
         """The indices s*A + a of the allowed pairs of reachable states that are not terminal."""
         return np.flatnonzero(self.allowed & (self.reachable & ~self.cmdp.terminal)[:, None])
 
+    def also_start_from(self, states: Ints) -> None:
+        """Count `states`, and all that follows them, as reachable."""
+        self._starts = self._starts.copy()
+        self._starts[states] = True
+        for name in ("reachable", "free_pairs"):
+            vars(self).pop(name, None)
+
     def reached_by(self, used: Bools) -> Bools:
         """The states (S,) that a policy visits which takes the (S, A) pairs in `used`."""
-        starts = self.start > 0
+        starts = self._starts
         if starts.all() or self.discount == 0:
             return starts
         # One more state, the last, leads to every start.
         moves = mixing(used.astype(np.float64)) @ self.cmdp.transitions
-        graph = sparse.vstack([moves, sparse.csr_array(self.start[None])], format="csr")
+        graph = sparse.vstack([moves, sparse.csr_array(starts[None], dtype=float)], format="csr")
         graph.resize(len(starts) + 1, len(starts) + 1)
         graph.eliminate_zeros()
         found = np.zeros(len(starts) + 1, bool)

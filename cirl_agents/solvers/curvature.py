@@ -19,6 +19,9 @@ class Curvature(Protocol):
     def shifted(self, diagonal: Floats) -> "Curvature":
         """H + diag(`diagonal`)."""
 
+    def plus(self, rows: Floats) -> "Curvature":
+        """H + rowsᵀ rows."""
+
     def solve(self, free: Bools, target: Floats) -> Floats:
         """x, zero outside `free`, with Hx = `target` inside it."""
 
@@ -36,6 +39,9 @@ class DenseCurvature:
         matrix = self.matrix.copy()
         matrix.flat[:: len(matrix) + 1] += diagonal
         return DenseCurvature(matrix)
+
+    def plus(self, rows: Floats) -> "DenseCurvature":
+        return DenseCurvature(self.matrix + rows.T @ rows)
 
     def solve(self, free: Bools, target: Floats) -> Floats:
         solution = np.zeros(len(free))
@@ -69,6 +75,12 @@ class ImplicitCurvature:
 
     def shifted(self, diagonal: Floats) -> "ImplicitCurvature":
         return ImplicitCurvature(self.product, self.guess, self.shift + diagonal, self.accuracy)
+
+    def plus(self, rows: Floats) -> "ImplicitCurvature":
+        def product(vector: Floats) -> Floats:
+            return self.product(vector) + (rows @ vector) @ rows
+
+        return ImplicitCurvature(product, self.guess, self.shift, self.accuracy * 1e-4)
 
     def solve(self, free: Bools, target: Floats) -> Floats:
         shape = (len(free), len(free))

@@ -17,13 +17,14 @@ from cirl_agents.planning.bellman import SoftPlan
 from cirl_agents.planning.policies import averages
 from cirl_agents.planning.regularizers import Unregularized
 from cirl_agents.solvers.curvature import Curvature
-from cirl_agents.solvers.dual import Point
+from cirl_agents.solvers.dual import Plan, Point
 from cirl_agents.solvers.problem import EPSILON, Problem
 from cirl_envs.arrays import Floats
 
 FIRST_REACH = 30.0  # of a step: the change of the reward, in units of the regularizer's weight
 STAGE_TOLERANCE = 1e-2
 STAGE_STEPS = 30
+POLISH = 1e-4  # near the minimum one more Newton step doubles the digits
 
 
 def damped_step(point: Point, curvature: Curvature, gradient: Floats, reach: float) -> Floats:
@@ -48,6 +49,7 @@ class Descent:
     def __init__(self, problem: Problem, model: Callable[[Point], Curvature], tol: float) -> None:
         self.problem, self.model, self.tol = problem, model, tol
         self.goal = problem.smoothing
+        self.aim = max(POLISH * tol, min(tol, 1e-13))
         self.reach = FIRST_REACH
         self._restarts = 0
         self.drag = 0.0  # a damping of the weights that does not fade
@@ -68,6 +70,12 @@ class Descent:
                 yield from self._cool()
                 yield from self.converge(self.tol, aim)
                 return
+
+    def resume(self, parameters: Floats, plan: Plan) -> Iterator[Point]:
+        """As `run`, from the θ and the plan of a like problem with one part."""
+        start = Point(self.problem, self.goal, parameters, [plan], self.problem.ridge)
+        self.point = start.moved(np.zeros(len(parameters)), self.aim / 10, self.goal)
+        yield from self.converge(self.tol, self.aim)
 
     def faint_ridge(self, pull: float) -> float:
         """The ridge that pulls the present weights by `pull`, relative to the largest gradient."""

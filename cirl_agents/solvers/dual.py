@@ -99,6 +99,7 @@ class Point:
             [plan.occupancy for plan in self.plans],
             {"optimality": self.planning_error + blur} | self.residuals,
             provisional,
+            self,
         )
 
     def length(self, step: Floats) -> float:
@@ -106,28 +107,31 @@ class Point:
         scaled = step * self.problem.scales * np.sqrt(self.problem.shares)
         return float(np.linalg.norm(scaled)) / self.regularizer.weight
 
-    def hessian(self) -> Curvature:
-        """The second derivative of g."""
+    def hessian(self, masses: Sequence[Floats | None] | None = None) -> Curvature:
+        """The second derivative of g; or the same sum with other (S,) `masses` on the states."""
         problem = self.problem
+        masses = masses or [None] * len(self.plans)
         ridge = np.where(problem.is_weight, self.ridge, 0.0)
-        if not is_small(problem):
-            mass = problem.total(
-                [p.columns.expectations(plan.occupancy) for p, _, plan in self.each()]
-            )
-            guess = (np.abs(mass) + 1e-12 * problem.scales) * problem.scales
-            return ImplicitCurvature(self._curve, guess / self.regularizer.weight, ridge)
-        matrix = np.diag(ridge)
-        for part, entries, plan in self.each():
-            matrix[entries[:, None], entries] += part.share * plan.hessian(part.columns)
-        return DenseCurvature(matrix)
+        if is_small(problem):
+            matrix = np.diag(ridge)
+            for (part, entries, plan), mass in zip(self.each(), masses, strict=True):
+                matrix[entries[:, None], entries] += part.share * plan.hessian(part.columns, mass)
+            return DenseCurvature(matrix)
 
-    def _curve(self, direction: Floats) -> Floats:
-        return self.problem.total(
-            [
-                part.columns.expectations(plan.response(part.columns.combine(direction[entries])))
-                for part, entries, plan in self.each()
-            ]
-        )
+        def product(direction: Floats) -> Floats:
+            return problem.total(
+                [
+                    p.columns.expectations(plan.response(p.columns.combine(direction[own]), mass))
+                    for (p, own, plan), mass in zip(self.each(), masses, strict=True)
+                ]
+            )
+
+        means = [
+            p.columns.expectations(plan.occupancy if mass is None else mass[:, None] * plan.policy)
+            for (p, _, plan), mass in zip(self.each(), masses, strict=True)
+        ]
+        guess = np.abs(problem.total(means)) * problem.scales / self.regularizer.weight
+        return ImplicitCurvature(product, guess + 1e-3 * guess.mean(), ridge)
 
 
 def is_small(problem: Problem) -> bool:

@@ -8,6 +8,7 @@ reads a probability of 1e-14 as accurately as one of 0.5, where g itself is flat
 import numpy as np
 
 from cirl_agents.planning.advantages import advantage_factor
+from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.policies import policy_of
 from cirl_agents.solvers.curvature import DenseCurvature
 from cirl_agents.solvers.problem import Problem
@@ -23,7 +24,9 @@ def first_guess(problem: Problem) -> Floats | None:
         expert = part.dynamics.live(part.expert)
         counted = (policy_of(expert) > 1e-100) & (expert > 1e-250)
         slope = np.where(counted, problem.regularizer.gradient(expert), 0)
-        factor = advantage_factor(part.columns.extended(slope), counted)
+        factor = advantage_factor(
+            part.columns.joined(Columns(part.dynamics, [slope[..., None]])), counted
+        )
         slack = part.columns.expectations(part.expert) - part.target > 1e-12 * part.columns.scales
         factor[:, np.flatnonzero(slack)] = 0
         factors.append(factor)

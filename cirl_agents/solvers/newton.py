@@ -13,8 +13,6 @@ from cirl_agents.solvers.loop import Solver
 from cirl_agents.solvers.problem import Iterate, Problem
 from cirl_agents.solvers.selection import select
 
-POLISH = 1e-4  # near the minimum one more step doubles the digits
-
 
 @dataclass(frozen=True)
 class Newton(Solver):
@@ -30,7 +28,8 @@ class Newton(Solver):
     def _iterates(self, problem: Problem, tol: float) -> Iterator[Iterate]:
         # Telling a minimum from a levelling off takes a small gradient, whatever was asked for.
         tol = tol if problem.attained else min(tol, 1e-8)
-        descent, aim = Descent(problem, Point.hessian, tol), max(POLISH * tol, min(tol, 1e-13))
+        descent = Descent(problem, Point.hessian, tol)
+        aim = descent.aim
         bellman = isinstance(problem.smoothing, PolicyRegularizer)
         if not bellman and problem.n_weights:
             aim = tol  # going on would push the rewards of unused actions down against the barrier

@@ -8,6 +8,7 @@ where each part of the sum has F = [Φ, Ψ], its own ξ, and the target [Φᵀμ
 signs of Ψ and b turned. The gradient is Fᵀμ − target. Planning has no Φ, and IRL has no r₀.
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -67,11 +68,20 @@ class Part:
         priced[exclusion.met if exclusion else []] = False
         self.constraints = np.flatnonzero(priced)
         costs = -np.ascontiguousarray(cmdp.given_costs[..., self.constraints])
-        self.columns = Columns(self.dynamics, [costs] if features is None else [features, costs])
+        self.columns = self._costs = Columns(self.dynamics, [costs])
+        if features is not None:
+            self.columns = Columns(self.dynamics, [features]).joined(self._costs)
         self.n_weights = self.columns.count - len(self.constraints)
         budgets = -(1 - cmdp.discount) * cmdp.budgets[self.constraints]
         self.target = np.concatenate([np.zeros(self.n_weights), budgets])
         self.expert: Floats | None = None
+
+    def paying(self, reward: Floats) -> "Part":
+        """The forward problem for an (S, A) reward, on the same dynamics and budgets."""
+        part = copy.copy(self)
+        part.reward, part.share, part.n_weights, part.expert = reward, 1.0, 0, None
+        part.columns, part.target = self._costs, self.target[self.n_weights :]
+        return part
 
     def total_reward(self, parameters: Floats) -> Floats:
         """r₀ + Fθ, (S, A), for this part's own entries of θ."""
@@ -104,6 +114,7 @@ class Iterate:
     occupancies: Sequence[Floats]
     residuals: dict[str, float]
     provisional: bool = False
+    source: Any = None  # the solver's own state
 
     @property
     def residual(self) -> float:

@@ -7,6 +7,17 @@ from cirl_agents.solvers.dual import DENSE_PARAMETERS, Point
 from cirl_envs.arrays import Floats
 
 
+def bfgs_update(matrix: Floats, step: Floats, change: Floats) -> Floats:
+    """`matrix`, corrected to turn `step` into `change`. Powell's damping keeps it positive."""
+    expected = matrix @ step
+    if not (bend := step @ expected) > 0:
+        return matrix
+    if step @ change < 0.1 * bend:
+        share = 0.9 * bend / (bend - step @ change)
+        change = share * change + (1 - share) * expected
+    return matrix + np.outer(change, change / (step @ change)) - np.outer(expected, expected / bend)
+
+
 class SecantModel:
     """The BFGS estimate from the points shown so far; for very many parameters, one number."""
 
@@ -26,17 +37,10 @@ class SecantModel:
             self._estimate *= last.regularizer.weight / point.regularizer.weight
         else:
             step, change = point.parameters - last.parameters, point.gradient - last.gradient
-            expected = self._estimate @ step if dense else metric * step
-            if (bend := step @ expected) > 0:
-                # Powell's damping keeps the estimate positive where g is flat.
-                if dense and step @ change < 0.1 * bend:
-                    share = 0.9 * bend / (bend - step @ change)
-                    change = share * change + (1 - share) * expected
-                if dense:
-                    self._estimate += np.outer(change, change / (step @ change))
-                    self._estimate -= np.outer(expected, expected / bend)
-                elif step @ change > 0:
-                    self._estimate = metric * (step @ change) / bend
+            if dense:
+                self._estimate = bfgs_update(self._estimate, step, change)
+            elif step @ change > 0:
+                self._estimate = metric * (step @ change) / (metric @ step**2)
         if dense:
             return DenseCurvature(self._estimate)
         return ImplicitCurvature(np.zeros_like, np.zeros(problem.size), self._estimate)

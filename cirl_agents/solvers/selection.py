@@ -9,7 +9,7 @@ import numpy as np
 from cirl_agents.planning.advantages import advantage_factor
 from cirl_agents.planning.barrier import Barrier
 from cirl_agents.planning.regularizers import KL, Entropy
-from cirl_agents.solvers.curvature import DenseCurvature
+from cirl_agents.solvers.curvature import Curvature, DenseCurvature
 from cirl_agents.solvers.descent import Descent
 from cirl_agents.solvers.dual import Point, is_small
 from cirl_agents.solvers.problem import Problem
@@ -25,8 +25,8 @@ def select(descent: Descent, aim: float) -> Iterator[Point]:
     if isinstance(found.regularizer, Barrier) or not found.parameters[: problem.n_weights].any():
         return  # the stages of a barrier lead there by themselves
     if isinstance(found.regularizer, Entropy | KL) and is_small(problem):
-        if not _is_strict(descent):
-            step = _least_norm_step(problem, found.parameters, found.gradient, descent.tol)
+        if not is_strict(found, descent.curvature, descent.tol):
+            step = least_norm_step(problem, found.parameters, found.gradient, descent.tol)
             descent.point = found.moved(step, aim)
     else:
         yield from _by_faint_ridge(descent, aim)
@@ -50,13 +50,12 @@ def _by_faint_ridge(descent: Descent, aim: float) -> Iterator[Point]:
     descent.drag = 0.0
 
 
-def _is_strict(descent: Descent) -> bool:
+def is_strict(point: Point, curvature: Curvature | None, tol: float) -> bool:
     """Whether g clearly curves in every direction that is open, so that its minimum is unique."""
-    problem, point = descent.problem, descent.point
-    curvature = descent.curvature
+    problem = point.problem
     if not isinstance(curvature, DenseCurvature):
         return False
-    movable = problem.is_weight | (point.gradient <= 100 * descent.tol * problem.units)
+    movable = problem.is_weight | (point.gradient <= 100 * tol * problem.units)
     scales = (problem.scales * np.sqrt(problem.shares))[movable]
     bends = np.linalg.eigvalsh(curvature.matrix[movable][:, movable] / scales / scales[:, None])
     return bool(bends[0] > FAINT * max(bends[-1], 1 / point.regularizer.weight))
@@ -80,7 +79,7 @@ def flat_directions(problem: Problem, factor: Floats, movable: Bools) -> Floats:
     return basis
 
 
-def _least_norm_step(problem: Problem, parameters: Floats, gradient: Floats, tol: float) -> Floats:
+def least_norm_step(problem: Problem, parameters: Floats, gradient: Floats, tol: float) -> Floats:
     """The step from a minimum of g to the one with the least ‖w‖₂, under a steep regularizer.
 
     By Corollary 4.10 the other minima differ by shaping and by the costs of active budgets. The

@@ -1,0 +1,1 @@
+"""The likelihood estimator: the model of the choices, its maximum, and its error bars."""

@@ -1,0 +1,161 @@
+"""Maximizing the likelihood: a nonconvex outer loop over the forward problem."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from cirl_agents.errors import UnboundedError
+from cirl_agents.irl.likelihood.model import Likelihood, Piece, Position
+from cirl_agents.irl.likelihood.steps import Step, scoring_step
+from cirl_agents.planning.policies import row_sums
+from cirl_agents.planning.regularizers import KL, Entropy
+from cirl_agents.solvers.curvature import DenseCurvature
+from cirl_agents.solvers.dual import is_small
+from cirl_agents.solvers.loop import Solver
+from cirl_agents.solvers.problem import Iterate, Problem
+from cirl_agents.solvers.selection import is_strict, least_norm_step
+from cirl_envs.arrays import Floats
+
+FIRST_REACH = 10.0
+NOISE = 1e-12  # of the objective
+CLEAR = 5.0  # nats by which a slack budget must explain the log better than a binding one
+
+
+@dataclass(frozen=True, repr=False)
+class FisherScoring(Solver):
+    """Damped Fisher scoring on the `counts` (S, A) of each part, from θ = `start` or zero."""
+
+    counts: Sequence[Floats]
+    start: Floats | None = None
+
+    def __repr__(self) -> str:
+        return "Fisher scoring"
+
+    def _refusal(self, problem: Problem) -> str | None:
+        if isinstance(problem.regularizer, Entropy | KL):
+            return None
+        return "needs Entropy or KL, under which every logged action has a probability"
+
+    def _iterates(self, problem: Problem, tol: float) -> Iterator[Iterate]:
+        likelihood = Likelihood(problem, self.counts, tol)
+        start = np.zeros(problem.size) if self.start is None else self.start
+        climb = _Climb(likelihood.at(start), tol if problem.attained else min(tol, 1e-8))
+        yield from climb.run()
+        for other in _past_plateaus(climb):
+            if other.value < climb.here.value - CLEAR / likelihood.steps:
+                climb = _Climb(other, climb.tol)
+                yield from climb.run()
+        here, step = climb.here, climb.step
+        if climb.residual <= climb.tol and not problem.ridge:
+            if not problem.attained:
+                _refuse_separation(here, step)
+            if is_small(problem) and not is_strict(here.point, here.information, tol):
+                slack = here.point.gradient * ~problem.is_weight
+                move = least_norm_step(problem, here.point.parameters, slack, climb.tol)
+                least = _Climb(likelihood.at(here.point.parameters + move, here.point), climb.tol)
+                yield from least.run()
+                climb = least if least.residual <= climb.tol else climb
+        yield replace(climb.iterate(), provisional=False)
+
+
+class _Climb:
+    """Scoring steps with a backtracking search, from one position to a stationary one."""
+
+    def __init__(self, here: Position, tol: float) -> None:
+        self.here, self.tol, self.reach = here, tol, FIRST_REACH
+        self._secants: deque[tuple[Floats, Floats]] = deque(maxlen=4)
+        self.step = scoring_step(here, self.reach, ())
+
+    @property
+    def residual(self) -> float:
+        """The mean score that nothing holds back, summed over the features in their own scale."""
+        point = self.here.point
+        scales = point.problem.scales[: point.problem.n_weights]
+        return float((self.step.force / scales).sum() * point.regularizer.weight)
+
+    def iterate(self) -> Iterate:
+        iterate = self.here.point.iterate(provisional=True)
+        del iterate.residuals["features"]
+        iterate.residuals["stationarity"] = self.residual
+        return iterate
+
+    def run(self) -> Iterator[Iterate]:
+        yield self.iterate()
+        while self.residual > self.tol and self._advance():
+            yield self.iterate()
+
+    def _advance(self) -> bool:
+        here, step, count = self.here, self.step, self.here.point.problem.n_weights
+        fraction, allowed = 1.0, max(self.tol, *here.point.iterate().residuals.values())
+        while True:
+            there = here.likelihood.at(here.point.parameters + fraction * step.change, here.point)
+            fall = here.value - there.value
+            solved = there.point.residuals["violation"] <= allowed
+            if solved and fall >= 0.1 * fraction * step.gain - NOISE:
+                break
+            if (fraction := fraction / 3) < 1e-7:
+                return False
+        gone = here.point.length(fraction * step.change * here.point.problem.is_weight)
+        self.reach = max(self.reach, 4 * gone) if fraction == 1 else max(2 * gone, 1e-2)
+        piece = there.piece()
+        if (piece.active == step.piece.active).all() and fall < 1e-3:
+            gradient = piece.lower(there.gradient) + here.point.problem.ridge * there.weights
+            self._secants.append((fraction * step.change[:count], gradient - step.gradient))
+        else:
+            self._secants.clear()
+        self.here, self.step = there, scoring_step(there, self.reach, self._secants)
+        return True
+
+
+def _past_plateaus(climb: _Climb) -> Iterator[Position]:
+    """Positions at which the weights take over the price of a budget, if the log asks for more.
+
+    While a budget binds, its multiplier cancels any penalty on its cost, so the likelihood is flat
+    up to the point where the budget goes slack. No local step sees what lies beyond.
+    """
+    here = climb.here
+    problem, likelihood = here.point.problem, here.likelihood
+    if not isinstance(here.information, DenseCurvature):
+        return
+    piece, count = here.piece(), problem.n_weights
+    matrix = here.information.shifted(1e-12 * (problem.scales / here.point.regularizer.weight) ** 2)
+    weights, wanted = problem.is_weight, []
+    for budget in np.flatnonzero(piece.active):
+        # The score test of a freely chosen price, and the weights that act most like that price.
+        unit = np.eye(1, problem.size, count + budget)[0]
+        score, like = here.gradient @ unit, matrix.solve(weights, matrix @ unit)
+        whole = unit @ (matrix @ unit)
+        alike = unit @ (matrix @ like) > (1 - 1e-3) * whole
+        rest = whole - (column := piece.lower(matrix @ unit)) @ _solved(matrix, piece, column)
+        if alike and score < 0 and likelihood.steps * score**2 > CLEAR * rest:
+            wanted.append((like - unit) * (here.point.parameters @ unit) - like * score / rest)
+    if wanted:
+        beyond = _Climb(likelihood.at(here.point.parameters + sum(wanted), here.point), 1e-5)
+        deque(islice(beyond.run(), 30), maxlen=0)
+        yield beyond.here
+
+
+def _solved(matrix: DenseCurvature, piece: Piece, column: Floats) -> Floats:
+    lowered = DenseCurvature(piece.lower(piece.lower(matrix.matrix).T))
+    return lowered.solve(np.ones(len(column), bool), column)
+
+
+def _refuse_separation(here: Position, step: Step) -> None:
+    """Raise if the score is small only because some probabilities keep falling towards zero."""
+    for (part, entries, plan), counts in zip(
+        here.point.each(), here.likelihood.counts, strict=True
+    ):
+        change = (
+            plan.nudged(part.columns.combine(step.change[entries])).advantages - plan.advantages
+        )
+        counted = part.dynamics.allowed & (row_sums(counts) > 0)[:, None]
+        if change[counted].min(initial=0) < -0.3 * plan.regularizer.weight:
+            raise UnboundedError(
+                "No finite weights are the most likely: the features can tell the logged actions "
+                "from others that were never taken, and the likelihood keeps rising as they grow. "
+                "Give LinearRewards a ridge, such as ridge=1e-3, or a bound, such as "
+                "bound=L1Ball(1.0), or use fewer features."
+            )

@@ -1,0 +1,99 @@
+"""The Fisher scoring step, also across the kinks where a budget starts or stops binding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cirl_agents.irl.likelihood.model import Piece, Position
+from cirl_agents.solvers.curvature import Curvature, DenseCurvature, ImplicitCurvature
+from cirl_agents.solvers.secant import bfgs_update
+from cirl_envs.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Step:
+    """A change of the weights, with what the quadratic model expects of it.
+
+    Attributes:
+        change: of θ.
+        gain: the fall of the objective.
+        gradient: in w, on the piece where the step ends.
+        force: what the bound and the kinks leave of that gradient; zero at a stationary point.
+    """
+
+    piece: Piece
+    change: Floats
+    gain: float
+    gradient: Floats
+    force: Floats
+
+
+def scoring_step(here: Position, reach: float, secants: Sequence[tuple[Floats, Floats]]) -> Step:
+    """The best step on the present piece, or on a neighbour if it ends on a kink.
+
+    `secants` are recent changes of w with those of the gradient. They correct Fisher's matrix, which
+    is not the Hessian unless the model is true and the sample large.
+    """
+    piece = here.piece()
+    best, blocked = _on_piece(here, piece, reach, secants)
+    for _ in range(2 * len(piece.active)):
+        for budget in blocked[:8]:
+            other = here.piece(best.piece.active ^ (np.arange(len(piece.active)) == budget))
+            step, beyond = _on_piece(here, other, reach, ())
+            if step.gain > best.gain * (1 + 1e-3) + 1e-18:
+                best, blocked = step, beyond
+                break
+        else:
+            break
+    return best
+
+
+def _on_piece(
+    here: Position, piece: Piece, reach: float, secants: Sequence[tuple[Floats, Floats]]
+) -> tuple[Step, list[int]]:
+    """The damped minimum of the model on one piece, and the budgets whose kinks stop it."""
+    problem, weights, information = here.point.problem, here.weights, here.information
+    region, scales = problem.region, problem.scales[: len(weights)]
+    drift = np.concatenate([np.zeros(len(weights)), piece.drift])
+    bent = information @ drift
+    gradient = piece.lower(here.gradient + bent) + problem.ridge * weights
+    model = _in_weights(information, piece).shifted(np.full(len(weights), problem.ridge))
+    if isinstance(model, DenseCurvature):
+        for step, change in secants:
+            model = DenseCurvature(bfgs_update(model.matrix, step, change))
+    push = float(np.linalg.norm(region.unexplained(weights, gradient) / scales))
+    damping = max(push, 1e-14 / here.point.regularizer.weight) / (
+        reach * here.point.regularizer.weight
+    )
+    curvature = model.shifted(damping * scales**2)
+    step = region.minimize(curvature, gradient, weights)
+    held, force = np.zeros(len(piece.margins)), gradient
+    if (piece.margins + piece.slopes @ step < 0).any():
+        # The method of multipliers keeps the margins from turning negative.
+        everything = np.ones(len(weights), bool)
+        ease = np.array([row @ curvature.solve(everything, row) for row in piece.slopes])
+        penalty = np.divide(1e4, ease, out=np.zeros(len(ease)), where=ease > 1e-200)
+        for _ in range(8):
+            stiff = penalty * (held > penalty * (piece.margins + piece.slopes @ step))
+            pull = np.where(stiff > 0, held - stiff * piece.margins, 0)
+            rows = np.sqrt(stiff)[:, None] * piece.slopes
+            step = region.minimize(curvature.plus(rows), gradient - pull @ piece.slopes, weights)
+            held = np.maximum(held - penalty * (piece.margins + piece.slopes @ step), 0)
+        force = gradient - held @ piece.slopes
+    gain = -float(step @ (gradient + model @ step / 2) + drift @ (here.gradient + bent / 2))
+    # A kink that is yet to be reached holds nothing back.
+    force = np.abs(region.unexplained(weights, force)) + np.abs(model @ step) * held.any()
+    return Step(piece, piece.lift(step) + drift, gain, gradient, force), list(np.flatnonzero(held))
+
+
+def _in_weights(information: Curvature, piece: Piece) -> Curvature:
+    if isinstance(information, DenseCurvature):
+        return DenseCurvature(piece.lower(piece.lower(information.matrix).T))
+    assert isinstance(information, ImplicitCurvature)
+    count = piece.prices.shape[1]
+    return ImplicitCurvature(
+        lambda step: piece.lower(information @ piece.lift(step)),
+        information.guess[:count],
+        np.zeros(count),
+    )
