@@ -28,7 +28,7 @@ def logged_scores(here: Position) -> Iterator[tuple[int, Ints, Floats]]:
 
 @dataclass(frozen=True)
 class Information:
-    """The inverse (D, D) of an information matrix, and the directions (D, n) in which it has none."""
+    """The inverse (D, D) of an information matrix, and the directions (D, n) that it misses."""
 
     inverse: Floats
     blind: Floats

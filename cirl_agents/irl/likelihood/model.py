@@ -31,8 +31,8 @@ def checked_logs(parts: Sequence[Part], tasks: Sequence[Task]) -> list[Demonstra
         with naming(index, len(tasks)):
             if not isinstance(task.expert, Demonstrations):
                 raise ValueError(
-                    'The likelihood needs Demonstrations. For an occupancy use estimator="occupancy"'
-                    "; for a policy, collect(env, policy, episodes)."
+                    "The likelihood needs Demonstrations. For a policy, collect(env, policy, "
+                    'episodes); for an occupancy, use estimator="occupancy".'
                 )
             demos = check_demonstrations(task.cmdp, task.expert)
             if (bad := ~part.dynamics.allowed[demos.states, demos.actions]).any():
@@ -64,7 +64,7 @@ class Likelihood:
             raise ValueError("The demonstrations hold no step outside terminal states.")
 
     def at(self, parameters: Floats, near: Point | None = None) -> "Position":
-        """Solve each part under the weights of θ, starting from its multipliers and `near` plans."""
+        """Solve each part under the weights of θ, from its multipliers and the `near` plans."""
         problem, plans = self.problem, []
         parameters = problem.region.project(parameters)
         for index, (part, entries) in enumerate(zip(problem.parts, problem.entries, strict=True)):
@@ -150,7 +150,7 @@ class Position:
 
     @cached_property
     def information(self) -> Curvature:
-        """Fisher's matrix of a mean step, in θ: the Hessian of g with the logged states' weights."""
+        """Fisher's matrix of a mean step, in θ: g's Hessian, weighted by the logged states."""
         scale = self.likelihood.steps * self.point.regularizer.weight
         pairs = zip(self.point.problem.parts, self.likelihood.counts, strict=True)
         return self.point.hessian([row_sums(n) / (scale * part.share) for part, n in pairs])

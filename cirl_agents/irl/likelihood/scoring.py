@@ -8,8 +8,8 @@ from itertools import islice
 import numpy as np
 
 from cirl_agents.errors import UnboundedError
-from cirl_agents.irl.likelihood.model import Likelihood, Piece, Position
-from cirl_agents.irl.likelihood.steps import Step, scoring_step
+from cirl_agents.irl.likelihood.model import Likelihood, Position
+from cirl_agents.irl.likelihood.steps import Step, in_weights, scoring_step
 from cirl_agents.planning.policies import row_sums
 from cirl_agents.planning.regularizers import KL, Entropy
 from cirl_agents.solvers.curvature import DenseCurvature
@@ -84,8 +84,17 @@ class _Climb:
 
     def run(self) -> Iterator[Iterate]:
         yield self.iterate()
+        path: list[tuple[float, float]] = []
         while self.residual > self.tol and self._advance():
             yield self.iterate()
+            point, value = self.here.point, self.here.value * self.here.likelihood.steps
+            size = point.length(point.parameters * point.problem.is_weight)
+            path.append((size, value))
+            # Large weights that double for less than a nat are running away along a curved valley.
+            if len(path) > 40 and size > 50 and not point.problem.attained:
+                earlier = [then for smaller, then in path if smaller < size / 2]
+                if earlier and earlier[-1] - value < 1:
+                    raise _unbounded()
 
     def _advance(self) -> bool:
         here, step, count = self.here, self.step, self.here.point.problem.n_weights
@@ -122,25 +131,22 @@ def _past_plateaus(climb: _Climb) -> Iterator[Position]:
         return
     piece, count = here.piece(), problem.n_weights
     matrix = here.information.shifted(1e-12 * (problem.scales / here.point.regularizer.weight) ** 2)
+    lowered = in_weights(matrix, piece)
     weights, wanted = problem.is_weight, []
-    for budget in np.flatnonzero(piece.active):
+    for budget in np.flatnonzero(piece.active).tolist():
         # The score test of a freely chosen price, and the weights that act most like that price.
         unit = np.eye(1, problem.size, count + budget)[0]
         score, like = here.gradient @ unit, matrix.solve(weights, matrix @ unit)
         whole = unit @ (matrix @ unit)
         alike = unit @ (matrix @ like) > (1 - 1e-3) * whole
-        rest = whole - (column := piece.lower(matrix @ unit)) @ _solved(matrix, piece, column)
+        column = piece.lower(matrix @ unit)
+        rest = max(whole - column @ lowered.solve(weights[:count], column), 1e-12 * whole)
         if alike and score < 0 and likelihood.steps * score**2 > CLEAR * rest:
             wanted.append((like - unit) * (here.point.parameters @ unit) - like * score / rest)
     if wanted:
         beyond = _Climb(likelihood.at(here.point.parameters + sum(wanted), here.point), 1e-5)
         deque(islice(beyond.run(), 30), maxlen=0)
         yield beyond.here
-
-
-def _solved(matrix: DenseCurvature, piece: Piece, column: Floats) -> Floats:
-    lowered = DenseCurvature(piece.lower(piece.lower(matrix.matrix).T))
-    return lowered.solve(np.ones(len(column), bool), column)
 
 
 def _refuse_separation(here: Position, step: Step) -> None:
@@ -153,9 +159,13 @@ def _refuse_separation(here: Position, step: Step) -> None:
         )
         counted = part.dynamics.allowed & (row_sums(counts) > 0)[:, None]
         if change[counted].min(initial=0) < -0.3 * plan.regularizer.weight:
-            raise UnboundedError(
-                "No finite weights are the most likely: the features can tell the logged actions "
-                "from others that were never taken, and the likelihood keeps rising as they grow. "
-                "Give LinearRewards a ridge, such as ridge=1e-3, or a bound, such as "
-                "bound=L1Ball(1.0), or use fewer features."
-            )
+            raise _unbounded()
+
+
+def _unbounded() -> UnboundedError:
+    return UnboundedError(
+        "No finite weights are the most likely: the likelihood keeps creeping up as they grow. "
+        "This happens when the features can tell the logged actions from some that were never "
+        "taken. Give LinearRewards a ridge, such as ridge=1e-3, or a bound, such as "
+        "bound=L1Ball(1.0), or use fewer features."
+    )

@@ -32,8 +32,8 @@ class Step:
 def scoring_step(here: Position, reach: float, secants: Sequence[tuple[Floats, Floats]]) -> Step:
     """The best step on the present piece, or on a neighbour if it ends on a kink.
 
-    `secants` are recent changes of w with those of the gradient. They correct Fisher's matrix, which
-    is not the Hessian unless the model is true and the sample large.
+    `secants` are recent changes of w with those of the gradient. They correct Fisher's matrix,
+    which is not the Hessian unless the model is true and the sample large.
     """
     piece = here.piece()
     best, blocked = _on_piece(here, piece, reach, secants)
@@ -58,7 +58,7 @@ def _on_piece(
     drift = np.concatenate([np.zeros(len(weights)), piece.drift])
     bent = information @ drift
     gradient = piece.lower(here.gradient + bent) + problem.ridge * weights
-    model = _in_weights(information, piece).shifted(np.full(len(weights), problem.ridge))
+    model = in_weights(information, piece).shifted(np.full(len(weights), problem.ridge))
     if isinstance(model, DenseCurvature):
         for step, change in secants:
             model = DenseCurvature(bfgs_update(model.matrix, step, change))
@@ -87,7 +87,8 @@ def _on_piece(
     return Step(piece, piece.lift(step) + drift, gain, gradient, force), list(np.flatnonzero(held))
 
 
-def _in_weights(information: Curvature, piece: Piece) -> Curvature:
+def in_weights(information: Curvature, piece: Piece) -> Curvature:
+    """A matrix over θ as one over w, along the piece."""
     if isinstance(information, DenseCurvature):
         return DenseCurvature(piece.lower(piece.lower(information.matrix).T))
     assert isinstance(information, ImplicitCurvature)

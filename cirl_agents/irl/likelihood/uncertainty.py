@@ -55,9 +55,8 @@ class Uncertainty:
         columns = self.names, self.weights, self.standard_errors, self.intervals, self.doubtful
         for name, weight, error, (low, high), doubtful in zip(*columns, strict=True):
             span = f"{low:.4g} to {high:.4g}" if np.isfinite(error) else "not identified"
-            lines.append(
-                f"{name:{width}} {weight:10.4g} {error:10.3g}  {span}{' (doubtful)' * bool(doubtful)}"
-            )
+            span += " (doubtful)" if doubtful else ""
+            lines.append(f"{name:{width}} {weight:10.4g} {error:10.3g}  {span}")
         return "\n".join([*lines, *self.notes])
 
 
@@ -207,7 +206,7 @@ def _doubts(
         np.maximum(np.einsum("kd,de,ke->k", piece.slopes, covariance, piece.slopes), 0)
     )
     names = [part.cmdp.constraint_names[k] for part in problem.parts for k in part.constraints]
-    for index in np.flatnonzero(piece.margins <= quantile * spreads):
+    for index in np.flatnonzero(piece.margins <= quantile * spreads).tolist():
         state = "barely active" if piece.active[index] else "almost active"
         doubts[f"The budget {names[index]!r} is {state}: the log cannot tell whether it binds."] = (
             True
