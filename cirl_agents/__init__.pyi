@@ -4,12 +4,15 @@ from .analysis.identification import Identifiability, identifiability
 from .analysis.sample_size import SampleGuarantee, SampleSize, required_samples, sample_guarantee
 from .analysis.sources import Ambiguity
 from .analysis.transfer import Transferability, Witness, transferability
+from .data.coverage import Coverage
 from .data.demonstrations import Demonstrations
 from .data.estimates import estimate_occupancy, log_likelihood
 from .data.files import load_demonstrations, save_demonstrations
+from .data.models import EstimatedModel, estimate_model
 from .data.rollouts import collect
 from .errors import ConvergenceError, InfeasibleError, Interrupted, UnboundedError
 from .irl.comparison import Comparison, compare_rewards
+from .irl.feature_tables import load_features
 from .irl.features import Features, ready_features
 from .irl.fit import fit_reward, fit_shared_reward
 from .irl.likelihood.uncertainty import Uncertainty, uncertainty
@@ -37,8 +40,10 @@ __all__ = [
     "Ambiguity",
     "Comparison",
     "ConvergenceError",
+    "Coverage",
     "Demonstrations",
     "Entropy",
+    "EstimatedModel",
     "Evaluation",
     "Explanation",
     "Features",
@@ -75,6 +80,7 @@ __all__ = [
     "collect",
     "compare_rewards",
     "cross_validate",
+    "estimate_model",
     "estimate_occupancy",
     "evaluate_policy",
     "explains",
@@ -82,6 +88,7 @@ __all__ = [
     "fit_shared_reward",
     "identifiability",
     "load_demonstrations",
+    "load_features",
     "load_run",
     "log_likelihood",
     "ready_features",

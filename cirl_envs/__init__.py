@@ -7,7 +7,8 @@ from cirl_envs.cmdp import CMDP
 from cirl_envs.files import load_cmdp, save_cmdp
 from cirl_envs.registration import register_environments
 from cirl_envs.time_limit import horizon
+from cirl_envs.toy_text import from_gymnasium
 
-__all__ = ["CMDP", "horizon", "load_cmdp", "save_cmdp"]
+__all__ = ["CMDP", "from_gymnasium", "horizon", "load_cmdp", "save_cmdp"]
 
 register_environments()

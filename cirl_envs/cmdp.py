@@ -28,6 +28,7 @@ from cirl_envs.layout import Layout
 from cirl_envs.transitions import as_rows, checked_rows
 
 MAX_CONSTRAINTS = 1_000
+END = "(end)"  # names a last, terminal state, added for endings that have no state of their own
 
 _DYNAMICS = {"transitions", "terminal", "allowed"}
 _ARGUMENTS = _DYNAMICS | {"initial", "discount", "reward", "costs", "budgets", "layout"}

@@ -11,8 +11,8 @@ from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.endings import ending_chance
 from cirl_agents.data.labels import has_numerals, listing, look_up, model_labels
 from cirl_agents.data.starts import FALSE_ALARM_RATE, start_p_value
-from cirl_envs.arrays import Floats, Ints
-from cirl_envs.cmdp import CMDP
+from cirl_envs.arrays import Bools, Floats, Ints
+from cirl_envs.cmdp import CMDP, END
 
 MISSING_MASS = 1e-3
 
@@ -22,11 +22,7 @@ def align(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
 
     An unknown label, a number out of range and a forbidden action are each a ValueError.
     """
-    if not isinstance(demos, Demonstrations):
-        raise ValueError(
-            f"Expected Demonstrations, not {type(demos).__name__}; make them with collect, "
-            "load_demonstrations or Demonstrations.from_episodes."
-        )
+    require_demonstrations(demos)
     changes = _renumbered(cmdp, demos, "state") | _renumbered(cmdp, demos, "action")
     if changes or demos.provisional:
         demos = replace(demos, provisional=False, **changes)
@@ -36,7 +32,31 @@ def align(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
             f"{demos.place(bad.argmax())}: the model forbids {_move(demos, bad.argmax())} "
             f"({bad.sum():,} such steps). Correct the log, or the model's `allowed`."
         )
+    if cmdp.state_names and cmdp.state_names[-1] == END and cmdp.terminal[-1]:
+        return with_added_end(demos, cmdp.terminal)
     return demos
+
+
+def require_demonstrations(demos: object) -> None:
+    """Refuse anything else."""
+    if not isinstance(demos, Demonstrations):
+        raise ValueError(
+            f"Expected Demonstrations, not {type(demos).__name__}; make them with collect, "
+            "load_demonstrations or Demonstrations.from_episodes."
+        )
+
+
+def with_added_end(demos: Demonstrations, terminal: Bools) -> Demonstrations:
+    """The log with every termination outside the `terminal` states (S,) led to the last state."""
+    if demos.next_states is None:
+        return demos
+    ends = demos.offsets[1:][demos.terminated] - 1
+    moved = ends[(demos.next_states[ends] == UNKNOWN) | ~terminal[demos.next_states[ends]]]
+    if not moved.size:
+        return demos
+    next_states = demos.next_states.copy()
+    next_states[moved] = len(terminal) - 1
+    return replace(demos, next_states=next_states)
 
 
 def require_range(demos: Demonstrations, n_states: int, n_actions: int, owner: str) -> None:
@@ -87,7 +107,8 @@ def warn_about_estimate(cmdp: CMDP, demos: Demonstrations, occupancy: Floats) ->
         warnings.warn(
             f"Truncated episodes are too short for the discount {cmdp.discount:g}: the missing "
             f"mass is {missing:.3g} ({missing:.1%} of the occupancy), which biases the fit. Use "
-            f"episodes of at least {needed:,} steps, or a lower discount.",
+            f'estimator="likelihood", which needs no long episodes, or episodes of at least '
+            f"{needed:,} steps, or a lower discount.",
             stacklevel=2,
         )
     _warn_about_starts(cmdp, demos)
@@ -135,8 +156,7 @@ def _move(demos: Demonstrations, position: Any) -> str:
 
 def _warn_about_transitions(cmdp: CMDP, demos: Demonstrations) -> None:
     pairs = demos.states * cmdp.n_actions + demos.actions
-    following = np.roll(demos.states, -1)
-    following[demos.offsets[1:] - 1] = UNKNOWN
+    following = demos.following
 
     def impossible(targets: Ints) -> Ints:
         known = np.flatnonzero(targets != UNKNOWN)
@@ -183,7 +203,7 @@ def _warn_about_starts(cmdp: CMDP, demos: Demonstrations) -> None:
         return
     warnings.warn(
         f"The logged starts are at odds with the model's start distribution: {evidence}. The "
-        "occupancy estimate assumes that they agree; give the model the log's starts with "
-        "cmdp.replace(initial=...).",
+        'occupancy estimate assumes that they agree. Use estimator="likelihood", which does not, '
+        "or give the model the log's starts with cmdp.replace(initial=...).",
         stacklevel=3,
     )

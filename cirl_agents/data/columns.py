@@ -1,4 +1,4 @@
-"""Which column of a table plays which part in a log."""
+"""Which column of a table plays which part in a log, or in a table of features."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,7 @@ Columns: TypeAlias = Mapping[str, str | Sequence[str] | None]
 
 _ROLES: tuple[str, ...] = ("episode", "step", "state", "action", "next_state", "terminated")
 _ROLES += ("reward", "group", "row", "column", "next_row", "next_column")
+_KEYS = ("state", "action", "row", "column")
 _ALIASES = {"episode": "episode_id", "step": "timestep", "column": "col", "next_column": "next_col"}
 _CELLS = {"state": ("row", "column"), "next_state": ("next_row", "next_column")}
 _COST = re.compile(r"costs?(?:[ _.:-]+(?=\d+$)\d+|\d*|[ _.:-]+(.+))", re.IGNORECASE | re.DOTALL)
@@ -69,12 +70,14 @@ class Roles:
         ]
         return [name for name in names if name]
 
-    def match(self, headers: list[str]) -> list[str]:
-        """Give each part its header, and return the headers in use."""
+    def assign(
+        self, headers: list[str], roles: Sequence[str], required: Sequence[str], taken: list[str]
+    ) -> dict[str, str]:
+        """The header of each of `roles` that has one. Those `taken` play a part only if asked."""
         found = {r: _require(name, headers) for r, name in self.given.items() if name is not None}
-        costs = [_require(name, headers) for name in self.given_costs or ()]
-        free = [header for header in headers if header not in {*found.values(), *costs}]
-        for role in _ROLES:
+        used = {*found.values(), *taken}
+        free = [header for header in headers if header not in used]
+        for role in roles:
             whole = next((state for state, parts in _CELLS.items() if role in parts), None)
             if role not in self.given and whole not in found:
                 header = _find(role, free) or _find(_ALIASES.get(role, role), free)
@@ -82,15 +85,21 @@ class Roles:
         for role, parts in _CELLS.items():
             if role in found or not found.keys() >= {*parts}:
                 found = {name: header for name, header in found.items() if name not in parts}
-        for role in ("episode", "state", "action"):
+        for role in required:
             if role not in found and not (role == "state" and "row" in found):
                 raise ValueError(
                     f"it has no {role!r} column among {listing(headers, 20)}. Add one, or say "
                     f"which it is with columns={{{role!r}: ...}}."
                 )
+        return found
+
+    def match(self, headers: list[str]) -> list[str]:
+        """Give each part its header, and return the headers in use."""
+        costs = [_require(name, headers) for name in self.given_costs or ()]
+        found = self.assign(headers, _ROLES, ("episode", "state", "action"), costs)
         known = {header_key(name): name for name in self._constraint_names}
         if self.given_costs is None:
-            costs = [h for h in free if _cost_name(h) or header_key(h) in known]
+            costs = [h for h in headers if _cost_name(h) or header_key(h) in known]
             costs = [header for header in costs if header not in found.values()]
         self.headers = found
         for header in costs:
@@ -102,6 +111,42 @@ class Roles:
                     "with columns={'costs': [...]}."
                 )
         return [*found.values(), *costs]
+
+
+class FeatureRoles:
+    """The user's `columns` for a table of features, and after `match` what each header is.
+
+    Attributes:
+        headers: part -> header, for the state (or row and column) and perhaps the action.
+        features: the headers of the features.
+    """
+
+    def __init__(self, columns: Columns | None) -> None:
+        given = dict(columns or {})
+        if unknown := given.keys() - {*_KEYS, "features"}:
+            raise ValueError(
+                f"columns has the key {min(unknown)!r}, but its keys are {', '.join(_KEYS)} and "
+                "features. Its values are the table's headers."
+            )
+        chosen = given.pop("features", None)
+        self._chosen = [chosen] if isinstance(chosen, str) else chosen
+        self._roles = Roles(given, ())
+        self.headers: dict[str, str] = {}
+        self.features: list[str] = []
+
+    def candidates(self, *roles: str) -> list[str]:
+        """The headers that may play these parts, or any part."""
+        return self._roles.candidates(*roles or _KEYS)
+
+    def match(self, headers: list[str]) -> list[str]:
+        """Give each part its header, and return the headers in use."""
+        chosen = [_require(name, headers) for name in self._chosen or ()]
+        self.headers = self._roles.assign(headers, _KEYS, ("state",), chosen)
+        others = [header for header in headers if header and header not in self.headers.values()]
+        self.features = others if self._chosen is None else list(dict.fromkeys(chosen))
+        if not self.features:
+            raise ValueError(f"it has no feature beside {listing(headers)}; add a column for each.")
+        return [*self.headers.values(), *self.features]
 
 
 def _find(name: str, headers: list[str]) -> str | None:

@@ -162,6 +162,13 @@ class Demonstrations:
         starts = np.repeat(self.offsets[:-1].astype(np.int32), self.lengths)
         return np.arange(len(starts), dtype=np.int32) - starts
 
+    @property
+    def following(self) -> Ints:
+        """(T,) the state of the episode's following step, and -1 after its last."""
+        states = np.roll(self.states, -1)
+        states[self.offsets[1:] - 1] = UNKNOWN
+        return states
+
     def place(self, position: int | np.integer[Any]) -> str:
         """Where entry `position` of the flat arrays came from, in words."""
         episode = np.searchsorted(self.offsets, position, side="right") - 1

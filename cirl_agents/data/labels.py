@@ -9,8 +9,7 @@ import numpy as np
 
 from cirl_envs.arrays import Ints
 from cirl_envs.cmdp import CMDP
-
-GRID_ACTIONS = ("up", "down", "left", "right")
+from cirl_envs.gridworld.dynamics import DIRECTIONS
 
 _NUMERAL = re.compile(r"[-+]?\d+(\.\d+)?")
 
@@ -26,7 +25,7 @@ def model_labels(cmdp: CMDP, kind: str, labels: Sequence[str]) -> tuple[str, ...
     if cmdp.layout is None or (names is not None and labels[0] in names):
         return names
     if kind == "action":
-        return names or (GRID_ACTIONS if cmdp.n_actions == len(GRID_ACTIONS) else None)
+        return names or (DIRECTIONS if cmdp.n_actions == len(DIRECTIONS) else None)
     if names is not None and not labels[0].startswith("("):
         return names
     height, width = cmdp.layout.kinds.shape

@@ -1,0 +1,205 @@
+"""A model estimated from logged transitions, by counting."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from cirl_agents.data.checks import require_demonstrations, with_added_end
+from cirl_agents.data.coverage import Coverage
+from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
+from cirl_agents.data.labels import listing, look_up
+from cirl_agents.warning import warn
+from cirl_envs.arrays import Bools, Floats, Ints, Sparse, frozen
+from cirl_envs.cmdp import CMDP, END
+from cirl_envs.transitions import MAX_PAIRS
+
+LOOSE_ENDS = 0.2  # the share of episodes that may stop at a guess without a warning
+
+
+@dataclass(frozen=True, eq=False)
+class EstimatedModel:
+    """A model, the log in its numbering, and how much of the model the log shows."""
+
+    cmdp: CMDP
+    demonstrations: Demonstrations
+    coverage: Coverage
+
+
+def estimate_model(
+    demos: Demonstrations,
+    discount: float,
+    *,
+    budgets: ArrayLike | Mapping[str, float] | None = None,
+    unseen: Literal["forbid", "stay"] = "forbid",
+) -> EstimatedModel:
+    """The log's frequencies as dynamics and start, and its means as costs and reward.
+
+    Where the log does not show what follows an allowed pair, the pair stays in place at the
+    highest costs and lowest reward of any logged step, so that ignorance never helps to meet a
+    budget. A state that terminated episodes end in, and no other episode meets, is terminal; other
+    terminations lead to an added last state, "(end)".
+
+    States and actions keep their labels. They keep their numbers if the log uses at least half of
+    those up to its largest; otherwise the numbers become labels.
+
+    Args:
+        demos: the log.
+        discount: γ in [0, 1).
+        budgets: one for each of `demos.cost_names`, or a dict by name. Those left out are infinite.
+        unseen: whether a pair that was never logged is forbidden, or is allowed and stays in
+            place. A logged pair is always allowed.
+    """
+    require_demonstrations(demos)
+    if unseen not in ("forbid", "stay"):
+        raise ValueError(f"unseen is {unseen!r}, but must be 'forbid' or 'stay'.")
+    limits = _budgets(budgets, demos.cost_names or ())
+    demos, n_states, n_actions = _compact(demos)
+    if n_states * n_actions > MAX_PAIRS:
+        raise ValueError(
+            f"The log's {n_states:,} states and {n_actions:,} actions exceed the limit of "
+            f"{MAX_PAIRS:,} pairs. Group them into fewer."
+        )
+    demos, terminal = _endings(demos, n_states)
+    n_states, targets = len(terminal), _successors(demos)
+    pairs = demos.states.astype(np.int64) * n_actions + demos.actions
+    counts = np.bincount(pairs, minlength=n_states * n_actions).reshape(n_states, n_actions)
+
+    acted, used = counts.any(axis=1), counts.any(axis=0)
+    met = acted | (np.bincount(targets[targets != UNKNOWN], minlength=n_states) > 0)
+    met &= ~terminal
+    allowed = counts > 0 if unseen == "forbid" else np.tile(used, (n_states, 1))
+    allowed[~acted, counts.sum(axis=0).argmax()] = True
+    allowed[terminal] = False  # nothing to estimate; the model fills these rows in
+    transitions, guessed = _frequencies(pairs, targets, counts, allowed, terminal)
+
+    def means(values: Floats, worst: float) -> Floats:
+        totals = np.bincount(pairs, values, counts.size).reshape(counts.shape)
+        table = np.where(guessed | (counts == 0), worst, totals / np.maximum(counts, 1))
+        return np.where(terminal[:, None], 0.0, table)
+
+    costs = [] if demos.costs is None else [means(cost, cost.max()) for cost in demos.costs.T]
+    cmdp = CMDP(
+        transitions,
+        np.bincount(demos.states[demos.offsets[:-1]], minlength=n_states) / len(demos),
+        discount,
+        reward=None if demos.rewards is None else means(demos.rewards, demos.rewards.min()),
+        costs=np.stack(costs, axis=-1) if costs else None,
+        budgets=limits,
+        terminal=terminal,
+        allowed=allowed,
+        constraint_names=demos.cost_names,
+        state_names=demos.state_names,
+        action_names=demos.action_names,
+    )
+    last = demos.offsets[1:] - 1
+    loose = np.where(
+        targets[last] == UNKNOWN, guessed.ravel()[pairs[last]], (met & ~acted)[targets[last]]
+    )
+    if loose.mean() > LOOSE_ENDS:
+        warn(
+            f"{loose.sum():,} of {len(demos):,} episodes stop where the log never shows what "
+            f"follows, first at {demos.place(last[loose][0])}. The model stays there for ever, at "
+            "the highest logged costs. If these episodes really ended, say so in `terminated`."
+        )
+    coverage = Coverage(
+        frozen(counts),
+        frozen(guessed & met[:, None]),
+        states=int(met.sum()),
+        actions=int(used.sum()),
+        forbidden=int((~allowed[met][:, used]).sum()),
+        dead_ends=int((met & ~acted).sum()),
+        forced_steps=int(counts[allowed.sum(axis=1) == 1].sum()),
+    )
+    return EstimatedModel(cmdp, demos, coverage)
+
+
+def _budgets(given: Any, names: tuple[str, ...]) -> Any:
+    known = f"The log's costs are {listing(names)}."
+    if not names:
+        known = "The log has no costs: call a column cost or cost_NAME, or name it in `columns`."
+    if given is None or isinstance(given, Mapping):
+        keys = [str(key) for key in given or ()]
+        places = look_up(keys, names)
+        if (places < 0).any():
+            raise ValueError(f"budgets has {keys[places.argmin()]!r}, which is no cost. {known}")
+        chosen = dict(zip(places.tolist(), (given or {}).values(), strict=True))
+        return [chosen.get(index, np.inf) for index in range(len(names))]
+    if np.size(given) != len(names):
+        raise ValueError(f"budgets has {np.size(given)} entries; give one for each cost. {known}")
+    return given
+
+
+def _compact(demos: Demonstrations) -> tuple[Demonstrations, int, int]:
+    """The log with scattered numbers turned into labels, and its counts of states and actions."""
+    import pandas as pd
+
+    changes: dict[str, Any] = {}
+    sizes = []
+    for kind, fields in (("state", ("states", "next_states")), ("action", ("actions",))):
+        if (names := getattr(demos, f"{kind}_names")) is not None:
+            sizes.append(len(names))
+            continue
+        logged = {f: values for f in fields if (values := getattr(demos, f)) is not None}
+        seen = np.unique(np.concatenate([pd.unique(values) for values in logged.values()]))
+        seen = seen[seen != UNKNOWN]
+        if seen[-1] < 2 * len(seen):
+            sizes.append(int(seen[-1]) + 1)
+            continue
+        sizes.append(len(seen))
+        changes[f"{kind}_names"] = [str(number) for number in seen.tolist()]
+        changes |= {f: pd.Index(seen).get_indexer(pd.Index(v)) for f, v in logged.items()}
+    return replace(demos, provisional=False, **changes), sizes[0], sizes[1]
+
+
+def _successors(demos: Demonstrations) -> Ints:
+    """(T,) the logged next state, or else the state of the following step, or else UNKNOWN."""
+    if demos.next_states is None:
+        return demos.following
+    return np.where(demos.next_states == UNKNOWN, demos.following, demos.next_states)
+
+
+def _endings(demos: Demonstrations, n_states: int) -> tuple[Demonstrations, Bools]:
+    """The terminal states, and the log with each termination leading to one."""
+    targets, ends = _successors(demos), demos.offsets[1:][demos.terminated] - 1
+    terminal = np.zeros(n_states + 1, bool)  # the last place takes UNKNOWN
+    terminal[targets[ends]] = True
+    terminal[np.delete(targets, ends)] = terminal[demos.states] = terminal[UNKNOWN] = False
+    if terminal[targets[ends]].all():
+        return demos, terminal[:-1]
+    terminal[-1] = True
+    names = demos.state_names or tuple(map(str, range(n_states)))
+    if END in names:  # from an earlier estimate, or the user's own
+        terminal = terminal[:-1]
+        if not terminal[-1] or names[-1] != END:
+            raise ValueError(f"The state label {END!r} is reserved; rename that state.")
+    else:
+        names = (*names, END)
+    return with_added_end(
+        replace(demos, state_names=names, next_states=targets), terminal
+    ), terminal
+
+
+def _frequencies(
+    pairs: Ints, targets: Ints, counts: Ints, allowed: Bools, terminal: Bools
+) -> tuple[Sparse, Bools]:
+    """The transitions (S*A, S), and the pairs (S, A) that stay in place for want of a sequel.
+
+    A step with no next state is known not to have terminated. So terminations count against all of
+    a pair's steps, and the remaining chance is shared among the other logged successors.
+    """
+    shape, known = (counts.size, len(terminal)), targets != UNKNOWN
+    moves = sparse.csr_array((np.ones(known.sum()), (pairs[known], targets[known])), shape)
+    steps = np.maximum(counts.ravel(), 1)
+    onward = 1 - moves @ terminal.astype(float) / steps
+    sequels = moves @ (~terminal).astype(float)
+    rows = np.repeat(np.arange(counts.size), np.diff(moves.indptr))
+    shares = onward / np.maximum(sequels, 1)
+    moves.data *= np.where(terminal[moves.indices], 1 / steps[rows], shares[rows])
+    guessed = allowed.ravel() & (sequels == 0) & (onward > 0)
+    at = np.flatnonzero(guessed)
+    loops = sparse.csr_array((onward[at], (at, at // counts.shape[1])), shape)
+    return moves + loops, guessed.reshape(counts.shape)

@@ -1,0 +1,114 @@
+"""Features from a table with a row for each state, or for each state and action."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cirl_agents.data import cells
+from cirl_agents.data.columns import Columns, FeatureRoles
+from cirl_agents.data.labels import cell_label, has_numerals, listing, look_up, model_labels
+from cirl_agents.data.tables import Table, TableSource, is_number, read_table
+from cirl_agents.irl.features import Features
+from cirl_agents.warning import warn
+from cirl_envs import CMDP
+from cirl_envs.arrays import Bools, Ints, frozen
+
+MAX_VALUES = 500_000_000
+
+
+def load_features(path: TableSource, cmdp: CMDP, *, columns: Columns | None = None) -> Features:
+    """Read features (S, D), or (S, A, D) if the table has an `action` column.
+
+    The table has a `state` column (or `row` and `column`), written as in a log, and every other
+    column is a feature. A row may be left out, and is then zero, only for a terminal state, a
+    state that nothing leads to, or a forbidden action. Rows that the model has no place for are
+    skipped with a warning.
+
+    Args:
+        path: a CSV or TSV file, a DataFrame or a dict of columns.
+        cmdp: the model whose states and actions the rows name.
+        columns: the table's own headers, as in `{"state": "bin", "features": ["wear", "price"]}`.
+    """
+    if not isinstance(cmdp, CMDP):
+        raise ValueError("load_features takes the table first, and then the CMDP.")
+    roles = FeatureRoles(columns)
+    named = [kind for kind in ("state", "action") if has_numerals(cmdp, kind)]
+    verbatim = roles.candidates(*named) if named else ()
+    table = read_table(path, roles.candidates(), roles.match, verbatim=verbatim)
+    needed = _in_use(cmdp)
+    places, states = _places(table, roles.headers, cmdp, "state")
+    keys = {"state": states}
+    if "action" in roles.headers:
+        actions, keys["action"] = _places(table, roles.headers, cmdp, "action")
+        places = np.where((places < 0) | (actions < 0), -1, places * cmdp.n_actions + actions)
+        needed = needed[:, None] & cmdp.allowed
+    if needed.size * len(roles.features) > MAX_VALUES:
+        raise ValueError(f"{table.name} exceeds the limit of {MAX_VALUES:,} feature values.")
+
+    def describe(place: int) -> str:
+        parts = zip(keys.items(), np.unravel_index(place, needed.shape), strict=True)
+        return ", ".join(f"{kind} {names[int(at)]!r}" for (kind, names), at in parts)
+
+    kept, rows = np.flatnonzero(places >= 0), table.frame.index
+    counts = np.bincount(places[kept], minlength=needed.size)
+    if counts.max() > 1:
+        first, second = np.flatnonzero(places == counts.argmax())[:2]
+        raise table.error(
+            second,
+            f"{describe(places[first])} is repeated from row {rows[first]}. Keep one row for each"
+            + ("." if "action" in keys else ", or add an `action` column."),
+        )
+    skipped = ""
+    if len(kept) < len(places):
+        skipped = (
+            f" Rows whose {' or '.join(keys)} the model does not have are skipped: "
+            f"{len(places) - len(kept):,}, first row {rows[int(places.argmin())]}. Its "
+            + " and its ".join(f"{kind}s are {listing(names)}" for kind, names in keys.items())
+            + "."
+        )
+    if (missing := needed.ravel() & (counts == 0)).any():
+        raise ValueError(
+            f"{table.name} has no row for {describe(int(missing.argmax()))} ({missing.sum():,} "
+            f"missing in all). Add one, with zeros if no feature applies.{skipped}"
+        )
+    values = np.zeros((needed.size, len(roles.features)))
+    for index, header in enumerate(roles.features):
+        numbers = cells.read_numbers(table, header)
+        cells.require_cells(table, header, np.isnan(numbers) & (places >= 0))
+        values[places[kept], index] = numbers[kept]
+    if skipped:
+        warn(f"{table.name}:{skipped}")
+    values = values.reshape(*needed.shape, -1)
+    if values.ndim == 3 and values[cmdp.terminal].any():
+        warn(
+            f"{table.name}: the rows of terminal states are ignored, since no action is taken "
+            "there. Put their features on the steps that lead to them, or leave out `action`."
+        )
+    return Features(frozen(values), tuple(roles.features))
+
+
+def _in_use(cmdp: CMDP) -> Bools:
+    """(S,) the states, terminal ones aside, that are a start or that another state leads to."""
+    moves = cmdp.transitions.tocoo()
+    entering = cmdp.allowed.ravel()[moves.row] & (moves.row // cmdp.n_actions != moves.col)
+    entered = np.bincount(moves.col[entering], minlength=cmdp.n_states) > 0
+    return (entered | (cmdp.initial > 0)) & ~cmdp.terminal
+
+
+def _places(
+    table: Table, headers: dict[str, str], cmdp: CMDP, kind: str
+) -> tuple[Ints, Sequence[str]]:
+    """Each row's state or action (`kind`) in the model or -1, and what the model calls them."""
+    if kind in headers:
+        coded = cells.read_labels(table, headers[kind])
+        cells.require_cells(table, headers[kind], coded.codes < 0)
+    else:
+        parts = [cells.read_whole_numbers(table, headers[part]) for part in ("row", "column")]
+        for part, values in zip(("row", "column"), parts, strict=True):
+            cells.require_cells(table, headers[part], np.isnan(values))
+        labels = [cell_label(int(row), int(column)) for row, column in zip(*parts, strict=True)]
+        coded = cells.Coded(np.arange(len(labels)), labels)
+    names: Sequence[str] | None = model_labels(cmdp, kind, coded.labels)
+    if names is None or (all(map(is_number, coded.labels)) and not has_numerals(cmdp, kind)):
+        names = [str(index) for index in range(getattr(cmdp, f"n_{kind}s"))]
+    return look_up(coded.labels, names).astype(np.int64)[coded.codes], names

@@ -1,0 +1,124 @@
+"""Gymnasium environments with a toy-text table `P`, as models."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from cirl_envs.arrays import Bools, Floats, Ints, as_distributions, as_floats
+from cirl_envs.cmdp import CMDP, END
+
+
+def from_gymnasium(
+    env: gym.Env[Any, Any],
+    discount: float,
+    *,
+    cost: Callable[[int, int, int, float], ArrayLike] | None = None,
+    budgets: ArrayLike | None = None,
+    constraint_names: Sequence[str] | None = None,
+    initial: ArrayLike | None = None,
+) -> CMDP:
+    """The model in `env.unwrapped.P[state][action]`, a list of (chance, next state, reward, ended).
+
+    States keep their numbers, counted from 0. One that episodes only ever end in is terminal. If
+    episodes both end and go on in some state, those endings lead to an added last state, "(end)".
+    An action with no outcomes is forbidden. Wrappers, such as a time limit, play no part.
+
+    Args:
+        env: FrozenLake, CliffWalking, Taxi, or any environment with such a table.
+        discount: γ in [0, 1).
+        cost: `cost(state, action, next_state, reward)` gives a float or K of them.
+        budgets: (K,), required with `cost`.
+        constraint_names: K labels.
+        initial: the start distribution; by default the environment's `initial_state_distrib`.
+    """
+    inner: Any = getattr(env, "unwrapped", None)
+    if not hasattr(inner, "P") or not all(
+        isinstance(space, gym.spaces.Discrete)
+        for space in (inner.observation_space, inner.action_space)
+    ):
+        raise ValueError(
+            f"env is {env!r}, but must be an environment with Discrete spaces and a table `P`, "
+            "such as gym.make('FrozenLake-v1'). A cirl/ environment has env.unwrapped.cmdp; for "
+            "any other, collect episodes and use estimate_model."
+        )
+    if getattr(inner, "fickle_passenger", False):
+        warnings.warn("Taxi's table, and so the model, leaves out fickle_passenger.", stacklevel=2)
+    initial = getattr(inner, "initial_state_distrib", None) if initial is None else initial
+    if initial is None:
+        raise ValueError("The environment has no initial_state_distrib; pass initial=.")
+    n_states, n_actions = int(inner.observation_space.n), int(inner.action_space.n)
+    start = as_distributions("initial", initial, (n_states,))
+
+    outcomes = list(_outcomes(inner))
+    table = as_floats("P", outcomes).reshape(-1, 6)
+    chances, ended = table[:, 4], table[:, 5] != 0
+    origin = [inner.observation_space.start, inner.action_space.start]
+    states, actions, targets = (table[:, :3].astype(np.int64) - [*origin, origin[0]]).T
+
+    terminal = np.zeros(n_states, bool)
+    terminal[targets[ended]] = True
+    terminal &= ~_reachable(start, states[~ended], targets[~ended])
+    names = None
+    if (elsewhere := ended & ~terminal[targets] & ~terminal[states]).any():
+        targets = np.where(elsewhere, n_states, targets)
+        names = [*map(str, range(n_states)), END]
+        terminal, start, n_states = np.append(terminal, True), np.append(start, 0), n_states + 1
+    pairs, shape = states * n_actions + actions, (n_states, n_actions)
+
+    def expected(values: Floats) -> Floats:
+        totals = np.zeros((n_states * n_actions, values.shape[1]))
+        np.add.at(totals, pairs, (chances * ~terminal[states])[:, None] * values)
+        return totals.reshape(*shape, -1)
+
+    costs = None
+    if cost is not None:
+        paid = as_floats("cost", [np.ravel(cost(*outcome[:4])) for outcome in outcomes])
+        costs = expected(paid)
+    return CMDP(
+        sparse.csr_array((chances, (pairs, targets)), (n_states * n_actions, n_states)),
+        start,
+        discount,
+        reward=expected(table[:, 3:4])[..., 0],
+        costs=costs,
+        budgets=budgets,
+        terminal=terminal,
+        allowed=np.bincount(pairs, minlength=n_states * n_actions).reshape(shape) > 0,
+        constraint_names=constraint_names,
+        state_names=names,
+    )
+
+
+def _outcomes(env: Any) -> Iterator[tuple[int, int, int, float, float, bool]]:
+    """State, action, next state, reward, chance and ending of all that can happen."""
+    states, actions = (
+        range(space.start, space.start + space.n)
+        for space in (env.observation_space, env.action_space)
+    )
+    for state in states:
+        for action in actions:
+            try:
+                for chance, target, reward, ended in env.P[state][action]:
+                    if int(target) not in states:
+                        raise ValueError(f"{target} is no state")
+                    if chance:
+                        yield state, action, int(target), float(reward), chance, bool(ended)
+            except (LookupError, TypeError, ValueError) as error:
+                raise ValueError(
+                    f"P[{state}][{action}] must be a list of (probability, next state, reward, "
+                    f"terminated), empty if the action is forbidden: {error!r}"
+                ) from None
+
+
+def _reachable(start: Floats, sources: Ints, targets: Ints) -> Bools:
+    """(S,) the states that these moves lead to from the start, which is included."""
+    from scipy.sparse.csgraph import breadth_first_order
+
+    root, firsts = len(start), np.flatnonzero(start)
+    edges = np.append(sources, np.full(len(firsts), root)), np.append(targets, firsts)
+    graph = sparse.csr_array((np.ones(len(edges[0])), edges), (root + 1, root + 1))
+    return np.isin(np.arange(root), breadth_first_order(graph, root, return_predecessors=False))
