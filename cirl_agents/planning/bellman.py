@@ -15,7 +15,7 @@ from cirl_agents.planning.advantages import advantage_gram
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.policies import averages, policy_of, row_sums
-from cirl_agents.planning.regularizers import PolicyRegularizer, Unregularized
+from cirl_agents.planning.regularizers import KL, PolicyRegularizer, Unregularized
 from cirl_agents.planning.systems import System
 from cirl_envs.arrays import Floats
 
@@ -117,6 +117,14 @@ class SoftPlan:
         weights, centre = self._sensitivity(mass)
         scores = change + self.dynamics.shaping(self.system.values(averages(self.policy, change)))
         return self.carried(weights * (scores - averages(centre, scores)[:, None]))
+
+    def log_likelihood(self, counts: Floats) -> float:
+        """Σ counts · log π for an optimized plan under `Entropy` or `KL`, however small π is."""
+        states, actions = np.nonzero(counts)
+        logs = (self.advantages[states, actions] - self._surplus[states]) / self.regularizer.weight
+        if isinstance(self.regularizer, KL):
+            logs += np.log(self.regularizer.reference[states, actions])
+        return float(counts[states, actions] @ logs)
 
     def carried(self, moved: Floats) -> Floats:
         """Mass moved between each state's actions, (S, A), with all that follows from the move."""

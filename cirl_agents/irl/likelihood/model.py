@@ -132,7 +132,7 @@ class Position:
     def log_likelihoods(self) -> list[float]:
         """The sum over each part's steps."""
         pairs = zip(self.likelihood.counts, self.point.plans, strict=True)
-        return [float(n[n > 0] @ np.log(plan.policy[n > 0])) for n, plan in pairs]
+        return [plan.log_likelihood(counts) for counts, plan in pairs]
 
     @property
     def value(self) -> float:

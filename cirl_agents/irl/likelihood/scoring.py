@@ -62,7 +62,7 @@ class FisherScoring(Solver):
 
 
 class _Climb:
-    """Scoring steps with a backtracking search, from one position to a stationary one."""
+    """Scoring steps within a reach that adapts, from one position to a stationary one."""
 
     def __init__(self, here: Position, tol: float) -> None:
         self.here, self.tol, self.reach = here, tol, FIRST_REACH
@@ -97,22 +97,34 @@ class _Climb:
                     raise _unbounded()
 
     def _advance(self) -> bool:
-        here, step, count = self.here, self.step, self.here.point.problem.n_weights
-        fraction, allowed = 1.0, max(self.tol, *here.point.iterate().residuals.values())
-        while True:
-            there = here.likelihood.at(here.point.parameters + fraction * step.change, here.point)
-            fall = here.value - there.value
-            solved = there.point.residuals["violation"] <= allowed
-            if solved and fall >= 0.1 * fraction * step.gain - NOISE:
+        here, problem = self.here, self.here.point.problem
+        allowed = max(self.tol, here.point.residuals["violation"])
+        for _ in range(25):
+            step = self.step
+            there = here.likelihood.at(here.point.parameters + step.change, here.point)
+            for _ in range(3 if len(step.kinks) else 0):
+                parameters = there.point.parameters + step.back_onto_kinks(there)
+                there = min(
+                    there, here.likelihood.at(parameters, there.point), key=lambda p: p.value
+                )
+            fall, gone = (
+                here.value - there.value,
+                here.point.length(step.change * problem.is_weight),
+            )
+            if there.point.residuals["violation"] <= allowed and fall >= 0.1 * step.gain - NOISE:
                 break
-            if (fraction := fraction / 3) < 1e-7:
+            self.reach = min(self.reach, gone) / 3
+            self._secants.clear()
+            if self.reach < 1e-13:
                 return False
-        gone = here.point.length(fraction * step.change * here.point.problem.is_weight)
-        self.reach = max(self.reach, 4 * gone) if fraction == 1 else max(2 * gone, 1e-2)
+            self.step = scoring_step(here, self.reach, ())
+        else:
+            return False
+        self.reach = max(self.reach, (4 if fall > step.gain / 2 else 1.5) * gone)
         piece = there.piece()
         if (piece.active == step.piece.active).all() and fall < 1e-3:
-            gradient = piece.lower(there.gradient) + here.point.problem.ridge * there.weights
-            self._secants.append((fraction * step.change[:count], gradient - step.gradient))
+            gradient = piece.lower(there.gradient) + problem.ridge * there.weights
+            self._secants.append((step.change[: problem.n_weights], gradient - step.gradient))
         else:
             self._secants.clear()
         self.here, self.step = there, scoring_step(there, self.reach, self._secants)

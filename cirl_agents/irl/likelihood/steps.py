@@ -8,7 +8,7 @@ import numpy as np
 from cirl_agents.irl.likelihood.model import Piece, Position
 from cirl_agents.solvers.curvature import Curvature, DenseCurvature, ImplicitCurvature
 from cirl_agents.solvers.secant import bfgs_update
-from cirl_envs.arrays import Floats
+from cirl_envs.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Step:
         gain: the fall of the objective.
         gradient: in w, on the piece where the step ends.
         force: what the bound and the kinks leave of that gradient; zero at a stationary point.
+        kinks: the budgets on whose kinks the step ends.
+        across: (D, len(kinks)), the cheapest changes of w that move their margins by one.
     """
 
     piece: Piece
@@ -27,6 +29,14 @@ class Step:
     gain: float
     gradient: Floats
     force: Floats
+    kinks: Ints
+    across: Floats
+
+    def back_onto_kinks(self, there: Position) -> Floats:
+        """The change of θ that returns to the kinks, from which a straight step curves away."""
+        piece = there.piece(self.piece.active)
+        drift = np.concatenate([np.zeros(len(self.across)), piece.drift])
+        return drift - piece.lift(self.across @ piece.margins[self.kinks])
 
 
 def scoring_step(here: Position, reach: float, secants: Sequence[tuple[Floats, Floats]]) -> Step:
@@ -36,13 +46,13 @@ def scoring_step(here: Position, reach: float, secants: Sequence[tuple[Floats, F
     which is not the Hessian unless the model is true and the sample large.
     """
     piece = here.piece()
-    best, blocked = _on_piece(here, piece, reach, secants)
+    best = _on_piece(here, piece, reach, secants)
     for _ in range(2 * len(piece.active)):
-        for budget in blocked[:8]:
+        for budget in best.kinks[:8]:
             other = here.piece(best.piece.active ^ (np.arange(len(piece.active)) == budget))
-            step, beyond = _on_piece(here, other, reach, ())
+            step = _on_piece(here, other, reach, ())
             if step.gain > best.gain * (1 + 1e-3) + 1e-18:
-                best, blocked = step, beyond
+                best = step
                 break
         else:
             break
@@ -51,8 +61,8 @@ def scoring_step(here: Position, reach: float, secants: Sequence[tuple[Floats, F
 
 def _on_piece(
     here: Position, piece: Piece, reach: float, secants: Sequence[tuple[Floats, Floats]]
-) -> tuple[Step, list[int]]:
-    """The damped minimum of the model on one piece, and the budgets whose kinks stop it."""
+) -> Step:
+    """The damped minimum of the model on one piece."""
     problem, weights, information = here.point.problem, here.weights, here.information
     region, scales = problem.region, problem.scales[: len(weights)]
     drift = np.concatenate([np.zeros(len(weights)), piece.drift])
@@ -69,10 +79,12 @@ def _on_piece(
     curvature = model.shifted(damping * scales**2)
     step = region.minimize(curvature, gradient, weights)
     held, force = np.zeros(len(piece.margins)), gradient
+    easiest = np.zeros_like(piece.slopes)
     if (piece.margins + piece.slopes @ step < 0).any():
         # The method of multipliers keeps the margins from turning negative.
         everything = np.ones(len(weights), bool)
-        ease = np.array([row @ curvature.solve(everything, row) for row in piece.slopes])
+        easiest = np.array([curvature.solve(everything, row) for row in piece.slopes])
+        ease = (easiest * piece.slopes).sum(axis=1)
         penalty = np.divide(1e4, ease, out=np.zeros(len(ease)), where=ease > 1e-200)
         for _ in range(8):
             stiff = penalty * (held > penalty * (piece.margins + piece.slopes @ step))
@@ -84,7 +96,9 @@ def _on_piece(
     gain = -float(step @ (gradient + model @ step / 2) + drift @ (here.gradient + bent / 2))
     # A kink that is yet to be reached holds nothing back.
     force = np.abs(region.unexplained(weights, force)) + np.abs(model @ step) * held.any()
-    return Step(piece, piece.lift(step) + drift, gain, gradient, force), list(np.flatnonzero(held))
+    kinks = np.flatnonzero(held)
+    across = easiest[kinks].T @ np.linalg.pinv(piece.slopes[kinks] @ easiest[kinks].T, 1e-10)
+    return Step(piece, piece.lift(step) + drift, gain, gradient, force, kinks, across)
 
 
 def in_weights(information: Curvature, piece: Piece) -> Curvature:
