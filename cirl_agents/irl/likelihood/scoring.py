@@ -20,7 +20,7 @@ from cirl_agents.solvers.selection import is_strict, least_norm_step
 from cirl_envs.arrays import Floats
 
 FIRST_REACH = 10.0
-NOISE = 1e-12  # of the objective
+NOISE = 1e-9  # a fall of the objective that the inner solves could fake or hide
 CLEAR = 5.0  # nats by which a slack budget must explain the log better than a binding one
 
 
@@ -111,7 +111,12 @@ class _Climb:
                 here.value - there.value,
                 here.point.length(step.change * problem.is_weight),
             )
-            if there.point.residuals["violation"] <= allowed and fall >= 0.1 * step.gain - NOISE:
+            piece, moved = there.piece(), step.change[: problem.n_weights]
+            gradient = piece.lower(there.gradient) + problem.ridge * there.weights
+            if max(abs(fall), step.gain) < NOISE:  # the gradients still tell
+                smooth = not len(step.kinks) and (piece.active == step.piece.active).all()
+                fall = -float((gradient + step.gradient) @ moved) / 2 if smooth else step.gain
+            if there.point.residuals["violation"] <= allowed and fall >= 0.1 * step.gain - 1e-14:
                 break
             self.reach = min(self.reach, gone) / 3
             self._secants.clear()
@@ -121,10 +126,8 @@ class _Climb:
         else:
             return False
         self.reach = max(self.reach, (4 if fall > step.gain / 2 else 1.5) * gone)
-        piece = there.piece()
         if (piece.active == step.piece.active).all() and fall < 1e-3:
-            gradient = piece.lower(there.gradient) + problem.ridge * there.weights
-            self._secants.append((step.change[: problem.n_weights], gradient - step.gradient))
+            self._secants.append((moved, gradient - step.gradient))
         else:
             self._secants.clear()
         self.here, self.step = there, scoring_step(there, self.reach, self._secants)
