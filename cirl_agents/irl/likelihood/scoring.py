@@ -113,10 +113,11 @@ class _Climb:
             )
             piece, moved = there.piece(), step.change[: problem.n_weights]
             gradient = piece.lower(there.gradient) + problem.ridge * there.weights
+            better = fall >= 0.1 * step.gain
             if max(abs(fall), step.gain) < NOISE:  # the gradients still tell
                 smooth = not len(step.kinks) and (piece.active == step.piece.active).all()
-                fall = -float((gradient + step.gradient) @ moved) / 2 if smooth else step.gain
-            if there.point.residuals["violation"] <= allowed and fall >= 0.1 * step.gain - 1e-14:
+                better = not smooth or (gradient + step.gradient) @ moved <= 0
+            if better and there.point.residuals["violation"] <= allowed:
                 break
             self.reach = min(self.reach, gone) / 3
             self._secants.clear()
@@ -125,7 +126,7 @@ class _Climb:
             self.step = scoring_step(here, self.reach, ())
         else:
             return False
-        self.reach = max(self.reach, (4 if fall > step.gain / 2 else 1.5) * gone)
+        self.reach = max(self.reach, (4 if fall > step.gain / 2 - NOISE else 1.5) * gone)
         if (piece.active == step.piece.active).all() and fall < 1e-3:
             self._secants.append((moved, gradient - step.gradient))
         else:
