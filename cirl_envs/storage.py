@@ -31,10 +31,11 @@ _DAMAGE_OR_MISUSE = (*_DAMAGE, RuntimeError, TypeError, ValueError)
 
 @dataclass(frozen=True)
 class Stored:
-    """What a file holds: named arrays, and metadata as JSON gives it."""
+    """What a file holds: named arrays, and metadata as JSON gives it. `plain` is headerless."""
 
     arrays: dict[str, NDArray[Any]]
     metadata: dict[str, Any]
+    plain: bool = False
 
 
 def write_arrays(
@@ -71,8 +72,8 @@ def write_arrays(
         partial.unlink(missing_ok=True)
 
 
-def read_arrays(path: str | os.PathLike[str], kind: str) -> Stored:
-    """Read a file that `write_arrays` wrote with this `kind`; any other raises ValueError."""
+def read_arrays(path: str | os.PathLike[str], kind: str, *, or_plain: bool = False) -> Stored:
+    """Read what `write_arrays` wrote with this `kind`, or `np.savez` if `or_plain`; no other."""
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
@@ -80,6 +81,8 @@ def read_arrays(path: str | os.PathLike[str], kind: str) -> Stored:
                 _require_size("it", sum(info.file_size for info in entries.values()))
                 if sum(i.compress_size for i in entries.values()) > os.fstat(file.fileno()).st_size:
                     raise EOFError("its entries are larger than the file")
+                if _HEADER not in entries and or_plain:
+                    return Stored({n: _read(archive, i) for n, i in entries.items()}, {}, True)
                 if _HEADER not in entries:
                     raise ValueError("it has no header, so cirl did not write it.")
                 metadata = _metadata(_read(archive, entries.pop(_HEADER)), kind, set(entries))

@@ -5,7 +5,7 @@ import os
 import uuid
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -14,55 +14,76 @@ from cirl_agents.data.checks import align
 from cirl_agents.data.columns import Columns, cost_header
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.logs import read_log, warn_about_labels
-from cirl_agents.data.tables import TableSource
+from cirl_agents.data.minari_datasets import is_minari, is_minari_id, read_minari, write_minari
+from cirl_agents.data.tables import NamedColumns, TableSource
 from cirl_envs.cmdp import CMDP
-from cirl_envs.storage import read_arrays, write_arrays
+from cirl_envs.storage import Stored, read_arrays, write_arrays
+
+if TYPE_CHECKING:
+    from minari import MinariDataset
 
 _KIND = "demonstrations"
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 
 def load_demonstrations(
-    path: TableSource, *, columns: Columns | None = None, cmdp: CMDP | None = None
+    path: "TableSource | MinariDataset", *, columns: Columns | None = None, cmdp: CMDP | None = None
 ) -> Demonstrations:
-    """Read a CSV or TSV file, a DataFrame, a dict of columns, or a saved .npz file.
+    """Read a CSV or TSV file, a DataFrame, a dict of columns, an .npz file or a Minari data set.
 
     A table has a row for each step, with the columns `episode`, `state` (or `row` and `column`)
     and `action`, and optionally `step`, `next_state`, `terminated`, `reward`, `group`, and costs
     as `cost` or `cost_NAME`.
 
     Args:
-        path: the file or table.
+        path: the file or table, or a Minari data set, its id or its folder. An .npz file is one
+            that `save_demonstrations` wrote, or holds a table's columns as arrays.
         columns: the table's own headers, as in `{"state": "mileage_bin", "costs": ["wear"]}`.
             None in place of a header ignores that column.
         cmdp: the model whose numbers the labels take, and whose states and allowed actions the
             log must keep to. Without it, labels are numbered in sorted order until a model is met.
     """
+    stored = None
     if isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".npz":
+        stored = read_arrays(path, _KIND, or_plain=True)
+    if is_minari(path) or (stored and not stored.plain):
         if columns:
             raise ValueError(f"columns applies to tables, and {path} is none; leave it out.")
-        demos = _read_arrays(path)
+        demos = _from_arrays(path, stored) if stored else read_minari(path)
     else:
-        demos = read_log(path, columns, cmdp)
+        table = NamedColumns(str(path), stored.arrays) if stored else cast(TableSource, path)
+        demos = read_log(table, columns, cmdp)
         if cmdp is None:
             warn_about_labels(demos)
     return demos if cmdp is None else align(cmdp, demos)
 
 
-def save_demonstrations(demos: Demonstrations, path: str | os.PathLike[str]) -> None:
-    """Write .npz, which keeps everything exactly, or a .csv or .tsv table.
+def save_demonstrations(
+    demos: Demonstrations, path: str | os.PathLike[str], *, cmdp: CMDP | None = None
+) -> None:
+    """Write .npz, which keeps everything exactly, a .csv or .tsv table, or a Minari data set.
 
-    Whatever was at `path` stays until the new file is whole.
+    Whatever was at `path` stays until the new file is whole, and a data set is never replaced.
+
+    Args:
+        demos: the episodes.
+        path: the file, or a Minari id such as "ward/rounds-v0".
+        cmdp: the model whose numbering is written, and whose sizes Minari's spaces take.
     """
     if not isinstance(demos, Demonstrations):
         raise ValueError("save_demonstrations takes the demonstrations first, and then the path.")
-    path = Path(path)
-    if path.suffix.lower() == ".npz":
-        _write_arrays(demos, path)
-    elif path.suffix.lower() in _SEPARATORS:
-        _write_table(demos, path)
+    demos, suffix = demos if cmdp is None else align(cmdp, demos), Path(path).suffix.lower()
+    if is_minari_id(path):
+        write_minari(demos, str(path), cmdp)
+    elif suffix == ".npz":
+        _write_arrays(demos, Path(path))
+    elif suffix in _SEPARATORS:
+        _write_table(demos, Path(path))
     else:
-        raise ValueError(f"Cannot write {path}: end its name with .npz, .csv or .tsv.")
+        raise ValueError(
+            f"Cannot write {path}: end its name with .npz, .csv or .tsv, or give a Minari id "
+            "such as 'ward/rounds-v0'."
+        )
 
 
 def _write_arrays(demos: Demonstrations, path: Path) -> None:
@@ -78,8 +99,7 @@ def _write_arrays(demos: Demonstrations, path: Path) -> None:
     write_arrays(path, _KIND, arrays, metadata)
 
 
-def _read_arrays(path: str | os.PathLike[str]) -> Demonstrations:
-    stored = read_arrays(path, _KIND)
+def _from_arrays(path: object, stored: Stored) -> Demonstrations:
     given: dict[str, Any] = stored.metadata | stored.arrays
     try:
         return Demonstrations(**given)

@@ -33,6 +33,14 @@ _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")
 
 
+class NamedColumns(dict[str, Any]):
+    """Columns in memory, with the name of the file that they came from."""
+
+    def __init__(self, name: str, columns: Mapping[str, Any]) -> None:
+        super().__init__(columns)
+        self.name = name
+
+
 @dataclass(frozen=True)
 class Table:
     """Columns under their own headers, without empty rows.
@@ -82,8 +90,8 @@ def read_table(
         choose: picks the columns to keep from the headers. It may raise a ValueError.
         verbatim: headers of columns of ids, in which 007 is not 7 and 1.10 is not 1.1.
     """
-    in_file = isinstance(source, str | os.PathLike)
-    name = str(source) if in_file else "the table"
+    name = source.name if isinstance(source, NamedColumns) else "the table"
+    name = str(source) if isinstance(source, str | os.PathLike) else name
     try:
         if isinstance(source, str | os.PathLike):
             keys = {header_key(header) for header in verbatim}
@@ -113,10 +121,29 @@ def _require_size(rows: int, columns: int) -> None:
         raise ValueError(f"it exceeds the limit of {MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns.")
 
 
+def _flat_columns(source: Mapping[str, Any]) -> dict[str, Any]:
+    """The columns, with `costs` (T, K) as cost_0 and so on."""
+    columns: dict[str, Any] = {}
+    for header, values in source.items():
+        axes = np.ndim(values[:1] if isinstance(values, list) else values)
+        if axes == 2 and header_key(header) in ("cost", "costs"):
+            columns |= {f"cost_{k}": cost for k, cost in enumerate(np.transpose(values))}
+        elif axes > 1:
+            raise ValueError(
+                f"{header!r} has shape {np.shape(values)}, but a column has one entry for each "
+                "row. For a row of states to each episode, use Demonstrations.from_episodes."
+            )
+        else:
+            columns[header] = values
+    return columns
+
+
 def _read_memory(source: Any, choose: Callable[[list[str]], Collection[str]]) -> "pd.DataFrame":
     import pandas as pd
 
-    if isinstance(source, Mapping) or getattr(getattr(source, "dtype", None), "names", None):
+    if isinstance(source, Mapping):
+        source = pd.DataFrame(_flat_columns(source))
+    elif getattr(getattr(source, "dtype", None), "names", None):
         source = pd.DataFrame(source)
     if not isinstance(source, pd.DataFrame):
         raise ValueError(

@@ -257,3 +257,18 @@ def test_labels_are_no_formulas(tmp_path):
     assert pd.read_csv(tmp_path / "demos.csv").iloc[0].tolist() == [0, 0, "'=1+1", 0, "'@x"]
     with pytest.raises(ValueError, match=r"\.npz, \.csv or \.tsv"):
         save_demonstrations(demos, tmp_path / "demos.xlsx")
+
+
+def test_columns_saved_by_numpy(tmp_path):
+    path = tmp_path / "log.npz"
+    arrays = {"episode": [4, 4, 2], "obs": [0, 1, 2], "action": ["b", "a", "b"]}
+    np.savez(path, costs=np.arange(6).reshape(3, 2), **arrays)
+    demos = load_demonstrations(path, columns={"state": "obs"})
+    assert (demos.states.tolist(), demos.actions.tolist()) == ([0, 1, 2], [1, 0, 1])
+    assert (demos.costs[:, 1].tolist(), demos.cost_names) == ([1, 3, 5], ("cost_0", "cost_1"))
+    np.savez(path, state=np.zeros((3, 2)), **arrays)
+    with pytest.raises(ValueError, match=r"log.npz: 'state' has shape \(3, 2\)"):
+        load_demonstrations(path)
+    np.savez(path, state=np.array([0, None, 1]), **arrays)
+    with pytest.raises(ValueError, match="no objects"):
+        load_demonstrations(path)

@@ -1,0 +1,203 @@
+"""Demonstrations to and from Minari data sets.
+
+Observations and infos have one row more than actions, row 0 being the reset. What Minari has no
+place for, such as labels, is kept under `cirl` in the data set's metadata.
+"""
+
+import os
+import re
+import shutil
+import sys
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations, require_size
+from cirl_agents.warning import warn
+from cirl_envs.cmdp import CMDP
+
+VERSION = 1
+
+_ID = re.compile(r"(\w[-\w]*/)*[-\w]+-v\d+")
+_NAMES = ("state_names", "action_names", "cost_names", "provisional", "endings_logged")
+_PER_EPISODE = ("groups", "episode_names")
+
+
+def is_minari_id(name: object) -> bool:
+    """Whether `name` is text such as "ward/rounds-v0", and no file's."""
+    return isinstance(name, str) and bool(_ID.fullmatch(name)) and not os.path.isfile(name)
+
+
+def is_minari(source: object) -> bool:
+    """Whether `source` is a Minari data set, its id or its folder."""
+    if isinstance(source, str | os.PathLike):
+        return is_minari_id(source) or _in_folder(source)
+    return "minari" in sys.modules and isinstance(source, sys.modules["minari"].MinariDataset)
+
+
+def read_minari(source: Any) -> Demonstrations:
+    """The episodes of a local data set with `Discrete` spaces, numbered from 0."""
+    dataset = _open(source) if isinstance(source, str | os.PathLike) else source
+    try:
+        return _read(dataset)
+    except (KeyError, OSError, TypeError, ValueError) as error:
+        raise ValueError(f"Cannot read the Minari data set {dataset.id}: {error}") from None
+
+
+def write_minari(demos: Demonstrations, name: str, cmdp: CMDP | None) -> None:
+    """Make a new local data set, with the spaces of `cmdp` or else the least that fit."""
+    minari = _import_minari()
+    folder = minari.storage.get_dataset_path(name)
+    if folder.exists():
+        raise ValueError(f"The Minari data set {name} exists already; raise its version number.")
+    last, following = demos.offsets[1:] - 1, demos.following
+    reached = following if demos.next_states is None else demos.next_states
+    if (bad := (reached != following) & (reached != UNKNOWN) & (following != UNKNOWN)).any():
+        raise ValueError(
+            f"{demos.place(bad.argmax())}: the next state is not the following step's state, "
+            "which Minari cannot hold. Start a new episode there, or save as .npz or .csv."
+        )
+    if (unknown := reached[last] == UNKNOWN).any():
+        warn(
+            f"{unknown.sum():,} of {len(demos):,} episodes have no logged final state, which "
+            "Minari requires, so their last state is repeated. load_demonstrations undoes this; "
+            "other readers should skip those last transitions."
+        )
+    finals = np.where(unknown, demos.states[last], reached[last])
+    n_states = len(demos.state_names or ()) or max(demos.states.max(), finals.max()) + 1
+    n_actions = len(demos.action_names or ()) or demos.actions.max() + 1
+    kept = {field: getattr(demos, field) for field in _NAMES}
+    for field in _PER_EPISODE:
+        kept[field] = None if (labels := getattr(demos, field)) is None else labels.tolist()
+    kept |= {"version": VERSION, "episodes": len(demos), "has_rewards": demos.rewards is not None}
+    kept["unknown_finals"] = np.flatnonzero(unknown).tolist()
+    try:
+        with warnings.catch_warnings():  # Minari asks for an author, a link and an environment
+            warnings.filterwarnings("ignore", r"`?\w+`? is (set to )?None", UserWarning)
+            dataset = minari.create_dataset_from_buffers(
+                name,
+                list(_buffers(demos, finals)),
+                observation_space=Discrete(cmdp.n_states if cmdp else n_states),
+                action_space=Discrete(cmdp.n_actions if cmdp else n_actions),
+                data_format="hdf5",
+            )
+        dataset.storage.update_metadata({"cirl": kept})
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)  # or else the id would stay taken
+        raise
+
+
+def _import_minari() -> Any:
+    try:
+        import minari
+        import minari.dataset._storages.hdf5_storage  # needs h5py and Pillow
+    except ImportError as error:
+        raise ImportError(f'Minari needs an extra: pip install "cirl[minari]" ({error})') from None
+    return minari
+
+
+def _in_folder(path: str | os.PathLike[str]) -> bool:
+    return os.path.isfile(Path(path, "data", "metadata.json"))
+
+
+def _open(source: str | os.PathLike[str]) -> Any:
+    minari = _import_minari()
+    folder = Path(source) if _in_folder(source) else minari.storage.get_dataset_path(source)
+    if not _in_folder(folder):
+        raise FileNotFoundError(
+            f"{source} is no file, and no Minari data set at {folder}. Check "
+            "MINARI_DATASETS_PATH, or fetch it first with `minari download`."
+        )
+    try:
+        stored = minari.dataset.minari_storage.MinariStorage.read_raw_metadata(folder / "data")
+        # Without them Minari would run whatever code the data set names as its environment.
+        if not {"observation_space", "action_space"} <= stored.keys():
+            raise ValueError("it states no spaces; if you trust it, pass minari.load_dataset(id).")
+        return minari.MinariDataset(folder / "data")
+    except (AssertionError, KeyError, ValueError) as error:
+        raise ValueError(f"Cannot read the Minari data set {source}: {error}") from None
+
+
+def _read(dataset: Any) -> Demonstrations:
+    for kind in ("observation", "action"):
+        if not isinstance(space := getattr(dataset, f"{kind}_space"), Discrete):
+            raise ValueError(
+                f"its {kind} space is {space}, not Discrete. Number the {kind}s yourself, and "
+                "use Demonstrations.from_episodes."
+            )
+    kept = dataset.storage.metadata.get("cirl", {})
+    if kept.get("version", VERSION) > VERSION:
+        raise ValueError(f"its cirl format version is {kept['version']}; upgrade cirl.")
+    require_size(dataset.total_steps)
+    episodes = list(dataset.iterate_episodes())
+    if not episodes:
+        raise ValueError("it has no episodes.")
+    for episode in episodes:
+        if not 0 < len(episode.actions) == len(episode.observations) - 1 == len(episode.rewards):
+            raise ValueError(
+                f"episode {episode.id} has {len(episode.observations)} observations, "
+                f"{len(episode.actions)} actions and {len(episode.rewards)} rewards; it needs a "
+                "reward for each action, and one observation more."
+            )
+    ids = np.array([episode.id for episode in episodes])
+    offsets = np.cumsum([0, *(len(episode.actions) for episode in episodes)])
+    visited = [episode.observations - dataset.observation_space.start for episode in episodes]
+    next_states = np.concatenate([states[1:] for states in visited])
+    next_states[offsets[1:][np.isin(ids, kept.get("unknown_finals", []))] - 1] = UNKNOWN
+    rewards = np.concatenate([episode.rewards for episode in episodes])
+
+    extras: dict[str, Any] = {"episode_names": ids}
+    extras |= {field: kept[field] for field in _NAMES if field in kept}
+    if ids.max() < kept.get("episodes", 0):  # none was added since
+        for field in _PER_EPISODE:
+            extras |= {field: [kept[field][index] for index in ids]} if kept[field] else {}
+    costs = [_costs(episode) for episode in episodes]
+    if len({None if table is None else table.shape[1] for table in costs}) > 1:
+        raise ValueError("its episodes do not all have the same costs in their infos.")
+    if costs[0] is not None and "costs" not in episodes[0].infos:
+        extras["cost_names"] = ["cost"]
+    return Demonstrations(
+        np.concatenate([states[:-1] for states in visited]),
+        np.concatenate([episode.actions for episode in episodes]) - dataset.action_space.start,
+        offsets,
+        [bool(episode.terminations[-1]) for episode in episodes],
+        next_states=next_states,
+        rewards=rewards if kept.get("has_rewards", True) or rewards.any() else None,
+        costs=None if costs[0] is None else np.concatenate(costs),
+        source=dataset.id,
+        **extras,
+    )
+
+
+def _costs(episode: Any) -> Any:
+    """(T, K) from infos that have a row for the reset or do not, or None."""
+    infos, steps = episode.infos or {}, len(episode.actions)
+    if (costs := infos.get("costs", infos.get("cost"))) is None or not np.size(costs):
+        return None
+    if len(costs) not in (steps, steps + 1):
+        raise ValueError(f"episode {episode.id} has {len(costs)} costs for {steps} actions.")
+    return np.reshape(costs[-steps:], (steps, -1))
+
+
+def _buffers(demos: Demonstrations, finals: Any) -> Iterator[Any]:
+    from minari.data_collector import EpisodeBuffer
+
+    for index, episode in enumerate(demos):
+        span = slice(*demos.offsets[index : index + 2])
+        is_last = np.arange(len(episode.actions))[::-1] == 0
+        infos = {}
+        if demos.costs is not None:
+            costs = np.pad(demos.costs[span], ((1, 0), (0, 0)))
+            infos = {"costs": costs, "cost": costs.sum(axis=1)}
+        parts: dict[str, Any] = {
+            "observations": np.append(episode.states, finals[index]).astype(np.int64),
+            "actions": episode.actions.astype(np.int64),
+            "rewards": np.zeros(len(is_last)) if demos.rewards is None else demos.rewards[span],
+            "terminations": is_last & episode.terminated,
+            "truncations": is_last & (not episode.terminated),
+        }
+        yield EpisodeBuffer(id=index, infos=infos, **parts)

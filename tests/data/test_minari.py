@@ -1,0 +1,138 @@
+import json
+import sys
+import warnings
+
+import gymnasium as gym
+import minari
+import numpy as np
+import pytest
+from minari.data_collector import EpisodeBuffer
+
+import cirl_agents as ca
+import cirl_envs  # noqa: F401
+
+
+@pytest.fixture(autouse=True)
+def root(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    return tmp_path / "minari"
+
+
+def foreign(observations, infos, space=gym.spaces.Discrete(3, start=1)):
+    """A data set of one episode with two steps, made by Minari alone."""
+    episode = EpisodeBuffer(
+        observations=observations,
+        actions=[-1, 0],
+        rewards=[0.5, 2.0],
+        terminations=[False, True],
+        truncations=[False, False],
+        infos=infos,
+    )
+    with warnings.catch_warnings(action="ignore"):
+        return minari.create_dataset_from_buffers(
+            "other-v0",
+            [episode],
+            observation_space=space,
+            action_space=gym.spaces.Discrete(2, start=-1),
+        )
+
+
+def test_a_round_trip_by_id_folder_and_object(root):
+    env = gym.make("cirl/CliffGrid-v0", max_episode_steps=6)
+    cmdp = env.unwrapped.cmdp
+    demos = ca.collect(env, np.full((24, 4), 0.25), 20, seed=0)
+    assert 0 < demos.terminated.sum() < 20
+    ca.save_demonstrations(demos, "cliff/random-v0", cmdp=cmdp)
+
+    dataset = minari.load_dataset("cliff/random-v0")
+    assert dataset.observation_space == env.observation_space
+    assert [e.truncations[-1] for e in dataset] == (~demos.terminated).tolist()
+    assert np.array_equal(np.concatenate([e.infos["cost"][1:] for e in dataset]), demos.costs[:, 0])
+    for source in ("cliff/random-v0", root / "cliff/random-v0", dataset):
+        loaded = ca.load_demonstrations(source, cmdp=cmdp)
+        for field in ("states", "actions", "offsets", "next_states", "terminated", "rewards"):
+            assert np.array_equal(getattr(loaded, field), getattr(demos, field)), field
+        assert np.array_equal(loaded.costs, demos.costs)
+        assert loaded.cost_names == ("fall",)
+    with pytest.raises(ValueError, match="exists already"):
+        ca.save_demonstrations(demos[:1], "cliff/random-v0")
+    assert len(ca.load_demonstrations("cliff/random-v0")) == 20
+
+
+def test_labels_and_gaps_survive_also_a_filter():
+    table = {"episode": ["mon", "mon", "tue"], "state": ["ward", "hall", "hall"]}
+    table |= {"action": ["go", "wait", "go"], "group": ["p", "p", "q"]}
+    with pytest.warns(UserWarning, match="2 of 2 episodes have no logged final state"):
+        ca.save_demonstrations(ca.load_demonstrations(table), "rounds-v0")
+    loaded = ca.load_demonstrations("rounds-v0")
+    assert [loaded.state_names[state] for state in loaded.states] == table["state"]
+    assert loaded.next_states.tolist() == [0, -1, -1]
+    assert (loaded.rewards, loaded.endings_logged, loaded.provisional) == (None, False, True)
+    part = ca.load_demonstrations(
+        minari.load_dataset("rounds-v0").filter_episodes(lambda e: e.id == 1)
+    )
+    assert (part.episode_names.tolist(), part.groups.tolist()) == (["tue"], ["q"])
+
+
+@pytest.mark.parametrize("costs", [[0.0, 3.0, 4.0], [3.0, 4.0]])
+def test_a_data_set_made_elsewhere(costs):
+    demos = ca.load_demonstrations(foreign([1, 3, 2], {"cost": np.array(costs)}))
+    assert (demos.states.tolist(), demos.next_states.tolist()) == ([0, 2], [2, 1])
+    assert (demos.actions.tolist(), demos.terminated.tolist()) == ([0, 1], [True])
+    assert (demos.costs.tolist(), demos.cost_names) == ([[3.0], [4.0]], ("cost",))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([1, 3], {}), "episode 0 has 2 observations"),
+        (([1, 3, 2], {"cost": np.zeros(1)}), "1 costs for 2 actions"),
+        ((np.zeros((3, 2)), {}, gym.spaces.Box(0, 1, (2,))), "not Discrete"),
+    ],
+)
+def test_unusable_data_sets(arguments, message):
+    foreign(*arguments)
+    with pytest.raises(ValueError, match=message):
+        ca.load_demonstrations("other-v0")
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda stored: stored.update(cirl={"version": 2}), "upgrade cirl"),
+        (lambda stored: stored.pop("action_space"), "states no spaces"),
+    ],
+)
+def test_metadata_that_cannot_be_followed(root, edit, message):
+    foreign([1, 3, 2], {})
+    path = root / "other-v0/data/metadata.json"
+    edit(stored := json.loads(path.read_text()))
+    path.write_text(json.dumps(stored))
+    with pytest.raises(ValueError, match=message):
+        ca.load_demonstrations("other-v0")
+
+
+def test_a_failed_write_frees_its_id(monkeypatch):
+    demos = ca.Demonstrations.from_episodes([([0, 1], [0])])
+
+    def full_disk(*_, **__):
+        raise OSError("full")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("h5py.Group.create_dataset", full_disk)
+        with pytest.raises(OSError, match="full"):
+            ca.save_demonstrations(demos, "walk-v0")
+    ca.save_demonstrations(demos, "walk-v0")
+    assert ca.load_demonstrations("walk-v0").next_states.tolist() == [1]
+
+
+def test_what_is_missing_or_cannot_be_held_is_named(monkeypatch):
+    with pytest.raises(ValueError, match="Minari cannot hold"):
+        ca.save_demonstrations(
+            ca.Demonstrations([0, 1], [0, 0], [0, 2], next_states=[2, 0]), "a-v0"
+        )
+    with pytest.raises(FileNotFoundError, match="MINARI_DATASETS_PATH"):
+        ca.load_demonstrations("absent-v0")
+    monkeypatch.setitem(sys.modules, "minari", None)
+    with pytest.raises(ImportError, match=r"cirl\[minari\]"):
+        ca.load_demonstrations("absent-v0")
