@@ -20,9 +20,8 @@ from cirl_agents.analysis.subspaces import TRACE, outside, simplest, span
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.planning.advantages import advantage_chunks, advantage_factor
 from cirl_agents.planning.bellman import best_response
-from cirl_agents.planning.policies import averages, policy_of
+from cirl_agents.planning.policies import averages, mixing, policy_of
 from cirl_agents.planning.regularizers import PolicyRegularizer, is_steep
-from cirl_agents.planning.systems import mixing
 from cirl_agents.solvers.mixture import linear_program
 from cirl_agents.solvers.selection import FLAT, flat_directions, stacked_factor
 from cirl_envs.arrays import Bools, Floats, Sparse

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from cirl_agents.errors import ConvergenceError
-from cirl_agents.planning.systems import mixing
+from cirl_agents.planning.policies import mixing
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, Sparse
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from cirl_agents.planning.columns import Columns
+from cirl_agents.planning.linear.direct import System
 from cirl_agents.planning.policies import policy_of
-from cirl_agents.planning.systems import System
 from cirl_envs.arrays import Bools, Floats
 
 CHUNK_ENTRIES = 1 << 20

@@ -134,7 +134,9 @@ class BarrierPlan:
         """Free the factors of the Newton system; they are rebuilt when needed."""
         vars(self).pop("_system", None)
 
-    def evaluated(self, reward: Floats, regularizer: Barrier | None = None) -> Self:
+    def evaluated(
+        self, reward: Floats, regularizer: Barrier | None = None, *, rough: bool = False
+    ) -> Self:
         """The same occupancy under another (S, A) reward and barrier."""
         plan = copy.copy(self)
         plan.regularizer = regularizer or self.regularizer
@@ -142,7 +144,7 @@ class BarrierPlan:
         plan._shaped = plan._reward - self._flow @ self._values
         return plan
 
-    def nudged(self, change: Floats) -> Self:
+    def nudged(self, change: Floats, *, rough: bool = False) -> Self:
         """As `evaluated`, for a small change of the reward that must not drown in rounding."""
         plan, extra = copy.copy(self), change.ravel()[self._pairs]
         plan._reward, plan._shaped = self._reward + extra, self._shaped + extra

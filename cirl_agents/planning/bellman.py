@@ -14,12 +14,13 @@ import numpy as np
 from cirl_agents.planning.advantages import advantage_gram
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.planning.linear.direct import System
 from cirl_agents.planning.policies import averages, policy_of, row_sums
 from cirl_agents.planning.regularizers import KL, PolicyRegularizer, Unregularized
-from cirl_agents.planning.systems import System
 from cirl_envs.arrays import Floats
 
 MAX_ROUNDS = 500
+ROUGH = 0.03  # the share of a residual that an iterative solve may leave to the next round
 
 
 class SoftPlan:
@@ -38,6 +39,8 @@ class SoftPlan:
         self.policy = dynamics.uniform()
         self.advantages = np.zeros(dynamics.shape)
         self.residual = np.inf
+        self._flow_tolerance = 0.0
+        self._mass: Floats | None = None  # of the last policy whose occupancy was found
         self._values = np.zeros(dynamics.shape[0])
         self._level = 0.0  # a reward paid in every step, kept apart from the values
         self._surplus = np.zeros(dynamics.shape[0])  # what the policy gains on the values in a step
@@ -48,7 +51,8 @@ class SoftPlan:
 
     @cached_property
     def occupancy(self) -> Floats:
-        return self.dynamics.occupancy(self.policy, self.system)
+        self._mass = self.system.visits(self.dynamics.start, self._flow_tolerance, self._mass)
+        return np.maximum(self._mass, 0)[:, None] * self.policy
 
     @property
     def value(self) -> float:
@@ -64,44 +68,53 @@ class SoftPlan:
         """Free the factors of the linear system; they are rebuilt when needed."""
         vars(self).pop("system", None)
 
-    def evaluated(self, reward: Floats, regularizer: PolicyRegularizer | None = None) -> Self:
-        """The same policy with its exact values under another (S, A) reward and regularizer."""
+    def evaluated(
+        self, reward: Floats, regularizer: PolicyRegularizer | None = None, *, rough: bool = False
+    ) -> Self:
+        """The same policy with its values under another (S, A) reward and regularizer.
+
+        They may be `rough` if the plan is optimized next.
+        """
         plan = copy.copy(self)
         plan.system = self.system
         plan.regularizer = regularizer or self.regularizer
         plan.advantages = reward - self._level + self.dynamics.shaping(self._values)
         penalty = self.dynamics.live(plan.regularizer._penalty(self.policy))
-        plan._absorb(averages(self.policy, plan.advantages) - penalty)
+        plan._absorb(averages(self.policy, plan.advantages) - penalty, ROUGH * rough)
         return plan
 
-    def nudged(self, change: Floats) -> Self:
+    def nudged(self, change: Floats, *, rough: bool = False) -> Self:
         """As `evaluated`, for a small change of the reward that must not drown in rounding."""
         plan = copy.copy(self)
         plan.system = self.system
         plan.advantages = self.advantages + change
-        plan._absorb(self._surplus + averages(self.policy, change))
+        plan._absorb(self._surplus + averages(self.policy, change), 1e-3 * ROUGH * rough)
         return plan
 
     def following(self, policy: Floats) -> Self:
         """Another policy, with these values as the first guess of its own."""
         plan = copy.copy(self)
         plan._adopt(policy, self._surplus)
+        plan._flow_tolerance = 0.0
         return plan
 
     def optimized(self, accuracy: float) -> Self:
         """Run policy iteration from evaluated values until `residual` ≤ `accuracy` or rounding."""
         plan, dynamics = copy.copy(self), self.dynamics
-        unit = self.regularizer.weight
-        for round_ in range(MAX_ROUNDS):
-            if round_:
-                plan._absorb(plan._surplus)
+        unit, horizon = self.regularizer.weight, 1 / (1 - dynamics.discount)
+        error, rounds = np.inf, 0
+        while rounds < MAX_ROUNDS:
             policy, surplus = plan._greedy()
             plan._adopt(policy, surplus)
-            last, error = plan.residual, float(np.abs(surplus).max()) / unit
-            plan.residual = error / (1 - dynamics.discount)
-            stuck = round_ > 0 and error < 1e-11 and plan.residual > last / 2
-            if plan.residual <= accuracy or error < 4e-15 or stuck:
+            last, error, rounds = error, float(np.abs(surplus).max()) / unit, rounds + 1
+            if error * horizon <= accuracy or error < 4e-15 or last / 2 < error < 1e-11:
                 break
+            # The next error is about the square of this one, if the solve does not add to it.
+            plan._absorb(surplus, max(min(ROUGH, error), 0.3 * accuracy / horizon / error))
+        plan.residual = error * horizon
+        if not dynamics.method.direct:
+            plan.residual = max(plan.residual, accuracy / 2)  # the occupancy is no better
+            plan._flow_tolerance = min(1e-3, accuracy / 10) / horizon
         return plan
 
     def hessian(self, columns: Columns, mass: Floats | None = None) -> Floats:
@@ -110,6 +123,11 @@ class SoftPlan:
         It is a sum over states, weighted by their occupancy or by another `mass` (S,).
         """
         weights, centre = self._sensitivity(mass)
+        if not self.dynamics.method.direct and columns.count and columns.sketches_left:
+            from cirl_agents.planning.sketch import rough_gram
+
+            columns.sketches_left -= 1
+            return rough_gram(columns, self.policy, self.system, weights, centre)  # type: ignore[arg-type]
         return advantage_gram(columns, self.policy, self.system, weights, centre)
 
     def response(self, change: Floats, mass: Floats | None = None) -> Floats:
@@ -151,12 +169,14 @@ class SoftPlan:
         vars(self).pop("occupancy", None)
         self.release()
 
-    def _absorb(self, surplus: Floats) -> None:
-        """Evaluate the policy: move the values by what it gains on them."""
+    def _absorb(self, surplus: Floats, share: float) -> None:
+        """Evaluate the policy: move the values by what it gains on them, all but a `share`."""
         level = 0.0 if len(self.dynamics.terminal) else float(surplus.mean())
-        correction = self.system.values(surplus - level)
+        tolerance = share * float(np.abs(surplus).max()) if share else 0.0
+        correction = self.system.values(surplus - level, tolerance)
         shaped = self.dynamics.shaping(correction)
-        shaped += self.advantages - level
+        shaped += self.advantages
+        shaped -= level
         self.advantages = shaped
         self._values = self._values + correction
         self._level += level
@@ -171,4 +191,6 @@ def spread(dynamics: Dynamics, reward: Floats) -> float:
 def best_response(dynamics: Dynamics, reward: Floats, start: SoftPlan | None = None) -> SoftPlan:
     """An optimal policy for an (S, A) reward, with no regularizer and no budget."""
     greedy = Unregularized(spread(dynamics, reward))
-    return (start or SoftPlan(dynamics, greedy)).evaluated(reward, greedy).optimized(1e-12)
+    return (
+        (start or SoftPlan(dynamics, greedy)).evaluated(reward, greedy, rough=True).optimized(1e-12)
+    )

@@ -8,9 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from cirl_agents.planning.dynamics import Dynamics, cheapest_form
-from cirl_agents.planning.policies import row_sums
-from cirl_agents.planning.systems import mixing
+from cirl_agents.planning.policies import mixing, row_sums
 from cirl_envs.arrays import Floats, Sparse
+
+SKETCHES = 20  # Newton needs more steps only if rough Hessians mislead it, and then gets exact ones
 
 
 def dense(matrix: Floats | Sparse) -> Floats:
@@ -37,6 +38,8 @@ class Columns:
     def __init__(self, dynamics: Dynamics, sources: Sequence[Floats | Sparse]) -> None:
         self.dynamics = dynamics
         self.count = 0
+        self.sketch: Floats | None = None  # rough values (S, N), for `rough_gram` to go on from
+        self.sketches_left = SKETCHES
         self._blocks: list[_Block] = []
         cmdp, terminal = dynamics.cmdp, dynamics.terminal
         for source in sources:
@@ -80,12 +83,12 @@ class Columns:
             totals[block.span] += (mass if block.per_state else occupancy.ravel()) @ block.matrix
         return totals
 
-    def under(self, policy: Floats) -> Floats:
+    def under(self, policy: Floats, dtype: type = np.float64) -> Floats:
         """Σₐ π(a | s) F(s, a), shape (S, N)."""
-        means = np.zeros((len(policy), self.count))
+        means: Floats = np.zeros((len(policy), self.count), dtype)
         for block in self._blocks:
             if block.per_state:
-                means[:, block.span] += dense(block.matrix)
+                means[:, block.span] += dense(block.matrix.astype(dtype, copy=False))
             elif isinstance(block.matrix, np.ndarray):
                 cube = block.matrix.reshape(*policy.shape, -1)
                 means[:, block.span] += (policy[:, None] @ cube)[:, 0]

@@ -6,8 +6,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order
 
-from cirl_agents.planning.policies import row_sums, uniform_policy
-from cirl_agents.planning.systems import System, mixing, system_builder
+from cirl_agents.planning.linear.direct import System
+from cirl_agents.planning.linear.method import Method, method_for
+from cirl_agents.planning.policies import mixing, row_sums, uniform_policy
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, Ints, Sparse
 
@@ -17,6 +18,8 @@ def cheapest_form(matrix: Floats | Sparse) -> Floats | Sparse:
     if isinstance(matrix, np.ndarray):
         return matrix
     size = matrix.shape[0] * matrix.shape[1]
+    if matrix.nnz == size and matrix.format == "csr" and matrix.has_canonical_format:
+        return matrix.data.reshape(matrix.shape)
     return matrix.toarray() if size <= max(20_000, 3 * matrix.nnz) else matrix
 
 
@@ -31,9 +34,17 @@ class Dynamics:
         self.terminal = np.flatnonzero(cmdp.terminal)
         self.start = (1 - cmdp.discount) * cmdp.initial
         self.transitions = cheapest_form(cmdp.transitions)
-        self.system = system_builder(self.transitions, cmdp.discount)
         self._starts = self.start > 0
         self._masked = not self.allowed.all()
+
+    @cached_property
+    def method(self) -> Method:
+        """How this model's linear systems are solved."""
+        return method_for(self.transitions, self.discount)
+
+    def system(self, policy: Floats) -> System:
+        """I − γP_π for an (S, A) policy."""
+        return self.method.system(policy)
 
     def masked(self, scores: Floats) -> Floats:
         """(S, A) scores with −inf at the forbidden pairs."""
@@ -62,10 +73,9 @@ class Dynamics:
         """E − γP, sparse (S*A, S)."""
         return (mixing(np.ones(self.shape)).T - self.discount * self.cmdp.transitions).tocsr()
 
-    def occupancy(self, policy: Floats, system: System | None = None) -> Floats:
+    def occupancy(self, policy: Floats) -> Floats:
         """Equation 4: the (S, A) occupancy measure of a policy."""
-        mass = (system or self.system(policy)).visits(self.start)
-        return np.maximum(mass, 0)[:, None] * policy
+        return np.maximum(self.system(policy).visits(self.start), 0)[:, None] * policy
 
     @cached_property
     def reachable(self) -> Bools:

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from cirl_envs import CMDP
-from cirl_envs.arrays import Bools, Floats, as_distributions, as_floats, require_shape
+from cirl_envs.arrays import Bools, Floats, Sparse, as_distributions, as_floats, require_shape
 
 
 def row_sums(table: Floats) -> Floats:
@@ -34,6 +35,13 @@ def onto_simplex(points: Floats, total: float = 1.0) -> Floats:
     descending = np.sort(points)[..., ::-1]
     cuts = (descending.cumsum(axis=-1) - total) / np.arange(1, points.shape[-1] + 1)
     return np.asarray(np.maximum(points - cuts.max(axis=-1, keepdims=True), 0))
+
+
+def mixing(policy: Floats) -> Sparse:
+    """The sparse (S, S*A) matrix that averages the rows of each state under `policy`."""
+    size, n_actions = policy.size, policy.shape[1]
+    indices = np.arange(size, dtype=np.int32), np.arange(0, size + 1, n_actions, dtype=np.int32)
+    return sparse.csr_array((policy.ravel(), *indices), shape=(len(policy), size))
 
 
 def uniform_policy(allowed: Bools) -> Floats:

@@ -24,6 +24,7 @@ from cirl_envs.arrays import Floats
 FIRST_REACH = 30.0  # of a step: the change of the reward, in units of the regularizer's weight
 STAGE_TOLERANCE = 1e-2
 STAGE_STEPS = 30
+LOOSE = [1e-3]
 POLISH = 1e-4  # near the minimum one more Newton step doubles the digits
 
 
@@ -49,7 +50,7 @@ class Descent:
     def __init__(self, problem: Problem, model: Callable[[Point], Curvature], tol: float) -> None:
         self.problem, self.model, self.tol = problem, model, tol
         self.goal = problem.smoothing
-        self.aim = max(POLISH * tol, min(tol, 1e-13))
+        self.aim = max(POLISH * tol, min(tol, 1e-13)) if problem.direct else tol
         self.reach = FIRST_REACH
         self._restarts = 0
         self.drag = 0.0  # a damping of the weights that does not fade
@@ -104,7 +105,7 @@ class Descent:
             if self._outgrown():
                 yield from self._cool()
                 return
-        self.point = replace(self.point.moved(stay, 1e-4, self.goal), ridge=problem.ridge)
+        self.point = replace(self.point.moved(stay, LOOSE[0], self.goal), ridge=problem.ridge)
         self.reach = FIRST_REACH
         yield self.point
 
@@ -144,7 +145,7 @@ class Descent:
 
     def _accuracy(self, aim: float) -> float:
         """How well to plan at the next point: better than its gradient can be expected to be."""
-        return max(aim / 10, 1e-3 * min(1.0, self.point.error) ** 2)
+        return max(aim / 10, LOOSE[0] * min(1.0, self.point.error) ** 2)
 
     def _search(self, step: Floats, accuracy: float, tol: float) -> Point | None:
         """A better point along `step`, or None. It also adapts the reach."""
@@ -185,7 +186,7 @@ class Descent:
         for part, entries, plan in self.point.each():
             if (reward := part.total_reward(self.point.parameters[entries])).any():
                 plain = SoftPlan(part.dynamics, Unregularized(1.0)).following(plan.policy)
-                scores = plain.evaluated(reward).advantages
+                scores = plain.evaluated(reward, rough=True).advantages
                 scores = (scores - averages(plan.policy, scores)[:, None])[part.dynamics.allowed]
                 largest = max(largest, float(np.sqrt(np.mean(scores**2))))
         return largest

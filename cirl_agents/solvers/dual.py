@@ -42,6 +42,7 @@ class Point:
             yield item
             if len(self.plans) > MANY_PARTS:
                 item[2].release()
+                item[0].columns.sketch = None
 
     def moved(self, step: Floats, accuracy: float, regularizer: Smoothing | None = None) -> "Point":
         """The point θ + `step`, planned to `accuracy` from these plans."""
@@ -50,9 +51,11 @@ class Point:
         plans = []
         for part, entries, plan in self.each():
             if small and regularizer is None:
-                plan = plan.nudged(part.columns.combine(step[entries]))
+                plan = plan.nudged(part.columns.combine(step[entries]), rough=True)
             else:
-                plan = plan.evaluated(part.total_reward(parameters[entries]), regularizer)
+                plan = plan.evaluated(
+                    part.total_reward(parameters[entries]), regularizer, rough=True
+                )
             plans.append(plan := plan.optimized(accuracy))
             if len(self.plans) > MANY_PARTS:
                 _ = plan.occupancy

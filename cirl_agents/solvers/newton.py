@@ -33,7 +33,11 @@ class Newton(Solver):
         bellman = isinstance(problem.smoothing, PolicyRegularizer)
         if not bellman and problem.n_weights:
             aim = tol  # going on would push the rewards of unused actions down against the barrier
-        guess = first_guess(problem) if bellman and is_small(problem) else None
+        cheap = is_small(problem) and (
+            problem.direct
+            or all(p.cmdp.n_states * p.columns.count < 300_000 for p in problem.parts)
+        )
+        guess = first_guess(problem) if bellman and cheap else None
         previous = descent.point
         for point in descent.run(aim, guess):
             unfinished = problem.n_weights > 0 or max(point.error, point.planning_error) > aim

@@ -151,6 +151,11 @@ class Problem:
         self._rounding = 8 * EPSILON * self.shares / self.total(steps)
 
     @cached_property
+    def direct(self) -> bool:
+        """Whether every part's systems are factored, so that accuracy comes cheap."""
+        return all(part.dynamics.method.direct for part in self.parts)
+
+    @cached_property
     def smoothing(self) -> Smoothing:
         """The regularizer in a form that can be planned with."""
         if isinstance(self.regularizer, PolicyRegularizer):

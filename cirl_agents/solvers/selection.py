@@ -58,7 +58,8 @@ def is_strict(point: Point, curvature: Curvature | None, tol: float) -> bool:
     movable = problem.is_weight | (point.gradient <= 100 * tol * problem.units)
     scales = (problem.scales * np.sqrt(problem.shares))[movable]
     bends = np.linalg.eigvalsh(curvature.matrix[movable][:, movable] / scales / scales[:, None])
-    return bool(bends[0] > FAINT * max(bends[-1], 1 / point.regularizer.weight))
+    least = FAINT if problem.direct else 1e-4  # a large model has a rough Hessian
+    return bool(bends[0] > max(least * bends[-1], FAINT / point.regularizer.weight))
 
 
 def stacked_factor(problem: Problem) -> Floats:

@@ -39,10 +39,13 @@ class FisherScoring(Solver):
             return None
         return "needs Entropy or KL, under which every logged action has a probability"
 
+    def _default_tol(self, problem: Problem) -> float:
+        return 1e-6
+
     def _iterates(self, problem: Problem, tol: float) -> Iterator[Iterate]:
         likelihood = Likelihood(problem, self.counts, tol)
         start = np.zeros(problem.size) if self.start is None else self.start
-        climb = _Climb(likelihood.at(start), tol if problem.attained else min(tol, 1e-8))
+        climb = _Climb(likelihood.at(start), tol if problem.attained else min(tol, 1e-6))
         yield from climb.run()
         for other in _past_plateaus(climb):
             if other.value < climb.here.value - CLEAR / likelihood.steps:
@@ -52,9 +55,9 @@ class FisherScoring(Solver):
         if climb.residual <= climb.tol and not problem.ridge:
             if not problem.attained:
                 _refuse_separation(here, step)
-            if is_small(problem) and not is_strict(here.point, here.information, tol):
+            if is_small(problem) and not is_strict(here.point, here.information, likelihood.tol):
                 slack = here.point.gradient * ~problem.is_weight
-                move = least_norm_step(problem, here.point.parameters, slack, climb.tol)
+                move = least_norm_step(problem, here.point.parameters, slack, likelihood.tol)
                 least = _Climb(likelihood.at(here.point.parameters + move, here.point), climb.tol)
                 yield from least.run()
                 climb = least if least.residual <= climb.tol else climb
@@ -85,8 +88,10 @@ class _Climb:
     def run(self) -> Iterator[Iterate]:
         yield self.iterate()
         path: list[tuple[float, float]] = []
-        while self.residual > self.tol and self._advance():
+        spare = 8  # steps past the tolerance, which settle whether the maximum is attained
+        while self.residual > self.tol / 100 and spare and self._advance():
             yield self.iterate()
+            spare -= self.residual <= self.tol
             point, value = self.here.point, self.here.value * self.here.likelihood.steps
             size = point.length(point.parameters * point.problem.is_weight)
             path.append((size, value))
@@ -98,7 +103,7 @@ class _Climb:
 
     def _advance(self) -> bool:
         here, problem = self.here, self.here.point.problem
-        allowed = max(self.tol, here.point.residuals["violation"])
+        allowed = max(here.likelihood.tol, here.point.residuals["violation"])
         for _ in range(25):
             step = self.step
             there = here.likelihood.at(here.point.parameters + step.change, here.point)
@@ -116,7 +121,7 @@ class _Climb:
             better = fall >= 0.1 * step.gain
             if max(abs(fall), step.gain) < NOISE:  # the gradients still tell
                 smooth = not len(step.kinks) and (piece.active == step.piece.active).all()
-                better = not smooth or (gradient + step.gradient) @ moved <= 0
+                better = not smooth or bool((gradient + step.gradient) @ moved <= 0)
             if better and there.point.residuals["violation"] <= allowed:
                 break
             self.reach = min(self.reach, gone) / 3

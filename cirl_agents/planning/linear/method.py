@@ -1,0 +1,73 @@
+"""The choice among the methods, from the shape of the transitions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from cirl_agents.planning.linear.direct import BandedSystem, DenseSystem, System
+from cirl_agents.planning.policies import mixing
+from cirl_envs.arrays import Floats, Ints, Sparse
+
+# Factors win while they take fewer operations than this for each entry of P_π, at discount 0.99.
+WORK_PER_ENTRY = 400
+# Or than this in all, a millisecond or so: such a model does not repay loading the compiled code.
+LITTLE_WORK = 1e7
+
+
+@dataclass(frozen=True)
+class Method:
+    """`system(policy)` for one model, and whether it solves to rounding whatever the tolerance."""
+
+    system: Callable[[Floats], System]
+    direct: bool
+
+
+def method_for(transitions: Floats | Sparse, discount: float) -> Method:
+    """Dense or banded factors where they are cheap, and otherwise iteration."""
+    size = transitions.shape[1]
+    if isinstance(transitions, np.ndarray):
+        cube = transitions.reshape(size, -1, size)
+        return Method(lambda policy: DenseSystem((policy[:, None] @ cube)[:, 0], discount), True)
+    moves = mixing(np.ones((size, transitions.shape[0] // size))) @ transitions
+    order, width = _narrowest(moves)
+    work = min(size * float(width) ** 2, size**3 / 10)
+    # Iterations grow with the horizon only where the chain mixes slowly, as a narrow one does.
+    slowness = np.sqrt(0.01 / (1 - discount)) if width < 4 * np.sqrt(size) else 1.0
+    if work > max(LITTLE_WORK, WORK_PER_ENTRY * moves.nnz * slowness) or size * width > 5e7:
+        from cirl_agents.planning.linear.krylov import Pattern
+
+        return Method(Pattern(transitions, moves, discount, work).system, False)
+    entries = transitions.tocoo()
+    source, target = entries.row.astype(np.intp) // (transitions.shape[0] // size), entries.col
+    if 3 * width + 1 > size:
+        chain = _scatter(transitions, source * size + target, size * size)
+        return Method(
+            lambda p: DenseSystem((chain @ p.ravel()).reshape(size, size), discount), True
+        )
+    place = np.argsort(np.arange(size)[order])
+    slots = place[source] * 3 * width + 2 * width + place[target]
+    band = _scatter(transitions, slots, size * (3 * width + 1))
+    return Method(
+        lambda p: BandedSystem((band @ p.ravel()).reshape(size, -1), discount, order), True
+    )
+
+
+def _scatter(transitions: Sparse, slots: Ints, count: int) -> Sparse:
+    """The matrix that takes a flat policy to `count` slots, one for each entry of P_π."""
+    arrays = transitions.data, slots.astype(transitions.indices.dtype), transitions.indptr
+    return sparse.csc_array(arrays, (count, transitions.shape[0]))
+
+
+def _narrowest(moves: Sparse) -> tuple[Ints | slice, int]:
+    """An order of the states, and the farthest that one step goes in it."""
+    entries = moves.tocoo()
+    width = int(np.abs(entries.row - entries.col).max(initial=0))
+    if width > 2 and (width**2 > moves.shape[0] or width**2 < moves.shape[0] / 4):
+        order = reverse_cuthill_mckee(moves)
+        place = np.argsort(order)
+        if (other := int(np.abs(place[entries.row] - place[entries.col]).max())) < width:
+            return order, other
+    return slice(None), width

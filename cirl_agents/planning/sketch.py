@@ -1,0 +1,52 @@
+"""A rough Hessian for large models, from Gauss-Seidel sweeps over all columns at once in float32.
+
+Newton's direction needs two digits, and exact values would take a Krylov solve for each column.
+"""
+
+import numpy as np
+
+from cirl_agents.planning.advantages import CHUNK_ENTRIES
+from cirl_agents.planning.columns import Columns
+from cirl_agents.planning.linear import kernels
+from cirl_agents.planning.linear.krylov import KrylovSystem
+from cirl_envs.arrays import Floats
+
+SWEEPS = 16
+
+
+def rough_gram(
+    columns: Columns, policy: Floats, system: KrylovSystem, weights: Floats, centre: Floats
+) -> Floats:
+    """As `advantage_gram`. The values are kept in `columns`, and improve from call to call."""
+    dynamics, transitions = columns.dynamics, columns.dynamics.cmdp.transitions
+    n_states, n_actions = dynamics.shape
+    means = columns.under(policy, np.float32)
+    if not len(dynamics.terminal):  # a constant has no advantage, but is the slowest to settle
+        means -= np.einsum(
+            "s,sn->n", (weights @ np.ones(n_actions) / weights.sum()).astype(np.float32), means
+        )
+    values, spare = (
+        np.zeros_like(means) if columns.sketch is None else columns.sketch,
+        np.empty_like(means),
+    )
+    for turn in range(SWEEPS):
+        kernels.sweep(system.matrix, means, values, spare, turn % 2 == 1)
+        values, spare = spare, values
+    columns.sketch = values
+    np.multiply(values, np.float32(dynamics.discount), out=spare)
+    scale = weights.max()
+    roots = np.sqrt(dynamics.live(weights) / scale)
+    roots[roots < 1e-12] = 0  # their squares would be subnormal, which is slow
+    gram, width = (
+        np.zeros((columns.count,) * 2),
+        max(1, CHUNK_ENTRIES // (n_actions * columns.count)),
+    )
+    for first in range(0, n_states, width):
+        states = slice(first, min(first + width, n_states))
+        table = np.zeros((states.stop - first, n_actions, columns.count), np.float32)
+        columns.add_action_terms(table, states)
+        rows = transitions.indptr[first * n_actions :], transitions.indices, transitions.data
+        kernels.centred_expectations(rows, spare, centre[states], roots[states], table)
+        flat = table.reshape(-1, columns.count)
+        gram += flat.T @ flat
+    return np.asarray(scale * gram)
