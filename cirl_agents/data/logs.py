@@ -196,7 +196,13 @@ def _indices(table: Table, header: str, limit: int = MAX_INDEX) -> Ints:
 
 
 def _numbered(table: Table, headers: list[str], as_labels: bool) -> _Numbered:
-    """Numbers as they are, unless `as_labels`; labels numbered in sorted order."""
+    """Numbers as they are, unless `as_labels` or too long to be indices; labels in sorted order."""
+    largest = (
+        np.fmax.reduce(cells.read_numbers(table, h))
+        for h in headers
+        if cells.holds_numbers(table, h)
+    )
+    as_labels |= any(MAX_INDEX <= value < 2**53 for value in largest)
     texts = {h: cells.read_labels(table, h) for h in headers if not cells.holds_numbers(table, h)}
     words = (label for coded in texts.values() for label in coded.labels if not is_number(label))
     if not as_labels and next(words, None) is None:

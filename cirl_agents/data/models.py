@@ -39,7 +39,7 @@ def estimate_model(
     """The log's frequencies as dynamics and start, and its means as costs and reward.
 
     Where the log does not show what follows an allowed pair, the pair stays in place at the
-    highest costs and lowest reward of any logged step, so that ignorance never helps to meet a
+    highest costs and lowest reward of any logged step, so that a guess is no way around a
     budget. A state that terminated episodes end in, and no other episode meets, is terminal; other
     terminations lead to an added last state, "(end)".
 

@@ -73,7 +73,11 @@ def load_features(path: TableSource, cmdp: CMDP, *, columns: Columns | None = No
         )
     values = np.zeros((needed.size, len(roles.features)))
     for index, header in enumerate(roles.features):
-        numbers = cells.read_numbers(table, header)
+        try:
+            numbers = cells.read_numbers(table, header)
+        except ValueError as error:
+            remedy = "If it is no feature, list those that are with columns={'features': [...]}."
+            raise ValueError(f"{error} {remedy}") from None
         cells.require_cells(table, header, np.isnan(numbers) & (places >= 0))
         values[places[kept], index] = numbers[kept]
     if skipped:
@@ -111,4 +115,8 @@ def _places(
     names: Sequence[str] | None = model_labels(cmdp, kind, coded.labels)
     if names is None or (all(map(is_number, coded.labels)) and not has_numerals(cmdp, kind)):
         names = [str(index) for index in range(getattr(cmdp, f"n_{kind}s"))]
-    return look_up(coded.labels, names).astype(np.int64)[coded.codes], names
+    # A log's 007 is the number 7, and so may have become the label "7".
+    unpadded = [text.lstrip("0") or "0" if text.isdecimal() else text for text in coded.labels]
+    found = look_up(coded.labels, names)
+    found = np.where(found < 0, look_up(unpadded, names), found)
+    return found.astype(np.int64)[coded.codes], names

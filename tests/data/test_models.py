@@ -79,6 +79,14 @@ def test_scattered_numbers_become_labels_and_close_ones_stay():
     assert (close.cmdp.n_states, close.cmdp.state_names, close.coverage.states) == (4, None, 2)
 
 
+def test_ids_too_long_to_be_indices(tmp_path):
+    text = "episode,state,action,next_state\n0,12345678901,0,5\n0,5,0,12345678901\n1,5,0,\n"
+    (tmp_path / "log.csv").write_text(text)
+    cmdp = ca.estimate_model(ca.load_demonstrations(tmp_path / "log.csv"), 0.9).cmdp
+    assert cmdp.state_names == ("12345678901", "5")
+    assert dense(cmdp)[:, 0].tolist() == [[0, 1], [1, 0]]
+
+
 @pytest.mark.filterwarnings("ignore:.* episodes stop where")
 @pytest.mark.parametrize("seed", range(40))
 def test_any_log_is_possible_in_its_own_model(seed):

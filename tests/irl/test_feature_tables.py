@@ -59,7 +59,7 @@ def test_rows_and_columns_without_the_walls():
 def test_numerals_mean_names_and_other_states_are_skipped(load):
     cmdp = NAMED.replace(state_names=["10001", "0", "(end)"])
     with pytest.warns(UserWarning, match="skipped: 1, first row 3"):
-        features = load("state,x\n0,1\n2,7\n10001,5\n", cmdp)
+        features = load("state,x\n0,1\n2,7\n010001,5\n", cmdp)
     assert features.values[:, 0].tolist() == [5, 1, 0]
 
 
@@ -76,7 +76,7 @@ def test_dropped_terminal_rows_are_voiced(load):
         ("state,action,x\ngood,run,1\nworn,run,2\n", "state 'good', action 'repair'"),
         ("state,x\ngood,1\nworn,2\nGood,3\n", "row 4: state 'good' is repeated from row 2"),
         ("state,x\ngood,1\nworn,\n", "row 3: the 'x' cell is missing"),
-        ("state,x\ngood,1\nworn,high\n", "row 3: 'x' is 'high'"),
+        ("state,x\ngood,1\nworn,high\n", "row 3: 'x' is 'high'.*If it is no feature"),
         ("state\ngood\nworn\n", "no feature"),
         ("place,x\ngood,1\n", "no 'state' column"),
     ],
