@@ -28,7 +28,7 @@ _SEPARATORS = ",;\t| "
 _HEAD = 2**20  # characters in which the header is sought and the columns' types are judged
 _TITLE_LINES = 100
 _CHUNK_CELLS = 2_000_000
-_CHUNK_ROWS = 100_000  # larger chunks parse more slowly
+_CHUNK_ROWS = 100_000  # numbers parse faster in small chunks, but text is shared within one
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d{0,14}")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")
@@ -256,7 +256,7 @@ def _read_rows(path: str | os.PathLike[str], layout: _Layout, text: set[int]) ->
                 skip_blank_lines=False,
                 skipinitialspace=True,
                 low_memory=False,
-                chunksize=min(_CHUNK_ROWS, _CHUNK_CELLS // layout.width),
+                chunksize=min(_CHUNK_CELLS // layout.width, MAX_ROWS if text else _CHUNK_ROWS),
             ):
                 numbers = np.arange(len(chunk), dtype=np.int32) + (layout.first_row + count)
                 _require_size(count := count + len(chunk), 0)
