@@ -5,16 +5,22 @@ import numpy as np
 from cirl_agents.cli.terminal import line, number, paragraph, table
 from cirl_agents.irl.results import Fit
 from cirl_agents.runs import metrics
-from cirl_agents.runs.folder import Run
+from cirl_agents.runs.folder import WEIGHTS, Run
 from cirl_agents.runs.scoring import Estimate, Score
 from cirl_agents.runs.transfer import BY_CELL, cell_rewards
+from cirl_agents.runs.weights import flags
 
-MAX_WEIGHTS = 10
+MAX_WEIGHTS = 20
 
 _RETURNS = {metrics.RETURN: "Return, true reward", metrics.LEARNED_RETURN: "Return, learned reward"}
 _ERRORS = {
     metrics.OCCUPANCY_ERROR: "Occupancy error Δμ (0 to 2)",
     metrics.OBJECTIVE_GAP: "Objective gap ΔJ",
+}
+_LIKELIHOODS = {
+    metrics.LOG_LIKELIHOOD: "Log-likelihood per step",
+    metrics.HELD_OUT: "The same, held out",
+    metrics.HELD_OUT_ERROR: "Its standard error",
 }
 
 
@@ -22,15 +28,21 @@ def report_run(run: Run) -> None:
     """What a finished run found."""
     cmdp, result, summary = run.cmdp, run.result, run.summary
     assert result is not None
+    source = run.config["env"] or f"Model estimated from {run.config['demos']}"
     line(
-        f"{run.config['env']}: {cmdp.n_states:,} states, {cmdp.n_actions:,} actions, "
+        f"{source}: {cmdp.n_states:,} states, {cmdp.n_actions:,} actions, "
         f"discount {cmdp.discount:g}"
     )
+    if run.coverage is not None:
+        paragraph("Coverage", run.coverage)
+        line()
     work = f"in {result.steps:,} steps ({summary[metrics.SECONDS]:.2g} s)"
     if isinstance(result, Fit) and run.demonstrations is not None:
-        line(f"Fitted a reward to {len(run.demonstrations):,} episodes {work}.")
+        episodes, estimator = len(run.demonstrations), run.config["estimator"]
+        line(f"Fitted a reward to {episodes:,} episodes by {estimator} {work}.")
         _report_weights(run, result)
-        labels = _RETURNS | _ERRORS | {metrics.LOG_LIKELIHOOD: "Log-likelihood per step"}
+        _report_limits(run, result)
+        labels = _RETURNS | _ERRORS | _LIKELIHOODS
     else:
         line(f"Solved {work}.")
         labels = {metrics.RETURN: "Return", metrics.OBJECTIVE: "Objective, with the regularizer"}
@@ -58,14 +70,38 @@ def report_run(run: Run) -> None:
 
 def _report_weights(run: Run, fit: Fit) -> None:
     names, values, header = fit.rewards.names, fit.weights, ["Feature", "Weight"]
-    if run.config["features"] in BY_CELL:
+    found = run.uncertainty
+    if found is None and run.config["features"] in BY_CELL:
         cells = cell_rewards(fit, run.cmdp)
         names, values, header = tuple(cells), np.array([*cells.values()]), ["Cell", "Reward"]
-    largest = np.argsort(-np.abs(values), kind="stable")[:MAX_WEIGHTS]
+    shown = np.arange(len(values))
     if len(values) > MAX_WEIGHTS:
-        header[1] += f" ({MAX_WEIGHTS} largest of {len(values):,})"
+        shown = np.argsort(-np.abs(values), kind="stable")[: MAX_WEIGHTS // 2]
     noise = 1e-9 * np.abs(values).max()
-    table(header, ((names[i], values[i] * (abs(values[i]) > noise)) for i in largest))
+    rows = [[names[i], values[i] * (abs(values[i]) > noise)] for i in shown]
+    if found is not None:
+        header += ["Error", f"{found.level:.0%} interval", ""]
+        marks = flags(found)
+        for row, i in zip(rows, shown, strict=True):
+            error, (low, high) = found.standard_errors[i], found.intervals[i]
+            row += [f"{error:.3g}", f"{low:.4g} to {high:.4g}"] if error < np.inf else ["", ""]
+            row.append(marks[i])
+    table(header, rows)
+    if len(shown) < len(values):
+        line(f"These are the {len(shown)} largest of {len(values):,}; {WEIGHTS} has all weights.")
+    if found is not None and np.isfinite(found.standard_errors).any():
+        exact = " They take the estimated model as exact." * (run.coverage is not None)
+        line(f"The intervals' method is {found.method}.{exact}")
+        for note in found.notes:
+            line(f"Doubtful: {note}")
+
+
+def _report_limits(run: Run, fit: Fit) -> None:
+    """What held the weights back."""
+    if fit.rewards.ridge:
+        reasons = {"cv": "chosen by cross-validation", 0: "to keep the weights finite"}
+        reason = reasons.get(run.config["ridge"], "as given")
+        line(f"The ridge is {fit.rewards.ridge:.3g}, {reason}.")
     if fit.rewards.bound is None:
         return
     bound = f"The bound ({run.config['bound']}, radius {fit.rewards.bound.radius:.3g})"

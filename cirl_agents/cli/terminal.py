@@ -10,6 +10,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
+from cirl_agents.runs.notes import gist
+
 output = Console(markup=False, emoji=False, highlight=False)
 errors = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
@@ -55,13 +57,13 @@ def number(value: float | None) -> str:
 
 @contextmanager
 def tidy_warnings() -> Iterator[None]:
-    """Show each warning once, without its source line."""
+    """Show each warning once, whatever its numbers, and without its source line."""
     seen = set()
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
-        if (text := str(message)) not in seen:
-            seen.add(text)
-            say("Warning", text)
+        if (key := gist(str(message))) not in seen:
+            seen.add(key)
+            say("Warning", str(message))
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)

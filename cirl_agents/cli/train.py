@@ -10,7 +10,7 @@ from cirl_agents.runs.config import TrainConfig
 
 def main(arguments: Sequence[str], prog: str) -> int:
     """Train, report, and then tell W&B."""
-    config = tyro.cli(TrainConfig, args=arguments, prog=prog)
+    config = tyro.cli(TrainConfig, args=arguments, prog=prog, config=[tyro.conf.FlagCreatePairsOff])
 
     from cirl_agents.cli.reports import report_run
     from cirl_agents.errors import UnboundedError

@@ -54,8 +54,9 @@ def figure_four(bands: Sequence[Band]) -> Figure:
             points = sorted((band.episodes, band.low, band.median, band.high) for band in own)
             episodes, low, median, high = np.transpose(points)
             style = "o-" if method.constrained else "s--"
+            style = "D-k" if method.estimator == "likelihood" else style
             (curve,) = panel.plot(episodes, median, style, label=method.label)
             panel.fill_between(episodes, low, high, color=curve.get_color(), alpha=0.2, linewidth=0)
         panel.set(xscale="log", yscale="log", xlabel="Episodes", title=title)
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure

@@ -66,4 +66,8 @@ SAMPLED_METHODS = {
     "l2-constrained": Method("L2 ball, constrained", "states", True, L2Ball(math.sqrt(0.5))),
     "l1-unconstrained": Method("L1 ball, unconstrained", "states", False, L1Ball(1.0)),
     "l2-unconstrained": Method("L2 ball, unconstrained", "states", False, L2Ball(math.sqrt(0.5))),
+    # Not in the paper.
+    "l1-likelihood": Method(
+        "L1 ball, likelihood (ours)", "states", True, L1Ball(1.0), "likelihood"
+    ),
 }

@@ -1,9 +1,13 @@
 """The settings of a run, which are also its command line. Imports nothing heavy."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+DEFAULT_ENV = "cirl/PaperGrid-v0"
+READY_FEATURES = ("auto", "contrasts", "cells", "states", "boundary", "state-actions")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,16 +16,25 @@ class TrainConfig:
 
     task: Literal["irl", "rl"] = "irl"
     """irl learns a reward; rl finds the best policy for the model's own reward."""
-    env: str = "cirl/PaperGrid-v0"
-    """A Gymnasium id, a .toml map or an .npz model."""
+    env: str | None = None
+    """A Gymnasium id, a .toml map or an .npz model. By default the model is estimated from
+    --demos, or without those it is cirl/PaperGrid-v0."""
     demos: Path | None = None
     """A file of demonstrations. Without one, the model's optimal policy is rolled out."""
+    columns: tuple[str, ...] = ()
+    """The log's own headers, as in: episode=bus state=mileage costs=wear,fuel"""
     episodes: int | None = None
     """How many episodes to roll out without --demos. By default 1,000, or fewer long ones."""
     budgets: tuple[float, ...] | None = None
     """One budget for each cost, in place of the model's; inf switches one off."""
     discount: float | None = None
-    """A discount in place of the model's."""
+    """A discount in place of the model's. An estimated model needs one."""
+    unseen: Literal["forbid", "stay"] = "forbid"
+    """In an estimated model, whether an action never logged in a state is forbidden there, or is
+    allowed and stays in place."""
+    estimator: Literal["auto", "likelihood", "occupancy"] = "auto"
+    """occupancy is the paper's. auto is likelihood for --demos if the regularizer and solver allow
+    it, and otherwise occupancy."""
     regularizer: str = "entropy"
     """What keeps the policy stochastic: entropy, kl, tsallis, occupancy-l2, occupancy-entropy,
     none, or your own as module:Name."""
@@ -29,15 +42,28 @@ class TrainConfig:
     """The regularizer's weight β. Learned rewards scale with it."""
     reference: Path | None = None
     """For --regularizer kl, a run folder whose policy is the reference. By default uniform."""
-    features: Literal["auto", "contrasts", "cells", "states", "boundary", "state-actions"] = "auto"
-    """What the reward is linear in. auto is state-actions, or on a map contrasts: each kind of
-    cell against plain ground."""
-    bound: Literal["l1", "l2", "linf", "none"] = "l1"
-    """The ball that holds the weights."""
+    features: str = "auto"
+    """What the reward is linear in: a table's file, or contrasts, cells, states, boundary or
+    state-actions. auto is the last, or on a map contrasts: each kind of cell against plain ground.
+    """
+    feature_columns: tuple[str, ...] = ()
+    """The feature table's own headers, as in: state=mileage features=wear,price"""
+    bound: Literal["auto", "l1", "l2", "linf", "none"] = "auto"
+    """The ball that holds the weights. auto is l1 for the occupancy estimator. For the likelihood
+    it is none, with a weak ridge only if no finite weights fit best."""
     radius: float | None = None
     """The ball's radius. By default the least that explains the demonstrations."""
-    ridge: float = 0.0
-    """λ of a penalty λ‖w‖²/2 on the weights."""
+    ridge: float | Literal["cv"] = 0.0
+    """λ of a penalty λ‖w‖²/2 on the weights, or cv to choose it by cross-validation."""
+    held_out: bool = False
+    """Also report the log-likelihood of held-out episodes, which takes five more fits."""
+    intervals: Literal["auto", "information", "outer-product", "clustered", "bootstrap", "none"] = (
+        "auto"
+    )
+    """How the likelihood's 95% intervals are found. auto is clustered if the log has groups, and
+    otherwise information."""
+    cluster: str | None = None
+    """The log's column, such as the subject, that groups episodes for intervals and folds."""
     solver: Literal["auto", "newton", "npg", "gda", "lp"] = "auto"
     """auto picks the fastest that fits the regularizer."""
     updates: Literal["extragradient", "alternating", "simultaneous"] | None = None
@@ -49,7 +75,7 @@ class TrainConfig:
     max_steps: int | None = None
     """The most steps the solver may take. Each solver has its own default."""
     seed: int = 0
-    """Seeds the rollouts."""
+    """Seeds the rollouts, the folds and the bootstrap."""
     out: Path | None = None
     """The run's folder, which must be new or empty. By default a new one under runs/."""
     wandb: Literal["online", "offline", "disabled"] | None = None
@@ -59,7 +85,30 @@ class TrainConfig:
 
     def __post_init__(self) -> None:
         _require_positive(self, "episodes", "regularizer_weight", "radius", "step_size", "tol")
-        _require_positive(self, "seed", "ridge", "max_steps", or_zero=True)
+        _require_positive(self, "seed", "max_steps", or_zero=True)
+        if self.ridge != "cv":
+            _require_positive(self, "ridge", or_zero=True)
+        elif self.bound not in ("auto", "none") and self.radius is None:
+            raise ValueError("--ridge cv within a --bound needs its --radius; add that.")
+        if self.features not in READY_FEATURES and not Path(self.features).suffix:
+            raise ValueError(
+                f"--features is {self.features!r}; give a .csv or .tsv file, or one of "
+                f"{', '.join(READY_FEATURES)}."
+            )
+        headers = parse_columns(self.feature_columns, "--feature-columns")
+        if headers and self.features in READY_FEATURES:
+            raise ValueError("--feature-columns describes a table; add --features FILE.")
+        if self.unseen != "forbid" and (self.env is not None or self.demos is None):
+            raise ValueError("--unseen is for a model estimated from --demos, with no --env.")
+        if self.headers and self.demos is None:
+            raise ValueError("--columns and --cluster describe a log; add --demos, or drop them.")
+        if self.estimator == "likelihood" and not self._allows_likelihood:
+            raise ValueError(
+                "--estimator likelihood needs --regularizer entropy or kl, and --solver auto or "
+                "newton; change those, or use --estimator occupancy."
+            )
+        if self.intervals not in ("auto", "none") and not self.by_likelihood:
+            raise ValueError("--intervals belongs to --estimator likelihood; add that, or drop it.")
         if self.task == "rl" and self.demos is not None:
             raise ValueError("--task rl learns nothing from --demos; drop one of the two.")
         if self.bound == "none" and self.radius is not None:
@@ -70,6 +119,23 @@ class TrainConfig:
             raise ValueError("--updates belongs to --solver gda; add that, or drop it.")
         if self.reference is not None and self.regularizer != "kl":
             raise ValueError("--reference belongs to --regularizer kl; add that, or drop it.")
+
+    @property
+    def by_likelihood(self) -> bool:
+        """Whether the fit maximizes the likelihood."""
+        if self.estimator == "auto":
+            return self.demos is not None and self._allows_likelihood
+        return self.estimator == "likelihood"
+
+    @property
+    def headers(self) -> dict[str, str | list[str] | None]:
+        """--columns and --cluster, as `load_demonstrations` takes them."""
+        found = parse_columns(self.columns, "--columns")
+        return found if self.cluster is None else found | {"group": self.cluster}
+
+    @property
+    def _allows_likelihood(self) -> bool:
+        return self.regularizer in ("entropy", "kl") and self.solver in ("auto", "newton")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,9 +148,11 @@ class EvaluateConfig:
     """One budget for each cost; inf switches one off."""
     unconstrained: bool = False
     """Switch every budget off."""
+    features: Path | None = None
+    """A table with other values of the run's features, to which the learned weights then apply."""
     policy: Literal["auto", "stored", "replanned"] = "auto"
     """Score the run's stored policy, or plan again. auto plans again when a learned reward meets
-    another model or other budgets."""
+    another model, other budgets or other features."""
     episodes: int | None = None
     """How many episodes to roll out; 0 for none. By default 1,000, or fewer long ones."""
     seed: int = 0
@@ -117,6 +185,20 @@ class ReproduceConfig:
         _require_positive(self, "seeds")
         if min(self.episodes, default=0) < 1:
             raise ValueError("--episodes needs one or more numbers, each at least 1.")
+
+
+def parse_columns(pairs: Iterable[str], flag: str) -> dict[str, str | list[str] | None]:
+    """PART=HEADER pairs as the `columns` of a table's reader."""
+    found: dict[str, str | list[str] | None] = {}
+    for pair in pairs:
+        role, equals, header = pair.partition("=")
+        if not equals or role in found:
+            raise ValueError(
+                f"{flag} has {pair!r}; give each part once, as PART=HEADER, such as state=mileage."
+            )
+        several = "," in header and role in ("cost", "costs", "state", "next_state", "features")
+        found[role] = header.split(",") if several else header or None
+    return found
 
 
 def _require_positive(config: object, *names: str, or_zero: bool = False) -> None:

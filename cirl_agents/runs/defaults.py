@@ -1,14 +1,16 @@
-"""The features and the radius for a user who names neither, and a check that they sufficed.
+"""The features, radius and ridge for a user who names none, and a check that they sufficed.
 
 A reward on a hazard and the price of its budget have the same effect, so sampling noise pushes such
 a weight to the edge of any ball, and the policy without budgets goes wrong. The remedy is a class
-in which zero means "like plain ground", inside a ball no larger than the data call for.
+in which zero means "like plain ground", inside a ball no larger than the data call for. The
+likelihood is flat along such a weight and leaves it at zero, so it needs no ball.
 """
 
 from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
+from scipy.special import rel_entr
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import estimate_occupancy, log_likelihood
@@ -19,6 +21,7 @@ from cirl_envs import CMDP
 
 NEGLIGIBLE = 2.0  # nats, about what a 95% likelihood-ratio test allows one parameter
 MAX_DOUBLINGS = 16
+PRIOR_SPREAD = 2.5  # in log-odds: one standard deviation turns even odds into twelve to one
 
 
 def cell_contrasts(cmdp: CMDP) -> Features:
@@ -39,6 +42,18 @@ def cell_contrasts(cmdp: CMDP) -> Features:
         return Features(values[:, others].tocsr(), names)
     everywhere = sparse.csc_array((values @ (live > 0))[:, None])
     return Features(sparse.hstack([everywhere, values[:, others]], format="csr"), (base, *names))
+
+
+def weak_ridge(features: Features, steps: int, regularizer_weight: float) -> float:
+    """The ridge of a normal prior on the weights, which counts for less as the log grows.
+
+    The smallest feature sets its scale, so that it is at least as weak for all the others.
+    """
+    values = features.values
+    table = sparse.csc_array(values.reshape(-1, values.shape[-1]))
+    sizes = abs(table).max(axis=0).toarray()
+    size = sizes[sizes > 0].min() if sizes.any() else 1.0
+    return float(size / (PRIOR_SPREAD * regularizer_weight)) ** 2 / steps
 
 
 def least_radius(fit_within: Callable[[float], Fit], demos: Demonstrations, start: float) -> float:
@@ -68,6 +83,25 @@ def least_radius(fit_within: Callable[[float], Fit], demos: Demonstrations, star
         if peaked and least() == radius:
             attempt(radius * 2**exponent)
     return least()
+
+
+def warn_if_unlikely(cmdp: CMDP, demos: Demonstrations, fit: Fit) -> None:
+    """Warn of a fit that predicts the actions far worse than their shares in each state do.
+
+    By chance alone, those shares gain about half a nat for each one that is free.
+    """
+    pairs = demos.states.astype(np.intp) * cmdp.n_actions + demos.actions
+    counts = np.bincount(pairs, minlength=cmdp.allowed.size).reshape(cmdp.allowed.shape)
+    seen = counts.any(axis=1) & ~cmdp.terminal
+    counts, free = counts[seen], cmdp.allowed[seen].sum() - seen.sum()
+    expected = counts.sum(axis=1, keepdims=True) * fit.policy[seen]
+    lost = rel_entr(counts, expected).sum()
+    if lost > free + 5 + 0.02 * counts.sum():
+        warn(
+            f"The fit explains the demonstrations poorly: it loses {lost / counts.sum():.2g} nats "
+            "a step against the shares of the actions in each state. Try richer --features or a "
+            "looser bound or ridge, and check the budgets and the discount."
+        )
 
 
 def warn_if_poor(cmdp: CMDP, demos: Demonstrations, fit: Fit) -> None:

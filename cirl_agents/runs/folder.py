@@ -15,13 +15,15 @@ from typing import Any, Literal
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.files import load_demonstrations
+from cirl_agents.irl.likelihood.uncertainty import Uncertainty
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.runs import strict_json
 from cirl_agents.runs.config import TrainConfig
-from cirl_agents.runs.metrics import LOG_LIKELIHOOD, Metrics
+from cirl_agents.runs.metrics import HELD_OUT, LOG_LIKELIHOOD, Metrics
 from cirl_agents.runs.regularizers import import_regularizer, restored
 from cirl_agents.runs.results import load_result
 from cirl_agents.runs.verdicts import Verdict
+from cirl_agents.runs.weights import load_uncertainty
 from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP, load_cmdp
 
@@ -32,9 +34,11 @@ RECORD = "run.json"
 MODEL = "model.npz"
 DEMONSTRATIONS = "demonstrations.npz"
 RESULT = "result.npz"
+UNCERTAINTY = "uncertainty.npz"
+WEIGHTS = "weights.csv"
 CURVES = "metrics.jsonl"
 PICTURE = "picture.png"
-FILES = (MODEL, DEMONSTRATIONS, RESULT, CURVES, PICTURE, RECORD)
+FILES = (MODEL, DEMONSTRATIONS, RESULT, UNCERTAINTY, WEIGHTS, CURVES, PICTURE, RECORD)
 
 Status = Literal["running", "interrupted", "unconverged", "finished"]
 
@@ -49,6 +53,8 @@ class Run:
         summary: the final metrics by name.
         curves: the metrics along the solver's steps.
         verdict: whether the reward is identified, for a finished fit.
+        uncertainty: the weights' error bars, for a likelihood fit.
+        coverage: how well the log covers the model, in words, if that was estimated from it.
     """
 
     path: Path
@@ -62,12 +68,14 @@ class Run:
     curves: list[Metrics]
     warnings: tuple[str, ...]
     verdict: Verdict | None
+    uncertainty: Uncertainty | None
+    coverage: str | None
 
 
 class RunFolder:
     """A folder that this process alone writes to. It counts as running until it is closed."""
 
-    def __init__(self, config: TrainConfig) -> None:
+    def __init__(self, config: TrainConfig, coverage: str | None = None) -> None:
         """Claim `config.out`, or else a new folder under runs/."""
         now = datetime.now().astimezone()
         self._record = {
@@ -80,6 +88,7 @@ class RunFolder:
             "summary": {},
             "warnings": [],
             "verdict": None,
+            "coverage": coverage,
         }
         if config.out is None:
             stem = f"{now:%Y-%m-%d-%H%M%S}-{config.task}"
@@ -196,6 +205,8 @@ def load_run(
         curves=[_numbers(json.loads(line)) for line in lines],
         warnings=tuple(record["warnings"]),
         verdict=_verdict(path, record.get("verdict")),
+        uncertainty=load_uncertainty(path / UNCERTAINTY) if has[UNCERTAINTY] else None,
+        coverage=record.get("coverage"),
     )
 
 
@@ -227,5 +238,5 @@ def _verdict(path: Path, stored: Any) -> Verdict | None:
 
 
 def _numbers(stored: dict[str, float | None]) -> Metrics:
-    infinite = {LOG_LIKELIHOOD: -math.inf}
+    infinite = {LOG_LIKELIHOOD: -math.inf, HELD_OUT: -math.inf}
     return {k: infinite.get(k, math.inf) if x is None else x for k, x in stored.items()}

@@ -1,16 +1,22 @@
 """From settings to the objects that they name."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 import gymnasium as gym
 import numpy as np
 
-from cirl_agents.irl.features import Features, ready_features
+from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.data.files import load_demonstrations
+from cirl_agents.data.models import estimate_model
+from cirl_agents.irl.feature_tables import load_features
+from cirl_agents.irl.features import FeatureKind, Features, ready_features
 from cirl_agents.irl.rewards import LinearRewards
 from cirl_agents.planning.evaluation import Evaluation
-from cirl_agents.runs.config import TrainConfig
+from cirl_agents.runs.config import DEFAULT_ENV, READY_FEATURES, TrainConfig, parse_columns
 from cirl_agents.runs.defaults import cell_contrasts
 from cirl_agents.solvers.balls import Ball, L1Ball, L2Ball, LinfBall
 from cirl_agents.solvers.gda import OccupancyGDA
@@ -29,6 +35,60 @@ SOLVERS: dict[str, Callable[..., Solver]] = {
 }
 
 _NEED_A_FILE = ("cirl/Gridworld-v0", "cirl/Tabular-v0")
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """The model of a run, the log if one was given, and its `coverage` if the model is from it."""
+
+    cmdp: CMDP
+    demos: Demonstrations | None = None
+    coverage: str | None = None
+
+
+def load_inputs(config: TrainConfig) -> Inputs:
+    """Read --env and --demos. With a log alone, estimate the model from it."""
+    if config.env is None and config.demos is not None:
+        if config.discount is None:
+            raise ValueError(
+                "With no --env the model is estimated from --demos, which cannot tell the "
+                f"discount. Add --discount 0.95, say, or a model such as --env {DEFAULT_ENV}."
+            )
+        demos = _read_log(config, config.demos, None)
+        model = estimate_model(demos, config.discount, budgets=config.budgets, unseen=config.unseen)
+        return Inputs(model.cmdp, model.demonstrations, str(model.coverage))
+    cmdp = with_budgets(load_model(config.env or DEFAULT_ENV), config.budgets)
+    if config.discount is not None:
+        cmdp = cmdp.replace(discount=config.discount)
+    if config.demos is not None:
+        return Inputs(cmdp, _read_log(config, config.demos, cmdp))
+    if cmdp.reward is None:
+        remedy = "add one" if config.task == "rl" else "add one, or give --demos FILE"
+        raise ValueError(f"{config.env} states no reward to act on; {remedy}.")
+    return Inputs(cmdp)
+
+
+def _read_log(config: TrainConfig, path: Path, cmdp: CMDP | None) -> Demonstrations:
+    with _naming("--columns"):
+        return load_demonstrations(path, columns=config.headers, cmdp=cmdp)
+
+
+def read_features(path: str | Path, cmdp: CMDP, columns: Iterable[str]) -> Features:
+    """A table of features, with the headers of --feature-columns."""
+    headers = parse_columns(columns, "--feature-columns")
+    with _naming("train's --feature-columns"):
+        return load_features(path, cmdp, columns=headers)
+
+
+@contextmanager
+def _naming(flag: str) -> Iterator[None]:
+    """Add `flag` to an error that speaks of a reader's argument `columns`."""
+    try:
+        yield
+    except ValueError as error:
+        if "columns=" not in str(error) and "`columns`" not in str(error):
+            raise
+        raise ValueError(f"{error} Here that is {flag} PART=HEADER.") from None
 
 
 def load_model(env: str) -> CMDP:
@@ -65,8 +125,25 @@ def with_budgets(cmdp: CMDP, budgets: tuple[float, ...] | None) -> CMDP:
     return cmdp.replace(budgets=budgets)
 
 
-def resolve(config: TrainConfig, cmdp: CMDP) -> TrainConfig:
-    """`config` with the automatic choices made, so that a run records what it used."""
+def resolve(config: TrainConfig, inputs: Inputs) -> TrainConfig:
+    """`config` with the automatic choices made, so that a run records what it used.
+
+    The bound stays "auto" only where the fit decides whether it needs a ridge.
+    """
+    cmdp, likelihood = inputs.cmdp, config.by_likelihood
+    config = replace(config, estimator="likelihood" if likelihood else "occupancy")
+    if config.env is None and inputs.coverage is None:
+        config = replace(config, env=DEFAULT_ENV)
+    if config.intervals == "auto":
+        grouped = inputs.demos is not None and inputs.demos.groups is not None
+        config = replace(
+            config, intervals=("clustered" if grouped else "information") if likelihood else "none"
+        )
+    if config.bound == "auto":
+        if config.radius is not None or not (likelihood or config.ridge == "cv"):
+            config = replace(config, bound="l1")
+        elif config.ridge:
+            config = replace(config, bound="none")
     if config.features == "auto":
         config = replace(config, features="state-actions" if cmdp.layout is None else "contrasts")
     if config.regularizer == "none" and config.bound != "none" and config.radius is None:
@@ -85,14 +162,20 @@ def make_solver(config: TrainConfig) -> Solver | None:
 def make_features(config: TrainConfig, cmdp: CMDP) -> Features:
     """The features of a resolved `config`."""
     kind = config.features
-    assert kind != "auto"
-    return cell_contrasts(cmdp) if kind == "contrasts" else ready_features(cmdp, kind)
+    if kind not in READY_FEATURES:
+        return read_features(kind, cmdp, config.feature_columns)
+    if kind == "contrasts":
+        return cell_contrasts(cmdp)
+    return ready_features(cmdp, cast(FeatureKind, kind))
 
 
 def make_rewards(config: TrainConfig, features: Features, radius: float | None) -> LinearRewards:
-    """The reward class that `config` names, with a ball of this radius or with none."""
+    """The reward class that `config` names, with a ball of this radius or with none.
+
+    A ridge that is yet to be chosen is zero.
+    """
     bound = None if radius is None else BOUNDS[config.bound](radius)
-    return LinearRewards(features, bound=bound, ridge=config.ridge)
+    return LinearRewards(features, bound=bound, ridge=0.0 if config.ridge == "cv" else config.ridge)
 
 
 def episode_count(asked: int | None, cmdp: CMDP, behaviour: Evaluation) -> int:

@@ -19,6 +19,7 @@ _ARRAYS = ("policy", "occupancy", "expected_costs", "multipliers")
 _NUMBERS = ("discount", "objective", "expected_return", "converged", "steps")
 _FIT_ARRAYS = ("weights", "reward")
 _FIT_NUMBERS = ("at_bound",)
+_LIKELIHOOD = ("log_likelihood", "standard_errors")  # absent where the fit has None
 _SPARSE_PARTS = ("data", "indices", "indptr")
 _REGULARIZERS = REGULARIZERS | {"own": Unloaded}
 
@@ -45,6 +46,7 @@ def save_result(result: Solution, path: Path, source: str) -> None:
         arrays["reference"] = metadata["regularizer"]["settings"].pop("reference")
     if isinstance(result, Fit):
         rewards = result.rewards
+        arrays |= {name: x for name in _LIKELIHOOD if (x := getattr(result, name)) is not None}
         metadata |= {"bound": _described(rewards.bound, BOUNDS), "ridge": float(rewards.ridge)}
         metadata["features"] = rewards.names
         if sparse.issparse(rewards.features):
@@ -74,6 +76,9 @@ def _result(stored: Stored) -> Solution:
     parts["regularizer"] = _rebuilt(metadata["regularizer"], _REGULARIZERS)
     if not is_fit:
         return Solution(**parts)
+    parts["standard_errors"] = arrays.get("standard_errors")
+    if "log_likelihood" in arrays:
+        parts["log_likelihood"] = arrays["log_likelihood"].item()
     features: Any = arrays.get("features")
     if features is None:
         data, indices, indptr = (arrays[f"features_{x}"] for x in _SPARSE_PARTS)

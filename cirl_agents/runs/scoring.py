@@ -17,7 +17,7 @@ from cirl_agents.runs.config import EvaluateConfig
 from cirl_agents.runs.folder import Run
 from cirl_agents.runs.metrics import Metrics
 from cirl_agents.runs.regularizers import Unloaded, uniform_kl
-from cirl_agents.runs.transfer import features_in, require_same_spaces
+from cirl_agents.runs.transfer import features_from, features_in, require_same_spaces
 from cirl_agents.runs.verdicts import TransferVerdict, Verdict, judge_transfer
 from cirl_agents.solvers.forward import solve
 from cirl_envs import CMDP
@@ -89,14 +89,22 @@ def score_run(
     )
     learned, features = None, None
     if isinstance(result, Fit):
-        if config.env is not None:
+        if config.features is not None:
+            columns = run.config.get("feature_columns", ())
+            features = features_from(config.features, columns, cmdp, result)
+        elif config.env is not None:
             features = features_in(cmdp, result, run.config["features"], run.cmdp)
         learned = result.rewards._model(cmdp, result.weights, features)
+    elif config.features is not None:
+        raise ValueError(f"The run in {run.path} learned no weights; drop --features.")
     elif cmdp.reward is None:
         raise ValueError(f"{config.env} states no reward, and the run learned none; add one.")
+    if config.features is not None:
+        cmdp = cmdp.replace(reward=None)  # The model's own is the truth for the old features only.
     planned = learned or cmdp
 
-    changed = config.env is not None or not np.array_equal(cmdp.budgets, run.cmdp.budgets)
+    moved = config.env is not None or config.features is not None
+    changed = moved or not np.array_equal(cmdp.budgets, run.cmdp.budgets)
     replan = config.policy == "replanned" or (config.policy == "auto" and changed and bool(learned))
     policy, errors = result.policy, {}
     if not replan:

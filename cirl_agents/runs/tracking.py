@@ -26,6 +26,8 @@ def publish(run: Run) -> str | None:
         tracked.summary.update(run.summary | {"status": run.status, "warnings": list(run.warnings)})
         if run.verdict is not None:
             tracked.summary.update({f"verdict/{k}": x for k, x in asdict(run.verdict).items()})
+        if run.coverage is not None:
+            tracked.summary["coverage"] = run.coverage
         attach(tracked, FORMAT, [run.path / name for name in FILES if (run.path / name).exists()])
 
     return send(run.path, run.config, run.config["task"], log)

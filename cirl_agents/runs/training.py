@@ -4,41 +4,58 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import log_likelihood
-from cirl_agents.data.files import load_demonstrations, save_demonstrations
+from cirl_agents.data.files import save_demonstrations
 from cirl_agents.data.rollouts import collect
-from cirl_agents.errors import ConvergenceError, InfeasibleError, Interrupted
+from cirl_agents.errors import ConvergenceError, InfeasibleError, Interrupted, UnboundedError
 from cirl_agents.irl.comparison import compare_rewards
-from cirl_agents.irl.fit import fit_reward
+from cirl_agents.irl.features import Features
+from cirl_agents.irl.fit import Estimator, fit_reward
+from cirl_agents.irl.likelihood.uncertainty import uncertainty
 from cirl_agents.irl.results import Fit
+from cirl_agents.irl.rewards import LinearRewards
+from cirl_agents.irl.tasks import clusters_of
+from cirl_agents.irl.validation import choose_ridge, cross_validate
 from cirl_agents.planning.evaluation import evaluate_policy
 from cirl_agents.planning.regularizers import KL, Regularizer
 from cirl_agents.runs import metrics, problem
 from cirl_agents.runs.config import TrainConfig
-from cirl_agents.runs.defaults import least_radius, warn_if_poor
+from cirl_agents.runs.defaults import least_radius, warn_if_poor, warn_if_unlikely, weak_ridge
 from cirl_agents.runs.folder import (
+    CURVES,
     DEMONSTRATIONS,
     MODEL,
     PICTURE,
     RESULT,
+    UNCERTAINTY,
+    WEIGHTS,
     Run,
     RunFolder,
     Status,
     load_run,
 )
 from cirl_agents.runs.metrics import Metrics
+from cirl_agents.runs.notes import noted_warnings
 from cirl_agents.runs.pictures import draw_result
 from cirl_agents.runs.regularizers import REGULARIZERS, import_regularizer, uniform_kl
 from cirl_agents.runs.results import save_result
 from cirl_agents.runs.transfer import require_same_spaces
 from cirl_agents.runs.verdicts import Verdict, judge
+from cirl_agents.runs.weights import save_uncertainty, write_weights
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.loop import Progress
+from cirl_agents.warning import warn
 from cirl_envs import CMDP, save_cmdp
 
 Callback = Callable[[str, Metrics], None]
+
+FOLDS = 5
 
 
 def train(config: TrainConfig, *, callback: Callback | None = None) -> Run:
@@ -48,17 +65,12 @@ def train(config: TrainConfig, *, callback: Callback | None = None) -> Run:
     does not converge keeps what it reached, and says so in its `status`. Bad input, and a problem
     with no answer, raise ValueError and leave no folder.
     """
-    with _noted_warnings() as notes:
-        cmdp = problem.with_budgets(problem.load_model(config.env), config.budgets)
-        if config.discount is not None:
-            cmdp = cmdp.replace(discount=config.discount)
-        if config.demos is None and cmdp.reward is None:
-            remedy = "add one" if config.task == "rl" else "add one, or give --demos FILE"
-            raise ValueError(f"{config.env} states no reward to act on; {remedy}.")
-        config = problem.resolve(config, cmdp)
-        regularizer = _regularizer(config, cmdp)
-        folder = RunFolder(config)
-        work = _Work(config, cmdp, regularizer, folder, callback or (lambda stage, point: None))
+    with noted_warnings() as notes:
+        inputs = problem.load_inputs(config)
+        config = problem.resolve(config, inputs)
+        regularizer = _regularizer(config, inputs.cmdp)
+        folder = RunFolder(config, inputs.coverage)
+        work = _Work(config, inputs, regularizer, folder, callback or (lambda stage, point: None))
         status: Status = "finished"
         try:
             work.do()
@@ -101,13 +113,13 @@ class _Work:
     def __init__(
         self,
         config: TrainConfig,
-        cmdp: CMDP,
+        inputs: problem.Inputs,
         regularizer: Regularizer | None,
         folder: RunFolder,
         callback: Callback,
     ):
-        self.config, self.cmdp, self.folder, self.callback = config, cmdp, folder, callback
-        self.regularizer = regularizer
+        self.config, self.folder, self.callback = config, folder, callback
+        self.cmdp, self.demos, self.regularizer = inputs.cmdp, inputs.demos, regularizer
         self.options: dict[str, Any] = {
             "solver": problem.make_solver(config),
             "tol": config.tol,
@@ -132,8 +144,7 @@ class _Work:
     def _learn(self) -> Fit:
         config, cmdp = self.config, self.cmdp
         features = problem.make_features(config, cmdp)
-        demos = None if config.demos is None else load_demonstrations(config.demos, cmdp=cmdp)
-        expert = None
+        demos, expert = self.demos, None
         if cmdp.reward is not None:
             # The solver's flags are for the fit: the yardstick is always solved in full.
             with self._stage("Solving for the expert", optional=demos is not None):
@@ -146,29 +157,8 @@ class _Work:
         with self.folder.writing(DEMONSTRATIONS) as path:
             save_demonstrations(demos, path)
 
-        def fit_within(radius: float) -> Fit:
-            self._enter(f"Trying the radius {radius:.3g}")
-            rewards = problem.make_rewards(config, features, radius)
-            arguments = (cmdp, demos, rewards, self.regularizer)
-            try:
-                return fit_reward(*arguments, callback=self._show, strict=False)
-            except Interrupted as stop:
-                self._keep(stop.result, metrics.of_step(cmdp, stop.result, rewards.names, expert))
-                raise
-
-        radius = config.radius
-        if radius is None and config.bound != "none":
-            radius = least_radius(fit_within, demos, config.regularizer_weight / 3)
-        rewards = problem.make_rewards(config, features, radius)
-
-        self._enter("Fitting the reward")
-        arguments = (cmdp, demos, rewards, self.regularizer)
-        fit: Fit = self._follow(fit_reward, *arguments, names=rewards.names, expert=expert)
-        warn_if_poor(cmdp, demos, fit)
-        if radius is not None:
-            self.summary[metrics.RADIUS] = radius
-        steps = len(demos.states)
-        self.summary[metrics.LOG_LIKELIHOOD] = log_likelihood(fit.policy, demos) / steps
+        fit = self._fit(demos, features, expert)
+        self._weigh(demos, fit)
         if expert is not None:
             with self._stage("Comparing with the true reward", optional=True):
                 comparison = compare_rewards(cmdp, fit.reward, self.regularizer)
@@ -179,6 +169,79 @@ class _Work:
         self._enter("Checking identifiability")
         self.verdict = judge(cmdp, fit)
         return fit
+
+    def _fit(self, demos: Demonstrations, features: Features, expert: Solution | None) -> Fit:
+        """Choose the radius and ridge that are left open, fit, and score the fit on the log."""
+        config, cmdp = self.config, self.cmdp
+        estimator: Estimator = "likelihood" if config.by_likelihood else "occupancy"
+        fit_to = partial(fit_reward, cmdp, demos, regularizer=self.regularizer, estimator=estimator)
+        steps = max(1, int(np.count_nonzero(~cmdp.terminal[demos.states])))
+
+        def fit_within(radius: float) -> Fit:
+            self._enter(f"Trying the radius {radius:.3g}")
+            rewards = problem.make_rewards(config, features, radius)
+            try:
+                return fit_to(rewards, callback=self._show, strict=False)
+            except Interrupted as stop:
+                self._keep(stop.result, metrics.of_step(cmdp, stop.result, rewards.names, expert))
+                raise
+
+        def across_folds(method: Callable[..., Any], rewards: LinearRewards) -> Any:
+            folds = min(FOLDS, int(clusters_of([demos])[0].max()) + 1)
+            if folds < 2:
+                raise ValueError("--ridge cv and --held-out need two or more episodes or groups.")
+            options = {"estimator": estimator, "folds": folds, "seed": config.seed}
+            return method(cmdp, demos, rewards, self.regularizer, **options)
+
+        radius, held_out = config.radius, None
+        if radius is None and config.bound in problem.BOUNDS:
+            radius = least_radius(fit_within, demos, config.regularizer_weight / 3)
+        rewards = problem.make_rewards(config, features, radius)
+        if config.ridge == "cv":
+            self._enter("Choosing the ridge")
+            choice = across_folds(choose_ridge, rewards)
+            rewards, held_out = choice.rewards, choice.scores[choice.ridges.index(choice.ridge)]
+
+        self._enter("Fitting the reward")
+        try:
+            fit: Fit = self._follow(fit_to, rewards, names=rewards.names, expert=expert)
+        except UnboundedError:
+            if config.bound != "auto":
+                raise
+            ridge = weak_ridge(features, steps, config.regularizer_weight)
+            warn(
+                "No finite weights are the most likely, since the features can rule out actions "
+                f"that the log never takes. A weak ridge of {ridge:.3g} keeps them finite, and "
+                "decides how large they get. Use fewer --features, or set --ridge."
+            )
+            (self.folder.path / CURVES).unlink(missing_ok=True)
+            rewards = LinearRewards(features, ridge=ridge)
+            fit = self._follow(fit_to, rewards, names=rewards.names, expert=expert)
+
+        (warn_if_unlikely if config.by_likelihood else warn_if_poor)(cmdp, demos, fit)
+        self.summary[metrics.LOG_LIKELIHOOD] = log_likelihood(fit, demos, cmdp=cmdp) / steps
+        self.summary[metrics.RIDGE] = rewards.ridge
+        if radius is not None:
+            self.summary[metrics.RADIUS] = radius
+        if config.held_out and held_out is None:
+            with self._stage("Scoring held-out episodes", optional=True):
+                held_out = across_folds(cross_validate, rewards)
+        if held_out is not None:
+            self.summary[metrics.HELD_OUT] = held_out.log_likelihood
+            self.summary[metrics.HELD_OUT_ERROR] = held_out.standard_error
+        return fit
+
+    def _weigh(self, demos: Demonstrations, fit: Fit) -> None:
+        """Store the weights, with their error bars if there are any."""
+        method, found = self.config.intervals, None
+        if method not in ("auto", "none"):
+            with self._stage("Finding intervals", optional=True):
+                found = uncertainty(fit, self.cmdp, demos, method=method, seed=self.config.seed)
+        if found is not None:
+            with self.folder.writing(UNCERTAINTY) as path:
+                save_uncertainty(found, path)
+        with self.folder.writing(WEIGHTS) as path:
+            write_weights(fit, found, path)
 
     def _free(self, fit: Fit) -> Metrics:
         """How the learned reward does with no budgets."""
@@ -247,20 +310,3 @@ class _Work:
 
     def _show(self, progress: Progress) -> None:
         self.callback(self.stage, metrics.of_step(self.cmdp, progress))
-
-
-@contextmanager
-def _noted_warnings() -> Iterator[list[str]]:
-    """Keep the text of each distinct warning, and pass it on."""
-    notes: list[str] = []
-    show = warnings.showwarning
-
-    def note(message: Warning | str, *where: Any, **more: Any) -> None:
-        if str(message) not in notes:
-            notes.append(str(message))
-            show(message, *where, **more)
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", UserWarning)
-        warnings.showwarning = note
-        yield notes

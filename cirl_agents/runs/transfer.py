@@ -1,9 +1,13 @@
 """Moving a run to another model: a fit's weights go there, and its features are built anew."""
 
+from collections.abc import Iterable
+from pathlib import Path
+
 import numpy as np
 
 from cirl_agents.irl.features import ready_features
 from cirl_agents.irl.results import Fit
+from cirl_agents.runs.problem import read_features
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Sparse
 
@@ -22,7 +26,10 @@ def features_in(target: CMDP, fit: Fit, kind: str, source: CMDP) -> Floats | Spa
     Kinds of cell are matched by symbol: `target` may lack some, but have none that is new.
     """
     if kind not in BY_CELL:
-        remedy = "Train with --features cells or contrasts, which move between maps."
+        remedy = (
+            "Give --features a table of their values there, or train with --features cells or "
+            "contrasts, which move between maps."
+        )
         require_same_spaces(source, target, f"A reward on the features {kind!r}", remedy)
         return fit.rewards.features
     if target.layout is None:
@@ -34,6 +41,17 @@ def features_in(target: CMDP, fit: Fit, kind: str, source: CMDP) -> Floats | Spa
             "Use the same symbols in both maps, or train on one that has them all."
         )
     return cells.values @ fit.rewards.features[[known[name] for name in cells.names]]
+
+
+def features_from(path: Path, columns: Iterable[str], target: CMDP, fit: Fit) -> Floats | Sparse:
+    """The features of `fit` as a table gives them in `target`. It must have them all."""
+    table = read_features(path, target, columns)
+    if missing := [name for name in fit.rewards.names if name not in table.names]:
+        raise ValueError(
+            f"{path} lacks the run's feature {missing[0]!r} ({len(missing):,} such). Give it a "
+            "column for each one in weights.csv."
+        )
+    return fit.rewards._features_in(target, table)
 
 
 def _first_states(cmdp: CMDP) -> dict[str, int]:

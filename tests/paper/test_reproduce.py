@@ -40,7 +40,7 @@ def test_table_one(folder):
 
 def test_bands_are_quantiles_of_cells_that_can_run_alone(folder):
     fits = pd.read_csv(folder / "figure4_fits.csv")
-    assert len(fits) == 4 * 2 * 3
+    assert len(fits) == 5 * 2 * 3
     alone = [figure_four_cell("l2-constrained", 100, seed)["reward_error"] for seed in range(3)]
     bands = pd.read_csv(folder / "figure4.csv", index_col=[0, 1, 2])
     band = bands.loc["l2-constrained", 100, "reward_error"]
@@ -71,6 +71,14 @@ def test_wandb_has_the_numbers_pictures_and_files(folder):
 def test_policy_errors_at_a_thousand_episodes(method, median):
     errors = [figure_four_cell(method, 1000, seed)["policy_error"] for seed in range(10)]
     assert np.median(errors) == pytest.approx(median, rel=0.5)  # what ten seeds can be off by
+
+
+def test_the_likelihood_needs_a_fifth_of_the_episodes():
+    ours, papers = (
+        np.median([figure_four_cell(method, episodes, seed)["policy_error"] for seed in range(60)])
+        for method, episodes in (("l1-likelihood", 200), ("l1-constrained", 1000))
+    )
+    assert ours < papers
 
 
 def test_episodes_stop_at_machine_precision():

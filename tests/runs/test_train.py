@@ -54,13 +54,15 @@ def test_solving_the_papers_grid(cirl, flags, expected_return, multipliers):
     assert run.curves[-1]["multiplier/upper"] == pytest.approx(multipliers[0], rel=1e-3)
 
 
+@pytest.mark.parametrize("flag", ["", "--estimator occupancy"])
 @pytest.mark.parametrize("rewards", [True, False])
-def test_own_map_and_log_need_no_other_flag(cirl, write_map, expert, rewards):
+def test_own_map_and_log_need_no_other_flag(cirl, write_map, expert, rewards, flag):
     write_map("map.toml", rewards=rewards)
-    printed = cirl("train --env map.toml --demos demos.csv --out run")
+    printed = cirl(f"train --env map.toml --demos demos.csv {flag} --out run")
     run = ca.load_run("run")
     assert np.abs(run.result.occupancy - expert.occupancy).sum() < 0.05
-    assert run.result.rewards.bound.radius == run.summary["radius"] < 20
+    bound = run.result.rewards.bound
+    assert bound.radius == run.summary["radius"] < 20 if flag else bound is None
     free = load_cmdp("true.toml").unconstrained()
     truth = ca.solve(free, ca.Entropy(1.0))
     assert np.abs(run.result.solve(free).occupancy - truth.occupancy).sum() < 0.1
@@ -68,8 +70,9 @@ def test_own_map_and_log_need_no_other_flag(cirl, write_map, expert, rewards):
     assert ("error/occupancy" in run.summary) == ("true reward" in printed.out) == rewards
 
 
-def test_a_bound_that_shapes_the_weights_is_reported(cirl, expert):
-    printed = cirl("train --env true.toml --demos demos.csv --bound l1 --radius 0.5 --out run")
+@pytest.mark.parametrize("flag", ["", "--estimator occupancy"])
+def test_a_bound_that_shapes_the_weights_is_reported(cirl, expert, flag):
+    printed = cirl(f"train --env true.toml --demos demos.csv --radius 0.5 {flag} --out run")
     assert "(l1, radius 0.5) shaped the weights" in printed.out
     assert "explains the demonstrations poorly" in printed.err
     assert np.abs(ca.load_run("run").result.weights).sum() == pytest.approx(0.5)
@@ -77,7 +80,9 @@ def test_a_bound_that_shapes_the_weights_is_reported(cirl, expert):
 
 def test_a_warning_is_shown_once_and_stored(cirl):
     Path("short.csv").write_text("episode,state,action\n0,0,3\n0,1,3\n1,2,3\n")
-    printed = cirl("train --demos short.csv --out run")
+    printed = cirl(
+        "train --env cirl/PaperGrid-v0 --demos short.csv --estimator occupancy --out run"
+    )
     assert printed.err.count("too short for the discount") == 1
     assert ".py" not in printed.err
     assert any("too short for the discount" in text for text in ca.load_run("run").warnings)
@@ -116,7 +121,7 @@ def test_the_seed_decides_the_episodes(cirl):
         ("--env cirl/Nothing-v0", "cirl/PaperGrid-v0"),
         ("--env FrozenLake-v1", "has no CMDP"),
         ("--env blank.toml", "--demos"),
-        ("--demos nowhere.csv", "nowhere.csv"),
+        ("--demos nowhere.csv --discount 0.9", "nowhere.csv"),
         ("--budgets 1", "upper, lower"),
         ("--budgets 0.001 0.001", "budgets"),
         ("--features states --bound none --episodes 100", "--ridge"),

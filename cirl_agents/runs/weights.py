@@ -1,0 +1,55 @@
+"""A fit's weights and error bars in a run folder: exactly, and as a table for people."""
+
+import csv
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cirl_agents.data.cells import as_text
+from cirl_agents.irl.likelihood.uncertainty import Uncertainty
+from cirl_agents.irl.results import Fit
+from cirl_envs.storage import read_arrays, write_arrays
+
+_KIND = "uncertainty"
+
+
+def save_uncertainty(found: Uncertainty, path: Path) -> None:
+    """Write every field."""
+    parts = {field.name: getattr(found, field.name) for field in fields(found)}
+    arrays = {name: x for name, x in parts.items() if isinstance(x, np.ndarray)}
+    write_arrays(path, _KIND, arrays, {name: parts[name] for name in parts.keys() - arrays})
+
+
+def load_uncertainty(path: Path) -> Uncertainty:
+    """Read what `save_uncertainty` wrote."""
+    stored = read_arrays(path, _KIND)
+    parts: dict[str, Any] = stored.metadata | stored.arrays
+    try:
+        parts |= {name: tuple(parts[name]) for name in ("names", "notes")}
+        return Uncertainty(**{field.name: parts[field.name] for field in fields(Uncertainty)})
+    except KeyError as error:
+        raise ValueError(f"{path} is damaged: it has no {error}.") from None
+
+
+def flags(found: Uncertainty) -> list[str]:
+    """For each weight "not identified", "doubtful" or nothing."""
+    pairs = zip(np.isinf(found.standard_errors), found.doubtful, strict=True)
+    return ["not identified" if free else "doubtful" * bool(doubt) for free, doubt in pairs]
+
+
+def write_weights(fit: Fit, found: Uncertainty | None, path: Path) -> None:
+    """A CSV row for each feature. An error bar that is unknown or infinite is left empty."""
+    count = len(fit.weights)
+    bars = np.full((3, count), np.nan)
+    if found is not None:
+        bars = np.vstack([found.standard_errors, found.intervals.T])
+    columns = {"feature": list(map(as_text, fit.rewards.names)), "weight": fit.weights.tolist()}
+    for name, values in zip(("standard_error", "low", "high"), bars, strict=True):
+        columns[name] = [x if np.isfinite(x) else None for x in values.tolist()]
+    columns["flag"] = [""] * count if found is None else flags(found)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(columns)
+        writer.writerows(zip(*columns.values(), strict=True))
