@@ -172,13 +172,13 @@ def test_the_estimator_suits_the_other_flags(cirl, machines, flags, estimator):
         (f"{LOG} --cluster ward", 1, "'ward'"),
         (f"{LOG} site", 2, "PART=HEADER"),
         (f"{LOG} --features state", 2, "state-actions"),
-        (f"{LOG} --estimator likelihood --solver npg", 2, "entropy or kl"),
+        (f"{LOG} --estimator likelihood --solver npg", 2, "--estimator occupancy"),
         ("train --intervals bootstrap", 2, "--estimator likelihood"),
         ("train --cluster site", 2, "--demos"),
     ],
 )
 def test_mistakes_name_the_flag(cirl, machines, command, status, message):
-    assert message in cirl(f"{command} --out run", status).err
+    assert message in " ".join(cirl(f"{command} --out run", status).err.split())
     assert not Path("run").exists()
 
 
