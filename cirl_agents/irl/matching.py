@@ -101,7 +101,7 @@ def _examine(part: Part, occupancy: Floats) -> Match:
     dynamics, cmdp = part.dynamics, part.cmdp
     policy = policy_of(occupancy * dynamics.allowed, dynamics.uniform())
     policy[dynamics.terminal] = 1 / cmdp.n_actions
-    cleaned = dynamics.occupancy(policy)
+    cleaned = dynamics.occupancy(policy, occupancy)
     distance = np.abs(dynamics.live(cleaned - occupancy)).sum()
     if not (flows := distance <= EXACT):
         warn(

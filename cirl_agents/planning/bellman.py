@@ -20,7 +20,7 @@ from cirl_agents.planning.regularizers import KL, PolicyRegularizer, Unregulariz
 from cirl_envs.arrays import Floats
 
 MAX_ROUNDS = 500
-ROUGH = 0.03  # the share of a residual that an iterative solve may leave to the next round
+ROUGH = 0.1  # the share of a residual that an iterative solve may leave to the next round
 
 
 class SoftPlan:
@@ -39,6 +39,7 @@ class SoftPlan:
         self.policy = dynamics.uniform()
         self.advantages = np.zeros(dynamics.shape)
         self.residual = np.inf
+        self._rough = ROUGH * min(1.0, 100 * (1 - dynamics.discount))
         self._flow_tolerance = 0.0
         self._mass: Floats | None = None  # of the last policy whose occupancy was found
         self._values = np.zeros(dynamics.shape[0])
@@ -80,7 +81,7 @@ class SoftPlan:
         plan.regularizer = regularizer or self.regularizer
         plan.advantages = reward - self._level + self.dynamics.shaping(self._values)
         penalty = self.dynamics.live(plan.regularizer._penalty(self.policy))
-        plan._absorb(averages(self.policy, plan.advantages) - penalty, ROUGH * rough)
+        plan._absorb(averages(self.policy, plan.advantages) - penalty, self._rough * rough)
         return plan
 
     def nudged(self, change: Floats, *, rough: bool = False) -> Self:
@@ -88,7 +89,7 @@ class SoftPlan:
         plan = copy.copy(self)
         plan.system = self.system
         plan.advantages = self.advantages + change
-        plan._absorb(self._surplus + averages(self.policy, change), 1e-3 * ROUGH * rough)
+        plan._absorb(self._surplus + averages(self.policy, change), self._rough / 10 * rough)
         return plan
 
     def following(self, policy: Floats) -> Self:
@@ -110,11 +111,12 @@ class SoftPlan:
             if error * horizon <= accuracy or error < 4e-15 or last / 2 < error < 1e-11:
                 break
             # The next error is about the square of this one, if the solve does not add to it.
-            plan._absorb(surplus, max(min(ROUGH, error), 0.3 * accuracy / horizon / error))
+            share = max(min(self._rough, error), 0.3 * accuracy / horizon / error)
+            plan._absorb(surplus, share * 0.5 ** max(0, rounds - 10))  # so that it cannot cycle
         plan.residual = error * horizon
         if not dynamics.method.direct:
             plan.residual = max(plan.residual, accuracy / 2)  # the occupancy is no better
-            plan._flow_tolerance = min(1e-3, accuracy / 10) / horizon
+            plan._flow_tolerance = self._rough * min(1e-2, accuracy / 5) / horizon
         return plan
 
     def hessian(self, columns: Columns, mass: Floats | None = None) -> Floats:
@@ -127,7 +129,7 @@ class SoftPlan:
             from cirl_agents.planning.sketch import rough_gram
 
             columns.sketches_left -= 1
-            return rough_gram(columns, self.policy, self.system, weights, centre)  # type: ignore[arg-type]
+            return rough_gram(columns, self.policy, self.system, weights, centre)
         return advantage_gram(columns, self.policy, self.system, weights, centre)
 
     def response(self, change: Floats, mass: Floats | None = None) -> Floats:

@@ -73,9 +73,12 @@ class Dynamics:
         """E − γP, sparse (S*A, S)."""
         return (mixing(np.ones(self.shape)).T - self.discount * self.cmdp.transitions).tocsr()
 
-    def occupancy(self, policy: Floats) -> Floats:
-        """Equation 4: the (S, A) occupancy measure of a policy."""
-        return np.maximum(self.system(policy).visits(self.start), 0)[:, None] * policy
+    def occupancy(self, policy: Floats, guess: Floats | None = None) -> Floats:
+        """Equation 4: the (S, A) occupancy measure of a policy, perhaps near a `guess`."""
+        mass = self.system(policy).visits(
+            self.start, 0.0, None if guess is None else row_sums(guess)
+        )
+        return np.maximum(mass, 0)[:, None] * policy
 
     @cached_property
     def reachable(self) -> Bools:

@@ -8,18 +8,20 @@ import numpy as np
 from cirl_agents.planning.advantages import CHUNK_ENTRIES
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.linear import kernels
+from cirl_agents.planning.linear.direct import System
 from cirl_agents.planning.linear.krylov import KrylovSystem
-from cirl_envs.arrays import Floats
+from cirl_envs.arrays import Floats, Ints
 
-SWEEPS = 16
+SWEEPS = 32
 
 
 def rough_gram(
-    columns: Columns, policy: Floats, system: KrylovSystem, weights: Floats, centre: Floats
+    columns: Columns, policy: Floats, system: System, weights: Floats, centre: Floats
 ) -> Floats:
     """As `advantage_gram`. The values are kept in `columns`, and improve from call to call."""
+    assert isinstance(system, KrylovSystem)
     dynamics, transitions = columns.dynamics, columns.dynamics.cmdp.transitions
-    n_states, n_actions = dynamics.shape
+    n_actions = dynamics.shape[1]
     means = columns.under(policy, np.float32)
     if not len(dynamics.terminal):  # a constant has no advantage, but is the slowest to settle
         means -= np.einsum(
@@ -30,23 +32,30 @@ def rough_gram(
         np.empty_like(means),
     )
     for turn in range(SWEEPS):
-        kernels.sweep(system.matrix, means, values, spare, turn % 2 == 1)
+        system.pattern.run(kernels.sweep, system.matrix, means, values, spare, turn % 2 == 1)
         values, spare = spare, values
     columns.sketch = values
     np.multiply(values, np.float32(dynamics.discount), out=spare)
     scale = weights.max()
     roots = np.sqrt(dynamics.live(weights) / scale)
     roots[roots < 1e-12] = 0  # their squares would be subnormal, which is slow
-    gram, width = (
-        np.zeros((columns.count,) * 2),
-        max(1, CHUNK_ENTRIES // (n_actions * columns.count)),
-    )
-    for first in range(0, n_states, width):
-        states = slice(first, min(first + width, n_states))
-        table = np.zeros((states.stop - first, n_actions, columns.count), np.float32)
-        columns.add_action_terms(table, states)
-        rows = transitions.indptr[first * n_actions :], transitions.indices, transitions.data
-        kernels.centred_expectations(rows, spare, centre[states], roots[states], table)
-        flat = table.reshape(-1, columns.count)
-        gram += flat.T @ flat
-    return np.asarray(scale * gram)
+    width = max(1, CHUNK_ENTRIES // (8 * n_actions * columns.count))
+    grams = np.zeros((len(system.pattern.edges) - 1, columns.count, columns.count))
+
+    def accumulate(first: int, end: int, edges: Ints) -> None:
+        for block in range(first, end):
+            for start in range(edges[block], edges[block + 1], width):
+                states = slice(start, min(start + width, int(edges[block + 1])))
+                table = np.zeros((states.stop - start, n_actions, columns.count), np.float32)
+                columns.add_action_terms(table, states)
+                rows = (
+                    transitions.indptr[start * n_actions :],
+                    transitions.indices,
+                    transitions.data,
+                )
+                kernels.centred_expectations(rows, spare, centre[states], roots[states], table)
+                flat = table.reshape(-1, columns.count)
+                grams[block] += flat.T @ flat
+
+    system.pattern.run(accumulate)
+    return np.asarray(scale * grams.sum(axis=0))

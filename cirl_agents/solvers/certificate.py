@@ -45,7 +45,10 @@ class Certifier:
         policies = [policy_of(*pair) for pair in zip(occupancies, self._fallbacks, strict=True)]
         for part, policy in zip(parts, policies, strict=True):
             policy[part.dynamics.terminal] = 1 / part.cmdp.n_actions
-        exact = [p.dynamics.occupancy(policy) for p, policy in zip(parts, policies, strict=True)]
+        exact = [
+            p.dynamics.occupancy(*pair)
+            for p, *pair in zip(parts, policies, occupancies, strict=True)
+        ]
         gradient = problem.gradient(exact)
         residuals = problem.residuals(self.parameters, gradient)
         del residuals["slackness"]  # it is part of the gap

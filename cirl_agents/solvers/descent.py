@@ -14,7 +14,7 @@ import numpy as np
 
 from cirl_agents.planning.barrier import Barrier
 from cirl_agents.planning.bellman import SoftPlan
-from cirl_agents.planning.policies import averages
+from cirl_agents.planning.policies import averages, policy_of
 from cirl_agents.planning.regularizers import Unregularized
 from cirl_agents.solvers.curvature import Curvature
 from cirl_agents.solvers.dual import Plan, Point
@@ -24,7 +24,6 @@ from cirl_envs.arrays import Floats
 FIRST_REACH = 30.0  # of a step: the change of the reward, in units of the regularizer's weight
 STAGE_TOLERANCE = 1e-2
 STAGE_STEPS = 30
-LOOSE = [1e-3]
 POLISH = 1e-4  # near the minimum one more Newton step doubles the digits
 
 
@@ -52,7 +51,7 @@ class Descent:
         self.goal = problem.smoothing
         self.aim = max(POLISH * tol, min(tol, 1e-13)) if problem.direct else tol
         self.reach = FIRST_REACH
-        self._restarts = 0
+        self._restarts = self._searches = 0
         self.drag = 0.0  # a damping of the weights that does not fade
         self.curvature: Curvature | None = None  # the last model
         self.point = Point.origin(problem, self.goal)
@@ -61,7 +60,13 @@ class Descent:
         """Yield each point from the start. Go on from `tol` to `aim` while that is quick."""
         yield from self._cool()
         if guess is not None:
-            guessed = self.point.moved(guess, aim)
+            experts = [
+                plan.following(policy_of(part.expert, plan.policy))
+                for part, _, plan in self.point.each()
+            ]
+            guessed = replace(self.point, plans=experts).moved(
+                guess, self._accuracy(aim), self.goal
+            )
             if guessed.value < self.point.value:
                 self.point = guessed
                 yield guessed
@@ -105,7 +110,9 @@ class Descent:
             if self._outgrown():
                 yield from self._cool()
                 return
-        self.point = replace(self.point.moved(stay, LOOSE[0], self.goal), ridge=problem.ridge)
+        self.point = replace(
+            self.point.moved(stay, 1e-2 if problem.direct else 1.0, self.goal), ridge=problem.ridge
+        )
         self.reach = FIRST_REACH
         yield self.point
 
@@ -145,11 +152,15 @@ class Descent:
 
     def _accuracy(self, aim: float) -> float:
         """How well to plan at the next point: better than its gradient can be expected to be."""
-        return max(aim / 10, LOOSE[0] * min(1.0, self.point.error) ** 2)
+        error = min(1.0, self.point.error)
+        if self.problem.direct or self._searches >= STAGE_STEPS:
+            return max(aim / 10, 1e-2 * error**2)
+        # The accuracy is that of the worst state, and the gradient is a mean over many.
+        return max(aim / 2, error * max(error, 0.02))
 
     def _search(self, step: Floats, accuracy: float, tol: float) -> Point | None:
         """A better point along `step`, or None. It also adapts the reach."""
-        start = self.point
+        start, self._searches = self.point, self._searches + 1
         slope = float(start.gradient @ step)
         sizes = np.abs(start.parameters)
         noise = 1e3 * EPSILON * (abs(start.value) + float(sizes @ self.problem.scales))
@@ -164,6 +175,9 @@ class Descent:
                 break
             if slope >= 0 or start.error <= tol:
                 break
+            if probe.slope <= 0 and not lower and accuracy > 1e-3 and start.length(step) > 1:
+                self._searches = STAGE_STEPS  # the value belies the slope: the plans are too rough
+                return None
             if probe.slope <= 0:  # g is convex, so it has fallen all the way here
                 found, low = trial, probe
                 if high is None or probe.slope >= 0.7 * slope:

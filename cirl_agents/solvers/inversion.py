@@ -11,8 +11,10 @@ from cirl_agents.planning.advantages import advantage_factor
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.policies import policy_of
 from cirl_agents.solvers.curvature import DenseCurvature
-from cirl_agents.solvers.problem import Problem
+from cirl_agents.solvers.problem import Part, Problem
 from cirl_envs.arrays import Floats
+
+EXACT_ENTRIES = 100_000  # states × columns, up to which a Krylov solve for each column is quick
 
 
 def first_guess(problem: Problem) -> Floats | None:
@@ -24,9 +26,11 @@ def first_guess(problem: Problem) -> Floats | None:
         expert = part.dynamics.live(part.expert)
         counted = (policy_of(expert) > 1e-100) & (expert > 1e-250)
         slope = np.where(counted, problem.regularizer.gradient(expert), 0)
-        factor = advantage_factor(
-            part.columns.joined(Columns(part.dynamics, [slope[..., None]])), counted
-        )
+        columns = part.columns.joined(Columns(part.dynamics, [slope[..., None]]))
+        if part.dynamics.method.direct or part.cmdp.n_states * columns.count <= EXACT_ENTRIES:
+            factor = advantage_factor(columns, counted)
+        else:
+            factor = _rough_factor(part, columns)
         slack = part.columns.expectations(part.expert) - part.target > 1e-12 * part.columns.scales
         factor[:, np.flatnonzero(slack)] = 0
         factors.append(factor)
@@ -39,3 +43,16 @@ def first_guess(problem: Problem) -> Floats | None:
         step = problem.region.minimize(curvature, (rows @ guess - slopes) @ rows, guess)
         guess = problem.region.project(guess + step)
     return guess
+
+
+def _rough_factor(part: Part, columns: Columns) -> Floats:
+    """The same from a rough Hessian at the expert's policy, whose values the descent inherits."""
+    from cirl_agents.planning.sketch import rough_gram
+
+    assert part.expert is not None
+    policy = policy_of(part.expert, part.dynamics.uniform())
+    gram = rough_gram(columns, policy, part.dynamics.system(policy), part.expert, policy)
+    assert columns.sketch is not None
+    part.columns.sketch = np.ascontiguousarray(columns.sketch[:, :-1])
+    sizes, directions = np.linalg.eigh(gram)
+    return np.asarray((directions * np.sqrt(np.maximum(sizes, 0))).T)

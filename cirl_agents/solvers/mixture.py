@@ -82,6 +82,10 @@ class Mixture:
         prices = self.prices if len(self._shares) else np.ones(len(self.units))
         part = self.part
         self._cheapest = best_response(part.dynamics, part.columns.combine(prices), self._cheapest)
+        if self._cheapest.residual > 1e-6:
+            raise ConvergenceError(
+                "Policy iteration did not settle on the costs; lower the discount."
+            )
         return self._cheapest.occupancy
 
     def _mix(self) -> None:

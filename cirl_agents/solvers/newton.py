@@ -11,6 +11,7 @@ from cirl_agents.solvers.existence import refuse_endless_descent, refuse_levelli
 from cirl_agents.solvers.inversion import first_guess
 from cirl_agents.solvers.loop import Solver
 from cirl_agents.solvers.problem import Iterate, Problem
+from cirl_agents.solvers.secant import SketchModel
 from cirl_agents.solvers.selection import select
 
 
@@ -28,16 +29,12 @@ class Newton(Solver):
     def _iterates(self, problem: Problem, tol: float) -> Iterator[Iterate]:
         # Telling a minimum from a levelling off takes a small gradient, whatever was asked for.
         tol = tol if problem.attained else min(tol, 1e-8)
-        descent = Descent(problem, Point.hessian, tol)
+        descent = Descent(problem, Point.hessian if problem.direct else SketchModel(), tol)
         aim = descent.aim
         bellman = isinstance(problem.smoothing, PolicyRegularizer)
         if not bellman and problem.n_weights:
             aim = tol  # going on would push the rewards of unused actions down against the barrier
-        cheap = is_small(problem) and (
-            problem.direct
-            or all(p.cmdp.n_states * p.columns.count < 300_000 for p in problem.parts)
-        )
-        guess = first_guess(problem) if bellman and cheap else None
+        guess = first_guess(problem) if bellman and is_small(problem) else None
         previous = descent.point
         for point in descent.run(aim, guess):
             unfinished = problem.n_weights > 0 or max(point.error, point.planning_error) > aim

@@ -1,10 +1,12 @@
-"""A model of g's curvature from its gradients alone."""
+"""Models of g's curvature that learn from its gradients."""
 
 import numpy as np
 
 from cirl_agents.solvers.curvature import Curvature, DenseCurvature, ImplicitCurvature
 from cirl_agents.solvers.dual import DENSE_PARAMETERS, Point
 from cirl_envs.arrays import Floats
+
+NEAR = 1e-3  # the length of a step over which the Hessian hardly changes
 
 
 def bfgs_update(matrix: Floats, step: Floats, change: Floats) -> Floats:
@@ -44,3 +46,23 @@ class SecantModel:
         if dense:
             return DenseCurvature(self._estimate)
         return ImplicitCurvature(np.zeros_like, np.zeros(problem.size), self._estimate)
+
+
+class SketchModel:
+    """Rough Hessians of a large model while the steps are long, and BFGS updates of them after."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Point, Curvature] | None = None
+
+    def __call__(self, point: Point) -> Curvature:
+        last, curvature = self._last or (point, None)
+        step = point.parameters - last.parameters
+        alike = last.regularizer is point.regularizer and last.ridge == point.ridge
+        near = alike and point.length(step) < NEAR and point.error < last.error / 3
+        if near and isinstance(curvature, DenseCurvature):
+            change = point.gradient - last.gradient
+            curvature = DenseCurvature(bfgs_update(curvature.matrix, step, change))
+        else:
+            curvature = point.hessian()
+        self._last = point, curvature
+        return curvature

@@ -1,6 +1,8 @@
 """I − γP_π by preconditioned BiCGStab, for models whose factors would fill in."""
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -9,6 +11,7 @@ from cirl_agents.errors import ConvergenceError
 from cirl_agents.planning.linear import kernels
 from cirl_agents.planning.linear.direct import SparseSystem
 from cirl_envs.arrays import Floats, Sparse
+from cirl_envs.threads import share_out
 
 ROUNDING = 2e-15  # the residual that rounding leaves, relative to the solution
 PATIENCE = 300  # iterations, after which factors are the better buy if they fit in memory
@@ -37,7 +40,12 @@ class Pattern:
         numbered = sparse.csr_array((np.arange(len(indices), dtype=indices.dtype), indices, indptr))
         mirror = numbered.T.tocsr()
         self.mirrored, self.rows, self.columns = mirror.data, _layout(numbered), _layout(mirror)
+        self.edges = kernels.block_edges(size)
         self.shadow = np.random.default_rng(0).uniform(0.5, 1.5, size)
+
+    def run(self, kernel: Callable[..., None], *arguments: Any) -> None:
+        """Run a kernel on every block."""
+        share_out(kernel, len(self.edges) - 1, self.edges, *arguments)
 
     def system(self, policy: Floats) -> "KrylovSystem":
         """The system of an (S, A) policy."""
@@ -57,9 +65,10 @@ class KrylovSystem:
     """See `System`. Each solution is checked by its true residual."""
 
     def __init__(self, pattern: Pattern, data: Floats) -> None:
-        self._pattern = pattern
-        self.matrix: kernels.Matrix = (*pattern.rows, data)  # type: ignore[assignment]
+        self.pattern = pattern
+        self.matrix: kernels.Matrix = (*pattern.rows, data)
         self._factors: SparseSystem | None = None
+        self._sums = np.zeros((3, len(pattern.edges) - 1))
         self._spent = 0  # iterations
 
     def values(self, rewards: Floats, tolerance: float = 0.0) -> Floats:
@@ -75,24 +84,27 @@ class KrylovSystem:
 
     @cached_property
     def _mirror(self) -> kernels.Matrix:
-        return (*self._pattern.columns, self.matrix[3].take(self._pattern.mirrored))  # type: ignore[return-value]
+        return (*self.pattern.columns, self.matrix[3].take(self.pattern.mirrored))
 
     @cached_property
     def _pivots(self) -> Floats:
-        return np.asarray(kernels.pivots(self.matrix, self._mirror))
+        inverse = np.empty(len(self.pattern.shadow))
+        self.pattern.run(kernels.pivots, self.matrix, self._mirror, inverse)
+        return inverse
 
     def _solve(
         self, target: Floats, tolerance: float, guess: Floats | None, *, transposed: bool
     ) -> Floats:
-        pattern, matrix = self._pattern, self._mirror if transposed else self.matrix
+        pattern, matrix = self.pattern, self._mirror if transposed else self.matrix
         order, taken, best = 1 if transposed else np.inf, 0, np.inf
         solution, residual = np.zeros(len(target)) if guess is None else guess, np.array(target)
+        largest = float(np.linalg.norm(target, order)) / (1 - pattern.discount)
         while not self._factored():
             if guess is not None or taken:
-                kernels.multiply(matrix, solution, residual, pattern.shadow)
+                pattern.run(kernels.multiply, matrix, solution, residual, solution, self._sums)
                 np.subtract(target, residual, out=residual)
             size = float(np.linalg.norm(residual, order))
-            floor = ROUNDING * float(np.linalg.norm(solution, order))
+            floor = ROUNDING * min(float(np.linalg.norm(solution, order)), largest)
             if size <= max(tolerance, floor) or best / 2 < size < 50 * floor:
                 return solution
             if not size < 1e6 * best:  # a breakdown
@@ -107,19 +119,50 @@ class KrylovSystem:
                     "factor. Lower the discount."
                 )
             best, goal = min(best, size), max(0.9 * tolerance, floor / 2, 1e-14 * size)
-            step, used = kernels.bicgstab(
-                matrix, self._pivots, residual, pattern.shadow, goal, transposed, PATIENCE
-            )
+            step, used = self._bicgstab(matrix, residual, goal, summed=transposed)
             solution, taken, self._spent = solution + step, taken + used, self._spent + used
             pattern.stalled |= used >= PATIENCE
         assert self._factors is not None
         return self._factors.visits(target) if transposed else self._factors.values(target)
 
+    def _bicgstab(
+        self, matrix: kernels.Matrix, residual: Floats, goal: float, *, summed: bool
+    ) -> tuple[Floats, int]:
+        """x with matrix·x ≈ `residual`, which it overwrites, and the iterations taken."""
+        run, shadow, sums = self.pattern.run, self.pattern.shadow, self._sums
+        solution, direction = np.zeros_like(residual), residual.copy()
+        step, image, second = (np.empty_like(residual) for _ in range(3))
+
+        def image_of(vector: Floats, out: Floats, other: Floats) -> list[float]:
+            run(kernels.precondition, matrix, self._pivots, vector, step)
+            run(kernels.multiply, matrix, step, out, other, sums)
+            return list(sums.sum(axis=1).tolist())
+
+        def advance(length: float, along: Floats) -> tuple[float, bool]:
+            run(kernels.advance, length, (step, along, solution, residual, shadow), goal, sums)
+            cross, total, above = sums.sum(axis=1).tolist()
+            return cross, total > goal if summed else above > 0
+
+        rho, taken = float(np.einsum("i,i->", residual, shadow)), 0
+        while taken < PATIENCE:
+            taken += 1
+            cross, _, _ = image_of(direction, image, shadow)
+            if not (abs(cross) > 0 and abs(rho) > 0 and advance(alpha := rho / cross, image)[1]):
+                break
+            cross, square, _ = image_of(residual, second, residual)
+            if not (abs(cross) > 0 and square > 0):
+                break
+            last, (rho, going) = rho, advance(omega := cross / square, second)
+            if not going:
+                break
+            kernels.turn_direction(direction, residual, image, rho / last * alpha / omega, omega)
+        return solution, taken
+
     def _factored(self) -> bool:
         """Factor once iterating has cost about as much, or has stalled on this model."""
         indptr, indices, _, data = self.matrix
-        work = self._pattern.work
-        due = self._pattern.stalled or (self._spent > 150 and 100 * self._spent * len(data) > work)
+        work = self.pattern.work
+        due = self.pattern.stalled or (self._spent > 150 and 100 * self._spent * len(data) > work)
         if self._factors is None and due and work < 3e12:
             shape = (len(indptr) - 1,) * 2
             self._factors = SparseSystem(

@@ -1,7 +1,10 @@
 """The choice among the methods, from the shape of the transitions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy import sparse
@@ -25,21 +28,38 @@ class Method:
     direct: bool
 
 
+_FORCED: ContextVar[str | None] = ContextVar("forced", default=None)
+
+
+@contextmanager
+def forced(kind: Literal["direct", "iterative"]) -> Iterator[None]:
+    """Override the choice, so that tests and benchmarks can compare the methods on one model."""
+    token = _FORCED.set(kind)
+    try:
+        yield
+    finally:
+        _FORCED.reset(token)
+
+
 def method_for(transitions: Floats | Sparse, discount: float) -> Method:
     """Dense or banded factors where they are cheap, and otherwise iteration."""
     size = transitions.shape[1]
-    if isinstance(transitions, np.ndarray):
+    if isinstance(transitions, np.ndarray) and _FORCED.get() != "iterative":
         cube = transitions.reshape(size, -1, size)
         return Method(lambda policy: DenseSystem((policy[:, None] @ cube)[:, 0], discount), True)
+    transitions = sparse.csr_array(transitions)
     moves = mixing(np.ones((size, transitions.shape[0] // size))) @ transitions
     order, width = _narrowest(moves)
     work = min(size * float(width) ** 2, size**3 / 10)
     # Iterations grow with the horizon only where the chain mixes slowly, as a narrow one does.
     slowness = np.sqrt(0.01 / (1 - discount)) if width < 4 * np.sqrt(size) else 1.0
-    if work > max(LITTLE_WORK, WORK_PER_ENTRY * moves.nnz * slowness) or size * width > 5e7:
+    costly = work > max(LITTLE_WORK, WORK_PER_ENTRY * moves.nnz * slowness) or size * width > 5e7
+    if costly if _FORCED.get() is None else _FORCED.get() == "iterative":
         from cirl_agents.planning.linear.krylov import Pattern
 
-        return Method(Pattern(transitions, moves, discount, work).system, False)
+        return Method(
+            Pattern(transitions, moves, discount, np.inf if _FORCED.get() else work).system, False
+        )
     entries = transitions.tocoo()
     source, target = entries.row.astype(np.intp) // (transitions.shape[0] // size), entries.col
     if 3 * width + 1 > size:
