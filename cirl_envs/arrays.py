@@ -25,16 +25,20 @@ def first_place(name: str, mask: Bools) -> str:
     return f"{name}[{', '.join(map(str, index))}]" if index else name
 
 
-def as_floats(name: str, values: ArrayLike, *, infinite: bool = False) -> Floats:
-    """A read-only float64 copy. NaN is refused, and so is infinity unless `infinite`."""
+def as_floats(name: str, values: ArrayLike, *, infinite: bool = False, copy: bool = True) -> Floats:
+    """A read-only float64 copy. NaN is refused, and so is infinity unless `infinite`.
+
+    Without `copy`, an array that is of that kind already is itself made read-only.
+    """
     try:
         if np.iscomplexobj(values):
             raise TypeError("complex numbers are not allowed")
-        array = np.array(values, dtype=np.float64, order="C")
+        array = np.array(values, dtype=np.float64, order="C", copy=copy or None)
     except (OverflowError, TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
-    bad = np.isnan(array) if infinite else ~np.isfinite(array)
-    if bad.any():
+    good = ~np.isnan(array) if infinite else np.isfinite(array)
+    if not good.all():
+        bad = ~good
         found = str(array[bad][0]).replace("nan", "NaN")
         raise ValueError(f"{first_place(name, bad)} is {found}; give a finite number.")
     return frozen(array)
@@ -46,7 +50,7 @@ def as_mask(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Bools:
     require_shape(name, array, shape)
     if array.dtype != bool and not np.isin(array, (0, 1)).all():
         raise ValueError(f"{name} must hold True or False in each entry, not indices.")
-    return array.astype(bool)
+    return array.astype(bool, order="C")
 
 
 def require_shape(name: str, array: NDArray[Any], shape: tuple[int, ...]) -> None:
@@ -61,7 +65,7 @@ def as_distributions(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Fl
     require_shape(name, array, shape)
     if (array < 0).any():
         raise ValueError(f"{first_place(name, array < 0)} is negative; give probabilities.")
-    totals = array.sum(axis=-1)
+    totals = np.einsum("...i->...", array)  # several times faster than sum on short rows
     error = np.abs(totals - 1)
     if (bad := error > SUM_TOLERANCE).any():
         raise ValueError(

@@ -147,11 +147,19 @@ class CMDP:
     def paid(self, states: Ints, actions: Ints, next_states: Ints) -> tuple[Floats, Floats]:
         """The rewards (N,) and costs (N, K) of N transitions, as an environment pays them."""
 
+        endings = self.terminal.take(next_states).nonzero()[0]
+        over = self.terminal.take(states).nonzero()[0]
+
         def pay(given: Floats) -> Floats:
-            values = given[(states, actions, next_states)[: given.ndim - 1]]
             if given.ndim == 2:
-                values = values + given[next_states] * self.terminal[next_states, None]
-            return np.where(self.terminal[states, None], 0.0, values)
+                values = given.take(states, axis=0)
+                if len(endings):
+                    values[endings] += given.take(next_states[endings], axis=0)
+            else:
+                values = given[(states, actions, next_states)[: given.ndim - 1]]
+            if len(over):
+                values[over] = 0
+            return values
 
         if self.given_reward is None:
             return np.zeros(len(states)), pay(self.given_costs)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from cirl_envs.arrays import Floats
 from cirl_envs.cmdp import CMDP
 from cirl_envs.drawing import draw
+from cirl_envs.sampling import pick
 from cirl_envs.text import describe
 
 _SHORT_ROW = 32  # up to here, a Python loop finds the successor sooner than NumPy
@@ -63,7 +64,7 @@ class TabularEnv(gym.Env[int, int]):
     ) -> tuple[int, dict[str, Any]]:
         """Draw a state from `cmdp.initial`."""
         super().reset(seed=seed)
-        self.state = _pick(self._starts, self.np_random.random())
+        self.state = int(pick(self._starts, self.np_random.random()))
         return self.state, self._info(np.zeros(self._cmdp.n_constraints))
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
@@ -111,7 +112,7 @@ class TabularEnv(gym.Env[int, int]):
         entry, end = rows.indptr.item(pair), rows.indptr.item(pair + 1)
         chance = self.np_random.random()
         if end - entry > _SHORT_ROW:
-            entry += _pick(rows.data[entry:end].cumsum(), chance)
+            entry += int(pick(rows.data[entry:end].cumsum(), chance))
         else:
             while entry < end - 1 and (chance := chance - rows.data.item(entry)) >= 0:
                 entry += 1
@@ -122,8 +123,3 @@ class TabularEnv(gym.Env[int, int]):
         if self._masked:
             info["action_mask"] = self._cmdp.allowed[self.state].astype(np.int8)
         return info
-
-
-def _pick(cumulative: Floats, chance: float) -> int:
-    """The outcome on which a uniform number in [0, 1) falls."""
-    return int(cumulative.searchsorted(chance * cumulative.item(-1), side="right"))

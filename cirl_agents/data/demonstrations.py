@@ -47,6 +47,8 @@ class Demonstrations:
         groups: (N,) labels by which episodes cluster, such as the subject, or None.
         episode_names: (N,) the log's ids, or None.
         source, rows: the table's name and each step's row in it (T,), for messages, or None.
+
+    The arrays given are copied. With `copy=False` the caller gives them up instead.
     """
 
     states: Ints
@@ -85,6 +87,7 @@ class Demonstrations:
         episode_names: ArrayLike | None = None,
         source: str | None = None,
         rows: ArrayLike | None = None,
+        copy: bool = True,
     ) -> None:
         store = vars(self).update
         store(offsets=_offsets(offsets, np.size(states)), source=source, provisional=provisional)
@@ -94,15 +97,16 @@ class Demonstrations:
         store(rows=None if rows is None else frozen(_vector("rows", rows, steps).astype(np.int32)))
         for name, names in (("state_names", state_names), ("action_names", action_names)):
             store({name: None if names is None else as_names(name, names, len(names))})
-        store(states=self._indices("state", states, 0, self.state_names))
-        store(actions=self._indices("action", actions, 0, self.action_names))
+        store(states=self._indices("state", states, 0, self.state_names, copy))
+        store(actions=self._indices("action", actions, 0, self.action_names, copy))
         store(next_states=None, rewards=None, costs=None, cost_names=None)
         if next_states is not None:
-            store(next_states=self._indices("next_state", next_states, UNKNOWN, self.state_names))
+            reached = self._indices("next_state", next_states, UNKNOWN, self.state_names, copy)
+            store(next_states=reached)
         if rewards is not None:
-            store(rewards=as_floats("rewards", _vector("rewards", rewards, steps)))
+            store(rewards=as_floats("rewards", _vector("rewards", rewards, steps), copy=copy))
         if costs is not None:
-            table = as_floats("costs", costs)
+            table = as_floats("costs", costs, copy=copy)
             if table.ndim not in (1, 2) or len(table) != steps:
                 raise ValueError(f"costs has shape {table.shape}, but must be ({steps}, K).")
             table = table[:, None] if table.ndim == 1 else table
@@ -205,12 +209,14 @@ class Demonstrations:
         return f"Demonstrations({len(self):,} episodes, {len(self.states):,} steps)"
 
     def _indices(
-        self, kind: str, given: ArrayLike, least: int, names: tuple[str, ...] | None
+        self, kind: str, given: ArrayLike, least: int, names: tuple[str, ...] | None, copy: bool
     ) -> Ints:
         values = _vector(f"{kind}s", given, int(self.offsets[-1]))
         if values.dtype.kind not in "biuf":
             raise ValueError(f"{kind}s must be whole numbers; load_demonstrations reads labels.")
         limit = MAX_INDEX if names is None else len(names)
+        if values.dtype.kind != "f" and least <= int(values.min()) <= int(values.max()) < limit:
+            return frozen(values.astype(np.int32, copy=copy))
         valid = (values >= least) & (values < limit)
         if values.dtype.kind == "f":
             valid &= values == np.floor(values)

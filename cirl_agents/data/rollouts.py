@@ -3,7 +3,6 @@
 import warnings
 from array import array
 from bisect import bisect_right
-from collections import deque
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
@@ -14,10 +13,10 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from cirl_agents.data.demonstrations import Demonstrations, require_size
 from cirl_agents.data.labels import has_numerals
-from cirl_envs.arrays import Floats, Ints, as_distributions
+from cirl_agents.data.walks import draw_episodes
+from cirl_envs.arrays import as_distributions
 from cirl_envs.cmdp import CMDP
 from cirl_envs.environment import TabularEnv
-from cirl_envs.sampling import RowSampler
 from cirl_envs.time_limit import horizon
 
 FALLBACK_STEPS = 1_000
@@ -64,7 +63,7 @@ def collect(
         assert cmdp is not None and limit is not None  # noqa: PT018
         env.reset(seed=seed)
         limits = (x._max_episode_steps for x in _layers(env) if isinstance(x, TimeLimit))
-        steps = _in_step(cmdp, policy, episodes, min([limit, *limits]), env.np_random)
+        steps = draw_episodes(cmdp, policy, episodes, min([limit, *limits]), env.np_random)
     else:
         steps = _one_by_one(env, policy, episodes, limit, seed)
 
@@ -75,7 +74,7 @@ def collect(
     for kind, space in (("state", observations), ("action", moves)):
         if has_numerals(cmdp, kind) and getattr(cmdp, f"n_{kind}s") == space.n:
             steps[f"{kind}_names"] = getattr(cmdp, f"{kind}_names")
-    return Demonstrations(**steps)
+    return Demonstrations(**steps, copy=False)
 
 
 def _layers(env: gym.Env[Any, Any]) -> list[gym.Env[Any, Any]]:
@@ -91,59 +90,6 @@ def _is_plain(env: gym.Env[Any, Any]) -> bool:
         and type(inner).__module__.startswith("cirl_envs.")
         and not any(vars(layer).keys() & {"step", "reset"} for layer in layers)
     )
-
-
-def _in_step(
-    cmdp: CMDP, policy: Floats, episodes: int, limit: int, rng: np.random.Generator
-) -> dict[str, Any]:
-    """The arguments of `Demonstrations`, from the model."""
-    if not cmdp.terminal.any():
-        require_size(episodes * limit)
-    steps = _walk(cmdp, policy, episodes, limit, rng)
-    rewards, costs = cmdp.paid(steps["states"], steps["actions"], steps["next_states"])
-    return steps | {
-        "terminated": cmdp.terminal[steps["next_states"][steps["offsets"][1:] - 1]],
-        "rewards": rewards,
-        "costs": costs if cmdp.n_constraints else None,
-    }
-
-
-def _walk(
-    cmdp: CMDP, policy: Floats, episodes: int, limit: int, rng: np.random.Generator
-) -> dict[str, Ints]:
-    """The inner loop: all episodes advance together, and those that end drop out."""
-    choices, moves = RowSampler(policy), RowSampler(cmdp.transitions)
-    states = RowSampler(cmdp.initial[None]).draw(np.zeros(episodes, int), rng.random(episodes))
-    running: Ints = np.arange(episodes)
-    lengths = np.full(episodes, limit)
-    history: deque[tuple[Ints, ...]] = deque()
-    total, allowed = 0, cmdp.allowed.ravel()
-    for time in range(limit):
-        require_size(total := total + len(running))
-        actions = choices.draw(states, rng.random(len(running)))
-        pairs = states * cmdp.n_actions + actions
-        if not (permitted := allowed.take(pairs)).all():
-            state, action = divmod(pairs[permitted.argmin()], cmdp.n_actions)
-            raise ValueError(
-                f"action {action} is not allowed in state {state}; give it no probability there."
-            )
-        reached = moves.draw(pairs, rng.random(len(running)))
-        history.append((running, states, actions, reached))
-        states = reached
-        if (ended := cmdp.terminal.take(reached)).any():
-            lengths[running[ended]] = time + 1
-            running, states = running[~ended], reached[~ended]
-            if not len(running):
-                break
-
-    offsets = np.concatenate([[0], lengths.cumsum()])
-    flat = np.empty((3, total), np.int32)
-    for time in range(len(history)):
-        running, *columns = history.popleft()
-        places = offsets.take(running) + time
-        for row, column in zip(flat, columns, strict=True):
-            row[places] = column
-    return {"states": flat[0], "actions": flat[1], "next_states": flat[2], "offsets": offsets}
 
 
 def _one_by_one(

@@ -1,0 +1,122 @@
+"""The compiled form of `walks`. It repeats the arithmetic of `RowSampler.draw` and `CMDP.paid`.
+
+Indices are unsigned, which spares Numba's test for negative ones.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from cirl_envs.sampling import STRIDE, scramble
+
+LANES = 32  # Episodes that advance together, so that their waits for memory overlap.
+
+Array = Any
+_index = np.uint64
+_ONE = np.uint64(1)
+
+_compiled: Any = njit(cache=True, nogil=True)
+_inlined: Any = njit(inline="always")
+_scramble = _inlined(scramble)
+
+
+@_compiled  # type: ignore[untyped-decorator]
+def _draw(table: Any, rows: Array, counters: Array, count: int, drawn: Array) -> None:
+    """One column for each of the first `count` lanes, whose counters advance."""
+    starts, columns, chances, edges, width = table
+    for lane in range(count):
+        counters[lane] += STRIDE
+        uniform = np.int64(_scramble(counters[lane]) >> _index(11)) * 2.0**-53
+        row, mass = rows[lane], 0.0
+        if not len(starts):
+            column = 0
+            for index in range(width):
+                chance = chances[row * _index(width) + _index(index)]
+                column = max(column, index * ((mass <= uniform) & (chance > 0)))
+                mass += chance
+            drawn[lane] = column
+            continue
+        entry, last = _index(starts[row]), _index(starts[row + _ONE] - 1)
+        if len(edges):
+            target, jump = edges[entry] + uniform, _ONE
+            while jump + jump <= last - entry:
+                jump += jump
+            while jump:
+                probe = min(entry + jump, last)
+                entry += (probe - entry) * _index(edges[probe] <= target)
+                jump >>= _ONE
+        else:
+            for place in range(entry, last):
+                mass += chances[place]
+                entry += _index(mass <= uniform)
+        drawn[lane] = columns[entry]
+
+
+@_compiled  # type: ignore[untyped-decorator]
+def _pay(given: Any, terminal: Array, steps: Array, first: int, end: int, paid: Array) -> None:
+    """Fill rows `first` to `end` of `paid` from a table whose rows go by 1, 2 or 3 `axes`."""
+    table, axes, n_actions = given
+    for step in range(_index(first), _index(end)):
+        row = state = _index(steps[0, step])
+        reached = _index(steps[2, step])
+        if axes > 1:
+            row = row * _index(n_actions) + _index(steps[1, step])
+        if axes > 2:
+            row = row * _index(len(terminal)) + reached
+        for column in range(table.shape[1]):
+            paid[step, column] = table[row, column]
+        if terminal[reached]:
+            for column in range(table.shape[1]):
+                if terminal[state]:
+                    paid[step, column] = 0.0
+                elif axes == 1:
+                    paid[step, column] += table[reached, column]
+
+
+@_compiled  # type: ignore[untyped-decorator]
+def walk(first: int, end: int, plan: Any, payments: Any, outputs: Any) -> None:
+    """Run the blocks of `LANES` episodes from `first` to `end`.
+
+    With no `offsets` it only finds the `lengths`, and gives up once they exceed `most` in all.
+    At a forbidden pair it writes that into the block's entry of `refused`, and gives up.
+    """
+    choices, moves, allowed, terminal, starts, streams, limit, most = plan
+    lengths, refused, offsets, steps, rewards, costs = outputs
+    lanes = np.empty((6, LANES), np.uint64)
+    episodes, states, counters = lanes[0], lanes[1], lanes[2]
+    actions, pairs, reached = lanes[3], lanes[4], lanes[5]
+    n_actions, total = _index(len(allowed) // max(len(terminal), 1)), 0
+    for block in range(first, end):
+        low, high = block * LANES, min((block + 1) * LANES, len(starts))
+        count = high - low
+        for lane in range(count):
+            episodes[lane], states[lane] = low + lane, starts[low + lane]
+            counters[lane] = streams[low + lane]
+        for time in range(limit):
+            _draw(choices, states, counters, count, actions)
+            for lane in range(count):
+                pairs[lane] = states[lane] * n_actions + actions[lane]
+                if not allowed[pairs[lane]]:
+                    refused[block] = pairs[lane]
+                    return
+            _draw(moves, pairs, counters, count, reached)
+            kept = _index(0)
+            for lane in range(count):
+                episode, state = episodes[lane], reached[lane]
+                if len(offsets):
+                    step = _index(offsets[episode] + time)
+                    steps[0, step], steps[1, step] = states[lane], actions[lane]
+                    steps[2, step] = state
+                else:
+                    lengths[episode] = time + 1
+                episodes[kept], states[kept], counters[kept] = episode, state, counters[lane]
+                kept += _index(not terminal[state])
+            total, count = total + count, int(np.int64(kept))
+            if total > most:
+                return
+            if not count:
+                break
+        if len(offsets):
+            _pay(payments[0], terminal, steps, offsets[low], offsets[high], rewards)
+            _pay(payments[1], terminal, steps, offsets[low], offsets[high], costs)
