@@ -7,6 +7,7 @@ from typing import Any
 from cirl_envs.environment import TabularEnv
 from cirl_envs.files import load_cmdp
 from cirl_envs.gridworld.random_grid import random_grid
+from cirl_envs.vector import TabularVectorEnv
 
 
 class GridworldEnv(TabularEnv):
@@ -38,3 +39,21 @@ class RandomGridEnv(TabularEnv):
         super().__init__(grid.cmdp, **options)
         self.features = grid.features
         self.weights = grid.weights
+
+
+class GridworldVectorEnv(TabularVectorEnv):
+    """Many of `GridworldEnv`."""
+
+    single_class = GridworldEnv
+
+
+class BundledGridVectorEnv(TabularVectorEnv):
+    """Many of `BundledGridEnv`."""
+
+    single_class = BundledGridEnv
+
+
+class RandomGridVectorEnv(TabularVectorEnv):
+    """Many of `RandomGridEnv`, all on the same map."""
+
+    single_class = RandomGridEnv
