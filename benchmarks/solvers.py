@@ -18,7 +18,7 @@ import numpy as np
 from models import chain, dense_rows, no_locality, route_tasks
 from scipy import sparse
 from scipy.optimize import linprog
-from scipy.sparse.linalg import lgmres, splu
+from scipy.sparse.linalg import splu
 from scipy.special import logsumexp
 
 import cirl_agents as ca
@@ -58,7 +58,9 @@ def residual(cmdp, found, weight, reward=None):
     if discount > 0.999:
         values = splu(system.tocsc()).solve(target)
     else:
-        values, _ = lgmres(system, target, rtol=0, atol=1e-10, maxiter=200)
+        values = np.zeros(cmdp.n_states)
+        while np.abs(change := target - system @ values).max() > 1e-12:
+            values += change
     scores = paid + discount * (moves @ values).reshape(paid.shape)
     bellman = np.abs(weight * logsumexp(scores / weight, axis=1) - values).max()
     slackness = np.abs(gaps[found.multipliers > 0]).max(initial=0)
@@ -145,7 +147,7 @@ def large(size):
     demos = ca.collect(gym.make("cirl/Tabular-v0", cmdp=cmdp), expert, 2000, seed=0)
     del fit, expert
     for estimator in ("occupancy", "likelihood"):
-        seconds, fit = timed(
+        seconds, _ = timed(
             partial(ca.fit_reward, cmdp, demos, rewards, ENTROPY, estimator=estimator)
         )
         print(f"  fit to 2,000 episodes, {estimator}: {seconds:.1f} s, {seconds / unit:,.0f} units")

@@ -135,7 +135,9 @@ class SoftPlan:
     def response(self, change: Floats, mass: Floats | None = None) -> Floats:
         """The derivative (S, A) of the optimal occupancy along a change of the reward."""
         weights, centre = self._sensitivity(mass)
-        scores = change + self.dynamics.shaping(self.system.values(averages(self.policy, change)))
+        means = averages(self.policy, change)
+        values = self.system.values(means, self._rough * 1e-8 * float(np.abs(means).max()))
+        scores = change + self.dynamics.shaping(values)
         return self.carried(weights * (scores - averages(centre, scores)[:, None]))
 
     def log_likelihood(self, counts: Floats) -> float:
@@ -148,7 +150,9 @@ class SoftPlan:
 
     def carried(self, moved: Floats) -> Floats:
         """Mass moved between each state's actions, (S, A), with all that follows from the move."""
-        return moved + self.system.visits(-self.dynamics.outflow(moved))[:, None] * self.policy
+        inflow = -self.dynamics.outflow(moved)
+        mass = self.system.visits(inflow, self._rough * 1e-8 * float(np.abs(inflow).sum()))
+        return moved + mass[:, None] * self.policy
 
     def measure_residual(self) -> None:
         """Set `residual` for an evaluated policy: how far it is from the one that is greedy."""

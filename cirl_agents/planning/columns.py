@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from cirl_agents.planning.dynamics import Dynamics, cheapest_form
@@ -97,7 +99,7 @@ class Columns:
         means[self.dynamics.terminal] = 0
         return means
 
-    def add_action_terms(self, table: Floats, states: slice) -> None:
+    def add_action_terms(self, table: NDArray[Any], states: slice) -> None:
         """Add to `table` (n, A, N) the terms of F in `states` that depend on the action."""
         pairs = slice(states.start * table.shape[1], states.stop * table.shape[1])
         for block in self._blocks:

@@ -14,6 +14,7 @@ import numpy as np
 
 from cirl_agents.planning.barrier import Barrier
 from cirl_agents.planning.bellman import SoftPlan
+from cirl_agents.planning.columns import SKETCHES
 from cirl_agents.planning.policies import averages, policy_of
 from cirl_agents.planning.regularizers import Unregularized
 from cirl_agents.solvers.curvature import Curvature
@@ -55,13 +56,15 @@ class Descent:
         self.drag = 0.0  # a damping of the weights that does not fade
         self.curvature: Curvature | None = None  # the last model
         self.point = Point.origin(problem, self.goal)
+        for part in problem.parts:
+            part.columns.sketches_left = SKETCHES
 
     def run(self, aim: float, guess: Floats | None = None) -> Iterator[Point]:
         """Yield each point from the start. Go on from `tol` to `aim` while that is quick."""
         yield from self._cool()
         if guess is not None:
             experts = [
-                plan.following(policy_of(part.expert, plan.policy))
+                plan if part.expert is None else plan.following(policy_of(part.expert, plan.policy))
                 for part, _, plan in self.point.each()
             ]
             guessed = replace(self.point, plans=experts).moved(
@@ -80,7 +83,9 @@ class Descent:
     def resume(self, parameters: Floats, plan: Plan) -> Iterator[Point]:
         """As `run`, from the θ and the plan of a like problem with one part."""
         start = Point(self.problem, self.goal, parameters, [plan], self.problem.ridge)
-        self.point = start.moved(np.zeros(len(parameters)), self.aim / 10, self.goal)
+        self.point = start.moved(
+            np.zeros(len(parameters)), self.aim / 10 if self.problem.direct else 1e-3, self.goal
+        )
         yield from self.converge(self.tol, self.aim)
 
     def faint_ridge(self, pull: float) -> float:

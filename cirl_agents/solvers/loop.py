@@ -2,10 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import TypeVar
+from functools import cache
+from typing import Any, TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from cirl_agents.errors import ConvergenceError, Interrupted
 from cirl_agents.planning.regularizers import require_positive
@@ -75,7 +78,7 @@ def run(
         raise ValueError(f"max_steps is {max_steps!r}, but must be a whole number of at least 1.")
     last, steps, converged = None, 0, False
     try:
-        for step, iterate in enumerate(solver._iterates(problem, tol)):
+        for step, iterate in enumerate(_sparing_blas(problem, solver._iterates(problem, tol))):
             if not np.isfinite(iterate.parameters).all() or np.isnan(iterate.residual):
                 break
             last, steps = iterate, step
@@ -106,6 +109,25 @@ def run(
             found,
         )
     return found
+
+
+def _sparing_blas(problem: Problem, iterates: Iterator[Iterate]) -> Iterator[Iterate]:
+    """The iterates, each made on one BLAS thread unless there are large dense matrices.
+
+    Idle BLAS threads spin, and take the cores from the threads that share out the sparse loops.
+    """
+    dense = any(isinstance(part.dynamics.transitions, np.ndarray) for part in problem.parts)
+    while True:
+        with nullcontext() if dense or 200 < problem.size <= 2_500 else _blas().limit(limits=1):
+            iterate = next(iterates, None)
+        if iterate is None:
+            return
+        yield iterate
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _soaring(problem: Problem, iterate: Iterate) -> bool:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from cirl_agents.planning.regularizers import PolicyRegularizer
 from cirl_agents.solvers.balls import L2Ball
 from cirl_agents.solvers.descent import Descent
-from cirl_agents.solvers.dual import Point, is_small
+from cirl_agents.solvers.dual import is_small
 from cirl_agents.solvers.existence import refuse_endless_descent, refuse_levelling_off
 from cirl_agents.solvers.inversion import first_guess
 from cirl_agents.solvers.loop import Solver
 from cirl_agents.solvers.problem import Iterate, Problem
-from cirl_agents.solvers.secant import SketchModel
+from cirl_agents.solvers.secant import HessianModel
 from cirl_agents.solvers.selection import select
 
 
@@ -29,7 +29,7 @@ class Newton(Solver):
     def _iterates(self, problem: Problem, tol: float) -> Iterator[Iterate]:
         # Telling a minimum from a levelling off takes a small gradient, whatever was asked for.
         tol = tol if problem.attained else min(tol, 1e-8)
-        descent = Descent(problem, Point.hessian if problem.direct else SketchModel(), tol)
+        descent = Descent(problem, HessianModel(), tol)
         aim = descent.aim
         bellman = isinstance(problem.smoothing, PolicyRegularizer)
         if not bellman and problem.n_weights:

@@ -48,8 +48,8 @@ class SecantModel:
         return ImplicitCurvature(np.zeros_like, np.zeros(problem.size), self._estimate)
 
 
-class SketchModel:
-    """Rough Hessians of a large model while the steps are long, and BFGS updates of them after."""
+class HessianModel:
+    """The Hessian. A large model's is rough, and gets BFGS updates once the steps are short."""
 
     def __init__(self) -> None:
         self._last: tuple[Point, Curvature] | None = None
@@ -58,7 +58,12 @@ class SketchModel:
         last, curvature = self._last or (point, None)
         step = point.parameters - last.parameters
         alike = last.regularizer is point.regularizer and last.ridge == point.ridge
-        near = alike and point.length(step) < NEAR and point.error < last.error / 3
+        near = (
+            alike
+            and not point.problem.direct
+            and point.length(step) < NEAR
+            and point.error < last.error / 3
+        )
         if near and isinstance(curvature, DenseCurvature):
             change = point.gradient - last.gradient
             curvature = DenseCurvature(bfgs_update(curvature.matrix, step, change))

@@ -21,6 +21,7 @@ from cirl_agents.solvers.dual import MANY_PARTS, Point
 from cirl_agents.solvers.feasibility import require_feasible
 from cirl_agents.solvers.loop import PATIENCE
 from cirl_agents.solvers.problem import Part, Problem
+from cirl_agents.solvers.secant import HessianModel
 from cirl_envs.arrays import Bools, Floats
 
 
@@ -72,7 +73,7 @@ class Likelihood:
             forward = Problem(
                 [part.paying(part.own_reward(parameters[entries]))], problem.regularizer
             )
-            descent = Descent(forward, Point.hessian, self.tol)
+            descent = Descent(forward, HessianModel(), self.tol)
             if near is None:
                 path = descent.run(descent.aim)
             else:
