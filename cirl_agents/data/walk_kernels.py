@@ -6,25 +6,52 @@ Indices are unsigned, which spares Numba's test for negative ones.
 from typing import Any
 
 import numpy as np
-from numba import njit
+from llvmlite import ir  # type: ignore[import-untyped]
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from cirl_envs.sampling import STRIDE, scramble
 
-LANES = 32  # Episodes that advance together, so that their waits for memory overlap.
+LANES = 16  # Episodes that advance together, so that their waits for memory overlap.
 
 Array = Any
 _index = np.uint64
 _ONE = np.uint64(1)
+_SPAN = np.uint64(3)  # A short row may lie across two cache lines.
+_AHEAD = np.uint64(48)  # steps
 
 _compiled: Any = njit(cache=True, nogil=True)
 _inlined: Any = njit(inline="always")
+_intrinsic: Any = intrinsic
 _scramble = _inlined(scramble)
+
+
+@_intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start to bring flat entry `index` of an array into the cache. No address can fault."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        hints = [cgutils.int32_t(hint) for hint in (0, 3, 1)]  # to read, to keep, data
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in (address, *hints)])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, *hints])
+
+    return types.void(array, index), generate
 
 
 @_compiled  # type: ignore[untyped-decorator]
 def _draw(table: Any, rows: Array, counters: Array, count: int, drawn: Array) -> None:
     """One column for each of the first `count` lanes, whose counters advance."""
     starts, columns, chances, edges, width = table
+    if len(starts):
+        for lane in range(count):
+            entry = _index(starts[rows[lane]])
+            _prefetch(chances, entry)
+            _prefetch(chances, entry + _SPAN)
+            _prefetch(columns, entry)
     for lane in range(count):
         counters[lane] += STRIDE
         uniform = np.int64(_scramble(counters[lane]) >> _index(11)) * 2.0**-53
@@ -58,6 +85,8 @@ def _pay(given: Any, terminal: Array, steps: Array, first: int, end: int, paid: 
     """Fill rows `first` to `end` of `paid` from a table whose rows go by 1, 2 or 3 `axes`."""
     table, axes, n_actions = given
     for step in range(_index(first), _index(end)):
+        if axes == 1 and step + _AHEAD < _index(end):
+            _prefetch(table, _index(steps[0, step + _AHEAD]) * _index(table.shape[1]))
         row = state = _index(steps[0, step])
         reached = _index(steps[2, step])
         if axes > 1:
@@ -112,6 +141,10 @@ def walk(first: int, end: int, plan: Any, payments: Any, outputs: Any) -> None:
                     lengths[episode] = time + 1
                 episodes[kept], states[kept], counters[kept] = episode, state, counters[lane]
                 kept += _index(not terminal[state])
+                _prefetch(choices.chances, state * n_actions)
+                _prefetch(choices.chances, state * n_actions + _SPAN)
+                _prefetch(moves.starts, state * n_actions)
+                _prefetch(allowed, state * n_actions)
             total, count = total + count, int(np.int64(kept))
             if total > most:
                 return
