@@ -13,6 +13,7 @@ from cirl_agents.cli.terminal import say, tidy_warnings
 COMMANDS = {
     "train": "learn a reward under budgets, or solve a constrained MDP",
     "evaluate": "score a run, also under other budgets or on another map",
+    "sweep": "train over a grid of settings and seeds, here or on a Dask cluster",
     "reproduce": "compute the paper's Table 1 and Figures 1 to 4",
 }
 

@@ -82,6 +82,8 @@ class TrainConfig:
     """By default WANDB_MODE, or else online if you are logged in and offline if not."""
     wandb_project: str | None = None
     """By default WANDB_PROJECT, or else cirl."""
+    wandb_group: str | None = None
+    """The W&B group of related runs. By default WANDB_RUN_GROUP, or else none."""
 
     def __post_init__(self) -> None:
         _require_positive(self, "episodes", "regularizer_weight", "radius", "step_size", "tol")

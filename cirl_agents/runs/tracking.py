@@ -75,6 +75,7 @@ def _send(path: Path, config: dict[str, Any], job: str, log: Callable[[Any], Non
     with wandb.init(
         project=config["wandb_project"] or os.environ.get("WANDB_PROJECT") or "cirl",
         name=os.environ.get("WANDB_NAME") or path.name,
+        group=config.get("wandb_group"),
         job_type=job,
         config=config,
         dir=os.environ.get("WANDB_DIR") or path,
