@@ -21,6 +21,8 @@ from .irl.rewards import LinearRewards
 from .irl.tasks import Task
 from .irl.trainer import IRLTrainer, Training
 from .irl.validation import HeldOut, RidgeChoice, choose_ridge, cross_validate
+from .learners.results import Grade, Learned, Report, grade
+from .learners.sampled_npg import train_sampled_npg
 from .planning.evaluation import Evaluation, evaluate_policy
 from .planning.occupancy_regularizers import OccupancyEntropy, OccupancyL2
 from .planning.regularizers import KL, Entropy, Regularizer, Tsallis
@@ -48,6 +50,7 @@ __all__ = [
     "Explanation",
     "Features",
     "Fit",
+    "Grade",
     "HeldOut",
     "IRLTrainer",
     "Identifiability",
@@ -55,6 +58,7 @@ __all__ = [
     "Interrupted",
     "L1Ball",
     "L2Ball",
+    "Learned",
     "LinearRewards",
     "LinfBall",
     "Newton",
@@ -63,6 +67,7 @@ __all__ = [
     "OccupancyL2",
     "Progress",
     "Regularizer",
+    "Report",
     "RidgeChoice",
     "SampleGuarantee",
     "SampleSize",
@@ -86,6 +91,7 @@ __all__ = [
     "explains",
     "fit_reward",
     "fit_shared_reward",
+    "grade",
     "identifiability",
     "load_demonstrations",
     "load_features",
@@ -97,6 +103,7 @@ __all__ = [
     "sample_guarantee",
     "save_demonstrations",
     "solve",
+    "train_sampled_npg",
     "transferability",
     "uncertainty",
 ]

@@ -1,22 +1,21 @@
 """Exact evaluation of a policy."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
-from cirl_agents.planning.policies import as_policy
+from cirl_agents.planning.policies import Acting, as_policy
 from cirl_agents.planning.regularizers import Regularizer, allowed_under
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Evaluation:
+class Evaluation(Acting):
     """What a policy does in a model. Returns and costs are expected discounted sums.
 
     Attributes:
@@ -38,36 +37,6 @@ class Evaluation:
     def visits(self) -> Floats:
         """The expected discounted number of visits to each pair, (S, A)."""
         return self.occupancy / (1 - self.discount)
-
-    def predict(
-        self,
-        observation: ArrayLike,
-        state: Any = None,
-        episode_start: Any = None,
-        deterministic: bool = False,
-    ) -> tuple[NDArray[np.intp], Any]:
-        """Actions for one state or an array of them, as a Stable-Baselines3 model gives them.
-
-        The draws start from a fixed seed. Meeting a budget can take randomization, so the
-        `deterministic` policy may break one.
-        """
-        states = np.asarray(observation)
-        if (
-            states.dtype.kind not in "iu"
-            or (states < 0).any()
-            or (states >= len(self.policy)).any()
-        ):
-            raise ValueError(f"observation must hold states from 0 to {len(self.policy) - 1}.")
-        rows = self.policy[states]
-        if deterministic:
-            return np.asarray(rows.argmax(axis=-1)), state
-        ends = rows.cumsum(axis=-1)
-        draws = self._random.random((*states.shape, 1)) * ends[..., -1:]
-        return np.asarray((ends <= draws).sum(axis=-1)), state
-
-    @cached_property
-    def _random(self) -> np.random.Generator:
-        return np.random.default_rng(0)
 
 
 def measure(

@@ -1,9 +1,10 @@
 """Policies as (S, A) tables."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from cirl_envs import CMDP
@@ -57,6 +58,12 @@ def policy_of(occupancy: Floats, elsewhere: Floats | float = 0.0) -> Floats:
     return np.divide(occupancy, mass, out=policy, where=mass > 1e-290)
 
 
+def draw_actions(chances: Floats, random: np.random.Generator) -> NDArray[np.intp]:
+    """One action for each row of (..., A) probabilities."""
+    ends = chances.cumsum(axis=-1)
+    return np.asarray((ends <= random.random((*ends.shape[:-1], 1)) * ends[..., -1:]).sum(axis=-1))
+
+
 def as_policy(cmdp: CMDP, policy: ArrayLike | Any) -> Floats:
     """A checked (S, A) policy, from a table or a result that has one. Terminal rows are even."""
     table = as_floats("policy", getattr(policy, "policy", policy))
@@ -75,3 +82,37 @@ def refuse_forbidden(cmdp: CMDP, name: str, table: Floats) -> None:
             f"{name} uses action {action} in state {state}, which the model's `allowed` forbids; "
             "set that entry to zero."
         )
+
+
+class Acting:
+    """Gives a result with an (S, A) `policy` the interface of an agent."""
+
+    policy: Floats
+
+    def predict(
+        self,
+        observation: ArrayLike,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+    ) -> tuple[NDArray[np.intp], Any]:
+        """Actions for one state or an array of them, as a Stable-Baselines3 model gives them.
+
+        The draws start from a fixed seed. Meeting a budget can take randomization, so the
+        `deterministic` policy may break one.
+        """
+        states = np.asarray(observation)
+        if (
+            states.dtype.kind not in "iu"
+            or (states < 0).any()
+            or (states >= len(self.policy)).any()
+        ):
+            raise ValueError(f"observation must hold states from 0 to {len(self.policy) - 1}.")
+        rows = self.policy[states]
+        if deterministic:
+            return np.asarray(rows.argmax(axis=-1)), state
+        return draw_actions(rows, self._random), state
+
+    @cached_property
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng(0)

@@ -1,0 +1,1 @@
+"""Agents that learn from reset and step alone, and their exact grades."""

@@ -1,0 +1,92 @@
+"""What a learner reports and returns, and how a policy compares with the optimum."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cirl_agents.planning.evaluation import Evaluation, evaluate_policy
+from cirl_agents.planning.policies import Acting
+from cirl_agents.planning.regularizers import Regularizer
+from cirl_agents.solvers.forward import Solution, solve
+from cirl_envs import CMDP
+from cirl_envs.arrays import Bools, Floats
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Report:
+    """What a learner's callback is told. The estimates are discounted sums, from recent samples.
+
+    Attributes:
+        step: environment steps so far.
+        policy: (S, A), what the learner would return now; None if the spaces are not discrete.
+    """
+
+    step: int
+    policy: Floats | None = field(repr=False)
+    multipliers: Floats
+    estimated_return: float
+    estimated_costs: Floats
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Learned(Acting):
+    """A tabular learner's (S, A) `policy` after `steps` environment steps. `grade` scores it."""
+
+    policy: Floats = field(repr=False)
+    multipliers: Floats
+    steps: int
+    estimated_costs: Floats
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Grade(Evaluation):
+    """An exact evaluation beside the optimum within the budgets.
+
+    Attributes:
+        share_of_optimum: 1 less the objective lost, relative to the size of the optimal one. For a
+            positive optimum that is their ratio. Breaking a budget can take it above 1.
+        broken_budgets: the names of the constraints that the policy exceeds.
+    """
+
+    objective: float
+    expected_return: float
+    optimal_objective: float
+    optimal_return: float
+    share_of_optimum: float
+    budgets: Floats
+    broken_budgets: tuple[str, ...]
+
+
+def exceeded(costs: Floats, budgets: Floats) -> Bools:
+    """Which expected costs are over their budgets by more than a solver's rounding."""
+    return costs > budgets + 1e-6 * np.maximum(np.abs(budgets), 1.0)
+
+
+def grade(
+    cmdp: CMDP,
+    agent: Any,
+    regularizer: Regularizer | None = None,
+    *,
+    optimum: Solution | None = None,
+) -> Grade:
+    """Score an (S, A) policy, a result or a Stable-Baselines3 model exactly.
+
+    `optimum` is `solve(cmdp, regularizer)`, for a caller who has it already.
+    """
+    policy = getattr(agent, "policy", agent)
+    if hasattr(agent, "predict") and not isinstance(policy, np.ndarray):
+        from cirl_agents.learners.tabular import tabular_policy
+
+        policy = tabular_policy(agent)
+    found, best = evaluate_policy(cmdp, policy, regularizer), optimum or solve(cmdp, regularizer)
+    assert found.objective is not None
+    over = exceeded(found.expected_costs, cmdp.budgets)
+    return Grade(
+        **vars(found),
+        optimal_objective=best.objective,
+        optimal_return=best.expected_return,
+        share_of_optimum=1 - (best.objective - found.objective) / (abs(best.objective) or 1.0),
+        budgets=cmdp.budgets,
+        broken_budgets=tuple(np.array(cmdp.constraint_names, object)[over]),
+    )

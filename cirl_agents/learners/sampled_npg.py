@@ -1,0 +1,154 @@
+"""The natural policy gradient primal-dual method (Algorithm 1) from samples alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import xlogy
+
+from cirl_agents.errors import Interrupted
+from cirl_agents.learners.prices import PriceController
+from cirl_agents.learners.results import Learned, Report
+from cirl_agents.learners.tabular_rollouts import Batch, Sampler
+from cirl_agents.planning.policies import averages, policy_of, row_sums
+from cirl_agents.planning.regularizers import Entropy, softmax
+from cirl_envs.arrays import Floats, as_floats
+
+ENVIRONMENTS = 256
+TUNE = dict(rate=4.0, heat=0.004, ki=0.03, kp=0.1, memory=0.8, sweeps=3)
+
+
+def train_sampled_npg(
+    env: str | gym.vector.VectorEnv[Any, Any, Any],
+    *,
+    budgets: ArrayLike,
+    discount: float,
+    regularizer: Entropy | None = None,
+    steps: int = 5_000_000,
+    seed: int | None = 0,
+    callback: Callable[[Report], object] | None = None,
+) -> Learned:
+    """Learn a tabular policy within the budgets, seeing only `reset` and `step`.
+
+    Each round rolls the policy out, corrects a table of action values for the reward and for each
+    cost by temporal differences, and takes one natural gradient step on their priced sum. The
+    result has the mean occupancy of the second half of the rounds.
+
+    Args:
+        env: a vector environment with discrete spaces whose `info` has `costs` or `cost`, or an id.
+        budgets: (K,) expected discounted sums; inf switches one off.
+        steps: the most environment steps to take.
+    """
+    if regularizer is not None and not isinstance(regularizer, Entropy):
+        raise ValueError("Sampled NPG takes Entropy or no regularizer; use solve for the others.")
+    limits = np.atleast_1d(as_floats("budgets", budgets, infinite=True))
+    envs = gym.make_vec(env, ENVIRONMENTS) if isinstance(env, str) else env
+    sampler = Sampler(envs, discount, len(limits), seed)
+    if (rounds := steps // sampler.steps) < 2:
+        raise ValueError(f"steps is {steps:,}, but one round takes {sampler.steps:,}; give more.")
+    agent, mean = _Agent(sampler, limits, regularizer), _Mean(np.zeros(sampler.shape))
+    try:
+        for round_ in range(rounds):
+            batch = sampler.roll_out(agent.policy)
+            if round_ <= rounds // 2:
+                mean = _Mean(np.zeros(sampler.shape))
+            mean.add(batch, agent)
+            agent.improve(batch)
+            if callback is not None:
+                found = mean.learned(agent, sampler)
+                callback(
+                    Report(
+                        step=found.steps,
+                        policy=found.policy,
+                        multipliers=agent.multipliers,
+                        estimated_return=float(batch.sums[0]),
+                        estimated_costs=batch.sums[1:],
+                    )
+                )
+    except KeyboardInterrupt:
+        if not mean.count:
+            raise
+        raise Interrupted(mean.learned(agent, sampler)) from None
+    return mean.learned(agent, sampler)
+
+
+class _Agent:
+    """The policy, its action values (S, A, 1 + K) and the multipliers."""
+
+    def __init__(self, sampler: Sampler, budgets: Floats, regularizer: Entropy | None) -> None:
+        self.sampler, self.entropy = sampler, regularizer.weight if regularizer else 0.0
+        self.logits = np.zeros(sampler.shape)
+        self.values = np.zeros((*sampler.shape, 1 + len(budgets)))
+        self.experience = np.zeros(self.logits.size)
+        self.sizes = np.zeros(1 + len(budgets))  # the largest reward and costs of a step so far
+        self.controller = PriceController(budgets, TUNE["ki"], TUNE["kp"])
+        self.multipliers = np.zeros(len(budgets))
+
+    @property
+    def policy(self) -> Floats:
+        return softmax(np.where(self.sampler.allowed, self.logits, -np.inf))[0]
+
+    def improve(self, batch: Batch) -> None:
+        policy = self.policy
+        self._criticize(batch, policy)
+        self.sizes = np.maximum(self.sizes, np.abs(batch.signals).max(axis=0))
+        size = max(self.sizes[0], self.entropy) or 1.0
+        prices = self.controller.update(batch.sums[1:], batch.gross[1:])
+        self.multipliers = prices * size / np.where(self.sizes[1:] > 0, self.sizes[1:], 1)
+        scores = self.values @ np.r_[1, -self.multipliers]
+        scores -= averages(policy, scores)[:, None]
+        # With no regularizer a trace of entropy keeps the policy able to follow the prices.
+        heat = self.entropy or TUNE["heat"] * size
+        rate = min(TUNE["rate"] / size, 0.3 / heat)
+        self.logits += rate * (scores - heat * self.logits)
+        self.logits -= np.where(self.sampler.allowed, self.logits, -np.inf).max(
+            axis=1, keepdims=True
+        )
+        np.clip(self.logits, -20, 0, out=self.logits)
+
+    def _criticize(self, batch: Batch, policy: Floats) -> None:
+        """Expected SARSA. A pair's step size is its new samples' share of its recent ones."""
+        values = self.values.reshape(self.logits.size, -1)
+        counts = np.bincount(batch.pairs, minlength=len(values))
+        self.experience = TUNE["memory"] * self.experience + counts
+        seen = counts > 0
+        before, share = values[seen], (counts[seen] / self.experience[seen])[:, None]
+        bonus = -self.entropy * row_sums(xlogy(policy, policy))
+        onward = self.sampler.discount * ~batch.terminated[:, None]
+        for _ in range(TUNE["sweeps"]):
+            states = np.einsum("sa,sak->sk", policy, self.values)
+            states[:, 0] += bonus
+            targets = batch.signals + onward * states[batch.next_states]
+            sums = np.stack(
+                [np.bincount(batch.pairs, x, len(values))[seen] for x in targets.T], axis=1
+            )
+            values[seen] = before + share * (sums / counts[seen, None] - before)
+
+
+@dataclass
+class _Mean:
+    """Sums over the rounds that are averaged."""
+
+    occupancy: Floats
+    costs: Floats | float = 0.0
+    multipliers: Floats | float = 0.0
+    count: int = 0
+
+    def add(self, batch: Batch, agent: _Agent) -> None:
+        self.occupancy = self.occupancy + batch.visits[:, None] * agent.policy
+        self.costs, self.multipliers = (
+            self.costs + batch.sums[1:],
+            self.multipliers + agent.multipliers,
+        )
+        self.count += 1
+
+    def learned(self, agent: _Agent, sampler: Sampler) -> Learned:
+        return Learned(
+            policy=policy_of(self.occupancy, agent.policy),
+            multipliers=np.asarray(self.multipliers / self.count),
+            steps=sampler.taken,
+            estimated_costs=np.asarray(self.costs / self.count),
+        )
