@@ -23,6 +23,10 @@ from .irl.trainer import IRLTrainer, Training
 from .irl.validation import HeldOut, RidgeChoice, choose_ridge, cross_validate
 from .learners.results import Grade, Learned, Report, grade
 from .learners.sampled_npg import train_sampled_npg
+from .learners.sb3.grading import GradeCallback
+from .learners.sb3.lagrangian import LagrangianPPO
+from .learners.sb3.training import train_ppo
+from .learners.tabular import tabular_policy
 from .planning.evaluation import Evaluation, evaluate_policy
 from .planning.occupancy_regularizers import OccupancyEntropy, OccupancyL2
 from .planning.regularizers import KL, Entropy, Regularizer, Tsallis
@@ -51,6 +55,7 @@ __all__ = [
     "Features",
     "Fit",
     "Grade",
+    "GradeCallback",
     "HeldOut",
     "IRLTrainer",
     "Identifiability",
@@ -58,6 +63,7 @@ __all__ = [
     "Interrupted",
     "L1Ball",
     "L2Ball",
+    "LagrangianPPO",
     "Learned",
     "LinearRewards",
     "LinfBall",
@@ -103,6 +109,8 @@ __all__ = [
     "sample_guarantee",
     "save_demonstrations",
     "solve",
+    "tabular_policy",
+    "train_ppo",
     "train_sampled_npg",
     "transferability",
     "uncertainty",

@@ -1,0 +1,202 @@
+"""Proximal policy optimization on the Lagrangian reward r − ξ·c."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from stable_baselines3 import PPO
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
+
+from cirl_agents.learners.prices import PriceController
+from cirl_agents.learners.sb3.ledger import Ledger
+from cirl_agents.warning import warn
+from cirl_envs.arrays import Floats, as_floats
+from cirl_envs.wrappers import reported_costs
+
+VERSION = 1  # of `price_state`, which `save` stores as JSON
+
+
+class LagrangianPPO(PPO):
+    """Stable-Baselines3's PPO, with budgets on the costs in `info["costs"]` or `info["cost"]`.
+
+    After each rollout the multipliers follow the costs of the episodes that ended in it. The
+    policy swings about the budgets, and it is its mean over time that meets them. `save` and
+    `load` keep the multipliers and the controller's state; `load(..., budgets=)` changes a budget.
+
+    Args:
+        budgets: (K,) expected sums, discounted by `gamma`; inf switches one off.
+        integral_gain, proportional_gain: how far a relative violation moves log(1 + ξ) for good,
+            and for one rollout. There ξ is in units of the largest reward over the largest cost.
+        options: those of `PPO`.
+
+    Attributes:
+        multipliers: (K,), in reward per unit of cost.
+        estimated_return, estimated_costs: discounted sums from the last rollout in which an
+            episode ended; None before that.
+    """
+
+    def __init__(
+        self,
+        policy: Any,
+        env: Any,
+        *,
+        budgets: ArrayLike | None = None,
+        integral_gain: float = 0.03,
+        proportional_gain: float = 0.1,
+        **options: Any,
+    ) -> None:
+        self.budgets: Any = budgets  # `load` builds a model without them
+        self.integral_gain, self.proportional_gain = integral_gain, proportional_gain
+        self.price_state: dict[str, Any] = {}
+        self.estimated_return: float | None = None
+        self.estimated_costs: Floats | None = None
+        self._ledger: Ledger | None = None
+        super().__init__(policy, env, **options)
+
+    def _setup_model(self) -> None:
+        if self.budgets is None:
+            raise ValueError("Give budgets=[...], one for each cost, with inf for no limit.")
+        limits = np.atleast_1d(as_floats("budgets", self.budgets, infinite=True))
+        if limits.ndim != 1 or np.isneginf(limits).any():
+            raise ValueError(f"budgets is {self.budgets}; give a list, with inf for no limit.")
+        if not 0 <= self.gamma < 1:
+            raise ValueError(f"The discount is {self.gamma}, but must lie in [0, 1); try 0.99.")
+        gains = as_floats("gains", [self.integral_gain, self.proportional_gain])
+        if (gains < 0).any():
+            raise ValueError("integral_gain and proportional_gain must not be negative.")
+        self.budgets = limits.tolist()
+        self._controller = PriceController(limits, *gains)
+        self._sizes = np.zeros(1 + len(limits))  # the largest reward and costs of a step so far
+        if state := self.price_state:
+            if state["version"] > VERSION:
+                raise ValueError("This model was saved by a newer cirl; upgrade to load it.")
+            if len(state["levels"]) != len(limits):
+                raise ValueError(
+                    f"The saved model has {len(state['levels'])} budgets; give as many."
+                )
+            priced = np.isfinite(limits)
+            self._controller.levels = np.array(state["levels"]) * priced
+            self._controller.multipliers = np.array(state["prices"]) * priced
+            self._sizes = np.array(state["sizes"])
+        super()._setup_model()
+
+    @property
+    def multipliers(self) -> Floats:
+        sizes = np.where(self._sizes > 0, self._sizes, 1.0)
+        return np.asarray(self._controller.multipliers * sizes[0] / sizes[1:])
+
+    def save(self, *arguments: Any, **options: Any) -> None:
+        """As `PPO.save`."""
+        self.price_state = {
+            "version": VERSION,
+            "levels": self._controller.levels.tolist(),
+            "prices": self._controller.multipliers.tolist(),
+            "sizes": self._sizes.tolist(),
+        }
+        super().save(*arguments, **options)
+
+    def _excluded_save_params(self) -> list[str]:
+        own = ["_controller", "_sizes", "_ledger", "estimated_return", "estimated_costs"]
+        return super()._excluded_save_params() + own
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: Any = None,
+        reset_num_timesteps: bool = True,
+        *arguments: Any,
+        **options: Any,
+    ) -> tuple[int, BaseCallback]:
+        if reset_num_timesteps or self._last_obs is None or self._ledger is None:
+            self._last_obs = None  # the ledger must see whole episodes
+            survival = getattr(self.env, "survival", 1.0)
+            self._ledger = Ledger(self.n_envs, 1 + 2 * len(self.budgets), self.gamma, survival)
+        return super()._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, *arguments, **options
+        )
+
+    def collect_rollouts(
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        rollout_buffer: RolloutBuffer,
+        n_rollout_steps: int,
+    ) -> bool:
+        """As PPO's, with priced rewards; then move the multipliers."""
+        assert self._ledger is not None
+        going = super().collect_rollouts(
+            _Priced(env, self), callback, rollout_buffer, n_rollout_steps
+        )
+        if going and (sums := self._ledger.settle()) is not None:
+            costs, gross = np.split(sums[1:], 2)
+            self.estimated_return, self.estimated_costs = float(sums[0]), costs
+            self._controller.update(costs, gross)
+            self.logger.record("budgets/return", self.estimated_return)
+            for index, multiplier in enumerate(self.multipliers):
+                self.logger.record(f"budgets/cost_{index}", costs[index])
+                self.logger.record(f"budgets/multiplier_{index}", multiplier)
+        return going
+
+    def learn(self, *arguments: Any, **options: Any) -> "LagrangianPPO":
+        """As `PPO.learn`."""
+        super().learn(*arguments, **options)
+        if self.estimated_costs is None and np.isfinite(self.budgets).any():
+            warn(
+                "No episode has ended, so the budgets had no effect. Train for longer, or give "
+                "the environment a time limit."
+            )
+        return self
+
+    def _price(self, rewards: Any, ended: Any, infos: list[dict[str, Any]]) -> Floats:
+        """Enter a step in the ledger, and give the rewards (N,) to learn from."""
+        assert self._ledger is not None
+        costs = self._costs(infos)
+        signals = np.column_stack([rewards, costs, np.abs(costs)])
+        if not np.isfinite(signals).all():
+            raise ValueError("The environment gave a reward or cost that is not finite.")
+        truncated, restarted = np.zeros((2, len(infos)), bool)
+        for copy in np.flatnonzero(ended).tolist():
+            truncated[copy] = infos[copy].get("TimeLimit.truncated", False)
+            restarted[copy] = infos[copy].get("restarted", False)
+        self._ledger.add(signals, ended, truncated)
+        self._sizes = np.maximum(self._sizes, np.abs(signals[:, : len(self._sizes)]).max(axis=0))
+        # The divisor keeps the critic's targets of one size, however high the prices go.
+        scale = (self._sizes[0] or 1.0) * (1 + np.expm1(self._controller.levels).sum())
+        priced: Floats = (rewards - costs @ self.multipliers) / scale
+        if restarted.any():  # PPO would bootstrap these one at a time
+            last = np.array([infos[i]["terminal_observation"] for i in restarted.nonzero()[0]])
+            with torch.no_grad():
+                values = self.policy.predict_values(self.policy.obs_to_tensor(last)[0])
+            priced[restarted] += self.gamma * values.cpu().numpy()[:, 0]
+        return priced
+
+    def _costs(self, infos: list[dict[str, Any]]) -> Floats:
+        if not self.budgets:
+            return np.zeros((len(infos), 0))
+        costs = np.array([reported_costs(info) for info in infos], np.float64)
+        costs = costs.reshape(len(infos), -1)
+        if costs.shape[1] != len(self.budgets):
+            raise ValueError(
+                f"The environment reports {costs.shape[1]} costs, but budgets has "
+                f"{len(self.budgets)}; give one for each, with inf for no limit."
+            )
+        return costs
+
+
+class _Priced(VecEnvWrapper):
+    """The model's environment during a rollout."""
+
+    def __init__(self, env: VecEnv, model: LagrangianPPO) -> None:
+        super().__init__(env)
+        self._model = model
+
+    def reset(self) -> VecEnvObs:
+        return self.venv.reset()
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observations, rewards, ended, infos = self.venv.step_wait()
+        return observations, self._model._price(rewards, ended, infos), ended, infos

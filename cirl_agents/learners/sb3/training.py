@@ -1,0 +1,146 @@
+"""Lagrangian PPO on a tabular environment, with settings that need no tuning."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any, TypeAlias
+
+import gymnasium as gym
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from stable_baselines3.common.logger import Logger
+
+from cirl_agents.errors import Interrupted
+from cirl_agents.learners.results import Learned, Report
+from cirl_agents.learners.sb3.lagrangian import LagrangianPPO
+from cirl_agents.learners.sb3.table_policy import TablePolicy
+from cirl_agents.learners.sb3.vector import RestartingVecEnv
+from cirl_agents.planning.policies import policy_of
+from cirl_envs import CMDP, horizon
+
+Vector: TypeAlias = gym.vector.VectorEnv[Any, Any, Any]
+Source: TypeAlias = str | CMDP | Callable[[], gym.Env[Any, Any]] | Vector
+
+ENVIRONMENTS = 256
+ROLLOUT = 2048  # steps, over all environments
+SETTINGS: dict[str, Any] = {
+    "learning_rate": 0.03,
+    "n_epochs": 4,
+    "gae_lambda": 0.8,
+    "ent_coef": 0.01,
+}
+
+
+def train_ppo(
+    env: Source,
+    *,
+    budgets: ArrayLike,
+    discount: float,
+    steps: int = 500_000,
+    seed: int | None = 0,
+    callback: Callable[[Report], object] | None = None,
+    **options: Any,
+) -> Learned:
+    """Learn a tabular policy within the budgets by `LagrangianPPO`, from `reset` and `step` alone.
+
+    One iterate may break a budget. The result has the mean occupancy of the second half of them,
+    estimated from their visits, and their mean multipliers and costs.
+
+    Args:
+        env: an id, a model to simulate, a function that makes one environment, or a Gymnasium
+            vector environment. Its spaces are `Discrete`; `info["action_mask"]` is obeyed.
+        budgets: (K,) expected discounted sums; inf switches one off.
+        steps: the most environment steps to take.
+        seed: as in Stable-Baselines3, it also seeds the global generators.
+        options: replace the settings of `LagrangianPPO`, such as `learning_rate`.
+    """
+    with ExitStack() as stack:
+        envs = _vectorized(env, horizon(discount))
+        if envs is not env:
+            stack.callback(envs.close)
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+        copies = RestartingVecEnv(envs, discount)
+        length = options.pop("n_steps", max(ROLLOUT // envs.num_envs, 1))
+        size = length * envs.num_envs
+        if not isinstance(steps, int | np.integer) or steps < 2 * size:
+            raise ValueError(f"steps is {steps!r}; give a whole number of at least {2 * size:,}.")
+        model = LagrangianPPO(
+            TablePolicy,
+            copies,
+            budgets=budgets,
+            gamma=discount,
+            n_steps=length,
+            seed=seed,
+            device="cpu",
+            policy_kwargs={"allowed": copies.allowed},
+            **{"batch_size": size} | SETTINGS | options,
+        )
+        model.set_logger(Logger(None, []))
+        found = None
+        try:
+            for found in _averages(model, steps // size):
+                if callback is not None:
+                    assert model.estimated_return is not None
+                    assert model.estimated_costs is not None
+                    report = Report(
+                        step=found.steps,
+                        policy=found.policy,
+                        multipliers=model.multipliers,
+                        estimated_return=model.estimated_return,
+                        estimated_costs=model.estimated_costs,
+                    )
+                    callback(report)
+        except KeyboardInterrupt:
+            if found is None:
+                raise
+            raise Interrupted(found) from None
+    if found is None:
+        raise ValueError(f"No episode ended in {steps:,} steps; give more, or a lower discount.")
+    return found
+
+
+def _vectorized(env: Source, limit: int) -> Vector:
+    if isinstance(env, gym.vector.VectorEnv):
+        return env
+    if isinstance(env, CMDP):
+        return gym.make_vec("cirl/Tabular-v0", ENVIRONMENTS, cmdp=env, max_episode_steps=limit)
+    if isinstance(env, str):
+        mode = None if "cirl/" in env else "sync"  # others' own may not restart single copies
+        return gym.make_vec(env, ENVIRONMENTS, mode, max_episode_steps=limit)
+    if not callable(env):
+        raise ValueError(
+            f"env is {env!r}, but PPO needs many copies: give an id, a CMDP, a vector environment, "
+            "or a function that makes one environment."
+        )
+    return gym.vector.SyncVectorEnv([env] * ENVIRONMENTS)
+
+
+def _averages(model: LagrangianPPO, rounds: int) -> Iterator[Learned]:
+    """Train, and after each rollout give the mean since half time; before then, the iterate."""
+    table, buffer = model.policy, model.rollout_buffer
+    states = torch.arange(len(table.allowed))
+
+    def probabilities() -> Any:
+        with torch.no_grad():
+            return table.get_distribution(states).distribution.logits.double().softmax(1).numpy()
+
+    count, policy = 0, probabilities()
+    for round_ in range(rounds):
+        multipliers = model.multipliers
+        model.learn(1, log_interval=None, reset_num_timesteps=False)  # one rollout and its update
+        played, policy = policy * table.allowed.numpy(), probabilities()
+        if model.estimated_costs is None:
+            continue
+        if round_ <= rounds // 2 or not count:
+            count, occupancy, sums = 0, np.zeros_like(policy), np.zeros((2, len(multipliers)))
+        visits = np.bincount(buffer.observations.ravel(), minlength=len(policy))
+        occupancy += visits[:, None] * policy_of(played)
+        sums += multipliers, model.estimated_costs
+        count += 1
+        yield Learned(
+            policy=policy_of(occupancy, policy),
+            multipliers=sums[0] / count,
+            steps=model.num_timesteps,
+            estimated_costs=sums[1] / count,
+        )

@@ -1,0 +1,87 @@
+"""A Gymnasium vector environment as the `VecEnv` that Stable-Baselines3 takes."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
+
+from cirl_envs.arrays import Ints
+
+
+class RestartingVecEnv(VecEnv):
+    """Copies with `Discrete` spaces, each of which goes on after a step with chance `survival`.
+
+    With the discount as that chance, the steps are draws from the occupancy measure, so none is
+    spent far past the horizon, and an episode's plain sum estimates the discounted one with no
+    bias. An episode that is cut off in this way has `info["restarted"]`.
+
+    Attributes:
+        allowed: (S, A), false where an `action_mask` has said so. States and actions count from 0.
+    """
+
+    def __init__(self, envs: gym.vector.VectorEnv[Any, Any, Any], survival: float) -> None:
+        states, actions = envs.single_observation_space, envs.single_action_space
+        if not (
+            isinstance(states, gym.spaces.Discrete) and isinstance(actions, gym.spaces.Discrete)
+        ):
+            raise ValueError(
+                f"env has the spaces {states} and {actions}, but a table needs Discrete ones. "
+                "LagrangianPPO takes any."
+            )
+        if envs.metadata.get("autoreset_mode") == AutoresetMode.SAME_STEP:
+            raise ValueError("Make the vector environment with the default, next-step autoreset.")
+        self.vector, self.survival = envs, survival
+        self.allowed = np.ones((states.n, actions.n), bool)
+        self._first_state, self._first_action = int(states.start), int(actions.start)
+        spaces = gym.spaces.Discrete(states.n), gym.spaces.Discrete(actions.n)
+        super().__init__(envs.num_envs, *spaces)
+
+    def reset(self) -> Ints:
+        seed = self._seeds[0]
+        self._reset_seeds()
+        self._random = np.random.default_rng(seed).spawn(1)[0]
+        return self._see(*self.vector.reset(seed=seed))
+
+    def step_async(self, actions: Ints) -> None:
+        self._actions = actions + self._first_action
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observed, rewards, terminated, truncated, info = self.vector.step(self._actions)
+        states, infos = self._see(observed, info), [{} for _ in rewards]  # type: ignore[var-annotated]
+        if (key := "costs" if "costs" in info else "cost") in info:
+            given = zip(info[key].tolist(), info[f"_{key}"].tolist(), strict=True)
+            infos = [{key: costs} if present else {} for costs, present in given]
+        restarted = (self._random.random(self.num_envs) >= self.survival) & ~terminated
+        ended = terminated | truncated | restarted
+        for copy in ended.nonzero()[0].tolist():
+            infos[copy]["terminal_observation"] = states[copy]
+            if not terminated[copy]:
+                infos[copy]["restarted" if restarted[copy] else "TimeLimit.truncated"] = True
+        if ended.any():
+            states = self._see(*self.vector.reset(options={"reset_mask": ended}))
+        return states, rewards, ended, infos
+
+    def _see(self, observed: Ints, info: dict[str, Any]) -> Ints:
+        states = observed - self._first_state
+        if "action_mask" in info:
+            masks, present = info["action_mask"], info["_action_mask"]
+            present = present & masks.any(axis=1)  # a last state may allow nothing
+            self.allowed[states[present]] = masks[present]
+        return states
+
+    def close(self) -> None:
+        self.vector.close()
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        return [getattr(self.vector, attr_name) for _ in self._get_indices(indices)]
+
+    def env_is_wrapped(self, wrapper_class: Any, indices: VecEnvIndices = None) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]
+
+    def env_method(self, *arguments: Any, **options: Any) -> Any:
+        raise NotImplementedError("The copies are not separate objects; use `vector`.")
+
+    set_attr = env_method

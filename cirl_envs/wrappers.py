@@ -1,0 +1,136 @@
+"""Wrappers for single environments. What Gymnasium has a wrapper for is not repeated here."""
+
+from typing import Any, SupportsFloat, TypeAlias
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.utils import RecordConstructorArgs
+from numpy.typing import ArrayLike, NDArray
+
+from cirl_envs.arrays import Floats, as_floats
+
+Env: TypeAlias = gym.Env[Any, Any]
+Step: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+
+
+def reported_costs(info: dict[str, Any]) -> Any:
+    """`info["costs"]`, or else `info["cost"]`. A step that reports neither is an error."""
+    if (costs := info.get("costs", info.get("cost"))) is None:
+        raise ValueError(
+            f'A step\'s info has no "costs" or "cost", only {list(info)}. Have the environment '
+            "report one at every step, zeros included."
+        )
+    return costs
+
+
+class LearnedReward(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+    """Pays `reward` in place of the environment's own, which goes to `info["true_reward"]`.
+
+    Args:
+        env: has `Discrete` spaces; put observation wrappers outside this one.
+        reward: (S,), (S, A) or (S, A, S), such as `features @ fit.weights` with this
+            environment's features. Given per state, a terminal state's is paid on entry.
+    """
+
+    def __init__(self, env: Env, reward: ArrayLike) -> None:
+        states, actions = env.observation_space, env.action_space
+        if not (
+            isinstance(states, gym.spaces.Discrete) and isinstance(actions, gym.spaces.Discrete)
+        ):
+            raise ValueError("LearnedReward needs Discrete spaces; wrap the observations after it.")
+        if hasattr(reward, "weights"):
+            raise ValueError(
+                "reward is a fit; give features @ fit.weights with this environment's features, "
+                "or fit.reward if this is the model that was fitted."
+            )
+        self.reward = as_floats("reward", reward)
+        full = (int(states.n), int(actions.n), int(states.n))
+        if self.reward.shape not in (shapes := [full[:1], full[:2], full]):
+            raise ValueError(f"reward has shape {self.reward.shape}; give one of {shapes}.")
+        RecordConstructorArgs.__init__(self, reward=reward)
+        gym.Wrapper.__init__(self, env)
+        self._first_state, self._first_action = int(states.start), int(actions.start)
+        self._state = 0
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._state = int(observation) - self._first_state
+        return observation, info
+
+    def step(self, action: Any) -> Step:
+        observation, own, terminated, truncated, info = self.env.step(action)
+        left, self._state = self._state, int(observation) - self._first_state
+        move = left, int(action) - self._first_action, self._state
+        reward = self.reward.item(move[: self.reward.ndim])
+        if terminated and self.reward.ndim == 1:
+            reward += self.reward.item(self._state)
+        return observation, reward, terminated, truncated, info | {"true_reward": float(own)}
+
+
+class RecordEpisodeCosts(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+    """Adds `episode_costs` and `discounted_costs`, both (K,), to an episode's last `info`.
+
+    Budgets limit the mean of the latter. `discount` is by default that of the environment's
+    model. For returns and lengths, add Gymnasium's `RecordEpisodeStatistics`.
+    """
+
+    def __init__(self, env: Env, discount: float | None = None) -> None:
+        RecordConstructorArgs.__init__(self, discount=discount)
+        gym.Wrapper.__init__(self, env)
+        if discount is None and env.has_wrapper_attr("cmdp"):
+            discount = env.get_wrapper_attr("cmdp").discount
+        if discount is None or not 0 <= discount <= 1:
+            raise ValueError(f"discount is {discount}; give a number from 0 to 1.")
+        self.discount, self._weight = discount, 1.0
+        self._sums: Floats = np.zeros((2, 1))
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        self._weight, self._sums = 1.0, np.zeros((2, 1))
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._sums = self._sums + np.outer([1, self._weight], reported_costs(info))
+        self._weight *= self.discount
+        if terminated or truncated:
+            info = info | {"episode_costs": self._sums[0], "discounted_costs": self._sums[1]}
+        return observation, reward, terminated, truncated, info
+
+
+class CoordinateObservation(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
+    """Shows a grid's state as float32 (row, column), each scaled to [0, 1]."""
+
+    def __init__(self, env: Env) -> None:
+        RecordConstructorArgs.__init__(self)
+        gym.ObservationWrapper.__init__(self, env)
+        layout = getattr(getattr(env.unwrapped, "cmdp", None), "layout", None)
+        if layout is None or env.observation_space != gym.spaces.Discrete(layout.kinds.size):
+            raise ValueError("CoordinateObservation needs a cirl grid that shows state numbers.")
+        self._width = layout.kinds.shape[1]
+        self._last = np.maximum(np.array(layout.kinds.shape) - 1, 1)
+        self.observation_space = gym.spaces.Box(0.0, 1.0, (2,), np.float32)
+
+    def observation(self, observation: int) -> NDArray[np.float32]:
+        return np.asarray(divmod(observation, self._width) / self._last, np.float32)
+
+
+class SafetyGymnasiumStep(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+    """Steps as Safety-Gymnasium does: observation, reward, cost, terminated, truncated, info.
+
+    The cost is the sum of the step's costs. Gymnasium's wrappers expect five values, so this one
+    goes outermost.
+    """
+
+    def __init__(self, env: Env) -> None:
+        RecordConstructorArgs.__init__(self)
+        gym.Wrapper.__init__(self, env)
+
+    def step(  # type: ignore[override]
+        self, action: Any
+    ) -> tuple[Any, SupportsFloat, float, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, reward, float(np.sum(reported_costs(info))), terminated, truncated, info
