@@ -22,8 +22,10 @@ class PriceController:
         """The multipliers after seeing the discounted `costs`, whose absolute sums are `gross`."""
         priced = np.isfinite(self.budgets)
         budgets = np.where(priced, self.budgets, 0)
-        size = np.maximum(np.maximum(np.abs(budgets), gross / 4), 1e-12)
+        size = np.maximum(np.where(budgets > 0, np.maximum(budgets, gross / 20), gross / 4), 1e-12)
         violation = np.where(priced, (costs - budgets) / size, 0)
         self.levels = np.clip(self.levels + self._gains[0] * violation, 0, 20)
-        self.multipliers = np.expm1(np.maximum(self.levels + self._gains[1] * violation, 0))
+        self.multipliers = np.expm1(
+            np.maximum(self.levels + self._gains[1] * np.minimum(violation, 2), 0)
+        )
         return self.multipliers

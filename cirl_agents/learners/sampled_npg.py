@@ -18,7 +18,10 @@ from cirl_agents.planning.regularizers import Entropy, softmax
 from cirl_envs.arrays import Floats, as_floats
 
 ENVIRONMENTS = 256
-TUNE = dict(rate=4.0, heat=0.004, ki=0.03, kp=0.1, memory=0.8, sweeps=3)
+RATE = 10.0  # of the policy's step, over the largest reward
+HEAT = 0.003  # an entropy weight, in the same units, for when there is no regularizer
+MEMORY = 0.7  # the weight of a round's samples after one more round
+SWEEPS = 5  # of the critic over each round
 
 
 def train_sampled_npg(
@@ -35,7 +38,7 @@ def train_sampled_npg(
 
     Each round rolls the policy out, corrects a table of action values for the reward and for each
     cost by temporal differences, and takes one natural gradient step on their priced sum. The
-    result has the mean occupancy of the second half of the rounds.
+    result has the mean occupancy of the last two thirds of the steps.
 
     Args:
         env: a vector environment with discrete spaces whose `info` has `costs` or `cost`, or an id.
@@ -47,13 +50,13 @@ def train_sampled_npg(
     limits = np.atleast_1d(as_floats("budgets", budgets, infinite=True))
     envs = gym.make_vec(env, ENVIRONMENTS) if isinstance(env, str) else env
     sampler = Sampler(envs, discount, len(limits), seed)
-    if (rounds := steps // sampler.steps) < 2:
+    if steps < sampler.steps:
         raise ValueError(f"steps is {steps:,}, but one round takes {sampler.steps:,}; give more.")
     agent, mean = _Agent(sampler, limits, regularizer), _Mean(np.zeros(sampler.shape))
     try:
-        for round_ in range(rounds):
-            batch = sampler.roll_out(agent.policy)
-            if round_ <= rounds // 2:
+        while sampler.taken + sampler.steps <= steps:
+            early, batch = sampler.taken < steps / 3, sampler.roll_out(agent.policy)
+            if early:
                 mean = _Mean(np.zeros(sampler.shape))
             mean.add(batch, agent)
             agent.improve(batch)
@@ -84,7 +87,7 @@ class _Agent:
         self.values = np.zeros((*sampler.shape, 1 + len(budgets)))
         self.experience = np.zeros(self.logits.size)
         self.sizes = np.zeros(1 + len(budgets))  # the largest reward and costs of a step so far
-        self.controller = PriceController(budgets, TUNE["ki"], TUNE["kp"])
+        self.controller = PriceController(budgets, integral=0.04, proportional=0.5)
         self.multipliers = np.zeros(len(budgets))
 
     @property
@@ -101,8 +104,8 @@ class _Agent:
         scores = self.values @ np.r_[1, -self.multipliers]
         scores -= averages(policy, scores)[:, None]
         # With no regularizer a trace of entropy keeps the policy able to follow the prices.
-        heat = self.entropy or TUNE["heat"] * size
-        rate = min(TUNE["rate"] / size, 0.3 / heat)
+        heat = self.entropy or HEAT * size
+        rate = min(RATE / size, 0.3 / heat)
         self.logits += rate * (scores - heat * self.logits)
         self.logits -= np.where(self.sampler.allowed, self.logits, -np.inf).max(
             axis=1, keepdims=True
@@ -113,12 +116,12 @@ class _Agent:
         """Expected SARSA. A pair's step size is its new samples' share of its recent ones."""
         values = self.values.reshape(self.logits.size, -1)
         counts = np.bincount(batch.pairs, minlength=len(values))
-        self.experience = TUNE["memory"] * self.experience + counts
+        self.experience = MEMORY * self.experience + counts
         seen = counts > 0
         before, share = values[seen], (counts[seen] / self.experience[seen])[:, None]
         bonus = -self.entropy * row_sums(xlogy(policy, policy))
         onward = self.sampler.discount * ~batch.terminated[:, None]
-        for _ in range(TUNE["sweeps"]):
+        for _ in range(SWEEPS):
             states = np.einsum("sa,sak->sk", policy, self.values)
             states[:, 0] += bonus
             targets = batch.signals + onward * states[batch.next_states]

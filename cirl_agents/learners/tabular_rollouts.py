@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from cirl_agents.planning.policies import draw_actions, uniform_policy
+from cirl_agents.planning.policies import draw_actions
 from cirl_envs.arrays import Bools, Floats, Ints
 
 TAIL = 1e-3  # the weight of the steps that a round leaves out
@@ -71,31 +71,27 @@ class Sampler:
         explorers = np.arange(self.envs.num_envs) % 8 == 7
         weights, live = ~explorers / np.sum(~explorers), np.ones(len(explorers), bool)
         steps: list[tuple[Any, ...]] = []
+        behaviours = np.stack([policy, policy + EXPLORATION * (1 / self.shape[1] - policy)])
+        kinds = explorers.astype(np.intp)
         for _ in range(self._length):
             states = observed - self._first[0]
-            chances = policy[states]
+            chances = behaviours[kinds, states]
             if "action_mask" in info:
-                self.allowed[states] = (
-                    np.asarray(info["action_mask"], bool) | ~live[:, None] & self.allowed[states]
-                )
+                self.allowed[states[live]] = info["action_mask"][live]
                 chances = (chances + 1e-300) * self.allowed[states]
-                chances /= chances.sum(axis=1, keepdims=True)
-            noise = uniform_policy(self.allowed[states[explorers]])
-            chances[explorers] += EXPLORATION * (noise - chances[explorers])
             actions = draw_actions(chances, self._random)
             observed, rewards, terminated, truncated, info = self.envs.step(
                 actions + self._first[1]
             )
-            signals = np.column_stack([rewards, self._costs(info)])
-            columns = states, actions, signals, observed - self._first[0], terminated, weights
-            steps.append(tuple(column[live] for column in columns))
+            outcome = rewards, self._costs(info), observed - self._first[0], terminated
+            steps.append((live, weights, states, actions, *map(np.array, outcome)))
             weights, live = weights * self.discount, live & ~(terminated | truncated)
             self.taken += len(live)
             if not live.any():
                 break
-        states, actions, signals, following, ended, weights = map(
-            np.concatenate, zip(*steps, strict=True)
-        )
+        real, *columns = map(np.concatenate, zip(*steps, strict=True))
+        weights, states, actions, rewards, costs, following, ended = (x[real] for x in columns)
+        signals = np.column_stack([rewards, costs])
         if not np.isfinite(signals).all():
             raise ValueError("The environment gave a reward or cost that is not finite.")
         visits = np.bincount(states, weights, self.shape[0]).astype(np.float64)
