@@ -12,14 +12,15 @@ cmdp = env.unwrapped.cmdp
 expert = ca.solve(cmdp, ca.Entropy(1.0))
 
 
-def policy_error(estimator: str, episodes: int, max_steps: int | None) -> float:
+def policy_errors(estimator: str, episodes: int) -> str:
     rewards = ca.LinearRewards(ca.ready_features(cmdp, "states"), bound=ca.L1Ball(1.0))
     errors = []
-    for seed in range(60):
-        demos = ca.collect(env, expert, episodes, seed=seed, max_steps=max_steps)
+    for seed in range(480):
+        demos = ca.collect(env, expert, episodes, seed=seed)
         fit = ca.fit_reward(cmdp, demos, rewards, estimator=estimator)
         errors.append(np.abs(fit.policy - expert.policy).sum())
-    return float(np.median(errors))
+    blocks = np.median(np.reshape(errors, (-1, 60)), axis=1).round(2)
+    return f"{np.median(errors):.2f}; by blocks of 60 seeds {blocks}"
 
 
 def coverage() -> dict[str, float]:
@@ -37,9 +38,9 @@ def coverage() -> dict[str, float]:
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "The demonstrations break")
-    print("Median policy error over 60 seeds (R2, L1 ball)")
-    print(f"  occupancy, 1,000 episodes: {policy_error('occupancy', 1000, None):.3f}")
-    print(f"  likelihood, 200 episodes of 100 steps: {policy_error('likelihood', 200, 100):.3f}")
+    print("Median policy error over 480 seeds (R2, L1 ball)")
+    print(f"  occupancy, 1,000 episodes: {policy_errors('occupancy', 1000)}")
+    print(f"  likelihood, 200 episodes: {policy_errors('likelihood', 200)}")
     print("Coverage of 95% intervals (R1, 1,000 episodes, 200 replications)")
     for name, share in coverage().items():
         print(f"  {name}: {share:.1%}")

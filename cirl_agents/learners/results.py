@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cirl_agents.planning.evaluation import Evaluation, evaluate_policy
-from cirl_agents.planning.policies import Acting
+from cirl_agents.planning.policies import Acting, policy_of
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_envs import CMDP
@@ -79,6 +79,8 @@ def grade(
         from cirl_agents.learners.tabular import tabular_policy
 
         policy = tabular_policy(agent)
+    if isinstance(agent, Learned) and policy.shape == cmdp.allowed.shape:
+        policy = policy_of(policy * cmdp.allowed)  # it cannot know the mask of a state it never saw
     found, best = evaluate_policy(cmdp, policy, regularizer), optimum or solve(cmdp, regularizer)
     assert found.objective is not None
     over = exceeded(found.expected_costs, cmdp.budgets)

@@ -197,6 +197,7 @@ def test_the_example_recovers_what_neither_expert_does_alone(capsys):
     assert "Identified up to a constant" in capsys.readouterr().out
 
 
+@pytest.mark.filterwarnings("ignore:The demonstrations break")
 def test_demonstrations_are_judged_by_their_fit():
     demos = ca.collect(gym.make("cirl/PaperGrid-v0"), ca.solve(GRID, ENTROPY), 200, seed=0)
     rewards = grid_class("states", bound=ca.L2Ball(1.0))

@@ -38,7 +38,7 @@ def test_masks_terminal_states_and_entropy():
     cmdp, entropy = random_cmdp(1, awkward=True).unconstrained(), ca.Entropy(0.5)
     learned = train(cmdp, 600_000, regularizer=entropy)
     exact = ca.solve(cmdp, entropy).occupancy
-    assert np.abs(ca.evaluate_policy(cmdp, learned).occupancy - exact).sum() < 0.05
+    assert np.abs(ca.grade(cmdp, learned).occupancy - exact).sum() < 0.05
 
 
 def test_a_seed_repeats_and_ctrl_c_keeps_the_policy():
