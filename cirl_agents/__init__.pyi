@@ -30,7 +30,9 @@ from .learners.tabular import tabular_policy
 from .planning.evaluation import Evaluation, evaluate_policy
 from .planning.occupancy_regularizers import OccupancyEntropy, OccupancyL2
 from .planning.regularizers import KL, Entropy, Regularizer, Tsallis
+from .runs.callback import WandbCallback
 from .runs.folder import load_run
+from .runs.sweeps.running import Sweep, sweep
 from .solvers.balls import L1Ball, L2Ball, LinfBall
 from .solvers.forward import Solution, solve
 from .solvers.gda import OccupancyGDA
@@ -80,12 +82,14 @@ __all__ = [
     "SharedFit",
     "Solution",
     "Split",
+    "Sweep",
     "Task",
     "Training",
     "Transferability",
     "Tsallis",
     "UnboundedError",
     "Uncertainty",
+    "WandbCallback",
     "Witness",
     "choose_ridge",
     "collect",
@@ -109,6 +113,7 @@ __all__ = [
     "sample_guarantee",
     "save_demonstrations",
     "solve",
+    "sweep",
     "tabular_policy",
     "train_ppo",
     "train_sampled_npg",

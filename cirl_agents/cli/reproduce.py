@@ -1,16 +1,23 @@
 """`cirl reproduce`: the paper's table and figures."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import tyro
 
 from cirl_agents.cli import terminal
+from cirl_agents.cli.sweep import Placement
 from cirl_agents.runs.config import ReproduceConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arguments(Placement, ReproduceConfig):
+    """Compute the paper's Table 1, beside the printed values, and its Figures 1 to 4."""
 
 
 def main(arguments: Sequence[str], prog: str) -> int:
     """Compute, report, and then tell W&B."""
-    config = tyro.cli(ReproduceConfig, args=arguments, prog=prog)
+    config = tyro.cli(Arguments, args=arguments, prog=prog)
 
     from cirl_agents.paper.reproduction import publish, reproduce
     from cirl_agents.paper.sampled import ERRORS
@@ -18,7 +25,9 @@ def main(arguments: Sequence[str], prog: str) -> int:
     from cirl_agents.paper.table import COLUMNS
 
     with terminal.progress() as callback:
-        done = reproduce(config, callback=callback)
+        done = reproduce(
+            config, workers=config.workers, scheduler=config.scheduler, callback=callback
+        )
 
     terminal.line("Table 1, with the printed values in brackets. Test is without the budgets.")
     rows: list[list[str]] = []

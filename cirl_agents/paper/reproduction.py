@@ -4,7 +4,7 @@ import csv
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
-from itertools import product
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,13 @@ from cirl_agents.paper.table import Entry, exact_fits, table_one
 from cirl_agents.runs import strict_json, tracking
 from cirl_agents.runs.config import ReproduceConfig
 from cirl_agents.runs.folder import package_versions
+from cirl_agents.runs.sweeps.running import sweep
+from cirl_agents.runs.sweeps.store import RECORD as SWEEP_RECORD
 
 FORMAT = "cirl-reproduction"
 VERSION = 1
 RECORD = "reproduction.json"
+SWEEP = "figure4_sweep"
 MAX_EPISODES = 100_000
 
 
@@ -35,29 +38,43 @@ class Reproduction:
 def reproduce(
     config: ReproduceConfig = ReproduceConfig(),
     *,
+    workers: int | None = None,
+    scheduler: str | None = None,
     callback: Callable[[str, Mapping[str, float]], None] = lambda stage, point: None,
 ) -> Reproduction:
-    """Compute Table 1 and Figures 1 to 4, and then write them to a new or empty folder."""
+    """Compute Table 1 and Figures 1 to 4, in a new or empty folder or an unfinished one.
+
+    Figure 4's fits are a `sweep`, which takes `workers` and `scheduler`.
+    """
     path = config.out or Path("runs", f"{datetime.now():%Y-%m-%d-%H%M%S}-paper")
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+    unfinished = (path / SWEEP / SWEEP_RECORD).is_file() and not (path / RECORD).exists()
+    if path.exists() and not unfinished and (not path.is_dir() or any(path.iterdir())):
         raise ValueError(f"{path} already exists and is not an empty folder; give another --out.")
     if max(config.episodes) > MAX_EPISODES:
         raise ValueError(
             f"--episodes goes up to {MAX_EPISODES:,}, but got {max(config.episodes):,}."
         )
-    path.mkdir(parents=True, exist_ok=True)
 
     callback("Table 1", {})
     fits = exact_fits()
     table = table_one(fits)
-    # The method varies fastest, so that the episodes are drawn once for all of them.
-    settings = list(product(sorted(set(config.episodes)), range(config.seeds), SAMPLED_METHODS))
-    cells: list[dict[str, str | float]] = []
-    for episodes, seed, method in settings:
-        callback(f"Figure 4: fit {len(cells) + 1} of {len(settings)}", {})
-        errors = figure_four_cell(method, episodes, seed)
-        cells.append({"method": method, "episodes": episodes, "seed": seed, **errors})
-    quantiles = bands(cells)
+    counts, arrived = sorted(set(config.episodes)), count(1)
+    total = len(counts) * config.seeds * len(SAMPLED_METHODS)
+    swept = sweep(
+        figure_four_cell,
+        # The method varies fastest, so that a worker draws the episodes once for all of them.
+        {"episodes": counts, "seed": range(config.seeds), "method": SAMPLED_METHODS.keys()},
+        out=path / SWEEP,
+        workers=workers,
+        scheduler=scheduler,
+        callback=lambda cell: callback(f"Figure 4: fit {next(arrived)} of {total}", {}),
+    )
+    if swept.failed:
+        raise ValueError(f"Figure 4 lacks some fits. Run again with --out {path} to retry those.")
+    cells = [
+        {"method": cell.settings["method"]} | cell.settings | cell.metrics for cell in swept.cells
+    ]
+    quantiles = bands(swept.cells)
 
     callback("Drawing", {})
     _write_table(path / "table1.csv", [asdict(entry) for entry in table])
@@ -99,7 +116,7 @@ def publish(done: Reproduction) -> str | None:
 
 
 def _write_table(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    with path.open("x", encoding="utf-8", newline="") as file:
+    with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]))
         writer.writeheader()
         writer.writerows(rows)

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -13,6 +13,8 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.rollouts import collect
 from cirl_agents.irl.comparison import compare_rewards
 from cirl_agents.paper.setting import ENV, REGULARIZER, SAMPLED_METHODS, expert, grid
+from cirl_agents.runs.sweeps.store import Cell
+from cirl_agents.runs.sweeps.tables import bands_of
 
 ERRORS = {"policy_error": "Policy error", "reward_error": "Reward error"}
 
@@ -48,14 +50,16 @@ def figure_four_cell(method: str, episodes: int, seed: int) -> dict[str, float]:
     }
 
 
-def bands(cells: Iterable[dict[str, str | float]]) -> list[Band]:
-    """The quantiles of `cells`, each of which has a cell's settings and errors."""
-    groups: dict[tuple[str, int, str], list[float]] = {}
-    for cell in cells:
-        for error in ERRORS:
-            key = (str(cell["method"]), int(cell["episodes"]), error)
-            groups.setdefault(key, []).append(float(cell[error]))
-    return [Band(*key, *np.quantile(x, [0.1, 0.5, 0.9]).tolist()) for key, x in groups.items()]
+def bands(cells: Sequence[Cell]) -> list[Band]:
+    """The quantiles of a sweep of `figure_four_cell`."""
+    found: list[Band] = []
+    for episodes in dict.fromkeys(cell.settings["episodes"] for cell in cells):
+        assert isinstance(episodes, int)
+        for x in bands_of([cell for cell in cells if cell.settings["episodes"] == episodes]):
+            found.append(
+                Band(str(x.settings["method"]), episodes, x.metric, x.low, x.median, x.high)
+            )
+    return found
 
 
 @lru_cache(maxsize=1)

@@ -1,6 +1,7 @@
 """`cirl reproduce`, against values from an independent dense solver."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -104,3 +105,16 @@ def test_mistakes_write_nothing(flag, message, tmp_path, monkeypatch, capsys):
 def test_an_empty_experiment_is_refused(flag):
     with pytest.raises(SystemExit, match="2"):
         main(["reproduce", flag])
+
+
+def test_an_unfinished_reproduction_goes_on(folder, tmp_path):
+    path = shutil.copytree(folder, tmp_path / "paper")
+    for name in ("reproduction.json", "figure4_fits.csv"):
+        (path / name).unlink()
+    lost, kept, *_ = path.glob("figure4_sweep/cells/*")
+    shutil.rmtree(lost)
+    (kept / "mark").touch()
+    assert main([*SMALL, f"--out={path}", "--workers=1", "--wandb=disabled"]) == 0
+    assert (path / "figure4_fits.csv").read_text() == (folder / "figure4_fits.csv").read_text()
+    assert len(list(path.glob("figure4_sweep/cells/*"))) == 30
+    assert (kept / "mark").exists()

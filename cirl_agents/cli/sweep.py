@@ -1,0 +1,138 @@
+"""`cirl sweep`: a TOML file in, a table of medians out."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import tyro
+
+from cirl_agents.cli import terminal
+
+if TYPE_CHECKING:
+    from cirl_agents.runs.sweeps.running import Sweep
+    from cirl_agents.runs.sweeps.store import Cell
+
+MAX_ROWS = 40
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    """Where a sweep's cells run."""
+
+    workers: int | None = None
+    """How many cells run at once. By default one for each core, or all that the cluster takes."""
+    scheduler: str | None = None
+    """The address of a Dask scheduler, such as tcp://127.0.0.1:8786. By default cells run here."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepConfig(Placement):
+    """Train over a grid of settings and seeds. Run it again to go on after a stop."""
+
+    file: tyro.conf.Positional[Path]
+    """A TOML file with seeds, [settings], [grid] and [plot]."""
+    out: Path | None = None
+    """The sweep's folder. By default the file's name under runs/."""
+    wandb: Literal["online", "offline", "disabled"] | None = None
+    """By default WANDB_MODE, or else online if you are logged in and offline if not."""
+    wandb_project: str | None = None
+    """By default WANDB_PROJECT, or else cirl."""
+    wandb_group: str | None = None
+    """The group of the sweep's runs. By default WANDB_RUN_GROUP, or else the folder's name."""
+
+
+def main(arguments: Sequence[str], prog: str) -> int:
+    """Check the file, run what is missing, and report. The status is 1 if a cell failed."""
+    config = tyro.cli(SweepConfig, args=arguments, prog=prog)
+    out = config.out or Path("runs", config.file.stem)
+    try:
+        with _importing_from(config.file.parent, Path()):
+            done, places = _run(config, out)
+    except KeyboardInterrupt:
+        terminal.say("Interrupted", f"The finished cells are in {out}. Run again to go on.")
+        return 130
+    _report(done)
+    if places and all(place.startswith("http") for place in places):
+        terminal.tracked_at(places[0].rpartition("/runs/")[0])
+    elif places:
+        home = Path(os.environ.get("WANDB_DIR") or out / "cells" / "*")
+        terminal.tracked_at(str(home / "wandb" / "offline-run-*"))
+    return 1 if done.failed else 0
+
+
+def _run(config: SweepConfig, out: Path) -> tuple["Sweep", list[str]]:
+    """The sweep, and where W&B has its runs."""
+    from cirl_agents.runs.sweeps.file import read_sweep
+    from cirl_agents.runs.sweeps.running import sweep
+    from cirl_agents.runs.sweeps.tables import describe
+    from cirl_agents.runs.sweeps.training import publish_cell, train_cell
+
+    file = read_sweep(config.file)
+    group = config.wandb_group or os.environ.get("WANDB_RUN_GROUP") or out.resolve().name
+    options = {"wandb": config.wandb, "wandb_project": config.wandb_project, "wandb_group": group}
+    varied = dict.fromkeys([*(name for grid in file.grids for name in grid), "seed"])
+    places: dict[Path | None, str | None] = {}
+    arrived = count(1)
+
+    with terminal.progress() as show:
+
+        def note(cell: "Cell") -> None:
+            name = describe(cell.settings, varied)
+            show(f"{next(arrived):,} of {len(file.cells):,} cells", {})
+            if cell.error is not None:
+                terminal.say("Failed", f"{name}: {cell.error}")
+            places[cell.folder] = publish_cell(cell, name, options)
+
+        show(f"0 of {len(file.cells):,} cells", {})
+        done = sweep(
+            partial(train_cell, file.modules),
+            file.grids,
+            out=out,
+            fixed=file.fixed,
+            seeds=file.seeds,
+            workers=config.workers,
+            scheduler=config.scheduler,
+            x=file.x,
+            metrics=file.metrics,
+            callback=note,
+        )
+    return done, [place for cell in done.cells if (place := places[cell.folder])]
+
+
+def _report(done: "Sweep") -> None:
+    from cirl_agents.runs.sweeps.running import PLOT, QUANTILES, RESULTS
+    from cirl_agents.runs.sweeps.tables import bands_of, describe, varied
+
+    names = [name for name in varied(done.cells) if name != "seed"]
+    medians = {(describe(x.settings, names), x.metric): x.median for x in bands_of(done.cells)}
+    groups: dict[str, list[bool]] = {}
+    for cell in done.cells:
+        groups.setdefault(describe(cell.settings, names), []).append(cell.error is None)
+    rows = [
+        [group, f"{sum(ok)} of {len(ok)}", *(medians.get((group, x)) for x in done.metrics)]
+        for group, ok in groups.items()
+    ]
+    terminal.table(["Medians", "Finished", *done.metrics], rows[:MAX_ROWS])
+    if len(rows) > MAX_ROWS:
+        terminal.line(f"  and {len(rows) - MAX_ROWS:,} more rows")
+    reused, failed = sum(cell.reused for cell in done.cells), len(done.failed)
+    computed = len(done.cells) - reused - failed
+    terminal.line()
+    terminal.line(f"Cells: {computed:,} computed, {reused:,} reused, {failed:,} failed")
+    terminal.line(f"Saved in {done.path}: {RESULTS}, {QUANTILES} and {PLOT}")
+
+
+@contextmanager
+def _importing_from(*folders: Path) -> Iterator[None]:
+    search_path = list(sys.path)
+    sys.path.extend(str(folder.resolve()) for folder in folders)
+    try:
+        yield
+    finally:
+        sys.path[:] = search_path
