@@ -14,6 +14,7 @@ COMMANDS = {
     "train": "learn a reward under budgets, or solve a constrained MDP",
     "evaluate": "score a run, also under other budgets or on another map",
     "sweep": "train over a grid of settings and seeds, here or on a Dask cluster",
+    "dashboard": "list the W&B workspace's panels, or save it to a project",
     "reproduce": "compute the paper's Table 1 and Figures 1 to 4",
 }
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tyro
 
-from cirl_agents.cli import terminal
+from cirl_agents.cli import flags, terminal
 from cirl_agents.runs.config import EvaluateConfig
 
 
@@ -25,7 +25,7 @@ class Arguments(EvaluateConfig):
 
 def main(arguments: Sequence[str], prog: str) -> int:
     """Score a run and report."""
-    given = tyro.cli(Arguments, args=arguments, prog=prog, config=[tyro.conf.FlagCreatePairsOff])
+    given = flags.parse(Arguments, arguments, prog)
 
     from cirl_agents.cli.reports import report_score
     from cirl_agents.runs import strict_json

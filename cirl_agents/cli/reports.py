@@ -5,17 +5,23 @@ import numpy as np
 from cirl_agents.cli.terminal import line, number, paragraph, table
 from cirl_agents.irl.results import Fit
 from cirl_agents.runs import metrics
+from cirl_agents.runs.config import LEARNERS
 from cirl_agents.runs.folder import WEIGHTS, Run
 from cirl_agents.runs.scoring import Estimate, Score
 from cirl_agents.runs.transfer import BY_CELL, cell_rewards
 from cirl_agents.runs.weights import flags
 
-MAX_WEIGHTS = 20
+MAX_WEIGHTS = 25
+SHOWN_OF_MANY = 10
 
 _RETURNS = {metrics.RETURN: "Return, true reward", metrics.LEARNED_RETURN: "Return, learned reward"}
 _ERRORS = {
     metrics.OCCUPANCY_ERROR: "Occupancy error Δμ (0 to 2)",
     metrics.OBJECTIVE_GAP: "Objective gap ΔJ",
+}
+_GRADES = {
+    metrics.OPTIMAL + metrics.RETURN: "Return of the optimal policy",
+    metrics.SHARE: "Share of the optimal objective",
 }
 _LIKELIHOODS = {
     metrics.LOG_LIKELIHOOD: "Log-likelihood per step",
@@ -29,6 +35,7 @@ def report_run(run: Run) -> None:
     cmdp, result, summary = run.cmdp, run.result, run.summary
     assert result is not None
     source = run.config["env"] or f"Model estimated from {run.config['demos']}"
+    source = " ".join([source, *run.config["env_options"]])
     line(
         f"{source}: {cmdp.n_states:,} states, {cmdp.n_actions:,} actions, "
         f"discount {cmdp.discount:g}"
@@ -36,16 +43,22 @@ def report_run(run: Run) -> None:
     if run.coverage is not None:
         paragraph("Coverage", run.coverage)
         line()
-    work = f"in {result.steps:,} steps ({summary[metrics.SECONDS]:.2g} s)"
+    work = f"in {result.steps:,} steps ({_seconds(summary[metrics.SECONDS])} s)"
     if isinstance(result, Fit) and run.demonstrations is not None:
         episodes, estimator = len(run.demonstrations), run.config["estimator"]
         line(f"Fitted a reward to {episodes:,} episodes by {estimator} {work}.")
         _report_weights(run, result)
         _report_limits(run, result)
-        labels = _RETURNS | _ERRORS | _LIKELIHOODS
+        labels = _RETURNS | {metrics.EXPERT + metrics.RETURN: "Return of --expert, true reward"}
+        labels |= _ERRORS | _LIKELIHOODS
     else:
-        line(f"Solved {work}.")
-        labels = {metrics.RETURN: "Return", metrics.OBJECTIVE: "Objective, with the regularizer"}
+        solver = run.config["solver"]
+        learned = f"Learned by {solver} {work}. The figures are exact."
+        line(learned if solver in LEARNERS else f"Solved {work}.")
+        labels = {metrics.RETURN: "Return"}
+        if result.regularizer is not None:
+            labels[metrics.OBJECTIVE] = "Objective, with the regularizer"
+        labels |= _GRADES
 
     columns = {"Under the budgets" if cmdp.n_constraints else "Value": summary}
     if free := metrics.under(metrics.UNCONSTRAINED, summary):
@@ -68,6 +81,10 @@ def report_run(run: Run) -> None:
     line(f"Saved in {run.path}")
 
 
+def _seconds(value: float) -> str:
+    return f"{value:.2g}" if value < 10 else f"{value:,.0f}"
+
+
 def _report_weights(run: Run, fit: Fit) -> None:
     names, values, header = fit.rewards.names, fit.weights, ["Feature", "Weight"]
     found = run.uncertainty
@@ -76,7 +93,7 @@ def _report_weights(run: Run, fit: Fit) -> None:
         names, values, header = tuple(cells), np.array([*cells.values()]), ["Cell", "Reward"]
     shown = np.arange(len(values))
     if len(values) > MAX_WEIGHTS:
-        shown = np.argsort(-np.abs(values), kind="stable")[: MAX_WEIGHTS // 2]
+        shown = np.argsort(-np.abs(values), kind="stable")[:SHOWN_OF_MANY]
     noise = 1e-9 * np.abs(values).max()
     rows = [[names[i], values[i] * (abs(values[i]) > noise)] for i in shown]
     if found is not None:
@@ -132,9 +149,8 @@ def report_score(score: Score) -> None:
             row.append(_interval(estimate))
     if score.reward == "true" and score.learned_return is not None:
         rows.append([_RETURNS[metrics.LEARNED_RETURN], score.learned_return])
-    rows += [
-        [label, score.metrics[name]] for name, label in _ERRORS.items() if name in score.metrics
-    ]
+    labels = _GRADES if metrics.SHARE in score.metrics else _ERRORS
+    rows += [[text, score.metrics[name]] for name, text in labels.items() if name in score.metrics]
     table(header, rows)
     if score.verdict is not None:
         paragraph("Verdict", score.verdict.text)

@@ -10,6 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
+from cirl_agents.cli.remedies import with_flags
 from cirl_agents.runs.notes import gist
 
 output = Console(markup=False, emoji=False, highlight=False)
@@ -19,7 +20,7 @@ errors = Console(markup=False, emoji=False, highlight=False, stderr=True)
 def say(label: str, message: str) -> None:
     """A labelled message on standard error."""
     style = "bold red" if label == "Error" else "bold yellow"
-    errors.print(Text.assemble((f"{label}: ", style), message), soft_wrap=True)
+    errors.print(Text.assemble((f"{label}: ", style), with_flags(message)), soft_wrap=True)
 
 
 def line(text: str = "") -> None:
@@ -83,6 +84,8 @@ def progress() -> Iterator[Callable[[str, Mapping[str, float]], None]]:
         def update(stage: str, point: Mapping[str, float]) -> None:
             if residuals := metrics.under(metrics.RESIDUAL, point):
                 stage += f": step {point[metrics.STEP]:,}, residual {max(residuals.values()):.1e}"
+            elif (estimate := point.get(metrics.ESTIMATED + metrics.RETURN)) is not None:
+                stage += f": step {point[metrics.STEP]:,}, return about {estimate:.4g}"
             bar.update(task, description=stage)
 
         yield update

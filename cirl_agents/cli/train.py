@@ -2,26 +2,20 @@
 
 from collections.abc import Sequence
 
-import tyro
-
-from cirl_agents.cli import terminal
+from cirl_agents.cli import flags, terminal
 from cirl_agents.runs.config import TrainConfig
 
 
 def main(arguments: Sequence[str], prog: str) -> int:
     """Train, report, and then tell W&B."""
-    config = tyro.cli(TrainConfig, args=arguments, prog=prog, config=[tyro.conf.FlagCreatePairsOff])
+    config = flags.parse(TrainConfig, arguments, prog)
 
     from cirl_agents.cli.reports import report_run
-    from cirl_agents.errors import UnboundedError
     from cirl_agents.runs.tracking import publish
     from cirl_agents.runs.training import train
 
-    try:
-        with terminal.progress() as callback:
-            run = train(config, callback=callback)
-    except UnboundedError as error:
-        raise ValueError(f"{error} The flags are --bound, --ridge and --features.") from None
+    with terminal.progress() as callback:
+        run = train(config, callback=callback)
     if run.status == "interrupted":
         terminal.say("Interrupted", f"What was reached is in {run.path}, marked as unfinished.")
         return 130

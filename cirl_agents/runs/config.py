@@ -1,12 +1,14 @@
 """The settings of a run, which are also its command line. Imports nothing heavy."""
 
+import json
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 DEFAULT_ENV = "cirl/PaperGrid-v0"
+LEARNERS = ("ppo", "sampled-npg")
 READY_FEATURES = ("auto", "contrasts", "cells", "states", "boundary", "state-actions")
 
 
@@ -19,8 +21,13 @@ class TrainConfig:
     env: str | None = None
     """A Gymnasium id, a .toml map or an .npz model. By default the model is estimated from
     --demos, or without those it is cirl/PaperGrid-v0."""
+    env_options: tuple[str, ...] = ()
+    """Arguments of the environment that --env names, as in: size=1000 map_seed=3"""
     demos: Path | None = None
     """A file of demonstrations. Without one, the model's optimal policy is rolled out."""
+    expert: Path | None = None
+    """A policy to roll out in place of the optimal one: a run folder, a Stable-Baselines3 .zip
+    file, or an .npy file of (S, A) probabilities."""
     columns: tuple[str, ...] = ()
     """The log's own headers, as in: episode=bus state=mileage costs=wear,fuel"""
     episodes: int | None = None
@@ -35,9 +42,9 @@ class TrainConfig:
     estimator: Literal["auto", "likelihood", "occupancy"] = "auto"
     """occupancy is the paper's. auto is likelihood for --demos if the regularizer and solver allow
     it, and otherwise occupancy."""
-    regularizer: str = "entropy"
+    regularizer: str = "auto"
     """What keeps the policy stochastic: entropy, kl, tsallis, occupancy-l2, occupancy-entropy,
-    none, or your own as module:Name."""
+    none, or your own as module:Name. auto is entropy, or none for ppo and sampled-npg."""
     regularizer_weight: float = 1.0
     """The regularizer's weight β. Learned rewards scale with it."""
     reference: Path | None = None
@@ -64,8 +71,11 @@ class TrainConfig:
     otherwise information."""
     cluster: str | None = None
     """The log's column, such as the subject, that groups episodes for intervals and folds."""
-    solver: Literal["auto", "newton", "npg", "gda", "lp"] = "auto"
-    """auto picks the fastest that fits the regularizer."""
+    solver: Literal["auto", "newton", "npg", "gda", "lp", "ppo", "sampled-npg"] = "auto"
+    """auto picks the fastest that fits the regularizer. ppo and sampled-npg, for --task rl, learn
+    from samples alone and are then graded exactly."""
+    steps: int | None = None
+    """How many environment steps ppo or sampled-npg takes. Each has its own default."""
     updates: Literal["extragradient", "alternating", "simultaneous"] | None = None
     """For --solver gda, the order of its updates. By default extragradient."""
     step_size: float | None = None
@@ -75,7 +85,7 @@ class TrainConfig:
     max_steps: int | None = None
     """The most steps the solver may take. Each solver has its own default."""
     seed: int = 0
-    """Seeds the rollouts, the folds and the bootstrap."""
+    """Seeds the rollouts, the folds, the bootstrap and the learners."""
     out: Path | None = None
     """The run's folder, which must be new or empty. By default a new one under runs/."""
     wandb: Literal["online", "offline", "disabled"] | None = None
@@ -87,6 +97,11 @@ class TrainConfig:
 
     def __post_init__(self) -> None:
         _require_positive(self, "episodes", "regularizer_weight", "radius", "step_size", "tol")
+        _require_positive(self, "steps")
+        _check_env_options(self.env, self.env_options)
+        self._check_learner()
+        if self.expert is not None and (self.task == "rl" or self.demos is not None):
+            raise ValueError("--expert makes the demonstrations; drop it, or --demos or --task rl.")
         _require_positive(self, "seed", "max_steps", or_zero=True)
         if self.ridge != "cv":
             _require_positive(self, "ridge", or_zero=True)
@@ -122,6 +137,26 @@ class TrainConfig:
         if self.reference is not None and self.regularizer != "kl":
             raise ValueError("--reference belongs to --regularizer kl; add that, or drop it.")
 
+    def _check_learner(self) -> None:
+        if self.solver not in LEARNERS:
+            if self.steps is not None:
+                raise ValueError(
+                    "--steps belongs to --solver ppo or sampled-npg; the others take --max-steps."
+                )
+            return
+        if self.task != "rl":
+            raise ValueError(f"--solver {self.solver} learns a policy; add --task rl.")
+        if self.tol is not None or self.max_steps is not None:
+            raise ValueError(f"--solver {self.solver} takes --steps, not --tol or --max-steps.")
+        known = ("none",) if self.solver == "ppo" else ("none", "entropy")
+        if self.regularizer not in ("auto", *known):
+            raise ValueError(f"--solver {self.solver} takes --regularizer {' or '.join(known)}.")
+        if self.regularizer != "entropy" and self.regularizer_weight != 1:
+            raise ValueError(
+                f"--solver {self.solver} has no regularizer here; drop --regularizer-weight, or "
+                "use --solver sampled-npg --regularizer entropy."
+            )
+
     @property
     def by_likelihood(self) -> bool:
         """Whether the fit maximizes the likelihood."""
@@ -137,7 +172,7 @@ class TrainConfig:
 
     @property
     def _allows_likelihood(self) -> bool:
-        return self.regularizer in ("entropy", "kl") and self.solver in ("auto", "newton")
+        return self.regularizer in ("auto", "entropy", "kl") and self.solver in ("auto", "newton")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,6 +181,8 @@ class EvaluateConfig:
 
     env: str | None = None
     """A Gymnasium id, a .toml map or an .npz model in place of the run's, with its own budgets."""
+    env_options: tuple[str, ...] = ()
+    """Arguments of the environment that --env names, as in: size=1000 map_seed=4"""
     budgets: tuple[float, ...] | None = None
     """One budget for each cost; inf switches one off."""
     unconstrained: bool = False
@@ -162,6 +199,7 @@ class EvaluateConfig:
 
     def __post_init__(self) -> None:
         _require_positive(self, "episodes", "seed", or_zero=True)
+        _check_env_options(self.env, self.env_options)
         if self.episodes == 1:
             raise ValueError("--episodes 1 gives no interval; use at least 2, or 0 for none.")
         if self.unconstrained and self.budgets is not None:
@@ -201,6 +239,28 @@ def parse_columns(pairs: Iterable[str], flag: str) -> dict[str, str | list[str] 
         several = "," in header and role in ("cost", "costs", "state", "next_state", "features")
         found[role] = header.split(",") if several else header or None
     return found
+
+
+def parse_env_options(pairs: Iterable[str]) -> dict[str, Any]:
+    """NAME=VALUE pairs as arguments of `gym.make`. A value is JSON, or else text."""
+    found: dict[str, Any] = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        name = name.replace("-", "_")
+        if not equals or not name.isidentifier() or name in found:
+            raise ValueError(
+                f"--env-options has {pair!r}; give each once, as NAME=VALUE, such as size=100."
+            )
+        try:
+            found[name] = json.loads(value.lower() if value in ("True", "False") else value)
+        except ValueError:
+            found[name] = value
+    return found
+
+
+def _check_env_options(env: str | None, pairs: Iterable[str]) -> None:
+    if parse_env_options(pairs) and env is None:
+        raise ValueError("--env-options needs an id, such as --env cirl/RandomGrid-v0.")
 
 
 def _require_positive(config: object, *names: str, or_zero: bool = False) -> None:

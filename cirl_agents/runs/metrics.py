@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from cirl_agents.irl.comparison import Comparison
-from cirl_agents.irl.results import Fit
+from cirl_agents.analysis.distances import reward_distance
+from cirl_agents.learners.results import Grade, exceeded
+from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.loop import Progress
@@ -28,6 +29,8 @@ OCCUPANCY_ERROR = "error/occupancy"
 POLICY_ERROR = "error/policy"
 OBJECTIVE_GAP = "error/objective"
 REWARD_ERROR = "error/reward"
+SHARE = "share_of_optimum"
+PICTURE = "picture"
 
 # Followed by the name of a constraint, a residual or a feature.
 COST = "cost/"
@@ -39,12 +42,15 @@ WEIGHT = "weight/"
 # Followed by any of the above, measured after planning again with no budgets.
 UNCONSTRAINED = "unconstrained/"
 
-MAX_WEIGHTS = 50  # With more, the weights are in the result alone.
+# Followed by a return, an objective or a cost.
+ESTIMATED = "estimated/"  # by a learner, from its recent samples
+OPTIMAL = "optimal/"
+EXPERT = "expert/"  # of a stored policy that made the demonstrations
 
 
 def of_policy(cmdp: CMDP, reached: Evaluation | Progress, *, learned: bool) -> Metrics:
     """Objective, returns and costs. `learned` says that `reached` is under a learned reward."""
-    metrics = _named(COST, cmdp.constraint_names, reached.expected_costs)
+    metrics = named(COST, cmdp.constraint_names, reached.expected_costs)
     if reached.objective is not None:
         metrics[OBJECTIVE] = float(reached.objective)
     if learned and reached.expected_return is not None:
@@ -54,33 +60,33 @@ def of_policy(cmdp: CMDP, reached: Evaluation | Progress, *, learned: bool) -> M
     return metrics
 
 
-def of_step(
-    cmdp: CMDP,
-    reached: Solution | Progress,
-    features: tuple[str, ...] | None = None,
-    expert: Solution | None = None,
-) -> Metrics:
-    """A point on the curves. A fit names its `features`, and gives its `expert` if known."""
-    metrics: Metrics = {STEP: reached.step if isinstance(reached, Progress) else reached.steps}
-    metrics |= of_policy(cmdp, reached, learned=features is not None)
-    metrics |= _named(BUDGET, cmdp.constraint_names, cmdp.budgets)
-    metrics |= _named(MULTIPLIER, cmdp.constraint_names, reached.multipliers)
-    metrics |= _named(RESIDUAL, reached.residuals, reached.residuals.values())
-    if features and len(features) <= MAX_WEIGHTS and isinstance(reached, Fit | Progress):
-        metrics |= _named(WEIGHT, features, reached.weights)
-    if expert is not None:
-        metrics[OCCUPANCY_ERROR] = float(np.abs(reached.occupancy - expert.occupancy).sum())
-    return metrics
-
-
-def of_comparison(comparison: Comparison) -> Metrics:
-    """The errors of a learned reward against the true one."""
+def of_errors(cmdp: CMDP, reward: Floats, reached: Solution, expert: Solution) -> Metrics:
+    """The errors of `compare_rewards`, from the optima for a learned `reward` and the true one."""
+    assert cmdp.reward is not None
+    penalty = reached.expected_return - reached.objective
+    true_objective = of_policy(cmdp, reached, learned=True)[RETURN] - penalty
+    counted = Dynamics(cmdp).reachable & ~cmdp.terminal
     return {
-        OCCUPANCY_ERROR: float(comparison.occupancy_error),
-        POLICY_ERROR: float(comparison.policy_error),
-        OBJECTIVE_GAP: float(comparison.objective_gap),
-        REWARD_ERROR: float(comparison.reward_error),
+        OCCUPANCY_ERROR: occupancy_error(reached, expert),
+        POLICY_ERROR: float(np.abs(reached.policy - expert.policy)[counted].sum()),
+        OBJECTIVE_GAP: float(expert.objective - true_objective),
+        REWARD_ERROR: reward_distance(cmdp, reward, cmdp.reward),
     }
+
+
+def of_grade(graded: Grade) -> Metrics:
+    """How a learner's policy compares with the optimum."""
+    return {
+        OPTIMAL + RETURN: float(graded.optimal_return),
+        OPTIMAL + OBJECTIVE: float(graded.optimal_objective),
+        OBJECTIVE_GAP: float(graded.optimal_objective - graded.objective),
+        SHARE: float(graded.share_of_optimum),
+    }
+
+
+def occupancy_error(reached: Evaluation | Progress, expert: Evaluation) -> float:
+    """Δμ, from 0 to 2."""
+    return float(np.abs(reached.occupancy - expert.occupancy).sum())
 
 
 def under(prefix: str, metrics: Mapping[str, float]) -> Metrics:
@@ -90,9 +96,10 @@ def under(prefix: str, metrics: Mapping[str, float]) -> Metrics:
 
 def broken_budgets(cmdp: CMDP, costs: Floats) -> tuple[str, ...]:
     """The constraints whose expected `costs` exceed the budget by more than a solver's rounding."""
-    broken = costs > cmdp.budgets + 1e-6 * np.maximum(np.abs(cmdp.budgets), 1.0)
+    broken = exceeded(costs, cmdp.budgets)
     return tuple(name for name, over in zip(cmdp.constraint_names, broken, strict=True) if over)
 
 
-def _named(prefix: str, names: Iterable[str], values: Iterable[float]) -> Metrics:
+def named(prefix: str, names: Iterable[str], values: Iterable[float]) -> Metrics:
+    """A metric for each name."""
     return {prefix + name: float(value) for name, value in zip(names, values, strict=True)}

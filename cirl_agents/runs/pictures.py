@@ -8,28 +8,28 @@ import numpy as np
 from cirl_agents.irl.results import Fit
 from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP
-from cirl_envs.arrays import Floats, Ints
+from cirl_envs.arrays import Bools, Floats, Ints
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-MAX_PIXELS = 250  # Along a side of a grid. Beyond it, blocks of cells are averaged.
+MAX_PIXELS = 100  # Along a side of a grid. Beyond it, blocks of cells are averaged.
 MAX_ARROWS = 20
+MAX_SIDE = 40  # A longer grid also gets a close-up, with an arrow for each cell.
 MAX_ROWS = 25  # States, actions or costs shown off a grid.
 
 
 def draw_result(cmdp: CMDP, result: Solution) -> "Figure":
-    """Three panels: maps on a grid, and otherwise tables of the most visited states."""
+    """Three maps of a grid, with close-ups if it is large, or tables of the busiest states."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(13, 4.4), dpi=100, layout="constrained")
-    panels = list(figure.subplots(1, 3))
+    on_grid = cmdp.layout is not None and cmdp.n_actions == 4
+    rows = 2 if on_grid and cmdp.layout and max(cmdp.layout.kinds.shape) > MAX_SIDE else 1
+    figure = Figure(figsize=(13, 4.4 * rows), dpi=100, layout="constrained")
+    panels = list(np.ravel(figure.subplots(rows, 3)))
     title = "Learned reward" if isinstance(result, Fit) else "Reward"
-    if cmdp.layout is not None and cmdp.n_actions == 4:
-        _draw_grid(panels, cmdp, result, title)
-    else:
-        _draw_tables(panels, cmdp, result, title)
+    (_draw_grid if on_grid else _draw_tables)(panels, cmdp, result, title)
     return figure
 
 
@@ -53,34 +53,63 @@ def _costs(cmdp: CMDP) -> Floats:
 def _draw_grid(panels: list["Axes"], cmdp: CMDP, result: Solution, title: str) -> None:
     layout = cmdp.layout
     assert layout is not None
-    height, width = layout.kinds.shape
-    open_cells = ~layout.blocked
+    visits = np.where(cmdp.terminal, 0.0, result.visits.sum(axis=1))
+    up, down, left, right = np.where(cmdp.terminal, 0.0, result.policy.T)
+    by_state = _reward(cmdp, result).mean(axis=1), visits, _costs(cmdp).sum(axis=1)
+    shape = layout.kinds.shape
+    maps = np.stack([*by_state, right - left, up - down]).reshape(-1, *shape)
+    titles = [title, "Policy (mean move) and discounted visits", "Hazards (sum of costs)"]
+    if len(panels) == 3:
+        _draw_maps(panels, titles, maps, ~layout.blocked, (0, 0))
+        return
+    # Mean moves over wide blocks say little, so the arrows are in the close-up.
+    overview = [title, "Discounted visits", titles[2]]
+    averaged = ", mean of blocks" * (max(shape) > MAX_PIXELS)
+    _draw_maps(panels[:3], [x + averaged for x in overview], maps[:3], ~layout.blocked, (0, 0))
+    busiest = np.unravel_index(visits.argmax(), shape)
+    top, start = (
+        int(np.clip(middle - MAX_ARROWS // 2, 0, max(size - MAX_ARROWS, 0)))
+        for middle, size in zip(busiest, shape, strict=True)
+    )
+    window = np.s_[..., top : top + MAX_ARROWS, start : start + MAX_ARROWS]
+    titles[0] += " around the most visited cell"
+    _draw_maps(panels[3:], titles, maps[window], ~layout.blocked[window], (top, start))
+    for panel in panels[:3]:
+        panel.plot(*busiest[::-1], "s", markersize=12, fillstyle="none", color="black")
+
+
+def _draw_maps(
+    panels: list["Axes"],
+    titles: list[str],
+    maps: Floats,
+    open_cells: Bools,
+    corner: tuple[int, int],
+) -> None:
+    """Three `maps` as colours, and any further two as arrows. `corner` is the top left cell."""
+    height, width = open_cells.shape
 
     def blocks(values: Floats, most: int) -> Floats:
         """The mean over the open cells of each block; NaN where there is none."""
         rows, columns = (_starts(size, most) for size in (height, width))
         total, cells = (
             np.add.reduceat(np.add.reduceat(grid, rows), columns, axis=1)
-            for grid in (values.reshape(height, width) * open_cells, open_cells * 1.0)
+            for grid in (values * open_cells, open_cells * 1.0)
         )
         return np.asarray(total / np.where(cells, cells, np.nan))
 
-    visits = np.where(cmdp.terminal, 0.0, result.visits.sum(axis=1))
-    maps = (
-        (title, _reward(cmdp, result).mean(axis=1), "viridis"),
-        ("Policy (mean move) and discounted visits", visits, "Blues"),
-        ("Hazards (sum of costs)", _costs(cmdp).sum(axis=1), "Reds"),
-    )
-    for panel, (name, values, colours) in zip(panels, maps, strict=True):
-        _heat(panel, name, blocks(values, MAX_PIXELS), colours, (height, width))
+    for panel, name, values, colours in zip(
+        panels, titles, maps[:3], ("viridis", "Blues", "Reds"), strict=True
+    ):
+        _heat(panel, name, blocks(values, MAX_PIXELS), colours, (height, width), corner)
         panel.set_aspect("equal" if 0.2 < height / width < 5 else "auto")
         panel.locator_params(integer=True, min_n_ticks=1)
+    if len(maps) == 3:
+        return
 
-    up, down, left, right = np.where(cmdp.terminal, 0.0, result.policy.T)
-    across, along = blocks(right - left, MAX_ARROWS), blocks(up - down, MAX_ARROWS)
+    across, along = (blocks(values, MAX_ARROWS) for values in maps[3:])
     rows, columns = (
-        (np.arange(n) + 0.5) * size / n - 0.5
-        for size, n in zip((height, width), across.shape, strict=True)
+        first + (np.arange(n) + 0.5) * size / n - 0.5
+        for first, size, n in zip(corner, (height, width), across.shape, strict=True)
     )
     longest = max(float(np.nanmax(np.hypot(across, along))), 0.05)
     panels[1].quiver(
@@ -136,9 +165,17 @@ def _labels(names: Sequence[str] | None, indices: Ints) -> list[str]:
     return [str(index) if names is None else names[index][:20] for index in indices]
 
 
-def _heat(panel: "Axes", title: str, values: Floats, colours: str, shape: tuple[int, ...]) -> None:
+def _heat(
+    panel: "Axes",
+    title: str,
+    values: Floats,
+    colours: str,
+    shape: tuple[int, ...],
+    corner: tuple[int, int] = (0, 0),
+) -> None:
     """Colour `values` over `shape` cells. NaN, which is a wall or a forbidden action, is grey."""
     blank = not np.nan_to_num(values).any()
+    top, left = (first - 0.5 for first in corner)
     image = panel.imshow(
         values,
         cmap=colours,
@@ -146,7 +183,7 @@ def _heat(panel: "Axes", title: str, values: Floats, colours: str, shape: tuple[
         vmax=1 if blank else None,
         aspect="auto",
         interpolation="nearest",
-        extent=(-0.5, shape[1] - 0.5, shape[0] - 0.5, -0.5),
+        extent=(left, left + shape[1], top + shape[0], top),
     )
     panel.set(title=title, facecolor="0.55")
     panel.figure.colorbar(image, cax=panel.inset_axes((1.03, 0, 0.04, 1)))

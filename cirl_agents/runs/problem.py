@@ -16,8 +16,16 @@ from cirl_agents.irl.feature_tables import load_features
 from cirl_agents.irl.features import FeatureKind, Features, ready_features
 from cirl_agents.irl.rewards import LinearRewards
 from cirl_agents.planning.evaluation import Evaluation
-from cirl_agents.runs.config import DEFAULT_ENV, READY_FEATURES, TrainConfig, parse_columns
+from cirl_agents.runs.config import (
+    DEFAULT_ENV,
+    LEARNERS,
+    READY_FEATURES,
+    TrainConfig,
+    parse_columns,
+    parse_env_options,
+)
 from cirl_agents.runs.defaults import cell_contrasts
+from cirl_agents.runs.scale import is_large
 from cirl_agents.solvers.balls import Ball, L1Ball, L2Ball, LinfBall
 from cirl_agents.solvers.gda import OccupancyGDA
 from cirl_agents.solvers.loop import Solver
@@ -57,13 +65,13 @@ def load_inputs(config: TrainConfig) -> Inputs:
         demos = _read_log(config, config.demos, None)
         model = estimate_model(demos, config.discount, budgets=config.budgets, unseen=config.unseen)
         return Inputs(model.cmdp, model.demonstrations, str(model.coverage))
-    cmdp = with_budgets(load_model(config.env or DEFAULT_ENV), config.budgets)
+    cmdp = with_budgets(load_model(config.env or DEFAULT_ENV, config.env_options), config.budgets)
     if config.discount is not None:
         cmdp = cmdp.replace(discount=config.discount)
     if config.demos is not None:
         return Inputs(cmdp, _read_log(config, config.demos, cmdp))
-    if cmdp.reward is None:
-        remedy = "add one" if config.task == "rl" else "add one, or give --demos FILE"
+    if cmdp.reward is None and config.expert is None:
+        remedy = "add one" if config.task == "rl" else "add one, or give --demos or --expert"
         raise ValueError(f"{config.env} states no reward to act on; {remedy}.")
     return Inputs(cmdp)
 
@@ -91,13 +99,19 @@ def _naming(flag: str) -> Iterator[None]:
         raise ValueError(f"{error} Here that is {flag} PART=HEADER.") from None
 
 
-def load_model(env: str) -> CMDP:
-    """The model of a Gymnasium id, a .toml map or an .npz file."""
+def load_model(env: str, options: Iterable[str] = ()) -> CMDP:
+    """The model of a Gymnasium id with its --env-options, a .toml map or an .npz file."""
+    arguments = parse_env_options(options)
     if Path(env).suffix.lower() in (".toml", ".npz") or Path(env).is_file():
+        if arguments:
+            raise ValueError(f"--env-options is for a Gymnasium id, but {env} is a file; drop it.")
         return load_cmdp(env)
     try:
-        made = gym.make(env)
+        made = gym.make(env, **arguments)
     except (gym.error.Error, ImportError, TypeError) as error:
+        if arguments and isinstance(error, TypeError):
+            reason = str(error).partition(" was raised from")[0]
+            raise ValueError(f"{env} does not take these --env-options: {reason}.") from None
         known = ", ".join(
             name for name in gym.registry if name.startswith("cirl/") and name not in _NEED_A_FILE
         )
@@ -132,6 +146,8 @@ def resolve(config: TrainConfig, inputs: Inputs) -> TrainConfig:
     """
     cmdp, likelihood = inputs.cmdp, config.by_likelihood
     config = replace(config, estimator="likelihood" if likelihood else "occupancy")
+    if config.regularizer == "auto":
+        config = replace(config, regularizer="none" if config.solver in LEARNERS else "entropy")
     if config.env is None and inputs.coverage is None:
         config = replace(config, env=DEFAULT_ENV)
     if config.intervals == "auto":
@@ -140,7 +156,8 @@ def resolve(config: TrainConfig, inputs: Inputs) -> TrainConfig:
             config, intervals=("clustered" if grouped else "information") if likelihood else "none"
         )
     if config.bound == "auto":
-        if config.radius is not None or not (likelihood or config.ridge == "cv"):
+        too_slow = is_large(cmdp) and config.regularizer != "none"  # which needs no search
+        if config.radius is not None or not (likelihood or config.ridge == "cv" or too_slow):
             config = replace(config, bound="l1")
         elif config.ridge:
             config = replace(config, bound="none")
@@ -148,12 +165,17 @@ def resolve(config: TrainConfig, inputs: Inputs) -> TrainConfig:
         config = replace(config, features="state-actions" if cmdp.layout is None else "contrasts")
     if config.regularizer == "none" and config.bound != "none" and config.radius is None:
         config = replace(config, radius=1.0)  # With no regularizer, a reward's scale is free.
+    if config.task == "irl" and config.bound in BOUNDS and config.radius is None and is_large(cmdp):
+        raise ValueError(
+            f"With {cmdp.n_states:,} states, searching for the radius of --bound {config.bound} "
+            "would take ten slow fits; give --radius."
+        )
     return replace(config, discount=cmdp.discount, budgets=tuple(cmdp.budgets.tolist()))
 
 
 def make_solver(config: TrainConfig) -> Solver | None:
     """The solver that `config` names, or None for the library's choice."""
-    if config.solver == "auto":
+    if config.solver not in SOLVERS:
         return None
     options = {"step_size": config.step_size, "updates": config.updates}
     return SOLVERS[config.solver](**{name: x for name, x in options.items() if x is not None})

@@ -8,9 +8,8 @@ import numpy as np
 from scipy.special import stdtrit
 
 from cirl_agents.data.rollouts import collect
-from cirl_agents.irl.comparison import compare_rewards
 from cirl_agents.irl.results import Fit
-from cirl_agents.planning.evaluation import evaluate_policy
+from cirl_agents.planning.evaluation import Evaluation, evaluate_policy
 from cirl_agents.planning.regularizers import KL, Regularizer
 from cirl_agents.runs import metrics, problem
 from cirl_agents.runs.config import EvaluateConfig
@@ -24,6 +23,16 @@ from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
 
 CONFIDENCE = 0.95
+
+_AGAINST_OPTIMUM = (
+    metrics.OCCUPANCY_ERROR,
+    metrics.POLICY_ERROR,
+    metrics.OBJECTIVE_GAP,
+    metrics.REWARD_ERROR,
+    metrics.OPTIMAL + metrics.RETURN,
+    metrics.OPTIMAL + metrics.OBJECTIVE,
+    metrics.SHARE,
+)
 
 
 @dataclass(frozen=True)
@@ -83,7 +92,7 @@ def score_run(
     result = run.result
     if result is None or run.status != "finished":
         raise ValueError(f"The run in {run.path} is unfinished; train again.")
-    cmdp = run.cmdp if config.env is None else problem.load_model(config.env)
+    cmdp = run.cmdp if config.env is None else problem.load_model(config.env, config.env_options)
     cmdp = problem.with_budgets(
         cmdp.unconstrained() if config.unconstrained else cmdp, config.budgets
     )
@@ -106,21 +115,21 @@ def score_run(
     moved = config.env is not None or config.features is not None
     changed = moved or not np.array_equal(cmdp.budgets, run.cmdp.budgets)
     replan = config.policy == "replanned" or (config.policy == "auto" and changed and bool(learned))
-    policy, errors = result.policy, {}
     if not replan:
         require_same_spaces(run.cmdp, cmdp, "The stored policy", "Add --policy replanned.")
     regularizer = _regularizer_in(cmdp, run, result.regularizer, needed=replan)
     known = not isinstance(result.regularizer, Unloaded)
     callback("Planning", {})
-    if learned is not None and cmdp.reward is not None and known and (replan or not changed):
-        assert learned.reward is not None
-        comparison = compare_rewards(cmdp, learned.reward, regularizer)
-        errors = metrics.of_comparison(comparison)
-        policy = comparison.solution.policy if replan else policy
-    elif replan:
-        policy = solve(planned, regularizer).policy
-
-    exact = evaluate_policy(planned, policy, regularizer)
+    exact: Evaluation
+    errors: Metrics = {}
+    if replan:
+        exact = solve(planned, regularizer)
+        if learned is not None and learned.reward is not None and cmdp.reward is not None:
+            errors = metrics.of_errors(cmdp, learned.reward, exact, solve(cmdp, regularizer))
+    else:
+        exact = evaluate_policy(planned, result.policy, regularizer)
+        if known and not changed:  # Training has solved these problems already.
+            errors = {name: run.summary[name] for name in _AGAINST_OPTIMUM if name in run.summary}
     figures = metrics.of_policy(cmdp, exact, learned=learned is not None) | errors
     if not known:
         del figures[metrics.OBJECTIVE]
@@ -141,7 +150,7 @@ def score_run(
         budgets=cmdp.budgets,
         broken_budgets=metrics.broken_budgets(cmdp, exact.expected_costs),
         metrics=figures,
-        rollouts=_roll(cmdp if true else planned, policy, episodes, config.seed),
+        rollouts=_roll(cmdp if true else planned, exact.policy, episodes, config.seed),
         verdict=run.verdict,
         transfer=transfer,
     )

@@ -21,8 +21,13 @@ def publish(run: Run) -> str | None:
         tracked.define_metric("*", step_metric=metrics.STEP)
         for point in run.curves:
             tracked.log({name: value for name, value in point.items() if math.isfinite(value)})
-        if (run.path / PICTURE).exists():
-            tracked.log({"picture": wandb.Image(str(run.path / PICTURE))})
+        drawn = run.path / PICTURE
+        picture = {metrics.PICTURE: wandb.Image(str(drawn))} if drawn.exists() else {}
+        # A W&B sweep looks for its metric among the logged ones, so the final figures are too.
+        last = run.curves[-1] if run.curves else {}
+        final = {k: x for k, x in run.summary.items() if k not in last and math.isfinite(x)}
+        if final or picture:
+            tracked.log(final | picture)
         tracked.summary.update(run.summary | {"status": run.status, "warnings": list(run.warnings)})
         if run.verdict is not None:
             tracked.summary.update({f"verdict/{k}": x for k, x in asdict(run.verdict).items()})

@@ -1,6 +1,5 @@
 """One run, from its settings to its folder."""
 
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +13,6 @@ from cirl_agents.data.estimates import log_likelihood
 from cirl_agents.data.files import save_demonstrations
 from cirl_agents.data.rollouts import collect
 from cirl_agents.errors import ConvergenceError, InfeasibleError, Interrupted, UnboundedError
-from cirl_agents.irl.comparison import compare_rewards
 from cirl_agents.irl.features import Features
 from cirl_agents.irl.fit import Estimator, fit_reward
 from cirl_agents.irl.likelihood.uncertainty import uncertainty
@@ -22,11 +20,13 @@ from cirl_agents.irl.results import Fit
 from cirl_agents.irl.rewards import LinearRewards
 from cirl_agents.irl.tasks import clusters_of
 from cirl_agents.irl.validation import choose_ridge, cross_validate
-from cirl_agents.planning.evaluation import evaluate_policy
+from cirl_agents.learners.results import Learned, Report, grade
 from cirl_agents.planning.regularizers import KL, Regularizer
 from cirl_agents.runs import metrics, problem
-from cirl_agents.runs.config import TrainConfig
+from cirl_agents.runs.config import LEARNERS, TrainConfig
+from cirl_agents.runs.curves import Curves
 from cirl_agents.runs.defaults import least_radius, warn_if_poor, warn_if_unlikely, weak_ridge
+from cirl_agents.runs.experts import load_expert
 from cirl_agents.runs.folder import (
     CURVES,
     DEMONSTRATIONS,
@@ -40,14 +40,16 @@ from cirl_agents.runs.folder import (
     Status,
     load_run,
 )
+from cirl_agents.runs.learning import as_result, learn
 from cirl_agents.runs.metrics import Metrics
 from cirl_agents.runs.notes import noted_warnings
 from cirl_agents.runs.pictures import draw_result
 from cirl_agents.runs.regularizers import REGULARIZERS, import_regularizer, uniform_kl
 from cirl_agents.runs.results import save_result
+from cirl_agents.runs.scale import is_large
 from cirl_agents.runs.transfer import require_same_spaces
 from cirl_agents.runs.verdicts import Verdict, judge
-from cirl_agents.runs.weights import save_uncertainty, write_weights
+from cirl_agents.runs.weights import doubt_if_forbidden, save_uncertainty, write_weights
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.loop import Progress
 from cirl_agents.warning import warn
@@ -125,7 +127,9 @@ class _Work:
             "tol": config.tol,
             "max_steps": config.max_steps,
         }
+        self.estimated = inputs.coverage is not None
         self.stage = ""
+        self.logged = -1  # the last step on the curves
         self.result: Solution | None = None
         self.summary: Metrics = {}
         self.verdict: Verdict | None = None
@@ -133,36 +137,87 @@ class _Work:
     def do(self) -> None:
         with self.folder.writing(MODEL) as path:
             save_cmdp(self.cmdp, path)
-        if self.config.task == "rl":
+        if self.config.solver in LEARNERS:
+            result = self._practise()
+        elif self.config.task == "rl":
             self._enter("Solving")
-            result = self._follow(solve, self.cmdp, self.regularizer)
+            result = self._follow(Curves(self.cmdp), partial(solve, self.cmdp, self.regularizer))
         else:
             result = self._learn()
         with self._stage("Drawing", optional=True), self.folder.writing(PICTURE) as path:
             draw_result(self.cmdp, result).savefig(path, format="png")
 
+    def _practise(self) -> Solution:
+        """Train a model-free learner, and grade what it reaches in any case."""
+        cmdp, regularizer = self.cmdp, self.regularizer
+        self._enter("Solving for the optimum")  # First, since the budgets may be impossible.
+        optimum = solve(cmdp, regularizer, callback=self._show)
+        self._enter("Learning")
+        curves = Curves(cmdp, expert=optimum, regularizer=regularizer)
+        last: Report | None = None
+
+        def log(report: Report) -> None:
+            nonlocal last
+            last = report
+            self._log(curves, report)
+
+        def keep(reached: Learned | Report) -> Solution:
+            graded = grade(cmdp, reached.policy, regularizer, optimum=optimum)
+            steps = reached.step if isinstance(reached, Report) else reached.steps
+            result = as_result(graded, reached.multipliers, steps, regularizer)
+            self._keep(result, point := curves.point(result))
+            self.folder.log(point)
+            self.summary |= metrics.of_grade(graded)
+            return result
+
+        try:
+            result = keep(learn(self.config, cmdp, regularizer, log))
+        except KeyboardInterrupt as stop:
+            reached = stop.result if isinstance(stop, Interrupted) else last
+            if self.result is None and reached is not None:
+                keep(reached)
+            raise
+        if broken := metrics.broken_budgets(cmdp, result.expected_costs):
+            costs = dict(zip(cmdp.constraint_names, result.expected_costs, strict=True))
+            figures = (
+                f"{name} costs {costs[name]:.5g} of {self.summary[metrics.BUDGET + name]:.5g}"
+                for name in broken
+            )
+            warn(
+                f"The policy breaks a budget: {', '.join(figures)}. A learner meets budgets only "
+                "up to its sampling error; give it more --steps, or tighter --budgets."
+            )
+        return result
+
     def _learn(self) -> Fit:
         config, cmdp = self.config, self.cmdp
         features = problem.make_features(config, cmdp)
         demos, expert = self.demos, None
+        given = None if config.expert is None else load_expert(config.expert, cmdp)
         if cmdp.reward is not None:
             # The solver's flags are for the fit: the yardstick is always solved in full.
             with self._stage("Solving for the expert", optional=demos is not None):
                 expert = solve(cmdp, self.regularizer, callback=self._show)
         if demos is None:
             self._enter("Collecting episodes")
-            assert expert is not None
-            episodes = problem.episode_count(config.episodes, cmdp, expert)
-            demos = collect(problem.make_env(cmdp), expert, episodes, seed=config.seed)
+            actor = given or expert
+            assert actor is not None
+            episodes = problem.episode_count(config.episodes, cmdp, actor)
+            demos = collect(problem.make_env(cmdp), actor, episodes, seed=config.seed)
         with self.folder.writing(DEMONSTRATIONS) as path:
             save_demonstrations(demos, path)
 
         fit = self._fit(demos, features, expert)
         self._weigh(demos, fit)
+        if given is not None:
+            figures = metrics.of_policy(cmdp, given, learned=False)
+            figures.pop(metrics.OBJECTIVE, None)
+            self.summary |= metrics.named(metrics.EXPERT, figures, figures.values())
         if expert is not None:
             with self._stage("Comparing with the true reward", optional=True):
-                comparison = compare_rewards(cmdp, fit.reward, self.regularizer)
-                self.summary |= metrics.of_comparison(comparison)
+                # With no regularizer many policies tie, and the fit's is the most flattering.
+                reached = fit if self.regularizer else fit.solve(cmdp)
+                self.summary |= metrics.of_errors(cmdp, fit.reward, reached, expert)
         if (cmdp.budgets < float("inf")).any():
             with self._stage("Planning without budgets", optional=True):
                 self.summary |= {metrics.UNCONSTRAINED + k: x for k, x in self._free(fit).items()}
@@ -183,7 +238,7 @@ class _Work:
             try:
                 return fit_to(rewards, callback=self._show, strict=False)
             except Interrupted as stop:
-                self._keep(stop.result, metrics.of_step(cmdp, stop.result, rewards.names, expert))
+                self._keep(stop.result, Curves(cmdp, rewards, expert).point(stop.result))
                 raise
 
         def across_folds(method: Callable[..., Any], rewards: LinearRewards) -> Any:
@@ -202,9 +257,18 @@ class _Work:
             choice = across_folds(choose_ridge, rewards)
             rewards, held_out = choice.rewards, choice.scores[choice.ridges.index(choice.ridge)]
 
+        if config.bound == "auto" and not config.by_likelihood and is_large(cmdp):
+            warn(
+                f"With {cmdp.n_states:,} states the search for a radius is skipped, and a weak "
+                "ridge keeps the weights finite. The weight of a feature that acts like a cost "
+                "can then be far off; if there is one, give --radius or --estimator likelihood."
+            )
+            ridge = weak_ridge(features, steps, config.regularizer_weight)
+            rewards = LinearRewards(features, ridge=ridge)
+
         self._enter("Fitting the reward")
         try:
-            fit: Fit = self._follow(fit_to, rewards, names=rewards.names, expert=expert)
+            fit: Fit = self._follow(Curves(cmdp, rewards, expert), partial(fit_to, rewards))
         except UnboundedError:
             if config.bound != "auto":
                 raise
@@ -216,7 +280,7 @@ class _Work:
             )
             (self.folder.path / CURVES).unlink(missing_ok=True)
             rewards = LinearRewards(features, ridge=ridge)
-            fit = self._follow(fit_to, rewards, names=rewards.names, expert=expert)
+            fit = self._follow(Curves(cmdp, rewards, expert), partial(fit_to, rewards))
 
         (warn_if_unlikely if config.by_likelihood else warn_if_poor)(cmdp, demos, fit)
         self.summary[metrics.LOG_LIKELIHOOD] = log_likelihood(fit, demos, cmdp=cmdp) / steps
@@ -238,6 +302,8 @@ class _Work:
             with self._stage("Finding intervals", optional=True):
                 found = uncertainty(fit, self.cmdp, demos, method=method, seed=self.config.seed)
         if found is not None:
+            if self.estimated:
+                found = doubt_if_forbidden(found, self.cmdp, demos)
             with self.folder.writing(UNCERTAINTY) as path:
                 save_uncertainty(found, path)
         with self.folder.writing(WEIGHTS) as path:
@@ -246,47 +312,35 @@ class _Work:
     def _free(self, fit: Fit) -> Metrics:
         """How the learned reward does with no budgets."""
         free = self.cmdp.unconstrained()
+        reached = fit.solve(free, callback=self._show)
+        figures = metrics.of_policy(free, reached, learned=True)
         if free.reward is None:
-            return metrics.of_policy(free, fit.solve(free, callback=self._show), learned=True)
-        comparison = compare_rewards(free, fit.reward, self.regularizer)
-        reached = evaluate_policy(
-            free.replace(reward=fit.reward), comparison.solution.policy, self.regularizer
-        )
-        return metrics.of_policy(free, reached, learned=True) | metrics.of_comparison(comparison)
+            return figures
+        expert = solve(free, self.regularizer, callback=self._show)
+        return figures | metrics.of_errors(free, fit.reward, reached, expert)
 
-    def _follow(
-        self,
-        method: Callable[..., Any],
-        *arguments: Any,
-        names: tuple[str, ...] | None = None,
-        expert: Solution | None = None,
-    ) -> Any:
+    def _follow(self, curves: Curves, method: Callable[..., Any]) -> Any:
         """Call `solve` or `fit_reward`, log its curves, and store what it reaches in any case."""
-        started, logged = time.perf_counter(), -1.0
-
-        def measure(reached: Progress | Solution) -> Metrics:
-            point = metrics.of_step(self.cmdp, reached, names, expert)
-            return point | {metrics.SECONDS: time.perf_counter() - started}
-
-        def log(progress: Progress) -> None:
-            nonlocal logged
-            if progress.step > logged * 1.01:  # Every step up to 100, then ever fewer.
-                logged = progress.step
-                self.folder.log(point := measure(progress))
-                self.callback(self.stage, point)
+        self.logged = -1
 
         def keep(result: Solution) -> None:
-            self._keep(result, measure(result))
-            if result.steps > logged:
+            self._keep(result, curves.point(result))
+            if result.steps > self.logged:
                 self.folder.log(self.summary)
 
         try:
-            keep(method(*arguments, callback=log, **self.options))
+            keep(method(callback=partial(self._log, curves), **self.options))
         except (Interrupted, ConvergenceError) as stop:
             if self.result is None and stop.result is not None:
                 keep(stop.result)
             raise
         return self.result
+
+    def _log(self, curves: Curves, reached: Progress | Report) -> None:
+        if reached.step > self.logged * 1.01:  # Every step up to 100, then ever fewer.
+            self.logged = reached.step
+            self.folder.log(point := curves.point(reached))
+            self.callback(self.stage, point)
 
     def _keep(self, result: Solution, summary: Metrics) -> None:
         self.result, self.summary = result, summary
@@ -309,4 +363,4 @@ class _Work:
             warnings.warn(f"{stage} failed, and is left out. {error}", stacklevel=1)
 
     def _show(self, progress: Progress) -> None:
-        self.callback(self.stage, metrics.of_step(self.cmdp, progress))
+        self.callback(self.stage, Curves(self.cmdp).point(progress))

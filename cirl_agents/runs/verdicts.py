@@ -11,6 +11,7 @@ from cirl_agents.irl.results import Fit
 from cirl_agents.irl.rewards import FeatureInput
 from cirl_agents.planning.regularizers import KL
 from cirl_agents.runs.regularizers import Unloaded
+from cirl_agents.runs.scale import is_large
 from cirl_envs import CMDP
 
 # Beyond these the analysis would hold a run up for more than a few seconds.
@@ -75,6 +76,11 @@ def judge_transfer(
 def _require_checkable(cmdp: CMDP, fit: Fit, function: str) -> None:
     if isinstance(fit.regularizer, Unloaded):
         fit.regularizer.refuse()
+    if is_large(cmdp):
+        raise ValueError(
+            f"With {cmdp.n_states:,} states it would take longer than a solve. Call {function} on "
+            "the run from Python."
+        )
     count = len(fit.weights)
     if count > MAX_FEATURES or cmdp.allowed.size * count**2 > MAX_WORK:
         raise ValueError(

@@ -1,18 +1,41 @@
 """A fit's weights and error bars in a run folder: exactly, and as a table for people."""
 
 import csv
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cirl_agents.data.cells import as_text
+from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.irl.likelihood.uncertainty import Uncertainty
 from cirl_agents.irl.results import Fit
+from cirl_envs import CMDP
 from cirl_envs.storage import read_arrays, write_arrays
 
 _KIND = "uncertainty"
+
+NARROWED = 0.05  # the share of steps that may lack one of their options without a doubt
+
+
+def doubt_if_forbidden(found: Uncertainty, cmdp: CMDP, demos: Demonstrations) -> Uncertainty:
+    """Flag the intervals if an estimated model hides options from many of the logged steps.
+
+    A step is evidence against the actions that it turned down, but not against forbidden ones. So
+    the weights shrink, and the intervals, which take the model as exact, do not show that.
+    """
+    used = np.bincount(demos.actions, minlength=cmdp.n_actions) > 0
+    share = np.mean(cmdp.allowed[:, used].sum(axis=1)[demos.states] < used.sum())
+    doubtful = np.isfinite(found.standard_errors)
+    if share <= NARROWED or not doubtful.any():
+        return found
+    note = (
+        f"{share:.0%} of the steps are in states where an action was never logged, and so is "
+        "forbidden. If it was open to the expert, the weights are biased and the intervals may "
+        "miss. Compare with --unseen stay, or give the dynamics as --env."
+    )
+    return replace(found, doubtful=found.doubtful | doubtful, notes=(*found.notes, note))
 
 
 def save_uncertainty(found: Uncertainty, path: Path) -> None:

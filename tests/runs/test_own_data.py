@@ -188,3 +188,14 @@ def test_warnings_that_differ_only_in_numbers_are_told_once():
         for text in texts:
             warnings.warn(text, stacklevel=1)
     assert notes == [str(warning.message) for warning in shown] == texts[:2]
+
+
+def test_intervals_are_doubtful_when_unseen_pairs_are_forbidden(cirl, machines):
+    cirl(f"{FIT} --out covered")
+    assert not ca.load_run("covered").uncertainty.doubtful.any()
+    log = pd.read_csv("log.csv")
+    early = log.machine[(log.wear == 0) & (log.choice == "repair")]
+    log[~log.machine.isin(early)].to_csv("log.csv", index=False)
+    assert "--unseen stay" in cirl(f"{FIT} --out run").out
+    assert pd.read_csv("run/weights.csv").flag.tolist() == ["doubtful"] * 2
+    assert "--unseen stay" not in cirl(f"{FIT} --unseen stay --out other").out

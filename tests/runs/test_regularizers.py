@@ -116,7 +116,7 @@ def test_a_users_regularizer_is_imported_only_when_named(cirl, score, flags):
         ("--regularizer=math:pi", "`gradient`"),
         ("--regularizer=mine:fixed --regularizer-weight=2", "no argument `weight`"),
         ("--regularizer=kl --reference=nowhere", "no run folder"),
-        ("--regularizer=occupancy-l2 --solver=lp --task=rl", "OccupancyGDA"),
+        ("--regularizer=occupancy-l2 --solver=lp --task=rl", "--solver gda"),
     ],
 )
 def test_mistakes_leave_no_folder(cirl, flags, message):

@@ -2,13 +2,17 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import yaml
+from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 import cirl_agents as ca
+from cirl_agents.runs.dashboard import workspace
 
 TRAIN = Path(__file__).parents[2] / "train.py"
 
@@ -25,18 +29,19 @@ def train(*flags, **variables):
     )
 
 
-def records(kind):
-    (file,) = Path("run").glob("wandb/offline-run-*/*.wandb")
+def records(kind, folder="run"):
+    (file,) = Path(folder).glob("wandb/offline-run-*/*.wandb")
     command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", file]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     return [record[kind] for record in map(json.loads, lines) if record["type"] == kind]
 
 
 def test_an_offline_run_reads_back():
-    train("--wandb-project=mine", "--seed=3")
+    train("--wandb-project=mine", "--seed=3", "--wandb-group=ours")
     run = ca.load_run("run")
     started = records("run")[0]
     assert (started["project"], started["config"]["update"]["seed"]) == ("mine", 3)
+    assert started["run_group"] == "ours"
 
     *curves, picture = (record["item"] for record in records("history"))
     assert len(curves) == len(run.curves) > 2
@@ -70,3 +75,94 @@ def test_a_failure_loses_no_result():
     assert "W&B failed" in printed.stderr
     assert "Traceback" not in printed.stderr
     assert ca.load_run("run").result.converged
+
+
+def test_every_panel_names_metrics_that_real_runs_log():
+    train()
+    train("--out=agent", "--task=rl", "--solver=sampled-npg", "--steps=100000")
+    lines, finals = set(), set()
+    for folder in ("run", "agent"):
+        lines |= {name for record in records("history", folder) for name in record["item"]}
+        finals |= {name for record in records("summary", folder) for name in record["update"]}
+    view = workspace("team", "cirl", ["upper", "lower"])
+    shown = [panel for section in view.sections for panel in section.panels]
+    assert len(shown) > 10
+    for panel in shown:
+        if hasattr(panel, "media_keys"):
+            assert [f"{key}.path" in lines or key in lines for key in panel.media_keys] == [True]
+        elif hasattr(panel, "metrics"):
+            assert set() < set(panel.metrics) <= finals
+        elif panel.metric_regex:
+            assert any(re.search(panel.metric_regex, name) for name in lines)
+        else:
+            assert {panel.x} < {panel.x, *panel.y} <= lines
+    assert "cost/upper" in view._to_model().spec.model_dump_json()
+
+
+def test_the_dashboard_is_listed_and_offline_is_not_saved(cirl, write_map):
+    write_map("map.toml")
+    assert "cost/heat, budget/heat" in cirl("dashboard --env map.toml").out
+    command = [sys.executable, "-c", "import cirl_agents.cli as c; raise SystemExit(c.main())"]
+    done = subprocess.run([*command, "dashboard", "--entity=team"], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "wandb login" in done.stderr
+
+
+def test_the_example_sweep_drives_a_run():
+    sweep = yaml.safe_load((TRAIN.parent / "examples/wandb_sweep.yaml").read_text())
+    chosen = {
+        name: {"value": x["values"][-1] if "values" in x else x["value"]}
+        for name, x in sweep["parameters"].items()
+    }
+    Path("chosen.yaml").write_text(yaml.safe_dump({"wandb_version": 1} | chosen))
+    agent = {"WANDB_SWEEP_ID": "s1", "WANDB_RUN_ID": "r1", "WANDB_SWEEP_PARAM_PATH": "chosen.yaml"}
+    train(*create_sweep_command_args({"args": chosen})["args"], **agent)
+    assert ca.load_run("run").cmdp.budgets.tolist() == [0.05, 0.05]
+    assert (records("run")[0]["sweep_id"], records("run")[0]["run_id"]) == ("s1", "r1")
+    assert any(sweep["metric"]["name"] in record["item"] for record in records("history"))
+
+
+LIVE = """
+import gymnasium as gym, wandb, cirl_envs, cirl_agents as ca
+
+name = "cirl/PaperGrid-v0"
+cmdp = gym.make(name).unwrapped.cmdp
+with wandb.init(dir="solve") as run:
+    log = ca.WandbCallback(cmdp)
+
+    def live(progress):
+        log(progress)
+        assert run.step == progress.step + 1
+
+    expert = ca.solve(cmdp, ca.Entropy(1.0), callback=live)
+with wandb.init(dir="fit") as run:
+    rewards = ca.LinearRewards(ca.ready_features(cmdp, "boundary"), bound=ca.L1Ball(1.0))
+    log = ca.WandbCallback(cmdp, run=run, rewards=rewards, expert=expert)
+    ca.fit_reward(cmdp, expert.occupancy, rewards, callback=log)
+for folder, model in (("graded", cmdp), ("blind", None)):
+    with wandb.init(dir=folder):
+        options = {"budgets": cmdp.budgets, "discount": 0.9, "steps": 100_000}
+        ca.train_sampled_npg(name, **options, callback=ca.WandbCallback(model))
+"""
+
+
+def test_the_public_callback_logs_solvers_fits_and_learners_live():
+    done = subprocess.run([sys.executable, "-c", LIVE], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    solved, fitted, graded, blind = (
+        [record["item"] for record in records("history", folder)]
+        for folder in ("solve", "fit", "graded", "blind")
+    )
+    assert solved[-1]["return"] == pytest.approx(2.9443825155)
+    assert fitted[-1]["error/reward"] < 1e-4 < fitted[0]["error/reward"]
+    assert fitted[-1]["error/occupancy"] < 1e-5
+    assert fitted[-1]["weight/row 0 column 5"] == pytest.approx(0.5, abs=1e-4)
+    shared = {"step", "seconds", "return", "cost/upper", "budget/upper", "multiplier/upper"}
+    assert all(shared <= point.keys() for point in (*solved, *fitted, *graded))
+    assert blind[-1]["estimated/cost/cost_0"] == graded[-1]["estimated/cost/upper"]
+    assert "return" not in blind[-1]
+
+
+def test_the_public_callback_needs_a_run():
+    with pytest.raises(ValueError, match=r"wandb\.init"):
+        ca.WandbCallback()

@@ -1,0 +1,51 @@
+"""A stored policy to roll out in place of the optimal one."""
+
+from pathlib import Path
+
+import numpy as np
+
+from cirl_agents.planning.evaluation import Evaluation, evaluate_policy
+from cirl_agents.runs.folder import load_run
+from cirl_agents.runs.metrics import broken_budgets
+from cirl_agents.runs.sb3_files import read_sb3_policy
+from cirl_agents.runs.transfer import require_same_spaces
+from cirl_agents.warning import warn
+from cirl_envs import CMDP
+from cirl_envs.arrays import Floats
+
+
+def load_expert(path: Path, cmdp: CMDP) -> Evaluation:
+    """What the policy of a run folder, an SB3 .zip file or an .npy table does in `cmdp`."""
+    policy = _policy(path, cmdp)
+    try:
+        expert = evaluate_policy(cmdp, policy)
+    except ValueError as error:
+        raise ValueError(f"--expert {path} does not suit the model: {error}") from None
+    if broken := broken_budgets(cmdp, expert.expected_costs):
+        costs = " ".join(f"{cost:.4g}" for cost in expert.expected_costs)
+        warn(
+            f"The expert breaks a budget ({', '.join(broken)}): its costs are {costs}. No policy "
+            "within the budgets can match it, which distorts the reward. Give --budgets the ones "
+            "that it really faced."
+        )
+    return expert
+
+
+def _policy(path: Path, cmdp: CMDP) -> Floats:
+    if path.is_dir():
+        run = load_run(path)
+        assert run.result is not None
+        require_same_spaces(run.cmdp, cmdp, "--expert", "Give --env the model of that run.")
+        return run.result.policy
+    if path.suffix.lower() == ".zip":
+        return read_sb3_policy(path, cmdp.allowed.shape)
+    if path.suffix.lower() != ".npy":
+        raise ValueError(
+            f"--expert is {path}; give a run folder, a Stable-Baselines3 .zip file, or an .npy "
+            "file of (S, A) probabilities."
+        )
+    try:
+        # Mapped, so that the shape is checked before any memory is taken.
+        return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+    except (ValueError, EOFError):
+        raise ValueError(f"{path} is no plain array of numbers; save it with numpy.save.") from None
