@@ -28,6 +28,6 @@ class ConvergenceError(RuntimeError):
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during a solve. `result` is what had been reached, marked as not converged."""
 
-    def __init__(self, result: Any) -> None:
+    def __init__(self, result: Any = None) -> None:
         super().__init__()
         self.result = result

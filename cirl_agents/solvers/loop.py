@@ -74,8 +74,8 @@ def run(
     tol = solver._default_tol(problem) if tol is None else tol
     max_steps = solver._default_steps() if max_steps is None else max_steps
     require_positive("tol", tol)
-    if not isinstance(max_steps, int | np.integer) or max_steps < 1:
-        raise ValueError(f"max_steps is {max_steps!r}, but must be a whole number of at least 1.")
+    if not isinstance(max_steps, int | np.integer) or max_steps < 0:
+        raise ValueError(f"max_steps is {max_steps!r}, but must be a whole number, 0 or more.")
     last, steps, converged = None, 0, False
     try:
         for step, iterate in enumerate(_sparing_blas(problem, solver._iterates(problem, tol))):

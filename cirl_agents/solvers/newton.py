@@ -14,6 +14,8 @@ from cirl_agents.solvers.problem import Iterate, Problem
 from cirl_agents.solvers.secant import HessianModel
 from cirl_agents.solvers.selection import select
 
+MAX_BARRIER_PAIRS = 200_000  # each interior-point step factors a matrix of that order
+
 
 @dataclass(frozen=True)
 class Newton(Solver):
@@ -23,6 +25,9 @@ class Newton(Solver):
     """
 
     def _refusal(self, problem: Problem) -> str | None:
+        largest = max(part.cmdp.allowed.size for part in problem.parts)
+        if largest > MAX_BARRIER_PAIRS and not isinstance(problem.regularizer, PolicyRegularizer):
+            return f"takes this regularizer on at most {MAX_BARRIER_PAIRS:,} state-action pairs"
         curved = problem.ridge or isinstance(problem.bound, L2Ball)
         return "needs a regularizer" if problem.regularizer is None and not curved else None
 
