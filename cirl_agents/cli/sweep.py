@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -107,18 +107,24 @@ def _run(config: SweepConfig, out: Path) -> tuple["Sweep", list[str]]:
 
 def _report(done: "Sweep") -> None:
     from cirl_agents.runs.sweeps.running import PLOT, QUANTILES, RESULTS
-    from cirl_agents.runs.sweeps.tables import bands_of, describe, varied
+    from cirl_agents.runs.sweeps.tables import bands_of, varied
 
     names = [name for name in varied(done.cells) if name != "seed"]
-    medians = {(describe(x.settings, names), x.metric): x.median for x in bands_of(done.cells)}
-    groups: dict[str, list[bool]] = {}
+
+    def labels(settings: Mapping[str, object]) -> tuple[str, ...]:
+        return tuple(str(settings.get(name, "")) for name in names)
+
+    medians = {(labels(x.settings), x.metric): x.median for x in bands_of(done.cells)}
+    groups: dict[tuple[str, ...], list[bool]] = {}
     for cell in done.cells:
-        groups.setdefault(describe(cell.settings, names), []).append(cell.error is None)
-    rows = [
-        [group, f"{sum(ok)} of {len(ok)}", *(medians.get((group, x)) for x in done.metrics)]
+        groups.setdefault(labels(cell.settings), []).append(cell.error is None)
+    rows: list[list[str | float | None]] = [
+        [*group, f"{sum(ok)} of {len(ok)}", *(medians.get((group, x)) for x in done.metrics)]
         for group, ok in groups.items()
     ]
-    terminal.table(["Medians", "Finished", *done.metrics], rows[:MAX_ROWS])
+    terminal.line("Medians over the seeds that finished.")
+    headers = [metric.replace("/", "/\n") for metric in done.metrics]
+    terminal.table([*names, "finished", *headers], rows[:MAX_ROWS])
     if len(rows) > MAX_ROWS:
         terminal.line(f"  and {len(rows) - MAX_ROWS:,} more rows")
     reused, failed = sum(cell.reused for cell in done.cells), len(done.failed)

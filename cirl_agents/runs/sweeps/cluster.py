@@ -88,7 +88,7 @@ def _compute(
     sweep: str, shared: Any, names: list[str], values: list[tuple[bytes, Files]]
 ) -> Outcome:
     """Runs on a Dask worker."""
-    from distributed import get_worker
+    from distributed import Reschedule, get_worker
 
     function, sources, modules, variables = shared
     settings = {name: pickled for name, (pickled, _) in zip(names, values, strict=True)}
@@ -96,10 +96,13 @@ def _compute(
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
     process = _take(sweep) or Process(variables, modules)
+    stopped = False
     with ThreadPoolExecutor(1) as thread:
         asked = thread.submit(process.ask, Request(function, settings, files, sources))
         while not wait([asked], timeout=0.2).done:
-            if task.state == "cancelled":  # Dask itself lets a cancelled task run to its end.
+            # Dask itself would let the cell run to its end.
+            if task.state == "cancelled" or worker.status.name in ("closing", "closed"):
+                stopped = True
                 process.stop()
     if process.alive:
         timer = threading.Timer(IDLE_SECONDS, _retire, [process])
@@ -109,6 +112,8 @@ def _compute(
         timer.start()
     else:
         process.close()
+    if stopped:
+        raise Reschedule  # If the cell is still wanted, another worker takes it.
     return asked.result()
 
 
