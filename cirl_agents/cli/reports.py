@@ -60,7 +60,8 @@ def report_run(run: Run) -> None:
             labels[metrics.OBJECTIVE] = "Objective, with the regularizer"
         labels |= _GRADES
 
-    columns = {"Under the budgets" if cmdp.n_constraints else "Value": summary}
+    held = cmdp.n_constraints and result.converged  # A learner may not be under the budgets.
+    columns = {"Under the budgets" if held else "Value": summary}
     if free := metrics.under(metrics.UNCONSTRAINED, summary):
         columns["Without budgets"] = free
         labels |= {metrics.COST + name: f"Cost {name}" for name in cmdp.constraint_names}
