@@ -235,3 +235,10 @@ def test_mistakes_write_nothing(arguments, message):
     with pytest.raises(ValueError, match=message):
         ca.sweep(scaled(1), **{"grid": {"size": [1]}, "out": "out"} | arguments)
     assert os.listdir() == ["mine.txt"]
+
+
+def test_a_sweep_with_no_finished_cell_still_reports():
+    with pytest.warns(UserWarning, match="2 of 2 cells failed"):
+        done = ca.sweep(lambda seed: 1 / 0, {}, seeds=2, out="out", workers=1)
+    assert done.table.status.tolist() == ["failed"] * 2
+    assert done.quantiles.empty

@@ -31,7 +31,8 @@ def draw(cells: Sequence[Cell], x: str | None, metrics: Sequence[str]) -> "Figur
     places, others = values.get(x, [None]), [name for name in names if name != x]
     series: dict[str, list[Band]] = {}
     for band in bands_of(cells):
-        series.setdefault(describe(band.settings, others), []).append(band)
+        label = describe(band.settings, others) or "default" * bool(others)
+        series.setdefault(label, []).append(band)
     shown = list(series.items())[:MAX_SERIES]
 
     columns = 2 if len(metrics) == 4 else min(len(metrics), 3) or 1
