@@ -51,6 +51,7 @@ class LearnedReward(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         gym.Wrapper.__init__(self, env)
         self._first_state, self._first_action = int(states.start), int(actions.start)
         self._state = 0
+        self._terminal = getattr(getattr(env.unwrapped, "cmdp", None), "terminal", None)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -64,7 +65,9 @@ class LearnedReward(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         left, self._state = self._state, int(observation) - self._first_state
         move = left, int(action) - self._first_action, self._state
         reward = self.reward.item(move[: self.reward.ndim])
-        if terminated and self.reward.ndim == 1:
+        if terminated and self._terminal is not None and self._terminal[left]:
+            reward = 0.0  # the episode began where nothing accrues
+        elif terminated and self.reward.ndim == 1:
             reward += self.reward.item(self._state)
         return observation, reward, terminated, truncated, info | {"true_reward": float(own)}
 

@@ -164,15 +164,17 @@ class LagrangianPPO(PPO):
             restarted[copy] = infos[copy].get("restarted", False)
         self._ledger.add(signals, ended, truncated)
         self._sizes = np.maximum(self._sizes, np.abs(signals[:, : len(self._sizes)]).max(axis=0))
-        # The divisor keeps the critic's targets of one size, however high the prices go.
-        scale = (self._sizes[0] or 1.0) * (1 + np.expm1(self._controller.levels).sum())
-        priced: Floats = (rewards - costs @ self.multipliers) / scale
+        priced: Floats = (rewards - costs @ self.multipliers) / self._reward_scale()
         if restarted.any():  # PPO would bootstrap these one at a time
             last = np.array([infos[i]["terminal_observation"] for i in restarted.nonzero()[0]])
             with torch.no_grad():
                 values = self.policy.predict_values(self.policy.obs_to_tensor(last)[0])
             priced[restarted] += self.gamma * values.cpu().numpy()[:, 0]
         return priced
+
+    def _reward_scale(self) -> float:
+        """Keeps the critic's targets of one size, however high the prices go."""
+        return float((self._sizes[0] or 1.0) * (1 + np.expm1(self._controller.levels).sum()))
 
     def _costs(self, infos: list[dict[str, Any]]) -> Floats:
         if not self.budgets:

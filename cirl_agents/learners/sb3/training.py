@@ -24,11 +24,14 @@ Source: TypeAlias = str | CMDP | Callable[[], gym.Env[Any, Any]] | Vector
 ENVIRONMENTS = 256
 ROLLOUT = 2048  # steps, over all environments
 SETTINGS: dict[str, Any] = {
-    "learning_rate": 0.03,
+    "learning_rate": 0.1,
     "n_epochs": 4,
-    "gae_lambda": 0.8,
-    "ent_coef": 0.01,
+    "gae_lambda": 0.5,
+    "ent_coef": 0.5,  # at first: it keeps other routes open until the prices are known
+    "integral_gain": 0.015,
+    "proportional_gain": 0.3,
 }
+COOLING = 0.05  # the share of `ent_coef` that is left at the end
 
 
 def train_ppo(
@@ -129,6 +132,7 @@ def _averages(model: LagrangianPPO, rounds: int) -> Iterator[Learned]:
     for round_ in range(rounds):
         multipliers = model.multipliers
         model.learn(1, log_interval=None, reset_num_timesteps=False)  # one rollout and its update
+        model.ent_coef *= COOLING ** (1 / rounds)
         played, policy = policy * table.allowed.numpy(), probabilities()
         if model.estimated_costs is None:
             continue
