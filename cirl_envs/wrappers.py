@@ -12,6 +12,8 @@ from cirl_envs.arrays import Floats, as_floats
 Env: TypeAlias = gym.Env[Any, Any]
 Step: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
+__all__ = ["CoordinateObservation", "LearnedReward", "RecordEpisodeCosts", "SafetyGymnasiumStep"]
+
 
 def reported_costs(info: dict[str, Any]) -> Any:
     """`info["costs"]`, or else `info["cost"]`. A step that reports neither is an error."""

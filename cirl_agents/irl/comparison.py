@@ -10,6 +10,7 @@ from cirl_agents.planning.evaluation import measure
 from cirl_agents.planning.regularizers import Entropy, Regularizer
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_envs import CMDP
+from cirl_envs.arrays import Floats
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -38,11 +39,17 @@ def compare_rewards(
 ) -> Comparison:
     """Plan with `reward` and with the true `cmdp.reward`, and measure how far apart they end up."""
     expert, other = solve(cmdp, regularizer), cmdp.replace(reward=reward)
-    solution, dynamics = solve(other, regularizer), Dynamics(cmdp)
-    assert cmdp.reward is not None and other.reward is not None  # noqa: PT018
-    truth = measure(dynamics, cmdp.reward, regularizer, solution.policy, solution.occupancy)
+    assert other.reward is not None
+    return compare_optima(cmdp, other.reward, solve(other, regularizer), expert)
+
+
+def compare_optima(cmdp: CMDP, reward: Floats, solution: Solution, expert: Solution) -> Comparison:
+    """As `compare_rewards`, given the optima for an (S, A) `reward` and for the true one."""
+    assert cmdp.reward is not None
+    dynamics = Dynamics(cmdp)
+    truth = measure(dynamics, cmdp.reward, expert.regularizer, solution.policy, solution.occupancy)
     counted = cmdp.allowed & (dynamics.reachable & ~cmdp.terminal)[:, None]
-    difference = (other.reward - cmdp.reward)[counted]
+    difference = (reward - cmdp.reward)[counted]
     if not cmdp.terminal[dynamics.reachable].any():
         difference -= difference.mean()
     return Comparison(

@@ -79,7 +79,7 @@ def grade(
         from cirl_agents.learners.tabular import tabular_policy
 
         policy = tabular_policy(agent)
-    if isinstance(agent, Learned) and policy.shape == cmdp.allowed.shape:
+    if isinstance(agent, Learned | Report) and np.shape(policy) == cmdp.allowed.shape:
         policy = policy_of(policy * cmdp.allowed)  # it cannot know the mask of a state it never saw
     found, best = evaluate_policy(cmdp, policy, regularizer), optimum or solve(cmdp, regularizer)
     assert found.objective is not None

@@ -10,6 +10,7 @@ from gymnasium.vector import AutoresetMode
 
 from cirl_agents.planning.policies import draw_actions
 from cirl_envs.arrays import Bools, Floats, Ints
+from cirl_envs.wrappers import reported_costs
 
 TAIL = 1e-3  # the weight of the steps that a round leaves out
 EXPLORATION = 0.3  # the chance of a random action in every eighth environment
@@ -99,12 +100,9 @@ class Sampler:
         return Batch(states * self.shape[1] + actions, signals, following, ended, *sums, visits)
 
     def _costs(self, info: dict[str, Any]) -> Floats:
-        given = info.get("costs", info.get("cost"))
         if not self._n_costs:
             return np.zeros((self.envs.num_envs, 0))
-        if given is None:
-            raise ValueError('The environment reports no info["costs"] or info["cost"].')
-        costs = np.asarray(given, np.float64).reshape(self.envs.num_envs, -1)
+        costs = np.asarray(reported_costs(info), np.float64).reshape(self.envs.num_envs, -1)
         if costs.shape[1] != self._n_costs:
             raise ValueError(f"The environment has {costs.shape[1]} costs; give a budget for each.")
         return costs

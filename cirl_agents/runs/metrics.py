@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from cirl_agents.analysis.distances import reward_distance
+from cirl_agents.irl.comparison import compare_optima
 from cirl_agents.learners.results import Grade, exceeded
-from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.loop import Progress
@@ -62,15 +61,12 @@ def of_policy(cmdp: CMDP, reached: Evaluation | Progress, *, learned: bool) -> M
 
 def of_errors(cmdp: CMDP, reward: Floats, reached: Solution, expert: Solution) -> Metrics:
     """The errors of `compare_rewards`, from the optima for a learned `reward` and the true one."""
-    assert cmdp.reward is not None
-    penalty = reached.expected_return - reached.objective
-    true_objective = of_policy(cmdp, reached, learned=True)[RETURN] - penalty
-    counted = Dynamics(cmdp).reachable & ~cmdp.terminal
+    found = compare_optima(cmdp, reward, reached, expert)
     return {
-        OCCUPANCY_ERROR: occupancy_error(reached, expert),
-        POLICY_ERROR: float(np.abs(reached.policy - expert.policy)[counted].sum()),
-        OBJECTIVE_GAP: float(expert.objective - true_objective),
-        REWARD_ERROR: reward_distance(cmdp, reward, cmdp.reward),
+        OCCUPANCY_ERROR: found.occupancy_error,
+        POLICY_ERROR: found.policy_error,
+        OBJECTIVE_GAP: float(found.objective_gap),
+        REWARD_ERROR: found.reward_error,
     }
 
 

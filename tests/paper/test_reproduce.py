@@ -75,8 +75,9 @@ def test_policy_errors_at_a_thousand_episodes(method, median):
 
 
 def test_the_likelihood_needs_a_fifth_of_the_episodes():
+    # The medians differ by a tenth, and that of 60 seeds varies by about as much.
     ours, papers = (
-        np.median([figure_four_cell(method, episodes, seed)["policy_error"] for seed in range(60)])
+        np.median([figure_four_cell(method, episodes, seed)["policy_error"] for seed in range(240)])
         for method, episodes in (("l1-likelihood", 200), ("l1-constrained", 1000))
     )
     assert ours < papers
