@@ -63,7 +63,8 @@ def _states_and_wrappers(model: Any, env: Any) -> tuple[Any, list[Any]]:
     """Every state, and the wrappers that turn one into an observation, innermost first."""
     if env is None and model.get_env() is not None:
         env = getattr(model.get_env().unwrapped, "envs", [None])[0]
-    space, wrappers = model.observation_space, []
+    space = model.observation_space
+    wrappers: list[Any] = []
     shown = getattr(env, "observation_space", space)
     while isinstance(env, gym.Wrapper):
         if isinstance(env, gym.ObservationWrapper):

@@ -18,6 +18,7 @@ from cirl_envs.arrays import Floats, as_floats
 from cirl_envs.wrappers import reported_costs
 
 VERSION = 1  # of `price_state`, which `save` stores as JSON
+EXCESS = 6.0  # budgets
 
 
 class LagrangianPPO(PPO):
@@ -133,8 +134,8 @@ class LagrangianPPO(PPO):
         )
         if going and (sums := self._ledger.settle()) is not None:
             costs, gross = np.split(sums[1:], 2)
+            self._controller.update(self._tempered(costs), gross)
             self.estimated_return, self.estimated_costs = float(sums[0]), costs
-            self._controller.update(costs, gross)
             self.logger.record("budgets/return", self.estimated_return)
             for index, multiplier in enumerate(self.multipliers):
                 self.logger.record(f"budgets/cost_{index}", costs[index])
@@ -150,6 +151,15 @@ class LagrangianPPO(PPO):
                 "the environment a time limit."
             )
         return self
+
+    def _tempered(self, costs: Floats) -> Floats:
+        """A lasting excess is capped, or the price would run far ahead of the policy.
+
+        A single one counts in full: capping rare, large costs would understate their mean.
+        """
+        cap = EXCESS * self._controller.budgets
+        before = costs if self.estimated_costs is None else self.estimated_costs
+        return np.where((cap > 0) & (np.minimum(before, costs) > cap), cap, costs)
 
     def _price(self, rewards: Any, ended: Any, infos: list[dict[str, Any]]) -> Floats:
         """Enter a step in the ledger, and give the rewards (N,) to learn from."""

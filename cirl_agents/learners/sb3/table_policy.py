@@ -21,7 +21,7 @@ class TablePolicy(ActorCriticPolicy):
 
     def __init__(self, *arguments: Any, allowed: Bools, **options: Any) -> None:
         self.allowed = torch.from_numpy(allowed)
-        super().__init__(*arguments, net_arch=[], **options)
+        super().__init__(*arguments, **options)
 
     def _build(self, lr_schedule: Any) -> None:
         self.logits = torch.nn.Parameter(torch.zeros(self.allowed.shape))

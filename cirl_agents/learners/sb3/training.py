@@ -23,15 +23,16 @@ Source: TypeAlias = str | CMDP | Callable[[], gym.Env[Any, Any]] | Vector
 
 ENVIRONMENTS = 256
 ROLLOUT = 2048  # steps, over all environments
+ROUNDS = 200  # a short run has smaller rollouts, since the prices need about this many
 SETTINGS: dict[str, Any] = {
     "learning_rate": 0.1,
     "n_epochs": 4,
     "gae_lambda": 0.5,
     "ent_coef": 0.5,  # at first: it keeps other routes open until the prices are known
-    "integral_gain": 0.015,
+    "integral_gain": 0.02,
     "proportional_gain": 0.3,
 }
-COOLING = 0.05  # the share of `ent_coef` that is left at the end
+COOLING = 0.04  # the share of `ent_coef` that is left at the end
 
 
 def train_ppo(
@@ -64,10 +65,12 @@ def train_ppo(
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
         copies = RestartingVecEnv(envs, discount)
-        length = options.pop("n_steps", max(ROLLOUT // envs.num_envs, 1))
+        if isinstance(env, CMDP):  # the masks, so that states never reached get a valid policy too
+            copies.allowed[:] = env.allowed
+        if not isinstance(steps, int | np.integer) or steps < ROLLOUT:
+            raise ValueError(f"steps is {steps!r}; give a whole number of at least {ROLLOUT:,}.")
+        length = options.pop("n_steps", max(min(ROLLOUT, steps // ROUNDS) // envs.num_envs, 1))
         size = length * envs.num_envs
-        if not isinstance(steps, int | np.integer) or steps < 2 * size:
-            raise ValueError(f"steps is {steps!r}; give a whole number of at least {2 * size:,}.")
         model = LagrangianPPO(
             TablePolicy,
             copies,
@@ -121,7 +124,8 @@ def _vectorized(env: Source, limit: int) -> Vector:
 
 def _averages(model: LagrangianPPO, rounds: int) -> Iterator[Learned]:
     """Train, and after each rollout give the mean since half time; before then, the iterate."""
-    table, buffer = model.policy, model.rollout_buffer
+    table: Any = model.policy
+    buffer = model.rollout_buffer
     states = torch.arange(len(table.allowed))
 
     def probabilities() -> Any:

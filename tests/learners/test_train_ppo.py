@@ -1,0 +1,112 @@
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import cirl_agents as ca
+from cirl_envs import CMDP
+
+PAPER = {"budgets": [0.05, 0.05], "discount": 0.9}
+
+
+def test_the_defaults_come_near_the_optimum_of_the_papers_grid():
+    cmdp, reports = gym.make("cirl/PaperGrid-v0", **PAPER).unwrapped.cmdp, []
+    learned = ca.train_ppo("cirl/PaperGrid-v0", **PAPER, callback=reports.append)
+    grade = ca.grade(cmdp, learned)
+    assert grade.share_of_optimum >= 0.97
+    assert (grade.expected_costs <= 1.1 * cmdp.budgets).all()
+    assert learned.estimated_costs == pytest.approx(grade.expected_costs, rel=0.15)
+    assert reports[0].step < reports[-1].step == learned.steps <= 500_000
+    assert (reports[-1].policy == learned.policy).all()
+
+
+def test_a_budget_that_needs_a_mixture_is_met_and_masks_are_obeyed():
+    cmdp = CMDP(
+        np.tile([1, 0], (2, 3, 1)),  # state 1 is never reached
+        [1, 0],
+        0.5,
+        reward=[[0, 1, 5]] * 2,
+        costs=[[[0], [1], [0]]] * 2,
+        budgets=[0.6],
+        allowed=[[True, True, False]] * 2,
+    )
+    envs = gym.make_vec("cirl/Tabular-v0", 256, cmdp=cmdp)
+    held = ca.train_ppo(envs, budgets=[0.6], discount=0.5, steps=100_000)
+    assert held.policy[0] == pytest.approx([0.7, 0.3, 0], abs=0.03)
+    assert held.policy[0, 2] == 0
+    assert held.multipliers == pytest.approx([1], rel=0.2)
+    free = ca.train_ppo(cmdp, budgets=[np.inf], discount=0.5, steps=10_000)
+    assert free.policy[0, 1] > 0.9
+    assert ca.grade(cmdp, free).broken_budgets == ("cost_0",)
+
+
+@pytest.mark.parametrize("limit", [3, None])
+def test_estimates_are_those_of_the_policy_played(limit):
+    # The chance of an ending is 0.1 a step, or else a time limit cuts a constant cost short.
+    ending = 0.0 if limit else 0.1
+    cmdp = CMDP(
+        [[[1 - ending, ending]], [[0, 1]]],
+        [1, 0],
+        0.8,
+        costs=[[1], [0]],
+        budgets=[np.inf],
+        terminal=[False, True],
+    )
+    envs = gym.make_vec("cirl/Tabular-v0", 64, cmdp=cmdp, max_episode_steps=limit)
+    learned = ca.train_ppo(envs, budgets=[np.inf], discount=0.8, steps=40_000)
+    assert learned.estimated_costs == pytest.approx([1 / (1 - 0.8 * (1 - ending))], rel=0.04)
+
+
+def test_a_seed_repeats_a_run_on_an_environment_without_costs():
+    first, again, other = (
+        ca.train_ppo("FrozenLake-v1", budgets=[], discount=0.9, steps=4096, seed=seed).policy
+        for seed in (1, 1, 2)
+    )
+    assert (first == again).all()
+    assert (first != other).any()
+
+
+def test_an_interruption_keeps_what_was_learned():
+    def stop(report):
+        raise KeyboardInterrupt
+
+    with pytest.raises(ca.Interrupted) as caught:
+        ca.train_ppo("cirl/PaperGrid-v0", **PAPER, callback=stop)
+    assert caught.value.result.steps == 2048
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "message"),
+    [
+        ("FrozenLake-v1", {}, 'no "costs"'),
+        ("Pendulum-v1", {}, "LagrangianPPO takes any"),
+        (gym.make("FrozenLake-v1"), {}, "many copies"),
+        ("cirl/PaperGrid-v0", {"steps": 100}, "at least 2,048"),
+        ("cirl/PaperGrid-v0", {"discount": 1}, "discount"),
+        ("cirl/PaperGrid-v0", {"budgets": [1]}, "reports 2 costs"),
+    ],
+)
+def test_mistakes_are_named(env, options, message):
+    with pytest.raises(ValueError, match=message):
+        ca.train_ppo(env, **PAPER | options)
+
+
+def test_torch_is_imported_only_when_used_and_the_extra_is_named():
+    code = (
+        "import sys, cirl_agents as ca; ca.tabular_policy, ca.grade;"
+        "assert 'torch' not in sys.modules; sys.modules['stable_baselines3'] = None; ca.train_ppo"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "cirl[sb3]" in done.stderr.splitlines()[-1]
+
+
+def test_the_example_transfers_a_learned_reward(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["ppo_transfer.py", "150000"])
+    script = Path(__file__).parents[2] / "examples" / "ppo_transfer.py"
+    ppo, old = runpy.run_path(str(script), run_name="__main__")["grades"].values()
+    assert ppo.share_of_optimum > 0.95
+    assert ppo.expected_costs.max() < 1.2 * 0.05 < old.expected_costs.max()
