@@ -2,6 +2,7 @@
 
 Beside its arrays, a file has the entry `header`: UTF-8 JSON, as uint8, with `kind`, `version`,
 `metadata` and `arrays`. The last lists their names, since no checksum covers a zip file's index.
+docs/formats.md gives each kind's entries.
 """
 
 import json
@@ -11,7 +12,8 @@ import tokenize
 import uuid
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,7 +28,7 @@ MAX_BYTES = 8 * 2**30
 _HEADER = "header"
 _MAX_DEFLATE_RATIO = 1032
 _DAMAGE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, SyntaxError, EOFError, OSError)
-_DAMAGE_OR_MISUSE = (*_DAMAGE, RuntimeError, TypeError, ValueError)
+_DAMAGE_OR_MISUSE = (*_DAMAGE, OverflowError, RuntimeError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,55 @@ class Stored:
     arrays: dict[str, NDArray[Any]]
     metadata: dict[str, Any]
     plain: bool = False
+
+    def array(self, name: str, shape: tuple[int, ...], kind: type[Any] = float) -> NDArray[Any]:
+        """The entry `name`, which must have this shape and hold numbers that `kind` can take."""
+        array = self.arrays[name]
+        if array.shape != shape or not np.can_cast(array.dtype, kind):
+            raise ValueError(
+                f"{name} is {array.dtype} of shape {array.shape}, but must be {kind.__name__} of "
+                f"shape {shape}."
+            )
+        return array.astype(kind, copy=False)
+
+
+@contextmanager
+def interpreting(path: object) -> Iterator[None]:
+    """Whatever is missing from or wrong in a file's content becomes a ValueError that names it."""
+    try:
+        yield
+    except (KeyError, OverflowError, RecursionError, TypeError, ValueError) as error:
+        reason = f"it lacks the entry {error}" if isinstance(error, KeyError) else str(error)
+        raise ValueError(
+            f"{path} is damaged: {reason.rstrip('.')}. Copy or save it again."
+        ) from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` only once it is whole and on the disk."""
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: create the folder {path.parent} first.")
+    draft = path.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
+    try:
+        with writing_to(path):
+            yield draft
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+            draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Name `path` in the system's errors: that of a full disk names no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def write_arrays(
@@ -56,20 +107,13 @@ def write_arrays(
     for name, array in entries.items():
         _require_plain(name, array.dtype)
     _require_size(path, sum(array.nbytes for array in entries.values()))
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: create the folder {path.parent} first.")
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-                for name, array in entries.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                        npy.write_array(entry, array, allow_pickle=False)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with (
+        replacing(path) as draft,
+        zipfile.ZipFile(draft, "x", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        for name, array in entries.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                npy.write_array(entry, array, allow_pickle=False)
 
 
 def read_arrays(path: str | os.PathLike[str], kind: str, *, or_plain: bool = False) -> Stored:

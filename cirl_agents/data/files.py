@@ -2,7 +2,6 @@
 
 import csv
 import os
-import uuid
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -17,7 +16,7 @@ from cirl_agents.data.logs import read_log, warn_about_labels
 from cirl_agents.data.minari_datasets import is_minari, is_minari_id, read_minari, write_minari
 from cirl_agents.data.tables import NamedColumns, TableSource
 from cirl_envs.cmdp import CMDP
-from cirl_envs.storage import Stored, read_arrays, write_arrays
+from cirl_envs.storage import Stored, interpreting, read_arrays, replacing, write_arrays
 
 if TYPE_CHECKING:
     from minari import MinariDataset
@@ -101,10 +100,10 @@ def _write_arrays(demos: Demonstrations, path: Path) -> None:
 
 def _from_arrays(path: object, stored: Stored) -> Demonstrations:
     given: dict[str, Any] = stored.metadata | stored.arrays
-    try:
+    with interpreting(path):
+        if "rows" in stored.arrays:
+            stored.array("rows", (np.size(given["states"]),), int)
         return Demonstrations(**given)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"Cannot read {path} as demonstrations: {error}") from None
 
 
 def _write_table(demos: Demonstrations, path: Path) -> None:
@@ -138,18 +137,12 @@ def _write_table(demos: Demonstrations, path: Path) -> None:
     if demos.groups is not None:
         table["group"] = shown(episodes, demos.groups)
 
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: create the folder {path.parent} first.")
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     # Quoted text stays in one cell also where a spreadsheet splits at semicolons.
     labelled = any(column.dtype == object for column in table.values())
-    try:
+    with replacing(path) as draft:
         pd.DataFrame(table, copy=False).to_csv(
-            partial,
+            draft,
             sep=_SEPARATORS[path.suffix.lower()],
             index=False,
             quoting=csv.QUOTE_NONNUMERIC if labelled else csv.QUOTE_MINIMAL,
         )
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -1,31 +1,33 @@
-"""Run folders: claiming one, filling it, and reading it back. docs/runs.md gives the format."""
+"""Run folders: claiming one, filling it, and reading it back. docs/formats.md has the layout."""
 
 import json
 import math
 import os
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass
 from datetime import datetime
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_type_hints
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.files import load_demonstrations
 from cirl_agents.irl.likelihood.uncertainty import Uncertainty
+from cirl_agents.irl.results import Fit
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.runs import strict_json
 from cirl_agents.runs.config import TrainConfig
 from cirl_agents.runs.metrics import HELD_OUT, LOG_LIKELIHOOD, Metrics
 from cirl_agents.runs.regularizers import import_regularizer, restored
 from cirl_agents.runs.results import load_result
+from cirl_agents.runs.strict_json import typed
 from cirl_agents.runs.verdicts import Verdict
 from cirl_agents.runs.weights import load_uncertainty
 from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP, load_cmdp
+from cirl_envs.storage import interpreting, replacing, writing_to
 
 FORMAT = "cirl-run"
 VERSION = 1
@@ -41,6 +43,25 @@ PICTURE = "picture.png"
 FILES = (MODEL, DEMONSTRATIONS, RESULT, UNCERTAINTY, WEIGHTS, CURVES, PICTURE, RECORD)
 
 Status = Literal["running", "interrupted", "unconverged", "finished"]
+
+_ENTRIES = {
+    "status": Status,
+    "config": dict,
+    "versions": dict[str, str],
+    "summary": dict,
+    "warnings": list[str],
+    "verdict": dict | None,
+    "coverage": str | None,
+}
+# The settings that loading and scoring rely on. The others are only a record.
+_SETTINGS = {
+    "budgets": list[float | None] | None,
+    "regularizer": str,
+    "regularizer_weight": float,
+    "reference": str | None,
+    "features": str,
+    "feature_columns": list[str],
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -75,6 +96,8 @@ class Run:
 class RunFolder:
     """A folder that this process alone writes to. It counts as running until it is closed."""
 
+    path: Path
+
     def __init__(self, config: TrainConfig, coverage: str | None = None) -> None:
         """Claim `config.out`, or else a new folder under runs/."""
         now = datetime.now().astimezone()
@@ -93,28 +116,20 @@ class RunFolder:
         if config.out is None:
             stem = f"{now:%Y-%m-%d-%H%M%S}-{config.task}"
             paths = (Path("runs", f"{stem}-{n}" if n > 1 else stem) for n in count(1))
-            self.path = next(path for path in paths if self._claim(path))
-        elif self._claim(config.out):
-            self.path = config.out
-        else:
+            next(filter(self._claim, paths))
+        elif not self._claim(config.out):
             raise ValueError(
                 f"{config.out} already exists and is not an empty folder. A run never overwrites "
                 "anything: give another --out."
             )
 
-    @contextmanager
-    def writing(self, name: str) -> Iterator[Path]:
+    def writing(self, name: str) -> AbstractContextManager[Path]:
         """A path to write to, which takes the place of the file `name` only once it is whole."""
-        draft = self.path / f"partial-{name}"
-        try:
-            yield draft
-            draft.replace(self.path / name)
-        finally:
-            draft.unlink(missing_ok=True)
+        return replacing(self.path / name)
 
     def log(self, metrics: Metrics) -> None:
         """Add a point to the curves."""
-        with (self.path / CURVES).open("a", encoding="utf-8") as file:
+        with writing_to(path := self.path / CURVES), path.open("a", encoding="utf-8") as file:
             file.write(strict_json.dumps(metrics) + "\n")
 
     def close(
@@ -140,10 +155,15 @@ class RunFolder:
             return False
         path.mkdir(parents=True, exist_ok=True)
         try:
-            with (path / RECORD).open("x", encoding="utf-8") as file:
-                file.write(strict_json.dumps(self._record, indent=2) + "\n")
+            (path / RECORD).touch(exist_ok=False)
         except FileExistsError:
             return False
+        self.path = path
+        try:
+            self.close("running", {}, [])
+        except BaseException:
+            self.release()
+            raise
         return True
 
 
@@ -181,10 +201,11 @@ def load_run(
     config = record["config"]
     if config["budgets"] is not None:
         config["budgets"] = [math.inf if x is None else x for x in config["budgets"]]
-    # A killed run's last line may be cut short, and then has no line end.
-    lines = (path / CURVES).read_text(encoding="utf-8").split("\n")[:-1] if has[CURVES] else []
     cmdp = load_cmdp(path / MODEL)
-    result = load_result(path / RESULT) if has[RESULT] else None
+    result = load_result(path / RESULT, cmdp, finished=finished) if has[RESULT] else None
+    bars = None
+    if has[UNCERTAINTY] and isinstance(result, Fit):
+        bars = load_uncertainty(path / UNCERTAINTY, len(result.weights))
     if regularizer is not None and result is not None:
         if ":" not in config["regularizer"]:
             raise ValueError(
@@ -201,12 +222,12 @@ def load_run(
         cmdp=cmdp,
         demonstrations=load_demonstrations(path / DEMONSTRATIONS) if has[DEMONSTRATIONS] else None,
         result=result,
-        summary=_numbers(record["summary"]),
-        curves=[_numbers(json.loads(line)) for line in lines],
+        summary=record["summary"],
+        curves=_read_curves(path / CURVES) if has[CURVES] else [],
         warnings=tuple(record["warnings"]),
-        verdict=_verdict(path, record.get("verdict")),
-        uncertainty=load_uncertainty(path / UNCERTAINTY) if has[UNCERTAINTY] else None,
-        coverage=record.get("coverage"),
+        verdict=record["verdict"],
+        uncertainty=bars,
+        coverage=record["coverage"],
     )
 
 
@@ -214,10 +235,8 @@ def _read_record(path: Path) -> dict[str, Any]:
     file = path / RECORD
     if not file.is_file():
         raise ValueError(f"{path} is no run folder: it has no {RECORD}. Give the one train wrote.")
-    try:
+    with interpreting(file):
         record = json.loads(file.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{file} is damaged: {error}.") from None
     if not isinstance(record, dict) or record.get("format") != FORMAT:
         raise ValueError(f"{file} was not written by cirl.")
     if record.get("version") not in range(1, VERSION + 1):
@@ -225,18 +244,22 @@ def _read_record(path: Path) -> dict[str, Any]:
             f"{file} has format version {record.get('version')}, but this cirl reads up to "
             f"{VERSION}; upgrade cirl."
         )
-    if missing := {"status", "config", "versions", "summary", "warnings"} - record.keys():
-        raise ValueError(f"{file} is damaged: it has no {min(missing)!r}.")
-    return record
+    with interpreting(file):
+        record = typed(record, _ENTRIES)
+        typed(record["config"], _SETTINGS)
+        if record["verdict"] is not None:
+            record["verdict"] = Verdict(**typed(record["verdict"], get_type_hints(Verdict)))
+        return record | {"summary": _numbers(record["summary"])}
 
 
-def _verdict(path: Path, stored: Any) -> Verdict | None:
-    try:
-        return None if stored is None else Verdict(*(stored[x.name] for x in fields(Verdict)))
-    except (KeyError, TypeError):
-        raise ValueError(f"{path / RECORD} is damaged: its verdict is incomplete.") from None
+def _read_curves(file: Path) -> list[Metrics]:
+    # A killed run's last line may be cut short, and then has no line end.
+    lines = file.read_bytes().split(b"\n")[:-1]
+    with interpreting(file):
+        return [_numbers(json.loads(line)) for line in lines]
 
 
-def _numbers(stored: dict[str, float | None]) -> Metrics:
+def _numbers(stored: Any) -> Metrics:
+    typed({"metrics": stored}, {"metrics": dict[str, float | None]})
     infinite = {LOG_LIKELIHOOD: -math.inf, HELD_OUT: -math.inf}
     return {k: infinite.get(k, math.inf) if x is None else x for k, x in stored.items()}

@@ -2,8 +2,9 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 from scipy import sparse
 
 from cirl_agents.irl.results import Fit
@@ -11,14 +12,18 @@ from cirl_agents.irl.rewards import LinearRewards
 from cirl_agents.planning.regularizers import KL
 from cirl_agents.runs.problem import BOUNDS
 from cirl_agents.runs.regularizers import REGULARIZERS, Unloaded
+from cirl_agents.runs.strict_json import typed
 from cirl_agents.solvers.forward import Solution
-from cirl_envs.storage import Stored, read_arrays, write_arrays
+from cirl_envs import CMDP
+from cirl_envs.arrays import Floats, Sparse, as_distributions, as_floats
+from cirl_envs.storage import Stored, interpreting, read_arrays, write_arrays
 
 _KIND = "result"
 _ARRAYS = ("policy", "occupancy", "expected_costs", "multipliers")
-_NUMBERS = ("discount", "objective", "expected_return", "converged", "steps")
-_FIT_ARRAYS = ("weights", "reward")
-_FIT_NUMBERS = ("at_bound",)
+_NUMBERS: dict[str, type] = dict.fromkeys(("discount", "objective", "expected_return"), float)
+_NUMBERS |= {"converged": bool, "steps": int}
+_OF_A_FIT = ("weights", "reward", "at_bound")
+_FINITE = {"occupancy", "expected_costs", "objective", "expected_return", "weights", "reward"}
 _LIKELIHOOD = ("log_likelihood", "standard_errors")  # absent where the fit has None
 _SPARSE_PARTS = ("data", "indices", "indptr")
 _REGULARIZERS = REGULARIZERS | {"own": Unloaded}
@@ -33,9 +38,8 @@ def save_result(result: Solution, path: Path, source: str) -> None:
     if regularizer is not None and type(regularizer) not in _REGULARIZERS.values():
         regularizer = Unloaded(source)
     is_fit = isinstance(result, Fit)
-    arrays = {name: getattr(result, name) for name in _ARRAYS + _FIT_ARRAYS * is_fit}
     # Numbers go in arrays too, since JSON has no infinity.
-    arrays |= {name: getattr(result, name) for name in _NUMBERS + _FIT_NUMBERS * is_fit}
+    arrays = {name: getattr(result, name) for name in (*_ARRAYS, *_NUMBERS, *_OF_A_FIT * is_fit)}
     arrays["residuals"] = list(result.residuals.values())
     metadata: dict[str, Any] = {
         "type": "fit" if is_fit else "solution",
@@ -56,38 +60,64 @@ def save_result(result: Solution, path: Path, source: str) -> None:
     write_arrays(path, _KIND, arrays, metadata)
 
 
-def load_result(path: Path) -> Solution:
-    """Read what `save_result` wrote."""
+def load_result(path: Path, cmdp: CMDP, *, finished: bool) -> Solution:
+    """Read what `save_result` wrote for `cmdp`. A run that is not `finished` may have diverged."""
     stored = read_arrays(path, _KIND)
-    try:
-        return _result(stored)
-    except KeyError as error:
-        raise ValueError(f"{path} is damaged, or from a newer cirl: {error} is unknown.") from None
+    with interpreting(path):
+        parts = _solution_parts(stored, cmdp)
+        if is_fit := typed(stored.metadata, {"type": Literal["solution", "fit"]})["type"] == "fit":
+            parts |= _fit_parts(stored, cmdp)
+        if finished:
+            as_distributions("policy", parts["policy"], cmdp.allowed.shape)
+            for name in _FINITE & parts.keys():
+                as_floats(name, parts[name])
+        return Fit(**parts) if is_fit else Solution(**parts)
 
 
-def _result(stored: Stored) -> Solution:
-    arrays, metadata = stored.arrays, stored.metadata
-    is_fit = {"solution": False, "fit": True}[metadata["type"]]
-    parts: dict[str, Any] = {name: arrays[name] for name in _ARRAYS + _FIT_ARRAYS * is_fit}
-    parts |= {name: arrays[name].item() for name in _NUMBERS + _FIT_NUMBERS * is_fit}
-    parts["residuals"] = dict(zip(metadata["residuals"], arrays["residuals"].tolist(), strict=True))
-    if "reference" in arrays:
-        metadata["regularizer"]["settings"]["reference"] = arrays["reference"]
-    parts["regularizer"] = _rebuilt(metadata["regularizer"], _REGULARIZERS)
-    if not is_fit:
-        return Solution(**parts)
-    parts["standard_errors"] = arrays.get("standard_errors")
-    if "log_likelihood" in arrays:
-        parts["log_likelihood"] = arrays["log_likelihood"].item()
-    features: Any = arrays.get("features")
-    if features is None:
-        data, indices, indptr = (arrays[f"features_{x}"] for x in _SPARSE_PARTS)
-        shape = (len(indptr) - 1, len(parts["weights"]))
-        features = sparse.csr_array((data, indices, indptr), shape=shape)
-        features.check_format()
-    bound, ridge = _rebuilt(metadata["bound"], BOUNDS), metadata["ridge"]
-    rewards = LinearRewards(features, bound=bound, ridge=ridge, names=metadata["features"])
-    return Fit(rewards=rewards, **parts)
+def _solution_parts(stored: Stored, cmdp: CMDP) -> dict[str, Any]:
+    pairs, budgets = cmdp.allowed.shape, cmdp.budgets.shape
+    shapes = zip(_ARRAYS, (pairs, pairs, budgets, budgets), strict=True)
+    parts: dict[str, Any] = {name: stored.array(name, shape) for name, shape in shapes}
+    parts |= {name: stored.array(name, (), kind).item() for name, kind in _NUMBERS.items()}
+    names = typed(stored.metadata, {"residuals": list[str]})["residuals"]
+    residuals = stored.array("residuals", (len(names),)).tolist()
+    parts["residuals"] = dict(zip(names, residuals, strict=True))
+    more = {"reference": stored.array("reference", pairs)} if "reference" in stored.arrays else {}
+    parts["regularizer"] = _rebuilt(stored.metadata["regularizer"], _REGULARIZERS, **more)
+    return parts
+
+
+def _fit_parts(stored: Stored, cmdp: CMDP) -> dict[str, Any]:
+    given = typed(stored.metadata, {"features": list[str], "ridge": float})
+    count, bound = len(given["features"]), _rebuilt(stored.metadata["bound"], BOUNDS)
+    features = stored.arrays["features"] if "features" in stored.arrays else _sparse(stored, count)
+    rewards = LinearRewards(features, bound=bound, ridge=given["ridge"], names=given["features"])
+    rewards._features_in(cmdp)
+    parts = {
+        "rewards": rewards,
+        "weights": stored.array("weights", (count,)),
+        "reward": stored.array("reward", cmdp.allowed.shape),
+        "at_bound": stored.array("at_bound", (), bool).item(),
+    }
+    if "log_likelihood" in stored.arrays:
+        parts["log_likelihood"] = stored.array("log_likelihood", ()).item()
+    if "standard_errors" in stored.arrays:
+        parts["standard_errors"] = stored.array("standard_errors", (count,))
+    return parts
+
+
+def _sparse(stored: Stored, columns: int) -> Sparse:
+    data, indices, indptr = (
+        stored.array(name, (stored.arrays[name].size,), kind)
+        for name, kind in zip(
+            (f"features_{x}" for x in _SPARSE_PARTS), (float, int, int), strict=True
+        )
+    )
+    features = sparse.csr_array((data, indices, indptr), shape=(len(indptr) - 1, columns))
+    features.check_format()
+    if (np.diff(indptr) < 0).any():  # SciPy skips this check when the last pointer is zero
+        raise ValueError("features_indptr decreases.")
+    return features
 
 
 def _described(settings: Any, kinds: dict[str, Any]) -> dict[str, Any] | None:
@@ -97,5 +127,10 @@ def _described(settings: Any, kinds: dict[str, Any]) -> dict[str, Any] | None:
     return {"name": name, "settings": asdict(settings)}
 
 
-def _rebuilt(described: dict[str, Any] | None, kinds: dict[str, Any]) -> Any:
-    return None if described is None else kinds[described["name"]](**described["settings"])
+def _rebuilt(described: Any, kinds: dict[str, Any], **arrays: Floats) -> Any:
+    if described is None:
+        return None
+    name, settings = typed(described, {"name": str, "settings": dict[str, float | str]}).values()
+    if name not in kinds:
+        raise ValueError(f"this cirl knows no {name!r}; if a newer one wrote it, upgrade.")
+    return kinds[name](**settings, **arrays)

@@ -1,9 +1,11 @@
-"""JSON that any parser reads."""
+"""JSON that any parser reads, and a check of the types in what was read."""
 
 import json
 import math
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
 import numpy as np
 
@@ -24,3 +26,28 @@ def plain(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return str(value) if isinstance(value, Path) else value
+
+
+def typed(record: Any, hints: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries of `record` that `hints` names, each of which must be of its type there."""
+    if not isinstance(record, dict):
+        raise ValueError(f"it has {record!r:.40} in place of an object.")
+    for name, hint in hints.items():
+        if not _conforms(record[name], hint):
+            raise ValueError(f"{name} cannot be {record[name]!r:.60}.")
+    return {name: record[name] for name in hints}
+
+
+def _conforms(value: Any, hint: Any) -> bool:
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin in (Union, UnionType):
+        return any(_conforms(value, part) for part in parts)
+    if origin is Literal:
+        return value in parts
+    if origin is list:
+        return type(value) is list and all(_conforms(item, parts[0]) for item in value)
+    if origin is dict:
+        return type(value) is dict and all(_conforms(item, parts[1]) for item in value.values())
+    if hint is float:
+        return type(value) in (int, float) and math.isfinite(value)
+    return type(value) is hint

@@ -3,18 +3,20 @@
 import csv
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from cirl_agents.data.cells import as_text
 from cirl_agents.data.demonstrations import Demonstrations
-from cirl_agents.irl.likelihood.uncertainty import Uncertainty
+from cirl_agents.irl.likelihood.uncertainty import Method, Uncertainty
 from cirl_agents.irl.results import Fit
+from cirl_agents.runs.strict_json import typed
 from cirl_envs import CMDP
-from cirl_envs.storage import read_arrays, write_arrays
+from cirl_envs.cmdp import as_names
+from cirl_envs.storage import interpreting, read_arrays, write_arrays
 
 _KIND = "uncertainty"
+_METADATA = {"names": list[str], "notes": list[str], "method": Method, "level": float}
 
 NARROWED = 0.05  # the share of steps that may lack one of their options without a doubt
 
@@ -45,15 +47,22 @@ def save_uncertainty(found: Uncertainty, path: Path) -> None:
     write_arrays(path, _KIND, arrays, {name: parts[name] for name in parts.keys() - arrays})
 
 
-def load_uncertainty(path: Path) -> Uncertainty:
-    """Read what `save_uncertainty` wrote."""
+def load_uncertainty(path: Path, count: int) -> Uncertainty:
+    """Read what `save_uncertainty` wrote for `count` weights."""
     stored = read_arrays(path, _KIND)
-    parts: dict[str, Any] = stored.metadata | stored.arrays
-    try:
-        parts |= {name: tuple(parts[name]) for name in ("names", "notes")}
-        return Uncertainty(**{field.name: parts[field.name] for field in fields(Uncertainty)})
-    except KeyError as error:
-        raise ValueError(f"{path} is damaged: it has no {error}.") from None
+    with interpreting(path):
+        parts = typed(stored.metadata, _METADATA)
+        return Uncertainty(
+            names=as_names("names", parts["names"], count) or (),
+            weights=stored.array("weights", (count,)),
+            standard_errors=stored.array("standard_errors", (count,)),
+            intervals=stored.array("intervals", (count, 2)),
+            covariance=stored.array("covariance", (count, count)),
+            doubtful=stored.array("doubtful", (count,), bool),
+            notes=tuple(parts["notes"]),
+            method=parts["method"],
+            level=parts["level"],
+        )
 
 
 def flags(found: Uncertainty) -> list[str]:
