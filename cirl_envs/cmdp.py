@@ -8,7 +8,7 @@ ends the episode on arrival: a value given per state is charged on entry, and no
 import copy
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -100,6 +100,7 @@ class CMDP:
         """A model with other arguments, which shares the arrays that do not change.
 
         A reward or cost given per state or per transition is tabulated anew under new dynamics.
+        `budgets` may be a dict, which changes those that it names.
         """
         if unknown := changes.keys() - _ARGUMENTS:
             raise ValueError(f"replace() has no {min(unknown)!r}; it takes {sorted(_ARGUMENTS)}.")
@@ -109,6 +110,12 @@ class CMDP:
             for name in ("budgets", "constraint_names"):
                 changes.setdefault(name, getattr(self, name) if same else None)
         other = copy.copy(self)
+        if isinstance(named := changes.get("budgets"), Mapping):
+            if unknown := named.keys() - set(self.constraint_names):
+                raise ValueError(
+                    f"budgets has {min(unknown)!r}; the costs are {self.constraint_names}."
+                )
+            changes["budgets"] = list(map(named.get, self.constraint_names, self.budgets))
         if changes.keys() & _DYNAMICS == {"allowed"}:
             allowed = _allowed(changes["allowed"], self.terminal, self.n_actions)
             if not (allowed & ~self.allowed).any():  # fewer actions: every table still holds

@@ -140,7 +140,7 @@ def transferability(
         False,
         f"Does not transfer: two rewards that both explain the expert, and differ on {differing}, "
         f"have occupancies {witness.occupancy_gap:.3g} apart in the new model (of at most 2), and "
-        f"planning with the wrong one loses up to {witness.objective_gap:.3g} of the objective."
+        f"planning with the wrong one of these loses {witness.objective_gap:.3g} of objective."
         + " No such pair was found within the class's bound."
         * (not witness.within_bound),
         witness,

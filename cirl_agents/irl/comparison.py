@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.evaluation import measure
 from cirl_agents.planning.regularizers import Entropy, Regularizer
@@ -35,9 +36,14 @@ class Comparison:
 
 
 def compare_rewards(
-    cmdp: CMDP, reward: ArrayLike, regularizer: Regularizer | None = Entropy(1.0)
+    cmdp: CMDP, reward: ArrayLike | Fit | SharedFit, regularizer: Regularizer | None = Entropy(1.0)
 ) -> Comparison:
-    """Plan with `reward` and with the true `cmdp.reward`, and measure how far apart they end up."""
+    """Plan with `reward` and with the true `cmdp.reward`, and measure how far apart they end up.
+
+    For a fit, its weights make the reward in `cmdp`. Pass the `regularizer` that it was made with.
+    """
+    if isinstance(reward, Fit | SharedFit):
+        reward = np.asarray(reward.rewards._model(cmdp, reward.weights).given_reward)
     expert, other = solve(cmdp, regularizer), cmdp.replace(reward=reward)
     assert other.reward is not None
     return compare_optima(cmdp, other.reward, solve(other, regularizer), expert)

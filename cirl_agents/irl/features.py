@@ -8,16 +8,39 @@ from scipy import sparse
 
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints, Sparse
+from cirl_envs.layout import Layout
 
-FeatureKind = Literal["states", "boundary", "state-actions", "cells"]
+FeatureKind = Literal["states", "boundary", "state-actions", "cells", "contrasts"]
 
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """A feature matrix in a form that `LinearRewards` takes, with a name for each column."""
+    """A feature matrix in a form that `LinearRewards` takes, with a name for each column.
+
+    Features that depend on a cell's symbol alone have their map's `layout`, and follow the symbols
+    to another map.
+    """
 
     values: Floats | Sparse
     names: tuple[str, ...]
+    layout: Layout | None = None
+
+
+def on_another_map(values: Floats | Sparse, source: Layout, target: Layout) -> Sparse:
+    """The rows of `values`, one for each cell of `source`, for the cells of `target` by symbol."""
+    kinds, firsts = np.unique(source.kinds, return_index=True)
+    known = {source.symbols[kind]: first for kind, first in zip(kinds, firsts, strict=True)}
+    rows = np.full(len(target.symbols), source.kinds.size)  # a row of zeros, for the walls
+    for kind in np.unique(target.kinds):
+        if (symbol := target.symbols[kind]) in known:
+            rows[kind] = known[symbol]
+        elif symbol not in target.walls:
+            raise ValueError(
+                f"The other map has the cell {symbol!r}, for which the reward class has no "
+                "feature. Use the same symbols in both maps, or pass `features`."
+            )
+    padded = sparse.vstack([values, sparse.csr_array((1, values.shape[1]))], format="csr")
+    return padded[rows[target.kinds.ravel()]]
 
 
 def ready_features(cmdp: CMDP, kind: FeatureKind) -> Features:
@@ -26,7 +49,8 @@ def ready_features(cmdp: CMDP, kind: FeatureKind) -> Features:
     Args:
         kind: "states" has one for each state (the paper's R2), and "state-actions" one for each
             pair. On a grid, "boundary" has one for each cell on the edge (R1), and "cells" one for
-            each symbol of the map that is no wall, named by that symbol.
+            each symbol of the map that is no wall, named by that symbol. "contrasts" measures
+            each symbol from plain ground, so that zero means "like the ground".
     """
     if kind not in get_args(FeatureKind):
         raise ValueError(f"kind is {kind!r}, but must be one of {get_args(FeatureKind)}.")
@@ -47,7 +71,29 @@ def ready_features(cmdp: CMDP, kind: FeatureKind) -> Features:
         return Features(values, _state_names(cmdp, states))
     present = [k for k in np.unique(layout.kinds) if layout.symbols[k] not in layout.walls]
     values = sparse.eye_array(len(layout.symbols), format="csr")[:, present][layout.kinds.ravel()]
-    return Features(values, tuple(layout.symbols[k] for k in present))
+    cells = Features(values, tuple(layout.symbols[k] for k in present), layout)
+    return cells if kind == "cells" else _contrasts(cmdp, cells)
+
+
+def _contrasts(cmdp: CMDP, cells: Features) -> Features:
+    """The "cells" features, measured from plain ground: the commonest kind with no cost.
+
+    The ground's weight applies to every cell that is not terminal. Without terminal cells that is
+    a constant, which changes nothing and is left out.
+    """
+    values = sparse.csc_array(cells.values)
+    live = values.T @ ~cmdp.terminal
+    harmless = values.T @ cmdp.costs.any(axis=(1, 2)) == 0
+    ground = int(np.lexsort((live, harmless, live > 0))[-1])
+    others = [index for index in range(len(live)) if index != ground]
+    base = cells.names[ground]
+    names = tuple(cells.names[index] + f" over {base}" * bool(live[index]) for index in others)
+    if others and not cmdp.terminal.any():
+        return Features(values[:, others].tocsr(), names, cmdp.layout)
+    everywhere = sparse.csc_array((values @ (live > 0))[:, None])
+    return Features(
+        sparse.hstack([everywhere, values[:, others]], format="csr"), (base, *names), cmdp.layout
+    )
 
 
 def _state_names(cmdp: CMDP, states: Ints) -> tuple[str, ...]:

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from cirl_agents.irl.features import Features
+from cirl_agents.irl.features import Features, on_another_map
 from cirl_agents.solvers.balls import Ball
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Sparse, as_floats, require_shape
 from cirl_envs.cmdp import as_names
+from cirl_envs.layout import Layout
 
 FeatureInput = ArrayLike | Sparse | Features
 
@@ -33,6 +34,7 @@ class LinearRewards:
     bound: Ball | None
     ridge: float
     names: tuple[str, ...] = field(repr=False)
+    _layout: Layout | None = field(repr=False)
 
     def __init__(
         self,
@@ -52,6 +54,7 @@ class LinearRewards:
         count = values.shape[-1]
         labels = as_names("names", names, count) or tuple(f"feature_{j}" for j in range(count))
         vars(self).update(features=values, bound=bound, ridge=float(ridge), names=labels)
+        vars(self).update(_layout=features.layout if isinstance(features, Features) else None)
 
     @property
     def _limited(self) -> bool:
@@ -61,6 +64,8 @@ class LinearRewards:
     def _features_in(self, cmdp: CMDP, features: FeatureInput | None = None) -> Floats | Sparse:
         """The class's features, or the same ones as given for another model, checked against it."""
         values = self.features if features is None else as_features(features, copy=False)
+        if features is None and self._layout and cmdp.layout and cmdp.layout is not self._layout:
+            values = on_another_map(values, self._layout, cmdp.layout)
         if isinstance(features, Features) and features.names != self.names:
             values = self._matched(values, features.names)
         count, full = len(self.names), (cmdp.n_states, cmdp.n_actions, cmdp.n_states)

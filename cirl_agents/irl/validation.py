@@ -9,6 +9,7 @@ import numpy as np
 from cirl_agents.data.checks import check_demonstrations
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import log_likelihood
+from cirl_agents.irl.features import Features
 from cirl_agents.irl.fit import Estimator, fit_reward
 from cirl_agents.irl.rewards import LinearRewards
 from cirl_agents.irl.tasks import clusters_of
@@ -99,9 +100,8 @@ def choose_ridge(
     tried: dict[float, tuple[HeldOut, LinearRewards]] = {}
     best = None
     for ridge in map(float, ladder if ridges is None else ridges):
-        other = LinearRewards(
-            rewards.features, bound=rewards.bound, ridge=ridge, names=rewards.names
-        )
+        features = Features(rewards.features, rewards.names, rewards._layout)
+        other = LinearRewards(features, bound=rewards.bound, ridge=ridge)
         score = cross_validate(
             cmdp, demos, other, regularizer, estimator=estimator, folds=folds, seed=seed
         )

@@ -18,6 +18,7 @@ from cirl_agents.planning.regularizers import Entropy, softmax
 from cirl_envs.arrays import Floats, as_floats
 
 ENVIRONMENTS = 256
+LEAST_ROUNDS = 5
 RATE = 10.0  # of the policy's step, over the largest reward
 HEAT = 0.003  # an entropy weight, in the same units, for when there is no regularizer
 MEMORY = 0.7  # the weight of a round's samples after one more round
@@ -50,8 +51,11 @@ def train_sampled_npg(
     limits = np.atleast_1d(as_floats("budgets", budgets, infinite=True))
     envs = gym.make_vec(env, ENVIRONMENTS) if isinstance(env, str) else env
     sampler = Sampler(envs, discount, len(limits), seed)
-    if steps < sampler.steps:
-        raise ValueError(f"steps is {steps:,}, but one round takes {sampler.steps:,}; give more.")
+    if steps < (least := LEAST_ROUNDS * sampler.steps):
+        raise ValueError(
+            f"steps is {steps:,}, which is too few to learn anything: the policy moves once in "
+            f"{sampler.steps:,} steps. Give at least {least:,}; the default is 5 million."
+        )
     agent, mean = _Agent(sampler, limits, regularizer), _Mean(np.zeros(sampler.shape))
     try:
         while sampler.taken + sampler.steps <= steps:

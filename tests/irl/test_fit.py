@@ -7,7 +7,7 @@ from oracles import bundled, cvxpy_fit, occupancy_of, random_cmdp, random_policy
 from scipy import sparse
 
 import cirl_agents as ca
-from cirl_envs import CMDP
+from cirl_envs import CMDP, load_cmdp
 
 GRID = bundled("PaperGrid")
 EXPERT = ca.solve(GRID, ca.Entropy(1.0))
@@ -184,3 +184,26 @@ def test_trainer_goes_from_rollouts_to_errors():
     assert len(training.demonstrations) == 300
     assert training.comparison.occupancy_error < 0.15
     assert training.transfer.expert.multipliers.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("kind", ["cells", "contrasts"])
+def test_cell_features_follow_their_symbols_to_another_map(kind, tmp_path):
+    def grid(rows):
+        cells = '"." = {start = true}\nG = {reward = 1.0}\nm = {reward = -1.0}\nx = {}'
+        cells += '\n"#" = {wall = true}'
+        (tmp_path / "map.toml").write_text(
+            f'discount = 0.9\nmap = """\n{rows}\n"""\n[cells]\n{cells}'
+        )
+        return load_cmdp(tmp_path / "map.toml")
+
+    first, second = grid("..G\n.m."), grid("Gm#m\nmm.m")
+    fit = ca.fit_reward(first, ca.solve(first, ca.Entropy()).occupancy, ready(kind, first))
+    assert ca.compare_rewards(second, fit).occupancy_error < 1e-8
+    with pytest.raises(ValueError, match="the cell 'x'"):
+        fit.solve(grid("..G\n.x."))
+
+
+def test_budgets_by_name():
+    assert GRID.replace(budgets={"lower": 1}).budgets.tolist() == [0.02, 1]
+    with pytest.raises(ValueError, match="'middle'"):
+        GRID.replace(budgets={"middle": 1})

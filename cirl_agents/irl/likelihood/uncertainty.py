@@ -51,7 +51,9 @@ class Uncertainty:
 
     def __str__(self) -> str:
         width = max(map(len, self.names))
-        lines = [f"{'':{width}} {'weight':>10} {'error':>10}  {self.level:.0%} interval"]
+        lines = [
+            f"{'':{width}} {'weight':>10} {'error':>10}  {self.level:.0%} interval ({self.method})"
+        ]
         columns = self.names, self.weights, self.standard_errors, self.intervals, self.doubtful
         for name, weight, error, (low, high), doubtful in zip(*columns, strict=True):
             span = f"{low:.4g} to {high:.4g}" if np.isfinite(error) else "not identified"
