@@ -245,7 +245,7 @@ def _read_record(path: Path) -> dict[str, Any]:
             f"{VERSION}; upgrade cirl."
         )
     with interpreting(file):
-        record = typed(record, _ENTRIES)
+        record = typed({"verdict": None, "coverage": None} | record, _ENTRIES)
         typed(record["config"], _SETTINGS)
         if record["verdict"] is not None:
             record["verdict"] = Verdict(**typed(record["verdict"], get_type_hints(Verdict)))

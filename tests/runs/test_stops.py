@@ -19,7 +19,8 @@ from cirl_envs import load_cmdp, save_cmdp
 resource = pytest.importorskip("resource")
 
 SCRIPT = Path(__file__).parents[2] / "train.py"
-ENDLESS = "--solver npg --step-size 1e-9 --max-steps 1000000000"
+SOLVE = "--solver npg --step-size 1e-9 --max-steps 1000000000"
+LEARN = "--solver sampled-npg --steps 1000000000"
 
 
 @contextmanager
@@ -46,10 +47,12 @@ def files_of_at_most(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "kill"])
-def test_a_signal_during_a_long_solve(cirl, stop):
+@pytest.mark.parametrize(
+    ("flags", "stop"), [(SOLVE, signal.SIGINT), (LEARN, signal.SIGINT), (SOLVE, signal.SIGKILL)]
+)
+def test_a_signal_during_a_long_run(cirl, flags, stop):
     curves = Path("run/metrics.jsonl")
-    with started(f"{ENDLESS} --out run") as process:
+    with started(f"{flags} --out run") as process:
         while not curves.exists() or curves.read_bytes().count(b"\n") < 5:
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.02)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
@@ -24,6 +24,7 @@ CELLS = "cells"
 CELL = "cell.json"
 _LOCK = "sweep.lock"
 _DRAFTS = "partial"
+_OUTCOME = {"metrics": dict[str, float | Literal["inf", "-inf"]], "warnings": list[str]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,15 +65,16 @@ class Store:
         if not folder.exists():
             return None
         try:
-            record = _read(folder / CELL)
-            metrics = {k: x if type(x) is int else float(x) for k, x in record["metrics"].items()}
-            notes = tuple(record["warnings"])
-        except (_Damaged, FileNotFoundError, KeyError, TypeError, AttributeError):
+            stored, notes = strict_json.typed(_read(folder / CELL), _OUTCOME).values()
+        except _Newer:
+            raise
+        except (FileNotFoundError, KeyError, OverflowError, ValueError):
             warn(f"{folder / CELL} is damaged, so that cell is computed again.")
             shutil.rmtree(folder)
             return None
+        metrics = {k: x if type(x) is int else float(x) for k, x in stored.items()}
         return Cell(
-            settings=job.labels, metrics=metrics, warnings=notes, folder=folder, reused=True
+            settings=job.labels, metrics=metrics, warnings=tuple(notes), folder=folder, reused=True
         )
 
     def save(self, job: Job, outcome: Outcome) -> Cell:
@@ -121,8 +123,8 @@ def open_store(path: Path, code: str) -> Iterator[Store]:
             shutil.rmtree(path / _DRAFTS, ignore_errors=True)
 
 
-class _Damaged(ValueError):
-    """A file that is not what a sweep writes."""
+class _Newer(ValueError):
+    """A file of another version, which must not be taken for damaged and replaced."""
 
 
 def _encode(record: dict[str, Any]) -> bytes:
@@ -132,12 +134,12 @@ def _encode(record: dict[str, Any]) -> bytes:
 def _read(file: Path) -> dict[str, Any]:
     try:
         record = json.loads(file.read_bytes())
-    except ValueError:
+    except (RecursionError, ValueError):
         record = None
     if not isinstance(record, dict) or record.get("format") != FORMAT:
-        raise _Damaged(f"{file} is damaged, or was not written by cirl; give another folder.")
+        raise ValueError(f"{file} is damaged, or was not written by cirl; give another folder.")
     if record.get("version") not in range(1, VERSION + 1):
-        raise ValueError(
+        raise _Newer(
             f"{file} has format version {record.get('version')}, but this cirl reads up to "
             f"{VERSION}; upgrade cirl."
         )
