@@ -144,8 +144,13 @@ def large(size):
     errors = residual(cmdp, expert, 0.1), fit_residual(cmdp, fit, expert.occupancy, 0.1)
     for name, seconds, error in zip(("solve", "fit"), (solving, fitting), errors, strict=True):
         print(f"  {name}: {seconds:.1f} s, {seconds / unit:,.0f} units; residual {error:.0e}")
-    demos = ca.collect(gym.make("cirl/Tabular-v0", cmdp=cmdp), expert, 2000, seed=0)
-    del fit, expert
+
+
+def sampled():
+    env = random_grid(317)
+    cmdp, rewards = env.cmdp, ca.LinearRewards(env.features)
+    demos = ca.collect(env, ca.solve(cmdp, ENTROPY), 2000, seed=0, max_steps=1400)
+    unit, _ = timed(partial(cmdp.transitions.dot, np.ones(cmdp.n_states)), 20)
     for estimator in ("occupancy", "likelihood"):
         seconds, _ = timed(
             partial(ca.fit_reward, cmdp, demos, rewards, ENTROPY, estimator=estimator)
@@ -224,6 +229,7 @@ CASES = {
     "small": small,
     "100k": partial(large, 317),
     "million": partial(large, 1000),
+    "sampled": sampled,
     "features": many_features,
     "lp": linear_program,
     "shapes": other_shapes,
