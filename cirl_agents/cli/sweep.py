@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -70,44 +71,52 @@ def _run(config: SweepConfig, out: Path) -> tuple["Sweep", list[str]]:
     """The sweep, and where W&B has its runs."""
     from cirl_agents.runs.sweeps.file import read_sweep
     from cirl_agents.runs.sweeps.running import sweep
-    from cirl_agents.runs.sweeps.tables import describe
+    from cirl_agents.runs.sweeps.tables import describe, failures
     from cirl_agents.runs.sweeps.training import publish_cell, train_cell
 
-    file = read_sweep(config.file)
+    file = read_sweep(config.file, local=config.scheduler is None)
     group = config.wandb_group or os.environ.get("WANDB_RUN_GROUP") or out.resolve().name
     options = {"wandb": config.wandb, "wandb_project": config.wandb_project, "wandb_group": group}
     varied = dict.fromkeys([*(name for grid in file.grids for name in grid), "seed"])
     places: dict[Path | None, str | None] = {}
     arrived = count(1)
+    failed: list[Cell] = []
 
     with terminal.progress() as show:
 
         def note(cell: "Cell") -> None:
             name = describe(cell.settings, varied)
-            show(f"{next(arrived):,} of {len(file.cells):,} cells", {})
             if cell.error is not None:
-                terminal.say("Failed", f"{name}: {cell.error}")
+                failed.append(cell)
+            trouble = f", {len(failed):,} failed: {failed[-1].error!s:.80}" if failed else ""
+            show(f"{next(arrived):,} of {len(file.cells):,} cells{trouble}", {})
             places[cell.folder] = publish_cell(cell, name, options)
 
         show(f"0 of {len(file.cells):,} cells", {})
-        done = sweep(
-            partial(train_cell, file.modules),
-            file.grids,
-            out=out,
-            fixed=file.fixed,
-            seeds=file.seeds,
-            workers=config.workers,
-            scheduler=config.scheduler,
-            x=file.x,
-            metrics=file.metrics,
-            callback=note,
-        )
+        try:
+            done = sweep(
+                partial(train_cell, file.modules),
+                file.grids,
+                out=out,
+                fixed=file.fixed,
+                seeds=file.seeds,
+                workers=config.workers,
+                scheduler=config.scheduler,
+                x=file.x,
+                metrics=file.metrics,
+                callback=note,
+            )
+        except (KeyboardInterrupt, OSError):  # A sweep that gets to its end lists them itself.
+            for kind in failures(failed, list(varied)):
+                terminal.say("Failed", kind)
+            raise
     return done, [place for cell in done.cells if (place := places[cell.folder])]
 
 
 def _report(done: "Sweep") -> None:
+    from cirl_agents.runs.metrics import COST, SHARE
     from cirl_agents.runs.sweeps.running import PLOT, QUANTILES, RESULTS
-    from cirl_agents.runs.sweeps.tables import bands_of, varied
+    from cirl_agents.runs.sweeps.tables import bands_of, describe, varied
 
     names = [name for name in varied(done.cells) if name != "seed"]
 
@@ -115,23 +124,46 @@ def _report(done: "Sweep") -> None:
         return tuple(str(settings.get(name, "")) for name in names)
 
     medians = {(labels(x.settings), x.metric): x.median for x in bands_of(done.cells)}
-    groups: dict[tuple[str, ...], list[bool]] = {}
+    groups: dict[tuple[str, ...], list[Cell]] = {}
     for cell in done.cells:
-        groups.setdefault(labels(cell.settings), []).append(cell.error is None)
-    rows: list[list[str | float | None]] = [
-        [*group, f"{sum(ok)} of {len(ok)}", *(medians.get((group, x)) for x in done.metrics)]
-        for group, ok in groups.items()
-    ]
+        groups.setdefault(labels(cell.settings), []).append(cell)
+    shown = list(done.metrics)
+    if SHARE not in shown and any(SHARE in cell.metrics for cell in done.cells):
+        shown.append(SHARE)
+    rows, notes = [], []
+    for group, cells in list(groups.items())[:MAX_ROWS]:
+        finished = sum(cell.error is None for cell in cells)
+        broken = Counter(name for cell in cells for name in _broken(cell.metrics))
+        marked = {COST + name for name in broken}
+        figures = (terminal.number(medians.get((group, x))) + "*" * (x in marked) for x in shown)
+        rows.append([*group, f"{finished} of {len(cells)}", *figures])
+        if broken:
+            counts = ", ".join(f"{x} in {n} of {finished} seeds" for x, n in broken.items())
+            where = describe(cells[0].settings, names)
+            notes.append(f"* Over budget{' with ' * bool(where)}{where}: {counts}")
     terminal.line("Medians over the seeds that finished.")
-    headers = [metric.replace("/", "/\n") for metric in done.metrics]
-    terminal.table([*names, "finished", *headers], rows[:MAX_ROWS])
-    if len(rows) > MAX_ROWS:
-        terminal.line(f"  and {len(rows) - MAX_ROWS:,} more rows")
+    headers = ["share of\noptimum" if x == SHARE else x.replace("/", "/\n") for x in shown]
+    terminal.table([*names, "finished", *headers], rows)
+    if len(groups) > MAX_ROWS:
+        terminal.line(f"  and {len(groups) - MAX_ROWS:,} more rows")
+    if notes:
+        terminal.line("\n".join(["", *notes]))
     reused, failed = sum(cell.reused for cell in done.cells), len(done.failed)
     computed = len(done.cells) - reused - failed
     terminal.line()
     terminal.line(f"Cells: {computed:,} computed, {reused:,} reused, {failed:,} failed")
     terminal.line(f"Saved in {done.path}: {RESULTS}, {QUANTILES} and {PLOT}")
+
+
+def _broken(found: Mapping[str, float]) -> list[str]:
+    """The budgets that a cell with these metrics breaks."""
+    import numpy as np
+
+    from cirl_agents.learners.results import exceeded
+    from cirl_agents.runs.metrics import BUDGET, COST, under
+
+    costs, budgets = under(COST, found), under(BUDGET, found)
+    return [x for x in costs if exceeded(np.array(costs[x]), np.array(budgets.get(x, np.inf)))]
 
 
 @contextmanager

@@ -49,11 +49,38 @@ def test_a_categorical_axis_and_text_that_stays_text():
     assert header[:6] == ["name", "seed", "status", "'@y", "result/seed", "cap"]
     assert first[:6] == ["'=1+1", "0", "finished", "4", "7", "inf"]
     panel = done.plot().axes[0]
-    assert panel.lines[0].get_ydata().tolist() == [6, 13, 7]
+    assert [line.get_ydata()[0] for line in panel.lines] == [6, 13, 7]
     spans = [band.get_paths()[0].vertices[:, 1] for band in panel.collections]
     assert [(y.min(), y.max()) for y in spans] == [(4.4, 7.6), (11.4, 14.6), (5.4, 8.6)]
     record = (done.cells[0].folder / "cell.json").read_text()
     assert json.loads(record, parse_constant=pytest.fail)["metrics"]["cap"] == "inf"
+
+
+def test_agents_sit_on_their_ticks_in_their_own_colours():
+    def panel_of(steps):
+        grid = [{"agent": ["lp"]}, {"agent": ["npg", "ppo"], "steps": steps}]
+        done = ca.sweep(lambda agent, steps=0: steps, grid, out="out", workers=1)
+        return done.plot().axes[0]
+
+    panel = panel_of([9])
+    assert [line.get_xdata()[0] for line in panel.lines] == panel.get_xticks().tolist()
+    assert len({line.get_color() for line in panel.lines}) == 3
+    assert [x.get_text() for x in panel.get_xticklabels()] == ["lp", "npg\nsteps=9", "ppo\nsteps=9"]
+    assert not panel.figure.legends
+
+    panel = panel_of([9, 99])
+    places = sorted(line.get_xdata()[0] for line in panel.lines)
+    assert places == pytest.approx([0, 0.8, 1.2, 1.8, 2.2])
+    legend = [x.get_text() for x in panel.figure.legends[0].texts]
+    assert legend == ["no steps", "steps=9", "steps=99"]
+
+
+def test_a_file_opened_by_name_gets_the_remedy():
+    Path("a.txt").write_text("7")
+    with pytest.warns(UserWarning, match=r"empty folder.*fixed=..file.: Path\('a.txt'\)"):
+        ca.sweep(lambda: int(Path("a.txt").read_text()), {}, out="out")
+    done = ca.sweep(lambda file: int(file.read_text()), {}, fixed={"file": Path("a.txt")}, out="to")
+    assert done.table.value.tolist() == [7]
 
 
 def test_only_unchanged_cells_are_reused():
@@ -158,7 +185,7 @@ def test_failures_stop_nothing_and_are_tried_again(tmp_path):
         return {"nan": np.nan, "array": np.ones(2), "fine": 1, "also": 1}[kind]
 
     grid = {"kind": ["fine", "raises", "dies", "exits", "nan", "array", "also"]}
-    with pytest.warns(UserWarning, match="5 of 7 cells failed.*kind=raises"):
+    with pytest.warns(UserWarning, match="5 of 7 cells failed.*\n.*kind=raises"):
         done = ca.sweep(cell, grid, out="out", workers=1)
     table = pd.read_csv("out/results.csv")
     assert table.status.tolist() == ["finished", *["failed"] * 5, "finished"]
@@ -238,7 +265,8 @@ def test_mistakes_write_nothing(arguments, message):
 
 
 def test_a_sweep_with_no_finished_cell_still_reports():
-    with pytest.warns(UserWarning, match="2 of 2 cells failed"):
+    once = r"2 of 2 cells failed.*\n  2 cells \(such as seed=0\): ZeroDivisionError.*$"
+    with pytest.warns(UserWarning, match=once):
         done = ca.sweep(lambda seed: 1 / 0, {}, seeds=2, out="out", workers=1)
     assert done.table.status.tolist() == ["failed"] * 2
     assert done.quantiles.empty

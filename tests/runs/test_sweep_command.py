@@ -15,6 +15,7 @@ from cirl_envs import load_cmdp
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "sweep.toml"
 SWEEP = "sweep study/s.toml --workers=1 --wandb=disabled"
+RL = "[settings]\ntask = 'rl'\n"
 
 
 def write(text):
@@ -71,6 +72,47 @@ def test_runs_are_grouped_in_wandb_once(write_map):
     assert started[0]["config"]["update"]["env"] == "study/map.toml"
 
 
+def test_unlike_default_regularizers_are_told_with_a_remedy_that_works():
+    grid = "[grid]\nsolver = ['newton', 'npg', 'sampled-npg']"
+    write(RL + grid)
+    told = 'entropy for newton and npg; none for sampled-npg. Set regularizer = "entropy"'
+    with pytest.warns(UserWarning, match=told):
+        read_sweep(Path("study/s.toml"))
+    write(RL + "regularizer = 'entropy'\n" + grid)
+    assert len(read_sweep(Path("study/s.toml")).cells) == 3
+    write(RL + "[grid]\nsolver = ['newton', 'ppo']")
+    with pytest.warns(UserWarning, match="No regularizer suits them all"):
+        read_sweep(Path("study/s.toml"), local=False)
+
+
+def test_the_table_has_broken_budgets_and_a_learner_s_share(cirl):
+    write(
+        RL + "regularizer = 'none'\nbudgets = [0.01074, inf]\n[[grid]]\nsolver = ['lp']\n"
+        "[[grid]]\nsolver = ['sampled-npg']\nsteps = [90000]"
+    )
+    printed = cirl(SWEEP).out
+    learner = pd.read_csv("runs/s/results.csv").iloc[1]
+    assert learner["cost/upper"] > 0.01074  # Hardly more than the least that any policy costs.
+    assert f"{learner['cost/upper']:.5g}*" in printed
+    assert f"{learner['share_of_optimum']:.5g}" in printed
+    assert "* Over budget with solver=sampled-npg steps=90000: upper in 1 of 1 seeds\n" in printed
+    assert printed.count("*") == 2
+
+
+def test_equal_failures_are_printed_once(cirl):
+    write("seeds = 3\n" + RL + "budgets = [-1, -1]")
+    printed = cirl(SWEEP, status=1).err
+    assert printed.count("InfeasibleError") == 1
+    assert "3 cells (such as seed=0): InfeasibleError" in printed
+
+
+def test_a_missing_extra_is_named_before_anything_runs(cirl, monkeypatch):
+    monkeypatch.setitem(sys.modules, "stable_baselines3", None)
+    write(RL + "[grid]\nsolver = ['ppo']")
+    assert "cirl[sb3]" in cirl(SWEEP, status=1).err
+    assert os.listdir() == ["study"]
+
+
 def test_the_example_is_valid():
     assert len(read_sweep(EXAMPLE).cells) == 2 * 3 * 5
 
@@ -96,6 +138,11 @@ def test_the_example_is_valid():
         ("[grid]\nenv = ['cirl/Absent-v0']", "cannot be made"),
         ("[grid]\ndemos = ['log.csv']", "there is no study/log.csv"),
         ("[grid]\nsolver = ['npg', 'lp']\nstep_size = [1]", "cell solver=lp step_size=1.0: --step"),
+        (RL + "regularizer = 'kl'\n[grid]\nsolver = ['lp']", 'Set regularizer = "none"'),
+        (RL + "regularizer = 'none'\n[grid]\nsolver = ['newton']", "newton needs a regularizer"),
+        ("[grid]\nsolver = ['npg']\nregularizer = ['tsallis']", "npg needs Entropy, KL or no"),
+        (RL + "steps = 5000\n[grid]\nsolver = ['sampled-npg']", "give at least 84,480"),
+        ("[grid]\ndiscount = [1]", "below 1"),
         ("seeds = 0", "at least one value"),
         ("seeds = [-1]", "--seed is -1"),
         ("seeds = '3'", "must be a whole number or a list"),

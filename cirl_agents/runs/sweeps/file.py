@@ -14,8 +14,11 @@ from cirl_agents.runs.config import DEFAULT_ENV, READY_FEATURES, TrainConfig, pa
 from cirl_agents.runs.problem import load_model, with_budgets
 from cirl_agents.runs.regularizers import REGULARIZERS
 from cirl_agents.runs.sweeps.grid import expand
+from cirl_agents.runs.sweeps.solvers import check_solver, unlike_regularizers
 from cirl_agents.runs.sweeps.tables import describe
 from cirl_agents.runs.sweeps.training import as_config
+from cirl_agents.warning import warn
+from cirl_envs import CMDP
 
 MAX_BYTES = 2**20
 
@@ -38,8 +41,11 @@ class SweepFile:
     modules: tuple[ModuleType, ...]
 
 
-def read_sweep(path: Path) -> SweepFile:
-    """Read and check a file. Its paths start from its own folder."""
+def read_sweep(path: Path, *, local: bool = True) -> SweepFile:
+    """Read and check a file. Its paths start from its own folder.
+
+    `local` says that the cells are to run on this machine, which must then have their extras.
+    """
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is larger than a sweep file's limit of {MAX_BYTES:,} bytes.")
     try:
@@ -49,12 +55,12 @@ def read_sweep(path: Path) -> SweepFile:
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not valid TOML: {error}") from None
     try:
-        return _interpret(document, path.parent)
+        return _interpret(document, path.parent, local)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _interpret(document: dict[str, Any], folder: Path) -> SweepFile:
+def _interpret(document: dict[str, Any], folder: Path, local: bool) -> SweepFile:
     top = _table(document, "The top level", ("seeds", "settings", "grid", "plot"))
     settings = _table(top.get("settings", {}), "[settings]", _KINDS)
     fixed = {name: _setting(name, value, folder, "[settings]") for name, value in settings.items()}
@@ -77,7 +83,7 @@ def _interpret(document: dict[str, Any], folder: Path) -> SweepFile:
     x = _convert(plot["x"], str, "[plot] x").replace("-", "_") if "x" in plot else None
     metrics = _convert(plot.get("metrics", []), tuple[str, ...], "[plot] metrics")
     cells = expand(grids, fixed, seeds)
-    modules = _check(cells, [name for grid in grids for name in grid])
+    modules = _check(cells, [name for grid in grids for name in grid], local)
     return SweepFile(
         grids=grids, fixed=fixed, seeds=seeds, x=x, metrics=metrics, cells=cells, modules=modules
     )
@@ -155,13 +161,15 @@ def _in_words(kind: Any) -> str:
     return f"a list, each item {_in_words(parts[0])}" if origin is tuple else _WORDS[kind]
 
 
-def _check(cells: list[dict[str, Any]], varied: list[str]) -> tuple[ModuleType, ...]:
+def _check(cells: list[dict[str, Any]], varied: list[str], local: bool) -> tuple[ModuleType, ...]:
     """Refuse a cell that `train` would refuse at once, and import the modules that cells name."""
     modules: dict[str, ModuleType] = {}
-    models: dict[tuple[str, tuple[str, ...]], set[int | None]] = {}
+    discounts: dict[tuple[object, ...], float] = {}  # Of the models that have been checked.
+    configs = []
     for cell in cells:
         try:
-            config = as_config(cell)
+            configs.append(config := as_config(cell))
+            discount = config.discount
             if ":" not in config.regularizer:
                 _convert(config.regularizer, Literal["auto", "none", *REGULARIZERS], "regularizer")
             for setting in ("regularizer", "env"):
@@ -170,22 +178,26 @@ def _check(cells: list[dict[str, Any]], varied: list[str]) -> tuple[ModuleType, 
                     modules[name] = _import(name)
             if config.env is not None or config.demos is None:
                 env = config.env or DEFAULT_ENV
-                _check_model(env, config, models.setdefault((env, config.env_options), set()))
+                key = (env, config.env_options, config.budgets is None, len(config.budgets or ()))
+                if key not in discounts:
+                    discounts[key] = _checked_model(env, config).discount
+                discount = discounts[key] if discount is None else discount
+                if not 0 <= discount < 1:
+                    raise ValueError(f"discount is {discount}, but must be at least 0 and below 1.")
+            check_solver(config, discount, local=local)
         except ValueError as error:
             where = describe(cell, dict.fromkeys(varied))
             raise ValueError(f"In the cell {where}: {error}" if where else str(error)) from None
+    if message := unlike_regularizers(configs):
+        warn(message)
     return tuple(modules[name] for name in sorted(modules))
 
 
-def _check_model(env: str, config: TrainConfig, lengths: set[int | None]) -> None:
-    """`lengths` are those of the budgets with which this model was checked."""
-    if (length := None if config.budgets is None else len(config.budgets)) in lengths:
-        return
-    lengths.add(length)
+def _checked_model(env: str, config: TrainConfig) -> CMDP:
     for value in parse_env_options(config.env_options).values():
         if isinstance(value, str) and os.path.isfile(value):
             raise ValueError(f"A file in env_options is not sent to workers; give env = {value!r}.")
-    with_budgets(load_model(env, config.env_options), config.budgets)
+    return with_budgets(load_model(env, config.env_options), config.budgets)
 
 
 def _import(name: str) -> ModuleType:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 MAX_SERIES = 30  # As many as colours and markers tell apart.
 MAX_TICKS = 30
+MAX_FIGURES = 6  # Up to this many points in a panel have their value written beside them.
 
 
 def draw(cells: Sequence[Cell], x: str | None, metrics: Sequence[str]) -> "Figure":
@@ -29,11 +30,27 @@ def draw(cells: Sequence[Cell], x: str | None, metrics: Sequence[str]) -> "Figur
     if x not in names:
         x = min(names, key=lambda name: not _numbers(values[name]), default="")
     places, others = values.get(x, [None]), [name for name in names if name != x]
+    ticks = {place: "" if place is None else str(place) for place in places}
+    if not _numbers(places):
+        # A setting that only follows x, as a learner's steps follow the solver, is no series.
+        pairs = {n: {(c.settings.get(x), c.settings.get(n)) for c in cells} for n in others}
+        tied = [name for name in others if len(pairs[name]) == len(places)]
+        others = [name for name in others if name not in tied]
+        for place, settings in {c.settings.get(x): c.settings for c in cells}.items():
+            lines = (ticks[place], *(describe(settings, [name]) for name in tied))
+            ticks[place] = "\n".join(map(_text, filter(None, lines))) or f"no {x}" * bool(x)
     series: dict[str, list[Band]] = {}
     for band in bands_of(cells):
-        label = describe(band.settings, others) or "default" * bool(others)
+        label = describe(band.settings, others) or ", ".join(f"no {name}" for name in others)
         series.setdefault(label, []).append(band)
     shown = list(series.items())[:MAX_SERIES]
+    sharing = {place: list[int]() for place in places}  # The series that each place has.
+    for index, (_, bands) in enumerate(shown):
+        for place in {band.settings.get(x) for band in bands}:
+            sharing[place].append(index)
+    crowd = max(1, *map(len, sharing.values()))
+    width = None if _numbers(places) else 0.7 / crowd
+    few = width is not None and sum(map(len, sharing.values())) <= MAX_FIGURES
 
     columns = 2 if len(metrics) == 4 else min(len(metrics), 3) or 1
     rows = math.ceil(len(metrics) / columns) or 1
@@ -44,14 +61,18 @@ def draw(cells: Sequence[Cell], x: str | None, metrics: Sequence[str]) -> "Figur
         panel = figure.add_subplot(rows, columns, number)
         budget = BUDGET + metric.removeprefix(COST) if metric.startswith(COST) else None
         for index, (label, bands) in enumerate(shown):
-            style = {"color": f"C{index % 10}", "marker": "os^"[index // 10]}
+            style: dict[str, Any] = {"color": f"C{index % 10}", "marker": "os^"[index // 10]}
+            if width is not None and not others:
+                style["color"] = None  # Each place gets its own.
             for name, draw_one in ((metric, _draw_bands), (budget, _draw_budgets)):
                 if own := [band for band in bands if band.metric == name]:
-                    points = _points(own, x, places, index, len(shown))
-                    width = None if _numbers(places) else 0.7 / len(shown)
+                    points = _points(own, x, sharing, index, 0.8 / crowd)
                     drawn = draw_one(panel, points, width, style)
                     legend.setdefault(label if name == metric else "budget", drawn)
-        _scale(panel, places, [b for _, bands in shown for b in bands if b.metric == metric])
+                    if few and name == metric:
+                        _write_medians(panel, points)
+        # A cost stays on a linear axis, since a logarithmic one hides how far it is over budget.
+        _scale(panel, ticks, [b for _, s in shown for b in s if b.metric == metric and not budget])
         panel.set_title(_text(metric))
         panel.set_xlabel(_text(x))
     if labels := sorted(filter(None, legend), key="budget".__eq__):
@@ -71,12 +92,17 @@ def _numbers(values: Sequence[Label]) -> bool:
     return all(type(value) in (int, float) for value in values)
 
 
-def _points(bands: list[Band], x: str, places: list[Any], index: int, count: int) -> Any:
+def _points(
+    bands: list[Band], x: str, sharing: dict[Any, list[int]], index: int, gap: float
+) -> Any:
     """Rows of place, low, median and high, with a gap for what is infinite."""
     where: list[Any] = [band.settings.get(x) for band in bands]
-    if not _numbers(places):
-        order = {place: number for number, place in enumerate(places)}
-        where = [order[place] + 0.8 * ((index + 0.5) / count - 0.5) for place in where]
+    if not _numbers(list(sharing)):
+        order = {place: number for number, place in enumerate(sharing)}
+        where = [
+            order[place] + gap * (sharing[place].index(index) - (len(sharing[place]) - 1) / 2)
+            for place in where
+        ]
     points = sorted((at, b.low, b.median, b.high) for at, b in zip(where, bands, strict=True))
     return np.where(np.isfinite(points), points, np.nan).T
 
@@ -87,11 +113,20 @@ def _draw_bands(panel: "Axes", points: Any, width: float | None, style: dict[str
     if width is None:
         panel.fill_between(at, low, high, **shade)
         panel.vlines(at, low, high, color=style["color"], alpha=0.4)
-    else:
-        panel.use_sticky_edges = False
-        for place, bottom, top in zip(at, low, high, strict=True):
-            panel.fill_between([place - width / 2, place + width / 2], bottom, top, **shade)
-    return panel.plot(at, median, linestyle="-" if width is None else "", **style)[0]
+        return panel.plot(at, median, **style)[0]
+    panel.use_sticky_edges = False
+    for place, bottom, middle, top in points.T:
+        colour: dict[str, Any] = {"color": style["color"] or f"C{round(place) % 10}"}
+        panel.fill_between([place - width / 2, place + width / 2], bottom, top, **shade | colour)
+        (point,) = panel.plot(place, middle, linestyle="", **style | colour)
+    return point
+
+
+def _write_medians(panel: "Axes", points: Any) -> None:
+    panel.margins(y=0.14)
+    for at, _, median, _ in points.T[np.isfinite(points[2])]:
+        text = f"{median:.3g}"
+        panel.annotate(text, (at, median), (0, 6), textcoords="offset points", ha="center", size=9)
 
 
 def _draw_budgets(panel: "Axes", points: Any, width: float | None, style: dict[str, Any]) -> Any:
@@ -103,11 +138,12 @@ def _draw_budgets(panel: "Axes", points: Any, width: float | None, style: dict[s
     return panel.plot(ends.ravel(), budget.repeat(3), **line)[0]
 
 
-def _scale(panel: "Axes", places: list[Any], bands: list[Band]) -> None:
+def _scale(panel: "Axes", names: dict[Any, str], bands: list[Band]) -> None:
+    places = list(names)
     if not _numbers(places):
         ticks = range(0, len(places), math.ceil(len(places) / MAX_TICKS))
-        labels = [_text("" if places[tick] is None else str(places[tick])) for tick in ticks]
-        slanted = sum(map(len, labels)) > 36
+        labels = [names[places[tick]] for tick in ticks]
+        slanted = sum(max(map(len, label.split("\n"))) for label in labels) > 36
         panel.set_xticks(ticks, labels, rotation=30 * slanted, ha="right" if slanted else "center")
         panel.set_xlim(-0.5, len(places) - 0.5)
     elif 0 < 30 * min(places) <= max(places):

@@ -183,17 +183,12 @@ def _write_report(done: Sweep, store: Store, x: str | None) -> None:
 
 def _warn_about(done: Sweep) -> None:
     names, total = tables.varied(done.cells), len(done.cells)
-
-    def first(cells: list[Cell]) -> str:
-        return f"The first ({tables.describe(cells[0].settings, names) or 'and only'}):"
-
     if warned := [cell for cell in done.cells if cell.warnings]:
+        first = tables.describe(warned[0].settings, names) or "and only"
         warn(
             f"{len(warned):,} of {total:,} cells gave warnings, which are in "
-            f"{done.path / RESULTS}. {first(warned)} {warned[0].warnings[0]}"
+            f"{done.path / RESULTS}. The first ({first}): {warned[0].warnings[0]}"
         )
     if failed := done.failed:
-        warn(
-            f"{len(failed):,} of {total:,} cells failed; see {done.path / FAILURES}. "
-            f"{first(failed)} {failed[0].error}"
-        )
+        heading = f"{len(failed):,} of {total:,} cells failed; see {done.path / FAILURES}."
+        warn("\n  ".join([heading, *tables.failures(failed, names)]))

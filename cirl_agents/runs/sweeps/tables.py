@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from cirl_agents.data.cells import as_text
+from cirl_agents.runs.notes import gist
 from cirl_agents.runs.sweeps.grid import RESERVED, SEED, Label
 from cirl_agents.runs.sweeps.store import CELLS, Cell
 
 QUANTILES = (0.1, 0.5, 0.9)
+MAX_FAILURES = 10  # Kinds of failure that are listed.
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,22 @@ def varied(cells: Sequence[Cell]) -> list[str]:
 def describe(settings: Mapping[str, Label], names: Iterable[str]) -> str:
     """Those of the `names` that `settings` has, as in "solver=npg seed=3"."""
     return " ".join(f"{name}={settings[name]}" for name in names if name in settings)
+
+
+def failures(failed: Sequence[Cell], names: Sequence[str]) -> list[str]:
+    """A line for each kind of failure, with its count. Errors that differ in numbers are alike."""
+    kinds: dict[str, list[Cell]] = {}
+    for cell in failed:
+        kinds.setdefault(gist(cell.error or ""), []).append(cell)
+    lines = []
+    for first, *rest in kinds.values():
+        count = f"{len(rest) + 1:,} cells" if rest else "1 cell"
+        if where := describe(first.settings, names):
+            count += f" ({'such as ' * bool(rest)}{where})"
+        lines.append(f"{count}: {first.error}")
+    if len(lines) > MAX_FAILURES:
+        lines[MAX_FAILURES:] = [f"and {len(lines) - MAX_FAILURES:,} more kinds"]
+    return lines
 
 
 def result_rows(cells: Sequence[Cell]) -> list[dict[str, Any]]:

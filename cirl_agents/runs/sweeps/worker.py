@@ -96,10 +96,24 @@ def _answer(request: Request, home: Path) -> Outcome:
         notes = {gist(str(x.message)): str(x.message) for x in reversed(caught)}
         return Outcome(metrics, read_files(folder), tuple(reversed(notes.values())))
     except (Exception, SystemExit) as error:
-        return Outcome(error=f"{type(error).__name__}: {error}", traceback=traceback.format_exc())
+        message = f"{type(error).__name__}: {error}{_remedy(error)}"
+        return Outcome(error=message, traceback=traceback.format_exc())
     finally:
         os.chdir(home)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remedy(error: BaseException) -> str:
+    if not isinstance(error, FileNotFoundError):
+        return ""
+    # NumPy's readers, for one, name the file in the message alone.
+    name = error.filename if isinstance(error.filename, str) else "data.csv"
+    if os.path.isabs(name) or Path(name).parts[:1] == (INPUTS,):
+        return ""
+    return (
+        ". A cell runs in an empty folder, not in yours. Give each input file as a setting, as in "
+        f'fixed={{"file": Path({name!r})}}, and open the function\'s argument `file`.'
+    )
 
 
 @cache
