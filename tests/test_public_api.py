@@ -1,0 +1,60 @@
+"""The public names, signatures, flags and ids. Programs rely on them, so lines may only be added.
+
+`python tests/test_public_api.py` writes the list anew.
+"""
+
+import dataclasses
+import inspect
+import re
+from importlib import import_module
+from pathlib import Path
+
+import gymnasium as gym
+
+from cirl_agents.runs import config
+
+PINNED = Path(__file__).with_name("public_api.txt")
+MODULES = ("cirl_envs", "cirl_envs.wrappers", "cirl_agents")
+
+
+def signature(function):
+    found = inspect.signature(function)
+    bare = [p.replace(annotation=p.empty) for p in found.parameters.values() if p.name != "self"]
+    return str(found.replace(parameters=bare, return_annotation=found.empty))
+
+
+def members(name, kind):
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("cirl_")]
+    for member in {m for base in ours for m in (*vars(base), *inspect.get_annotations(base))}:
+        if not member.startswith("_"):
+            value = inspect.getattr_static(kind, member, None)
+            method = inspect.isfunction(value) or isinstance(value, classmethod | staticmethod)
+            yield f"{name}.{member}{signature(getattr(kind, member)) if method else ''}"
+
+
+def public():
+    for module in map(import_module, MODULES):
+        for short in module.__all__:
+            name, value = f"{module.__name__}.{short}", getattr(module, short)
+            built = inspect.isfunction(value) or inspect.isfunction(value.__init__)
+            yield name + (signature(value) if built else "")
+            if inspect.isclass(value):
+                yield from members(name, value)
+    yield from (name for name in gym.registry if name.startswith("cirl/"))
+    for command, settings in (("train", config.TrainConfig), ("evaluate", config.EvaluateConfig)):
+        for field in dataclasses.fields(settings):
+            yield f"cirl {command} --{field.name.replace('_', '-')}"
+
+
+def test_nothing_public_has_changed():
+    assert sorted(public()) == PINNED.read_text("utf-8").splitlines()
+
+
+def test_the_manual_lists_every_name():
+    page = (PINNED.parent.parent / "docs/api.md").read_text("utf-8")
+    names = {name for module in MODULES for name in import_module(module).__all__}
+    assert names - set(re.findall(r"`(\w+)", page)) == set()
+
+
+if __name__ == "__main__":
+    PINNED.write_text("\n".join(sorted(public())) + "\n", "utf-8")
