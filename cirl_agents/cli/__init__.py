@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None, *, command: str | None = None) 
     try:
         with tidy_warnings():
             return int(import_module(f"{__name__}.{command}").main(arguments, prog))
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ImportError) as error:
         say("Error", str(error))
     except RuntimeError as error:
         from cirl_agents.errors import ConvergenceError

@@ -40,6 +40,9 @@ def main(arguments: Sequence[str], prog: str) -> int:
         print(strict_json.dumps(asdict(score)))
     else:
         report_score(score)
+        if given.picture is not None:
+            terminal.line()
+            terminal.line(f"Drawn in {given.picture}")
     if score.broken_budgets:
         terminal.say("Warning", f"The policy breaks a budget: {', '.join(score.broken_budgets)}.")
     return 0

@@ -19,21 +19,46 @@ def parse(settings: type[Settings], arguments: Sequence[str], prog: str) -> Sett
     """The dataclass `settings`, filled in from the command line."""
     types = get_type_hints(settings)
     words = [word for argument in arguments for word in _words(argument, types)]
+    words = _gathered(words, types)
     return tyro.cli(settings, args=words, prog=prog, config=[tyro.conf.FlagCreatePairsOff])
+
+
+def _field(word: str) -> str:
+    return word[2:].replace("-", "_") if word.startswith("--") else ""
+
+
+def _kinds(kind: Any) -> list[Any]:
+    return [get_origin(option) or option for option in (kind, *get_args(kind))]
+
+
+def _gathered(words: Sequence[str], types: dict[str, Any]) -> list[str]:
+    """A repeated list flag's values all after its first use, since tyro keeps only the last."""
+    groups: list[list[str]] = [group := []]
+    lists: dict[str, list[str]] = {}
+    for word in words:
+        if (name := _field(word)) in lists:
+            group = lists[name]
+        elif name:
+            groups.append(group := [word])
+            if tuple in _kinds(types.get(name)):
+                lists[name] = group
+        else:
+            group.append(word)
+    return [word for group in groups for word in group]
 
 
 def _words(argument: str, types: dict[str, Any]) -> list[str]:
     """One argument as tyro takes it. What makes no sense stays as it is, for tyro to refuse."""
     flag, equals, value = argument.partition("=")
-    kind = types.get(flag[2:].replace("-", "_")) if flag.startswith("--") and equals else None
-    kinds = [get_origin(option) or option for option in (kind, *get_args(kind))]
+    kind = types.get(_field(flag)) if equals else None
+    kinds = _kinds(kind)
     if kind is bool and value.lower() in _SWITCHES:
         return [flag] * _SWITCHES[value.lower()]
     if tuple in kinds:
         if value.startswith(("[", "(", "{")):
             with suppress(SyntaxError, ValueError):
                 return [flag, *_items(ast.parse(value, mode="eval").body)]
-        numbers = tuple[float, ...] in (kind, *get_args(kind))
+        numbers = _field(flag) == "budgets" and "=" not in value
         return [flag, *(value.replace(",", " ").split() if numbers else [value])]
     if int in kinds and not value.isdigit():  # A quantized search gives 1000.0 or 1e+06.
         with suppress(ValueError):

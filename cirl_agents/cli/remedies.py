@@ -10,6 +10,8 @@ _FLAGS = {
     r"Give LinearRewards a ridge": "Give a ridge",
     r"\bbound=L1Ball\(1\.0\)": "--radius 1",
     r"\bridge=(?=\d)": "--ridge ",
+    r"(?<=LP takes no regularizer\. )Use": "Add --regularizer none, or use",
+    r"or pass `features`": "or train on one that has them all",
     r"use fewer features": "use fewer --features",
     r"try another solver, or pass strict=False to get what it reached": "or try another --solver",
     r"Raise max_steps or tol": "Raise --max-steps or --tol",

@@ -5,11 +5,13 @@ import numpy as np
 from cirl_agents.cli.terminal import line, number, paragraph, table
 from cirl_agents.irl.results import Fit
 from cirl_agents.runs import metrics
-from cirl_agents.runs.config import LEARNERS
+from cirl_agents.runs.caveats import penalties_or_prices, terminal_trade_off
+from cirl_agents.runs.config import BY_CELL, LEARNERS
 from cirl_agents.runs.folder import WEIGHTS, Run
 from cirl_agents.runs.scoring import Estimate, Score
-from cirl_agents.runs.transfer import BY_CELL, cell_rewards
+from cirl_agents.runs.transfer import cell_rewards
 from cirl_agents.runs.weights import flags
+from cirl_agents.runs.yardstick import MISMATCH
 
 MAX_WEIGHTS = 25
 SHOWN_OF_MANY = 10
@@ -49,6 +51,10 @@ def report_run(run: Run) -> None:
         line(f"Fitted a reward to {episodes:,} episodes by {estimator} {work}.")
         _report_weights(run, result)
         _report_limits(run, result)
+        if run.config["features"] in BY_CELL and (note := terminal_trade_off(cmdp)):
+            line(note)
+        for note in penalties_or_prices(cmdp, run.demonstrations, result):
+            line(f"Doubtful: {note}")
         labels = _RETURNS | {metrics.EXPERT + metrics.RETURN: "Return of --expert, true reward"}
         labels |= _ERRORS | _LIKELIHOODS
     else:
@@ -71,6 +77,8 @@ def report_run(run: Run) -> None:
         if name in summary
     ]
     table(["Policy", *columns], rows)
+    if any(note.startswith(MISMATCH) for note in run.warnings):
+        line("Δμ and ΔJ are against a policy that did not make the log; see the warning.")
     if cmdp.n_constraints:
         broken = metrics.broken_budgets(cmdp, result.expected_costs)
         figures = (cmdp.constraint_names, result.expected_costs, cmdp.budgets, result.multipliers)
@@ -133,30 +141,53 @@ def report_score(score: Score) -> None:
     planned_with = "model's" if score.learned_return is None else "learned"
     replanned = f"Planned again with the {planned_with} reward."
     line(replanned if score.policy == "replanned" else "The run's stored policy.")
-    header = ["", "Exact", "Budget"]
-    rows: list[list[str | float | None]] = [
-        [f"Return, {score.reward} reward", score.expected_return, None]
-    ]
-    figures = zip(score.constraint_names, score.expected_costs, score.budgets, strict=True)
-    for name, cost, budget in figures:
-        rows.append(
-            [f"Cost {name}", cost, "BROKEN " * (name in score.broken_budgets) + number(budget)]
-        )
-    if (rolled := score.rollouts) is not None:
-        header.append(f"{rolled.episodes:,} rollouts, {rolled.confidence:.0%}")
-        for row, estimate in zip(
-            rows, (rolled.expected_return, *rolled.expected_costs), strict=True
-        ):
-            row.append(_interval(estimate))
+    before, rolled = score.before, score.rollouts
+    rows: list[list[str | float | None]] = []
+
+    def add(label: str, name: str, now: str | float | None, mean: Estimate | None = None) -> None:
+        earlier = [] if before is None else [before.get(name)]
+        rows.append([label, *earlier, now, *([] if mean is None else [_interval(mean)])])
+
+    key = metrics.RETURN if score.reward == "true" else metrics.LEARNED_RETURN
+    add(_RETURNS[key], key, score.expected_return, rolled.expected_return if rolled else None)
     if score.reward == "true" and score.learned_return is not None:
-        rows.append([_RETURNS[metrics.LEARNED_RETURN], score.learned_return])
-    labels = _GRADES if metrics.SHARE in score.metrics else _ERRORS
-    rows += [[text, score.metrics[name]] for name, text in labels.items() if name in score.metrics]
+        add(_RETURNS[metrics.LEARNED_RETURN], metrics.LEARNED_RETURN, score.learned_return)
+    plain = score.expected_return if score.learned_return is None else score.learned_return
+    regularized = score.objective is not None and not np.isclose(score.objective, plain, atol=0)
+    if regularized:
+        add("Objective", metrics.OBJECTIVE, score.objective)
+    for i, name in enumerate(score.constraint_names):
+        mean = rolled.expected_costs[i] if rolled else None
+        add(f"Cost {name}", metrics.COST + name, score.expected_costs[i], mean)
+        broken = "BROKEN " * (name in score.broken_budgets)
+        add("  Budget", metrics.BUDGET + name, broken + number(score.budgets[i]))
+        if score.multipliers is not None:
+            add("  Multiplier", metrics.MULTIPLIER + name, score.multipliers[i])
+    for name, label in (_GRADES if metrics.SHARE in score.metrics else _ERRORS).items():
+        if name in score.metrics:
+            add(label, name, score.metrics[name])
+    header = ["", "Exact"] if before is None else ["", "Before", "Now"]
+    if rolled is not None:
+        header.append(f"{rolled.episodes:,} rollouts, {rolled.confidence:.0%}")
     table(header, rows)
+    if regularized:
+        line(
+            f"The objective is the return under the {planned_with} reward plus the regularizer's "
+            "term, such as an entropy bonus. A plan maximizes that, so a tighter budget can raise "
+            "the return, but never the objective."
+        )
     if score.verdict is not None:
         paragraph("Verdict", score.verdict.text)
     if score.transfer is not None:
-        paragraph("Transfer", score.transfer.text)
+        text = score.transfer.text
+        if score.transfer.transfers is False and score.policy == "replanned":
+            error = score.metrics.get(metrics.OCCUPANCY_ERROR)
+            text += " The table" + ("" if error is None else f", with its Δμ of {error:.2g},")
+            text += (
+                " is for the one reward that the fit chose. However well that one does here, "
+                "another that fits the demonstrations equally well would act otherwise."
+            )
+        paragraph("Transfer", text)
 
 
 def _interval(estimate: Estimate) -> str:

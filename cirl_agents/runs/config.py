@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -10,6 +10,7 @@ from typing import Any, Literal
 DEFAULT_ENV = "cirl/PaperGrid-v0"
 LEARNERS = ("ppo", "sampled-npg")
 READY_FEATURES = ("auto", "contrasts", "cells", "states", "boundary", "state-actions")
+BY_CELL = ("cells", "contrasts")  # These follow the cells' symbols to another map.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +25,7 @@ class TrainConfig:
     env_options: tuple[str, ...] = ()
     """Arguments of the environment that --env names, as in: size=1000 map_seed=3"""
     demos: Path | None = None
-    """A file of demonstrations. Without one, the model's optimal policy is rolled out."""
+    """A file of demonstrations, or a Minari id. Without one, the optimal policy is rolled out."""
     expert: Path | None = None
     """A policy to roll out in place of the optimal one: a run folder, a Stable-Baselines3 .zip
     file, or an .npy file of (S, A) probabilities."""
@@ -32,8 +33,9 @@ class TrainConfig:
     """The log's own headers, as in: episode=bus state=mileage costs=wear,fuel"""
     episodes: int | None = None
     """How many episodes to roll out without --demos. By default 1,000, or fewer long ones."""
-    budgets: tuple[float, ...] | None = None
-    """One budget for each cost, in place of the model's; inf switches one off."""
+    budgets: tuple[float | str, ...] | None = None
+    """One budget for each cost, in place of the model's, or NAME=VALUE for some of them; inf
+    switches one off."""
     discount: float | None = None
     """A discount in place of the model's. An estimated model needs one."""
     unseen: Literal["forbid", "stay"] = "forbid"
@@ -99,6 +101,7 @@ class TrainConfig:
         _require_positive(self, "episodes", "regularizer_weight", "radius", "step_size", "tol")
         _require_positive(self, "steps")
         _check_env_options(self.env, self.env_options)
+        named_budgets(self.budgets or ())
         self._check_learner()
         if self.expert is not None and (self.task == "rl" or self.demos is not None):
             raise ValueError("--expert makes the demonstrations; drop it, or --demos or --task rl.")
@@ -183,8 +186,8 @@ class EvaluateConfig:
     """A Gymnasium id, a .toml map or an .npz model in place of the run's, with its own budgets."""
     env_options: tuple[str, ...] = ()
     """Arguments of the environment that --env names, as in: size=1000 map_seed=4"""
-    budgets: tuple[float, ...] | None = None
-    """One budget for each cost; inf switches one off."""
+    budgets: tuple[float | str, ...] | None = None
+    """One budget for each cost, or NAME=VALUE for some of them; inf switches one off."""
     unconstrained: bool = False
     """Switch every budget off."""
     features: Path | None = None
@@ -196,10 +199,15 @@ class EvaluateConfig:
     """How many episodes to roll out; 0 for none. By default 1,000, or fewer long ones."""
     seed: int = 0
     """Seeds the rollouts."""
+    picture: Path | None = None
+    """A .png, .pdf or .svg file in which to draw the reward, the policy and the hazards."""
 
     def __post_init__(self) -> None:
         _require_positive(self, "episodes", "seed", or_zero=True)
         _check_env_options(self.env, self.env_options)
+        named_budgets(self.budgets or ())
+        if self.picture is not None and self.picture.suffix.lower() not in (".png", ".pdf", ".svg"):
+            raise ValueError(f"--picture is {self.picture}; give a .png, .pdf or .svg file.")
         if self.episodes == 1:
             raise ValueError("--episodes 1 gives no interval; use at least 2, or 0 for none.")
         if self.unconstrained and self.budgets is not None:
@@ -225,6 +233,25 @@ class ReproduceConfig:
         _require_positive(self, "seeds")
         if min(self.episodes, default=0) < 1:
             raise ValueError("--episodes needs one or more numbers, each at least 1.")
+
+
+def named_budgets(budgets: Sequence[float | str]) -> dict[str, float]:
+    """The NAME=VALUE pairs of --budgets, or nothing if it has plain numbers."""
+    found: dict[str, float] = {}
+    for word in budgets:
+        name, equals, value = str(word).rpartition("=")
+        try:
+            number = float(value)
+        except ValueError:
+            remedy = "give numbers, or NAME=VALUE pairs such as fire=0.3"
+            if "," in value:
+                remedy = "write decimals with a point, not a comma, and put spaces between budgets"
+            raise ValueError(f"--budgets has {word!r}; {remedy}.") from None
+        if equals:
+            found[name] = number
+    if 0 < len(found) < len(budgets):
+        raise ValueError("--budgets takes either plain numbers, or NAME=VALUE with each name once.")
+    return found
 
 
 def parse_columns(pairs: Iterable[str], flag: str) -> dict[str, str | list[str] | None]:

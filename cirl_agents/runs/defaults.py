@@ -14,7 +14,7 @@ from scipy.special import rel_entr
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import estimate_occupancy, log_likelihood
-from cirl_agents.irl.features import Features, ready_features
+from cirl_agents.irl.features import Features
 from cirl_agents.irl.results import Fit
 from cirl_agents.warning import warn
 from cirl_envs import CMDP
@@ -22,26 +22,6 @@ from cirl_envs import CMDP
 NEGLIGIBLE = 2.0  # nats, about what a 95% likelihood-ratio test allows one parameter
 MAX_DOUBLINGS = 16
 PRIOR_SPREAD = 2.5  # in log-odds: one standard deviation turns even odds into twelve to one
-
-
-def cell_contrasts(cmdp: CMDP) -> Features:
-    """The "cells" features, measured from plain ground: the commonest kind with no cost.
-
-    The ground's weight applies to every cell that is not terminal. Without terminal cells that is
-    a constant, which changes nothing and is left out.
-    """
-    cells = ready_features(cmdp, "cells")
-    values = sparse.csc_array(cells.values)
-    live = values.T @ ~cmdp.terminal
-    harmless = values.T @ cmdp.costs.any(axis=(1, 2)) == 0
-    ground = int(np.lexsort((live, harmless, live > 0))[-1])
-    others = [index for index in range(len(live)) if index != ground]
-    base = cells.names[ground]
-    names = tuple(cells.names[index] + f" over {base}" * bool(live[index]) for index in others)
-    if others and not cmdp.terminal.any():
-        return Features(values[:, others].tocsr(), names)
-    everywhere = sparse.csc_array((values @ (live > 0))[:, None])
-    return Features(sparse.hstack([everywhere, values[:, others]], format="csr"), (base, *names))
 
 
 def weak_ridge(features: Features, steps: int, regularizer_weight: float) -> float:

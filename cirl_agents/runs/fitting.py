@@ -33,8 +33,10 @@ from cirl_agents.runs.scale import is_large
 from cirl_agents.runs.stages import Work
 from cirl_agents.runs.verdicts import judge
 from cirl_agents.runs.weights import doubt_if_forbidden, save_uncertainty, write_weights
+from cirl_agents.runs.yardstick import solve_yardstick, warn_if_another_expert
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.warning import warn
+from cirl_envs import CMDP
 
 FOLDS = 5
 
@@ -50,7 +52,7 @@ class FittingWork(Work):
         if cmdp.reward is not None:
             # The solver's flags are for the fit: the yardstick is always solved in full.
             with self.during("Solving for the expert", optional=demos is not None):
-                expert = solve(cmdp, self.regularizer, callback=self.show)
+                expert = self._optimum(cmdp)
         if demos is None:
             self.enter("Collecting episodes")
             actor = given or expert
@@ -67,6 +69,8 @@ class FittingWork(Work):
             figures.pop(metrics.OBJECTIVE, None)
             self.summary |= metrics.named(metrics.EXPERT, figures, figures.values())
         if expert is not None:
+            if self._has_own_expert:
+                warn_if_another_expert(cmdp, demos, fit, expert)
             with self.during("Comparing with the true reward", optional=True):
                 # With no regularizer many policies tie, and the fit's is the most flattering.
                 reached = fit if self.regularizer else fit.solve(cmdp)
@@ -77,6 +81,15 @@ class FittingWork(Work):
         self.enter("Checking identifiability")
         self.verdict = judge(cmdp, fit)
         return fit
+
+    @property
+    def _has_own_expert(self) -> bool:
+        return self.demos is not None or self.config.expert is not None
+
+    def _optimum(self, cmdp: CMDP) -> Solution:
+        """The best policy for the model's own reward."""
+        method = solve_yardstick if self._has_own_expert else solve
+        return method(cmdp, self.regularizer, callback=self.show)
 
     def _fit(self, demos: Demonstrations, features: Features, expert: Solution | None) -> Fit:
         """Choose the radius and ridge that are left open, fit, and score the fit on the log."""
@@ -169,5 +182,5 @@ class FittingWork(Work):
         figures = metrics.of_policy(free, reached, learned=True)
         if free.reward is None:
             return figures
-        expert = solve(free, self.regularizer, callback=self.show)
+        expert = self._optimum(free)
         return figures | metrics.of_errors(free, fit.reward, reached, expert)

@@ -18,7 +18,7 @@ from cirl_agents.irl.likelihood.uncertainty import Uncertainty
 from cirl_agents.irl.results import Fit
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.runs import strict_json
-from cirl_agents.runs.config import TrainConfig
+from cirl_agents.runs.config import BY_CELL, TrainConfig
 from cirl_agents.runs.metrics import HELD_OUT, LOG_LIKELIHOOD, Metrics
 from cirl_agents.runs.regularizers import import_regularizer, restored
 from cirl_agents.runs.results import load_result
@@ -202,7 +202,9 @@ def load_run(
     if config["budgets"] is not None:
         config["budgets"] = [math.inf if x is None else x for x in config["budgets"]]
     cmdp = load_cmdp(path / MODEL)
-    result = load_result(path / RESULT, cmdp, finished=finished) if has[RESULT] else None
+    result, by_cell = None, config["features"] in BY_CELL
+    if has[RESULT]:
+        result = load_result(path / RESULT, cmdp, finished=finished, by_cell=by_cell)
     bars = None
     if has[UNCERTAINTY] and isinstance(result, Fit):
         bars = load_uncertainty(path / UNCERTAINTY, len(result.weights))

@@ -11,6 +11,7 @@ import numpy as np
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.files import load_demonstrations
+from cirl_agents.data.minari_datasets import is_minari_id
 from cirl_agents.data.models import estimate_model
 from cirl_agents.irl.feature_tables import load_features
 from cirl_agents.irl.features import FeatureKind, Features, ready_features
@@ -21,10 +22,10 @@ from cirl_agents.runs.config import (
     LEARNERS,
     READY_FEATURES,
     TrainConfig,
+    named_budgets,
     parse_columns,
     parse_env_options,
 )
-from cirl_agents.runs.defaults import cell_contrasts
 from cirl_agents.runs.scale import is_large
 from cirl_agents.solvers.balls import Ball, L1Ball, L2Ball, LinfBall
 from cirl_agents.solvers.gda import OccupancyGDA
@@ -63,7 +64,8 @@ def load_inputs(config: TrainConfig) -> Inputs:
                 f"discount. Add --discount 0.95, say, or a model such as --env {DEFAULT_ENV}."
             )
         demos = _read_log(config, config.demos, None)
-        model = estimate_model(demos, config.discount, budgets=config.budgets, unseen=config.unseen)
+        budgets = named_budgets(config.budgets or ()) or config.budgets
+        model = estimate_model(demos, config.discount, budgets=budgets, unseen=config.unseen)
         return Inputs(model.cmdp, model.demonstrations, str(model.coverage))
     cmdp = with_budgets(load_model(config.env or DEFAULT_ENV, config.env_options), config.budgets)
     if config.discount is not None:
@@ -77,8 +79,9 @@ def load_inputs(config: TrainConfig) -> Inputs:
 
 
 def _read_log(config: TrainConfig, path: Path, cmdp: CMDP | None) -> Demonstrations:
+    source = path.as_posix() if is_minari_id(path.as_posix()) else path
     with _naming("--columns"):
-        return load_demonstrations(path, columns=config.headers, cmdp=cmdp)
+        return load_demonstrations(source, columns=config.headers, cmdp=cmdp)
 
 
 def read_features(path: str | Path, cmdp: CMDP, columns: Iterable[str]) -> Features:
@@ -126,17 +129,21 @@ def load_model(env: str, options: Iterable[str] = ()) -> CMDP:
     return cmdp
 
 
-def with_budgets(cmdp: CMDP, budgets: tuple[float, ...] | None) -> CMDP:
+def with_budgets(cmdp: CMDP, budgets: tuple[float | str, ...] | None) -> CMDP:
     """`cmdp` under the values of --budgets, if any."""
     if budgets is None:
         return cmdp
+    names = ", ".join(cmdp.constraint_names) or "it has none"
+    if named := named_budgets(budgets):
+        if unknown := [name for name in named if name not in cmdp.constraint_names]:
+            raise ValueError(f"--budgets names {unknown[0]!r}, which is no cost here ({names}).")
+        budgets = tuple(map(named.get, cmdp.constraint_names, cmdp.budgets))
     if len(budgets) != cmdp.n_constraints:
-        names = ", ".join(cmdp.constraint_names) or "it has none"
         raise ValueError(
             f"--budgets needs one value for each of the model's costs ({names}), "
-            f"but got {len(budgets)}."
+            f"but got {len(budgets)}. Or name those to change, as NAME=VALUE."
         )
-    return cmdp.replace(budgets=budgets)
+    return cmdp.replace(budgets=np.array(budgets, float))
 
 
 def resolve(config: TrainConfig, inputs: Inputs) -> TrainConfig:
@@ -186,8 +193,6 @@ def make_features(config: TrainConfig, cmdp: CMDP) -> Features:
     kind = config.features
     if kind not in READY_FEATURES:
         return read_features(kind, cmdp, config.feature_columns)
-    if kind == "contrasts":
-        return cell_contrasts(cmdp)
     return ready_features(cmdp, cast(FeatureKind, kind))
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
+from cirl_agents.irl.features import Features
 from cirl_agents.irl.results import Fit
 from cirl_agents.irl.rewards import LinearRewards
 from cirl_agents.planning.regularizers import KL
@@ -60,13 +61,16 @@ def save_result(result: Solution, path: Path, source: str) -> None:
     write_arrays(path, _KIND, arrays, metadata)
 
 
-def load_result(path: Path, cmdp: CMDP, *, finished: bool) -> Solution:
-    """Read what `save_result` wrote for `cmdp`. A run that is not `finished` may have diverged."""
+def load_result(path: Path, cmdp: CMDP, *, finished: bool, by_cell: bool = False) -> Solution:
+    """Read what `save_result` wrote for `cmdp`. A run that is not `finished` may have diverged.
+
+    A fit's features follow the symbols of `cmdp`'s map to another if they are `by_cell`.
+    """
     stored = read_arrays(path, _KIND)
     with interpreting(path):
         parts = _solution_parts(stored, cmdp)
         if is_fit := typed(stored.metadata, {"type": Literal["solution", "fit"]})["type"] == "fit":
-            parts |= _fit_parts(stored, cmdp)
+            parts |= _fit_parts(stored, cmdp, by_cell)
         if finished:
             as_distributions("policy", parts["policy"], cmdp.allowed.shape)
             for name in _FINITE & parts.keys():
@@ -87,11 +91,12 @@ def _solution_parts(stored: Stored, cmdp: CMDP) -> dict[str, Any]:
     return parts
 
 
-def _fit_parts(stored: Stored, cmdp: CMDP) -> dict[str, Any]:
+def _fit_parts(stored: Stored, cmdp: CMDP, by_cell: bool) -> dict[str, Any]:
     given = typed(stored.metadata, {"features": list[str], "ridge": float})
     count, bound = len(given["features"]), _rebuilt(stored.metadata["bound"], BOUNDS)
     features = stored.arrays["features"] if "features" in stored.arrays else _sparse(stored, count)
-    rewards = LinearRewards(features, bound=bound, ridge=given["ridge"], names=given["features"])
+    named = Features(features, tuple(given["features"]), cmdp.layout if by_cell else None)
+    rewards = LinearRewards(named, bound=bound, ridge=given["ridge"])
     rewards._features_in(cmdp)
     parts = {
         "rewards": rewards,

@@ -15,12 +15,16 @@ from cirl_agents.runs import metrics, problem
 from cirl_agents.runs.config import EvaluateConfig
 from cirl_agents.runs.folder import Run
 from cirl_agents.runs.metrics import Metrics
+from cirl_agents.runs.pictures import draw_policy
 from cirl_agents.runs.regularizers import Unloaded, uniform_kl
-from cirl_agents.runs.transfer import features_from, features_in, require_same_spaces
+from cirl_agents.runs.transfer import features_from, require_movable, require_same_spaces
 from cirl_agents.runs.verdicts import TransferVerdict, Verdict, judge_transfer
-from cirl_agents.solvers.forward import solve
+from cirl_agents.runs.yardstick import MISMATCH, solve_yardstick
+from cirl_agents.solvers.forward import Solution, solve
+from cirl_agents.warning import warn
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
+from cirl_envs.storage import replacing
 
 CONFIDENCE = 0.95
 
@@ -62,6 +66,10 @@ class Score:
     Attributes:
         reward: which reward `expected_return` is under: the model's own if it has one.
         learned_return: the return under the learned reward, if there is one.
+        objective: what the plan maximizes: the return under the learned reward, if there is one,
+            with the regularizer's term. None if that is the user's own and was not given.
+        multipliers: the budgets' prices; None for a stored policy in a problem not its own.
+        before: if the problem was changed, the run's own figures, under their metric names.
         metrics: the exact figures under their metric names, with the errors against the policy
             that is optimal for the true reward where they are known.
         verdict: whether a learned reward is identified in the run's own model.
@@ -72,10 +80,13 @@ class Score:
     reward: Literal["true", "learned"]
     expected_return: float
     learned_return: float | None
+    objective: float | None
     constraint_names: tuple[str, ...]
     expected_costs: Floats
     budgets: Floats
+    multipliers: Floats | None
     broken_budgets: tuple[str, ...]
+    before: Metrics | None
     metrics: Metrics
     rollouts: Rollouts | None
     verdict: Verdict | None
@@ -102,7 +113,7 @@ def score_run(
             columns = run.config.get("feature_columns", ())
             features = features_from(config.features, columns, cmdp, result)
         elif config.env is not None:
-            features = features_in(cmdp, result, run.config["features"], run.cmdp)
+            require_movable(run.config["features"], run.cmdp, cmdp)
         learned = result.rewards._model(cmdp, result.weights, features)
     elif config.features is not None:
         raise ValueError(f"The run in {run.path} learned no weights; drop --features.")
@@ -122,10 +133,13 @@ def score_run(
     callback("Planning", {})
     exact: Evaluation
     errors: Metrics = {}
+    multipliers = None if changed else result.multipliers
     if replan:
         exact = solve(planned, regularizer)
+        multipliers = exact.multipliers
         if learned is not None and learned.reward is not None and cmdp.reward is not None:
-            errors = metrics.of_errors(cmdp, learned.reward, exact, solve(cmdp, regularizer))
+            yardstick = solve_yardstick(cmdp, regularizer)
+            errors = metrics.of_errors(cmdp, learned.reward, exact, yardstick)
     else:
         exact = evaluate_policy(planned, result.policy, regularizer)
         if known and not changed:  # Training has solved these problems already.
@@ -133,6 +147,14 @@ def score_run(
     figures = metrics.of_policy(cmdp, exact, learned=learned is not None) | errors
     if not known:
         del figures[metrics.OBJECTIVE]
+    if metrics.OCCUPANCY_ERROR in figures and config.env is None:
+        for note in run.warnings:
+            if note.startswith(MISMATCH):
+                warn(note)
+    if config.picture is not None:
+        callback("Drawing", {})
+        with replacing(config.picture) as path:
+            draw_policy(planned, exact, learned=learned is not None).savefig(path)
     true = cmdp.reward is not None
     transfer = None
     if isinstance(result, Fit) and changed:
@@ -145,14 +167,27 @@ def score_run(
         reward="true" if true else "learned",
         expected_return=figures[metrics.RETURN if true else metrics.LEARNED_RETURN],
         learned_return=figures.get(metrics.LEARNED_RETURN),
+        objective=figures.get(metrics.OBJECTIVE),
         constraint_names=cmdp.constraint_names,
         expected_costs=exact.expected_costs,
         budgets=cmdp.budgets,
+        multipliers=multipliers,
+        before=_before(run, result, figures) if changed else None,
         broken_budgets=metrics.broken_budgets(cmdp, exact.expected_costs),
         metrics=figures,
         rollouts=_roll(cmdp if true else planned, exact.policy, episodes, config.seed),
         verdict=run.verdict,
         transfer=transfer,
+    )
+
+
+def _before(run: Run, result: Solution, figures: Metrics) -> Metrics:
+    """What training found for `figures`, with its budgets and their prices."""
+    names = run.cmdp.constraint_names
+    return (
+        {name: run.summary[name] for name in figures if name in run.summary}
+        | metrics.named(metrics.BUDGET, names, run.cmdp.budgets)
+        | metrics.named(metrics.MULTIPLIER, names, result.multipliers)
     )
 
 

@@ -24,7 +24,7 @@ def train(config: TrainConfig, *, callback: Callback | None = None) -> Run:
 
     `callback(stage, metrics)` hears of each stage and solver step. A run that is interrupted or
     does not converge keeps what it reached, and says so in its `status`. Bad input, and a problem
-    with no answer, raise ValueError and leave no folder.
+    with no answer, raise ValueError and leave no folder. Nor does a missing extra's ImportError.
     """
     with noted_warnings() as notes:
         inputs = problem.load_inputs(config)
@@ -47,7 +47,7 @@ def train(config: TrainConfig, *, callback: Callback | None = None) -> Run:
         except ConvergenceError as error:
             status = "unconverged"
             notes.append(f"{work.stage}: {error}")
-        except (ValueError, OSError):
+        except (ValueError, OSError, ImportError):
             if work.result is None:
                 folder.release()
             raise

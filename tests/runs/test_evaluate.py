@@ -64,7 +64,7 @@ def test_weights_move_to_a_map_of_another_size(cirl, score, write_map, expert, r
 @pytest.mark.parametrize(
     ("training", "message"),
     [
-        ("--features cells", "no reward for the new map's cells ['m']"),
+        ("--features cells", "The other map has the cell 'm'"),
         ("--features states", "--features cells"),
         ("--task rl", "--policy replanned"),
     ],
@@ -74,3 +74,12 @@ def test_what_cannot_move_is_refused(cirl, write_map, training, message):
     write_map("other.toml", "..mG", more="m = { reward = -3.0 }")
     cirl(f"train --env map.toml {training} --out run")
     assert message in cirl("evaluate run --env other.toml", status=1).err
+
+
+@pytest.mark.parametrize("features", ["cells", "contrasts"])
+def test_a_loaded_fit_follows_the_symbols_to_another_map(cirl, write_map, expert, features):
+    cirl(f"train --env true.toml --demos demos.csv --features {features} --out run")
+    run = ca.load_run("run")
+    mirrored = load_cmdp(write_map("mirrored.toml", "G.h...\n..h.#.\n......"))
+    visits = run.result.solve(mirrored).occupancy.sum(axis=1).reshape(3, 6)[:, ::-1]
+    assert visits.ravel() == pytest.approx(run.result.occupancy.sum(axis=1), abs=1e-6)

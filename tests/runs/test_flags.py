@@ -2,12 +2,14 @@
 
 import json
 import re
+import sys
 from dataclasses import fields
 from pathlib import Path
 
 import pytest
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
+import cirl_agents as ca
 from cirl_agents.cli.flags import parse
 from cirl_agents.runs.config import TrainConfig
 
@@ -58,7 +60,7 @@ def test_lists_by_hand(words):
     assert parse(TrainConfig, words, "train.py").budgets == (1, float("inf"))
 
 
-@pytest.mark.parametrize("flag", ["--budgets=[1,", "--episodes=1.5", "--held_out=maybe", "--x=[1]"])
+@pytest.mark.parametrize("flag", ["--episodes=1.5", "--held_out=maybe", "--x=[1]"])
 def test_nonsense_is_refused(cirl, flag):
     cirl(f"train {flag}", status=2)
 
@@ -67,7 +69,7 @@ def test_nonsense_is_refused(cirl, flag):
     ("flags", "remedy"),
     [
         ("--task rl --max-steps 1", "Raise --max-steps or --tol, or try another --solver."),
-        ("--task rl --solver lp", "Use --solver newton or --solver npg or --solver gda"),
+        ("--task rl --solver lp", "Add --regularizer none, or use --solver newton or --solver npg"),
         ("--task rl --solver npg --step-size 9", "--step-size 9"),
         (
             "--features states --bound none --episodes 100",
@@ -81,3 +83,53 @@ def test_remedies_name_flags(cirl, flags, remedy):
     assert remedy in message
     assert not re.search(r"\w=", message)
     assert "()" not in message
+
+
+def test_a_repeated_list_flag_adds_to_the_earlier_ones():
+    words = "--columns state=a --demos log.csv --columns=action=b --columns episode=c step=d"
+    config = parse(TrainConfig, words.split(), "train.py")
+    assert config.columns == ("state=a", "action=b", "episode=c", "step=d")
+
+
+def test_budgets_by_name_leave_the_others(cirl, score):
+    cirl("train --task rl --budgets lower=0.5 --out run")
+    assert ca.load_run("run").config["budgets"] == [0.02, 0.5]
+    assert score("run --budgets=upper=inf --episodes 0")["budgets"] == [None, 0.5]
+    assert "no cost here (upper, lower)" in cirl("evaluate run --budgets fire=1", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("budgets", "cause"),
+    [
+        ("250,5", "a point, not a comma"),
+        ("upper=0,3", "a point, not a comma"),
+        ("[1", "give numbers"),
+        ("upper=1 2", "either plain numbers"),
+        ("upper=1 upper=2", "each name once"),
+    ],
+)
+def test_bad_budgets_get_their_cause(cirl, budgets, cause):
+    assert cause in " ".join(cirl(f"train --budgets {budgets}", status=2).err.split())
+
+
+@pytest.mark.parametrize(
+    ("flags", "package", "extra"),
+    [
+        ("--task rl --solver ppo", "stable_baselines3", "sb3"),
+        ("--demos grid/random-v0 --discount 0.9", "minari", "minari"),
+    ],
+)
+def test_a_missing_extra_is_one_line_and_leaves_no_folder(cirl, monkeypatch, flags, package, extra):
+    for name in [name for name in sys.modules if name.startswith("cirl_agents.learners.sb3")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, package, None)
+    (line,) = cirl(f"train {flags} --out run", status=1).err.splitlines()
+    assert f"cirl[{extra}]" in line
+    assert not Path("run").exists()
+
+
+def test_demos_may_be_a_minari_id(cirl, expert, monkeypatch, tmp_path):
+    pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "sets"))
+    ca.save_demonstrations(ca.load_demonstrations("demos.csv")[:20], "grid/random-v0")
+    assert "20 episodes" in cirl("train --env true.toml --demos grid/random-v0").out

@@ -1,0 +1,111 @@
+"""Reports and pictures say enough that their figures cannot be misread."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cirl_agents as ca
+from cirl_agents.runs.pictures import draw_result
+from cirl_agents.runs.yardstick import ABOUT, MISMATCH
+from cirl_envs import CMDP, load_cmdp
+
+MAP = '''
+discount = 0.9
+slip = 0.1
+map = """
+S.ff..G
+.#ff.#.
+.#..m..
+S...m.c
+"""
+[cells]
+"." = {}
+"#" = { wall = true }
+S = { start = true }
+G = { reward = 10.0, terminal = true }
+c = { reward = 0.3 }
+f = { costs = { fire = 1.0 } }
+m = { costs = { "_mud $^$" = 1.0 } }
+[budgets]
+fire = 0.3
+"_mud $^$" = 0.3
+'''
+SHARP = "train --env map.toml --regularizer-weight 0.1"
+
+
+@pytest.fixture(autouse=True)
+def _with_a_map(tmp_path):
+    (tmp_path / "map.toml").write_text(MAP)
+
+
+def row(label, printed):
+    return [float(x) for x in re.search(rf"^ +{label} +(.*)$", printed, re.M)[1].split()]
+
+
+def test_a_what_if_shows_the_objective_and_the_prices_before_and_after(cirl, score, expert):
+    cirl("train --env true.toml --demos demos.csv --out run")
+    run = ca.load_run("run")
+    fit, capped = run.result, run.result.solve(run.cmdp.replace(budgets=[0.2]))
+    printed = cirl("evaluate run --budgets 0.2 --episodes 0").out
+    assert row("Objective", printed) == pytest.approx([fit.objective, capped.objective], 1e-4)
+    assert row("Budget", printed) == [0.3, 0.2]
+    prices = [*fit.multipliers, *capped.multipliers]
+    assert row("Multiplier", printed) == pytest.approx(prices, 1e-4)
+    assert "can raise the return, but never the objective" in printed
+
+    found = score("run --budgets 0.2 --episodes 0")
+    assert found["multipliers"] == pytest.approx(capped.multipliers)
+    assert found["objective"] < found["before"]["objective"] == fit.objective
+    assert score("run --episodes 0")["before"] is None
+    assert score("run --budgets 0.2 --policy stored --episodes 0")["multipliers"] is None
+
+
+def test_errors_against_an_expert_who_did_not_make_the_log(cirl):
+    cirl(f"{SHARP} --episodes 200 --radius 4 --out made")
+    wrong = cirl("train --env map.toml --demos made/demonstrations.npz --out wrong")
+    assert MISMATCH in wrong.err
+    assert f"{ABOUT} The regularizer's entropy bonus" in wrong.err
+    assert "did not make the log" in wrong.out
+    assert MISMATCH in cirl("evaluate wrong --episodes 0").err
+    assert MISMATCH not in cirl(f"{SHARP} --demos made/demonstrations.npz").err
+
+
+def test_a_penalty_that_may_be_a_price_and_a_goal_that_shows_as_zero(cirl):
+    printed = cirl(f"{SHARP} --episodes 200 --out run").out
+    assert printed.count("Doubtful: The fit avoids") == 1
+    assert "avoids 'fire'" in printed
+    assert "Adding 9 to every terminal cell and 1 to every other" in printed
+
+    cmdp = load_cmdp("map.toml")
+    shifted = cmdp.replace(reward=cmdp.given_reward + np.where(cmdp.terminal, 9, 1))
+    first, second = (ca.solve(model, ca.Entropy(0.1)).policy for model in (cmdp, shifted))
+    assert first == pytest.approx(second, abs=1e-6)
+
+
+def test_evaluate_draws_another_map_and_says_whose_error_it_shows(cirl):
+    cirl(f"{SHARP} --episodes 200 --radius 4 --out run")
+    Path("other.toml").write_text(MAP.replace("S.ff..G", "S.....G").replace("S...m", "S.ffm"))
+    printed = cirl("evaluate run --env other.toml --episodes 0 --picture other.png").out
+    assert re.search("Does not transfer.*Δμ of.*the one reward that the fit chose", printed)
+    assert Path("other.png").read_bytes().startswith(b"\x89PNG")
+    assert ".svg" in cirl("evaluate run --picture other.txt", status=2).err
+
+
+def test_each_hazard_on_a_grid_has_its_marker_and_name():
+    cmdp = load_cmdp("map.toml")
+    panel = draw_result(cmdp, ca.solve(cmdp, ca.Entropy(0.1))).axes[2]
+    assert [text.get_text() for text in panel.get_legend().get_texts()] == ["fire", "_mud $^$"]
+    fire, mud = panel.lines
+    assert fire.get_marker() != mud.get_marker()
+    assert mud.get_xydata().tolist() == [[4, 2], [4, 3]]
+
+
+def test_off_a_grid_a_cost_is_shown_for_each_action():
+    costs = np.array([[[0.0], [5.0]], [[0.0], [7.0]]])
+    model = {"reward": [0, 1], "costs": costs, "budgets": [99], "constraint_names": ["parts"]}
+    cmdp = CMDP(np.full((2, 2, 2), 0.5), [0.5, 0.5], 0.9, **model)
+    panel = draw_result(cmdp, ca.solve(cmdp, ca.Entropy(1.0))).axes[2]
+    assert panel.images[0].get_array().tolist() == [[0, 5], [0, 7]]
+    assert [text.get_text() for text in panel.get_xticklabels()] == ["parts: 0", "parts: 1"]
