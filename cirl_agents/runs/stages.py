@@ -104,7 +104,7 @@ class Work:
         self.enter(stage)
         try:
             yield
-        except (ValueError, ConvergenceError) as error:
+        except (ValueError, OSError, ConvergenceError) as error:
             if not optional or isinstance(error, InfeasibleError):
                 raise
             warnings.warn(f"{stage} failed, and is left out. {error}", stacklevel=1)
