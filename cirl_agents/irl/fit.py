@@ -21,8 +21,6 @@ from cirl_agents.solvers.problem import Iterate, Problem
 from cirl_agents.warning import warn
 from cirl_envs import CMDP
 
-__all__ = ["Estimator", "Fit", "fit_reward", "fit_shared_reward"]
-
 Estimator = Literal["occupancy", "likelihood"]
 
 

@@ -8,7 +8,8 @@ import gymnasium as gym
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.rollouts import collect
 from cirl_agents.irl.comparison import Comparison, compare_rewards
-from cirl_agents.irl.fit import Estimator, Fit, fit_reward
+from cirl_agents.irl.fit import Estimator, fit_reward
+from cirl_agents.irl.results import Fit
 from cirl_agents.irl.rewards import LinearRewards
 from cirl_agents.planning.regularizers import Entropy, Regularizer
 from cirl_agents.solvers.forward import solve

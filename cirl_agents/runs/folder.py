@@ -241,11 +241,7 @@ def _read_record(path: Path) -> dict[str, Any]:
         record = json.loads(file.read_bytes())
     if not isinstance(record, dict) or record.get("format") != FORMAT:
         raise ValueError(f"{file} was not written by cirl.")
-    if record.get("version") not in range(1, VERSION + 1):
-        raise ValueError(
-            f"{file} has format version {record.get('version')}, but this cirl reads up to "
-            f"{VERSION}; upgrade cirl."
-        )
+    strict_json.require_version(file, record, VERSION)
     with interpreting(file):
         record = typed({"verdict": None, "coverage": None} | record, _ENTRIES)
         typed(record["config"], _SETTINGS)

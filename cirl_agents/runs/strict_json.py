@@ -10,6 +10,19 @@ from typing import Any, Literal, Union, get_args, get_origin
 import numpy as np
 
 
+class NewerFormatError(ValueError):
+    """A record has a format version that this cirl does not know."""
+
+
+def require_version(file: Path, record: Mapping[str, Any], newest: int) -> None:
+    """Refuse a `record` from `file` unless its version is from 1 to `newest`."""
+    if record.get("version") not in range(1, newest + 1):
+        raise NewerFormatError(
+            f"{file} has format version {record.get('version')}, but this cirl reads up to "
+            f"{newest}; upgrade cirl."
+        )
+
+
 def dumps(value: Any, indent: int | None = None) -> str:
     """`value` as JSON, with null for numbers that are not finite."""
     return json.dumps(plain(value), indent=indent, allow_nan=False)

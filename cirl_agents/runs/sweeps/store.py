@@ -66,7 +66,7 @@ class Store:
             return None
         try:
             stored, notes = strict_json.typed(_read(folder / CELL), _OUTCOME).values()
-        except _Newer:
+        except strict_json.NewerFormatError:
             raise
         except (FileNotFoundError, KeyError, OverflowError, ValueError):
             warn(f"{folder / CELL} is damaged, so that cell is computed again.")
@@ -123,10 +123,6 @@ def open_store(path: Path, code: str) -> Iterator[Store]:
             shutil.rmtree(path / _DRAFTS, ignore_errors=True)
 
 
-class _Newer(ValueError):
-    """A file of another version, which must not be taken for damaged and replaced."""
-
-
 def _encode(record: dict[str, Any]) -> bytes:
     return (strict_json.dumps({"format": FORMAT, "version": VERSION} | record, 2) + "\n").encode()
 
@@ -138,9 +134,5 @@ def _read(file: Path) -> dict[str, Any]:
         record = None
     if not isinstance(record, dict) or record.get("format") != FORMAT:
         raise ValueError(f"{file} is damaged, or was not written by cirl; give another folder.")
-    if record.get("version") not in range(1, VERSION + 1):
-        raise _Newer(
-            f"{file} has format version {record.get('version')}, but this cirl reads up to "
-            f"{VERSION}; upgrade cirl."
-        )
+    strict_json.require_version(file, record, VERSION)
     return record
