@@ -9,13 +9,13 @@ from .data.demonstrations import Demonstrations
 from .data.estimates import estimate_occupancy, log_likelihood
 from .data.files import load_demonstrations, save_demonstrations
 from .data.models import EstimatedModel, estimate_model
-from .data.rollouts import collect
+from .data.rollouts.collecting import collect
 from .errors import ConvergenceError, InfeasibleError, Interrupted, UnboundedError
 from .irl.comparison import Comparison, compare_rewards
 from .irl.feature_tables import load_features
 from .irl.features import Features, ready_features
 from .irl.fit import fit_reward, fit_shared_reward
-from .irl.likelihood.uncertainty import Uncertainty, uncertainty
+from .irl.intervals import Uncertainty, uncertainty
 from .irl.results import Fit, SharedFit
 from .irl.rewards import LinearRewards
 from .irl.tasks import Task
@@ -30,9 +30,8 @@ from .learners.tabular import tabular_policy
 from .planning.evaluation import Evaluation, evaluate_policy
 from .planning.occupancy_regularizers import OccupancyEntropy, OccupancyL2
 from .planning.regularizers import KL, Entropy, Regularizer, Tsallis
-from .runs.callback import WandbCallback
-from .runs.folder import load_run
-from .runs.sweeps.running import Sweep, sweep
+from .runs.reporting.callback import WandbCallback
+from .runs.storage.folder import load_run
 from .solvers.balls import L1Ball, L2Ball, LinfBall
 from .solvers.forward import Solution, solve
 from .solvers.gda import OccupancyGDA
@@ -40,6 +39,7 @@ from .solvers.loop import Progress
 from .solvers.lp import LP
 from .solvers.newton import Newton
 from .solvers.npg import NPG
+from .sweeps.running import Sweep, sweep
 
 __all__ = [
     "KL",

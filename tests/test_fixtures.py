@@ -12,9 +12,9 @@ import pytest
 
 import cirl_agents as ca
 from cirl_agents.cli import main
-from cirl_agents.runs.sb3_files import read_sb3_policy
-from cirl_agents.runs.sweeps.grid import Job
-from cirl_agents.runs.sweeps.store import open_store
+from cirl_agents.runs.storage.sb3_files import read_sb3_policy
+from cirl_agents.sweeps.grid import Job
+from cirl_agents.sweeps.store import open_store
 from cirl_envs import load_cmdp
 
 V1 = Path(__file__).parent / "fixtures" / "v1"

@@ -23,8 +23,8 @@ from numpy.lib import format as npy
 
 import cirl_agents as ca
 from cirl_agents.cli import main
-from cirl_agents.runs.sweeps.grid import Job
-from cirl_agents.runs.sweeps.store import open_store
+from cirl_agents.sweeps.grid import Job
+from cirl_agents.sweeps.store import open_store
 from cirl_envs import load_cmdp
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import gymnasium as gym
 
-from cirl_agents.runs import config
+from cirl_agents.runs import settings as config
 
 PINNED = Path(__file__).with_name("public_api.txt")
 MODULES = ("cirl_envs", "cirl_envs.wrappers", "cirl_agents")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cirl_agents.analysis.fitting import FittingSet
+from cirl_agents.analysis.fitting_set import FittingSet
 from cirl_agents.analysis.projection import Shaping
 from cirl_agents.analysis.subspaces import TRACE, factor_of, outside
 from cirl_agents.planning.advantages import CHUNK_ENTRIES

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from cirl_agents.analysis.optimality import possible_pairs, unspent, with_reward
 from cirl_agents.analysis.projection import Shaping
 from cirl_agents.analysis.subspaces import outside, span
-from cirl_agents.irl.matching import as_occupancy
+from cirl_agents.irl.estimators.occupancy import as_occupancy
 from cirl_agents.planning.evaluation import check_model
 from cirl_agents.solvers.problem import Part
 from cirl_envs import CMDP

@@ -8,8 +8,8 @@ import numpy as np
 
 from cirl_agents.analysis.optimality import unspent
 from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.irl.estimators.occupancy import EXACT, aim_at
 from cirl_agents.irl.fit import fit_shared_reward
-from cirl_agents.irl.matching import EXACT, aim_at
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import LinearRewards
 from cirl_agents.irl.tasks import Task, parts_of

@@ -19,7 +19,7 @@ from cirl_agents.analysis.optimality import (
 )
 from cirl_agents.analysis.projection import Projection, onto_normal_cone, shaping_matrix
 from cirl_agents.errors import InfeasibleError
-from cirl_agents.irl.matching import EXACT, as_occupancy
+from cirl_agents.irl.estimators.occupancy import EXACT, as_occupancy
 from cirl_agents.planning.bellman import best_response, spread
 from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.policies import averages, policy_of, row_sums

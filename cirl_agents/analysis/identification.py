@@ -8,7 +8,7 @@ import numpy as np
 
 from cirl_agents.analysis.angles import principal_angles
 from cirl_agents.analysis.evidence import DEFAULT, Models, gather
-from cirl_agents.analysis.fitting import FittingSet
+from cirl_agents.analysis.fitting_set import FittingSet
 from cirl_agents.analysis.optimality import UNUSED
 from cirl_agents.analysis.ranges import weight_ranges
 from cirl_agents.analysis.sources import Ambiguity, Sources, named

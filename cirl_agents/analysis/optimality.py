@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cirl_agents.irl.matching import EXACT
+from cirl_agents.irl.estimators.occupancy import EXACT
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.regularizers import PolicyRegularizer, Regularizer
 from cirl_agents.solvers.forward import Solution, solve

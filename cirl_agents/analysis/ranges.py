@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from cirl_agents.analysis.fitting import FittingSet, Limits
+from cirl_agents.analysis.fitting_set import FittingSet, Limits
 from cirl_agents.analysis.subspaces import TRACE, distinct_rows
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.solvers.balls import Ball, L1Ball, L2Ball

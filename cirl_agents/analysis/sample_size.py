@@ -17,12 +17,7 @@ from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.occupancy_regularizers import OccupancyEntropy, OccupancyL2
-from cirl_agents.planning.regularizers import (
-    KL,
-    Entropy,
-    Regularizer,
-    require_positive,
-)
+from cirl_agents.planning.regularizers import KL, Entropy, Regularizer, require_positive
 from cirl_agents.solvers.balls import L1Ball
 from cirl_envs import CMDP
 

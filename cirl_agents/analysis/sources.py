@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from cirl_agents.analysis.fitting import FittingSet
+from cirl_agents.analysis.fitting_set import FittingSet
 from cirl_agents.analysis.optimality import possible_pairs
 from cirl_agents.analysis.subspaces import (
     TRACE,

@@ -13,7 +13,7 @@ import numpy as np
 
 from cirl_agents.analysis.evidence import DEFAULT, Evidence, Models, gather, unobserved
 from cirl_agents.analysis.explanation import explains
-from cirl_agents.analysis.fitting import FittingSet
+from cirl_agents.analysis.fitting_set import FittingSet
 from cirl_agents.analysis.optimality import UNUSED, optimum
 from cirl_agents.analysis.ranges import Extremes
 from cirl_agents.analysis.sources import named

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cirl_agents.cli import flags, terminal
-from cirl_agents.runs.config import DEFAULT_ENV
+from cirl_agents.runs.settings import DEFAULT_ENV
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,8 +24,8 @@ def main(arguments: Sequence[str], prog: str) -> int:
     """List, and save if asked."""
     given = flags.parse(Arguments, arguments, prog)
 
-    from cirl_agents.runs.dashboard import panels, save_workspace
-    from cirl_agents.runs.problem import load_model
+    from cirl_agents.runs.inputs import load_model
+    from cirl_agents.runs.reporting.dashboard import panels, save_workspace
 
     names = load_model(given.env).constraint_names
     for section, shown in panels(names).items():

@@ -7,7 +7,7 @@ from pathlib import Path
 import tyro
 
 from cirl_agents.cli import flags, terminal
-from cirl_agents.runs.config import EvaluateConfig
+from cirl_agents.runs.settings import EvaluateConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,8 +29,8 @@ def main(arguments: Sequence[str], prog: str) -> int:
 
     from cirl_agents.cli.reports import report_score
     from cirl_agents.runs import strict_json
-    from cirl_agents.runs.folder import load_run
-    from cirl_agents.runs.scoring import score_run
+    from cirl_agents.runs.evaluate import score_run
+    from cirl_agents.runs.storage.folder import load_run
 
     with terminal.progress() as callback:
         score = score_run(

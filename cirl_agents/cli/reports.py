@@ -6,11 +6,11 @@ from cirl_agents.cli.terminal import line, number, paragraph, table
 from cirl_agents.irl.results import Fit
 from cirl_agents.runs import metrics
 from cirl_agents.runs.caveats import penalties_or_prices, terminal_trade_off
-from cirl_agents.runs.config import BY_CELL, LEARNERS
-from cirl_agents.runs.folder import WEIGHTS, Run
-from cirl_agents.runs.scoring import Estimate, Score
+from cirl_agents.runs.evaluate import Estimate, Score
+from cirl_agents.runs.settings import BY_CELL, LEARNERS
+from cirl_agents.runs.storage.folder import WEIGHTS, Run
+from cirl_agents.runs.storage.weights import flags
 from cirl_agents.runs.transfer import cell_rewards
-from cirl_agents.runs.weights import flags
 from cirl_agents.runs.yardstick import MISMATCH
 
 MAX_WEIGHTS = 25

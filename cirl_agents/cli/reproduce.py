@@ -7,7 +7,7 @@ import tyro
 
 from cirl_agents.cli import terminal
 from cirl_agents.cli.sweep import Placement
-from cirl_agents.runs.config import ReproduceConfig
+from cirl_agents.runs.settings import ReproduceConfig
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,8 +16,8 @@ import tyro
 from cirl_agents.cli import terminal
 
 if TYPE_CHECKING:
-    from cirl_agents.runs.sweeps.running import Sweep
-    from cirl_agents.runs.sweeps.store import Cell
+    from cirl_agents.sweeps.running import Sweep
+    from cirl_agents.sweeps.store import Cell
 
 MAX_ROWS = 40
 
@@ -69,10 +69,10 @@ def main(arguments: Sequence[str], prog: str) -> int:
 
 def _run(config: SweepConfig, out: Path) -> tuple["Sweep", list[str]]:
     """The sweep, and where W&B has its runs."""
-    from cirl_agents.runs.sweeps.file import read_sweep
-    from cirl_agents.runs.sweeps.running import sweep
-    from cirl_agents.runs.sweeps.tables import describe, failures
-    from cirl_agents.runs.sweeps.training import publish_cell, train_cell
+    from cirl_agents.sweeps.file import read_sweep
+    from cirl_agents.sweeps.running import sweep
+    from cirl_agents.sweeps.tables import describe, failures
+    from cirl_agents.sweeps.training import publish_cell, train_cell
 
     file = read_sweep(config.file, local=config.scheduler is None)
     group = config.wandb_group or os.environ.get("WANDB_RUN_GROUP") or out.resolve().name
@@ -115,8 +115,8 @@ def _run(config: SweepConfig, out: Path) -> tuple["Sweep", list[str]]:
 
 def _report(done: "Sweep") -> None:
     from cirl_agents.runs.metrics import COST, SHARE
-    from cirl_agents.runs.sweeps.running import PLOT, QUANTILES, RESULTS
-    from cirl_agents.runs.sweeps.tables import bands_of, describe, varied
+    from cirl_agents.sweeps.running import PLOT, QUANTILES, RESULTS
+    from cirl_agents.sweeps.tables import bands_of, describe, varied
 
     names = [name for name in varied(done.cells) if name != "seed"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cirl_agents.cli import flags, terminal
-from cirl_agents.runs.config import TrainConfig
+from cirl_agents.runs.settings import TrainConfig
 
 
 def main(arguments: Sequence[str], prog: str) -> int:
@@ -11,8 +11,8 @@ def main(arguments: Sequence[str], prog: str) -> int:
     config = flags.parse(TrainConfig, arguments, prog)
 
     from cirl_agents.cli.reports import report_run
-    from cirl_agents.runs.tracking import publish
-    from cirl_agents.runs.training import train
+    from cirl_agents.runs.reporting.tracking import publish
+    from cirl_agents.runs.train import train
 
     with terminal.progress() as callback:
         run = train(config, callback=callback)

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from cirl_agents.data.cells import as_text
 from cirl_agents.data.checks import align
-from cirl_agents.data.columns import Columns, cost_header
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
-from cirl_agents.data.logs import read_log, warn_about_labels
 from cirl_agents.data.minari_datasets import is_minari, is_minari_id, read_minari, write_minari
-from cirl_agents.data.tables import NamedColumns, TableSource
+from cirl_agents.data.tables.cells import as_text
+from cirl_agents.data.tables.logs import read_log, warn_about_labels
+from cirl_agents.data.tables.reading import NamedColumns, TableSource
+from cirl_agents.data.tables.roles import Columns, cost_header
 from cirl_envs.cmdp import CMDP
 from cirl_envs.storage import Stored, interpreting, read_arrays, replacing, write_arrays
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cirl_agents.data import cells
-from cirl_agents.data.columns import Columns, FeatureRoles
 from cirl_agents.data.labels import cell_label, has_numerals, listing, look_up, model_labels
-from cirl_agents.data.tables import Table, TableSource, is_number, read_table
+from cirl_agents.data.tables import cells
+from cirl_agents.data.tables.reading import Table, TableSource, is_number, read_table
+from cirl_agents.data.tables.roles import Columns, FeatureRoles
 from cirl_agents.irl.features import Features
 from cirl_agents.warning import warn
 from cirl_envs import CMDP

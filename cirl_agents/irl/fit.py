@@ -5,16 +5,21 @@ from dataclasses import replace
 from typing import Any, Literal, get_args
 
 from cirl_agents.errors import ConvergenceError, Interrupted
-from cirl_agents.irl.likelihood.information import Information
-from cirl_agents.irl.likelihood.model import Likelihood, Position, checked_logs, count_choices
-from cirl_agents.irl.likelihood.scoring import FisherScoring
-from cirl_agents.irl.matching import matching_problem
+from cirl_agents.irl.estimators.likelihood.information import Information
+from cirl_agents.irl.estimators.likelihood.model import (
+    Likelihood,
+    Position,
+    checked_logs,
+    count_choices,
+)
+from cirl_agents.irl.estimators.likelihood.scoring import FisherScoring
+from cirl_agents.irl.estimators.occupancy import matching_problem
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import LinearRewards
 from cirl_agents.irl.tasks import Expert, Task, parts_of
 from cirl_agents.planning.regularizers import Entropy, Regularizer
 from cirl_agents.solvers.choice import choose
-from cirl_agents.solvers.dual import is_small
+from cirl_agents.solvers.descent.dual import is_small
 from cirl_agents.solvers.loop import Callback, Solver, run
 from cirl_agents.solvers.newton import Newton
 from cirl_agents.solvers.problem import Iterate, Problem

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 
 from cirl_agents.data.demonstrations import Demonstrations
-from cirl_agents.data.rollouts import collect
+from cirl_agents.data.rollouts.collecting import collect
 from cirl_agents.irl.comparison import Comparison, compare_rewards
 from cirl_agents.irl.fit import Estimator, fit_reward
 from cirl_agents.irl.results import Fit

@@ -12,11 +12,12 @@ from cirl_agents.paper import cones, figures
 from cirl_agents.paper.sampled import Band, bands, episode_steps, figure_four_cell
 from cirl_agents.paper.setting import SAMPLED_METHODS
 from cirl_agents.paper.table import Entry, exact_fits, table_one
-from cirl_agents.runs import strict_json, tracking
-from cirl_agents.runs.config import ReproduceConfig
-from cirl_agents.runs.folder import package_versions
-from cirl_agents.runs.sweeps.running import sweep
-from cirl_agents.runs.sweeps.store import RECORD as SWEEP_RECORD
+from cirl_agents.runs import strict_json
+from cirl_agents.runs.reporting import tracking
+from cirl_agents.runs.settings import ReproduceConfig
+from cirl_agents.runs.storage.folder import package_versions
+from cirl_agents.sweeps.running import sweep
+from cirl_agents.sweeps.store import RECORD as SWEEP_RECORD
 
 FORMAT = "cirl-reproduction"
 VERSION = 1

@@ -10,11 +10,11 @@ import gymnasium as gym
 import numpy as np
 
 from cirl_agents.data.demonstrations import Demonstrations
-from cirl_agents.data.rollouts import collect
+from cirl_agents.data.rollouts.collecting import collect
 from cirl_agents.irl.comparison import compare_rewards
 from cirl_agents.paper.setting import ENV, REGULARIZER, SAMPLED_METHODS, expert, grid
-from cirl_agents.runs.sweeps.store import Cell
-from cirl_agents.runs.sweeps.tables import bands_of
+from cirl_agents.sweeps.store import Cell
+from cirl_agents.sweeps.tables import bands_of
 
 ERRORS = {"policy_error": "Policy error", "reward_error": "Reward error"}
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from cirl_agents.planning.evaluation import Evaluation, evaluate_policy
-from cirl_agents.runs.folder import load_run
 from cirl_agents.runs.metrics import broken_budgets
-from cirl_agents.runs.sb3_files import read_sb3_policy
+from cirl_agents.runs.storage.folder import load_run
+from cirl_agents.runs.storage.sb3_files import read_sb3_policy
 from cirl_agents.runs.transfer import require_same_spaces
 from cirl_agents.warning import warn
 from cirl_envs import CMDP

@@ -9,30 +9,26 @@ import numpy as np
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import log_likelihood
 from cirl_agents.data.files import save_demonstrations
-from cirl_agents.data.rollouts import collect
+from cirl_agents.data.rollouts.collecting import collect
 from cirl_agents.errors import Interrupted, UnboundedError
 from cirl_agents.irl.features import Features
 from cirl_agents.irl.fit import Estimator, fit_reward
-from cirl_agents.irl.likelihood.uncertainty import uncertainty
+from cirl_agents.irl.intervals import uncertainty
 from cirl_agents.irl.results import Fit
 from cirl_agents.irl.rewards import LinearRewards
 from cirl_agents.irl.tasks import clusters_of
 from cirl_agents.irl.validation import choose_ridge, cross_validate
-from cirl_agents.runs import metrics, problem
-from cirl_agents.runs.curves import Curves
+from cirl_agents.runs import inputs as problem
+from cirl_agents.runs import metrics
 from cirl_agents.runs.defaults import least_radius, warn_if_poor, warn_if_unlikely, weak_ridge
 from cirl_agents.runs.experts import load_expert
-from cirl_agents.runs.folder import (
-    CURVES,
-    DEMONSTRATIONS,
-    UNCERTAINTY,
-    WEIGHTS,
-)
 from cirl_agents.runs.metrics import Metrics
+from cirl_agents.runs.reporting.curves import Curves
 from cirl_agents.runs.scale import is_large
 from cirl_agents.runs.stages import Work
+from cirl_agents.runs.storage.folder import CURVES, DEMONSTRATIONS, UNCERTAINTY, WEIGHTS
+from cirl_agents.runs.storage.weights import doubt_if_forbidden, save_uncertainty, write_weights
 from cirl_agents.runs.verdicts import judge
-from cirl_agents.runs.weights import doubt_if_forbidden, save_uncertainty, write_weights
 from cirl_agents.runs.yardstick import solve_yardstick, warn_if_another_expert
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.warning import warn

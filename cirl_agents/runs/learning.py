@@ -11,8 +11,8 @@ from cirl_agents.learners.results import Grade, Learned, Report, grade
 from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.runs import metrics
-from cirl_agents.runs.config import TrainConfig
-from cirl_agents.runs.curves import Curves
+from cirl_agents.runs.reporting.curves import Curves
+from cirl_agents.runs.settings import TrainConfig
 from cirl_agents.runs.stages import Work
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.warning import warn

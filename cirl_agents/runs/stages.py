@@ -9,18 +9,13 @@ from typing import Any
 from cirl_agents.errors import ConvergenceError, InfeasibleError, Interrupted
 from cirl_agents.learners.results import Report
 from cirl_agents.planning.regularizers import Regularizer
-from cirl_agents.runs import problem
-from cirl_agents.runs.config import TrainConfig
-from cirl_agents.runs.curves import Curves
-from cirl_agents.runs.folder import (
-    MODEL,
-    PICTURE,
-    RESULT,
-    RunFolder,
-)
+from cirl_agents.runs import inputs as problem
 from cirl_agents.runs.metrics import Metrics
-from cirl_agents.runs.pictures import draw_result
-from cirl_agents.runs.results import save_result
+from cirl_agents.runs.reporting.curves import Curves
+from cirl_agents.runs.reporting.pictures import draw_result
+from cirl_agents.runs.settings import TrainConfig
+from cirl_agents.runs.storage.folder import MODEL, PICTURE, RESULT, RunFolder
+from cirl_agents.runs.storage.results import save_result
 from cirl_agents.runs.verdicts import Verdict
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.loop import Progress

@@ -7,8 +7,8 @@ import numpy as np
 
 from cirl_agents.irl.features import ready_features
 from cirl_agents.irl.results import Fit
-from cirl_agents.runs.config import BY_CELL
-from cirl_agents.runs.problem import read_features
+from cirl_agents.runs.inputs import read_features
+from cirl_agents.runs.settings import BY_CELL
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Sparse
 

@@ -15,8 +15,8 @@ import numpy as np
 from cirl_agents.planning.bellman import SoftPlan, best_response
 from cirl_agents.planning.occupancy_regularizers import Restricted
 from cirl_agents.planning.regularizers import Entropy, require_positive
-from cirl_agents.solvers.descent import damped_step
-from cirl_agents.solvers.dual import Point
+from cirl_agents.solvers.descent.dual import Point
+from cirl_agents.solvers.descent.search import damped_step
 from cirl_agents.solvers.loop import Solver
 from cirl_agents.solvers.problem import Iterate, Problem
 from cirl_envs.arrays import Floats

@@ -10,7 +10,7 @@ from cirl_agents.errors import ConvergenceError
 from cirl_agents.planning.bellman import spread
 from cirl_agents.solvers.balls import L1Ball, L2Ball
 from cirl_agents.solvers.certificate import Certifier
-from cirl_agents.solvers.existence import unbounded
+from cirl_agents.solvers.descent.existence import unbounded
 from cirl_agents.solvers.feasibility import require_feasible
 from cirl_agents.solvers.loop import Solver
 from cirl_agents.solvers.mixture import Mixture, linear_program

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from cirl_agents.planning.regularizers import PolicyRegularizer
 from cirl_agents.solvers.balls import L2Ball
-from cirl_agents.solvers.descent import Descent
-from cirl_agents.solvers.dual import is_small
-from cirl_agents.solvers.existence import refuse_endless_descent, refuse_levelling_off
-from cirl_agents.solvers.inversion import first_guess
+from cirl_agents.solvers.descent.dual import is_small
+from cirl_agents.solvers.descent.existence import refuse_endless_descent, refuse_levelling_off
+from cirl_agents.solvers.descent.inversion import first_guess
+from cirl_agents.solvers.descent.search import Descent
+from cirl_agents.solvers.descent.secant import HessianModel
+from cirl_agents.solvers.descent.selection import select
 from cirl_agents.solvers.loop import Solver
 from cirl_agents.solvers.problem import Iterate, Problem
-from cirl_agents.solvers.secant import HessianModel
-from cirl_agents.solvers.selection import select
 
 MAX_BARRIER_PAIRS = 200_000  # each interior-point step factors a matrix of that order
 

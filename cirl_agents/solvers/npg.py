@@ -16,13 +16,13 @@ from cirl_agents.planning.regularizers import (
     softmax,
 )
 from cirl_agents.solvers.certificate import Certifier
-from cirl_agents.solvers.descent import Descent
-from cirl_agents.solvers.dual import Point
+from cirl_agents.solvers.descent.dual import Point
+from cirl_agents.solvers.descent.search import Descent
+from cirl_agents.solvers.descent.secant import SecantModel
 from cirl_agents.solvers.feasibility import require_feasible
 from cirl_agents.solvers.loop import Solver
 from cirl_agents.solvers.mixture import Mixture
 from cirl_agents.solvers.problem import Iterate, Problem
-from cirl_agents.solvers.secant import SecantModel
 from cirl_envs.arrays import Floats
 
 

@@ -12,7 +12,8 @@ from oracles import dense_transitions, occupancy_of, random_cmdp
 from scipy import sparse
 
 import cirl_agents as ca
-from cirl_agents.data import demonstrations, walks
+from cirl_agents.data import demonstrations
+from cirl_agents.data.rollouts import walks
 from cirl_envs import CMDP
 from cirl_envs.environment import TabularEnv
 from cirl_envs.sampling import RowSampler

@@ -5,7 +5,7 @@ import pytest
 from cirl_agents.data.checks import check_demonstrations, warn_about_estimate
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import estimate_occupancy, log_likelihood
-from cirl_agents.data.rollouts import collect
+from cirl_agents.data.rollouts.collecting import collect
 from cirl_agents.data.starts import start_p_value
 from cirl_envs import CMDP
 

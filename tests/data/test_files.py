@@ -5,12 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cirl_agents.data import tables
 from cirl_agents.data.checks import align
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import estimate_occupancy, log_likelihood
 from cirl_agents.data.files import load_demonstrations, save_demonstrations
-from cirl_agents.data.rollouts import collect
+from cirl_agents.data.rollouts.collecting import collect
+from cirl_agents.data.tables import reading as tables
 from cirl_envs import CMDP
 
 HEADER = "episode,step,state,action,terminated,reward\n"

@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from cirl_agents.data.rollouts import collect
+from cirl_agents.data.rollouts.collecting import collect
 
 
 class Ring(gym.Env):

@@ -11,7 +11,7 @@ import stable_baselines3 as sb3
 import torch
 
 import cirl_agents as ca
-from cirl_agents.runs.sb3_files import read_sb3_policy
+from cirl_agents.runs.storage.sb3_files import read_sb3_policy
 from cirl_envs import load_cmdp
 
 

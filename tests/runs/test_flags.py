@@ -11,7 +11,7 @@ from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 import cirl_agents as ca
 from cirl_agents.cli.flags import parse
-from cirl_agents.runs.config import TrainConfig
+from cirl_agents.runs.settings import TrainConfig
 
 CONFIGS = [
     TrainConfig(),

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import cirl_agents as ca
-from cirl_agents.runs.config import TrainConfig
-from cirl_agents.runs.folder import RunFolder
-from cirl_agents.runs.training import train
+from cirl_agents.runs.settings import TrainConfig
+from cirl_agents.runs.storage.folder import RunFolder
+from cirl_agents.runs.train import train
 
 
 @pytest.mark.parametrize("features", ["cells", "states", "state-actions"])

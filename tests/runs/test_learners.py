@@ -6,8 +6,8 @@ import pytest
 
 import cirl_agents as ca
 from cirl_agents.runs import metrics
-from cirl_agents.runs.config import TrainConfig
-from cirl_agents.runs.training import train
+from cirl_agents.runs.settings import TrainConfig
+from cirl_agents.runs.train import train
 
 STEPS = {"sampled-npg": 200_000, "ppo": 8192}
 OPTIMUM = 3.6403057882  # of the paper's grid with no regularizer

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cirl_agents as ca
-from cirl_agents.runs.pictures import draw_result
+from cirl_agents.runs.reporting.pictures import draw_result
 from cirl_agents.runs.yardstick import ABOUT, MISMATCH
 from cirl_envs import CMDP, load_cmdp
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import cirl_agents as ca
-from cirl_agents.runs.config import TrainConfig
-from cirl_agents.runs.folder import FILES
-from cirl_agents.runs.training import train
+from cirl_agents.runs.settings import TrainConfig
+from cirl_agents.runs.storage.folder import FILES
+from cirl_agents.runs.train import train
 from cirl_envs import load_cmdp, save_cmdp
 
 resource = pytest.importorskip("resource")

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import cirl_agents as ca
-from cirl_agents.runs.sweeps.fingerprint import Fingerprints
+from cirl_agents.sweeps.fingerprint import Fingerprints
 
 
 def scaled(factor):

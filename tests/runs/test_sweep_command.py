@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import cirl_agents as ca
-from cirl_agents.runs.sweeps.file import read_sweep
+from cirl_agents.sweeps.file import read_sweep
 from cirl_envs import load_cmdp
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "sweep.toml"

@@ -12,7 +12,7 @@ import yaml
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 import cirl_agents as ca
-from cirl_agents.runs.dashboard import workspace
+from cirl_agents.runs.reporting.dashboard import workspace
 
 TRAIN = Path(__file__).parents[2] / "train.py"
 

@@ -124,7 +124,7 @@ def test_a_feature_for_each_state_needs_no_table(monkeypatch):
         ca.LinearRewards(np.eye(36), bound=ca.L1Ball(0.5)),
     ]
     tabled = [ca.fit_reward(cmdp, expert, rewards) for rewards in classes]
-    monkeypatch.setattr("cirl_agents.solvers.dual.DENSE_PARAMETERS", 10)
+    monkeypatch.setattr("cirl_agents.solvers.descent.dual.DENSE_PARAMETERS", 10)
     for rewards, expected in zip(classes, tabled, strict=True):
         assert ca.fit_reward(cmdp, expert, rewards).weights == pytest.approx(
             expected.weights, abs=1e-5

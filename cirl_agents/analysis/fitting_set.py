@@ -1,0 +1,248 @@
+"""All the rewards of a class that lead to the same behaviour as one that fits (Corollary 4.7).
+
+A change of θ = (w, ξ) keeps an occupancy optimal if it is shaping on the pairs that are used,
+leaves the multipliers non-negative, and makes no unused action better than those in use. The first
+condition gives a subspace, with coordinates z. The others are inequalities in x = (z, η), where η
+is the change of the potential in the states that are never visited.
+"""
+
+import copy
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from cirl_agents.analysis.evidence import Evidence
+from cirl_agents.analysis.optimality import possible_pairs, subgradient, used_pairs
+from cirl_agents.analysis.projection import shaping_matrix
+from cirl_agents.analysis.subspaces import TRACE, outside, simplest, span
+from cirl_agents.errors import ConvergenceError
+from cirl_agents.planning.advantages import advantage_chunks, advantage_factor
+from cirl_agents.planning.bellman import best_response
+from cirl_agents.planning.policies import averages, mixing, policy_of
+from cirl_agents.planning.regularizers import PolicyRegularizer, is_steep
+from cirl_agents.solvers.descent.selection import FLAT, flat_directions, stacked_factor
+from cirl_agents.solvers.mixture import linear_program
+from cirl_envs.arrays import Bools, Floats, Sparse
+
+
+@dataclass
+class Limits:
+    """The inequalities rows @ x ≤ room."""
+
+    rows: Sparse
+    room: Floats
+
+    def __add__(self, other: "Limits") -> "Limits":
+        rows = sparse.vstack([self.rows, other.rows], format="csr")
+        return Limits(rows, np.r_[self.room, other.room])
+
+
+@dataclass
+class _Unused:
+    """One part's unused pairs: `rows` (S*A, len(x)) is how much x raises their advantages.
+
+    The `curved` states are never visited and have a policy regularizer. There the subgradient is
+    not unique, and the condition is that no policy gains: Ω*(slope − slack + rows @ x) ≤ 0.
+    """
+
+    pairs: Bools
+    rows: Sparse
+    slope: Floats
+    slack: Floats
+    curved: Bools
+
+
+class FittingSet:
+    """The changes of θ that keep the behaviour in `evidence`, in units of `problem.scales`.
+
+    Attributes:
+        factor: R with Rθ = 0 if θ is shaping on every pair that some policy takes.
+        used: for each part, the (S, A) pairs on which a change must be shaping.
+        basis: the (len(θ), len(z)) directions of θ.
+    """
+
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence, self.problem = evidence, evidence.problem
+        problem = self.problem
+        self.factor = stacked_factor(problem)
+        self.used = [possible_pairs(part.dynamics) for part in problem.parts]
+        self.sparse_optimum = evidence.parameters is not None and not is_steep(problem.regularizer)
+        factor = self.factor
+        if self.sparse_optimum:
+            self.used = self._taken()
+            factor = self._factor_on(self.used)
+        self.basis = self.flat(evidence.movable, factor)
+
+    def flat(self, movable: Bools, factor: Floats | None = None) -> Floats:
+        """The changes of the `movable` entries that are shaping, by default on every pair."""
+        unit = copy.copy(self.problem)
+        unit.scales = np.ones(unit.size)
+        factor = self.factor if factor is None else factor
+        return _cleaned(flat_directions(unit, factor / self.problem.scales, movable))
+
+    def weights_of(self, directions: Floats) -> Floats:
+        """An orthonormal basis of the weights' share of some directions of θ."""
+        return span(directions[: self.problem.n_weights])
+
+    @cached_property
+    def hull(self) -> Floats:
+        """The directions of θ in which the set has room. Opposed inequalities can close some."""
+        if self.evidence.parameters is None or not self.basis.size:
+            return self.basis
+        limits = self.limits
+        tight = np.flatnonzero((limits.room == 0) & (abs(limits.rows).sum(axis=1) > 0))
+        rows = limits.rows[tight]
+        if not rows[:, : self.basis.shape[1]].nnz:
+            return self.basis
+        result = linear_program(
+            np.r_[np.zeros(self.size), -np.ones(len(tight))],
+            A_ub=sparse.hstack([rows, sparse.eye_array(len(tight))]),
+            b_ub=np.zeros(len(tight)),
+            bounds=[(None, None)] * self.size + [(0, 1)] * len(tight),
+        )
+        if result is None:
+            raise ConvergenceError("HiGHS failed on the set of rewards that fit; rescale features.")
+        closed = np.zeros(len(limits.room))
+        closed[tight] = result.x[self.size :] < 0.5
+        if not closed.any():
+            return self.basis
+        movable = self.evidence.movable & (
+            self.problem.is_weight | (closed[: len(self.basis)] == 0)
+        )
+        if not self.sparse_optimum:
+            return self.flat(movable)
+        used, first = [], len(self.basis)
+        for mask, (mixes, _) in zip(self.used, self._mixes, strict=True):
+            held = closed[first : (first := first + mixes.shape[0])] @ mixes
+            used.append(mask | (held.reshape(mask.shape) > 0))
+        return self.flat(movable, self._factor_on(used))
+
+    def faint(self) -> Floats:
+        """The directions of the weights that only actions which are almost never taken identify."""
+        known = self.weights_of(self.basis)
+        if self.evidence.parameters is None or self.sparse_optimum:
+            return known[:, :0]
+        if all(map(np.array_equal, taken := self._taken(), self.used)):
+            return known[:, :0]
+        flat = self.flat(self.evidence.movable, self._factor_on(taken))
+        return simplest(span(outside(self.weights_of(flat), known)), known)
+
+    @property
+    def size(self) -> int:
+        """The length of x."""
+        return int(self.basis.shape[1] + sum(states.sum() for states in self._unvisited))
+
+    @cached_property
+    def limits(self) -> Limits:
+        """Inequalities that hold on the set. With those from `cuts` they describe it."""
+        limits = self._signs
+        for unused, (mixes, room) in zip(self._unused, self._mixes, strict=True):
+            limits += Limits(mixes @ unused.rows, room * (room > self.trace))
+        return limits
+
+    @property
+    def inner_limits(self) -> Limits:
+        """Inequalities that imply membership."""
+        limits = self._signs
+        for unused in self._unused:
+            limits += Limits(unused.rows[np.flatnonzero(unused.pairs)], unused.slack[unused.pairs])
+        return limits
+
+    def cuts(self, point: Floats) -> Limits | None:
+        """Inequalities that hold on the set and not at x, if x meets `limits` but is outside."""
+        regularizer, found = self.problem.regularizer, None
+        for unused in self._unused:
+            if isinstance(regularizer, PolicyRegularizer) and unused.curved.any():
+                base = unused.slope - unused.slack
+                scores = base + (unused.rows @ point).reshape(base.shape)
+                shut = ~unused.pairs & unused.curved[:, None]
+                policy, gain = regularizer._greedy(np.where(shut, -np.inf, scores))
+                states = np.flatnonzero(unused.curved & (gain > self.trace / 10))
+                if len(states):
+                    room = regularizer._penalty(policy) - averages(policy, base)
+                    cut = Limits(mixing(policy)[states] @ unused.rows, np.maximum(room[states], 0))
+                    found = cut if found is None else found + cut
+        return found
+
+    @cached_property
+    def anchor(self) -> Floats:
+        """The θ that fits, in units of the scales."""
+        assert self.evidence.parameters is not None
+        return self.evidence.parameters * self.problem.scales
+
+    @cached_property
+    def trace(self) -> float:
+        """A reward too small to tell from the error of the fit."""
+        return TRACE * (float(np.abs(self.anchor).max()) or 1.0)
+
+    @cached_property
+    def _signs(self) -> Limits:
+        """ξ ≥ 0, with an empty row for each weight."""
+        rows = sparse.csr_array(-self.basis * ~self.problem.is_weight[:, None])
+        rows.resize(len(self.basis), self.size)
+        return Limits(rows, self.anchor * (self.anchor > self.trace))
+
+    @cached_property
+    def _unvisited(self) -> list[Bools]:
+        pairs = zip(self.problem.parts, self.used, strict=True)
+        return [np.asarray(possible_pairs(p.dynamics).any(1) & ~used.any(1)) for p, used in pairs]
+
+    @cached_property
+    def _unused(self) -> list[_Unused]:
+        evidence, problem = self.evidence, self.problem
+        found, first = [], self.basis.shape[1]
+        for index, part in enumerate(problem.parts if self.sparse_optimum else []):
+            dynamics, entries, used = part.dynamics, problem.entries[index], self.used[index]
+            pairs, free = possible_pairs(dynamics) & ~used, self._unvisited[index]
+            behaviour = evidence.policies[index], evidence.occupancies[index]
+            slope = subgradient(dynamics, problem.regularizer, *behaviour)
+            reward = part.total_reward((self.anchor / problem.scales)[entries])
+            slack = np.maximum(-best_response(dynamics, reward - slope).advantages, 0) * pairs
+            policy = policy_of(used.astype(np.float64), behaviour[0])
+            values = dynamics.system(policy).values(part.columns.under(policy))
+            directions = (self.basis / problem.scales[:, None])[entries]
+            blocks = [
+                sparse.csr_array(_cleaned(table.reshape(-1, len(entries)) @ directions))
+                for _, table in advantage_chunks(part.columns, values, policy)
+            ]
+            count = int(free.sum())
+            rows = sparse.vstack(blocks, format="csr")
+            rows.resize(pairs.size, self.size)
+            place = sparse.eye_array(count, self.size, k=first)
+            rows = rows - shaping_matrix(part.cmdp)[:, np.flatnonzero(free)] @ place
+            first += count
+            curved = free & isinstance(problem.regularizer, PolicyRegularizer)
+            found.append(_Unused(pairs, sparse.csr_array(rows), slope, slack, curved))
+        return found
+
+    @cached_property
+    def _mixes(self) -> list[tuple[Sparse, Floats]]:
+        """For each part, the mixes of unused pairs that must not gain, and what they lose now."""
+        regularizer, found = self.problem.regularizer, []
+        for unused, policy in zip(self._unused, self.evidence.policies, strict=False):
+            room = unused.slack.copy()
+            if isinstance(regularizer, PolicyRegularizer):
+                for action, sure in enumerate(np.eye(room.shape[1])):
+                    penalty = regularizer._penalty(np.broadcast_to(sure, room.shape))
+                    room[:, action] += unused.curved * (penalty - unused.slope[:, action])
+            states = np.flatnonzero(unused.curved)
+            single = sparse.eye_array(room.size, format="csr")[np.flatnonzero(unused.pairs)]
+            mixes = sparse.vstack([single, mixing(policy)[states]], format="csr")
+            found.append((mixes, np.r_[room[unused.pairs], averages(policy, unused.slack)[states]]))
+        return found
+
+    def _taken(self) -> list[Bools]:
+        each = zip(
+            self.problem.parts, self.evidence.policies, self.evidence.occupancies, strict=True
+        )
+        return [used_pairs(part.dynamics, self.problem.regularizer, *rest) for part, *rest in each]
+
+    def _factor_on(self, used: list[Bools]) -> Floats:
+        pairs = zip(self.problem.parts, used, strict=True)
+        return self.problem.stacked([advantage_factor(part.columns, mask) for part, mask in pairs])
+
+
+def _cleaned(matrix: Floats) -> Floats:
+    return matrix * (np.abs(matrix) > FLAT)

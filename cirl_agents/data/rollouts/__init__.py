@@ -1,0 +1,1 @@
+"""Drawing episodes, from an environment or straight from a model."""

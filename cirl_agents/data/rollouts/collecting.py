@@ -1,0 +1,199 @@
+"""Rolling a policy out in a Gymnasium environment."""
+
+import warnings
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+
+from cirl_agents.data.demonstrations import Demonstrations, require_size
+from cirl_agents.data.labels import has_numerals
+from cirl_agents.data.rollouts.walks import draw_episodes
+from cirl_envs.arrays import as_distributions
+from cirl_envs.cmdp import CMDP
+from cirl_envs.environment import TabularEnv
+from cirl_envs.time_limit import horizon
+
+FALLBACK_STEPS = 1_000
+LEAST_BATCH = 10  # With fewer episodes, NumPy's overhead outweighs advancing them together.
+
+
+def collect(
+    env: gym.Env[Any, Any],
+    policy: Any,
+    episodes: int,
+    *,
+    seed: int | None = None,
+    max_steps: int | None = None,
+) -> Demonstrations:
+    """Sample episodes, with their next states, rewards, costs and endings.
+
+    Ten or more episodes of a table of probabilities, in a `cirl/` environment with no wrapper but
+    those of `gym.make`, are drawn together from the model. That is much faster and has the same
+    distribution, but gives other episodes for the same seed.
+
+    Args:
+        env: any environment with `Discrete` spaces. States and actions are recorded from 0,
+            whatever the spaces' `start`. Costs come from `info["costs"]` or `info["cost"]`.
+        policy: (S, A) probabilities, an object with such a `policy`, or one with
+            Stable-Baselines3's `predict()`.
+        episodes: how many.
+        seed: seeds the environment and the policy (an agent through its `set_random_seed`).
+        max_steps: cuts episodes off. By default the environment's time limit does; without one
+            they stop at its model's horizon or, with a warning, at 1,000 steps.
+    """
+    observations = _discrete("observation", env.observation_space)
+    moves = _discrete("action", env.action_space)
+    cmdp = getattr(env.unwrapped, "cmdp", None)
+    cmdp = cmdp if isinstance(cmdp, CMDP) else None
+    require_size(_count("episodes", episodes))
+    limit = _time_limit(env, cmdp) if max_steps is None else _count("max_steps", max_steps)
+    if isinstance(getattr(policy, "policy", None), np.ndarray):
+        policy = policy.policy
+    if not hasattr(policy, "predict"):
+        policy = as_distributions("policy", policy, (int(observations.n), int(moves.n)))
+    seed = None if seed is None else int(seed)
+
+    if episodes >= LEAST_BATCH and isinstance(policy, np.ndarray) and _is_plain(env):
+        assert cmdp is not None and limit is not None  # noqa: PT018
+        env.reset(seed=seed)
+        limits = (x._max_episode_steps for x in _layers(env) if isinstance(x, TimeLimit))
+        steps = draw_episodes(cmdp, policy, episodes, min([limit, *limits]), env.np_random)
+    else:
+        steps = _one_by_one(env, policy, episodes, limit, seed)
+
+    costs = steps["costs"]
+    if cmdp is not None and costs is not None and cmdp.n_constraints == costs.shape[1]:
+        steps["cost_names"] = cmdp.constraint_names
+    # Where a model's names are numerals, a saved table of bare indices would be misread.
+    for kind, space in (("state", observations), ("action", moves)):
+        if has_numerals(cmdp, kind) and getattr(cmdp, f"n_{kind}s") == space.n:
+            steps[f"{kind}_names"] = getattr(cmdp, f"{kind}_names")
+    return Demonstrations(**steps, copy=False)
+
+
+def _layers(env: gym.Env[Any, Any]) -> list[gym.Env[Any, Any]]:
+    return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+def _is_plain(env: gym.Env[Any, Any]) -> bool:
+    """Whether stepping `env` does what its model says and nothing else. Subclasses may not."""
+    *wrappers, inner = layers = _layers(env)
+    return (
+        all(type(wrapper) in (TimeLimit, OrderEnforcing, PassiveEnvChecker) for wrapper in wrappers)
+        and isinstance(inner, TabularEnv)
+        and type(inner).__module__.startswith("cirl_envs.")
+        and not any(vars(layer).keys() & {"step", "reset"} for layer in layers)
+    )
+
+
+def _one_by_one(
+    env: gym.Env[Any, Any], policy: Any, episodes: int, limit: int | None, seed: int | None
+) -> dict[str, Any]:
+    """The arguments of `Demonstrations`, from the environment's own `reset` and `step`."""
+    observations = _discrete("observation", env.observation_space)
+    moves = _discrete("action", env.action_space)
+    first_state, first_action = int(observations.start), int(moves.start)
+    # Gymnasium would turn the same seed into the same stream, tying actions to transitions.
+    rng = np.random.default_rng(seed).spawn(1)[0]
+    choose = _chooser(policy, observations, moves, rng, seeded=seed is not None)
+
+    states, actions, next_states = array("q"), array("q"), array("q")
+    rewards, costs, costed = array("d"), array("d"), array("q")
+    offsets, endings, cut = [0], [], 0
+    for episode in range(episodes):
+        observation, _ = env.reset(seed=None if episode else seed)
+        state = int(observation) - first_state
+        for _ in range(limit or FALLBACK_STEPS):
+            action = choose(state)
+            observation, reward, terminated, truncated, info = env.step(action + first_action)
+            if (cost := info.get("costs", info.get("cost"))) is not None:
+                costs.frombytes(np.asarray(cost, np.float64).tobytes())
+                costed.append(len(states))
+            states.append(state)
+            actions.append(action)
+            rewards.append(float(reward))
+            next_states.append(state := int(observation) - first_state)
+            if terminated or truncated:
+                break
+        else:
+            cut += 1
+        require_size(len(states))
+        offsets.append(len(states))
+        endings.append(bool(terminated))
+    if cut and limit is None:
+        warnings.warn(
+            f"The environment has no time limit, so {cut} of {episodes} episodes were cut off at "
+            f"{FALLBACK_STEPS:,} steps. Pass max_steps to choose the length.",
+            stacklevel=3,
+        )
+
+    table = None
+    if costs:
+        table = np.zeros((len(states), len(costs) // len(costed)))
+        table[np.asarray(costed)] = np.reshape(costs, (len(costed), -1))
+    steps = {"states": states, "actions": actions, "next_states": next_states, "rewards": rewards}
+    return {**steps, "costs": table, "offsets": offsets, "terminated": endings}
+
+
+def _discrete(kind: str, space: gym.Space[Any]) -> "gym.spaces.Discrete[Any]":
+    if not isinstance(space, gym.spaces.Discrete):
+        raise ValueError(
+            f"The {kind} space is {space}, but collect needs one environment with Discrete "
+            f"spaces; wrap it so that each {kind} is a number."
+        )
+    return space
+
+
+def _count(name: str, value: int) -> int:
+    if not isinstance(value, int | np.integer) or value < 1:
+        raise ValueError(f"{name} is {value!r}, but must be a whole number of at least 1.")
+    return int(value)
+
+
+def _time_limit(env: gym.Env[Any, Any], cmdp: CMDP | None) -> int | None:
+    if env.has_wrapper_attr("_max_episode_steps"):  # TimeLimit's, also where there is no spec
+        return int(env.get_wrapper_attr("_max_episode_steps"))
+    return None if cmdp is None else horizon(cmdp.discount)
+
+
+def _chooser(
+    policy: Any,
+    observations: "gym.spaces.Discrete[Any]",
+    moves: "gym.spaces.Discrete[Any]",
+    rng: np.random.Generator,
+    *,
+    seeded: bool,
+) -> Callable[[int], int]:
+    """A function that samples an action for a state, both counted from 0."""
+    if hasattr(policy, "predict"):
+        if seeded and hasattr(policy, "set_random_seed"):
+            policy.set_random_seed(int(rng.integers(2**31)))
+
+        def ask(state: int) -> int:
+            answer = policy.predict(observations.start + state, deterministic=False)
+            action = np.asarray(answer[0] if isinstance(answer, tuple) else answer).item()
+            if not moves.contains(action):
+                raise ValueError(f"predict() chose {action!r}, which is not in {moves}.")
+            return int(action - moves.start)
+
+        return ask
+
+    uniforms = _uniforms(rng)
+
+    @lru_cache(maxsize=2**16)
+    def thresholds(state: int) -> list[float]:
+        sums = policy[state].cumsum()
+        return list((sums / sums[-1]).tolist())
+
+    return lambda state: bisect_right(thresholds(state), next(uniforms))
+
+
+def _uniforms(rng: np.random.Generator) -> Iterator[float]:
+    while True:
+        yield from rng.random(4096).tolist()

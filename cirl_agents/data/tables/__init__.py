@@ -1,0 +1,1 @@
+"""Tables as people save them: reading logs from them, and writing ours."""

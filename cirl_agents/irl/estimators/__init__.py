@@ -1,0 +1,1 @@
+"""Ways from demonstrations to weights, behind one protocol."""

@@ -1,0 +1,221 @@
+"""Standard errors and intervals for the weights of a likelihood fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.special import ndtri, stdtrit
+
+from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.errors import ConvergenceError, UnboundedError
+from cirl_agents.irl.estimators.likelihood.information import Information, logged_scores
+from cirl_agents.irl.estimators.likelihood.model import (
+    Likelihood,
+    Position,
+    checked_logs,
+    count_choices,
+)
+from cirl_agents.irl.estimators.likelihood.scoring import FisherScoring
+from cirl_agents.irl.results import Fit, SharedFit
+from cirl_agents.irl.tasks import Task, as_tasks, clusters_of, parts_of
+from cirl_agents.solvers.descent.dual import is_small
+from cirl_agents.solvers.loop import run
+from cirl_agents.solvers.problem import Problem
+from cirl_envs import CMDP
+from cirl_envs.arrays import Bools, Floats, Ints
+
+Method = Literal["information", "outer-product", "clustered", "bootstrap"]
+
+FEW_CLUSTERS = 20
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Uncertainty:
+    """Error bars for D weights. `str()` gives them as a table.
+
+    Attributes:
+        standard_errors: (D,), infinite for a weight that the log does not identify.
+        intervals: (D, 2), the lower and upper ends at the confidence `level`.
+        covariance: (D, D). It holds for combinations that are identified, such as the difference
+            of two weights that are known only up to a constant.
+        doubtful: (D,) whether the interval may not have its level. `notes` say why.
+    """
+
+    names: tuple[str, ...]
+    weights: Floats
+    standard_errors: Floats
+    intervals: Floats
+    covariance: Floats = field(repr=False)
+    doubtful: Bools
+    notes: tuple[str, ...]
+    method: Method
+    level: float
+
+    def __str__(self) -> str:
+        width = max(map(len, self.names))
+        lines = [
+            f"{'':{width}} {'weight':>10} {'error':>10}  {self.level:.0%} interval ({self.method})"
+        ]
+        columns = self.names, self.weights, self.standard_errors, self.intervals, self.doubtful
+        for name, weight, error, (low, high), doubtful in zip(*columns, strict=True):
+            span = f"{low:.4g} to {high:.4g}" if np.isfinite(error) else "not identified"
+            span += " (doubtful)" if doubtful else ""
+            lines.append(f"{name:{width}} {weight:10.4g} {error:10.3g}  {span}")
+        return "\n".join([*lines, *self.notes])
+
+
+def uncertainty(
+    fit: Fit | SharedFit,
+    cmdp: CMDP | Sequence[Task],
+    demos: Demonstrations | None = None,
+    *,
+    method: Method = "information",
+    level: float = 0.95,
+    groups: ArrayLike | None = None,
+    replications: int = 200,
+    seed: int | None = 0,
+) -> Uncertainty:
+    """Error bars for a fit with estimator="likelihood". The model is taken as known.
+
+    Args:
+        cmdp, demos: what was fitted; for a shared fit, the list of tasks alone.
+        method: "information" inverts Fisher's matrix, and "outer-product" the sum of the squared
+            scores; both trust the model of the choices. "clustered" is the sandwich estimate and
+            "bootstrap" fits again to resampled clusters; these allow dependence within a cluster.
+        groups: a label for each episode, by which they cluster. By default `demos.groups`, or else
+            each episode is a cluster.
+    """
+    if method not in get_args(Method):
+        raise ValueError(f"method is {method!r}, but must be one of {get_args(Method)}.")
+    if not 0 < level < 1 or replications < 10:
+        raise ValueError("level must lie between 0 and 1, and replications be at least 10.")
+    here, logs = _position_of(fit, as_tasks(cmdp, demos))
+    information = Information.of(here, outer_product=method == "outer-product")
+    covariance, quantile = information.inverse, float(ndtri((1 + level) / 2))
+    doubts: dict[str, Bools | bool] = {}
+    if method in ("clustered", "bootstrap"):
+        clusters = clusters_of(logs, groups)
+        if (count := max(int(labels.max()) for labels in clusters) + 1) < 2:
+            raise ValueError(f'{method!r} needs at least two clusters; use method="information".')
+        doubts[f"There are only {count} clusters."] = count < FEW_CLUSTERS
+    if method == "clustered":
+        sums = _cluster_scores(here, logs, clusters, count) @ covariance
+        covariance = np.cov(sums.T).reshape(covariance.shape) * count
+        quantile = float(stdtrit(count - 1, (1 + level) / 2))
+    elif method == "bootstrap":
+        draws = _bootstrap(here, logs, clusters, count, replications, seed)
+        covariance = np.cov(draws.T).reshape(covariance.shape)
+        lost = replications - len(draws)
+        doubts[f"{lost} of {replications} resamples had no finite fit."] = lost > 0
+    errors = information.errors(covariance)
+    known = np.isfinite(errors)
+    intervals = fit.weights[:, None] + np.outer(errors, [-quantile, quantile])
+    if method == "bootstrap":
+        intervals[known] = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0).T[known]
+    doubts |= _doubts(here, fit, covariance, quantile, errors)
+    flags = {note: known & where for note, where in doubts.items() if np.any(known & where)}
+    return Uncertainty(
+        names=fit.rewards.names,
+        weights=fit.weights,
+        standard_errors=errors,
+        intervals=intervals,
+        covariance=covariance,
+        doubtful=np.asarray(np.any([np.zeros_like(known), *flags.values()], axis=0)),
+        notes=tuple(flags),
+        method=method,
+        level=level,
+    )
+
+
+def _position_of(
+    fit: Fit | SharedFit, tasks: Sequence[Task]
+) -> tuple[Position, list[Demonstrations]]:
+    if getattr(fit, "log_likelihood", None) is None or not fit.converged:
+        raise ValueError('Error bars need a converged fit with estimator="likelihood".')
+    rewards = fit.rewards
+    parts = parts_of(tasks, rewards, fit.regularizer)
+    problem = Problem(
+        parts, fit.regularizer, rewards.bound, rewards.ridge, attained=rewards._limited
+    )
+    if not is_small(problem):
+        raise ValueError(f"{problem.n_weights:,} features are too many for error bars; use fewer.")
+    logs = checked_logs(parts, tasks)
+    counts = [count_choices(part, demos) for part, demos in zip(parts, logs, strict=True)]
+    start = np.concatenate([fit.weights, np.zeros(problem.size - problem.n_weights)])
+    here = Likelihood(problem, counts).at(start)
+    if not np.isclose(sum(here.log_likelihoods), fit.log_likelihood or 0.0, rtol=1e-6):
+        raise ValueError("The fit was made on other data or another model; pass the same ones.")
+    return here, logs
+
+
+def _cluster_scores(
+    here: Position, logs: Sequence[Demonstrations], clusters: Sequence[Ints], count: int
+) -> Floats:
+    """The sum of the scores in each cluster, (count, D)."""
+    sums, taken = np.zeros((count, len(here.weights))), []
+    for part, demos, labels in zip(here.point.problem.parts, logs, clusters, strict=True):
+        pairs = demos.states.astype(np.intp) * part.cmdp.n_actions + demos.actions
+        entries = np.ones(len(pairs)), (pairs, np.repeat(labels, demos.lengths))
+        taken.append(sparse.csr_array(entries, shape=(part.cmdp.allowed.size, count)))
+    for index, states, scores in logged_scores(here):
+        pairs = (states[:, None] * scores.shape[1] + np.arange(scores.shape[1])).ravel()
+        sums += taken[index][pairs].T @ scores.reshape(len(pairs), sums.shape[1])
+    return sums
+
+
+def _bootstrap(
+    here: Position,
+    logs: Sequence[Demonstrations],
+    clusters: Sequence[Ints],
+    count: int,
+    replications: int,
+    seed: int | None,
+) -> Floats:
+    """The weights (n, D) of each resample that has a fit."""
+    problem, random, draws = here.point.problem, np.random.default_rng(seed), []
+    for _ in range(replications):
+        repeats = random.multinomial(count, np.full(count, 1 / count)).astype(np.float64)
+        triples = zip(problem.parts, logs, clusters, strict=True)
+        counts = [count_choices(part, demos, repeats[labels]) for part, demos, labels in triples]
+        solver = FisherScoring(counts, here.point.parameters)
+        try:
+            draws.append(run(problem, solver, lambda last, *_: last.parameters, tol=1e-7))
+        except (UnboundedError, ConvergenceError):
+            continue
+    if len(draws) < max(5, replications / 2):
+        raise UnboundedError("Most resamples have no finite fit. Give LinearRewards a ridge.")
+    return np.array(draws)[:, : problem.n_weights]
+
+
+def _doubts(
+    here: Position, fit: Fit | SharedFit, covariance: Floats, quantile: float, errors: Floats
+) -> dict[str, Bools | bool]:
+    """What makes the estimate other than normal around the truth, and for which weights."""
+    problem, bound, piece = here.point.problem, fit.rewards.bound, here.piece()
+    doubts: dict[str, Bools | bool] = {}
+    if bound is not None:
+        sizes, others = np.abs(fit.weights), []
+        for index, error in enumerate(errors):
+            reached = sizes.copy()
+            reached[index] += quantile * error
+            others.append(bound.norm(reached) >= bound.radius)
+        doubts["The bound on the weights cuts into the intervals."] = fit.at_bound | np.array(
+            others
+        )
+    pull = problem.ridge * here.likelihood.steps * np.abs(covariance @ fit.weights)
+    doubts["The ridge shifts the weights by more than a quarter of their error."] = (
+        pull > errors / 4
+    )
+    spreads = np.sqrt(
+        np.maximum(np.einsum("kd,de,ke->k", piece.slopes, covariance, piece.slopes), 0)
+    )
+    names = [part.cmdp.constraint_names[k] for part in problem.parts for k in part.constraints]
+    for index in np.flatnonzero(piece.margins <= quantile * spreads).tolist():
+        state = "barely active" if piece.active[index] else "almost active"
+        doubts[f"The budget {names[index]!r} is {state}: the log cannot tell whether it binds."] = (
+            True
+        )
+    return doubts

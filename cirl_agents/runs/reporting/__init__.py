@@ -1,0 +1,1 @@
+"""A run's events, and how the folder and W&B show them."""

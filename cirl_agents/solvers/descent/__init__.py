@@ -1,0 +1,1 @@
+"""What the methods that descend on θ share."""

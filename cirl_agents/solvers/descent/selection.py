@@ -1,0 +1,111 @@
+"""Among the weights that fit equally well, the ones with the least norm."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from cirl_agents.planning.advantages import advantage_factor
+from cirl_agents.planning.barrier import Barrier
+from cirl_agents.planning.regularizers import KL, Entropy
+from cirl_agents.solvers.curvature import Curvature, DenseCurvature
+from cirl_agents.solvers.descent.dual import Point, is_small
+from cirl_agents.solvers.descent.search import Descent
+from cirl_agents.solvers.problem import Problem
+from cirl_envs.arrays import Bools, Floats
+
+FAINT = 1e-8  # a curvature or a gradient, relative to the largest there can be
+FLAT = 1e-9  # an advantage, relative to the size of the columns, that counts as none
+
+
+def select(descent: Descent, aim: float) -> Iterator[Point]:
+    """Move a converged descent to the minimum with the least ‖w‖₂, yielding the points between."""
+    problem, found = descent.problem, descent.point
+    if isinstance(found.regularizer, Barrier) or not found.parameters[: problem.n_weights].any():
+        return  # the stages of a barrier lead there by themselves
+    if isinstance(found.regularizer, Entropy | KL) and is_small(problem):
+        if not is_strict(found, descent.curvature, descent.tol):
+            step = least_norm_step(problem, found.parameters, found.gradient, descent.tol)
+            descent.point = found.moved(step, aim)
+    else:
+        yield from _by_faint_ridge(descent, aim)
+    yield from islice(descent.converge(descent.tol), 50)
+    if descent.point.error > descent.tol:
+        descent.point = found
+
+
+def _by_faint_ridge(descent: Descent, aim: float) -> Iterator[Point]:
+    """The minimum under a ridge tends to the one with the least norm as the ridge fades."""
+    problem, found = descent.problem, descent.point
+    ridge = descent.faint_ridge(FAINT)
+    pull = ridge * float(np.linalg.norm(found.parameters[: problem.n_weights]))
+    descent.point = replace(found, ridge=ridge)
+    descent.reach = max(descent.reach, 10 * found.length(found.parameters))
+    for point in islice(descent.converge(1e-4 * pull / problem.units.max()), 100):
+        yield replace(point, ridge=0.0)
+    descent.point = replace(descent.point, ridge=0.0)
+    descent.drag = 0.03 * ridge  # so that rounding does not set the weights adrift again
+    yield from islice(descent.converge(descent.tol, aim), 8)
+    descent.drag = 0.0
+
+
+def is_strict(point: Point, curvature: Curvature | None, tol: float) -> bool:
+    """Whether g clearly curves in every direction that is open, so that its minimum is unique."""
+    problem = point.problem
+    if not isinstance(curvature, DenseCurvature):
+        return False
+    movable = problem.is_weight | (point.gradient <= 100 * tol * problem.units)
+    scales = (problem.scales * np.sqrt(problem.shares))[movable]
+    bends = np.linalg.eigvalsh(curvature.matrix[movable][:, movable] / scales / scales[:, None])
+    least = FAINT if problem.direct else 1e-4  # a large model has a rough Hessian
+    return bool(bends[0] > max(least * bends[-1], FAINT / point.regularizer.weight))
+
+
+def stacked_factor(problem: Problem) -> Floats:
+    """R, with a column for each entry of θ, such that Rθ = 0 when θ changes no part's behaviour."""
+    counted = [part.dynamics.allowed & part.dynamics.reachable[:, None] for part in problem.parts]
+    pairs = zip(problem.parts, counted, strict=True)
+    return problem.stacked([advantage_factor(part.columns, used) for part, used in pairs])
+
+
+def flat_directions(problem: Problem, factor: Floats, movable: Bools) -> Floats:
+    """An orthonormal basis, as columns, of the changes of the `movable` entries that R ignores."""
+    scales = problem.scales[movable]
+    _, sizes, directions = np.linalg.svd(factor[:, movable] / scales)
+    pairs = max(part.dynamics.allowed.size for part in problem.parts)
+    rank = int((sizes > FLAT * max(1.0, np.sqrt(pairs) / 100)).sum())
+    basis = np.zeros((problem.size, len(scales) - rank))
+    basis[movable] = np.linalg.qr(directions[rank:].T / scales[:, None])[0]
+    return basis
+
+
+def least_norm_step(problem: Problem, parameters: Floats, gradient: Floats, tol: float) -> Floats:
+    """The step from a minimum of g to the one with the least ‖w‖₂, under a steep regularizer.
+
+    By Corollary 4.10 the other minima differ by shaping and by the costs of active budgets. The
+    step keeps to those directions, to the level set of g, and to the region.
+    """
+    noticeable = 100 * tol * problem.units
+    movable = problem.is_weight | (gradient <= noticeable)  # a slack budget keeps its price of zero
+    flat = flat_directions(problem, stacked_factor(problem), movable)
+    tilt = flat.T @ gradient
+    if (
+        np.linalg.norm(tilt)
+        > np.linalg.norm(noticeable * np.abs(flat).max(axis=1, initial=0)) / 100
+    ):
+        flat = flat @ np.linalg.svd(tilt[None])[2][1:].T
+    step = np.zeros(problem.size)
+    if not flat.size:
+        return step
+    # The method of multipliers holds the step to the flat directions.
+    across, penalty = np.linalg.svd(flat)[0][:, flat.shape[1] :], 1e7
+    curvature = DenseCurvature(penalty * across @ across.T).shifted(
+        np.where(problem.is_weight, 1.0, 1e-6)
+    )
+    held = np.zeros(across.shape[1])
+    for _ in range(6):
+        slope = problem.is_weight * (parameters + step) + across @ (held + penalty * step @ across)
+        step += problem.region.minimize(curvature, slope, problem.region.project(parameters + step))
+        held += penalty * step @ across
+    return np.where(movable, step, -parameters)

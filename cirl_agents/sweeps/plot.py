@@ -1,0 +1,162 @@
+"""Medians and quantile bands against one setting, with a colour for each choice of the others."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cirl_agents.runs.metrics import BUDGET, COST
+from cirl_agents.sweeps.grid import SEED, Label
+from cirl_agents.sweeps.store import Cell
+from cirl_agents.sweeps.tables import QUANTILES, Band, bands_of, describe, varied
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MAX_SERIES = 30  # As many as colours and markers tell apart.
+MAX_TICKS = 30
+MAX_FIGURES = 6  # Up to this many points in a panel have their value written beside them.
+
+
+def draw(cells: Sequence[Cell], x: str | None, metrics: Sequence[str]) -> "Figure":
+    """A panel for each metric. By default `x` is the first varied number, or else setting."""
+    from matplotlib.figure import Figure
+
+    names = [name for name in varied(cells) if name != SEED]
+    values = {name: list(dict.fromkeys(c.settings.get(name) for c in cells)) for name in names}
+    if x not in names:
+        x = min(names, key=lambda name: not _numbers(values[name]), default="")
+    places, others = values.get(x, [None]), [name for name in names if name != x]
+    ticks = {place: "" if place is None else str(place) for place in places}
+    if not _numbers(places):
+        # A setting that only follows x, as a learner's steps follow the solver, is no series.
+        pairs = {n: {(c.settings.get(x), c.settings.get(n)) for c in cells} for n in others}
+        tied = [name for name in others if len(pairs[name]) == len(places)]
+        others = [name for name in others if name not in tied]
+        for place, settings in {c.settings.get(x): c.settings for c in cells}.items():
+            lines = (ticks[place], *(describe(settings, [name]) for name in tied))
+            ticks[place] = "\n".join(map(_text, filter(None, lines))) or f"no {x}" * bool(x)
+    series: dict[str, list[Band]] = {}
+    for band in bands_of(cells):
+        label = describe(band.settings, others) or ", ".join(f"no {name}" for name in others)
+        series.setdefault(label, []).append(band)
+    shown = list(series.items())[:MAX_SERIES]
+    sharing = {place: list[int]() for place in places}  # The series that each place has.
+    for index, (_, bands) in enumerate(shown):
+        for place in {band.settings.get(x) for band in bands}:
+            sharing[place].append(index)
+    crowd = max(1, *map(len, sharing.values()))
+    width = None if _numbers(places) else 0.7 / crowd
+    few = width is not None and sum(map(len, sharing.values())) <= MAX_FIGURES
+
+    columns = 2 if len(metrics) == 4 else min(len(metrics), 3) or 1
+    rows = math.ceil(len(metrics) / columns) or 1
+    size = (max(4.2 * columns, 6.4), 3.2 * rows + 0.4 + 0.12 * len(shown))
+    figure = Figure(figsize=size, dpi=100, layout="constrained")
+    legend: dict[str, Any] = {}
+    for number, metric in enumerate(metrics, start=1):
+        panel = figure.add_subplot(rows, columns, number)
+        budget = BUDGET + metric.removeprefix(COST) if metric.startswith(COST) else None
+        for index, (label, bands) in enumerate(shown):
+            style: dict[str, Any] = {"color": f"C{index % 10}", "marker": "os^"[index // 10]}
+            if width is not None and not others:
+                style["color"] = None  # Each place gets its own.
+            for name, draw_one in ((metric, _draw_bands), (budget, _draw_budgets)):
+                if own := [band for band in bands if band.metric == name]:
+                    points = _points(own, x, sharing, index, 0.8 / crowd)
+                    drawn = draw_one(panel, points, width, style)
+                    legend.setdefault(label if name == metric else "budget", drawn)
+                    if few and name == metric:
+                        _write_medians(panel, points)
+        # A cost stays on a linear axis, since a logarithmic one hides how far it is over budget.
+        _scale(panel, ticks, [b for _, s in shown for b in s if b.metric == metric and not budget])
+        panel.set_title(_text(metric))
+        panel.set_xlabel(_text(x))
+    if labels := sorted(filter(None, legend), key="budget".__eq__):
+        handles, across = [legend[label] for label in labels], columns + 1
+        across = max(1, min(across, 30 * columns // max(map(len, labels))))
+        figure.legend(handles, map(_text, labels), loc="outside lower center", ncols=across)
+    title = f"Medians over seeds, and the {QUANTILES[0]} to {QUANTILES[2]} quantiles"
+    if failed := sum(cell.error is not None for cell in cells):
+        title += f"\n{failed:,} of {len(cells):,} cells failed and are left out"
+    if len(series) > len(shown):
+        title += f"\nThe first {len(shown)} of {len(series):,} series"
+    figure.suptitle(title, fontsize=10)
+    return figure
+
+
+def _numbers(values: Sequence[Label]) -> bool:
+    return all(type(value) in (int, float) for value in values)
+
+
+def _points(
+    bands: list[Band], x: str, sharing: dict[Any, list[int]], index: int, gap: float
+) -> Any:
+    """Rows of place, low, median and high, with a gap for what is infinite."""
+    where: list[Any] = [band.settings.get(x) for band in bands]
+    if not _numbers(list(sharing)):
+        order = {place: number for number, place in enumerate(sharing)}
+        where = [
+            order[place] + gap * (sharing[place].index(index) - (len(sharing[place]) - 1) / 2)
+            for place in where
+        ]
+    points = sorted((at, b.low, b.median, b.high) for at, b in zip(where, bands, strict=True))
+    return np.where(np.isfinite(points), points, np.nan).T
+
+
+def _draw_bands(panel: "Axes", points: Any, width: float | None, style: dict[str, Any]) -> Any:
+    at, low, median, high = points
+    shade: dict[str, Any] = {"color": style["color"], "alpha": 0.25, "linewidth": 0}
+    if width is None:
+        panel.fill_between(at, low, high, **shade)
+        panel.vlines(at, low, high, color=style["color"], alpha=0.4)
+        return panel.plot(at, median, **style)[0]
+    panel.use_sticky_edges = False
+    for place, bottom, middle, top in points.T:
+        colour: dict[str, Any] = {"color": style["color"] or f"C{round(place) % 10}"}
+        panel.fill_between([place - width / 2, place + width / 2], bottom, top, **shade | colour)
+        (point,) = panel.plot(place, middle, linestyle="", **style | colour)
+    return point
+
+
+def _write_medians(panel: "Axes", points: Any) -> None:
+    panel.margins(y=0.14)
+    for at, _, median, _ in points.T[np.isfinite(points[2])]:
+        text = f"{median:.3g}"
+        panel.annotate(text, (at, median), (0, 6), textcoords="offset points", ha="center", size=9)
+
+
+def _draw_budgets(panel: "Axes", points: Any, width: float | None, style: dict[str, Any]) -> Any:
+    at, _, budget, _ = points
+    line: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}
+    if width is None:
+        return panel.plot(at, budget, **line)[0]
+    ends = np.column_stack([at - width / 2, at + width / 2, at * np.nan])
+    return panel.plot(ends.ravel(), budget.repeat(3), **line)[0]
+
+
+def _scale(panel: "Axes", names: dict[Any, str], bands: list[Band]) -> None:
+    places = list(names)
+    if not _numbers(places):
+        ticks = range(0, len(places), math.ceil(len(places) / MAX_TICKS))
+        labels = [names[places[tick]] for tick in ticks]
+        slanted = sum(max(map(len, label.split("\n"))) for label in labels) > 36
+        panel.set_xticks(ticks, labels, rotation=30 * slanted, ha="right" if slanted else "center")
+        panel.set_xlim(-0.5, len(places) - 0.5)
+    elif 0 < 30 * min(places) <= max(places):
+        panel.set_xscale("log")
+    ends = [end for band in bands for end in (band.low, band.high) if math.isfinite(end)]
+    if ends and 0 < 100 * min(ends) <= max(ends):
+        panel.set_yscale("log")
+        return
+    bottom, top = panel.get_ylim()
+    if top - bottom < 1e-3 * abs(top):  # Do not blow a solver's rounding up into a difference.
+        panel.set_ylim(bottom - 0.01 * abs(top), top + 0.01 * abs(top))
+
+
+def _text(label: str) -> str:
+    """`label` as matplotlib shows it literally."""
+    return textwrap.fill(label, 60, max_lines=2).replace("$", r"\$")

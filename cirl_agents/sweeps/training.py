@@ -1,0 +1,66 @@
+"""Training runs as a sweep's cells."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from cirl_agents.errors import ConvergenceError
+from cirl_agents.runs import metrics
+from cirl_agents.runs.reporting import tracking
+from cirl_agents.runs.settings import TrainConfig
+from cirl_agents.runs.storage.folder import load_run
+from cirl_agents.runs.train import train
+from cirl_agents.sweeps.store import Cell
+from cirl_agents.sweeps.worker import INPUTS
+
+NAME_OR_FILE = ("env", "features")
+TRACKED = "wandb.txt"
+
+
+def as_config(settings: Mapping[str, Any]) -> TrainConfig:
+    """`settings`, in which every file is a `Path`, as a run takes them."""
+    names = {name: str(settings[name]) for name in NAME_OR_FILE if name in settings}
+    return TrainConfig(**{**settings, **names})
+
+
+def train_cell(modules: tuple[ModuleType, ...] = (), **settings: Any) -> metrics.Metrics:
+    """Make the current folder a run's, and return its summary less the time that it took.
+
+    `modules` are those that the settings name. As an argument, they are tracked and sent as code.
+    """
+    run = train(replace(as_config(settings), out=Path("run")))
+    if run.status != "finished":
+        reason = run.warnings[-1] if run.status == "unconverged" else "The run was interrupted."
+        raise ConvergenceError(reason)
+    for file in run.path.iterdir():
+        file.rename(file.name)
+    return {name: value for name, value in run.summary.items() if name != metrics.SECONDS}
+
+
+def publish_cell(cell: Cell, name: str, options: Mapping[str, str | None]) -> str | None:
+    """Send a finished cell to W&B under `name`, unless that was done, and say where it is there.
+
+    `options` are the wandb settings of `TrainConfig`. The caller does this, not the worker, so a
+    cluster needs no login.
+    """
+    if cell.folder is None or (options["wandb"] or os.environ.get("WANDB_MODE")) == "disabled":
+        return None
+    if (cell.folder / TRACKED).exists():
+        return (cell.folder / TRACKED).read_text(encoding="utf-8")
+    run = load_run(cell.folder)
+    # A sweep's files are by the names that it gave them, and not by those of the worker's copies.
+    files = {k: x for k, x in cell.settings.items() if str(run.config[k]).startswith(INPUTS)}
+    config = run.config | files | {"out": str(cell.folder), **options}
+    earlier, os.environ["WANDB_NAME"] = os.environ.get("WANDB_NAME", ""), name
+    try:
+        place = tracking.publish(replace(run, config=config))
+    finally:
+        os.environ["WANDB_NAME"] = earlier
+        if not earlier:
+            del os.environ["WANDB_NAME"]
+    if place is not None:
+        (cell.folder / TRACKED).write_text(place, encoding="utf-8")
+    return place
