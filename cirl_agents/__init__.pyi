@@ -1,122 +1,89 @@
-from .analysis.distances import reward_distance
-from .analysis.explanation import Explanation, Split, explains
-from .analysis.identification import Identifiability, identifiability
-from .analysis.sample_size import SampleGuarantee, SampleSize, required_samples, sample_guarantee
-from .analysis.sources import Ambiguity
-from .analysis.transfer import Transferability, Witness, transferability
-from .data.coverage import Coverage
-from .data.demonstrations import Demonstrations
-from .data.estimates import estimate_occupancy, log_likelihood
-from .data.files import load_demonstrations, save_demonstrations
-from .data.models import EstimatedModel, estimate_model
-from .data.rollouts.collecting import collect
-from .errors import ConvergenceError, InfeasibleError, Interrupted, UnboundedError
-from .irl.comparison import Comparison, compare_rewards
-from .irl.feature_tables import load_features
-from .irl.features import Features, ready_features
-from .irl.fit import fit_reward, fit_shared_reward
-from .irl.intervals import Uncertainty, uncertainty
-from .irl.results import Fit, SharedFit
-from .irl.rewards import LinearRewards
-from .irl.tasks import Task
-from .irl.trainer import IRLTrainer, Training
-from .irl.validation import HeldOut, RidgeChoice, choose_ridge, cross_validate
-from .learners.results import Grade, Learned, Report, grade
-from .learners.sampled_npg import train_sampled_npg
-from .learners.sb3.grading import GradeCallback
-from .learners.sb3.lagrangian import LagrangianPPO
-from .learners.sb3.training import train_ppo
-from .learners.tabular import tabular_policy
-from .planning.evaluation import Evaluation, evaluate_policy
-from .planning.occupancy_regularizers import OccupancyEntropy, OccupancyL2
-from .planning.regularizers import KL, Entropy, Regularizer, Tsallis
-from .runs.reporting.callback import WandbCallback
-from .runs.storage.folder import load_run
-from .solvers.balls import L1Ball, L2Ball, LinfBall
-from .solvers.forward import Solution, solve
-from .solvers.gda import OccupancyGDA
-from .solvers.loop import Progress
-from .solvers.lp import LP
-from .solvers.newton import Newton
-from .solvers.npg import NPG
-from .sweeps.running import Sweep, sweep
-
-__all__ = [
-    "KL",
-    "LP",
-    "NPG",
-    "Ambiguity",
-    "Comparison",
-    "ConvergenceError",
-    "Coverage",
-    "Demonstrations",
-    "Entropy",
-    "EstimatedModel",
-    "Evaluation",
-    "Explanation",
-    "Features",
-    "Fit",
-    "Grade",
-    "GradeCallback",
-    "HeldOut",
-    "IRLTrainer",
-    "Identifiability",
-    "InfeasibleError",
-    "Interrupted",
-    "L1Ball",
-    "L2Ball",
-    "LagrangianPPO",
-    "Learned",
-    "LinearRewards",
-    "LinfBall",
-    "Newton",
-    "OccupancyEntropy",
-    "OccupancyGDA",
-    "OccupancyL2",
-    "Progress",
-    "Regularizer",
-    "Report",
-    "RidgeChoice",
-    "SampleGuarantee",
-    "SampleSize",
-    "SharedFit",
-    "Solution",
-    "Split",
-    "Sweep",
-    "Task",
-    "Training",
-    "Transferability",
-    "Tsallis",
-    "UnboundedError",
-    "Uncertainty",
-    "WandbCallback",
-    "Witness",
-    "choose_ridge",
-    "collect",
-    "compare_rewards",
-    "cross_validate",
-    "estimate_model",
-    "estimate_occupancy",
-    "evaluate_policy",
-    "explains",
-    "fit_reward",
-    "fit_shared_reward",
-    "grade",
-    "identifiability",
-    "load_demonstrations",
-    "load_features",
-    "load_run",
-    "log_likelihood",
-    "ready_features",
-    "required_samples",
-    "reward_distance",
-    "sample_guarantee",
-    "save_demonstrations",
-    "solve",
-    "sweep",
-    "tabular_policy",
-    "train_ppo",
-    "train_sampled_npg",
-    "transferability",
-    "uncertainty",
-]
+from .analysis.distances import reward_distance as reward_distance
+from .analysis.explanation import Explanation as Explanation
+from .analysis.explanation import Split as Split
+from .analysis.explanation import explains as explains
+from .analysis.identification import Identifiability as Identifiability
+from .analysis.identification import identifiability as identifiability
+from .analysis.sample_size import SampleGuarantee as SampleGuarantee
+from .analysis.sample_size import SampleSize as SampleSize
+from .analysis.sample_size import required_samples as required_samples
+from .analysis.sample_size import sample_guarantee as sample_guarantee
+from .analysis.sources import Ambiguity as Ambiguity
+from .analysis.transfer import Transferability as Transferability
+from .analysis.transfer import Witness as Witness
+from .analysis.transfer import transferability as transferability
+from .data.coverage import Coverage as Coverage
+from .data.demonstrations import Demonstrations as Demonstrations
+from .data.estimates import estimate_occupancy as estimate_occupancy
+from .data.estimates import log_likelihood as log_likelihood
+from .data.files import load_demonstrations as load_demonstrations
+from .data.files import save_demonstrations as save_demonstrations
+from .data.models import EstimatedModel as EstimatedModel
+from .data.models import estimate_model as estimate_model
+from .data.rollouts.collecting import collect as collect
+from .errors import BudgetWarning as BudgetWarning
+from .errors import CirlError as CirlError
+from .errors import CirlWarning as CirlWarning
+from .errors import ConvergenceError as ConvergenceError
+from .errors import DataWarning as DataWarning
+from .errors import FitWarning as FitWarning
+from .errors import InfeasibleError as InfeasibleError
+from .errors import InputError as InputError
+from .errors import Interrupted as Interrupted
+from .errors import ModelWarning as ModelWarning
+from .errors import Remedy as Remedy
+from .errors import RunWarning as RunWarning
+from .errors import UnboundedError as UnboundedError
+from .irl.comparison import Comparison as Comparison
+from .irl.comparison import compare_rewards as compare_rewards
+from .irl.estimators.protocol import Estimate as Estimate
+from .irl.estimators.protocol import Estimator as Estimator
+from .irl.feature_tables import load_features as load_features
+from .irl.features import Features as Features
+from .irl.features import ready_features as ready_features
+from .irl.fit import fit_reward as fit_reward
+from .irl.fit import fit_shared_reward as fit_shared_reward
+from .irl.intervals import Uncertainty as Uncertainty
+from .irl.intervals import uncertainty as uncertainty
+from .irl.results import Fit as Fit
+from .irl.results import SharedFit as SharedFit
+from .irl.rewards import LinearRewards as LinearRewards
+from .irl.rewards import RewardClass as RewardClass
+from .irl.tasks import Task as Task
+from .irl.trainer import IRLTrainer as IRLTrainer
+from .irl.trainer import Training as Training
+from .irl.validation import HeldOut as HeldOut
+from .irl.validation import RidgeChoice as RidgeChoice
+from .irl.validation import choose_ridge as choose_ridge
+from .irl.validation import cross_validate as cross_validate
+from .learners.results import Grade as Grade
+from .learners.results import Learned as Learned
+from .learners.results import Report as Report
+from .learners.results import grade as grade
+from .learners.sampled_npg import train_sampled_npg as train_sampled_npg
+from .learners.sb3.grading import GradeCallback as GradeCallback
+from .learners.sb3.lagrangian import LagrangianPPO as LagrangianPPO
+from .learners.sb3.training import train_ppo as train_ppo
+from .learners.tabular import tabular_policy as tabular_policy
+from .planning.evaluation import Evaluation as Evaluation
+from .planning.evaluation import evaluate_policy as evaluate_policy
+from .planning.occupancy_regularizers import OccupancyEntropy as OccupancyEntropy
+from .planning.occupancy_regularizers import OccupancyL2 as OccupancyL2
+from .planning.regularizers import KL as KL
+from .planning.regularizers import Entropy as Entropy
+from .planning.regularizers import Regularizer as Regularizer
+from .planning.regularizers import Tsallis as Tsallis
+from .runs.reporting.callback import WandbCallback as WandbCallback
+from .runs.storage.folder import load_run as load_run
+from .solvers.balls import L1Ball as L1Ball
+from .solvers.balls import L2Ball as L2Ball
+from .solvers.balls import LinfBall as LinfBall
+from .solvers.forward import Solution as Solution
+from .solvers.forward import solve as solve
+from .solvers.gda import OccupancyGDA as OccupancyGDA
+from .solvers.loop import Progress as Progress
+from .solvers.lp import LP as LP
+from .solvers.newton import Newton as Newton
+from .solvers.npg import NPG as NPG
+from .sweeps.running import Sweep as Sweep
+from .sweeps.running import sweep as sweep

@@ -1,11 +1,16 @@
-"""What is raised when there is no answer."""
+"""The kinds of error and warning. `cirl_envs.errors` has their bases, and how remedies work."""
 
 from typing import Any
 
 from cirl_envs.arrays import Floats
+from cirl_envs.errors import CirlError as CirlError
+from cirl_envs.errors import CirlWarning as CirlWarning
+from cirl_envs.errors import InputError as InputError
+from cirl_envs.errors import ModelWarning as ModelWarning
+from cirl_envs.errors import Remedy as Remedy
 
 
-class InfeasibleError(ValueError):
+class InfeasibleError(CirlError, ValueError):
     """No policy meets the budgets. `nearest_budgets` (K,) is the least total raise that helps."""
 
     def __init__(self, message: str, nearest_budgets: Floats | None = None) -> None:
@@ -13,11 +18,11 @@ class InfeasibleError(ValueError):
         self.nearest_budgets = nearest_budgets
 
 
-class UnboundedError(ValueError):
+class UnboundedError(CirlError, ValueError):
     """The fit improves for ever as the weights grow, so no weights are best."""
 
 
-class ConvergenceError(RuntimeError):
+class ConvergenceError(CirlError, RuntimeError):
     """A solver stopped short of its tolerance. `result` is what it had reached."""
 
     def __init__(self, message: str, result: Any = None) -> None:
@@ -31,3 +36,27 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, result: Any = None) -> None:
         super().__init__()
         self.result = result
+
+
+class DataWarning(CirlWarning):
+    """A log or a table is odd in itself, or at odds with the model."""
+
+
+class BudgetWarning(CirlWarning):
+    """An expert, a log or a learned policy does not keep to the budgets."""
+
+
+class FitWarning(CirlWarning):
+    """A fit explains its data poorly, or owes its weights to something other than the data."""
+
+
+class RunWarning(CirlWarning):
+    """A part of a run or a sweep failed or was left out, and the rest stands."""
+
+
+class LingeringWarning(ModelWarning):
+    """An entropy bonus pays the agent never to end its episode."""
+
+
+class OtherExpertWarning(DataWarning):
+    """The model's own reward did not make the demonstrations, so errors against it mislead."""

@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cirl_envs.errors import InputError
+
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
@@ -35,12 +37,12 @@ def as_floats(name: str, values: ArrayLike, *, infinite: bool = False, copy: boo
             raise TypeError("complex numbers are not allowed")
         array = np.array(values, dtype=np.float64, order="C", copy=copy or None)
     except (OverflowError, TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+        raise InputError(f"{name} must be a rectangular array of numbers: {error}") from None
     good = ~np.isnan(array) if infinite else np.isfinite(array)
     if not good.all():
         bad = ~good
         found = str(array[bad][0]).replace("nan", "NaN")
-        raise ValueError(f"{first_place(name, bad)} is {found}; give a finite number.")
+        raise InputError(f"{first_place(name, bad)} is {found}; give a finite number.")
     return frozen(array)
 
 
@@ -49,14 +51,14 @@ def as_mask(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Bools:
     array = np.asarray(values)
     require_shape(name, array, shape)
     if array.dtype != bool and not np.isin(array, (0, 1)).all():
-        raise ValueError(f"{name} must hold True or False in each entry, not indices.")
+        raise InputError(f"{name} must hold True or False in each entry, not indices.")
     return array.astype(bool, order="C")
 
 
 def require_shape(name: str, array: NDArray[Any], shape: tuple[int, ...]) -> None:
     """Refuse any other shape."""
     if array.shape != shape:
-        raise ValueError(f"{name} has shape {array.shape}, but this model needs {shape}.")
+        raise InputError(f"{name} has shape {array.shape}, but this model needs {shape}.")
 
 
 def as_distributions(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Floats:
@@ -64,11 +66,11 @@ def as_distributions(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Fl
     array = as_floats(name, values)
     require_shape(name, array, shape)
     if (array < 0).any():
-        raise ValueError(f"{first_place(name, array < 0)} is negative; give probabilities.")
+        raise InputError(f"{first_place(name, array < 0)} is negative; give probabilities.")
     totals = np.einsum("...i->...", array)  # several times faster than sum on short rows
     error = np.abs(totals - 1)
     if (bad := error > SUM_TOLERANCE).any():
-        raise ValueError(
+        raise InputError(
             f"{first_place(name, bad)} sums to {totals[bad].flat[0]:.9g}, not 1; "
             "divide it by its sum."
         )

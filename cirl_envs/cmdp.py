@@ -6,9 +6,9 @@ ends the episode on arrival: a value given per state is charged on entry, and no
 """
 
 import copy
-import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -23,16 +23,17 @@ from cirl_envs.arrays import (
     as_floats,
     as_mask,
     frozen,
+    require_shape,
 )
+from cirl_envs.errors import InputError, ModelWarning
 from cirl_envs.layout import Layout
-from cirl_envs.transitions import as_rows, checked_rows
+from cirl_envs.transitions import absorbing, as_rows, checked_rows, require_moves
 
 MAX_CONSTRAINTS = 1_000
 END = "(end)"  # names a last, terminal state, added for endings that have no state of their own
 
-_DYNAMICS = {"transitions", "terminal", "allowed"}
-_ARGUMENTS = _DYNAMICS | {"initial", "discount", "reward", "costs", "budgets", "layout"}
-_ARGUMENTS |= {"constraint_names", "state_names", "action_names"}
+_ARGUMENTS = {"transitions", "initial", "discount", "reward", "costs", "budgets", "terminal"}
+_ARGUMENTS |= {"allowed", "constraint_names", "state_names", "action_names", "layout", "counts"}
 
 
 class CMDP:
@@ -45,12 +46,14 @@ class CMDP:
         reward: (S,), (S, A) or (S, A, S). IRL needs none.
         costs: (S, K), (S, A, K) or (S, A, S, K).
         budgets: (K,), required with costs. Infinity switches a constraint off.
-        terminal: bool (S,).
+        terminal: bool (S,). It masks those states' rows, which `replace` can bring back.
         allowed: bool (S, A). The transitions of other pairs may be empty.
         constraint_names, state_names, action_names: labels for reports and tables.
         layout: the grid on which the states lie.
+        counts: (S, A), the logged steps behind each row, if the model is estimated from a log.
 
     Attributes:
+        given_transitions: CSR (S*A, S), shared by the models that `replace` makes from this one.
         reward: (S, A) expected reward of a step, or None.
         costs: (S, A, K) expected costs of a step.
         given_reward, given_costs: the same in the shapes in which they were given.
@@ -58,7 +61,7 @@ class CMDP:
 
     n_states: int
     n_actions: int
-    transitions: Sparse
+    given_transitions: Sparse
     initial: Floats
     discount: float
     reward: Floats | None
@@ -72,6 +75,8 @@ class CMDP:
     state_names: tuple[str, ...] | None
     action_names: tuple[str, ...] | None
     layout: Layout | None
+    counts: Floats | None
+    _unmasked: dict[str, Any]  # `allowed`, `reward` and `costs`, with their terminal rows
 
     def __init__(
         self,
@@ -88,8 +93,15 @@ class CMDP:
         state_names: Sequence[str] | None = None,
         action_names: Sequence[str] | None = None,
         layout: Layout | None = None,
+        counts: ArrayLike | None = None,
     ) -> None:
         self._set({name: value for name, value in locals().items() if name in _ARGUMENTS})
+
+    @cached_property
+    def transitions(self) -> Sparse:
+        """CSR (S*A, S), in which terminal states stay where they are."""
+        rows = self.given_transitions
+        return absorbing(rows, self.terminal) if self.terminal.any() else rows
 
     @property
     def n_constraints(self) -> int:
@@ -103,7 +115,7 @@ class CMDP:
         `budgets` may be a dict, which changes those that it names.
         """
         if unknown := changes.keys() - _ARGUMENTS:
-            raise ValueError(f"replace() has no {min(unknown)!r}; it takes {sorted(_ARGUMENTS)}.")
+            raise InputError(f"replace() has no {min(unknown)!r}; it takes {sorted(_ARGUMENTS)}.")
         if "costs" in changes:
             costs = changes["costs"]
             same = costs is not None and np.shape(costs)[-1:] == self.budgets.shape
@@ -112,19 +124,16 @@ class CMDP:
         other = copy.copy(self)
         if isinstance(named := changes.get("budgets"), Mapping):
             if unknown := named.keys() - set(self.constraint_names):
-                raise ValueError(
+                raise InputError(
                     f"budgets has {min(unknown)!r}; the costs are {self.constraint_names}."
                 )
             changes["budgets"] = list(map(named.get, self.constraint_names, self.budgets))
-        if changes.keys() & _DYNAMICS == {"allowed"}:
-            allowed = _allowed(changes["allowed"], self.terminal, self.n_actions)
-            if not (allowed & ~self.allowed).any():  # fewer actions: every table still holds
-                vars(other).update(allowed=allowed)
-                del changes["allowed"]
-        if changes.keys() & _DYNAMICS:
-            kept = {name: getattr(self, name) for name in _ARGUMENTS}
-            changes = kept | {"reward": self.given_reward, "costs": self.given_costs} | changes
+        if "transitions" in changes:
+            kept = {name: getattr(self, name) for name in _ARGUMENTS - {"transitions"}}
+            changes = kept | self._unmasked | {"counts": None} | changes
         other._set(changes)
+        if "terminal" in changes:
+            other._warn_of_traps(self.terminal & ~other.terminal)
         return other
 
     def unconstrained(self) -> "CMDP":
@@ -139,13 +148,13 @@ class CMDP:
         shape = (self.n_states, self.n_actions, values.shape[-1])
         ended = self.terminal[:, None, None]
         if values.ndim == 4:
-            moves = self.transitions.tocoo()
+            moves = self.given_transitions.tocoo()
             table = np.zeros((self.allowed.size, shape[2]))
             outcomes = values[*divmod(moves.row, self.n_actions), moves.col]
             np.add.at(table, moves.row, moves.data[:, None] * outcomes)
             values = table.reshape(shape)
         elif values.ndim == 2 and ended.any():
-            on_entry = self.transitions @ (values * ended[:, 0])
+            on_entry = self.given_transitions @ (values * ended[:, 0])
             values = values[:, None] + on_entry.reshape(shape)
         elif values.ndim == 2:
             values = np.broadcast_to(values[:, None], shape)
@@ -177,10 +186,10 @@ class CMDP:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Stay read-only after a trip to another process."""
-        rows = state["transitions"]
-        for value in (*state.values(), rows.data, rows.indices, rows.indptr):
-            if isinstance(value, np.ndarray):
-                frozen(value)
+        for value in (*state.values(), *state["_unmasked"].values()):
+            for array in (value, *(getattr(value, x, None) for x in ("data", "indices", "indptr"))):
+                if isinstance(array, np.ndarray):
+                    frozen(array)
         vars(self).update(state)
 
     def __deepcopy__(self, memo: object) -> "CMDP":
@@ -196,15 +205,24 @@ class CMDP:
     def _set(self, given: dict[str, Any]) -> None:
         """Check and store the arguments in `given`."""
         store = vars(self).update
-        if "transitions" in given:
-            store(_dynamics(given["transitions"], given["terminal"], given["allowed"]))
+        store(_unmasked=dict(vars(self).get("_unmasked", {})))
+        if "terminal" in given:
+            given = self._unmasked | given
+        if "allowed" in given:
+            self._set_dynamics(given)
+        if "counts" in given:
+            store(counts=None if given["counts"] is None else as_floats("counts", given["counts"]))
+            if self.counts is not None:
+                require_shape("counts", self.counts, self.allowed.shape)
         if "initial" in given:
             store(initial=as_distributions("initial", given["initial"], (self.n_states,)))
         if "discount" in given:
             store(discount=_discount(given["discount"]))
         if "reward" in given:
-            store(reward=None, given_reward=None)
-            if given["reward"] is not None:
+            if given["reward"] is None:
+                store(reward=None, given_reward=None)
+                self._unmasked["reward"] = None
+            else:
                 reward = self._checked("reward", given["reward"], ())
                 table = frozen(self.tabulate(reward[..., None]))
                 store(given_reward=reward, reward=table[..., 0])
@@ -223,26 +241,58 @@ class CMDP:
             store(constraint_names=tuple(f"cost_{index}" for index in range(n_constraints)))
         if "layout" in given:
             if given["layout"] is not None and given["layout"].kinds.size != self.n_states:
-                raise ValueError(f"layout must have one cell for each of {self.n_states} states.")
+                raise InputError(f"layout must have one cell for each of {self.n_states} states.")
             store(layout=given["layout"])
+
+    def _set_dynamics(self, given: dict[str, Any]) -> None:
+        """Store `allowed`, and with it any new transitions and terminal states."""
+        store = vars(self).update
+        rows = as_rows(given["transitions"]) if "transitions" in given else self.given_transitions
+        shape = (rows.shape[1], rows.shape[0] // rows.shape[1])
+        if "terminal" in given:
+            ends = np.zeros(shape[0], bool) if given["terminal"] is None else given["terminal"]
+            store(terminal=frozen(as_mask("terminal", ends, shape[:1])))
+            vars(self).pop("transitions", None)
+        mask = np.ones(shape, bool) if given["allowed"] is None else given["allowed"]
+        self._unmasked["allowed"] = mask = as_mask("allowed", mask, shape)
+        store(n_states=shape[0], n_actions=shape[1], allowed=frozen(mask | self.terminal[:, None]))
+        if (stuck := ~self.allowed.any(axis=1)).any():
+            raise InputError(
+                f"allowed leaves state {stuck.argmax()} no action; allow one, or make it terminal."
+            )
+        if "transitions" in given:
+            store(given_transitions=checked_rows(rows, self.terminal))
+        require_moves(self.given_transitions, mask & ~self.terminal[:, None])
+
+    def _warn_of_traps(self, reopened: Bools) -> None:
+        for state in np.flatnonzero(reopened).tolist():
+            pairs = state * self.n_actions + np.flatnonzero(self.allowed[state])
+            if (self.given_transitions[pairs].indices == state).all():
+                ModelWarning._issue(
+                    f"State {state} is no longer terminal, but its transitions never leave it. "
+                    "If it is not meant as a trap, give `transitions` with its moves."
+                )
+                return
 
     def _checked(self, name: str, given: ArrayLike, last: tuple[str, ...]) -> Floats:
         """A reward (`last` empty) or costs in a valid shape, with the ignored rows zeroed."""
-        values = as_floats(name, given)
+        kept = given is self._unmasked.get(name)
+        values = self._unmasked[name] = as_floats(name, given, copy=not kept)
         full = (self.n_states, self.n_actions, self.n_states)
         columns = values if last else values[..., None]
         if columns.ndim < 2 or columns.shape[:-1] != full[: columns.ndim - 1]:
             forms = ", ".join(str(full[:axes] + last).replace("'", "") for axes in (1, 2, 3))
-            raise ValueError(f"{name} has shape {values.shape}, but must be one of {forms}.")
+            raise InputError(f"{name} has shape {values.shape}, but must be one of {forms}.")
         if columns.shape[-1] > MAX_CONSTRAINTS:
-            raise ValueError(f"{name} has more than the limit of {MAX_CONSTRAINTS:,} constraints.")
+            raise InputError(f"{name} has more than the limit of {MAX_CONSTRAINTS:,} constraints.")
         if columns.ndim > 2 and columns[self.terminal].any():
-            state = next(s for s in np.flatnonzero(self.terminal) if columns[s].any())
-            warnings.warn(
-                f"{name} of terminal state {state} is ignored, since nothing accrues there. "
-                f"Give {name} per state to have it charged on entry.",
-                stacklevel=4,
-            )
+            before = getattr(self, f"given_{name}") if kept else values
+            for state in [s for s in np.flatnonzero(self.terminal) if before[s].any()][:1]:
+                ModelWarning._issue(
+                    f"{name} of terminal state {state} is ignored, since nothing accrues there. "
+                    f"Give {name} per state to have it charged on entry.",
+                    subject=name,
+                )
             values = values.copy()
             values[self.terminal] = 0
         return frozen(values)
@@ -253,56 +303,30 @@ def as_names(argument: str, names: Sequence[str] | None, count: int) -> tuple[st
     if names is None:
         return None
     if isinstance(names, str) or len(names) != count:
-        raise ValueError(f"{argument} must be a list of {count} names.")
+        raise InputError(f"{argument} must be a list of {count} names.")
     labels = tuple(map(str, names))
     if len(set(labels)) < count:
         repeated = Counter(labels).most_common(1)[0][0]
-        raise ValueError(f"{argument} repeats {repeated!r}; make the names distinct.")
+        raise InputError(f"{argument} repeats {repeated!r}; make the names distinct.")
     return labels
-
-
-def _dynamics(transitions: Any, terminal: Any, allowed: Any) -> dict[str, Any]:
-    rows = as_rows(transitions)
-    shape = (rows.shape[1], rows.shape[0] // rows.shape[1])
-    terminal = np.zeros(shape[0], bool) if terminal is None else terminal
-    terminal = as_mask("terminal", terminal, shape[:1])
-    allowed = _allowed(allowed, terminal, shape[1])
-    return {
-        "n_states": shape[0],
-        "n_actions": shape[1],
-        "transitions": checked_rows(rows, terminal, allowed),
-        "terminal": frozen(terminal),
-        "allowed": allowed,
-    }
-
-
-def _allowed(given: Any, terminal: Bools, n_actions: int) -> Bools:
-    shape = (len(terminal), n_actions)
-    allowed = np.ones(shape, bool) if given is None else as_mask("allowed", given, shape)
-    allowed[terminal] = True
-    if (stuck := ~allowed.any(axis=1)).any():
-        raise ValueError(
-            f"allowed leaves state {stuck.argmax()} no action; allow one, or make it terminal."
-        )
-    return frozen(allowed)
 
 
 def _discount(given: Any) -> float:
     discount = as_floats("discount", given)
     if discount.ndim or not 0 <= discount < 1:
-        raise ValueError(f"discount is {given}, but must lie in [0, 1); try 0.99.")
+        raise InputError(f"discount is {given}, but must lie in [0, 1); try 0.99.")
     return float(discount)
 
 
 def _budgets(given: Any, count: int) -> Floats:
     if given is None and count:
-        raise ValueError(f"budgets is required with costs: give {count}, with inf for no limit.")
+        raise InputError(f"budgets is required with costs: give {count}, with inf for no limit.")
     budgets = np.atleast_1d(as_floats("budgets", () if given is None else given, infinite=True))
     if budgets.shape != (count,):
-        raise ValueError(
+        raise InputError(
             f"budgets has shape {budgets.shape}, but the model has {count} costs (the last axis "
             "of `costs`); give one budget for each. One action cost has shape (S, A, 1)."
         )
     if np.isneginf(budgets).any():
-        raise ValueError(f"budgets[{budgets.argmin()}] is -inf; inf switches a constraint off.")
+        raise InputError(f"budgets[{budgets.argmin()}] is -inf; inf switches a constraint off.")
     return budgets

@@ -10,6 +10,7 @@ blocks of cells, each block's share of hazards, and a close-up of the agent or e
 """
 
 import math
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -43,6 +44,15 @@ _CLOSE_UP = 21  # cells each way
 _STEPS = ((-1, 0), (1, 0), (0, -1), (0, 1))
 
 
+@dataclass(frozen=True, eq=False)
+class View:
+    """The `pixels` that show some rows and columns, and the values at the ends of their shades."""
+
+    pixels: Picture
+    window: tuple[range, range]
+    scale: tuple[float, float]
+
+
 def draw(
     cmdp: CMDP,
     *,
@@ -50,29 +60,39 @@ def draw(
     policy: ArrayLike | None = None,
     state: int | None = None,
 ) -> Picture:
-    """A uint8 RGB picture (height, width, 3). States without a layout fill a square, row by row.
-
-    Args:
-        values: (S,), or (S, A) to be averaged over the allowed actions. The default is the reward.
-        policy: (S, A), drawn on grids only.
-        state: where the agent is.
-    """
-    marks = find_landmarks(cmdp, state)
-    values = _by_state(cmdp, values)
-    chances = None if policy is None else as_distributions("policy", policy, cmdp.allowed.shape)
-    side = max(marks.height, marks.width)
-    whole = side * _SMALLEST_CELL <= _SIDE
-    window = marks.window(state, side if whole else _CLOSE_UP)
-    size = min(_SIDE // side, _LARGEST_CELL) if whole else _PANEL // _CLOSE_UP
-    cells = _cells(cmdp, marks, window, size, values, chances, state)
-    if whole:
-        return cells
-    panels = [*_overviews(cmdp, marks, window, values), cells]
+    """The `views` side by side, as a uint8 RGB picture (height, width, 3)."""
+    panels = [view.pixels for view in views(cmdp, values, policy, state, state)]
     height = max(map(len, panels))
     padded = [
         np.pad(p, ((0, height - len(p)), (0, _GAP), (0, 0)), constant_values=255) for p in panels
     ]
     return np.hstack(padded)[:, :-_GAP]
+
+
+def views(
+    cmdp: CMDP,
+    values: ArrayLike | None,
+    policy: ArrayLike | None,
+    agent: int | None,
+    centre: int | None,
+) -> list[View]:
+    """The cells, after two overviews if they are too many. Without a layout they fill a square.
+
+    Args:
+        values: (S,), or (S, A) to be averaged over the allowed actions. The default is the reward.
+        policy: (S, A), drawn on grids only.
+        agent, centre: the states in which the agent is, and around which a close-up is.
+    """
+    marks = find_landmarks(cmdp, agent)
+    values = _by_state(cmdp, values)
+    chances = None if policy is None else as_distributions("policy", policy, cmdp.allowed.shape)
+    side = max(marks.height, marks.width)
+    whole = side * _SMALLEST_CELL <= _SIDE
+    window = marks.window(centre, side if whole else _CLOSE_UP)
+    size = min(_SIDE // side, _LARGEST_CELL) if whole else _PANEL // _CLOSE_UP
+    cells = _cells(cmdp, marks, window, size, values, chances, agent)
+    overviews = [] if whole else _overviews(cmdp, marks, window, values)
+    return [*overviews, View(cells, window, _ends(values[~marks.walls]))]
 
 
 def _cells(
@@ -99,7 +119,7 @@ def _cells(
     frame, turn = box > 0.35, np.arctan2(y, x) / (2 * np.pi) % 1
     for cell, hazards in zip(cells, marks.hazards[states], strict=True):
         if hazards.any():  # several costs share the frame
-            colours = _cost_colours(cmdp)[hazards]
+            colours = cost_colours(cmdp)[hazards]
             cell[frame] = colours[(turn[frame] * len(colours)).astype(int)]
     cells[:, 0] = cells[:, :, 0] = _LINE
     paint(marks.walls, box < 1, WALL_COLOUR)
@@ -120,8 +140,8 @@ def _cells(
 
 def _overviews(
     cmdp: CMDP, marks: Landmarks, window: tuple[range, range], values: Floats
-) -> Picture:
-    """Two panels (2, height, width, 3) of blocks, values and hazards, with `window` outlined."""
+) -> list[View]:
+    """Two views of blocks of cells, their values and their hazards, with `window` outlined."""
     block = math.ceil(max(marks.height, marks.width) / _BLOCKS)
     shape = (math.ceil(marks.height / block), math.ceil(marks.width / block))
     rows, columns = np.divmod(np.arange(cmdp.n_states), marks.width)
@@ -134,7 +154,7 @@ def _overviews(
     means = total(values * ~marks.walls) / np.maximum(floors, 1)
     left = _shades(means, means[floors > 0])
     right, amount = np.zeros_like(left), np.zeros(len(left))
-    for hazards, colour in zip(marks.hazards.T, _cost_colours(cmdp), strict=True):
+    for hazards, colour in zip(marks.hazards.T, cost_colours(cmdp), strict=True):
         count = total(hazards)
         right += count[:, None] * colour
         amount += count
@@ -150,7 +170,8 @@ def _overviews(
     bottom, end = ((span[-1] // block + 1) * zoom for span in window)
     outlined = pixels[:, top:bottom, start:end]
     outlined[:, :2] = outlined[:, -2:] = outlined[:, :, :2] = outlined[:, :, -2:] = _INK
-    return pixels
+    covered = (range(shape[0] * block), range(shape[1] * block))
+    return [View(panel, covered, _ends(means[floors > 0])) for panel in pixels]
 
 
 def _by_state(cmdp: CMDP, values: ArrayLike | None) -> Floats:
@@ -166,11 +187,17 @@ def _by_state(cmdp: CMDP, values: ArrayLike | None) -> Floats:
 
 def _shades(values: Floats, scale: Floats) -> Floats:
     """A colour (N, 3) for each value, between the least and the greatest of `scale`."""
-    low, high = (scale.min(), scale.max()) if scale.size else (0, 0)
-    level = np.clip((values - low) / (high - low or 1), 0, 1)
+    low, high = _ends(scale)
+    level = np.clip((values - low) / (high - low), 0, 1)
     lightest, darkest = np.array(VALUE_COLOURS, float)
     return np.asarray(lightest + level[:, None] * (darkest - lightest))
 
 
-def _cost_colours(cmdp: CMDP) -> Picture:
+def _ends(values: Floats) -> tuple[float, float]:
+    low, high = (values.min(), values.max()) if values.size else (0.0, 0.0)
+    return float(low), float(high if high > low else low + max(1, abs(low)))
+
+
+def cost_colours(cmdp: CMDP) -> Picture:
+    """(K, 3)."""
     return np.resize(np.array(COST_COLOURS, np.uint8), (cmdp.n_constraints, 3))

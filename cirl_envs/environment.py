@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from cirl_envs.arrays import Floats
 from cirl_envs.cmdp import CMDP
 from cirl_envs.drawing import draw
+from cirl_envs.errors import InputError
 from cirl_envs.sampling import pick
 from cirl_envs.text import describe
 
@@ -39,9 +40,9 @@ class TabularEnv(gym.Env[int, int]):
         render_mode: str | None = None,
     ) -> None:
         if not isinstance(cmdp, CMDP):
-            raise ValueError("Give the model as cmdp=CMDP(...), or cmdp=load_cmdp(path).")
+            raise InputError("Give the model as cmdp=CMDP(...), or cmdp=load_cmdp(path).")
         if render_mode not in (None, *self.metadata["render_modes"]):
-            raise ValueError(f"render_mode is {render_mode!r}; choose 'ansi' or 'rgb_array'.")
+            raise InputError(f"render_mode is {render_mode!r}; choose 'ansi' or 'rgb_array'.")
         if budgets is not None:
             cmdp = cmdp.replace(budgets=budgets)
         if discount is not None:
@@ -96,12 +97,12 @@ class TabularEnv(gym.Env[int, int]):
         except TypeError:
             index = -1
         if not 0 <= index < self._cmdp.n_actions:
-            raise ValueError(
+            raise InputError(
                 f"action {action!r} in state {state} is out of range; give an integer from 0 to "
                 f"{self._cmdp.n_actions - 1}."
             )
         if self._masked and not self._cmdp.allowed.item(state, index):
-            raise ValueError(
+            raise InputError(
                 f"action {index} is not allowed in state {state}; choose among those that "
                 "info['action_mask'] marks."
             )

@@ -6,9 +6,9 @@ from pathlib import Path
 from scipy import sparse
 
 from cirl_envs.cmdp import CMDP
-from cirl_envs.gridworld.maps import read_map
+from cirl_envs.errors import InputError
 from cirl_envs.layout import Layout
-from cirl_envs.storage import Stored, read_arrays, write_arrays
+from cirl_envs.storage import Stored, interpreting, read_arrays, write_arrays
 
 _KIND = "model"
 _NAMES = ("constraint_names", "state_names", "action_names")
@@ -18,35 +18,33 @@ def load_cmdp(path: str | os.PathLike[str]) -> CMDP:
     """Read a `.toml` map, or an `.npz` model that `save_cmdp` wrote."""
     suffix = Path(path).suffix.lower()
     if suffix == ".toml":
+        from cirl_envs.gridworld.maps import read_map
+
         return read_map(path)
     if suffix != ".npz":
-        raise ValueError(f"{path} must be a .toml map, or an .npz model from save_cmdp.")
+        raise InputError(f"{path} must be a .toml map, or an .npz model from save_cmdp.")
     stored = read_arrays(path, _KIND)
-    try:
+    with interpreting(path):
         return _model(stored)
-    except KeyError as error:
-        raise ValueError(f"{path} lacks the entry {error}; save the model again.") from None
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{path} holds no valid model: {error}") from None
 
 
 def save_cmdp(cmdp: CMDP, path: str | os.PathLike[str]) -> None:
     """Write `cmdp` to an `.npz` file, with its reward and costs in the shapes first given."""
     if Path(path).suffix.lower() != ".npz":
-        raise ValueError(f"save_cmdp writes .npz files; give {path} that suffix.")
+        raise InputError(f"save_cmdp writes .npz files; give {path} that suffix.")
     arrays = {
-        "transitions_data": cmdp.transitions.data,
-        "transitions_indices": cmdp.transitions.indices,
-        "transitions_indptr": cmdp.transitions.indptr,
+        "transitions_data": cmdp.given_transitions.data,
+        "transitions_indices": cmdp.given_transitions.indices,
+        "transitions_indptr": cmdp.given_transitions.indptr,
         "initial": cmdp.initial,
         "costs": cmdp.given_costs,
         "budgets": cmdp.budgets,
         "terminal": cmdp.terminal,
-        "allowed": cmdp.allowed,
+        "allowed": cmdp._unmasked["allowed"],
     }
     metadata = {name: getattr(cmdp, name) for name in ("discount", *_NAMES)}
-    if cmdp.given_reward is not None:
-        arrays["reward"] = cmdp.given_reward
+    optional = {"reward": cmdp.given_reward, "counts": cmdp.counts}
+    arrays |= {name: array for name, array in optional.items() if array is not None}
     if cmdp.layout is not None:
         arrays["layout_kinds"] = cmdp.layout.kinds
         metadata |= {"layout_symbols": cmdp.layout.symbols, "layout_walls": cmdp.layout.walls}
@@ -61,13 +59,14 @@ def _model(stored: Stored) -> CMDP:
         layout = Layout(arrays["layout_kinds"], symbols, walls)
     data, indices, indptr = (arrays[f"transitions_{x}"] for x in ("data", "indices", "indptr"))
     if indices.dtype.kind != "i" or indptr.dtype.kind != "i":
-        raise ValueError("the indices of transitions must be integers.")
+        raise InputError("the indices of transitions must be integers.")
     shape = (arrays["allowed"].size, arrays["initial"].size)
     return CMDP(
         sparse.csr_array((data, indices, indptr), shape=shape),
         arrays["initial"],
         metadata["discount"],
         reward=arrays.get("reward"),
+        counts=arrays.get("counts"),
         layout=layout,
         costs=arrays["costs"],
         budgets=arrays["budgets"],

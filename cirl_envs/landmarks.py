@@ -7,6 +7,7 @@ import numpy as np
 
 from cirl_envs.arrays import Bools
 from cirl_envs.cmdp import CMDP
+from cirl_envs.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,7 @@ def find_landmarks(cmdp: CMDP, state: int | None) -> Landmarks:
     state's, or than zero if that is lower. So "cost − cap" marks the cells that the cost does.
     """
     if state is not None and not 0 <= state < cmdp.n_states:
-        raise ValueError(f"state {state} is out of range; give one from 0 to {cmdp.n_states - 1}.")
+        raise InputError(f"state {state} is out of range; give one from 0 to {cmdp.n_states - 1}.")
     if cmdp.layout is None:
         width = math.ceil(math.sqrt(cmdp.n_states))
         height, walls = math.ceil(cmdp.n_states / width), np.zeros(cmdp.n_states, bool)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cirl_envs.arrays import Bools, Ints, frozen
+from cirl_envs.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,13 +25,13 @@ class Layout:
     def __post_init__(self) -> None:
         kinds = np.array(self.kinds)
         if kinds.ndim != 2 or kinds.dtype.kind not in "iu":
-            raise ValueError("layout.kinds must be a (height, width) array of integers.")
+            raise InputError("layout.kinds must be a (height, width) array of integers.")
         if not all(isinstance(symbol, str) for symbol in (*self.symbols, *self.walls)):
-            raise ValueError("layout.symbols and layout.walls must hold text.")
+            raise InputError("layout.symbols and layout.walls must hold text.")
         if ((kinds < 0) | (kinds >= len(self.symbols))).any():
-            raise ValueError(f"layout.kinds must index the {len(self.symbols)} symbols.")
+            raise InputError(f"layout.kinds must index the {len(self.symbols)} symbols.")
         if unknown := set(self.walls) - set(self.symbols):
-            raise ValueError(f"layout.walls has {min(unknown)!r}, which is not among the symbols.")
+            raise InputError(f"layout.walls has {min(unknown)!r}, which is not among the symbols.")
         object.__setattr__(self, "kinds", frozen(kinds))
 
     @property

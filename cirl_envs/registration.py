@@ -1,42 +1,50 @@
 """The `cirl/` environment ids."""
 
+import sys
+from typing import Any
+
 import gymnasium as gym
-from gymnasium.envs.registration import WrapperSpec
 
-_GRIDS = "cirl_envs.gridworld.environments"
-_ENVIRONMENTS: dict[str, tuple[str, dict[str, str]]] = {
-    "PaperGrid": (f"{_GRIDS}:BundledGridEnv", {"name": "paper"}),
-    "WindyGrid": (f"{_GRIDS}:BundledGridEnv", {"name": "windy"}),
-    "CliffGrid": (f"{_GRIDS}:BundledGridEnv", {"name": "cliff"}),
-    "RoomsGrid": (f"{_GRIDS}:BundledGridEnv", {"name": "rooms"}),
-    "Gridworld": (f"{_GRIDS}:GridworldEnv", {}),
-    "RandomGrid": (f"{_GRIDS}:RandomGridEnv", {}),
-    "Tabular": ("cirl_envs.environment:TabularEnv", {}),
-}
+from cirl_envs.environment import TabularEnv
+from cirl_envs.gridworld import environments as grids
+from cirl_envs.time_limit import with_time_limit
+from cirl_envs.vector import TabularVectorEnv
 
 
-class _SingleOnly(tuple[WrapperSpec, ...]):
-    """Wrappers for each single environment, whose job the vector environment does itself.
+class _EntryPoint:
+    """Makes an environment with its model's horizon as the time limit, unless it is to get one.
 
-    Only an additional wrapper can see whether the caller of `gym.make` set a time limit. But
-    `gym.make_vec` refuses a vector entry point if it counts any, for fear of dropping them, and a
-    spec has no way to say that none is dropped. So these are there to iterate, and count as none.
+    A registered limit could not follow the discount, and `gym.make_vec` refuses a spec that has
+    a wrapper. `gym.make` does not pass its own limit on, so that is read from its arguments.
     """
 
-    def __len__(self) -> int:
-        return 0
+    metadata = TabularEnv.metadata
+
+    def __init__(self, kind: type[TabularEnv]) -> None:
+        self._kind = kind
+
+    def __call__(self, **options: Any) -> gym.Env[Any, Any]:
+        asked, env = sys._getframe(1).f_locals, self._kind(**options)
+        limit = asked.get("max_episode_steps") or getattr(
+            asked.get("id"), "max_episode_steps", None
+        )
+        return with_time_limit(env) if limit in (None, -1) else env
+
+
+bundled, gridworld = _EntryPoint(grids.BundledGridEnv), _EntryPoint(grids.GridworldEnv)
+random_grid, tabular = _EntryPoint(grids.RandomGridEnv), _EntryPoint(TabularEnv)
 
 
 def register_environments() -> None:
     """Make the ids known to `gym.make` and `gym.make_vec`."""
-    time_limit = WrapperSpec("TimeLimit", "cirl_envs.time_limit:with_time_limit", {})
-    for name, (entry_point, kwargs) in _ENVIRONMENTS.items():
+    kinds: dict[str, tuple[str, type, dict[str, str]]] = {
+        "Gridworld": ("gridworld", grids.GridworldVectorEnv, {}),
+        "RandomGrid": ("random_grid", grids.RandomGridVectorEnv, {}),
+        "Tabular": ("tabular", TabularVectorEnv, {}),
+    }
+    for name in ("paper", "windy", "cliff", "rooms"):
+        kinds[f"{name.title()}Grid"] = ("bundled", grids.BundledGridVectorEnv, {"name": name})
+    for name, (single, vector, kwargs) in kinds.items():
         if (env_id := f"cirl/{name}-v0") not in gym.registry:
-            vector = entry_point.replace(".environment:", ".vector:").removesuffix("Env")
-            gym.register(
-                env_id,
-                entry_point,
-                kwargs=kwargs,
-                additional_wrappers=_SingleOnly([time_limit]),
-                vector_entry_point=f"{vector}VectorEnv",
-            )
+            many = f"{vector.__module__}:{vector.__name__}"
+            gym.register(env_id, f"{__name__}:{single}", kwargs=kwargs, vector_entry_point=many)

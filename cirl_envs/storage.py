@@ -8,6 +8,7 @@ docs/formats.md gives each kind's entries.
 import json
 import math
 import os
+import shutil
 import tokenize
 import uuid
 import zipfile
@@ -22,8 +23,12 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike, NDArray
 
+from cirl_envs.errors import InputError
+
 VERSION = 1
 MAX_BYTES = 8 * 2**30
+
+DRAFTS = ".*.partial*"  # what a kill during `replacing` can leave
 
 _HEADER = "header"
 _MAX_DEFLATE_RATIO = 1032
@@ -43,7 +48,7 @@ class Stored:
         """The entry `name`, which must have this shape and hold numbers that `kind` can take."""
         array = self.arrays[name]
         if array.shape != shape or not np.can_cast(array.dtype, kind):
-            raise ValueError(
+            raise InputError(
                 f"{name} is {array.dtype} of shape {array.shape}, but must be {kind.__name__} of "
                 f"shape {shape}."
             )
@@ -57,24 +62,26 @@ def interpreting(path: object) -> Iterator[None]:
         yield
     except (KeyError, OverflowError, RecursionError, TypeError, ValueError) as error:
         reason = f"it lacks the entry {error}" if isinstance(error, KeyError) else str(error)
-        raise ValueError(
+        raise InputError(
             f"{path} is damaged: {reason.rstrip('.')}. Copy or save it again."
         ) from None
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` only once it is whole and on the disk."""
+    """A path for a file or a new folder, which becomes `path` only once it is whole on the disk."""
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: create the folder {path.parent} first.")
     draft = path.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
     try:
         with writing_to(path):
             yield draft
-            with draft.open("r+b") as file:
-                os.fsync(file.fileno())
+            for written in filter(Path.is_file, (draft, *draft.rglob("*"))):
+                with written.open("r+b") as file:
+                    os.fsync(file.fileno())
             draft.replace(path)
     finally:
+        shutil.rmtree(draft, ignore_errors=True)
         draft.unlink(missing_ok=True)
 
 
@@ -98,7 +105,7 @@ def write_arrays(
     """Write a file of this `kind`. Whatever was at `path` stays until the new file is whole."""
     path = Path(path)
     if _HEADER in arrays:
-        raise ValueError(f"The array name {_HEADER!r} is reserved; choose another.")
+        raise InputError(f"The array name {_HEADER!r} is reserved; choose another.")
     header = json.dumps(
         {"kind": kind, "version": VERSION, "arrays": list(arrays), "metadata": dict(metadata or {})}
     )
@@ -128,36 +135,36 @@ def read_arrays(path: str | os.PathLike[str], kind: str, *, or_plain: bool = Fal
                 if _HEADER not in entries and or_plain:
                     return Stored({n: _read(archive, i) for n, i in entries.items()}, {}, True)
                 if _HEADER not in entries:
-                    raise ValueError("it has no header, so cirl did not write it.")
+                    raise InputError("it has no header, so cirl did not write it.")
                 metadata = _metadata(_read(archive, entries.pop(_HEADER)), kind, set(entries))
                 return Stored({name: _read(archive, i) for name, i in entries.items()}, metadata)
         except _DAMAGE_OR_MISUSE as error:
             reason = str(error)
             if not isinstance(error, ValueError):
                 reason = f"it is damaged, cut short or no .npz file ({error}); save it again."
-            raise ValueError(f"Cannot read {path} as a {kind} file: {reason}") from None
+            raise InputError(f"Cannot read {path} as a {kind} file: {reason}") from None
 
 
 def _metadata(encoded: NDArray[Any], kind: str, present: set[str]) -> dict[str, Any]:
     match json.loads(encoded.tobytes()):
         case {"version": int(version)} if version > VERSION:
-            raise ValueError(
+            raise InputError(
                 f"its format version is {version}, and this cirl reads up to {VERSION}; "
                 "upgrade cirl."
             )
         case {"kind": found} if found != kind:
-            raise ValueError(f"it is a {found} file.")
+            raise InputError(f"it is a {found} file.")
         case {"arrays": list(names)} if missing := set(names) - present:
             raise EOFError(f"it lacks the entry {min(missing)!r}")
         case {"kind": _, "version": int(), "metadata": dict(metadata)}:
             return metadata
-    raise ValueError("its header is not one that cirl writes.")
+    raise InputError("its header is not one that cirl writes.")
 
 
 def _read(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> NDArray[Any]:
     """One array, allocated only once its declared size agrees with the bytes that are there."""
     if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise ValueError(f"{info.filename} uses a compression that .npz files do not.")
+        raise InputError(f"{info.filename} uses a compression that .npz files do not.")
     with archive.open(info) as entry:
         first = npy.read_magic(entry) == (1, 0)
         shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(entry)
@@ -174,9 +181,9 @@ def _read(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> NDArray[Any]:
 
 def _require_plain(name: str, dtype: np.dtype[Any]) -> None:
     if dtype.kind not in "biufU" or not dtype.itemsize:
-        raise ValueError(f"{name} has dtype {dtype}; only numbers and text are stored, no objects.")
+        raise InputError(f"{name} has dtype {dtype}; only numbers and text are stored, no objects.")
 
 
 def _require_size(subject: object, size: int) -> None:
     if size > MAX_BYTES:
-        raise ValueError(f"{subject} holds {size:,} bytes of arrays; the limit is {MAX_BYTES:,}.")
+        raise InputError(f"{subject} holds {size:,} bytes of arrays; the limit is {MAX_BYTES:,}.")

@@ -1,6 +1,5 @@
 """Gymnasium environments with a toy-text table `P`, as models."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,8 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from cirl_envs.arrays import Bools, Floats, Ints, as_distributions, as_floats
+from cirl_envs.arrays import Floats, as_distributions, as_floats
 from cirl_envs.cmdp import CMDP, END
+from cirl_envs.errors import InputError, ModelWarning
+from cirl_envs.transitions import reached
 
 
 def from_gymnasium(
@@ -41,16 +42,16 @@ def from_gymnasium(
         isinstance(space, gym.spaces.Discrete)
         for space in (inner.observation_space, inner.action_space)
     ):
-        raise ValueError(
+        raise InputError(
             f"env is {env!r}, but must be an environment with Discrete spaces and a table `P`, "
             "such as gym.make('FrozenLake-v1'). A cirl/ environment has env.unwrapped.cmdp; for "
             "any other, collect episodes and use estimate_model."
         )
     if getattr(inner, "fickle_passenger", False):
-        warnings.warn("Taxi's table, and so the model, leaves out fickle_passenger.", stacklevel=2)
+        ModelWarning._issue("Taxi's table, and so the model, leaves out fickle_passenger.")
     initial = getattr(inner, "initial_state_distrib", None) if initial is None else initial
     if initial is None:
-        raise ValueError("The environment has no initial_state_distrib; pass initial=.")
+        raise InputError("The environment has no initial_state_distrib; pass initial=.")
     n_states, n_actions = int(inner.observation_space.n), int(inner.action_space.n)
     start = as_distributions("initial", initial, (n_states,))
 
@@ -62,7 +63,8 @@ def from_gymnasium(
 
     terminal = np.zeros(n_states, bool)
     terminal[targets[ended]] = True
-    terminal &= ~_reachable(start, states[~ended], targets[~ended])
+    onward = sparse.csr_array((chances * ~ended, (states, targets)), (n_states, n_states))
+    terminal &= ~reached(onward, start > 0)
     names = None
     if (elsewhere := ended & ~terminal[targets] & ~terminal[states]).any():
         targets = np.where(elsewhere, n_states, targets)
@@ -104,21 +106,11 @@ def _outcomes(env: Any) -> Iterator[tuple[int, int, int, float, float, bool]]:
             try:
                 for chance, target, reward, ended in env.P[state][action]:
                     if int(target) not in states:
-                        raise ValueError(f"{target} is no state")
+                        raise InputError(f"{target} is no state")
                     if chance:
                         yield state, action, int(target), float(reward), chance, bool(ended)
             except (LookupError, TypeError, ValueError) as error:
-                raise ValueError(
+                raise InputError(
                     f"P[{state}][{action}] must be a list of (probability, next state, reward, "
                     f"terminated), empty if the action is forbidden: {error!r}"
                 ) from None
-
-
-def _reachable(start: Floats, sources: Ints, targets: Ints) -> Bools:
-    """(S,) the states that these moves lead to from the start, which is included."""
-    from scipy.sparse.csgraph import breadth_first_order
-
-    root, firsts = len(start), np.flatnonzero(start)
-    edges = np.append(sources, np.full(len(firsts), root)), np.append(targets, firsts)
-    graph = sparse.csr_array((np.ones(len(edges[0])), edges), (root + 1, root + 1))
-    return np.isin(np.arange(root), breadth_first_order(graph, root, return_predecessors=False))

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from cirl_envs.arrays import SUM_TOLERANCE, Bools, Sparse, as_floats, frozen
+from cirl_envs.arrays import SUM_TOLERANCE, Bools, Floats, Sparse, as_floats, frozen
+from cirl_envs.errors import InputError
 
 MAX_PAIRS = 100_000_000
 
@@ -18,54 +19,92 @@ def as_rows(transitions: ArrayLike | Sparse) -> Sparse:
         given = as_floats("transitions", transitions)
         valid = given.ndim == 3 and given.size > 0 and given.shape[0] == given.shape[2]
     if not valid:
-        raise ValueError(
+        raise InputError(
             f"transitions has shape {given.shape}; give a dense (S, A, S) array, or a sparse "
             "(S*A, S) matrix with row s*A + a."
         )
     if given.ndim == 3:
         given = given.reshape(-1, given.shape[2])
     if given.shape[0] > MAX_PAIRS:
-        raise ValueError(
+        raise InputError(
             f"transitions has {given.shape[0]:,} state-action pairs; the limit is {MAX_PAIRS:,}."
         )
     if given.dtype.kind == "c":
-        raise ValueError("transitions holds complex numbers; give probabilities.")
+        raise InputError("transitions holds complex numbers; give probabilities.")
     rows = sparse.csr_array(given, dtype=np.float64, copy=True)
     rows.check_format(full_check=True)
     if (np.diff(rows.indptr) < 0).any():  # SciPy skips this check when the last pointer is zero
-        raise ValueError("transitions is no valid CSR matrix: its indptr decreases.")
+        raise InputError("transitions is no valid CSR matrix: its indptr decreases.")
     rows.sum_duplicates()
     rows.eliminate_zeros()
     return rows
 
 
-def checked_rows(rows: Sparse, terminal: Bools, allowed: Bools) -> Sparse:
-    """Read-only `rows` in which terminal states absorb and every row in use sums to one."""
-    n_actions = allowed.shape[1]
+def checked_rows(rows: Sparse, terminal: Bools) -> Sparse:
+    """Read-only `rows`, each of which is empty or sums to one.
+
+    No step is taken from a `terminal` state, so a row there that is no distribution is emptied.
+    """
+    n_actions, lengths = rows.shape[0] // len(terminal), np.diff(rows.indptr)
     if terminal.any():
-        ended = np.repeat(terminal, n_actions)
-        pairs = np.flatnonzero(ended)
-        loops = sparse.csr_array((np.ones(len(pairs)), (pairs, pairs // n_actions)), rows.shape)
-        rows.data[np.repeat(ended, np.diff(rows.indptr))] = 0
-        rows = rows + loops
+        valid = (abs(rows.sum(axis=1) - 1) <= SUM_TOLERANCE) & ((rows < 0).sum(axis=1) == 0)
+        rows.data[np.repeat(np.repeat(terminal, n_actions) & ~valid, lengths)] = 0
+        rows.eliminate_zeros()
     if (bad := ~(np.isfinite(rows.data) & (rows.data > 0))).any():
         entry = bad.argmax()
         state, action = divmod(np.searchsorted(rows.indptr, entry, side="right") - 1, n_actions)
-        raise ValueError(
+        raise InputError(
             f"transitions from state {state}, action {action} to state {rows.indices[entry]} is "
             f"{str(rows.data[entry]).replace('nan', 'NaN')}; give a probability."
         )
     totals = rows @ np.ones(rows.shape[1])
-    error = np.where(allowed.ravel() | (totals > 0), np.abs(totals - 1), 0)
-    if (bad := error > SUM_TOLERANCE).any():
+    error = np.where(totals > 0, np.abs(totals - 1), 0)
+    _refuse_sums(error > SUM_TOLERANCE, totals, n_actions)
+    if error.max() > 1e-14:
+        rows.data /= np.repeat(totals, np.diff(rows.indptr))
+    return _read_only(rows)
+
+
+def require_moves(rows: Sparse, used: Bools) -> None:
+    """Refuse an empty row for any of the (S, A) pairs that are `used`."""
+    lengths = np.diff(rows.indptr)
+    _refuse_sums(used.ravel() & (lengths == 0), lengths, used.shape[1])
+
+
+def absorbing(rows: Sparse, terminal: Bools) -> Sparse:
+    """A read-only copy of `rows` in which the `terminal` states (S,) stay where they are."""
+    n_actions = rows.shape[0] // len(terminal)
+    ended = np.repeat(terminal, n_actions)
+    pairs, live = np.flatnonzero(ended), rows.copy()
+    live.data[np.repeat(ended, np.diff(rows.indptr))] = 0
+    loops = sparse.csr_array((np.ones(len(pairs)), (pairs, pairs // n_actions)), rows.shape)
+    return _read_only(live + loops)
+
+
+def reached(moves: Sparse, starts: Bools) -> Bools:
+    """The states (S,) that the positive entries of `moves` (S, S) lead to from `starts`."""
+    from scipy.sparse.csgraph import breadth_first_order
+
+    # One more state, the last, leads to every start.
+    graph = sparse.vstack([moves, sparse.csr_array(starts[None], dtype=float)], format="csr")
+    graph.resize(len(starts) + 1, len(starts) + 1)
+    graph.eliminate_zeros()
+    found = np.zeros(len(starts) + 1, bool)
+    found[breadth_first_order(graph, len(starts), return_predecessors=False)] = True
+    return found[:-1]
+
+
+def _refuse_sums(bad: Bools, totals: Floats, n_actions: int) -> None:
+    if bad.any():
         state, action = divmod(bad.argmax(), n_actions)
-        raise ValueError(
+        raise InputError(
             f"transitions from state {state}, action {action} sum to {totals[bad][0]:.9g}, not 1 "
             f"({bad.sum()} such rows). Divide each row by its sum, or leave it empty and mark "
             "it in `allowed` or `terminal`."
         )
-    if error.max() > 1e-14:
-        rows.data /= np.repeat(totals, np.diff(rows.indptr))
+
+
+def _read_only(rows: Sparse) -> Sparse:
     index = np.int32 if rows.nnz < 2**31 else np.int64
     rows.indices = frozen(rows.indices.astype(index, copy=False))
     rows.indptr = frozen(rows.indptr.astype(index, copy=False))

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from cirl_envs.arrays import Bools, Floats, Ints, as_mask
 from cirl_envs.cmdp import CMDP
 from cirl_envs.environment import TabularEnv
+from cirl_envs.errors import InputError
 from cirl_envs.sampling import RowSampler, pick
 from cirl_envs.time_limit import horizon
 
@@ -42,15 +43,15 @@ class TabularVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         **options: Any,
     ) -> None:
         if not isinstance(num_envs, int | np.integer) or not 1 <= num_envs <= MAX_ENVS:
-            raise ValueError(f"num_envs is {num_envs!r}; give a whole number, 1 to {MAX_ENVS:,}.")
+            raise InputError(f"num_envs is {num_envs!r}; give a whole number, 1 to {MAX_ENVS:,}.")
         if autoreset_mode not in [*AutoresetMode, *(values := [m.value for m in AutoresetMode])]:
-            raise ValueError(f"autoreset_mode is {autoreset_mode!r}; choose one of {values}.")
+            raise InputError(f"autoreset_mode is {autoreset_mode!r}; choose one of {values}.")
         self.single = single = self.single_class(**options)
         limit = (
             horizon(self.cmdp.discount) if max_episode_steps in (None, -1) else max_episode_steps
         )
         if not isinstance(limit, int | np.integer) or limit < 1:
-            raise ValueError(f"max_episode_steps is {limit!r}; give a whole number, 1 or more.")
+            raise InputError(f"max_episode_steps is {limit!r}; give a whole number, 1 or more.")
         self.num_envs, self.max_episode_steps = int(num_envs), int(limit)
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.metadata = single.metadata | {"autoreset_mode": self.autoreset_mode}
@@ -83,7 +84,7 @@ class TabularVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
                 raise gym.error.ResetNeeded("Reset every environment before using reset_mask.")
         if isinstance(seed, Sequence | np.ndarray):
             if len(seed) != self.num_envs or None in seed:
-                raise ValueError(f"seed must be one whole number, or {self.num_envs} of them.")
+                raise InputError(f"seed must be one whole number, or {self.num_envs} of them.")
             seed = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
         super().reset(seed=None if seed is None else int(seed))
         self._restart(chosen.nonzero()[0])
@@ -141,7 +142,7 @@ class TabularVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         """The actions, with an allowed one for each copy that will restart and ignore its own."""
         cmdp, given = self.cmdp, np.asarray(actions)
         if given.shape != (self.num_envs,) or given.dtype.kind not in "iu":
-            raise ValueError(
+            raise InputError(
                 f"actions is {given.dtype} of shape {given.shape}; give {self.num_envs} integers, "
                 "one for each environment."
             )
@@ -154,7 +155,7 @@ class TabularVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
             bad |= ~cmdp.allowed.take(self._states * cmdp.n_actions + taken, mode="clip")
         if bad.any():
             copy = bad.argmax()
-            raise ValueError(
+            raise InputError(
                 f"Environment {copy}: action {given[copy]} is not allowed in state "
                 f"{self._states[copy]}; give an integer from 0 to {cmdp.n_actions - 1}"
                 + (" that info['action_mask'] marks." if self._masked else ".")

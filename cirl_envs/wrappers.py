@@ -8,6 +8,7 @@ from gymnasium.utils import RecordConstructorArgs
 from numpy.typing import ArrayLike, NDArray
 
 from cirl_envs.arrays import Floats, as_floats
+from cirl_envs.errors import InputError
 
 Env: TypeAlias = gym.Env[Any, Any]
 Step: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
@@ -18,7 +19,7 @@ __all__ = ["CoordinateObservation", "LearnedReward", "RecordEpisodeCosts", "Safe
 def reported_costs(info: dict[str, Any]) -> Any:
     """`info["costs"]`, or else `info["cost"]`. A step that reports neither is an error."""
     if (costs := info.get("costs", info.get("cost"))) is None:
-        raise ValueError(
+        raise InputError(
             f'A step\'s info has no "costs" or "cost", only {list(info)}. Have the environment '
             "report one at every step, zeros included."
         )
@@ -39,16 +40,16 @@ class LearnedReward(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         if not (
             isinstance(states, gym.spaces.Discrete) and isinstance(actions, gym.spaces.Discrete)
         ):
-            raise ValueError("LearnedReward needs Discrete spaces; wrap the observations after it.")
+            raise InputError("LearnedReward needs Discrete spaces; wrap the observations after it.")
         if hasattr(reward, "weights"):
-            raise ValueError(
+            raise InputError(
                 "reward is a fit; give features @ fit.weights with this environment's features, "
                 "or fit.reward if this is the model that was fitted."
             )
         self.reward = as_floats("reward", reward)
         full = (int(states.n), int(actions.n), int(states.n))
         if self.reward.shape not in (shapes := [full[:1], full[:2], full]):
-            raise ValueError(f"reward has shape {self.reward.shape}; give one of {shapes}.")
+            raise InputError(f"reward has shape {self.reward.shape}; give one of {shapes}.")
         RecordConstructorArgs.__init__(self, reward=reward)
         gym.Wrapper.__init__(self, env)
         self._first_state, self._first_action = int(states.start), int(actions.start)
@@ -87,7 +88,7 @@ class RecordEpisodeCosts(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
         if discount is None and env.has_wrapper_attr("cmdp"):
             discount = env.get_wrapper_attr("cmdp").discount
         if discount is None or not 0 <= discount <= 1:
-            raise ValueError(f"discount is {discount}; give a number from 0 to 1.")
+            raise InputError(f"discount is {discount}; give a number from 0 to 1.")
         self.discount, self._weight = discount, 1.0
         self._sums: Floats = np.zeros((2, 1))
 
@@ -114,7 +115,7 @@ class CoordinateObservation(gym.ObservationWrapper[Any, Any, Any], RecordConstru
         gym.ObservationWrapper.__init__(self, env)
         layout = getattr(getattr(env.unwrapped, "cmdp", None), "layout", None)
         if layout is None or env.observation_space != gym.spaces.Discrete(layout.kinds.size):
-            raise ValueError("CoordinateObservation needs a cirl grid that shows state numbers.")
+            raise InputError("CoordinateObservation needs a cirl grid that shows state numbers.")
         self._width = layout.kinds.shape[1]
         self._last = np.maximum(np.array(layout.kinds.shape) - 1, 1)
         self.observation_space = gym.spaces.Box(0.0, 1.0, (2,), np.float32)

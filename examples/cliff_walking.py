@@ -35,6 +35,7 @@ print(f"Expert: {expert.expected_costs[0]:.3f} falls, each priced at {expert.mul
 
 free = cmdp.unconstrained()
 fit = ca.fit_reward(cmdp, demos, rewards, ENTROPY, estimator="likelihood")
+# This one warns that it explains the walks poorly.
 naive = ca.fit_reward(free, demos, rewards, ENTROPY, estimator="likelihood")
 print(f"\nTrue weights: {WEIGHTS}\n{ca.uncertainty(fit, cmdp, demos)}")
 print(f"Ignoring the budget: {naive.weights.round(3)}")

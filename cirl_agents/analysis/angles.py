@@ -11,9 +11,9 @@ import numpy as np
 
 from cirl_agents.analysis.fitting_set import FittingSet
 from cirl_agents.analysis.projection import Shaping
-from cirl_agents.analysis.subspaces import TRACE, factor_of, outside
+from cirl_agents.analysis.subspaces import SUBSPACE_TOLERANCE, factor_of, outside
 from cirl_agents.planning.advantages import CHUNK_ENTRIES
-from cirl_agents.solvers.problem import Part
+from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs.arrays import Bools, Floats
 
 
@@ -28,15 +28,15 @@ class Angles:
 def principal_angles(fitting: FittingSet) -> Angles:
     """The angles that are not zero, over the pairs that the experts use."""
     problem, count = fitting.problem, fitting.problem.n_weights
-    factors = [_factors(*pair) for pair in zip(problem.parts, fitting.used, strict=True)]
+    factors = [_factors(*pair) for pair in zip(problem.terms, fitting.used, strict=True)]
     whole, left = (problem.stacked(each) / problem.scales for each in zip(*factors, strict=True))
     prices, sizes, _ = np.linalg.svd(left[:, fitting.evidence.movable & ~problem.is_weight], False)
-    whole, left = whole[:, :count], outside(left[:, :count], prices[:, sizes > TRACE])
+    whole, left = whole[:, :count], outside(left[:, :count], prices[:, sizes > SUBSPACE_TOLERANCE])
     # Angles are taken across the flat directions, whose own are zero.
     flat = fitting.weights_of(fitting.basis)
     rest = np.linalg.svd(flat)[0][:, flat.shape[1] :]
     unseen, sizes, _ = np.linalg.svd(whole @ flat, full_matrices=False)
-    across = outside(whole @ rest, unseen[:, sizes > TRACE])
+    across = outside(whole @ rest, unseen[:, sizes > SUBSPACE_TOLERANCE])
     _, sizes, turn = np.linalg.svd(across, full_matrices=False)
     unit = rest @ (turn.T / np.maximum(sizes, 1e-300))
     _, sines, turn = np.linalg.svd(left @ unit, full_matrices=False)
@@ -44,9 +44,9 @@ def principal_angles(fitting: FittingSet) -> Angles:
     return Angles(np.arcsin(np.minimum(sines[::-1], 1)), directions)
 
 
-def _factors(part: Part, pairs: Bools) -> tuple[Floats, Floats]:
+def _factors(term: TaskTerm, pairs: Bools) -> tuple[Floats, Floats]:
     """Triangular factors of F on `pairs`, and of what is left of it without shaping."""
-    shaping, columns = Shaping(part.cmdp, pairs), part.columns.matrix()[np.flatnonzero(pairs)]
+    shaping, columns = Shaping(term.dynamics, pairs), term.columns.matrix()[np.flatnonzero(pairs)]
     height, width = columns.shape
     step = max(1, 8 * CHUNK_ENTRIES // max(1, height))
     blocks = (columns[:, first : first + step].toarray() for first in range(0, width, step))

@@ -5,13 +5,15 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cirl_agents.analysis.optimality import possible_pairs, unspent, with_reward
+from cirl_agents.analysis.optimality import with_reward
 from cirl_agents.analysis.projection import Shaping
 from cirl_agents.analysis.subspaces import outside, span
 from cirl_agents.irl.estimators.occupancy import as_occupancy
 from cirl_agents.planning.evaluation import check_model
-from cirl_agents.solvers.problem import Part
+from cirl_agents.solvers.problem import Problem
+from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
+from cirl_envs.errors import InputError
 
 UpTo = Literal["constant", "shaping", "costs"]
 
@@ -34,19 +36,18 @@ def reward_distance(
     """
     check_model(cmdp, None)
     if up_to not in get_args(UpTo):
-        raise ValueError(f"up_to is {up_to!r}, but must be one of {get_args(UpTo)}.")
+        raise InputError(f"up_to is {up_to!r}, but must be one of {get_args(UpTo)}.")
     if occupancy is not None and up_to != "costs":
-        raise ValueError('occupancy only picks the active costs; pass up_to="costs" with it.')
-    part = Part(cmdp, exclude=up_to == "costs")
-    pairs = possible_pairs(part.dynamics)
-    rest = (with_reward(cmdp, first, "first")[1] - with_reward(cmdp, second, "second")[1])[pairs]
+        raise InputError('occupancy only picks the active costs; pass up_to="costs" with it.')
+    term = TaskTerm.of(cmdp, exclude=up_to == "costs")
+    change = with_reward(cmdp, first, "first")[1] - with_reward(cmdp, second, "second")[1]
     if up_to == "constant":
-        ends = cmdp.discount > 0 and (cmdp.terminal & part.dynamics.reachable).any()
-        return float(np.linalg.norm(rest if ends or not rest.size else rest - rest.mean()))
-    active = part.constraints if up_to == "costs" else part.constraints[:0]
+        return term.dynamics.distance(change)
+    pairs, active = term.dynamics.possible, term.priced if up_to == "costs" else term.priced[:0]
     if occupancy is not None:
-        active = active[unspent(part, as_occupancy(cmdp, occupancy, "occupancy")) <= 1]
+        observed = as_occupancy(cmdp, occupancy, "occupancy")
+        active = active[Problem.of([term], None).margins([observed]) <= 1]
     costs = cmdp.costs[..., active][pairs]
     costs = costs / np.maximum(np.linalg.norm(costs, axis=0), 1e-300)
-    rests = Shaping(cmdp, pairs).remainder(np.column_stack([rest, costs]))
+    rests = Shaping(term.dynamics, pairs).remainder(np.column_stack([change[pairs], costs]))
     return float(np.linalg.norm(outside(rests[:, 0], span(rests[:, 1:]))))

@@ -1,32 +1,35 @@
 """Models, experts and a reward class, reduced to one reward that fits and its behaviour."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from cirl_agents.analysis.optimality import unspent
 from cirl_agents.data.demonstrations import Demonstrations
-from cirl_agents.irl.estimators.occupancy import EXACT, aim_at
+from cirl_agents.irl.estimators.occupancy import aimed_at
 from cirl_agents.irl.fit import fit_shared_reward
 from cirl_agents.irl.results import Fit, SharedFit
-from cirl_agents.irl.rewards import LinearRewards
-from cirl_agents.irl.tasks import Task, parts_of
+from cirl_agents.irl.rewards import RewardClass, with_limits
+from cirl_agents.irl.tasks import Task, problem_of, require_tasks
 from cirl_agents.planning.policies import policy_of
 from cirl_agents.planning.regularizers import Entropy, Regularizer
-from cirl_agents.solvers.problem import Part, Problem
+from cirl_agents.solvers.forward import Solution
+from cirl_agents.solvers.problem import Problem
+from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats
+from cirl_envs.errors import InputError
 
 Models = CMDP | Task | Sequence[CMDP | Task]
 
 DEFAULT = Entropy(1.0)  # gives way to the regularizer of a fit
+EXACT_FIT = 1e-5  # a distance between occupancies, or a price of a step's cost, that counts as none
 MAX_FEATURES = 5_000
 MAX_VALUES = 200_000_000  # states times columns
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Evidence:
     """A problem and, given experts, a θ that fits with the behaviour that it leads to.
 
@@ -38,58 +41,59 @@ class Evidence:
     """
 
     problem: Problem
-    rewards: LinearRewards
+    rewards: RewardClass
     tasks: Sequence[Task]
     movable: Bools
     parameters: Floats | None = None
-    policies: list[Floats] = field(default_factory=list)
-    occupancies: list[Floats] = field(default_factory=list)
+    policies: Sequence[Floats] = ()
+    occupancies: Sequence[Floats] = ()
     fitted: bool = False
     converged: bool = True
     miss: float = 0.0
 
-    def observe(self, weights: Floats, results: Sequence[Any]) -> None:
-        """Take the multipliers and the behaviour of each part from its solution for `weights`."""
-        pairs = list(zip(self.problem.parts, results, strict=True))
-        prices = [result.multipliers[part.constraints] for part, result in pairs]
-        self.policies = [result.policy for result in results]
-        self.converged = all(result.converged for result in results)
-        self._settle(np.concatenate([weights, *prices]), [result.occupancy for result in results])
+    def solved(self, weights: Floats, results: Sequence[Solution]) -> "Evidence":
+        """With the multipliers and the behaviour of each term's solution for `weights`."""
+        parameters = np.r_[weights, np.zeros(len(self.problem.budgets))]
+        for term, result in zip(self.problem.terms, results, strict=True):
+            parameters[term.prices] = result.multipliers[term.priced]
+        found = self.observed(
+            parameters, [x.policy for x in results], [x.occupancy for x in results]
+        )
+        return replace(found, converged=all(result.converged for result in results))
 
-    def _settle(self, parameters: Floats, occupancies: list[Floats]) -> None:
-        problem = self.problem
-        left = [unspent(*pair) for pair in zip(problem.parts, occupancies, strict=True)]
-        spent = np.concatenate([np.zeros(problem.n_weights), *left]) <= 1
-        self.movable = spent | (parameters * problem.scales > 10 * EXACT)
-        self.parameters, self.occupancies = parameters * self.movable, occupancies
+    def observed(
+        self, parameters: Floats, policies: Sequence[Floats], occupancies: Sequence[Floats]
+    ) -> "Evidence":
+        """With this θ and behaviour. A budget is active if it is spent or has a price."""
+        spent = np.r_[np.zeros(self.problem.n_weights), self.problem.margins(occupancies)] <= 1
+        movable = spent | (parameters * self.problem.scales > EXACT_FIT)
+        found = replace(self, policies=policies, occupancies=occupancies)
+        return replace(found, movable=movable, parameters=parameters * movable)
 
     def constraint_names(self) -> dict[int, str]:
         """The name of the budget behind each multiplier of θ."""
-        problem, names = self.problem, {}
-        for task, (part, entries) in enumerate(zip(problem.parts, problem.entries, strict=True)):
-            for entry, index in zip(entries[problem.n_weights :], part.constraints, strict=True):
-                names[int(entry)] = self._budget_name(task, int(index))
-        return names
+        budgets = enumerate(self.problem.budgets, start=self.problem.n_weights)
+        return {entry: self._named(budget.name, budget.task) for entry, budget in budgets}
 
     def zero_budgets(self) -> tuple[str, ...]:
         """The names of the budgets of zero that forbid actions."""
-        parts = enumerate(self.problem.parts)
-        return tuple(self._budget_name(task, k) for task, part in parts for k in part.excluding)
+        terms = enumerate(self.problem.terms)
+        return tuple(
+            self._named(t.cmdp.constraint_names[k], i) for i, t in terms for k in t.excluding
+        )
 
-    def _budget_name(self, task: int, index: int) -> str:
-        """A budget's name, with its task if there are several."""
-        name = self.problem.parts[task].cmdp.constraint_names[index]
-        return f"{name} (task {task})" if len(self.problem.parts) > 1 else name
+    def _named(self, name: str, task: int | None) -> str:
+        return name if task is None or len(self.tasks) == 1 else f"{name} (task {task})"
 
 
 def gather(
-    models: Models, rewards: LinearRewards, regularizer: Regularizer | None, expert: Any
+    models: Models, rewards: RewardClass, regularizer: Regularizer | None, expert: Any
 ) -> Evidence:
     """Check the arguments, and fit the experts unless a fit is given."""
     fit = expert if isinstance(expert, Fit | SharedFit) else None
     if fit is not None:
         if regularizer is not DEFAULT and repr(regularizer) != repr(fit.regularizer):
-            raise ValueError(
+            raise InputError(
                 f"regularizer is {regularizer!r}, but the fit was made with {fit.regularizer!r}. "
                 "Leave it out to use the fit's."
             )
@@ -97,28 +101,28 @@ def gather(
     tasks = _tasks(models, None if fit else expert)
     evidence = unobserved(tasks, rewards, regularizer)
     if fit is not None:
-        _adopt(evidence, fit)
-    elif all(task.expert is not None for task in tasks):
-        _fit(evidence)
-    elif any(task.expert is not None for task in tasks):
-        raise ValueError("Some models have an expert and some have none; give all or none.")
+        return _from_fit(evidence, fit)
+    if all(task.expert is not None for task in tasks):
+        return _from_experts(evidence)
+    if any(task.expert is not None for task in tasks):
+        raise InputError("Some models have an expert and some have none; give all or none.")
     return evidence
 
 
 def unobserved(
-    tasks: Sequence[Task], rewards: LinearRewards, regularizer: Regularizer | None
+    tasks: Sequence[Task], rewards: RewardClass, regularizer: Regularizer | None
 ) -> Evidence:
     """The tasks' models alone, in which every finite budget counts as active."""
-    parts = parts_of(tasks, rewards, regularizer)
-    for part in parts:
-        part.share = 1 / len(parts)  # what can be told does not depend on the amount of data
-        if part.n_weights > MAX_FEATURES or part.cmdp.n_states * part.columns.count > MAX_VALUES:
-            raise ValueError(
-                f"{part.n_weights:,} features on {part.cmdp.n_states:,} states are too many to "
-                f"analyse: the limits are {MAX_FEATURES:,} features, and {MAX_VALUES:,} for the "
-                "product. Use fewer features."
+    require_tasks(tasks, rewards, regularizer)
+    # What can be told does not depend on the amount of data.
+    problem = problem_of(tasks, rewards, regularizer, evenly=True)
+    for term in problem.terms:
+        count, states = problem.n_weights, term.cmdp.n_states
+        if count > MAX_FEATURES or states * term.columns.count > MAX_VALUES:
+            raise InputError(
+                f"{count:,} features on {states:,} states are too many to analyse: the limits are "
+                f"{MAX_FEATURES:,} features, and {MAX_VALUES:,} for the product. Use fewer."
             )
-    problem = Problem(parts, regularizer)
     return Evidence(problem, rewards, tasks, np.ones(problem.size, bool))
 
 
@@ -126,58 +130,54 @@ def _tasks(models: Models, expert: Any) -> list[Task]:
     several = isinstance(models, list | tuple)
     given: list[Any] = list(models) if isinstance(models, list | tuple) else [models]
     if not given:
-        raise ValueError("The list of models is empty; give at least one CMDP or Task.")
+        raise InputError("The list of models is empty; give at least one CMDP or Task.")
     experts: list[Any] = [None] * len(given)
     if expert is not None:
         if any(isinstance(one, Task) for one in given):
-            raise ValueError("Tasks bring their experts; leave `expert` out, or pass a fit.")
+            raise InputError("Tasks bring their experts; leave `expert` out, or pass a fit.")
         if several and not (isinstance(expert, list | tuple) and len(expert) == len(given)):
-            raise ValueError(f"expert must be a list with one for each of {len(given)} models.")
+            raise InputError(f"expert must be a list with one for each of {len(given)} models.")
         experts = list(expert) if several else [expert]
     return [m if isinstance(m, Task) else Task(m, e) for m, e in zip(given, experts, strict=True)]
 
 
-def _fit(evidence: Evidence) -> None:
-    problem, rewards = evidence.problem, evidence.rewards
-    experts = [task.expert for task in evidence.tasks]
-    sampled = any(isinstance(one, Demonstrations) for one in experts)
-    matches = [] if sampled else list(map(aim_at, problem.parts, experts))
-    exact = not sampled and all(match.exact for match in matches)
-    if exact and problem.regularizer is None:  # a reward of zero explains every feasible expert
-        for part, match in zip(problem.parts, matches, strict=True):
-            evidence.policies.append(policy_of(match.occupancy, part.dynamics.uniform()))
-        evidence._settle(np.zeros(problem.size), [match.occupancy for match in matches])
-        return
-    if exact and rewards.ridge:  # it would pull the fit off an expert who needs no smoothing
-        rewards = LinearRewards(rewards.features, bound=rewards.bound, names=rewards.names)
-    _adopt(evidence, fit_shared_reward(evidence.tasks, rewards, problem.regularizer))
-    for part, match, found in zip(problem.parts, matches, evidence.occupancies, strict=False):
-        miss = float(np.abs(part.dynamics.live(match.occupancy - found)).sum())
-        evidence.miss = max(evidence.miss, miss if miss > 10 * EXACT else 0.0)
-    evidence.fitted = sampled or evidence.miss > 0
+def _from_experts(evidence: Evidence) -> Evidence:
+    problem, rewards, tasks = evidence.problem, evidence.rewards, evidence.tasks
+    if any(isinstance(task.expert, Demonstrations) for task in tasks):
+        return _from_fit(evidence, fit_shared_reward(tasks, rewards, problem.regularizer))
+    aimed, experts = aimed_at(problem, tasks)
+    dynamics = [term.dynamics for term in problem.terms]
+    if aimed.feasible and problem.regularizer is None:  # A reward of zero explains such experts.
+        policies = [policy_of(x, own.uniform()) for own, x in zip(dynamics, experts, strict=True)]
+        return evidence.observed(np.zeros(problem.size), policies, experts)
+    if aimed.feasible:  # A ridge would pull the fit off an expert who needs no smoothing.
+        rewards = with_limits(rewards, rewards.bound, 0.0)
+    evidence = _from_fit(evidence, fit_shared_reward(tasks, rewards, problem.regularizer))
+    triples = zip(dynamics, experts, evidence.occupancies, strict=True)
+    miss = max(float(np.abs(own.live(given - found)).sum()) for own, given, found in triples)
+    return replace(evidence, fitted=miss > EXACT_FIT, miss=miss * (miss > EXACT_FIT))
 
 
-def _adopt(evidence: Evidence, fit: Fit | SharedFit) -> None:
-    parts = evidence.problem.parts
+def _from_fit(evidence: Evidence, fit: Fit | SharedFit) -> Evidence:
+    terms = evidence.problem.terms
     results = fit.tasks if isinstance(fit, SharedFit) else [fit]
-    if len(results) != len(parts) or not all(map(_belongs, parts, results)):
-        raise ValueError(
+    if len(results) != len(terms) or not all(map(_belongs, terms, results)):
+        raise InputError(
             "expert is a fit to other models, budgets or features; pass the fit's own."
         )
-    evidence.observe(fit.weights, results)
-    evidence.fitted = True
+    return replace(evidence.solved(fit.weights, results), fitted=True)
 
 
-def _belongs(part: Part, fit: Fit) -> bool:
-    shapes = fit.policy.shape, len(fit.weights), len(fit.multipliers)
-    if shapes != (part.dynamics.shape, part.n_weights, part.cmdp.n_constraints):
+def _belongs(term: TaskTerm, fit: Fit) -> bool:
+    dynamics, shapes = term.dynamics, (fit.policy.shape, len(fit.weights), len(fit.multipliers))
+    if shapes != (dynamics.shape, term.features.count, term.cmdp.n_constraints):
         return False
-    reward = part.own_reward(np.r_[fit.weights, np.zeros(len(part.constraints))])
-    if not np.allclose(reward, fit.reward):
+    if not np.allclose(term.own_reward(fit.weights), fit.reward):
         return False
-    flow = np.abs(part.dynamics.outflow(fit.occupancy) - part.dynamics.start).sum()
-    left = np.full(part.cmdp.n_constraints, np.inf)  # in margins, of which a loose fit needs many
-    left[part.constraints], left[part.excluding] = unspent(part, fit.occupancy), 0
+    flow = dynamics.live(np.abs(dynamics.outflow(fit.occupancy) - dynamics.start)).sum()
+    left = np.full(term.cmdp.n_constraints, np.inf)  # in margins, of which a loose fit needs many
+    left[term.priced] = Problem.of([term], None).margins([fit.occupancy])
+    left[list(term.excluding)] = 0
     priced = fit.multipliers > 1e-3
     optimal = flow < 1e-3 and (left > -1e4).all() and (left[priced] < 1e4).all()
     return bool(optimal or not fit.converged)

@@ -9,28 +9,24 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cirl_agents.analysis.optimality import (
-    optimum,
-    possible_pairs,
-    subgradient,
-    unspent,
-    used_pairs,
-    with_reward,
-)
-from cirl_agents.analysis.projection import Projection, onto_normal_cone, shaping_matrix
+from cirl_agents.analysis.optimality import optimum, subgradient, used_pairs, with_reward
+from cirl_agents.analysis.projection import Projection, onto_normal_cone
 from cirl_agents.errors import InfeasibleError
-from cirl_agents.irl.estimators.occupancy import EXACT, as_occupancy
+from cirl_agents.irl.estimators.occupancy import as_occupancy
 from cirl_agents.planning.bellman import best_response, spread
+from cirl_agents.planning.budgets import BUDGET_TOLERANCE
 from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.policies import averages, policy_of, row_sums
-from cirl_agents.planning.regularizers import Entropy, Regularizer, allowed_under, is_steep
+from cirl_agents.planning.regularizers import Entropy, Regularizer, is_steep
 from cirl_agents.solvers.forward import Solution
-from cirl_agents.solvers.problem import Part
+from cirl_agents.solvers.problem import Problem
+from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, as_floats
+from cirl_envs.errors import InputError
 
-UNDERFLOW = 1e-100  # a probability below this may have been clipped
-ON_THE_SET = 1e-7  # an entry of the remainder, relative to the range of the reward
+CLIPPED_PROBABILITY = 1e-100  # a probability below this may have been clipped
+ZERO_REMAINDER = 1e-7  # of the reward's range: an entry that is left below this counts as explained
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -94,22 +90,22 @@ def explains(
     """
     check_model(cmdp, regularizer)
     if np.ndim(tol) or as_floats("tol", tol) < 0:
-        raise ValueError(f"tol is {tol!r}, but must be zero or a positive number.")
+        raise InputError(f"tol is {tol!r}, but must be zero or a positive number.")
     model, table = with_reward(cmdp, reward)
-    part = Part(model, table, allowed=allowed_under(cmdp, regularizer))
-    dynamics, given = part.dynamics, as_occupancy(cmdp, occupancy, "occupancy")
+    term = TaskTerm.of(model, table, regularizer=regularizer)
+    dynamics, given = term.dynamics, as_occupancy(cmdp, occupancy, "occupancy")
     try:
         best = optimum(model, regularizer)
     except InfeasibleError as error:
         return Explanation(explained=False, distance=np.inf, reason=str(error))
     errors = dynamics.live(np.abs(given - best.occupancy))
     close = bool((errors <= _noise(best.occupancy, tol)).all() and errors.sum() <= 10 * tol)
-    if not close and (flaw := _flaw(part, given, max(tol, 1e-7))):
+    if not close and (flaw := _flaw(term, given, max(tol, 1e-7))):
         return Explanation(explained=False, distance=np.inf, reason=flaw)
     policy = best.policy if close else policy_of(given * dynamics.allowed, best.policy)
-    given, pairs = best.occupancy if close else given, possible_pairs(dynamics)
+    given, pairs = best.occupancy if close else given, dynamics.possible
     if is_steep(regularizer):
-        used = pairs & (policy > UNDERFLOW) & (given > 1e-250)
+        used = pairs & (policy > CLIPPED_PROBABILITY) & (given > 1e-250)
         if not close and (never := pairs & (given == 0) & (best.occupancy > 1e-250)).any():
             state, action = np.argwhere(never)[0]
             reason = (
@@ -121,12 +117,12 @@ def explains(
         used = used_pairs(dynamics, regularizer, policy, given)
         policy = np.where(used.any(axis=1, keepdims=True), policy, best.policy)
     if regularizer is None:
-        used = _without_noise(part, best, given, used, tol)
-    active = unspent(part, given) <= max(1, tol / EXACT)
+        used = _without_noise(term, best, given, used, tol)
+    active = _margins(term, given, tol) <= 1
     slope = subgradient(dynamics, regularizer, policy, given)
-    split = _split(part, best, slope, used, active)
+    split = _split(term, best, slope, used, active)
     size = spread(dynamics, table) + 1e-4 * float(np.abs(table).max() + np.abs(split.shaping).max())
-    explained = close or bool(np.abs(split.remainder).max() <= ON_THE_SET * size)
+    explained = close or bool(np.abs(split.remainder).max() <= ZERO_REMAINDER * size)
     distance = float(np.linalg.norm(split.remainder))
     reason = "The reward makes the occupancy optimal."
     if not explained:
@@ -137,13 +133,18 @@ def explains(
     return Explanation(explained=explained, distance=distance, reason=reason, split=split)
 
 
+def _margins(term: TaskTerm, occupancy: Floats, tol: float) -> Floats:
+    """`Problem.margins`, widened to `tol`."""
+    return Problem.of([term], None).margins([occupancy]) / max(1, tol / BUDGET_TOLERANCE)
+
+
 def _noise(occupancy: Floats, tol: float) -> Floats:
     return np.asarray(tol * np.sqrt(occupancy + 1e-6))
 
 
-def _flaw(part: Part, occupancy: Floats, tol: float) -> str | None:
+def _flaw(term: TaskTerm, occupancy: Floats, tol: float) -> str | None:
     """Why the occupancy is not feasible, if it is not."""
-    dynamics, cmdp, noise = part.dynamics, part.cmdp, _noise(occupancy, tol)
+    dynamics, cmdp, noise = term.dynamics, term.cmdp, _noise(occupancy, tol)
     errors = dynamics.live(np.abs(dynamics.outflow(occupancy) - dynamics.start))
     if (errors > 2 * row_sums(noise) - dynamics.outflow(noise)).any() or errors.sum() > 10 * tol:
         return (
@@ -156,37 +157,39 @@ def _flaw(part: Part, occupancy: Floats, tol: float) -> str | None:
             f"The occupancy takes action {action} in state {state}, which a budget of zero or the "
             "reference policy rules out."
         )
-    for index in part.constraints[unspent(part, occupancy) < -max(1, tol / EXACT)]:
+    for index in term.priced[_margins(term, occupancy, tol) < -1]:
         return f"The occupancy breaks the budget {cmdp.constraint_names[index]!r}."
     return None
 
 
-def _without_noise(part: Part, best: Solution, occupancy: Floats, used: Bools, tol: float) -> Bools:
+def _without_noise(
+    term: TaskTerm, best: Solution, occupancy: Floats, used: Bools, tol: float
+) -> Bools:
     """With no regularizer: the used pairs less the worse ones, if those hold only noise."""
-    priced = part.total_reward(best.multipliers[part.constraints])
-    losses = -best_response(part.dynamics, priced).advantages / spread(part.dynamics, priced)
+    priced = term.total_reward(best.multipliers[term.priced])
+    losses = -best_response(term.dynamics, priced).advantages / spread(term.dynamics, priced)
     mass = np.maximum(occupancy - _noise(0 * occupancy, tol), 0)
-    return used & (losses < ON_THE_SET) if (mass * losses)[used].sum() < tol / 100 else used
+    return used & (losses < ZERO_REMAINDER) if (mass * losses)[used].sum() < tol / 100 else used
 
 
-def _split(part: Part, best: Solution, slope: Floats, used: Bools, active: Bools) -> Split:
+def _split(term: TaskTerm, best: Solution, slope: Floats, used: Bools, active: Bools) -> Split:
     """Project the reward less `slope` onto the normal cone, starting from the dual of `best`."""
-    dynamics, cmdp = part.dynamics, part.cmdp
-    assert part.reward is not None
+    dynamics, cmdp = term.dynamics, term.cmdp
+    assert term.reward is not None
     finite = np.isfinite(slope)
-    pairs, slope = possible_pairs(dynamics) & finite, np.where(finite, slope, 0.0)
-    indices = part.constraints[active]
+    pairs, slope = dynamics.possible & finite, np.where(finite, slope, 0.0)
+    indices = term.priced[active]
     costs, prices = cmdp.costs[..., indices], best.multipliers[indices]
-    rest, potential = part.reward - slope - costs @ prices, np.zeros(cmdp.n_states)
+    rest, potential = term.reward - slope - costs @ prices, np.zeros(cmdp.n_states)
     if (pairs & ~used).any():
         plan = best_response(dynamics, rest)
         potential = plan.system.values(averages(plan.policy, rest))
     left = (rest + dynamics.shaping(potential))[pairs]
     found = onto_normal_cone(
-        cmdp, pairs, ~used[pairs], costs[pairs], Projection(potential, prices, left)
+        dynamics, pairs, ~used[pairs], costs[pairs], Projection(potential, prices, left)
     )
-    shaping = (shaping_matrix(cmdp) @ found.potential).reshape(dynamics.shape)
-    rest = part.reward - slope - shaping - costs @ found.prices
+    shaping = (dynamics.flow_matrix() @ found.potential).reshape(dynamics.shape)
+    rest = term.reward - slope - shaping - costs @ found.prices
     unused = np.where(pairs, np.minimum(rest, 0) * ~used, rest)
     multipliers = np.zeros(cmdp.n_constraints)
     multipliers[indices] = found.prices

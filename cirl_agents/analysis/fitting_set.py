@@ -6,7 +6,6 @@ condition gives a subspace, with coordinates z. The others are inequalities in x
 is the change of the potential in the states that are never visited.
 """
 
-import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,34 +13,33 @@ import numpy as np
 from scipy import sparse
 
 from cirl_agents.analysis.evidence import Evidence
-from cirl_agents.analysis.optimality import possible_pairs, subgradient, used_pairs
-from cirl_agents.analysis.projection import shaping_matrix
-from cirl_agents.analysis.subspaces import TRACE, outside, simplest, span
+from cirl_agents.analysis.optimality import subgradient, used_pairs
+from cirl_agents.analysis.subspaces import SUBSPACE_TOLERANCE, outside, simplest, span
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.planning.advantages import advantage_chunks, advantage_factor
 from cirl_agents.planning.bellman import best_response
 from cirl_agents.planning.policies import averages, mixing, policy_of
 from cirl_agents.planning.regularizers import PolicyRegularizer, is_steep
-from cirl_agents.solvers.descent.selection import FLAT, flat_directions, stacked_factor
+from cirl_agents.solvers.descent.selection import ZERO_ADVANTAGE, flat_directions, stacked_factor
 from cirl_agents.solvers.mixture import linear_program
 from cirl_envs.arrays import Bools, Floats, Sparse
 
 
-@dataclass
-class Limits:
+@dataclass(frozen=True)
+class Inequalities:
     """The inequalities rows @ x ≤ room."""
 
     rows: Sparse
     room: Floats
 
-    def __add__(self, other: "Limits") -> "Limits":
+    def __add__(self, other: "Inequalities") -> "Inequalities":
         rows = sparse.vstack([self.rows, other.rows], format="csr")
-        return Limits(rows, np.r_[self.room, other.room])
+        return Inequalities(rows, np.r_[self.room, other.room])
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Unused:
-    """One part's unused pairs: `rows` (S*A, len(x)) is how much x raises their advantages.
+    """One term's unused pairs: `rows` (S*A, len(x)) is how much x raises their advantages.
 
     The `curved` states are never visited and have a policy regularizer. There the subgradient is
     not unique, and the condition is that no policy gains: Ω*(slope − slack + rows @ x) ≤ 0.
@@ -59,7 +57,7 @@ class FittingSet:
 
     Attributes:
         factor: R with Rθ = 0 if θ is shaping on every pair that some policy takes.
-        used: for each part, the (S, A) pairs on which a change must be shaping.
+        used: for each term, the (S, A) pairs on which a change must be shaping.
         basis: the (len(θ), len(z)) directions of θ.
     """
 
@@ -67,7 +65,7 @@ class FittingSet:
         self.evidence, self.problem = evidence, evidence.problem
         problem = self.problem
         self.factor = stacked_factor(problem)
-        self.used = [possible_pairs(part.dynamics) for part in problem.parts]
+        self.used = [term.dynamics.possible for term in problem.terms]
         self.sparse_optimum = evidence.parameters is not None and not is_steep(problem.regularizer)
         factor = self.factor
         if self.sparse_optimum:
@@ -77,10 +75,10 @@ class FittingSet:
 
     def flat(self, movable: Bools, factor: Floats | None = None) -> Floats:
         """The changes of the `movable` entries that are shaping, by default on every pair."""
-        unit = copy.copy(self.problem)
-        unit.scales = np.ones(unit.size)
-        factor = self.factor if factor is None else factor
-        return _cleaned(flat_directions(unit, factor / self.problem.scales, movable))
+        factor, scales = self.factor if factor is None else factor, self.problem.scales
+        return _cleaned(
+            flat_directions(self.problem, factor / scales, movable, np.ones(len(scales)))
+        )
 
     def weights_of(self, directions: Floats) -> Floats:
         """An orthonormal basis of the weights' share of some directions of θ."""
@@ -135,22 +133,24 @@ class FittingSet:
         return int(self.basis.shape[1] + sum(states.sum() for states in self._unvisited))
 
     @cached_property
-    def limits(self) -> Limits:
+    def limits(self) -> Inequalities:
         """Inequalities that hold on the set. With those from `cuts` they describe it."""
         limits = self._signs
         for unused, (mixes, room) in zip(self._unused, self._mixes, strict=True):
-            limits += Limits(mixes @ unused.rows, room * (room > self.trace))
+            limits += Inequalities(mixes @ unused.rows, room * (room > self.negligible))
         return limits
 
     @property
-    def inner_limits(self) -> Limits:
+    def inner_limits(self) -> Inequalities:
         """Inequalities that imply membership."""
         limits = self._signs
         for unused in self._unused:
-            limits += Limits(unused.rows[np.flatnonzero(unused.pairs)], unused.slack[unused.pairs])
+            limits += Inequalities(
+                unused.rows[np.flatnonzero(unused.pairs)], unused.slack[unused.pairs]
+            )
         return limits
 
-    def cuts(self, point: Floats) -> Limits | None:
+    def cuts(self, point: Floats) -> Inequalities | None:
         """Inequalities that hold on the set and not at x, if x meets `limits` but is outside."""
         regularizer, found = self.problem.regularizer, None
         for unused in self._unused:
@@ -159,10 +159,12 @@ class FittingSet:
                 scores = base + (unused.rows @ point).reshape(base.shape)
                 shut = ~unused.pairs & unused.curved[:, None]
                 policy, gain = regularizer._greedy(np.where(shut, -np.inf, scores))
-                states = np.flatnonzero(unused.curved & (gain > self.trace / 10))
+                states = np.flatnonzero(unused.curved & (gain > self.negligible / 10))
                 if len(states):
                     room = regularizer._penalty(policy) - averages(policy, base)
-                    cut = Limits(mixing(policy)[states] @ unused.rows, np.maximum(room[states], 0))
+                    cut = Inequalities(
+                        mixing(policy)[states] @ unused.rows, np.maximum(room[states], 0)
+                    )
                     found = cut if found is None else found + cut
         return found
 
@@ -173,45 +175,45 @@ class FittingSet:
         return self.evidence.parameters * self.problem.scales
 
     @cached_property
-    def trace(self) -> float:
+    def negligible(self) -> float:
         """A reward too small to tell from the error of the fit."""
-        return TRACE * (float(np.abs(self.anchor).max()) or 1.0)
+        return SUBSPACE_TOLERANCE * (float(np.abs(self.anchor).max()) or 1.0)
 
     @cached_property
-    def _signs(self) -> Limits:
+    def _signs(self) -> Inequalities:
         """ξ ≥ 0, with an empty row for each weight."""
         rows = sparse.csr_array(-self.basis * ~self.problem.is_weight[:, None])
         rows.resize(len(self.basis), self.size)
-        return Limits(rows, self.anchor * (self.anchor > self.trace))
+        return Inequalities(rows, self.anchor * (self.anchor > self.negligible))
 
     @cached_property
     def _unvisited(self) -> list[Bools]:
-        pairs = zip(self.problem.parts, self.used, strict=True)
-        return [np.asarray(possible_pairs(p.dynamics).any(1) & ~used.any(1)) for p, used in pairs]
+        pairs = zip(self.problem.terms, self.used, strict=True)
+        return [np.asarray(p.dynamics.possible.any(1) & ~used.any(1)) for p, used in pairs]
 
     @cached_property
     def _unused(self) -> list[_Unused]:
         evidence, problem = self.evidence, self.problem
         found, first = [], self.basis.shape[1]
-        for index, part in enumerate(problem.parts if self.sparse_optimum else []):
-            dynamics, entries, used = part.dynamics, problem.entries[index], self.used[index]
-            pairs, free = possible_pairs(dynamics) & ~used, self._unvisited[index]
+        for index, term in enumerate(problem.terms if self.sparse_optimum else []):
+            dynamics, entries, used = term.dynamics, term.entries, self.used[index]
+            pairs, free = dynamics.possible & ~used, self._unvisited[index]
             behaviour = evidence.policies[index], evidence.occupancies[index]
             slope = subgradient(dynamics, problem.regularizer, *behaviour)
-            reward = part.total_reward((self.anchor / problem.scales)[entries])
+            reward = term.total_reward(self.anchor / problem.scales)
             slack = np.maximum(-best_response(dynamics, reward - slope).advantages, 0) * pairs
             policy = policy_of(used.astype(np.float64), behaviour[0])
-            values = dynamics.system(policy).values(part.columns.under(policy))
+            values = dynamics.system(policy).values(term.columns.under(policy))
             directions = (self.basis / problem.scales[:, None])[entries]
             blocks = [
                 sparse.csr_array(_cleaned(table.reshape(-1, len(entries)) @ directions))
-                for _, table in advantage_chunks(part.columns, values, policy)
+                for _, table in advantage_chunks(term.columns, values, policy)
             ]
             count = int(free.sum())
             rows = sparse.vstack(blocks, format="csr")
             rows.resize(pairs.size, self.size)
             place = sparse.eye_array(count, self.size, k=first)
-            rows = rows - shaping_matrix(part.cmdp)[:, np.flatnonzero(free)] @ place
+            rows = rows - dynamics.flow_matrix()[:, np.flatnonzero(free)] @ place
             first += count
             curved = free & isinstance(problem.regularizer, PolicyRegularizer)
             found.append(_Unused(pairs, sparse.csr_array(rows), slope, slack, curved))
@@ -219,7 +221,7 @@ class FittingSet:
 
     @cached_property
     def _mixes(self) -> list[tuple[Sparse, Floats]]:
-        """For each part, the mixes of unused pairs that must not gain, and what they lose now."""
+        """For each term, the mixes of unused pairs that must not gain, and what they lose now."""
         regularizer, found = self.problem.regularizer, []
         for unused, policy in zip(self._unused, self.evidence.policies, strict=False):
             room = unused.slack.copy()
@@ -235,14 +237,14 @@ class FittingSet:
 
     def _taken(self) -> list[Bools]:
         each = zip(
-            self.problem.parts, self.evidence.policies, self.evidence.occupancies, strict=True
+            self.problem.terms, self.evidence.policies, self.evidence.occupancies, strict=True
         )
-        return [used_pairs(part.dynamics, self.problem.regularizer, *rest) for part, *rest in each]
+        return [used_pairs(term.dynamics, self.problem.regularizer, *rest) for term, *rest in each]
 
     def _factor_on(self, used: list[Bools]) -> Floats:
-        pairs = zip(self.problem.parts, used, strict=True)
-        return self.problem.stacked([advantage_factor(part.columns, mask) for part, mask in pairs])
+        pairs = zip(self.problem.terms, used, strict=True)
+        return self.problem.stacked([advantage_factor(term.columns, mask) for term, mask in pairs])
 
 
 def _cleaned(matrix: Floats) -> Floats:
-    return matrix * (np.abs(matrix) > FLAT)
+    return matrix * (np.abs(matrix) > ZERO_ADVANTAGE)

@@ -9,15 +9,15 @@ import numpy as np
 from cirl_agents.analysis.angles import principal_angles
 from cirl_agents.analysis.evidence import DEFAULT, Models, gather
 from cirl_agents.analysis.fitting_set import FittingSet
-from cirl_agents.analysis.optimality import UNUSED
+from cirl_agents.analysis.optimality import UNUSED_PROBABILITY
 from cirl_agents.analysis.ranges import weight_ranges
 from cirl_agents.analysis.sources import Ambiguity, Sources, named
 from cirl_agents.analysis.verdict import budgets, caveats, findings, listing
-from cirl_agents.irl.rewards import LinearRewards
+from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.planning.regularizers import Regularizer, is_steep
 from cirl_envs.arrays import Floats
 
-WEAK = 0.01  # radians: an error in the expert's log-probabilities grows a hundredfold
+WEAK_ANGLE = 0.01  # radians: an error in the expert's log-probabilities grows a hundredfold
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -65,7 +65,7 @@ class Identifiability:
 
 def identifiability(
     cmdp: Models,
-    rewards: LinearRewards,
+    rewards: RewardClass,
     regularizer: Regularizer | None = DEFAULT,
     *,
     expert: Any = None,
@@ -93,7 +93,7 @@ def identifiability(
     ranked = fitting.weights_of(fitting.flat(evidence.movable)).shape[1]
 
     sentences = findings(evidence, ambiguities, constant)
-    weak = angles.directions[:, angles.sizes < WEAK]
+    weak = angles.directions[:, angles.sizes < WEAK_ANGLE]
     if weak.size:
         features = listing(named(weak / np.linalg.norm(weak, axis=0), rewards.names, share=0.2))
         sentences.append(
@@ -103,8 +103,8 @@ def identifiability(
     if (faint := fitting.faint()).size:
         sentences.append(
             f"In practice a change of {listing(named(faint, rewards.names, share=0.01))} is not "
-            f"pinned down: it shows only in actions with a probability below {UNUSED:g}, so do not "
-            "rely on those weights or their ranges."
+            f"pinned down: it shows only in actions with a probability below "
+            f"{UNUSED_PROBABILITY:g}, so do not rely on those weights or their ranges."
         )
     names = evidence.constraint_names()
     slack = [name for entry, name in names.items() if not evidence.movable[entry]]

@@ -5,20 +5,14 @@ import warnings
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cirl_agents.irl.estimators.occupancy import EXACT
+from cirl_agents.errors import LingeringWarning
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.regularizers import PolicyRegularizer, Regularizer
 from cirl_agents.solvers.forward import Solution, solve
-from cirl_agents.solvers.problem import Part
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, as_floats
 
-UNUSED = 1e-8  # a probability that a solver may leave where the optimum has none
-
-
-def possible_pairs(dynamics: Dynamics) -> Bools:
-    """The (S, A) pairs that some policy takes before the episode ends."""
-    return dynamics.allowed & (dynamics.reachable & ~dynamics.cmdp.terminal)[:, None]
+UNUSED_PROBABILITY = 1e-8  # a probability that a solver may leave where the optimum has none
 
 
 def used_pairs(
@@ -26,8 +20,10 @@ def used_pairs(
 ) -> Bools:
     """The (S, A) pairs outside J(μ), for a regularizer under which an optimum can have zeros."""
     sizes = policy if isinstance(regularizer, PolicyRegularizer) else occupancy
-    taken = dynamics.allowed & ((sizes > UNUSED) | (policy >= policy.max(axis=1, keepdims=True)))
-    return np.asarray(possible_pairs(dynamics) & taken & dynamics.reached_by(taken)[:, None])
+    taken = dynamics.allowed & (
+        (sizes > UNUSED_PROBABILITY) | (policy >= policy.max(axis=1, keepdims=True))
+    )
+    return np.asarray(dynamics.possible & taken & dynamics.reached_by(taken)[:, None])
 
 
 def subgradient(
@@ -37,22 +33,12 @@ def subgradient(
     if regularizer is None:
         return np.zeros(dynamics.shape)
     point = policy if isinstance(regularizer, PolicyRegularizer) else dynamics.live(occupancy)
-    return np.where(possible_pairs(dynamics), regularizer.gradient(point), 0.0)
-
-
-def unspent(part: Part, occupancy: Floats) -> Floats:
-    """What is left of each priced budget, in margins: within ±1 the constraint is active."""
-    cmdp, prices = part.cmdp, slice(part.n_weights, None)
-    budgets = cmdp.budgets[part.constraints]
-    spent = -part.columns.expectations(occupancy)[prices] / (1 - cmdp.discount)
-    sizes = np.maximum(np.abs(budgets), np.minimum(1, part.columns.scales[prices]))
-    return np.asarray((budgets - spent) / (EXACT * sizes))
+    return np.where(dynamics.possible, regularizer.gradient(point), 0.0)
 
 
 def optimum(model: CMDP, regularizer: Regularizer | None) -> Solution:
     """`solve`, without its advice on a reward that was only made up for a test."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The regularizer's entropy bonus")
+    with warnings.catch_warnings(action="ignore", category=LingeringWarning):
         return solve(model, regularizer)
 
 

@@ -7,24 +7,17 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from cirl_agents.errors import ConvergenceError
-from cirl_agents.planning.policies import mixing
-from cirl_envs import CMDP
-from cirl_envs.arrays import Bools, Floats, Sparse
+from cirl_agents.planning.dynamics import Dynamics
+from cirl_envs.arrays import Bools, Floats
 
 MAX_ROUNDS = 500
-
-
-def shaping_matrix(cmdp: CMDP) -> Sparse:
-    """E − γP, of shape (S*A, S). A terminal state's potential is zero, so its column is empty."""
-    matrix = mixing(np.ones(cmdp.allowed.shape)).T - cmdp.discount * cmdp.transitions
-    return sparse.csr_array(matrix @ sparse.diags_array(1.0 * ~cmdp.terminal))
 
 
 class Shaping:
     """Least squares over the potentials, on the (S, A) `pairs`. `matrix` has their rows."""
 
-    def __init__(self, cmdp: CMDP, pairs: Bools) -> None:
-        self.matrix = shaping_matrix(cmdp)[np.flatnonzero(pairs)]
+    def __init__(self, dynamics: Dynamics, pairs: Bools) -> None:
+        self.matrix = dynamics.flow_matrix()[np.flatnonzero(pairs)]
         gram = self.matrix.T @ self.matrix
         # The damping settles the potentials that no pair sees, and refinement takes it out again.
         damping = np.where(gram.diagonal() > 0, 1e-14 * gram.diagonal(), 1.0)
@@ -32,7 +25,7 @@ class Shaping:
         self._factors = splu(
             gram, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True}
         )
-        self._passes = 2 if cmdp.discount < 0.9995 else 5
+        self._passes = 2 if dynamics.units.lookahead < 2000 else 5
 
     def potentials(self, values: Floats) -> Floats:
         """The η, (S,) or (S, N), whose shaping is nearest to `values`, which have a row a pair."""
@@ -46,7 +39,7 @@ class Shaping:
         return np.asarray(values - self.matrix @ self.potentials(values))
 
 
-@dataclass
+@dataclass(frozen=True)
 class Projection:
     """A table as shaping by `potential` (S,), plus costs at `prices`, plus what is `left`."""
 
@@ -56,7 +49,7 @@ class Projection:
 
 
 def onto_normal_cone(
-    cmdp: CMDP, pairs: Bools, unused: Bools, costs: Floats, start: Projection
+    dynamics: Dynamics, pairs: Bools, unused: Bools, costs: Floats, start: Projection
 ) -> Projection:
     """Improve `start` until what is left is least, by Newton's method on its active pieces.
 
@@ -66,7 +59,7 @@ def onto_normal_cone(
     from scipy.optimize import brentq, nnls
 
     potential, prices, left = start.potential, start.prices, start.left
-    matrix, hard = shaping_matrix(cmdp)[np.flatnonzero(pairs)], pairs.copy()
+    matrix, hard = dynamics.flow_matrix()[np.flatnonzero(pairs)], pairs.copy()
     trace = 1e-11 * np.linalg.norm(left)
 
     def counted(rest: Floats) -> Floats:
@@ -77,7 +70,7 @@ def onto_normal_cone(
 
     for _ in range(MAX_ROUNDS):
         hard[pairs] = rows = ~unused | (left > 0)
-        shaping, table = Shaping(cmdp, hard), np.column_stack([costs, left])[rows]
+        shaping, table = Shaping(dynamics, hard), np.column_stack([costs, left])[rows]
         potentials = shaping.potentials(table)
         rests = table - shaping.matrix @ potentials
         rests *= np.linalg.norm(rests, axis=0) > 1e-10 * np.linalg.norm(table, axis=0)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from cirl_agents.analysis.fitting_set import FittingSet, Limits
-from cirl_agents.analysis.subspaces import TRACE, distinct_rows
+from cirl_agents.analysis.fitting_set import FittingSet, Inequalities
+from cirl_agents.analysis.subspaces import SUBSPACE_TOLERANCE, distinct_rows
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.solvers.balls import Ball, L1Ball, L2Ball
 from cirl_agents.solvers.mixture import linear_program
@@ -40,13 +40,15 @@ class Extremes:
         if self._extra:  # one more variable for the size of each weight that moves
             sizes = sparse.eye_array(self._extra, self._width, k=fitting.size, format="csr")
             for sign in (1, -1):
-                limits += Limits(self._widened(sign * moves, start).rows - sizes, -sign * start)
+                limits += Inequalities(
+                    self._widened(sign * moves, start).rows - sizes, -sign * start
+                )
             left = self._radius - np.abs(self.start[~self._moving]).sum()
-            limits += Limits(sparse.csr_array(sizes.sum(axis=0)[None]), np.array([left]))
+            limits += Inequalities(sparse.csr_array(sizes.sum(axis=0)[None]), np.array([left]))
         elif bound:
             limits += self._widened(np.vstack([moves, -moves]), self._radius - np.r_[start, -start])
         binding = np.flatnonzero(abs(limits.rows).sum(axis=1))
-        self._limits = Limits(limits.rows[binding], limits.room[binding])
+        self._limits = Inequalities(limits.rows[binding], limits.room[binding])
 
     def farthest(self, direction: Floats) -> Floats | None:
         """The z with the largest direction·z, or None if there is no largest."""
@@ -59,10 +61,10 @@ class Extremes:
             self._limits += self._widened(cuts.rows, cuts.room)
         raise ConvergenceError("The edge of the set of rewards that fit was not found.")
 
-    def _widened(self, rows: Any, room: Floats) -> Limits:
+    def _widened(self, rows: Any, room: Floats) -> Inequalities:
         rows = sparse.csr_array(rows, copy=True)
         rows.resize(rows.shape[0], self._width)
-        return Limits(rows, room)
+        return Inequalities(rows, room)
 
     def _minimize(self, cost: Floats) -> Floats | None:
         rows, room = self._limits.rows, self._limits.room
@@ -104,7 +106,7 @@ class Extremes:
             options={"ftol": 1e-12, "maxiter": 500},
         )
         # Status 8 is a line search that rounding has stopped. The box's answer is never too narrow.
-        found = result.status in (0, 8) and margins(result.x).min() > -TRACE
+        found = result.status in (0, 8) and margins(result.x).min() > -SUBSPACE_TOLERANCE
         return np.asarray(unit * result.x) if found else outer
 
 
@@ -112,7 +114,7 @@ def weight_ranges(fitting: FittingSet) -> Floats:
     """The least and the greatest value of each weight, (D, 2), within the class's bound."""
     extremes = Extremes(fitting, fitting.evidence.rewards.bound)
     ranges = np.column_stack([extremes.start, extremes.start])
-    moving = np.linalg.norm(fitting.hull[: len(ranges)], axis=1) > TRACE
+    moving = np.linalg.norm(fitting.hull[: len(ranges)], axis=1) > SUBSPACE_TOLERANCE
     for direction, lengths in distinct_rows(extremes.moves * moving[:, None]):
         for side, sign in enumerate((-1, 1)):
             point = extremes.farthest(sign * direction)

@@ -12,14 +12,17 @@ from dataclasses import dataclass
 from cirl_agents.data.checks import check_demonstrations
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import estimate_occupancy
-from cirl_agents.irl.rewards import LinearRewards
+from cirl_agents.irl.rewards import RewardClass, features_of, require_reward_class
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.occupancy_regularizers import OccupancyEntropy, OccupancyL2
-from cirl_agents.planning.regularizers import KL, Entropy, Regularizer, require_positive
+from cirl_agents.planning.regularizers import KL, Entropy, Regularizer, require_positive, weight_of
+from cirl_agents.planning.units import Units
 from cirl_agents.solvers.balls import L1Ball
 from cirl_envs import CMDP
+from cirl_envs.errors import InputError
+from cirl_envs.time_limit import steps_until
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +66,7 @@ class SampleSize(SampleGuarantee):
 
 def required_samples(
     cmdp: CMDP,
-    rewards: LinearRewards,
+    rewards: RewardClass,
     regularizer: Regularizer = Entropy(1.0),
     *,
     objective_gap: float,
@@ -77,22 +80,22 @@ def required_samples(
     """
     require_positive("objective_gap", objective_gap)
     largest = _largest_reward(cmdp, rewards, regularizer)
-    ratio = largest / objective_gap / (1 - cmdp.discount)
+    ratio = Units(cmdp.discount).total(largest / objective_gap)
     episodes = _episodes_at_ratio_one(rewards, failure_probability) * ratio * ratio
     if math.isinf(episodes):
-        raise ValueError(f"objective_gap is {objective_gap!r}, too small to count the episodes.")
+        raise InputError(f"objective_gap is {objective_gap!r}, too small to count the episodes.")
     needs_time = cmdp.discount > 0 and 8 * ratio > 1
     return SampleSize(
         **vars(_guarantee(cmdp, regularizer, largest, objective_gap, failure_probability)),
         episodes=max(math.ceil(episodes), 1),
-        horizon=math.ceil(-math.log(8 * ratio) / math.log(cmdp.discount)) if needs_time else 0,
+        horizon=steps_until(cmdp.discount, 1 / (8 * ratio)) if needs_time else 0,
     )
 
 
 def sample_guarantee(
     cmdp: CMDP,
     demonstrations: Demonstrations,
-    rewards: LinearRewards,
+    rewards: RewardClass,
     regularizer: Regularizer = Entropy(1.0),
     *,
     failure_probability: float = 0.05,
@@ -104,44 +107,43 @@ def sample_guarantee(
     """
     largest = _largest_reward(cmdp, rewards, regularizer)
     if not isinstance(demonstrations, Demonstrations):
-        raise ValueError(
+        raise InputError(
             "demonstrations must be Demonstrations, from collect or load_demonstrations. To plan "
             "a data set, use required_samples."
         )
     demos = check_demonstrations(cmdp, demonstrations)
     noise = math.sqrt(_episodes_at_ratio_one(rewards, failure_probability) / len(demos))
-    missing = 1 - float(estimate_occupancy(cmdp, demos).sum())
-    gap = largest * max(noise, 8 * missing) / (1 - cmdp.discount)
+    units = Units(cmdp.discount)
+    gap = units.total(largest * max(noise, 8 * units.missing(estimate_occupancy(cmdp, demos))))
     return _guarantee(cmdp, regularizer, largest, gap, failure_probability)
 
 
-def _episodes_at_ratio_one(rewards: LinearRewards, failure_probability: float) -> float:
+def _episodes_at_ratio_one(rewards: RewardClass, failure_probability: float) -> float:
     """32 log(2d / δ), which is N where R equals the paper's ε."""
     require_positive("failure_probability", failure_probability)
     if failure_probability >= 1:
-        raise ValueError(
+        raise InputError(
             f"failure_probability is {failure_probability!r}, but must be below 1; try 0.05."
         )
     return 32 * (math.log(2 * len(rewards.names)) - math.log(failure_probability))
 
 
-def _largest_reward(cmdp: CMDP, rewards: LinearRewards, regularizer: Regularizer | None) -> float:
+def _largest_reward(cmdp: CMDP, rewards: RewardClass, regularizer: Regularizer | None) -> float:
     """R, after refusing what the theorem does not cover."""
     check_model(cmdp, regularizer)
-    if not isinstance(rewards, LinearRewards):
-        raise ValueError("rewards must be a reward class; wrap the features in LinearRewards(...).")
+    require_reward_class(rewards)
     if not isinstance(rewards.bound, L1Ball) or rewards.ridge:
-        raise ValueError(
+        raise InputError(
             "Theorem 5.1 holds for weights in an L1 ball with no ridge, but this class has "
             f"bound={rewards.bound} and ridge={rewards.ridge:g}. Fit with bound=L1Ball(radius), "
             "wide enough to hold the expert's weights, and no ridge."
         )
     if regularizer is None:
-        raise ValueError(
+        raise InputError(
             "With no regularizer, no amount of data bounds the loss: the fit may be a reward of "
             "zero, for which every policy is optimal. Use one such as Entropy(1.0)."
         )
-    features = Columns(Dynamics(cmdp), [rewards._features_in(cmdp)]).matrix()
+    features = Columns(Dynamics(cmdp), [features_of(rewards, cmdp)]).matrix()
     return rewards.bound.radius * float(abs(features[cmdp.allowed.ravel()]).max())
 
 
@@ -152,7 +154,7 @@ def _guarantee(
         # KL is entropy plus a linear term, which the proof of equation 28 does not notice.
         if type(regularizer) not in kinds:
             return None
-        return math.sqrt(2 * gap * (1 - cmdp.discount) / vars(regularizer)["weight"])
+        return math.sqrt(2 * Units(cmdp.discount).normalized(gap) / weight_of(regularizer))
 
     return SampleGuarantee(
         objective_gap=float(gap),

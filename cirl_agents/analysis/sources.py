@@ -7,9 +7,8 @@ from typing import Literal
 import numpy as np
 
 from cirl_agents.analysis.fitting_set import FittingSet
-from cirl_agents.analysis.optimality import possible_pairs
 from cirl_agents.analysis.subspaces import (
-    TRACE,
+    SUBSPACE_TOLERANCE,
     factor_of,
     intersection,
     kernel,
@@ -56,9 +55,9 @@ class Sources:
         self.directions = fitting.weights_of(fitting.hull)
         self._scales = self.problem.scales[: self.problem.n_weights, None]
         self._shaping = fitting.weights_of(fitting.flat(self.problem.is_weight))
-        parts = self.problem.parts if self._shaping.size else []
-        self._features = [part.columns.matrix()[:, : part.n_weights] for part in parts]
-        self._possible = [possible_pairs(part.dynamics) for part in self.problem.parts]
+        terms = self.problem.terms if self._shaping.size else []
+        self._features = [term.features.matrix() for term in terms]
+        self._possible = [term.dynamics.possible for term in self.problem.terms]
 
     def only_constants(self) -> bool:
         """Whether every direction adds a harmless constant, wherever the agent could be put."""
@@ -86,18 +85,17 @@ class Sources:
         cmdps = [task.cmdp for task in evidence.tasks]
         everything = [np.ones(cmdp.allowed.shape, bool) for cmdp in cmdps]
         yield "repeated features", self._unseen(everything), ()
-        yield "unreachable states", self._unseen([possible_pairs(Dynamics(c)) for c in cmdps]), ()
+        yield "unreachable states", self._unseen([Dynamics(c).possible for c in cmdps]), ()
         yield "excluded actions", self._unseen(self._possible), evidence.zero_budgets()
         yield "constant", self._unseen(self._possible, centred=True), ()
         yield "shaping", self._shaping, ()
         names = {k: name for k, name in evidence.constraint_names().items() if evidence.movable[k]}
         priced = fitting.flat(evidence.movable)
-        involved = [k for k in names if np.abs(priced[k]).max(initial=0) > TRACE]
+        involved = [k for k in names if np.abs(priced[k]).max(initial=0) > SUBSPACE_TOLERANCE]
         # One budget at a time, then the same budget in every task, then all together.
-        plain = [p.cmdp.constraint_names[k] for p in problem.parts for k in p.constraints]
         alike: dict[str, list[int]] = {}
         for entry in involved:
-            alike.setdefault(plain[entry - problem.n_weights], []).append(entry)
+            alike.setdefault(problem.budgets[entry - problem.n_weights].name, []).append(entry)
         for group in (*([k] for k in involved), *alike.values(), involved):
             subspace = priced @ kernel(priced[[k for k in involved if k not in group]])
             yield "constraint", fitting.weights_of(subspace), tuple(names[k] for k in group)
@@ -131,5 +129,5 @@ def _existing_pairs(cmdp: CMDP) -> Bools:
     """The allowed pairs of the states that are neither terminal nor walls."""
     places = ~cmdp.terminal
     if (layout := cmdp.layout) is not None:
-        places &= ~np.array([s in layout.walls for s in layout.symbols])[layout.kinds.ravel()]
+        places &= ~layout.blocked.ravel()
     return cmdp.allowed & places[:, None]

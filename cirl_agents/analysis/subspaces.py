@@ -7,19 +7,19 @@ import numpy as np
 from cirl_agents.planning.advantages import CHUNK_ENTRIES, triangular
 from cirl_envs.arrays import Floats
 
-TRACE = 1e-7  # what rounding can leave of a unit vector
+SUBSPACE_TOLERANCE = 1e-7  # what rounding can leave of a unit vector
 
 
 def span(vectors: Floats) -> Floats:
     """An orthonormal basis of the columns, which are at most about one long."""
     basis, sizes, _ = np.linalg.svd(vectors, full_matrices=False)
-    return np.asarray(basis[:, sizes > TRACE])
+    return np.asarray(basis[:, sizes > SUBSPACE_TOLERANCE])
 
 
 def kernel(matrix: Floats) -> Floats:
     """An orthonormal basis of what the matrix sends to zero."""
     _, sizes, directions = np.linalg.svd(triangular(matrix))
-    return np.asarray(directions[(sizes > TRACE).sum() :].T)
+    return np.asarray(directions[(sizes > SUBSPACE_TOLERANCE).sum() :].T)
 
 
 def outside(vectors: Floats, basis: Floats) -> Floats:
@@ -42,10 +42,12 @@ def factor_of(rows: Callable[[slice], Floats], height: int, width: int) -> Float
 
 def simplest(vectors: Floats, basis: Floats) -> Floats:
     """`vectors` moved along `basis` so that few rows are left, by reweighted least squares."""
-    reach = np.maximum(np.linalg.norm(basis, axis=1, keepdims=True), TRACE)  # a vote for each row
+    reach = np.maximum(
+        np.linalg.norm(basis, axis=1, keepdims=True), SUBSPACE_TOLERANCE
+    )  # a vote for each row
     for _ in range(60 if 0 < basis.size * basis.shape[1] < 1e8 else 0):
         sizes = np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-10)
-        weights = (reach > TRACE) / np.sqrt(sizes * reach)
+        weights = (reach > SUBSPACE_TOLERANCE) / np.sqrt(sizes * reach)
         vectors = vectors - basis @ np.linalg.lstsq(weights * basis, weights * vectors)[0]
     return vectors
 

@@ -14,16 +14,17 @@ import numpy as np
 from cirl_agents.analysis.evidence import DEFAULT, Evidence, Models, gather, unobserved
 from cirl_agents.analysis.explanation import explains
 from cirl_agents.analysis.fitting_set import FittingSet
-from cirl_agents.analysis.optimality import UNUSED, optimum
+from cirl_agents.analysis.optimality import UNUSED_PROBABILITY, optimum
 from cirl_agents.analysis.ranges import Extremes
 from cirl_agents.analysis.sources import named
-from cirl_agents.analysis.subspaces import TRACE, distinct_rows, outside, simplest
+from cirl_agents.analysis.subspaces import SUBSPACE_TOLERANCE, distinct_rows, outside, simplest
 from cirl_agents.analysis.verdict import caveats, listing
 from cirl_agents.errors import ConvergenceError
-from cirl_agents.irl.rewards import FeatureInput, LinearRewards
+from cirl_agents.irl.comparison import occupancy_error
+from cirl_agents.irl.rewards import FeatureInput, RewardClass, rewarded
 from cirl_agents.irl.tasks import Task
 from cirl_agents.planning.evaluation import evaluate_policy
-from cirl_agents.planning.regularizers import Regularizer, is_steep
+from cirl_agents.planning.regularizers import Regularizer, is_steep, weight_of
 from cirl_agents.solvers.balls import Ball
 from cirl_agents.solvers.feasibility import require_feasible
 from cirl_agents.solvers.forward import Solution
@@ -31,8 +32,8 @@ from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
 
 MAX_LIMITS = 500  # inequalities of the new model that are each checked by a linear program
-TRIED = 2  # directions along which a witness is sought, of each kind
-NOTICEABLE = 1e-5  # between two occupancies in the 1-norm
+TRIED_DIRECTIONS = 2  # directions along which a witness is sought, of each kind
+WITNESS_GAP = 1e-5  # the least 1-norm between two occupancies that counts as other behaviour
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -75,7 +76,7 @@ class Transferability:
 def transferability(
     cmdp: Models,
     new_cmdp: CMDP,
-    rewards: LinearRewards,
+    rewards: RewardClass,
     regularizer: Regularizer | None = DEFAULT,
     *,
     expert: Any = None,
@@ -97,7 +98,9 @@ def transferability(
 
     def answer(transfers: bool | None, text: str, found: Witness | None = None) -> Transferability:
         if transfers and fitting.faint().size:
-            text += f" This rests on probabilities below {UNUSED:g}, which no sample shows."
+            text += (
+                f" This rests on probabilities below {UNUSED_PROBABILITY:g}, which no sample shows."
+            )
         verdict = " ".join([text, *caveats(here, ambiguous=False)])
         return Transferability(transfers=transfers, verdict=verdict, witness=found)
 
@@ -155,7 +158,9 @@ def _rescaling(first: FittingSet, second: FittingSet) -> Floats:
 
 def _within(vectors: Floats, basis: Floats) -> bool:
     """Whether the span of independent `vectors` lies in that of `basis`."""
-    return bool(np.abs(outside(np.linalg.qr(vectors)[0], basis)).max(initial=0) <= TRACE)
+    return bool(
+        np.abs(outside(np.linalg.qr(vectors)[0], basis)).max(initial=0) <= SUBSPACE_TOLERANCE
+    )
 
 
 class _Search:
@@ -167,13 +172,11 @@ class _Search:
         self._extremes = Extremes(fitting, None)
         self._start = self._extremes.start
         solution = optimum(self._model(there.tasks[0], self._start), self.regularizer)
-        there.observe(self._start, [solution])
-        self._target = FittingSet(there)
+        self._target = FittingSet(there.solved(self._start, [solution]))
         self._moves = fitting.basis[:count] * _rescaling(fitting, self._target)  # for each z
         self._room = fitting.basis.T @ fitting.hull  # the z in which the set has room
         self._crossings: list[Floats] = []  # directions of z in which a limit is broken
-        weight = getattr(self.regularizer, "weight", 1.0)
-        self._reach = max(weight, float(np.abs(fitting.anchor[:count]).max()))
+        self._reach = max(weight_of(self.regularizer), float(np.abs(fitting.anchor[:count]).max()))
 
     def contained(self) -> bool:
         """Whether every reward that fits provably explains the solution."""
@@ -183,15 +186,15 @@ class _Search:
             return False
         # One way to follow each change of the weights with multipliers and potentials.
         left, sizes, right = np.linalg.svd(target.basis[: len(moves)], full_matrices=False)
-        seen = sizes > TRACE
+        seen = sizes > SUBSPACE_TOLERANCE
         follow = right[seen].T / sizes[seen] @ left[:, seen].T @ self._moves
         limits = target.inner_limits
         rows = limits.rows[:, : len(follow)] @ (follow @ self._room @ self._room.T)
         rows *= np.abs(rows) > 1e-9 * max(1, np.abs(self._moves).max())
         moving = rows.any(axis=1)
-        room = limits.room[moving] + target.trace
+        room = limits.room[moving] + target.negligible
         for number, (direction, lengths) in enumerate(distinct_rows(rows[moving])):
-            if number == MAX_LIMITS or len(self._crossings) == TRIED:
+            if number == MAX_LIMITS or len(self._crossings) == TRIED_DIRECTIONS:
                 return False
             point = self._extremes.farthest(direction)
             if point is None or (lengths * (direction @ point) > room).any():
@@ -237,7 +240,7 @@ class _Search:
         return Witness(
             weights=weights,
             solutions=(first, second),
-            occupancy_gap=float(np.abs(first.occupancy - second.occupancy).sum()),
+            occupancy_gap=occupancy_error(first, second),
             objective_gap=max(0.0, *losses),
             within_bound=not bound or max(map(bound.norm, weights)) <= bound.radius * (1 + 1e-6),
         )
@@ -254,7 +257,7 @@ class _Search:
         experts = list(zip(here.tasks, here.occupancies, strict=True))
         try:
             return (
-                witness.occupancy_gap > NOTICEABLE
+                witness.occupancy_gap > WITNESS_GAP
                 and not all(holds(new, one.occupancy, other) for one, other in swapped)
                 and all(holds(*expert, one) for expert in experts for one in witness.weights)
             )
@@ -262,10 +265,10 @@ class _Search:
             return False
 
     def _model(self, task: Task, weights: Floats) -> CMDP:
-        return self.rewards._model(task.cmdp, weights, task.features)
+        return rewarded(task.cmdp, self.rewards, weights, task.features)
 
 
 def _leading(matrix: Floats) -> Iterator[Floats]:
     """The few directions that a matrix stretches most, if it stretches them at all."""
     _, sizes, directions = np.linalg.svd(matrix, full_matrices=False)
-    return islice(directions[sizes > TRACE], TRIED)
+    return islice(directions[sizes > SUBSPACE_TOLERANCE], TRIED_DIRECTIONS)

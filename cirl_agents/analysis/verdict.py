@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from cirl_agents.analysis.evidence import Evidence
 from cirl_agents.analysis.sources import Ambiguity
+from cirl_agents.irl.rewards import is_limited
 from cirl_agents.planning.regularizers import is_steep
 
 # For each source: what is ambiguous, and what would settle it.
@@ -108,7 +109,7 @@ def caveats(evidence: Evidence, ambiguous: bool) -> list[str]:
         )
     elif evidence.fitted:
         sentences.append("This describes the fitted policy and leaves out sampling error.")
-    if ambiguous and (evidence.rewards.bound or evidence.rewards.ridge):
+    if ambiguous and is_limited(evidence.rewards):
         prior = "bound" if evidence.rewards.bound else "ridge"
         sentences.append(f"The {prior} on the weights narrows the choice, but is no evidence.")
     return sentences

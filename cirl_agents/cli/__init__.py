@@ -7,9 +7,11 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from cirl_agents.cli.terminal import say, tidy_warnings
+from cirl_agents.cli import flags
+from cirl_agents.cli.terminal import say
+from cirl_agents.runs.settings import as_flag
 
-# Each is a module of this package with a function main(arguments, prog) -> exit status.
+# Each is a module of this package with a dataclass `Arguments` and a function `run`.
 COMMANDS = {
     "train": "learn a reward under budgets, or solve a constrained MDP",
     "evaluate": "score a run, also under other budgets or on another map",
@@ -33,17 +35,15 @@ def main(arguments: Sequence[str] | None = None, *, command: str | None = None) 
         print(*usage, sep="\n", file=sys.stdout if asked else sys.stderr)
         return 0 if asked else 2
 
-    try:
-        with tidy_warnings():
-            return int(import_module(f"{__name__}.{command}").main(arguments, prog))
-    except (ValueError, OSError, ImportError) as error:
-        say("Error", str(error))
-    except RuntimeError as error:
-        from cirl_agents.errors import ConvergenceError
+    module = import_module(f"{__name__}.{command}")
+    given = flags.parse(module.Arguments, arguments, prog)
+    from cirl_envs.errors import CirlError, each_warning_once, reworded
 
-        if not isinstance(error, ConvergenceError):
-            raise
-        say("Error", str(error))
+    try:
+        with each_warning_once(lambda warning: say("Warning", reworded(warning, as_flag))):
+            return int(module.run(given))
+    except (CirlError, ValueError, OSError, ImportError) as error:
+        say("Error", reworded(error, as_flag))
     except MemoryError:
         say("Error", "Out of memory. Use a smaller model, or fewer features or episodes.")
     except KeyboardInterrupt:

@@ -1,10 +1,8 @@
 """`cirl dashboard`: the W&B workspace."""
 
-import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cirl_agents.cli import flags, terminal
+from cirl_agents.cli import terminal
 from cirl_agents.runs.settings import DEFAULT_ENV
 
 
@@ -20,12 +18,11 @@ class Arguments:
     """The model whose costs get a panel each: an id, a map, or a run's model.npz."""
 
 
-def main(arguments: Sequence[str], prog: str) -> int:
+def run(given: Arguments) -> int:
     """List, and save if asked."""
-    given = flags.parse(Arguments, arguments, prog)
-
     from cirl_agents.runs.inputs import load_model
     from cirl_agents.runs.reporting.dashboard import panels, save_workspace
+    from cirl_agents.runs.reporting.tracking import project_name
 
     names = load_model(given.env).constraint_names
     for section, shown in panels(names).items():
@@ -36,6 +33,5 @@ def main(arguments: Sequence[str], prog: str) -> int:
     if given.entity is None:
         terminal.line("Nothing was saved. Add --entity USER_OR_TEAM to save this view in W&B.")
         return 0
-    project = given.wandb_project or os.environ.get("WANDB_PROJECT") or "cirl"
-    terminal.tracked_at(save_workspace(given.entity, project, names))
+    terminal.tracked_at(save_workspace(given.entity, project_name(given.wandb_project), names))
     return 0

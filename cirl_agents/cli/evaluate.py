@@ -1,12 +1,11 @@
 """`cirl evaluate`: arguments in, a table or JSON out."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import tyro
 
-from cirl_agents.cli import flags, terminal
+from cirl_agents.cli import terminal
 from cirl_agents.runs.settings import EvaluateConfig
 
 
@@ -23,21 +22,17 @@ class Arguments(EvaluateConfig):
     """Print one JSON object in place of the table."""
 
 
-def main(arguments: Sequence[str], prog: str) -> int:
+def run(given: Arguments) -> int:
     """Score a run and report."""
-    given = flags.parse(Arguments, arguments, prog)
-
     from cirl_agents.cli.reports import report_score
-    from cirl_agents.runs import strict_json
     from cirl_agents.runs.evaluate import score_run
+    from cirl_agents.runs.storage import records
     from cirl_agents.runs.storage.folder import load_run
 
-    with terminal.progress() as callback:
-        score = score_run(
-            load_run(given.run, regularizer=given.regularizer), given, callback=callback
-        )
+    with terminal.progress() as bar:
+        score = score_run(load_run(given.run, regularizer=given.regularizer), given, [bar])
     if given.json:
-        print(strict_json.dumps(asdict(score)))
+        print(records.dumps(asdict(score)))
     else:
         report_score(score)
         if given.picture is not None:

@@ -3,15 +3,16 @@
 import numpy as np
 
 from cirl_agents.cli.terminal import line, number, paragraph, table
+from cirl_agents.errors import OtherExpertWarning
 from cirl_agents.irl.results import Fit
+from cirl_agents.planning.budgets import broken_budgets
+from cirl_agents.planning.units import Units
 from cirl_agents.runs import metrics
-from cirl_agents.runs.caveats import penalties_or_prices, terminal_trade_off
-from cirl_agents.runs.evaluate import Estimate, Score
+from cirl_agents.runs.evaluate import MeanInterval, Score
 from cirl_agents.runs.settings import BY_CELL, LEARNERS
 from cirl_agents.runs.storage.folder import WEIGHTS, Run
 from cirl_agents.runs.storage.weights import flags
 from cirl_agents.runs.transfer import cell_rewards
-from cirl_agents.runs.yardstick import MISMATCH
 
 MAX_WEIGHTS = 25
 SHOWN_OF_MANY = 10
@@ -51,9 +52,14 @@ def report_run(run: Run) -> None:
         line(f"Fitted a reward to {episodes:,} episodes by {estimator} {work}.")
         _report_weights(run, result)
         _report_limits(run, result)
-        if run.config["features"] in BY_CELL and (note := terminal_trade_off(cmdp)):
-            line(note)
-        for note in penalties_or_prices(cmdp, run.demonstrations, result):
+        if run.config["features"] in BY_CELL and cmdp.terminal.any():
+            line(
+                "With terminal cells, only the trade-off between the reward of a step and that of "
+                f"ending is learned. Adding {Units(cmdp.discount).total(cmdp.discount):.4g} to "
+                "every terminal cell and 1 to every other cell changes no behaviour, so a goal can "
+                "show as 0 if steps cost."
+            )
+        for note in result.doubts:
             line(f"Doubtful: {note}")
         labels = _RETURNS | {metrics.EXPERT + metrics.RETURN: "Return of --expert, true reward"}
         labels |= _ERRORS | _LIKELIHOODS
@@ -77,10 +83,10 @@ def report_run(run: Run) -> None:
         if name in summary
     ]
     table(["Policy", *columns], rows)
-    if any(note.startswith(MISMATCH) for note in run.warnings):
+    if run.warnings_of(OtherExpertWarning):
         line("Δμ and ΔJ are against a policy that did not make the log; see the warning.")
     if cmdp.n_constraints:
-        broken = metrics.broken_budgets(cmdp, result.expected_costs)
+        broken = broken_budgets(cmdp, result.expected_costs)
         figures = (cmdp.constraint_names, result.expected_costs, cmdp.budgets, result.multipliers)
         table(
             ["Constraint", "Cost", "Budget", "Multiplier", ""],
@@ -88,6 +94,8 @@ def report_run(run: Run) -> None:
         )
     line()
     line(f"Saved in {run.path}")
+    if run.verdict is not None:
+        paragraph("Verdict", run.verdict.text)
 
 
 def _seconds(value: float) -> str:
@@ -132,7 +140,7 @@ def _report_limits(run: Run, fit: Fit) -> None:
         return
     bound = f"The bound ({run.config['bound']}, radius {fit.rewards.bound.radius:.3g})"
     line(f"{bound} shaped the weights." if fit.at_bound else f"{bound} was not reached.")
-    if run.config["radius"] is None:
+    if run.config["radius"] is None and fit.regularizer is not None:
         line("It is the least that explains the demonstrations; --radius sets another.")
 
 
@@ -144,7 +152,9 @@ def report_score(score: Score) -> None:
     before, rolled = score.before, score.rollouts
     rows: list[list[str | float | None]] = []
 
-    def add(label: str, name: str, now: str | float | None, mean: Estimate | None = None) -> None:
+    def add(
+        label: str, name: str, now: str | float | None, mean: MeanInterval | None = None
+    ) -> None:
         earlier = [] if before is None else [before.get(name)]
         rows.append([label, *earlier, now, *([] if mean is None else [_interval(mean)])])
 
@@ -190,5 +200,5 @@ def report_score(score: Score) -> None:
         paragraph("Transfer", text)
 
 
-def _interval(estimate: Estimate) -> str:
+def _interval(estimate: MeanInterval) -> str:
     return f"{estimate.mean:.4g} ± {estimate.high - estimate.mean:.2g}"

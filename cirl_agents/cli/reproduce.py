@@ -1,9 +1,6 @@
 """`cirl reproduce`: the paper's table and figures."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-
-import tyro
 
 from cirl_agents.cli import terminal
 from cirl_agents.cli.sweep import Placement
@@ -15,19 +12,15 @@ class Arguments(Placement, ReproduceConfig):
     """Compute the paper's Table 1, beside the printed values, and its Figures 1 to 4."""
 
 
-def main(arguments: Sequence[str], prog: str) -> int:
+def run(config: Arguments) -> int:
     """Compute, report, and then tell W&B."""
-    config = tyro.cli(Arguments, args=arguments, prog=prog)
-
     from cirl_agents.paper.reproduction import publish, reproduce
     from cirl_agents.paper.sampled import ERRORS
     from cirl_agents.paper.setting import EXACT_METHODS, SAMPLED_METHODS
     from cirl_agents.paper.table import COLUMNS
 
-    with terminal.progress() as callback:
-        done = reproduce(
-            config, workers=config.workers, scheduler=config.scheduler, callback=callback
-        )
+    with terminal.progress() as bar:
+        done = reproduce(config, workers=config.workers, scheduler=config.scheduler, listener=bar)
 
     terminal.line("Table 1, with the printed values in brackets. Test is without the budgets.")
     rows: list[list[str]] = []

@@ -3,17 +3,18 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import tyro
 
 from cirl_agents.cli import terminal
+from cirl_agents.runs.settings import Tracking
 
 if TYPE_CHECKING:
     from cirl_agents.sweeps.running import Sweep
@@ -33,24 +34,19 @@ class Placement:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SweepConfig(Placement):
+class Arguments(Tracking, Placement):
     """Train over a grid of settings and seeds. Run it again to go on after a stop."""
 
     file: tyro.conf.Positional[Path]
     """A TOML file with seeds, [settings], [grid] and [plot]."""
     out: Path | None = None
     """The sweep's folder. By default the file's name under runs/."""
-    wandb: Literal["online", "offline", "disabled"] | None = None
-    """By default WANDB_MODE, or else online if you are logged in and offline if not."""
-    wandb_project: str | None = None
-    """By default WANDB_PROJECT, or else cirl."""
     wandb_group: str | None = None
     """The group of the sweep's runs. By default WANDB_RUN_GROUP, or else the folder's name."""
 
 
-def main(arguments: Sequence[str], prog: str) -> int:
+def run(config: Arguments) -> int:
     """Check the file, run what is missing, and report. The status is 1 if a cell failed."""
-    config = tyro.cli(SweepConfig, args=arguments, prog=prog)
     out = config.out or Path("runs", config.file.stem)
     try:
         with _importing_from(config.file.parent, Path()):
@@ -67,8 +63,9 @@ def main(arguments: Sequence[str], prog: str) -> int:
     return 1 if done.failed else 0
 
 
-def _run(config: SweepConfig, out: Path) -> tuple["Sweep", list[str]]:
+def _run(config: Arguments, out: Path) -> tuple["Sweep", list[str]]:
     """The sweep, and where W&B has its runs."""
+    from cirl_agents.runs.reporting.events import Entered
     from cirl_agents.sweeps.file import read_sweep
     from cirl_agents.sweeps.running import sweep
     from cirl_agents.sweeps.tables import describe, failures
@@ -89,10 +86,10 @@ def _run(config: SweepConfig, out: Path) -> tuple["Sweep", list[str]]:
             if cell.error is not None:
                 failed.append(cell)
             trouble = f", {len(failed):,} failed: {failed[-1].error!s:.80}" if failed else ""
-            show(f"{next(arrived):,} of {len(file.cells):,} cells{trouble}", {})
+            show(Entered(f"{next(arrived):,} of {len(file.cells):,} cells{trouble}"))
             places[cell.folder] = publish_cell(cell, name, options)
 
-        show(f"0 of {len(file.cells):,} cells", {})
+        show(Entered(f"0 of {len(file.cells):,} cells"))
         try:
             done = sweep(
                 partial(train_cell, file.modules),
@@ -114,7 +111,7 @@ def _run(config: SweepConfig, out: Path) -> tuple["Sweep", list[str]]:
 
 
 def _report(done: "Sweep") -> None:
-    from cirl_agents.runs.metrics import COST, SHARE
+    from cirl_agents.runs.metrics import COST, EXCESS, SHARE, under
     from cirl_agents.sweeps.running import PLOT, QUANTILES, RESULTS
     from cirl_agents.sweeps.tables import bands_of, describe, varied
 
@@ -133,7 +130,7 @@ def _report(done: "Sweep") -> None:
     rows, notes = [], []
     for group, cells in list(groups.items())[:MAX_ROWS]:
         finished = sum(cell.error is None for cell in cells)
-        broken = Counter(name for cell in cells for name in _broken(cell.metrics))
+        broken = Counter(name for cell in cells for name in under(EXCESS, cell.metrics))
         marked = {COST + name for name in broken}
         figures = (terminal.number(medians.get((group, x))) + "*" * (x in marked) for x in shown)
         rows.append([*group, f"{finished} of {len(cells)}", *figures])
@@ -153,17 +150,6 @@ def _report(done: "Sweep") -> None:
     terminal.line()
     terminal.line(f"Cells: {computed:,} computed, {reused:,} reused, {failed:,} failed")
     terminal.line(f"Saved in {done.path}: {RESULTS}, {QUANTILES} and {PLOT}")
-
-
-def _broken(found: Mapping[str, float]) -> list[str]:
-    """The budgets that a cell with these metrics breaks."""
-    import numpy as np
-
-    from cirl_agents.learners.results import exceeded
-    from cirl_agents.runs.metrics import BUDGET, COST, under
-
-    costs, budgets = under(COST, found), under(BUDGET, found)
-    return [x for x in costs if exceeded(np.array(costs[x]), np.array(budgets.get(x, np.inf)))]
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """Messages, tables and progress. Users' text is never read as markup."""
 
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -10,8 +10,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from cirl_agents.cli.remedies import with_flags
-from cirl_agents.runs.notes import gist
+if TYPE_CHECKING:
+    from cirl_agents.runs.reporting.events import Listener
 
 output = Console(markup=False, emoji=False, highlight=False)
 errors = Console(markup=False, emoji=False, highlight=False, stderr=True)
@@ -20,7 +20,7 @@ errors = Console(markup=False, emoji=False, highlight=False, stderr=True)
 def say(label: str, message: str) -> None:
     """A labelled message on standard error."""
     style = "bold red" if label == "Error" else "bold yellow"
-    errors.print(Text.assemble((f"{label}: ", style), with_flags(message)), soft_wrap=True)
+    errors.print(Text.assemble((f"{label}: ", style), message), soft_wrap=True)
 
 
 def line(text: str = "") -> None:
@@ -57,35 +57,25 @@ def number(value: float | None) -> str:
 
 
 @contextmanager
-def tidy_warnings() -> Iterator[None]:
-    """Show each warning once, whatever its numbers, and without its source line."""
-    seen = set()
-
-    def show(message: Warning | str, *_: object, **__: object) -> None:
-        if (key := gist(str(message))) not in seen:
-            seen.add(key)
-            say("Warning", str(message))
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", UserWarning)
-        warnings.showwarning = show
-        yield
-
-
-@contextmanager
-def progress() -> Iterator[Callable[[str, Mapping[str, float]], None]]:
-    """A bar on a terminal's standard error, and the callback that tells it the stage reached."""
+def progress() -> Iterator["Listener"]:
+    """A bar on a terminal's standard error, and the listener that shows on it how far a run is."""
     from cirl_agents.runs import metrics
+    from cirl_agents.runs.reporting.events import Entered, Stepped
 
     columns = (BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
     with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
-        task = bar.add_task("Reading the input", total=None)
+        task = bar.add_task(stage := "Reading the input", total=None)
 
-        def update(stage: str, point: Mapping[str, float]) -> None:
-            if residuals := metrics.under(metrics.RESIDUAL, point):
-                stage += f": step {point[metrics.STEP]:,}, residual {max(residuals.values()):.1e}"
-            elif (estimate := point.get(metrics.ESTIMATED + metrics.RETURN)) is not None:
-                stage += f": step {point[metrics.STEP]:,}, return about {estimate:.4g}"
-            bar.update(task, description=stage)
+        def listen(event: object) -> None:
+            nonlocal stage
+            if isinstance(event, Entered):
+                bar.update(task, description=(stage := event.stage))
+            elif isinstance(event, Stepped):
+                point, detail = event.metrics, ""
+                if residuals := metrics.under(metrics.RESIDUAL, point):
+                    detail = f", residual {max(residuals.values()):.1e}"
+                elif (estimate := point.get(metrics.ESTIMATED + metrics.RETURN)) is not None:
+                    detail = f", return about {estimate:.4g}"
+                bar.update(task, description=f"{stage}: step {point[metrics.STEP]:,}{detail}")
 
-        yield update
+        yield listen

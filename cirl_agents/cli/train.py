@@ -1,35 +1,37 @@
 """`cirl train`: arguments in, a report out."""
 
-from collections.abc import Sequence
-
-from cirl_agents.cli import flags, terminal
+from cirl_agents.cli import terminal
 from cirl_agents.runs.settings import TrainConfig
 
+Arguments = TrainConfig
 
-def main(arguments: Sequence[str], prog: str) -> int:
-    """Train, report, and then tell W&B."""
-    config = flags.parse(TrainConfig, arguments, prog)
 
+def run(config: Arguments) -> int:
+    """Train with W&B listening, and report before waiting for it."""
     from cirl_agents.cli.reports import report_run
-    from cirl_agents.runs.reporting.tracking import publish
+    from cirl_agents.runs.methods import unsuitable
+    from cirl_agents.runs.reporting.tracking import Tracker
     from cirl_agents.runs.train import train
 
-    with terminal.progress() as callback:
-        run = train(config, callback=callback)
-    if run.status == "interrupted":
-        terminal.say("Interrupted", f"What was reached is in {run.path}, marked as unfinished.")
-        return 130
-    if run.status == "finished":
-        report_run(run)
-    else:
-        kept = f"What was reached is in {run.path}, marked as unfinished."
-        terminal.say("Error", f"{run.warnings[-1]} {kept}")
+    if problem := unsuitable(config):
+        terminal.say("Error", problem)
+        return 2
+    done = None
     try:
-        terminal.tracked_at(publish(run))
+        with Tracker() as tracker:
+            with terminal.progress() as bar:
+                done = train(config, [bar, tracker])
+            kept = f"What was reached is in {done.path}, marked as unfinished."
+            if done.status == "finished":
+                report_run(done)
+            elif done.status == "interrupted":
+                terminal.say("Interrupted", kept)
+            else:
+                terminal.say("Error", f"{done.warnings[-1]} {kept}")
     except KeyboardInterrupt:
-        terminal.say("Interrupted", f"W&B may lack the run, but it is safe in {run.path}.")
+        if done is None:
+            raise
+        terminal.say("Interrupted", f"W&B may lack the end of the run, which is in {done.path}.")
         return 130
-    finally:
-        if run.verdict is not None:
-            terminal.paragraph("Verdict", run.verdict.text)
-    return 0 if run.status == "finished" else 1
+    terminal.tracked_at(tracker.place)
+    return {"finished": 0, "interrupted": 130}.get(done.status, 1)

@@ -1,7 +1,5 @@
 """Holding demonstrations against a model: errors for what cannot be, warnings for what is odd."""
 
-import math
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -11,10 +9,15 @@ from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.endings import ending_chance
 from cirl_agents.data.labels import has_numerals, listing, look_up, model_labels
 from cirl_agents.data.starts import FALSE_ALARM_RATE, start_p_value
+from cirl_agents.errors import BudgetWarning, DataWarning
+from cirl_agents.planning.budgets import broken_budgets
+from cirl_agents.planning.units import Units
 from cirl_envs.arrays import Bools, Floats, Ints
 from cirl_envs.cmdp import CMDP, END
+from cirl_envs.errors import InputError, Remedy
+from cirl_envs.time_limit import steps_until
 
-MISSING_MASS = 1e-3
+MISSING_MASS = 1e-3  # the share of an occupancy that truncated episodes may lack unremarked
 
 
 def align(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
@@ -28,7 +31,7 @@ def align(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
         demos = replace(demos, provisional=False, **changes)
     require_range(demos, cmdp.n_states, cmdp.n_actions, "model")
     if not cmdp.allowed.all() and (bad := ~cmdp.allowed[demos.states, demos.actions]).any():
-        raise ValueError(
+        raise InputError(
             f"{demos.place(bad.argmax())}: the model forbids {_move(demos, bad.argmax())} "
             f"({bad.sum():,} such steps). Correct the log, or the model's `allowed`."
         )
@@ -40,7 +43,7 @@ def align(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
 def require_demonstrations(demos: object) -> None:
     """Refuse anything else."""
     if not isinstance(demos, Demonstrations):
-        raise ValueError(
+        raise InputError(
             f"Expected Demonstrations, not {type(demos).__name__}; make them with collect, "
             "load_demonstrations or Demonstrations.from_episodes."
         )
@@ -68,7 +71,7 @@ def require_range(demos: Demonstrations, n_states: int, n_actions: int, owner: s
     ):
         if values is not None and values.max() >= count:
             position = (values >= count).argmax()
-            raise ValueError(
+            raise InputError(
                 f"{demos.place(position)}: {name} {values[position]} is out of range, since the "
                 f"{owner} has {unit} 0 to {count - 1}. Number them from 0, as the {owner} does."
             )
@@ -80,11 +83,10 @@ def check_demonstrations(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
     _warn_about_transitions(cmdp, demos)
     last = demos.offsets[1:] - 1
     if (bad := demos.terminated & (ending_chance(cmdp, demos) == 0)).any():
-        warnings.warn(
+        DataWarning._issue(
             f"{bad.sum():,} of {len(demos):,} episodes are logged as terminated where the model "
             f"reaches no terminal state, first at {demos.place(last[bad][0])}. They count as cut "
-            "off. Mark the model's terminal states, or do not log a time limit as termination.",
-            stacklevel=2,
+            "off. Mark the model's terminal states, or do not log a time limit as termination."
         )
     return demos
 
@@ -92,24 +94,26 @@ def check_demonstrations(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
 def warn_about_estimate(cmdp: CMDP, demos: Demonstrations, occupancy: Floats) -> None:
     """Warn where equation 22's `occupancy` (S, A) is one that no policy of the model can have."""
     demos = align(cmdp, demos)
-    spent = np.einsum("sa,sak->k", occupancy, cmdp.costs) / (1 - cmdp.discount)
+    units = Units(cmdp.discount)
+    spent = units.total(np.einsum("sa,sak->k", occupancy, cmdp.costs))
+    broken = broken_budgets(cmdp, spent)
     for name, cost, budget in zip(cmdp.constraint_names, spent, cmdp.budgets, strict=True):
-        if cost > budget + 1e-9 * max(1, abs(budget)):
-            warnings.warn(
+        if name in broken:
+            BudgetWarning._issue(
                 f"The demonstrations break the budget {name!r} by {cost - budget:.3g}: their "
                 f"discounted cost is {cost:.4g} against {budget:.4g}, so no feasible policy "
                 "matches them. Sampling noise does this to a budget that binds; otherwise "
                 "raise the budget.",
-                stacklevel=2,
+                subject=name,
             )
-    if (missing := 1 - occupancy.sum()) > MISSING_MASS * (1 + 1e-9):
-        needed = math.ceil(math.log(MISSING_MASS) / math.log(cmdp.discount))
-        warnings.warn(
+    if (missing := units.missing(occupancy)) > MISSING_MASS * (1 + 1e-9):
+        needed = steps_until(cmdp.discount, MISSING_MASS)
+        DataWarning._issue(
             f"Truncated episodes are too short for the discount {cmdp.discount:g}: the missing "
-            f"mass is {missing:.3g} ({missing:.1%} of the occupancy), which biases the fit. Use "
-            f'estimator="likelihood", which needs no long episodes, or episodes of at least '
-            f"{needed:,} steps, or a lower discount.",
-            stacklevel=2,
+            f"mass is {missing:.3g} ({missing:.1%} of the occupancy), which biases the fit.",
+            Remedy("use {}, which needs no long episodes", estimator="likelihood"),
+            Remedy(f"use episodes of at least {needed:,} steps"),
+            Remedy("lower the {}", discount=...),
         )
     _warn_about_starts(cmdp, demos)
 
@@ -137,7 +141,7 @@ def _renumbered(cmdp: CMDP, demos: Demonstrations, kind: str) -> dict[str, Any]:
             remedy = f"Its {kind}s are {listing(known)}."
             if names is None:
                 remedy = f"Use numbers from 0 to {len(known) - 1}, or give it {kind}_names."
-            raise ValueError(
+            raise InputError(
                 f"{demos.place(bad.argmax())}: the model has no {kind} "
                 f"{labels[values[bad.argmax()]]!r}. {remedy}"
             )
@@ -160,7 +164,13 @@ def _warn_about_transitions(cmdp: CMDP, demos: Demonstrations) -> None:
 
     def impossible(targets: Ints) -> Ints:
         known = np.flatnonzero(targets != UNKNOWN)
-        return known[cmdp.transitions[pairs[known], targets[known]] == 0] if known.size else known
+        if not known.size:
+            return known
+        never: Bools = cmdp.given_transitions[pairs[known], targets[known]] == 0
+        if cmdp.terminal.any():  # A log may go on in a terminal state, but not leave it.
+            ended = np.flatnonzero(cmdp.terminal[demos.states[known]])
+            never[ended] = targets[known[ended]] != demos.states[known[ended]]
+        return known[never]
 
     bad = impossible(following)
     targets = following
@@ -168,19 +178,17 @@ def _warn_about_transitions(cmdp: CMDP, demos: Demonstrations) -> None:
         other = np.where(demos.next_states == following, UNKNOWN, demos.next_states)
         also = impossible(other)
         if (gaps := np.flatnonzero((other != UNKNOWN) & (following != UNKNOWN))).size:
-            warnings.warn(
+            DataWarning._issue(
                 f"In {gaps.size:,} steps the next state is not the state of the following step, "
-                f"first at {demos.place(gaps[0])}. Look for missing rows or mixed-up episodes.",
-                stacklevel=3,
+                f"first at {demos.place(gaps[0])}. Look for missing rows or mixed-up episodes."
             )
         bad, targets[also] = np.union1d(bad, also), other[also]
     if bad.size:
-        warnings.warn(
+        DataWarning._issue(
             f"{bad.size:,} logged transitions are impossible in the model, first at "
             f"{demos.place(bad[0])}: {_move(demos, bad[0])} cannot lead to "
             f"{_state(demos, targets[bad[0]])}. Check that the log numbers its states and "
-            "actions as the model does.",
-            stacklevel=3,
+            "actions as the model does."
         )
 
 
@@ -201,9 +209,9 @@ def _warn_about_starts(cmdp: CMDP, demos: Demonstrations) -> None:
         )
     else:
         return
-    warnings.warn(
+    DataWarning._issue(
         f"The logged starts are at odds with the model's start distribution: {evidence}. The "
-        'occupancy estimate assumes that they agree. Use estimator="likelihood", which does not, '
-        "or give the model the log's starts with cmdp.replace(initial=...).",
-        stacklevel=3,
+        "occupancy estimate assumes that they agree.",
+        Remedy("use {}, which does not", estimator="likelihood"),
+        Remedy("make the log's starts the model's `initial`"),
     )

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cirl_envs.arrays import Bools, Floats, Ints, as_floats, frozen
 from cirl_envs.cmdp import as_names
+from cirl_envs.errors import InputError
 
 MAX_STEPS = 50_000_000
 MAX_INDEX = 2**31 - 1
@@ -108,7 +109,7 @@ class Demonstrations:
         if costs is not None:
             table = as_floats("costs", costs, copy=copy)
             if table.ndim not in (1, 2) or len(table) != steps:
-                raise ValueError(f"costs has shape {table.shape}, but must be ({steps}, K).")
+                raise InputError(f"costs has shape {table.shape}, but must be ({steps}, K).")
             table = table[:, None] if table.ndim == 1 else table
             if cost_names is None:
                 cost_names = [f"cost_{index}" for index in range(table.shape[1])]
@@ -116,7 +117,7 @@ class Demonstrations:
         flags = np.zeros(episodes, bool) if terminated is None else terminated
         flags = _vector("terminated", flags, episodes)
         if flags.dtype != bool and not np.isin(flags, (0, 1)).all():
-            raise ValueError("terminated must hold True or False for each episode.")
+            raise InputError("terminated must hold True or False for each episode.")
         store(terminated=frozen(flags.astype(bool)))
         store(endings_logged=endings_logged and terminated is not None)
 
@@ -133,10 +134,10 @@ class Demonstrations:
         for index, episode in enumerate(episodes):
             pair = [np.asarray(part) for part in episode] if np.iterable(episode) else []
             if len(pair) != 2 or pair[0].ndim != 1 or pair[1].ndim != 1:
-                raise ValueError(f"Episode {index} must be a pair of lists, (states, actions).")
+                raise InputError(f"Episode {index} must be a pair of lists, (states, actions).")
             visited, taken = pair
             if not len(taken) or len(visited) - len(taken) not in (0, 1):
-                raise ValueError(
+                raise InputError(
                     f"Episode {index} has {len(visited)} states and {len(taken)} actions; give at "
                     "least one action, and as many states or one more."
                 )
@@ -145,7 +146,7 @@ class Demonstrations:
             following += [visited[1:], np.full(len(taken) + 1 - len(visited), UNKNOWN)]
             finals |= len(visited) > len(taken)
         if not states:
-            raise ValueError("There are no episodes; give at least one.")
+            raise InputError("There are no episodes; give at least one.")
         return cls(
             np.concatenate(states),
             np.concatenate(actions),
@@ -213,7 +214,7 @@ class Demonstrations:
     ) -> Ints:
         values = _vector(f"{kind}s", given, int(self.offsets[-1]))
         if values.dtype.kind not in "biuf":
-            raise ValueError(f"{kind}s must be whole numbers; load_demonstrations reads labels.")
+            raise InputError(f"{kind}s must be whole numbers; load_demonstrations reads labels.")
         limit = MAX_INDEX if names is None else len(names)
         if values.dtype.kind != "f" and least <= int(values.min()) <= int(values.max()) < limit:
             return frozen(values.astype(np.int32, copy=copy))
@@ -221,7 +222,7 @@ class Demonstrations:
         if values.dtype.kind == "f":
             valid &= values == np.floor(values)
         if not valid.all():
-            raise ValueError(
+            raise InputError(
                 f"{self.place(valid.argmin())}: {kind} {values[valid.argmin()]} is out of range; "
                 f"give a whole number from 0 to {limit - 1:,}."
             )
@@ -231,13 +232,13 @@ class Demonstrations:
 def require_size(steps: int) -> None:
     """Refuse more steps than the limit."""
     if steps > MAX_STEPS:
-        raise ValueError(f"{steps:,} steps exceed the limit of {MAX_STEPS:,}; use fewer episodes.")
+        raise InputError(f"{steps:,} steps exceed the limit of {MAX_STEPS:,}; use fewer episodes.")
 
 
 def _vector(name: str, values: ArrayLike, length: int) -> NDArray[Any]:
     array = np.asarray(values)
     if array.shape != (length,):
-        raise ValueError(f"{name} has shape {array.shape}, but must be ({length},).")
+        raise InputError(f"{name} has shape {array.shape}, but must be ({length},).")
     return array
 
 
@@ -254,11 +255,11 @@ def _labels(name: str, values: ArrayLike, length: int) -> NDArray[Any]:
 def _offsets(given: ArrayLike, steps: int) -> Ints:
     require_size(steps)
     if steps == 0:
-        raise ValueError("There are no episodes; give at least one, with at least one step.")
+        raise InputError("There are no episodes; give at least one, with at least one step.")
     offsets = np.asarray(given)
     whole = offsets.ndim == 1 and offsets.size > 1 and offsets.dtype.kind in "iu"
     if not whole or offsets[0] != 0 or offsets[-1] != steps or (offsets[1:] <= offsets[:-1]).any():
-        raise ValueError(
+        raise InputError(
             f"offsets must be whole numbers that rise strictly from 0 to the {steps} steps: "
             "episode i is offsets[i]:offsets[i + 1]."
         )

@@ -1,10 +1,9 @@
 """Whether episodes ended in a terminal state, and in which: by the log, or else by the model."""
 
-import warnings
-
 import numpy as np
 
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
+from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Floats, Ints
 from cirl_envs.cmdp import CMDP
 
@@ -29,13 +28,14 @@ def terminal_arrivals(cmdp: CMDP, demos: Demonstrations, weights: Floats) -> Flo
         ended = demos.terminated if demos.endings_logged else _assume(cmdp, demos, chance)
         pairs = (demos.states[last] * cmdp.n_actions + demos.actions[last])[silent]
         shares = (weights * ended)[silent] / chance[silent]
-        arrivals = arrivals + np.bincount(pairs, shares, cmdp.allowed.size) @ cmdp.transitions
+        arrivals = arrivals + np.bincount(pairs, shares, cmdp.allowed.size) @ cmdp.given_transitions
     return np.where(cmdp.terminal, arrivals, 0.0)
 
 
 def _entry_chance(cmdp: CMDP) -> Floats:
     """(S, A) the chance of stepping into a terminal state."""
-    return np.reshape(cmdp.transitions @ cmdp.terminal.astype(float), cmdp.allowed.shape)
+    chance = cmdp.given_transitions @ cmdp.terminal.astype(float)
+    return np.where(cmdp.terminal[:, None], 1.0, chance.reshape(cmdp.allowed.shape))
 
 
 def _final_states(cmdp: CMDP, demos: Demonstrations) -> Ints:
@@ -61,10 +61,9 @@ def _assume(cmdp: CMDP, demos: Demonstrations, chance: Floats) -> Floats:
     ended = np.zeros(len(demos))
     np.divide(chance, chance + (1 - chance) * rate, out=ended, where=chance > 0)
     if (unsure := (chance > 0) & ~certain & (_final_states(cmdp, demos) == UNKNOWN)).any():
-        warnings.warn(
+        DataWarning._issue(
             f"The log does not say how its episodes ended, and {unsure.sum():,} of {len(demos):,} "
             f"stop where the model may reach a terminal state. Assuming that "
-            f"{ended[unsure].mean():.0%} of them did; log `terminated` or `next_state` to be sure.",
-            stacklevel=4,
+            f"{ended[unsure].mean():.0%} of them did; log `terminated` or `next_state` to be sure."
         )
     return ended

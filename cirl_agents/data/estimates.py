@@ -1,6 +1,5 @@
-"""Statistics of demonstrations: the empirical occupancy measure and the log-likelihood."""
+"""Statistics of demonstrations: the empirical occupancy measure, counts and the log-likelihood."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,8 +7,11 @@ import numpy as np
 from cirl_agents.data.checks import align, require_range
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.endings import terminal_arrivals
+from cirl_agents.errors import DataWarning
+from cirl_agents.planning.units import Units
 from cirl_envs.arrays import Floats, as_distributions, as_floats
 from cirl_envs.cmdp import CMDP
+from cirl_envs.errors import InputError
 
 
 def estimate_occupancy(cmdp: CMDP, demos: Demonstrations) -> Floats:
@@ -19,14 +21,40 @@ def estimate_occupancy(cmdp: CMDP, demos: Demonstrations) -> Floats:
     even over the actions. One that is cut off loses that mass, so the sum is then below one.
     """
     demos = align(cmdp, demos)
+    return weighted_occupancy(cmdp, demos, np.ones(len(demos))) / len(demos)
+
+
+def weighted_occupancy(cmdp: CMDP, demos: Demonstrations, weights: Floats) -> Floats:
+    """The sum of the episodes' own occupancies, with `weights` (N,)."""
     powers = cmdp.discount ** np.arange(demos.lengths.max() + 1)
-    pairs = demos.states * cmdp.n_actions + demos.actions
-    visits = np.bincount(pairs, powers[demos.times], cmdp.allowed.size)
-    mass = (1 - cmdp.discount) * visits.reshape(cmdp.allowed.shape)
+    visits = _by_pair(cmdp, demos, powers[demos.times] * np.repeat(weights, demos.lengths))
+    mass = Units(cmdp.discount).normalized(visits)
     if cmdp.terminal.any():
-        ended = mass.sum(axis=1) + terminal_arrivals(cmdp, demos, powers[demos.lengths])
+        ended = mass.sum(axis=1) + terminal_arrivals(cmdp, demos, weights * powers[demos.lengths])
         mass[cmdp.terminal] = ended[cmdp.terminal, None] / cmdp.n_actions
-    return mass / len(demos)
+    return mass
+
+
+def count_choices(cmdp: CMDP, demos: Demonstrations, repeats: Floats | None = None) -> Floats:
+    """How often each pair was chosen, (S, A), with each episode counted `repeats` (N,) times."""
+    weights = None if repeats is None else np.repeat(repeats, demos.lengths)
+    return np.where(cmdp.terminal[:, None], 0.0, _by_pair(cmdp, demos, weights))
+
+
+def live_steps(cmdp: CMDP, demos: Demonstrations) -> int:
+    """How many steps show a choice, being outside terminal states; at least one."""
+    return max(1, int(np.count_nonzero(~cmdp.terminal[demos.states])))
+
+
+def episode_sums(demos: Demonstrations, discount: float, values: Floats) -> Floats:
+    """Each episode's discounted sum of the steps' `values`, which are (T,) or (T, K)."""
+    return np.add.reduceat((discount**demos.times * values.T).T, demos.offsets[:-1])
+
+
+def _by_pair(cmdp: CMDP, demos: Demonstrations, weights: Floats | None) -> Floats:
+    pairs = demos.states * cmdp.n_actions + demos.actions
+    totals = np.bincount(pairs, weights, cmdp.allowed.size).astype(np.float64, copy=False)
+    return totals.reshape(cmdp.allowed.shape)
 
 
 def log_likelihood(policy: Any, demos: Demonstrations, *, cmdp: CMDP | None = None) -> float:
@@ -40,15 +68,14 @@ def log_likelihood(policy: Any, demos: Demonstrations, *, cmdp: CMDP | None = No
     """
     table = as_floats("policy", getattr(policy, "policy", policy))
     if table.ndim != 2 or not table.size:
-        raise ValueError(f"policy has shape {table.shape}, but must be (S, A).")
+        raise InputError(f"policy has shape {table.shape}, but must be (S, A).")
     table = as_distributions("policy", table, table.shape if cmdp is None else cmdp.allowed.shape)
     if cmdp is not None:
         demos, table = align(cmdp, demos), np.where(cmdp.terminal[:, None], 1.0, table)
     elif demos.provisional:
-        warnings.warn(
+        DataWarning._issue(
             "These demonstrations number their labels in sorted order, which may not be the "
-            "policy's. Pass cmdp= to match them to its model.",
-            stacklevel=2,
+            "policy's. Pass cmdp= to match them to its model."
         )
     require_range(demos, table.shape[0], table.shape[1], "policy")
     with np.errstate(divide="ignore"):

@@ -1,6 +1,5 @@
 """Loading and saving demonstrations."""
 
-import csv
 import os
 from dataclasses import fields
 from pathlib import Path
@@ -11,22 +10,23 @@ import numpy as np
 from cirl_agents.data.checks import align
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.minari_datasets import is_minari, is_minari_id, read_minari, write_minari
-from cirl_agents.data.tables.cells import as_text
+from cirl_agents.data.tables.cells import Coded
 from cirl_agents.data.tables.logs import read_log, warn_about_labels
 from cirl_agents.data.tables.reading import NamedColumns, TableSource
-from cirl_agents.data.tables.roles import Columns, cost_header
+from cirl_agents.data.tables.roles import Headers, cost_header
+from cirl_agents.data.tables.writing import write_table
 from cirl_envs.cmdp import CMDP
-from cirl_envs.storage import Stored, interpreting, read_arrays, replacing, write_arrays
+from cirl_envs.errors import InputError
+from cirl_envs.storage import Stored, interpreting, read_arrays, write_arrays
 
 if TYPE_CHECKING:
     from minari import MinariDataset
 
 _KIND = "demonstrations"
-_SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 
 def load_demonstrations(
-    path: "TableSource | MinariDataset", *, columns: Columns | None = None, cmdp: CMDP | None = None
+    path: "TableSource | MinariDataset", *, columns: Headers | None = None, cmdp: CMDP | None = None
 ) -> Demonstrations:
     """Read a CSV or TSV file, a DataFrame, a dict of columns, an .npz file or a Minari data set.
 
@@ -47,7 +47,7 @@ def load_demonstrations(
         stored = read_arrays(path, _KIND, or_plain=True)
     if is_minari(path) or (stored and not stored.plain):
         if columns:
-            raise ValueError(f"columns applies to tables, and {path} is none; leave it out.")
+            raise InputError(f"columns applies to tables, and {path} is none; leave it out.")
         demos = _from_arrays(path, stored) if stored else read_minari(path)
     else:
         table = NamedColumns(str(path), stored.arrays) if stored else cast(TableSource, path)
@@ -70,16 +70,16 @@ def save_demonstrations(
         cmdp: the model whose numbering is written, and whose sizes Minari's spaces take.
     """
     if not isinstance(demos, Demonstrations):
-        raise ValueError("save_demonstrations takes the demonstrations first, and then the path.")
+        raise InputError("save_demonstrations takes the demonstrations first, and then the path.")
     demos, suffix = demos if cmdp is None else align(cmdp, demos), Path(path).suffix.lower()
     if is_minari_id(path):
         write_minari(demos, str(path), cmdp)
     elif suffix == ".npz":
         _write_arrays(demos, Path(path))
-    elif suffix in _SEPARATORS:
+    elif suffix in (".csv", ".tsv"):
         _write_table(demos, Path(path))
     else:
-        raise ValueError(
+        raise InputError(
             f"Cannot write {path}: end its name with .npz, .csv or .tsv, or give a Minari id "
             "such as 'ward/rounds-v0'."
         )
@@ -114,7 +114,7 @@ def _write_table(demos: Demonstrations, path: Path) -> None:
             return pd.arrays.IntegerArray(codes, codes == UNKNOWN)
         if isinstance(names, np.ndarray) and names.dtype != object:
             return names[codes]
-        return np.array([*map(as_text, names), None], object)[codes]
+        return Coded(codes, list(names))
 
     episodes = np.repeat(np.arange(len(demos)), demos.lengths)
     ids = demos.episode_names
@@ -136,13 +136,4 @@ def _write_table(demos: Demonstrations, path: Path) -> None:
         table |= zip(map(cost_header, demos.cost_names or ()), demos.costs.T, strict=True)
     if demos.groups is not None:
         table["group"] = shown(episodes, demos.groups)
-
-    # Quoted text stays in one cell also where a spreadsheet splits at semicolons.
-    labelled = any(column.dtype == object for column in table.values())
-    with replacing(path) as draft:
-        pd.DataFrame(table, copy=False).to_csv(
-            draft,
-            sep=_SEPARATORS[path.suffix.lower()],
-            index=False,
-            quoting=csv.QUOTE_NONNUMERIC if labelled else csv.QUOTE_MINIMAL,
-        )
+    write_table(table, path)

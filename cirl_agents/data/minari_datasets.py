@@ -17,8 +17,9 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations, require_size
-from cirl_agents.warning import warn
+from cirl_agents.errors import DataWarning
 from cirl_envs.cmdp import CMDP
+from cirl_envs.errors import InputError, needing_extra
 
 VERSION = 1
 
@@ -45,7 +46,7 @@ def read_minari(source: Any) -> Demonstrations:
     try:
         return _read(dataset)
     except (KeyError, OSError, TypeError, ValueError) as error:
-        raise ValueError(f"Cannot read the Minari data set {dataset.id}: {error}") from None
+        raise InputError(f"Cannot read the Minari data set {dataset.id}: {error}") from None
 
 
 def write_minari(demos: Demonstrations, name: str, cmdp: CMDP | None) -> None:
@@ -53,16 +54,16 @@ def write_minari(demos: Demonstrations, name: str, cmdp: CMDP | None) -> None:
     minari = _import_minari()
     folder = minari.storage.get_dataset_path(name)
     if folder.exists():
-        raise ValueError(f"The Minari data set {name} exists already; raise its version number.")
+        raise InputError(f"The Minari data set {name} exists already; raise its version number.")
     last, following = demos.offsets[1:] - 1, demos.following
     reached = following if demos.next_states is None else demos.next_states
     if (bad := (reached != following) & (reached != UNKNOWN) & (following != UNKNOWN)).any():
-        raise ValueError(
+        raise InputError(
             f"{demos.place(bad.argmax())}: the next state is not the following step's state, "
             "which Minari cannot hold. Start a new episode there, or save as .npz or .csv."
         )
     if (unknown := reached[last] == UNKNOWN).any():
-        warn(
+        DataWarning._issue(
             f"{unknown.sum():,} of {len(demos):,} episodes have no logged final state, which "
             "Minari requires, so their last state is repeated. load_demonstrations undoes this; "
             "other readers should skip those last transitions."
@@ -76,8 +77,8 @@ def write_minari(demos: Demonstrations, name: str, cmdp: CMDP | None) -> None:
     kept |= {"version": VERSION, "episodes": len(demos), "has_rewards": demos.rewards is not None}
     kept["unknown_finals"] = np.flatnonzero(unknown).tolist()
     try:
-        with warnings.catch_warnings():  # Minari asks for an author, a link and an environment
-            warnings.filterwarnings("ignore", r"`?\w+`? is (set to )?None", UserWarning)
+        # Minari warns that it was given no author, link or environment.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
             dataset = minari.create_dataset_from_buffers(
                 name,
                 list(_buffers(demos, finals)),
@@ -92,11 +93,9 @@ def write_minari(demos: Demonstrations, name: str, cmdp: CMDP | None) -> None:
 
 
 def _import_minari() -> Any:
-    try:
+    with needing_extra("minari", "Minari"):
         import minari
         import minari.dataset._storages.hdf5_storage  # needs h5py and Pillow
-    except ImportError as error:
-        raise ImportError(f'Minari needs an extra: pip install "cirl[minari]" ({error})') from None
     return minari
 
 
@@ -116,29 +115,29 @@ def _open(source: str | os.PathLike[str]) -> Any:
         stored = minari.dataset.minari_storage.MinariStorage.read_raw_metadata(folder / "data")
         # Without them Minari would run whatever code the data set names as its environment.
         if not {"observation_space", "action_space"} <= stored.keys():
-            raise ValueError("it states no spaces; if you trust it, pass minari.load_dataset(id).")
+            raise InputError("it states no spaces; if you trust it, pass minari.load_dataset(id).")
         return minari.MinariDataset(folder / "data")
     except (AssertionError, KeyError, ValueError) as error:
-        raise ValueError(f"Cannot read the Minari data set {source}: {error}") from None
+        raise InputError(f"Cannot read the Minari data set {source}: {error}") from None
 
 
 def _read(dataset: Any) -> Demonstrations:
     for kind in ("observation", "action"):
         if not isinstance(space := getattr(dataset, f"{kind}_space"), Discrete):
-            raise ValueError(
+            raise InputError(
                 f"its {kind} space is {space}, not Discrete. Number the {kind}s yourself, and "
                 "use Demonstrations.from_episodes."
             )
     kept = dataset.storage.metadata.get("cirl", {})
     if kept.get("version", VERSION) > VERSION:
-        raise ValueError(f"its cirl format version is {kept['version']}; upgrade cirl.")
+        raise InputError(f"its cirl format version is {kept['version']}; upgrade cirl.")
     require_size(dataset.total_steps)
     episodes = list(dataset.iterate_episodes())
     if not episodes:
-        raise ValueError("it has no episodes.")
+        raise InputError("it has no episodes.")
     for episode in episodes:
         if not 0 < len(episode.actions) == len(episode.observations) - 1 == len(episode.rewards):
-            raise ValueError(
+            raise InputError(
                 f"episode {episode.id} has {len(episode.observations)} observations, "
                 f"{len(episode.actions)} actions and {len(episode.rewards)} rewards; it needs a "
                 "reward for each action, and one observation more."
@@ -157,7 +156,7 @@ def _read(dataset: Any) -> Demonstrations:
             extras |= {field: [kept[field][index] for index in ids]} if kept[field] else {}
     costs = [_costs(episode) for episode in episodes]
     if len({None if table is None else table.shape[1] for table in costs}) > 1:
-        raise ValueError("its episodes do not all have the same costs in their infos.")
+        raise InputError("its episodes do not all have the same costs in their infos.")
     if costs[0] is not None and "costs" not in episodes[0].infos:
         extras["cost_names"] = ["cost"]
     return Demonstrations(
@@ -179,7 +178,7 @@ def _costs(episode: Any) -> Any:
     if (costs := infos.get("costs", infos.get("cost"))) is None or not np.size(costs):
         return None
     if len(costs) not in (steps, steps + 1):
-        raise ValueError(f"episode {episode.id} has {len(costs)} costs for {steps} actions.")
+        raise InputError(f"episode {episode.id} has {len(costs)} costs for {steps} actions.")
     return np.reshape(costs[-steps:], (steps, -1))
 
 

@@ -12,9 +12,10 @@ from cirl_agents.data.checks import require_demonstrations, with_added_end
 from cirl_agents.data.coverage import Coverage
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.labels import listing, look_up
-from cirl_agents.warning import warn
+from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Bools, Floats, Ints, Sparse, frozen
 from cirl_envs.cmdp import CMDP, END
+from cirl_envs.errors import InputError, Message, Remedy
 from cirl_envs.transitions import MAX_PAIRS
 
 LOOSE_ENDS = 0.2  # the share of episodes that may stop at a guess without a warning
@@ -55,11 +56,11 @@ def estimate_model(
     """
     require_demonstrations(demos)
     if unseen not in ("forbid", "stay"):
-        raise ValueError(f"unseen is {unseen!r}, but must be 'forbid' or 'stay'.")
+        raise InputError(f"unseen is {unseen!r}, but must be 'forbid' or 'stay'.")
     limits = _budgets(budgets, demos.cost_names or ())
     demos, n_states, n_actions = _compact(demos)
     if n_states * n_actions > MAX_PAIRS:
-        raise ValueError(
+        raise InputError(
             f"The log's {n_states:,} states and {n_actions:,} actions exceed the limit of "
             f"{MAX_PAIRS:,} pairs. Group them into fewer."
         )
@@ -94,13 +95,14 @@ def estimate_model(
         constraint_names=demos.cost_names,
         state_names=demos.state_names,
         action_names=demos.action_names,
+        counts=counts,
     )
     last = demos.offsets[1:] - 1
     loose = np.where(
         targets[last] == UNKNOWN, guessed.ravel()[pairs[last]], (met & ~acted)[targets[last]]
     )
     if loose.mean() > LOOSE_ENDS:
-        warn(
+        DataWarning._issue(
             f"{loose.sum():,} of {len(demos):,} episodes stop where the log never shows what "
             f"follows, first at {demos.place(last[loose][0])}. The model stays there for ever, at "
             "the highest logged costs. If these episodes really ended, say so in `terminated`."
@@ -118,18 +120,21 @@ def estimate_model(
 
 
 def _budgets(given: Any, names: tuple[str, ...]) -> Any:
-    known = f"The log's costs are {listing(names)}."
+    known = Message(f"The log's costs are {listing(names)}.")
     if not names:
-        known = "The log has no costs: call a column cost or cost_NAME, or name it in `columns`."
+        remedies = Remedy("call a column cost or cost_NAME"), Remedy("name it in {}", columns=...)
+        known = Message("The log has no costs.", *remedies)
     if given is None or isinstance(given, Mapping):
         keys = [str(key) for key in given or ()]
         places = look_up(keys, names)
         if (places < 0).any():
-            raise ValueError(f"budgets has {keys[places.argmin()]!r}, which is no cost. {known}")
+            problem = f"budgets has {keys[places.argmin()]!r}, which is no cost."
+            raise InputError(f"{problem} {known.problem}", *known.remedies)
         chosen = dict(zip(places.tolist(), (given or {}).values(), strict=True))
         return [chosen.get(index, np.inf) for index in range(len(names))]
     if np.size(given) != len(names):
-        raise ValueError(f"budgets has {np.size(given)} entries; give one for each cost. {known}")
+        problem = f"budgets has {np.size(given)} entries; give one for each cost."
+        raise InputError(f"{problem} {known.problem}", *known.remedies)
     return given
 
 
@@ -175,7 +180,7 @@ def _endings(demos: Demonstrations, n_states: int) -> tuple[Demonstrations, Bool
     if END in names:  # from an earlier estimate, or the user's own
         terminal = terminal[:-1]
         if not terminal[-1] or names[-1] != END:
-            raise ValueError(f"The state label {END!r} is reserved; rename that state.")
+            raise InputError(f"The state label {END!r} is reserved; rename that state.")
     else:
         names = (*names, END)
     return with_added_end(

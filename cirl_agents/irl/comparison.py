@@ -1,17 +1,22 @@
 """How a learned reward compares with the true one (Section 6)."""
 
+import warnings
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cirl_agents.irl.results import Fit, SharedFit
+from cirl_agents.irl.rewards import rewarded
 from cirl_agents.planning.dynamics import Dynamics
-from cirl_agents.planning.evaluation import measure
+from cirl_agents.planning.evaluation import Evaluation, measure
 from cirl_agents.planning.regularizers import Entropy, Regularizer
 from cirl_agents.solvers.forward import Solution, solve
+from cirl_agents.solvers.loop import Progress
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
+from cirl_envs.errors import CirlWarning, ModelWarning
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -43,10 +48,27 @@ def compare_rewards(
     For a fit, its weights make the reward in `cmdp`. Pass the `regularizer` that it was made with.
     """
     if isinstance(reward, Fit | SharedFit):
-        reward = np.asarray(reward.rewards._model(cmdp, reward.weights).given_reward)
+        reward = np.asarray(rewarded(cmdp, reward.rewards, reward.weights).given_reward)
     expert, other = solve(cmdp, regularizer), cmdp.replace(reward=reward)
     assert other.reward is not None
     return compare_optima(cmdp, other.reward, solve(other, regularizer), expert)
+
+
+def occupancy_error(reached: Evaluation | Progress, expert: Evaluation) -> float:
+    """Δμ, from 0 to 2."""
+    return float(np.abs(reached.occupancy - expert.occupancy).sum())
+
+
+def yardstick(cmdp: CMDP, regularizer: Regularizer | None, **options: Any) -> Solution:
+    """The optimum for the model's own reward, with warnings that cannot be taken for the fit's."""
+    with warnings.catch_warnings(record=True, action="always", category=CirlWarning) as caught:
+        solution = solve(cmdp, regularizer, **options)
+    for warning in caught:
+        ModelWarning._issue(
+            "About the optimal policy for the model's own reward, which is only the errors' "
+            f"yardstick: {warning.message}"
+        )
+    return solution
 
 
 def compare_optima(cmdp: CMDP, reward: Floats, solution: Solution, expert: Solution) -> Comparison:
@@ -54,15 +76,11 @@ def compare_optima(cmdp: CMDP, reward: Floats, solution: Solution, expert: Solut
     assert cmdp.reward is not None
     dynamics = Dynamics(cmdp)
     truth = measure(dynamics, cmdp.reward, expert.regularizer, solution.policy, solution.occupancy)
-    counted = cmdp.allowed & (dynamics.reachable & ~cmdp.terminal)[:, None]
-    difference = (reward - cmdp.reward)[counted]
-    if not cmdp.terminal[dynamics.reachable].any():
-        difference -= difference.mean()
     return Comparison(
-        occupancy_error=float(np.abs(solution.occupancy - expert.occupancy).sum()),
+        occupancy_error=occupancy_error(solution, expert),
         objective_gap=expert.objective - truth["objective"],
-        policy_error=float(np.abs(solution.policy - expert.policy)[counted].sum()),
-        reward_error=float(np.linalg.norm(difference)),
+        policy_error=float(np.abs(solution.policy - expert.policy)[dynamics.possible].sum()),
+        reward_error=dynamics.distance(reward - cmdp.reward),
         solution=solution,
         expert=expert,
     )

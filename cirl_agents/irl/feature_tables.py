@@ -7,16 +7,17 @@ import numpy as np
 from cirl_agents.data.labels import cell_label, has_numerals, listing, look_up, model_labels
 from cirl_agents.data.tables import cells
 from cirl_agents.data.tables.reading import Table, TableSource, is_number, read_table
-from cirl_agents.data.tables.roles import Columns, FeatureRoles
+from cirl_agents.data.tables.roles import FeatureRoles, Headers
+from cirl_agents.errors import DataWarning
 from cirl_agents.irl.features import Features
-from cirl_agents.warning import warn
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Ints, frozen
+from cirl_envs.errors import InputError, Remedy
 
 MAX_VALUES = 500_000_000
 
 
-def load_features(path: TableSource, cmdp: CMDP, *, columns: Columns | None = None) -> Features:
+def load_features(path: TableSource, cmdp: CMDP, *, columns: Headers | None = None) -> Features:
     """Read features (S, D), or (S, A, D) if the table has an `action` column.
 
     The table has a `state` column (or `row` and `column`), written as in a log, and every other
@@ -30,7 +31,7 @@ def load_features(path: TableSource, cmdp: CMDP, *, columns: Columns | None = No
         columns: the table's own headers, as in `{"state": "bin", "features": ["wear", "price"]}`.
     """
     if not isinstance(cmdp, CMDP):
-        raise ValueError("load_features takes the table first, and then the CMDP.")
+        raise InputError("load_features takes the table first, and then the CMDP.")
     roles = FeatureRoles(columns)
     named = [kind for kind in ("state", "action") if has_numerals(cmdp, kind)]
     verbatim = roles.candidates(*named) if named else ()
@@ -43,7 +44,7 @@ def load_features(path: TableSource, cmdp: CMDP, *, columns: Columns | None = No
         places = np.where((places < 0) | (actions < 0), -1, places * cmdp.n_actions + actions)
         needed = needed[:, None] & cmdp.allowed
     if needed.size * len(roles.features) > MAX_VALUES:
-        raise ValueError(f"{table.name} exceeds the limit of {MAX_VALUES:,} feature values.")
+        raise InputError(f"{table.name} exceeds the limit of {MAX_VALUES:,} feature values.")
 
     def describe(place: int) -> str:
         parts = zip(keys.items(), np.unravel_index(place, needed.shape), strict=True)
@@ -67,7 +68,7 @@ def load_features(path: TableSource, cmdp: CMDP, *, columns: Columns | None = No
             + "."
         )
     if (missing := needed.ravel() & (counts == 0)).any():
-        raise ValueError(
+        raise InputError(
             f"{table.name} has no row for {describe(int(missing.argmax()))} ({missing.sum():,} "
             f"missing in all). Add one, with zeros if no feature applies.{skipped}"
         )
@@ -75,16 +76,16 @@ def load_features(path: TableSource, cmdp: CMDP, *, columns: Columns | None = No
     for index, header in enumerate(roles.features):
         try:
             numbers = cells.read_numbers(table, header)
-        except ValueError as error:
-            remedy = "If it is no feature, list those that are with columns={'features': [...]}."
-            raise ValueError(f"{error} {remedy}") from None
+        except InputError as error:
+            advice = "if it is no feature, list those that are with {}"
+            raise InputError(str(error), Remedy(advice, columns={"features": ["HEADER"]})) from None
         cells.require_cells(table, header, np.isnan(numbers) & (places >= 0))
         values[places[kept], index] = numbers[kept]
     if skipped:
-        warn(f"{table.name}:{skipped}")
+        DataWarning._issue(f"{table.name}:{skipped}")
     values = values.reshape(*needed.shape, -1)
     if values.ndim == 3 and values[cmdp.terminal].any():
-        warn(
+        DataWarning._issue(
             f"{table.name}: the rows of terminal states are ignored, since no action is taken "
             "there. Put their features on the steps that lead to them, or leave out `action`."
         )

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints, Sparse
+from cirl_envs.errors import InputError, Remedy
 from cirl_envs.layout import Layout
 
 FeatureKind = Literal["states", "boundary", "state-actions", "cells", "contrasts"]
@@ -35,9 +36,11 @@ def on_another_map(values: Floats | Sparse, source: Layout, target: Layout) -> S
         if (symbol := target.symbols[kind]) in known:
             rows[kind] = known[symbol]
         elif symbol not in target.walls:
-            raise ValueError(
+            raise InputError(
                 f"The other map has the cell {symbol!r}, for which the reward class has no "
-                "feature. Use the same symbols in both maps, or pass `features`."
+                "feature.",
+                Remedy("fit on a map that has every symbol"),
+                Remedy("pass their values there as {}", features=...),
             )
     padded = sparse.vstack([values, sparse.csr_array((1, values.shape[1]))], format="csr")
     return padded[rows[target.kinds.ravel()]]
@@ -53,7 +56,7 @@ def ready_features(cmdp: CMDP, kind: FeatureKind) -> Features:
             each symbol from plain ground, so that zero means "like the ground".
     """
     if kind not in get_args(FeatureKind):
-        raise ValueError(f"kind is {kind!r}, but must be one of {get_args(FeatureKind)}.")
+        raise InputError(f"kind is {kind!r}, but must be one of {get_args(FeatureKind)}.")
     layout = cmdp.layout
     if kind in ("states", "state-actions"):
         names = _state_names(cmdp, np.arange(cmdp.n_states))
@@ -62,7 +65,7 @@ def ready_features(cmdp: CMDP, kind: FeatureKind) -> Features:
             names = tuple(f"{state}, {action}" for state in names for action in actions)
         return Features(sparse.eye_array(len(names), format="csr"), names)
     if layout is None:
-        raise ValueError(f'"{kind}" features need a model made from a map; use "states".')
+        raise InputError(f'"{kind}" features need a model made from a map; use "states".')
     if kind == "boundary":
         edge = np.ones(layout.kinds.shape, bool)
         edge[1:-1, 1:-1] = False

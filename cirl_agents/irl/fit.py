@@ -1,41 +1,44 @@
 """Learning a reward from an expert (problem IRL)."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, Literal, get_args
+from dataclasses import fields, replace
+from typing import Any, Literal, cast
 
-from cirl_agents.errors import ConvergenceError, Interrupted
-from cirl_agents.irl.estimators.likelihood.information import Information
-from cirl_agents.irl.estimators.likelihood.model import (
-    Likelihood,
-    Position,
-    checked_logs,
-    count_choices,
-)
-from cirl_agents.irl.estimators.likelihood.scoring import FisherScoring
-from cirl_agents.irl.estimators.occupancy import matching_problem
+import numpy as np
+
+from cirl_agents.data.checks import align
+from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.errors import ConvergenceError, FitWarning, Interrupted
+from cirl_agents.irl.diagnostics import misfit, prices_as_penalties
+from cirl_agents.irl.estimators.likelihood.estimator import MaximumLikelihood
+from cirl_agents.irl.estimators.occupancy import OccupancyMatching
+from cirl_agents.irl.estimators.protocol import Estimate, Estimator
 from cirl_agents.irl.results import Fit, SharedFit
-from cirl_agents.irl.rewards import LinearRewards
-from cirl_agents.irl.tasks import Expert, Task, parts_of
+from cirl_agents.irl.rewards import RewardClass, rewarded
+from cirl_agents.irl.tasks import Expert, Task, require_tasks
 from cirl_agents.planning.regularizers import Entropy, Regularizer
-from cirl_agents.solvers.choice import choose
-from cirl_agents.solvers.descent.dual import is_small
-from cirl_agents.solvers.loop import Callback, Solver, run
-from cirl_agents.solvers.newton import Newton
-from cirl_agents.solvers.problem import Iterate, Problem
-from cirl_agents.warning import warn
+from cirl_agents.solvers.forward import Solution, solve
+from cirl_agents.solvers.loop import Callback, Solver
 from cirl_envs import CMDP
+from cirl_envs.arrays import as_floats
+from cirl_envs.errors import InputError, Message, Remedy
 
-Estimator = Literal["occupancy", "likelihood"]
+EstimatorChoice = Literal["occupancy", "likelihood"] | Estimator
+
+ESTIMATORS: dict[str, Estimator] = {
+    "occupancy": OccupancyMatching(),
+    "likelihood": MaximumLikelihood(),
+}
+AT_BOUND = 1e-6  # of the radius: weights this near the bound's edge count as on it
 
 
 def fit_reward(
     cmdp: CMDP,
     expert: Expert,
-    rewards: LinearRewards,
+    rewards: RewardClass,
     regularizer: Regularizer | None = Entropy(1.0),
     *,
-    estimator: Estimator = "occupancy",
+    estimator: EstimatorChoice = "occupancy",
     solver: Solver | None = None,
     tol: float | None = None,
     max_steps: int | None = None,
@@ -51,24 +54,16 @@ def fit_reward(
         expert: `Demonstrations`, or an (S, A) occupancy measure.
         estimator: "occupancy" matches the expert's discounted feature sums. "likelihood" maximizes
             the probability of the logged actions under the constrained optimal policy; it needs
-            less data, and episodes may start and stop anywhere.
+            less data, and episodes may start and stop anywhere. Or give your own `Estimator`.
 
     Raises:
         InfeasibleError: no policy meets the budgets.
         UnboundedError: the class has no bound or ridge, and no finite weights fit best.
     """
+    options: dict[str, Any] = {"estimator": estimator, "solver": solver, "tol": tol}
+    options |= {"max_steps": max_steps, "callback": callback, "strict": strict}
     try:
-        return fit_shared_reward(
-            [Task(cmdp, expert)],
-            rewards,
-            regularizer,
-            estimator=estimator,
-            solver=solver,
-            tol=tol,
-            max_steps=max_steps,
-            callback=callback,
-            strict=strict,
-        ).tasks[0]
+        return fit_shared_reward([Task(cmdp, expert)], rewards, regularizer, **options).tasks[0]
     except (ConvergenceError, Interrupted) as stop:
         if isinstance(stop.result, SharedFit):
             stop.result = stop.result.tasks[0]
@@ -77,10 +72,10 @@ def fit_reward(
 
 def fit_shared_reward(
     tasks: Sequence[Task],
-    rewards: LinearRewards,
+    rewards: RewardClass,
     regularizer: Regularizer | None = Entropy(1.0),
     *,
-    estimator: Estimator = "occupancy",
+    estimator: EstimatorChoice = "occupancy",
     solver: Solver | None = None,
     tol: float | None = None,
     max_steps: int | None = None,
@@ -92,62 +87,79 @@ def fit_shared_reward(
     Each expert has its own multipliers, and counts by its amount of data. The other arguments are
     those of `fit_reward`. `identifiability(tasks, rewards)` says how well they pin the reward down.
     """
-    if estimator not in get_args(Estimator):
-        raise ValueError(f"estimator is {estimator!r}, but must be one of {get_args(Estimator)}.")
-    parts, counts = parts_of(tasks, rewards, regularizer), None
-    if estimator == "likelihood":
-        problem = Problem(parts, regularizer, rewards.bound, rewards.ridge, rewards._limited)
-        counts = list(map(count_choices, parts, checked_logs(parts, tasks)))
-        if solver not in (None, Newton()):
-            raise ValueError(
-                'The likelihood runs on Newton; drop solver, or use estimator="occupancy".'
-            )
-        solver = FisherScoring(counts)
-        if refusal := solver._refusal(problem):
-            raise ValueError(f'The likelihood {refusal}. Use one, or estimator="occupancy".')
-    else:
-        problem = matching_problem(parts, tasks, rewards, regularizer)
-        solver = _matcher(problem, solver)
-
-    def result(iterate: Iterate, steps: int, converged: bool) -> SharedFit:
-        weights, bound = iterate.parameters[: problem.n_weights].copy(), rewards.bound
-        shared: dict[str, Any] = {
-            "weights": weights,
-            "rewards": rewards,
-            "at_bound": bound is not None and bound.norm(weights) >= (1 - 1e-6) * bound.radius,
-            "regularizer": regularizer,
-            "converged": converged,
-            "residuals": dict(iterate.residuals),
-            "steps": steps,
-        }
-        fits = [
-            Fit(
-                **problem.describe(iterate, i) | shared,
-                reward=part.own_reward(iterate.parameters[e]),
-            )
-            for i, (part, e) in enumerate(zip(parts, problem.entries, strict=True))
-        ]
-        if counts is not None:
-            here = Position(Likelihood(problem, counts), iterate.source)
-            errors = Information.of(here).errors() if converged and is_small(problem) else None
-            shared |= {"log_likelihood": sum(here.log_likelihoods), "standard_errors": errors}
-            pairs = zip(fits, here.log_likelihoods, strict=True)
-            fits = [replace(f, log_likelihood=own, standard_errors=errors) for f, own in pairs]
-        return SharedFit(**shared, tasks=tuple(fits))
-
-    return run(
-        problem, solver, result, tol=tol, max_steps=max_steps, callback=callback, strict=strict
-    )
+    require_tasks(tasks, rewards, regularizer)
+    if refusal := refusal_of(estimator, regularizer, solver):
+        name = estimator if isinstance(estimator, str) else type(estimator).__name__
+        remedies = Remedy("change that"), Remedy("use {}", estimator="occupancy")
+        raise InputError(f"The estimator {name} {refusal}.", *remedies)
+    options: dict[str, Any] = {"solver": solver, "tol": tol, "max_steps": max_steps}
+    options |= {"callback": callback, "strict": strict}
+    try:
+        estimate = _as_estimator(estimator).estimate(tasks, rewards, regularizer, **options)
+    except (ConvergenceError, Interrupted) as stop:
+        if isinstance(stop.result, Estimate):
+            stop.result = _as_fit(stop.result, tasks, rewards, regularizer)
+        raise
+    fit = _as_fit(estimate, tasks, rewards, regularizer)
+    if strict and not fit.converged:
+        remedy = Remedy("pass {} to get what it reached", strict=False)
+        raise ConvergenceError(Message("The estimator did not converge.", remedy), fit)
+    return _with_doubts(fit, tasks) if fit.converged else fit
 
 
-def _matcher(problem: Problem, solver: Solver | None) -> Solver:
-    """The solver for the occupancy estimator, once it is known that it has something to find."""
-    solver = choose(problem, solver)
-    if problem.regularizer is None:
-        warn(
-            "With no regularizer the fit can be trivial: every policy is optimal for a reward of "
-            "zero. Use one such as Entropy(1.0) to learn a reward that singles the expert out."
+def refusal_of(
+    estimator: EstimatorChoice, regularizer: Regularizer | None, solver: Solver | None
+) -> str | None:
+    """Why the estimator cannot work with this regularizer and solver, or None if it can."""
+    ask = getattr(_as_estimator(estimator), "refusal", None)
+    return None if ask is None else cast(str | None, ask(regularizer, solver))
+
+
+def _as_estimator(given: EstimatorChoice) -> Estimator:
+    found = ESTIMATORS.get(given) if isinstance(given, str) else given
+    if isinstance(found, type) or not isinstance(found, Estimator):
+        raise InputError(
+            f"estimator is {given!r}, but must be one of {tuple(ESTIMATORS)}, or an object with "
+            "the method `estimate`."
         )
-    if not problem.attained and solver != (judge := choose(problem, None)):
-        run(problem, judge, lambda *_: None, strict=False)  # it raises if there is no optimum
-    return solver
+    return found
+
+
+def _as_fit(
+    estimate: Estimate, tasks: Sequence[Task], rewards: RewardClass, regularizer: Regularizer | None
+) -> SharedFit:
+    if not isinstance(estimate, Estimate):
+        raise InputError("An estimator must return an Estimate; wrap the weights in one.")
+    weights, bound = as_floats("The estimate's weights", estimate.weights).copy(), rewards.bound
+    models = [rewarded(task.cmdp, rewards, weights, task.features) for task in tasks]
+    size = bound.norm(weights) / bound.radius if bound else 0.0
+    if size > 1 + AT_BOUND:
+        raise InputError(f"The estimator's weights are outside {bound}; use its `project`.")
+    shared: dict[str, Any] = {"weights": weights, "rewards": rewards, "regularizer": regularizer}
+    shared |= {name: getattr(estimate, name) for name in ("converged", "steps", "standard_errors")}
+    shared |= {"at_bound": size >= 1 - AT_BOUND, "residuals": dict(estimate.residuals)}
+    solutions = estimate.solutions or [solve(model, regularizer) for model in models]
+    scores = estimate.log_likelihoods
+    fits = []
+    for index, (model, solution) in enumerate(zip(models, solutions, strict=True)):
+        own = {field.name: getattr(solution, field.name) for field in fields(Solution)} | shared
+        own["log_likelihood"] = None if scores is None else scores[index]
+        fits.append(Fit(**own, reward=np.array(model.reward)))
+    total = None if scores is None else sum(scores)
+    return SharedFit(**shared, log_likelihood=total, tasks=tuple(fits))
+
+
+def _with_doubts(fit: SharedFit, tasks: Sequence[Task]) -> SharedFit:
+    """The fit with what its demonstrations show against it. The first poor fit is a warning too."""
+    fits, doubts, warned = list(fit.tasks), list[str](), False
+    for index, (task, own) in enumerate(zip(tasks, fit.tasks, strict=True)):
+        if isinstance(task.expert, Demonstrations):
+            demos, place = align(task.cmdp, task.expert), f"Task {index}: " * (len(tasks) > 1)
+            poor = misfit(task.cmdp, demos, own)
+            notes = (*filter(None, [poor]), *prices_as_penalties(task.cmdp, demos, own))
+            fits[index] = replace(own, doubts=notes)
+            doubts += (Message(place + x.problem, *x.remedies) for x in map(Message, notes))
+            if poor and not warned:
+                FitWarning._issue(place + poor.problem, *poor.remedies)
+                warned = True
+    return replace(fit, tasks=tuple(fits), doubts=tuple(doubts))

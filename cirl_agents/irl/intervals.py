@@ -10,22 +10,23 @@ from scipy import sparse
 from scipy.special import ndtri, stdtrit
 
 from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.data.estimates import count_choices
 from cirl_agents.errors import ConvergenceError, UnboundedError
+from cirl_agents.irl.diagnostics import hidden_options
 from cirl_agents.irl.estimators.likelihood.information import Information, logged_scores
 from cirl_agents.irl.estimators.likelihood.model import (
     Likelihood,
-    Position,
-    checked_logs,
-    count_choices,
+    LikelihoodPoint,
+    likelihood_problem,
 )
-from cirl_agents.irl.estimators.likelihood.scoring import FisherScoring
+from cirl_agents.irl.estimators.likelihood.scoring import fisher_scoring
 from cirl_agents.irl.results import Fit, SharedFit
-from cirl_agents.irl.tasks import Task, as_tasks, clusters_of, parts_of
+from cirl_agents.irl.tasks import Task, as_tasks, clusters_of, require_tasks
 from cirl_agents.solvers.descent.dual import is_small
-from cirl_agents.solvers.loop import run
-from cirl_agents.solvers.problem import Problem
+from cirl_agents.solvers.descent.existence import FINITE_FIT
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, Ints
+from cirl_envs.errors import InputError, Remedy
 
 Method = Literal["information", "outer-product", "clustered", "bootstrap"]
 
@@ -89,17 +90,19 @@ def uncertainty(
             each episode is a cluster.
     """
     if method not in get_args(Method):
-        raise ValueError(f"method is {method!r}, but must be one of {get_args(Method)}.")
+        raise InputError(f"method is {method!r}, but must be one of {get_args(Method)}.")
     if not 0 < level < 1 or replications < 10:
-        raise ValueError("level must lie between 0 and 1, and replications be at least 10.")
-    here, logs = _position_of(fit, as_tasks(cmdp, demos))
+        raise InputError("level must lie between 0 and 1, and replications be at least 10.")
+    here, logs = _point_of(fit, as_tasks(cmdp, demos))
     information = Information.of(here, outer_product=method == "outer-product")
     covariance, quantile = information.inverse, float(ndtri((1 + level) / 2))
     doubts: dict[str, Bools | bool] = {}
     if method in ("clustered", "bootstrap"):
         clusters = clusters_of(logs, groups)
         if (count := max(int(labels.max()) for labels in clusters) + 1) < 2:
-            raise ValueError(f'{method!r} needs at least two clusters; use method="information".')
+            raise InputError(
+                f"{method!r} needs at least two clusters.", Remedy("use {}", method="information")
+            )
         doubts[f"There are only {count} clusters."] = count < FEW_CLUSTERS
     if method == "clustered":
         sums = _cluster_scores(here, logs, clusters, count) @ covariance
@@ -116,6 +119,8 @@ def uncertainty(
     if method == "bootstrap":
         intervals[known] = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0).T[known]
     doubts |= _doubts(here, fit, covariance, quantile, errors)
+    models = (term.cmdp for term in here.point.problem.terms)
+    doubts |= dict.fromkeys(filter(None, map(hidden_options, models, logs)), True)
     flags = {note: known & where for note, where in doubts.items() if np.any(known & where)}
     return Uncertainty(
         names=fit.rewards.names,
@@ -130,36 +135,33 @@ def uncertainty(
     )
 
 
-def _position_of(
+def _point_of(
     fit: Fit | SharedFit, tasks: Sequence[Task]
-) -> tuple[Position, list[Demonstrations]]:
+) -> tuple[LikelihoodPoint, list[Demonstrations]]:
     if getattr(fit, "log_likelihood", None) is None or not fit.converged:
-        raise ValueError('Error bars need a converged fit with estimator="likelihood".')
-    rewards = fit.rewards
-    parts = parts_of(tasks, rewards, fit.regularizer)
-    problem = Problem(
-        parts, fit.regularizer, rewards.bound, rewards.ridge, attained=rewards._limited
-    )
+        remedy = Remedy("fit with {}", estimator="likelihood")
+        raise InputError("Error bars need a converged fit that maximizes the likelihood.", remedy)
+    require_tasks(tasks, fit.rewards, fit.regularizer)
+    problem, logs = likelihood_problem(tasks, fit.rewards, fit.regularizer)
     if not is_small(problem):
-        raise ValueError(f"{problem.n_weights:,} features are too many for error bars; use fewer.")
-    logs = checked_logs(parts, tasks)
-    counts = [count_choices(part, demos) for part, demos in zip(parts, logs, strict=True)]
+        raise InputError(f"{problem.n_weights:,} features are too many for error bars; use fewer.")
+    counts = [count_choices(task.cmdp, demos) for task, demos in zip(tasks, logs, strict=True)]
     start = np.concatenate([fit.weights, np.zeros(problem.size - problem.n_weights)])
     here = Likelihood(problem, counts).at(start)
     if not np.isclose(sum(here.log_likelihoods), fit.log_likelihood or 0.0, rtol=1e-6):
-        raise ValueError("The fit was made on other data or another model; pass the same ones.")
+        raise InputError("The fit was made on other data or another model; pass the same ones.")
     return here, logs
 
 
 def _cluster_scores(
-    here: Position, logs: Sequence[Demonstrations], clusters: Sequence[Ints], count: int
+    here: LikelihoodPoint, logs: Sequence[Demonstrations], clusters: Sequence[Ints], count: int
 ) -> Floats:
     """The sum of the scores in each cluster, (count, D)."""
     sums, taken = np.zeros((count, len(here.weights))), []
-    for part, demos, labels in zip(here.point.problem.parts, logs, clusters, strict=True):
-        pairs = demos.states.astype(np.intp) * part.cmdp.n_actions + demos.actions
+    for term, demos, labels in zip(here.point.problem.terms, logs, clusters, strict=True):
+        pairs = demos.states.astype(np.intp) * term.cmdp.n_actions + demos.actions
         entries = np.ones(len(pairs)), (pairs, np.repeat(labels, demos.lengths))
-        taken.append(sparse.csr_array(entries, shape=(part.cmdp.allowed.size, count)))
+        taken.append(sparse.csr_array(entries, shape=(term.cmdp.allowed.size, count)))
     for index, states, scores in logged_scores(here):
         pairs = (states[:, None] * scores.shape[1] + np.arange(scores.shape[1])).ravel()
         sums += taken[index][pairs].T @ scores.reshape(len(pairs), sums.shape[1])
@@ -167,7 +169,7 @@ def _cluster_scores(
 
 
 def _bootstrap(
-    here: Position,
+    here: LikelihoodPoint,
     logs: Sequence[Demonstrations],
     clusters: Sequence[Ints],
     count: int,
@@ -178,20 +180,22 @@ def _bootstrap(
     problem, random, draws = here.point.problem, np.random.default_rng(seed), []
     for _ in range(replications):
         repeats = random.multinomial(count, np.full(count, 1 / count)).astype(np.float64)
-        triples = zip(problem.parts, logs, clusters, strict=True)
-        counts = [count_choices(part, demos, repeats[labels]) for part, demos, labels in triples]
-        solver = FisherScoring(counts, here.point.parameters)
+        triples = zip(problem.terms, logs, clusters, strict=True)
+        counts = [count_choices(t.cmdp, demos, repeats[labels]) for t, demos, labels in triples]
         try:
-            draws.append(run(problem, solver, lambda last, *_: last.parameters, tol=1e-7))
+            start = here.point.parameters
+            draws.append(
+                fisher_scoring(problem, counts, lambda x, *_: x.parameters, start, tol=1e-7)
+            )
         except (UnboundedError, ConvergenceError):
             continue
     if len(draws) < max(5, replications / 2):
-        raise UnboundedError("Most resamples have no finite fit. Give LinearRewards a ridge.")
+        raise UnboundedError("Most resamples have no finite fit.", *FINITE_FIT)
     return np.array(draws)[:, : problem.n_weights]
 
 
 def _doubts(
-    here: Position, fit: Fit | SharedFit, covariance: Floats, quantile: float, errors: Floats
+    here: LikelihoodPoint, fit: Fit | SharedFit, covariance: Floats, quantile: float, errors: Floats
 ) -> dict[str, Bools | bool]:
     """What makes the estimate other than normal around the truth, and for which weights."""
     problem, bound, piece = here.point.problem, fit.rewards.bound, here.piece()
@@ -202,20 +206,17 @@ def _doubts(
             reached = sizes.copy()
             reached[index] += quantile * error
             others.append(bound.norm(reached) >= bound.radius)
-        doubts["The bound on the weights cuts into the intervals."] = fit.at_bound | np.array(
-            others
-        )
+        cut = fit.at_bound | np.array(others)
+        doubts["The bound on the weights cuts into the intervals."] = cut
     pull = problem.ridge * here.likelihood.steps * np.abs(covariance @ fit.weights)
-    doubts["The ridge shifts the weights by more than a quarter of their error."] = (
-        pull > errors / 4
-    )
+    shifted = pull > errors / 4
+    doubts["The ridge shifts the weights by more than a quarter of their error."] = shifted
     spreads = np.sqrt(
         np.maximum(np.einsum("kd,de,ke->k", piece.slopes, covariance, piece.slopes), 0)
     )
-    names = [part.cmdp.constraint_names[k] for part in problem.parts for k in part.constraints]
     for index in np.flatnonzero(piece.margins <= quantile * spreads).tolist():
-        state = "barely active" if piece.active[index] else "almost active"
-        doubts[f"The budget {names[index]!r} is {state}: the log cannot tell whether it binds."] = (
+        name, state = problem.budgets[index].name, "barely" if piece.active[index] else "almost"
+        doubts[f"The budget {name!r} is {state} active: the log cannot tell whether it binds."] = (
             True
         )
     return doubts

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from cirl_agents.irl.rewards import FeatureInput, LinearRewards
+from cirl_agents.irl.rewards import FeatureInput, RewardClass, rewarded
 from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.solvers.forward import Solution, solve
@@ -14,7 +14,7 @@ from cirl_envs.arrays import Floats
 @dataclass(frozen=True, kw_only=True, eq=False)
 class _Learned:
     weights: Floats
-    rewards: LinearRewards
+    rewards: RewardClass
     at_bound: bool
     regularizer: Regularizer | None
     converged: bool
@@ -22,6 +22,7 @@ class _Learned:
     steps: int
     log_likelihood: float | None = None
     standard_errors: Floats | None = None
+    doubts: tuple[str, ...] = ()
 
     def solve(self, cmdp: CMDP, features: FeatureInput | None = None, **options: Any) -> Solution:
         """Plan in another model with these weights and this regularizer.
@@ -29,7 +30,9 @@ class _Learned:
         `features` are the same D features in that model, if they differ. `options` go to `solve`.
         """
         check_model(cmdp, self.regularizer)
-        return solve(self.rewards._model(cmdp, self.weights, features), self.regularizer, **options)
+        return solve(
+            rewarded(cmdp, self.rewards, self.weights, features), self.regularizer, **options
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -43,6 +46,7 @@ class Fit(_Learned, Solution):
         log_likelihood: with estimator="likelihood", the sum over the logged steps, in nats.
         standard_errors: with it too, (D,) from the information matrix, and infinite for a weight
             that is not identified. See `uncertainty`. None for thousands of features.
+        doubts: the reasons, in words, that the demonstrations give not to trust the weights.
     """
 
     reward: Floats = field(repr=False)

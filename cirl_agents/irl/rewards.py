@@ -1,8 +1,9 @@
-"""The linear reward class (equation 125)."""
+"""Reward classes (equation 125): what one is, the linear one, and their rewards in a model."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,21 +14,45 @@ from cirl_agents.solvers.balls import Ball
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Sparse, as_floats, require_shape
 from cirl_envs.cmdp import as_names
+from cirl_envs.errors import InputError
 from cirl_envs.layout import Layout
 
 FeatureInput = ArrayLike | Sparse | Features
 
 
+@runtime_checkable
+class RewardClass(Protocol):
+    """The rewards Φw, for D features that it can give in a model.
+
+    Attributes:
+        names: one for each weight.
+        bound: an `L1Ball`, `L2Ball` or `LinfBall` for w, or None.
+        ridge: λ, which adds λ‖w‖² / 2 to the normalized objective.
+    """
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+    @property
+    def bound(self) -> Ball | None: ...
+    @property
+    def ridge(self) -> float: ...
+
+    def features_in(self, cmdp: CMDP) -> FeatureInput:
+        """Φ in `cmdp`, in any form that `LinearRewards` takes."""
+
+
+class _Numbered(tuple[str, ...]):
+    """Names that stand in for missing ones. Such features are matched by their order."""
+
+
 @dataclass(frozen=True, init=False, eq=False)
 class LinearRewards:
-    """The rewards Φw.
+    """The `RewardClass` of one matrix of features.
 
     Args:
         features: Φ as (S, D), (S, A, D) or (S, A, S, D), sparse with S or S*A rows, or what
             `ready_features` returns. Given per state, it is charged on entry to a terminal state.
-        bound: an `L1Ball`, `L2Ball` or `LinfBall` for w, or None.
-        ridge: λ, which adds λ‖w‖² / 2 to the normalized objective.
-        names: one for each of the D features.
+        bound, ridge, names: as in `RewardClass`. The names default to those of `features`.
     """
 
     features: Floats | Sparse = field(repr=False)
@@ -47,61 +72,109 @@ class LinearRewards:
         if names is None and isinstance(features, Features):
             names = features.names
         values = as_features(features)
-        if bound is not None and not isinstance(bound, Ball):
-            raise ValueError(f"bound is {bound!r}; give a ball such as L1Ball(1.0), or None.")
-        if np.ndim(ridge) or as_floats("ridge", ridge) < 0:
-            raise ValueError(f"ridge is {ridge!r}, but must be zero or a positive number.")
         count = values.shape[-1]
-        labels = as_names("names", names, count) or tuple(f"feature_{j}" for j in range(count))
-        vars(self).update(features=values, bound=bound, ridge=float(ridge), names=labels)
-        vars(self).update(_layout=features.layout if isinstance(features, Features) else None)
+        labels = as_names("names", names, count)
+        labels = numbered_names(count) if labels is None or isinstance(names, _Numbered) else labels
+        vars(self).update(features=values, bound=bound, ridge=ridge, names=labels)
+        require_reward_class(self)
+        layout = features.layout if isinstance(features, Features) else None
+        vars(self).update(ridge=float(ridge), _layout=layout)
 
-    @property
-    def _limited(self) -> bool:
-        """Whether a bound or a ridge keeps every fit finite."""
-        return bool(self.bound or self.ridge)
+    def features_in(self, cmdp: CMDP) -> Floats | Sparse:
+        """The features, which on another map follow the cells' symbols if they depend on those."""
+        if self._layout and cmdp.layout and cmdp.layout is not self._layout:
+            return on_another_map(self.features, self._layout, cmdp.layout)
+        return self.features
 
-    def _features_in(self, cmdp: CMDP, features: FeatureInput | None = None) -> Floats | Sparse:
-        """The class's features, or the same ones as given for another model, checked against it."""
-        values = self.features if features is None else as_features(features, copy=False)
-        if features is None and self._layout and cmdp.layout and cmdp.layout is not self._layout:
-            values = on_another_map(values, self._layout, cmdp.layout)
-        if isinstance(features, Features) and features.names != self.names:
-            values = self._matched(values, features.names)
-        count, full = len(self.names), (cmdp.n_states, cmdp.n_actions, cmdp.n_states)
-        rows: list[tuple[int, ...]] = [full[:1], full[:2], full]
-        if sparse.issparse(values):
-            rows = [full[:1], (cmdp.allowed.size,)]
-        if values.shape[:-1] not in rows or values.shape[-1] != count:
-            forms = " or ".join(str((*shape, count)) for shape in rows)
-            raise ValueError(
-                f"features has shape {values.shape}, but a model with {cmdp.n_states} states and "
-                f"{cmdp.n_actions} actions needs {forms}. Give each model its own `features`."
-            )
+
+@dataclass(frozen=True, eq=False)
+class _Relimited:
+    """A user's own class under another bound and ridge."""
+
+    names: tuple[str, ...]
+    features_in: Callable[..., FeatureInput]
+    bound: Ball | None
+    ridge: float
+
+
+def numbered_names(count: int) -> tuple[str, ...]:
+    """The names of features that were given none."""
+    return _Numbered(f"feature_{index}" for index in range(count))
+
+
+def require_reward_class(rewards: object) -> None:
+    """Refuse anything else, and a bound or ridge that is none."""
+    if isinstance(rewards, type) or not isinstance(rewards, RewardClass):
+        raise InputError(
+            "rewards must be a reward class; wrap the features in LinearRewards(...), or give an "
+            "object with `names`, `bound`, `ridge` and the method `features_in`."
+        )
+    if rewards.bound is not None and not isinstance(rewards.bound, Ball):
+        raise InputError(f"bound is {rewards.bound!r}; give a ball such as L1Ball(1.0), or None.")
+    if np.ndim(rewards.ridge) or as_floats("ridge", rewards.ridge) < 0:
+        raise InputError(f"ridge is {rewards.ridge!r}, but must be zero or a positive number.")
+
+
+def is_limited(rewards: RewardClass) -> bool:
+    """Whether a bound or a ridge keeps every fit finite."""
+    return bool(rewards.bound or rewards.ridge)
+
+
+def with_limits(rewards: RewardClass, bound: Ball | None, ridge: float) -> RewardClass:
+    """The same features under another bound and ridge."""
+    other: RewardClass = _Relimited(rewards.names, rewards.features_in, bound, ridge)
+    if isinstance(rewards, LinearRewards):
+        vars(other := copy.copy(rewards)).update(bound=bound, ridge=ridge)
+    require_reward_class(other)
+    return other
+
+
+def features_of(
+    rewards: RewardClass, cmdp: CMDP, features: FeatureInput | None = None
+) -> Floats | Sparse:
+    """The class's features in `cmdp`, or those given in their place, checked against both."""
+    given = rewards.features_in(cmdp) if features is None else features
+    values, count = as_features(given, copy=False), len(rewards.names)
+    if isinstance(given, Features) and not isinstance(rewards.names, _Numbered):
+        values = _in_order(values, given.names, rewards.names)
+    full = (cmdp.n_states, cmdp.n_actions, cmdp.n_states)
+    rows = (
+        [full[:1], (cmdp.allowed.size,)] if sparse.issparse(values) else [full[:1], full[:2], full]
+    )
+    if values.shape[:-1] not in rows or values.shape[-1] != count:
+        forms = " or ".join(str((*shape, count)) for shape in rows)
+        raise InputError(
+            f"features has shape {values.shape}, but a model with {cmdp.n_states} states and "
+            f"{cmdp.n_actions} actions needs {forms}. Give each model its own `features`."
+        )
+    return values
+
+
+def rewarded(
+    cmdp: CMDP, rewards: RewardClass, weights: Floats, features: FeatureInput | None = None
+) -> CMDP:
+    """`cmdp` with the reward Φw."""
+    require_shape("weights", weights, (len(rewards.names),))
+    reward = features_of(rewards, cmdp, features) @ weights
+    if reward.shape == (cmdp.allowed.size,) != (cmdp.n_states,):
+        reward = reward.reshape(cmdp.allowed.shape)
+    if reward.ndim > 1:
+        reward[cmdp.terminal] = 0
+    return cmdp.replace(reward=reward)
+
+
+def _in_order(values: Floats | Sparse, names: Sequence[str], order: Sequence[str]) -> Any:
+    """The columns called `names`, put into `order`. A feature that they lack is zero."""
+    if tuple(names) == tuple(order):
         return values
-
-    def _matched(self, values: Floats | Sparse, names: Sequence[str]) -> Floats | Sparse:
-        """The columns in this class's order. A feature that the model lacks is zero."""
-        places = {name: index for index, name in enumerate(self.names)}
-        if self.names[0] == "feature_0":  # the class has no names of its own
-            return values
-        if unknown := [name for name in names if name not in places]:
-            raise ValueError(
-                f"features has {unknown[0]!r}, for which the reward class has no weight "
-                f"({len(unknown)} such names). Use the same features in both models."
-            )
-        order = sparse.eye_array(len(places), format="csr")[[places[name] for name in names]]
-        return values @ (order if sparse.issparse(values) else order.toarray())
-
-    def _model(self, cmdp: CMDP, weights: Floats, features: FeatureInput | None = None) -> CMDP:
-        """`cmdp` with the reward Φw."""
-        require_shape("weights", weights, (len(self.names),))
-        reward = self._features_in(cmdp, features) @ weights
-        if reward.shape == (cmdp.allowed.size,) != (cmdp.n_states,):
-            reward = reward.reshape(cmdp.allowed.shape)
-        if reward.ndim > 1:
-            reward[cmdp.terminal] = 0
-        return cmdp.replace(reward=reward)
+    places = {name: index for index, name in enumerate(order)}
+    if unknown := [name for name in names if name not in places]:
+        raise InputError(
+            f"features has {unknown[0]!r}, for which the reward class has no weight "
+            f"({len(unknown)} such names). Use the same features in both models."
+        )
+    moves = sparse.eye_array(len(places), format="csr")[[places[name] for name in names]]
+    return values @ (moves if sparse.issparse(values) else moves.toarray())
 
 
 def as_features(features: FeatureInput, *, copy: bool = True) -> Floats | Sparse:
@@ -112,7 +185,7 @@ def as_features(features: FeatureInput, *, copy: bool = True) -> Floats | Sparse
         if not np.isfinite(values.data).all():
             entries = values.tocoo()
             bad = np.isfinite(entries.data).argmin()
-            raise ValueError(
+            raise InputError(
                 f"features[{entries.row[bad]}, {entries.col[bad]}] is NaN or infinite; give a "
                 "finite number."
             )
@@ -121,7 +194,7 @@ def as_features(features: FeatureInput, *, copy: bool = True) -> Floats | Sparse
     else:
         values = as_floats("features", given)
     if not 2 <= values.ndim <= 4 or 0 in values.shape:
-        raise ValueError(
+        raise InputError(
             f"features has shape {values.shape}; give (S, D) or (S, A, D). One feature is (S, 1)."
         )
     return values

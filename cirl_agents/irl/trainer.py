@@ -5,15 +5,21 @@ from typing import Any
 
 import gymnasium as gym
 
+from cirl_agents.data.checks import align
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.rollouts.collecting import collect
-from cirl_agents.irl.comparison import Comparison, compare_rewards
-from cirl_agents.irl.fit import Estimator, fit_reward
+from cirl_agents.irl.comparison import Comparison, compare_optima, yardstick
+from cirl_agents.irl.diagnostics import warn_of_other_expert
+from cirl_agents.irl.fit import EstimatorChoice
+from cirl_agents.irl.intervals import Uncertainty, uncertainty
 from cirl_agents.irl.results import Fit
-from cirl_agents.irl.rewards import LinearRewards
+from cirl_agents.irl.rewards import RewardClass
+from cirl_agents.irl.tasks import Task, require_tasks
+from cirl_agents.irl.tuning import Tuner
 from cirl_agents.planning.regularizers import Entropy, Regularizer
 from cirl_agents.solvers.forward import solve
 from cirl_agents.solvers.loop import Callback, Solver
+from cirl_envs.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,50 +27,60 @@ class Training:
     """What `IRLTrainer.train` made.
 
     `comparison` holds the errors under the environment's budgets and `transfer` those with no
-    budgets. Both are None if the environment has no true reward.
+    budgets. Both are None if the environment has no true reward. `uncertainty` is that of a
+    likelihood fit.
     """
 
     demonstrations: Demonstrations
     fit: Fit
     comparison: Comparison | None
     transfer: Comparison | None
+    uncertainty: Uncertainty | None = None
 
 
 @dataclass(frozen=True)
 class IRLTrainer:
-    """Rollouts, then `fit_reward`, then evaluation, in an environment with `unwrapped.cmdp`."""
+    """Rollouts, then `fit_reward`, then evaluation, in an environment with `unwrapped.cmdp`.
+
+    With `tune`, a class that has no bound or ridge gets the one that train.py would choose.
+    Without, it does so only if no finite weights fit best, and with a warning.
+    """
 
     env: gym.Env[Any, Any]
-    rewards: LinearRewards
+    rewards: RewardClass
     regularizer: Regularizer | None = Entropy(1.0)
     _: KW_ONLY
     episodes: int = 1000
-    estimator: Estimator = "occupancy"
+    estimator: EstimatorChoice = "occupancy"
     solver: Solver | None = None
     seed: int | None = 0
+    tune: bool = False
 
     def train(self, expert: Any = None, *, callback: Callback | None = None) -> Training:
         """Learn from `Demonstrations`, from a policy's or agent's rollouts, or with no `expert`
         from the optimal policy for the environment's own reward."""
         cmdp = getattr(getattr(self.env, "unwrapped", None), "cmdp", None)
         if cmdp is None:
-            raise ValueError('env has no model; use gym.make("cirl/Tabular-v0", cmdp=...).')
-        if expert is None:
-            expert = solve(cmdp, self.regularizer)
-        if not isinstance(expert, Demonstrations):
-            expert = collect(self.env, expert, self.episodes, seed=self.seed)
-        fit = fit_reward(
-            cmdp,
-            expert,
-            self.rewards,
-            self.regularizer,
-            estimator=self.estimator,
-            solver=self.solver,
-            callback=callback,
-        )
+            raise InputError('env has no model; use gym.make("cirl/Tabular-v0", cmdp=...).')
+        require_tasks([Task(cmdp, expert)], self.rewards, self.regularizer)
+        demos = solve(cmdp, self.regularizer) if expert is None else expert
+        if not isinstance(demos, Demonstrations):
+            demos = collect(self.env, demos, self.episodes, seed=self.seed)
+
+        def watch(stage: str, rewards: RewardClass, final: bool) -> Callback | None:
+            return callback if final else None
+
+        log = align(cmdp, demos)
+        tuner = Tuner(cmdp, log, self.regularizer, self.estimator, watch, self.seed)
+        rewards = tuner.prepared(self.rewards) if self.tune else self.rewards
+        fit = tuner.fit(rewards, rescue=True, solver=self.solver)
+        bars = None if fit.standard_errors is None else uncertainty(fit, cmdp, log)
         if cmdp.reward is None:
-            return Training(expert, fit, None, None)
-        models = cmdp, cmdp.unconstrained()
-        return Training(
-            expert, fit, *(compare_rewards(m, fit.reward, self.regularizer) for m in models)
+            return Training(demos, fit, None, None, bars)
+        own, free = (
+            compare_optima(m, fit.reward, fit.solve(m), yardstick(m, self.regularizer))
+            for m in (cmdp, cmdp.unconstrained())
         )
+        if expert is not None:
+            warn_of_other_expert(cmdp, log, fit, own.expert)
+        return Training(demos, fit, own, free, bars)

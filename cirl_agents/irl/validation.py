@@ -9,14 +9,14 @@ import numpy as np
 from cirl_agents.data.checks import check_demonstrations
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import log_likelihood
-from cirl_agents.irl.features import Features
-from cirl_agents.irl.fit import Estimator, fit_reward
-from cirl_agents.irl.rewards import LinearRewards
-from cirl_agents.irl.tasks import clusters_of
+from cirl_agents.errors import FitWarning
+from cirl_agents.irl.fit import EstimatorChoice, fit_reward
+from cirl_agents.irl.rewards import RewardClass, features_of, with_limits
+from cirl_agents.irl.tasks import Task, clusters_of, require_tasks
 from cirl_agents.planning.evaluation import check_model
-from cirl_agents.planning.regularizers import Entropy, Regularizer
-from cirl_agents.warning import warn
+from cirl_agents.planning.regularizers import Entropy, Regularizer, weight_of
 from cirl_envs import CMDP
+from cirl_envs.errors import CirlWarning, InputError
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class RidgeChoice:
     """The best `ridge`, the class `rewards` with it, and the `scores` of all the `ridges` tried."""
 
     ridge: float
-    rewards: LinearRewards
+    rewards: RewardClass
     ridges: tuple[float, ...]
     scores: tuple[HeldOut, ...]
 
@@ -41,10 +41,10 @@ class RidgeChoice:
 def cross_validate(
     cmdp: CMDP,
     demos: Demonstrations,
-    rewards: LinearRewards,
+    rewards: RewardClass,
     regularizer: Regularizer | None = Entropy(1.0),
     *,
-    estimator: Estimator = "likelihood",
+    estimator: EstimatorChoice = "likelihood",
     folds: int = 5,
     seed: int | None = 0,
 ) -> HeldOut:
@@ -56,23 +56,22 @@ def cross_validate(
     demos = check_demonstrations(cmdp, demos)
     (clusters,) = clusters_of([demos])
     if not 2 <= folds <= (count := int(clusters.max()) + 1):
-        raise ValueError(
+        raise InputError(
             f"folds is {folds}, but must lie from 2 to the {count} episodes or groups."
         )
     fold_of = (np.random.default_rng(seed).permutation(count) % folds)[clusters]
     sums, steps = np.zeros(folds), np.zeros(folds)
     for fold in range(folds):
-        seen, unseen = (
-            demos[np.flatnonzero(fold_of != fold)],
-            demos[np.flatnonzero(fold_of == fold)],
-        )
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)  # a fit to all the episodes gives them
+        seen, unseen = (demos[np.flatnonzero(x)] for x in (fold_of != fold, fold_of == fold))
+        # A fit to all the episodes gives the same warnings.
+        with warnings.catch_warnings(action="ignore", category=CirlWarning):
             fit = fit_reward(cmdp, seen, rewards, regularizer, estimator=estimator)
         sums[fold] = log_likelihood(fit.policy, unseen, cmdp=cmdp)
         steps[fold] = np.count_nonzero(~cmdp.terminal[unseen.states])
     if np.isneginf(sums).any():
-        warn("A held-out action has probability zero under the fit; use Entropy or KL.")
+        FitWarning._issue(
+            "A held-out action has probability zero under the fit; use Entropy or KL."
+        )
         return HeldOut(-np.inf, np.inf, int(steps.sum()))
     mean = sums.sum() / steps.sum()
     error = np.std(sums - mean * steps, ddof=1) * np.sqrt(folds) / steps.sum()
@@ -82,11 +81,11 @@ def cross_validate(
 def choose_ridge(
     cmdp: CMDP,
     demos: Demonstrations,
-    rewards: LinearRewards,
+    rewards: RewardClass,
     regularizer: Regularizer | None = Entropy(1.0),
     *,
     ridges: Sequence[float] | None = None,
-    estimator: Estimator = "likelihood",
+    estimator: EstimatorChoice = "likelihood",
     folds: int = 5,
     seed: int | None = 0,
 ) -> RidgeChoice:
@@ -95,13 +94,13 @@ def choose_ridge(
     By default it tries powers of ten, downwards from one that suits the features' size, until the
     score stops rising.
     """
-    size = (abs(rewards.features).max() / getattr(regularizer, "weight", 1.0)) ** 2
+    require_tasks([Task(cmdp, demos)], rewards, regularizer)
+    size = (abs(features_of(rewards, cmdp)).max() / weight_of(regularizer)) ** 2
     ladder = 10.0 ** (np.round(np.log10(size or 1.0)) - np.arange(10))
-    tried: dict[float, tuple[HeldOut, LinearRewards]] = {}
+    tried: dict[float, tuple[HeldOut, RewardClass]] = {}
     best = None
     for ridge in map(float, ladder if ridges is None else ridges):
-        features = Features(rewards.features, rewards.names, rewards._layout)
-        other = LinearRewards(features, bound=rewards.bound, ridge=ridge)
+        other = with_limits(rewards, rewards.bound, ridge)
         score = cross_validate(
             cmdp, demos, other, regularizer, estimator=estimator, folds=folds, seed=seed
         )
@@ -111,5 +110,5 @@ def choose_ridge(
         elif ridges is None and ridge < best / 50:
             break
     if best is None:
-        raise ValueError("ridges is empty; give some to try, or None.")
+        raise InputError("ridges is empty; give some to try, or None.")
     return RidgeChoice(best, tried[best][1], tuple(tried), tuple(s for s, _ in tried.values()))

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from cirl_agents.planning.budgets import broken_budgets
 from cirl_agents.planning.evaluation import Evaluation, evaluate_policy
 from cirl_agents.planning.policies import Acting, policy_of
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_envs import CMDP
-from cirl_envs.arrays import Bools, Floats
+from cirl_envs.arrays import Floats
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -58,11 +59,6 @@ class Grade(Evaluation):
     broken_budgets: tuple[str, ...]
 
 
-def exceeded(costs: Floats, budgets: Floats) -> Bools:
-    """Which expected costs are over their budgets by more than a solver's rounding."""
-    return costs > budgets + 1e-6 * np.maximum(np.abs(budgets), 1.0)
-
-
 def grade(
     cmdp: CMDP,
     agent: Any,
@@ -83,12 +79,11 @@ def grade(
         policy = policy_of(policy * cmdp.allowed)  # it cannot know the mask of a state it never saw
     found, best = evaluate_policy(cmdp, policy, regularizer), optimum or solve(cmdp, regularizer)
     assert found.objective is not None
-    over = exceeded(found.expected_costs, cmdp.budgets)
     return Grade(
         **vars(found),
         optimal_objective=best.objective,
         optimal_return=best.expected_return,
         share_of_optimum=1 - (best.objective - found.objective) / (abs(best.objective) or 1.0),
         budgets=cmdp.budgets,
-        broken_budgets=tuple(np.array(cmdp.constraint_names, object)[over]),
+        broken_budgets=broken_budgets(cmdp, found.expected_costs),
     )

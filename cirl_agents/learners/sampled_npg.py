@@ -12,10 +12,12 @@ from scipy.special import xlogy
 from cirl_agents.errors import Interrupted
 from cirl_agents.learners.prices import PriceController
 from cirl_agents.learners.results import Learned, Report
-from cirl_agents.learners.tabular_rollouts import Batch, Sampler
+from cirl_agents.learners.tabular_rollouts import ROUND_TAIL, Batch, Sampler
 from cirl_agents.planning.policies import averages, policy_of, row_sums
 from cirl_agents.planning.regularizers import Entropy, softmax
 from cirl_envs.arrays import Floats, as_floats
+from cirl_envs.errors import InputError, Remedy
+from cirl_envs.time_limit import steps_until
 
 ENVIRONMENTS = 256
 LEAST_ROUNDS = 5
@@ -23,6 +25,22 @@ RATE = 10.0  # of the policy's step, over the largest reward
 HEAT = 0.003  # an entropy weight, in the same units, for when there is no regularizer
 MEMORY = 0.7  # the weight of a round's samples after one more round
 SWEEPS = 5  # of the critic over each round
+
+
+def refusal(regularizer: object) -> str | None:
+    """Why this learner cannot take the regularizer, or None if it can."""
+    return None if isinstance(regularizer, Entropy | None) else "takes Entropy or no regularizer"
+
+
+def require_steps(steps: int, discount: float, n_envs: int) -> None:
+    """Refuse a run that is too short to learn anything."""
+    each = n_envs * steps_until(discount, ROUND_TAIL)
+    if steps < LEAST_ROUNDS * each:
+        raise InputError(
+            f"{steps:,} steps are too few to learn anything: the policy moves once in {each:,}.",
+            Remedy(f"give at least {LEAST_ROUNDS * each:,} as {{}}", steps=...),
+            Remedy("leave it at 5 million"),
+        )
 
 
 def train_sampled_npg(
@@ -46,16 +64,12 @@ def train_sampled_npg(
         budgets: (K,) expected discounted sums; inf switches one off.
         steps: the most environment steps to take.
     """
-    if regularizer is not None and not isinstance(regularizer, Entropy):
-        raise ValueError("Sampled NPG takes Entropy or no regularizer; use solve for the others.")
+    if problem := refusal(regularizer):
+        raise InputError(f"Sampled NPG {problem}; use solve for the others.")
     limits = np.atleast_1d(as_floats("budgets", budgets, infinite=True))
     envs = gym.make_vec(env, ENVIRONMENTS) if isinstance(env, str) else env
     sampler = Sampler(envs, discount, len(limits), seed)
-    if steps < (least := LEAST_ROUNDS * sampler.steps):
-        raise ValueError(
-            f"steps is {steps:,}, which is too few to learn anything: the policy moves once in "
-            f"{sampler.steps:,} steps. Give at least {least:,}; the default is 5 million."
-        )
+    require_steps(steps, discount, envs.num_envs)
     agent, mean = _Agent(sampler, limits, regularizer), _Mean(np.zeros(sampler.shape))
     try:
         while sampler.taken + sampler.steps <= steps:

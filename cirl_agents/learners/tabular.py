@@ -7,6 +7,7 @@ import numpy as np
 
 from cirl_agents.planning.policies import row_sums
 from cirl_envs.arrays import Floats
+from cirl_envs.errors import InputError
 
 _ENTRIES = 2**22  # of one-hot observations at a time
 
@@ -24,11 +25,11 @@ def tabular_policy(
     """
     network: Any = getattr(model, "policy", None)
     if not hasattr(network, "obs_to_tensor") or hasattr(network, "lstm_actor"):
-        raise ValueError(
+        raise InputError(
             f"model is a {type(model).__name__}; give a Stable-Baselines3 model without memory."
         )
     if not isinstance(model.action_space, gym.spaces.Discrete):
-        raise ValueError(f"The model's actions are {model.action_space}; a table needs Discrete.")
+        raise InputError(f"The model's actions are {model.action_space}; a table needs Discrete.")
     import torch
 
     states, wrappers = _states_and_wrappers(model, env)
@@ -74,7 +75,7 @@ def _states_and_wrappers(model: Any, env: Any) -> tuple[Any, list[Any]]:
             break
         env = env.env
     if not isinstance(space, gym.spaces.Discrete) or shown != model.observation_space:
-        raise ValueError(
+        raise InputError(
             f"The model sees {model.observation_space}. Call tabular_policy(model, env) with an "
             "environment whose observation wrappers make that from a Discrete state alone."
         )

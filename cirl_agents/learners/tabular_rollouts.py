@@ -1,6 +1,5 @@
 """Rounds of experience from a vector environment with discrete spaces."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +9,11 @@ from gymnasium.vector import AutoresetMode
 
 from cirl_agents.planning.policies import draw_actions
 from cirl_envs.arrays import Bools, Floats, Ints
+from cirl_envs.errors import InputError
+from cirl_envs.time_limit import steps_until
 from cirl_envs.wrappers import reported_costs
 
-TAIL = 1e-3  # the weight of the steps that a round leaves out
+ROUND_TAIL = 1e-3  # the weight of the steps that a round leaves out
 EXPLORATION = 0.3  # the chance of a random action in every eighth environment
 
 
@@ -48,23 +49,21 @@ class Sampler:
     ) -> None:
         spaces = [getattr(envs, f"single_{kind}_space", None) for kind in ("observation", "action")]
         if not all(isinstance(space, gym.spaces.Discrete) for space in spaces):
-            raise ValueError(
+            raise InputError(
                 "env must be a vector environment with Discrete spaces; see gym.make_vec."
             )
-        if not 0 <= discount < 1:
-            raise ValueError(f"discount is {discount}, but must lie in [0, 1).")
         self.envs, self.discount, self._n_costs = envs, discount, n_costs
         self.shape = tuple(int(space.n) for space in spaces)  # type: ignore[union-attr]
         self._first = [int(space.start) for space in spaces]  # type: ignore[union-attr]
         self.allowed = np.ones(self.shape, bool)
-        self._length = math.ceil(math.log(TAIL) / math.log(discount)) if discount else 1
+        self._length = steps_until(discount, ROUND_TAIL)
         self.steps, self.taken = self._length * envs.num_envs, 0
         self._seed, self._random = (
             seed,
             np.random.default_rng(np.random.SeedSequence(seed).spawn(1)[0]),
         )
         if envs.metadata.get("autoreset_mode") not in (None, AutoresetMode.NEXT_STEP):
-            raise ValueError("Make the vector environment with the default, next-step autoreset.")
+            raise InputError("Make the vector environment with the default, next-step autoreset.")
 
     def roll_out(self, policy: Floats) -> Batch:
         """One round under an (S, A) policy. The explorers' episodes feed the transitions only."""
@@ -94,7 +93,7 @@ class Sampler:
         weights, states, actions, rewards, costs, following, ended = (x[real] for x in columns)
         signals = np.column_stack([rewards, costs])
         if not np.isfinite(signals).all():
-            raise ValueError("The environment gave a reward or cost that is not finite.")
+            raise InputError("The environment gave a reward or cost that is not finite.")
         visits = np.bincount(states, weights, self.shape[0]).astype(np.float64)
         sums = weights @ signals, weights @ np.abs(signals)
         return Batch(states * self.shape[1] + actions, signals, following, ended, *sums, visits)
@@ -104,5 +103,5 @@ class Sampler:
             return np.zeros((self.envs.num_envs, 0))
         costs = np.asarray(reported_costs(info), np.float64).reshape(self.envs.num_envs, -1)
         if costs.shape[1] != self._n_costs:
-            raise ValueError(f"The environment has {costs.shape[1]} costs; give a budget for each.")
+            raise InputError(f"The environment has {costs.shape[1]} costs; give a budget for each.")
         return costs

@@ -1,23 +1,25 @@
 """Everything in the paper's experiments, from the settings to a folder and to W&B."""
 
-import csv
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+from cirl_agents.data.tables.writing import write_rows
 from cirl_agents.paper import cones, figures
 from cirl_agents.paper.sampled import Band, bands, episode_steps, figure_four_cell
 from cirl_agents.paper.setting import SAMPLED_METHODS
 from cirl_agents.paper.table import Entry, exact_fits, table_one
-from cirl_agents.runs import strict_json
-from cirl_agents.runs.reporting import tracking
+from cirl_agents.runs.reporting.events import Entered, Listener
+from cirl_agents.runs.reporting.pictures import save_picture
+from cirl_agents.runs.reporting.tracking import Tracker, attach
 from cirl_agents.runs.settings import ReproduceConfig
-from cirl_agents.runs.storage.folder import package_versions
+from cirl_agents.runs.storage import records
+from cirl_agents.runs.storage.records import package_versions
 from cirl_agents.sweeps.running import sweep
 from cirl_agents.sweeps.store import RECORD as SWEEP_RECORD
+from cirl_envs.errors import InputError
 
 FORMAT = "cirl-reproduction"
 VERSION = 1
@@ -41,7 +43,7 @@ def reproduce(
     *,
     workers: int | None = None,
     scheduler: str | None = None,
-    callback: Callable[[str, Mapping[str, float]], None] = lambda stage, point: None,
+    listener: Listener = lambda event: None,
 ) -> Reproduction:
     """Compute Table 1 and Figures 1 to 4, in a new or empty folder or an unfinished one.
 
@@ -50,13 +52,13 @@ def reproduce(
     path = config.out or Path("runs", f"{datetime.now():%Y-%m-%d-%H%M%S}-paper")
     unfinished = (path / SWEEP / SWEEP_RECORD).is_file() and not (path / RECORD).exists()
     if path.exists() and not unfinished and (not path.is_dir() or any(path.iterdir())):
-        raise ValueError(f"{path} already exists and is not an empty folder; give another --out.")
+        raise InputError(f"{path} already exists and is not an empty folder; give another --out.")
     if max(config.episodes) > MAX_EPISODES:
-        raise ValueError(
+        raise InputError(
             f"--episodes goes up to {MAX_EPISODES:,}, but got {max(config.episodes):,}."
         )
 
-    callback("Table 1", {})
+    listener(Entered("Table 1"))
     fits = exact_fits()
     table = table_one(fits)
     counts, arrived = sorted(set(config.episodes)), count(1)
@@ -68,31 +70,31 @@ def reproduce(
         out=path / SWEEP,
         workers=workers,
         scheduler=scheduler,
-        callback=lambda cell: callback(f"Figure 4: fit {next(arrived)} of {total}", {}),
+        callback=lambda cell: listener(Entered(f"Figure 4: fit {next(arrived)} of {total}")),
     )
     if swept.failed:
-        raise ValueError(f"Figure 4 lacks some fits. Run again with --out {path} to retry those.")
+        raise InputError(f"Figure 4 lacks some fits. Run again with --out {path} to retry those.")
     cells = [
         {"method": cell.settings["method"]} | cell.settings | cell.metrics for cell in swept.cells
     ]
     quantiles = bands(swept.cells)
 
-    callback("Drawing", {})
-    _write_table(path / "table1.csv", [asdict(entry) for entry in table])
-    _write_table(path / "figure4_fits.csv", cells)
-    _write_table(path / "figure4.csv", [asdict(band) for band in quantiles])
+    listener(Entered("Drawing"))
+    write_rows([asdict(entry) for entry in table], path / "table1.csv")
+    write_rows(cells, path / "figure4_fits.csv")
+    write_rows([asdict(band) for band in quantiles], path / "figure4.csv")
     drawn = [cones.figure_one(), cones.figure_two()]
     drawn += [figures.figure_three(fits), figures.figure_four(quantiles)]
     for number, figure in enumerate(drawn, start=1):
-        figure.savefig(path / f"figure{number}.png")
-    used = strict_json.plain(asdict(config) | {"episode_steps": episode_steps()})
+        save_picture(figure, path / f"figure{number}.png")
+    used = records.plain(asdict(config) | {"episode_steps": episode_steps()})
     record = {"format": FORMAT, "version": VERSION, "config": used, "versions": package_versions()}
-    (path / RECORD).write_text(strict_json.dumps(record, indent=2) + "\n", encoding="utf-8")
+    records.write(path / RECORD, record)
     return Reproduction(path=path, config=used, table=table, bands=quantiles)
 
 
 def publish(done: Reproduction) -> str | None:
-    """Log the table, Figure 4's curves, the pictures and the files, as `tracking.send` does."""
+    """Log the table, Figure 4's curves, the pictures and the files, and say where they are."""
 
     def log(tracked: Any) -> None:
         import wandb
@@ -111,13 +113,9 @@ def publish(done: Reproduction) -> str | None:
         tracked.log({"table1": table, **pictures})
         tracked.summary.update({f"table1/{x.method}/{x.column}": x.computed for x in done.table})
         files = sorted(file for file in done.path.iterdir() if file.is_file())
-        tracking.attach(tracked, FORMAT, files)
+        attach(tracked, FORMAT, files)
 
-    return tracking.send(done.path, done.config, "reproduce", log)
-
-
-def _write_table(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]))
-        writer.writeheader()
-        writer.writerows(rows)
+    with Tracker() as tracker:
+        tracker.open(done.path, done.config, "reproduce")
+        tracker.do(log)
+    return tracker.place

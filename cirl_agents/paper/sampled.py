@@ -1,6 +1,5 @@
 """Figure 4's experiment: errors against the number of demonstrations."""
 
-import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +14,8 @@ from cirl_agents.irl.comparison import compare_rewards
 from cirl_agents.paper.setting import ENV, REGULARIZER, SAMPLED_METHODS, expert, grid
 from cirl_agents.sweeps.store import Cell
 from cirl_agents.sweeps.tables import bands_of
+from cirl_envs.errors import InputError
+from cirl_envs.time_limit import steps_until
 
 ERRORS = {"policy_error": "Policy error", "reward_error": "Reward error"}
 
@@ -33,7 +34,7 @@ class Band:
 
 def episode_steps() -> int:
     """The steps whose discount is above machine precision. The paper's 10,000 add nothing."""
-    return math.ceil(math.log(sys.float_info.epsilon) / math.log(grid().discount))
+    return steps_until(grid().discount, sys.float_info.epsilon)
 
 
 def figure_four_cell(method: str, episodes: int, seed: int) -> dict[str, float]:
@@ -42,7 +43,7 @@ def figure_four_cell(method: str, episodes: int, seed: int) -> dict[str, float]:
     The policy is the fit's own, so an unconstrained method's knows no budgets.
     """
     if method not in SAMPLED_METHODS:
-        raise ValueError(f"method is {method!r}, but must be one of {list(SAMPLED_METHODS)}.")
+        raise InputError(f"method is {method!r}, but must be one of {list(SAMPLED_METHODS)}.")
     fit = SAMPLED_METHODS[method].fit(_demonstrations(episodes, seed))
     return {
         "policy_error": float(np.abs(fit.policy - expert().policy).sum()),

@@ -5,8 +5,9 @@ import warnings
 from dataclasses import dataclass
 from functools import cache
 
+from cirl_agents.errors import BudgetWarning, FitWarning
 from cirl_agents.irl.features import FeatureKind, ready_features
-from cirl_agents.irl.fit import Estimator, fit_reward
+from cirl_agents.irl.fit import EstimatorChoice, fit_reward
 from cirl_agents.irl.results import Fit
 from cirl_agents.irl.rewards import LinearRewards
 from cirl_agents.irl.tasks import Expert
@@ -40,15 +41,17 @@ class Method:
     features: FeatureKind
     constrained: bool
     bound: Ball | None = None
-    estimator: Estimator = "occupancy"
+    estimator: EstimatorChoice = "occupancy"
 
     def fit(self, observed: Expert) -> Fit:
         """The reward learned from the expert's occupancy or demonstrations."""
         cmdp = grid() if self.constrained else grid().unconstrained()
         rewards = LinearRewards(ready_features(cmdp, self.features), bound=self.bound)
         with warnings.catch_warnings():
-            # Both budgets bind, so about every other sample exceeds each of them.
-            warnings.filterwarnings("ignore", "The demonstrations break the budget")
+            # Both budgets bind, so about every other sample exceeds each of them. And a method
+            # that ignores them is there to show how poorly it fits.
+            for expected in (BudgetWarning, FitWarning):
+                warnings.simplefilter("ignore", expected)
             return fit_reward(cmdp, observed, rewards, REGULARIZER, estimator=self.estimator)
 
 

@@ -18,11 +18,14 @@ from scipy.sparse.linalg import splu
 from cirl_agents.planning.columns import Columns, dense
 from cirl_agents.planning.dynamics import Dynamics, cheapest_form
 from cirl_agents.planning.occupancy_regularizers import Restricted
+from cirl_agents.planning.plans import Smoothing
 from cirl_agents.planning.policies import policy_of
 from cirl_agents.planning.regularizers import Regularizer, is_steep
 from cirl_envs.arrays import Floats, Sparse
+from cirl_envs.errors import InputError
 
-FAINTEST = 1e-13  # the final barrier, summed over the pairs, relative to the regularizer's size
+FINAL_BARRIER = 1e-13  # summed over the pairs, relative to the regularizer's size
+STALLED_VISITS = 1e-6  # a summed change of the visits below this that no longer halves is final
 
 
 @dataclass(frozen=True)
@@ -41,9 +44,9 @@ class Barrier:
         tilt = mass * np.cos(np.arange(len(mass))) / 2
         size = 8 * float(tilt @ (penalty.gradient(mass + tilt) - penalty.gradient(mass)))
         if size < -1e-12:
-            raise ValueError("The regularizer is not convex; check the sign of its gradient.")
+            raise InputError("The regularizer is not convex; check the sign of its gradient.")
         size = size if size > 1e-12 else 1.0
-        return Barrier(regularizer, size, FAINTEST * size)
+        return Barrier(regularizer, size, FINAL_BARRIER * size)
 
     @property
     def weight(self) -> float:
@@ -135,9 +138,10 @@ class BarrierPlan:
         vars(self).pop("_system", None)
 
     def evaluated(
-        self, reward: Floats, regularizer: Barrier | None = None, *, rough: bool = False
+        self, reward: Floats, regularizer: Smoothing | None = None, *, rough: bool = False
     ) -> Self:
         """The same occupancy under another (S, A) reward and barrier."""
+        assert regularizer is None or isinstance(regularizer, Barrier)
         plan = copy.copy(self)
         plan.regularizer = regularizer or self.regularizer
         plan._reward = reward.ravel()[self._pairs]
@@ -151,28 +155,28 @@ class BarrierPlan:
         return plan
 
     def optimized(self, accuracy: float) -> Self:
-        """Take Newton steps until `residual` ≤ `accuracy` or rounding; afresh if they jam."""
+        """Take Newton steps until `residual` ≤ `accuracy`. If they stall, start afresh."""
         plan = copy.copy(self)
         if not len(self._pairs):
             plan.residual = 0.0
         elif not (self._slack.any() and plan._follow(self._barrier, accuracy, 25)):
             plan._mass = np.full(len(self._pairs), 1 / len(self._pairs))
-            level = self._reward.mean() * (not len(self.dynamics.terminal))
-            plan._values = np.full(len(self._start), level / (1 - self.dynamics.discount))
+            level = self._reward.mean() * self.dynamics.fixed_mass
+            plan._values = np.full(len(self._start), self.dynamics.units.total(level))
             plan._shaped = self._reward - self._flow @ plan._values
             size = np.abs(plan._shaped).max() + self.regularizer.weight
             plan._slack = np.full(len(self._pairs), size)
             plan._follow(size / len(self._pairs), accuracy, 300)
         return plan
 
-    def hessian(self, columns: Columns, mass: None = None) -> Floats:
+    def hessian(self, columns: Columns, mass: Floats | None = None, rough: bool = False) -> Floats:
         """The (N, N) second derivative of `value` along the columns."""
         if not len(self._pairs):
             return np.zeros((columns.count, columns.count))
         moves, _ = self._system.solve(dense(columns.matrix()[self._pairs]))
         return self._system.form(moves)
 
-    def response(self, change: Floats, mass: None = None) -> Floats:
+    def response(self, change: Floats, mass: Floats | None = None) -> Floats:
         """The derivative (S, A) of the live occupancy along a change of the reward."""
         return self._penalty.table(self._system.solve(change.ravel()[self._pairs])[0])
 
@@ -203,18 +207,18 @@ class BarrierPlan:
             self._slack = np.maximum(barrier / mass - slack * growth, slack / 100)
             self._slack = np.minimum(self._slack, 1e4 * np.maximum(slack, barrier / self._mass))
             centred = np.abs(self._mass * self._slack / barrier - 1).max()
-            last, error = self.residual, np.abs(move).sum() / (1 - self.dynamics.discount)
+            last, error = self.residual, self.dynamics.units.total(np.abs(move).sum())
             if barrier > self._barrier:
                 if length > 0.9:
                     barrier = max(self._barrier, barrier / (30 if centred < 0.5 else 4))
             elif centred < 0.1 and np.abs(growth).max() < 0.1:
                 self.residual = float(error)
-                if error <= max(accuracy, 1e-15) or last / 2 < error < 1e-6:
+                if error <= max(accuracy, 1e-15) or last / 2 < error < STALLED_VISITS:
                     return True
         return False
 
     def _shortened(self, move: Floats, length: float, barrier: float) -> float:
-        """Halve a step while f bends far more along it than its Hessian foretold."""
+        """Halve a step while f curves far more along it than its Hessian predicts."""
         slope, bend = self._penalty.gradient(self._mass), self._system.form(move)
         noise = 1e-12 * np.abs(move) @ np.abs(slope)
         for _ in range(30):

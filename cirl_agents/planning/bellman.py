@@ -15,12 +15,16 @@ from cirl_agents.planning.advantages import advantage_gram
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.linear.direct import System
+from cirl_agents.planning.plans import Plan, Smoothing
 from cirl_agents.planning.policies import averages, policy_of, row_sums
 from cirl_agents.planning.regularizers import KL, PolicyRegularizer, Unregularized
 from cirl_envs.arrays import Floats
 
 MAX_ROUNDS = 500
-ROUGH = 0.1  # the share of a residual that an iterative solve may leave to the next round
+# Changes of the values, relative to the regularizer's weight: one that is all rounding, and one
+# below which a round that fails to halve it has met rounding too.
+ROUNDING_CHANGE, STALLED_CHANGE = 4e-15, 1e-11
+ROUGH_SHARE = 0.1  # the share of a residual that an iterative solve may leave to the next round
 
 
 class SoftPlan:
@@ -39,7 +43,8 @@ class SoftPlan:
         self.policy = dynamics.uniform()
         self.advantages = np.zeros(dynamics.shape)
         self.residual = np.inf
-        self._rough = ROUGH * min(1.0, 100 * (1 - dynamics.discount))
+        self._rough = ROUGH_SHARE * min(1.0, 100 / dynamics.units.lookahead)
+        self._sketches: dict[Columns, Floats] = {}  # rough values, shared with this plan's copies
         self._flow_tolerance = 0.0
         self._mass: Floats | None = None  # of the last policy whose occupancy was found
         self._values = np.zeros(dynamics.shape[0])
@@ -53,7 +58,7 @@ class SoftPlan:
     @cached_property
     def occupancy(self) -> Floats:
         self._mass = self.system.visits(self.dynamics.start, self._flow_tolerance, self._mass)
-        return np.maximum(self._mass, 0)[:, None] * self.policy
+        return self.dynamics.occupancy_from(self._mass, self.policy)
 
     @property
     def value(self) -> float:
@@ -63,19 +68,22 @@ class SoftPlan:
     @property
     def ceiling(self) -> float:
         """A value that no policy exceeds, once the plan is optimized."""
-        return float(self._level + self.dynamics.start @ self._values + max(0, self._surplus.max()))
+        gained = self.dynamics.units.mass * max(0, self._surplus.max())
+        return float(self._level + self.dynamics.start @ self._values + gained)
 
     def release(self) -> None:
-        """Free the factors of the linear system; they are rebuilt when needed."""
+        """Free the factors of the linear system and the sketches; they are rebuilt when needed."""
         vars(self).pop("system", None)
+        self._sketches.clear()
 
     def evaluated(
-        self, reward: Floats, regularizer: PolicyRegularizer | None = None, *, rough: bool = False
+        self, reward: Floats, regularizer: Smoothing | None = None, *, rough: bool = False
     ) -> Self:
         """The same policy with its values under another (S, A) reward and regularizer.
 
         They may be `rough` if the plan is optimized next.
         """
+        assert regularizer is None or isinstance(regularizer, PolicyRegularizer)
         plan = copy.copy(self)
         plan.system = self.system
         plan.regularizer = regularizer or self.regularizer
@@ -102,35 +110,44 @@ class SoftPlan:
     def optimized(self, accuracy: float) -> Self:
         """Run policy iteration from evaluated values until `residual` ≤ `accuracy` or rounding."""
         plan, dynamics = copy.copy(self), self.dynamics
-        unit, horizon = self.regularizer.weight, 1 / (1 - dynamics.discount)
+        unit, lookahead = self.regularizer.weight, dynamics.units.lookahead
         error, rounds = np.inf, 0
         while rounds < MAX_ROUNDS:
             policy, surplus = plan._greedy()
             plan._adopt(policy, surplus)
             last, error, rounds = error, float(np.abs(surplus).max()) / unit, rounds + 1
-            if error * horizon <= accuracy or error < 4e-15 or last / 2 < error < 1e-11:
+            stalled = error < ROUNDING_CHANGE or last / 2 < error < STALLED_CHANGE
+            if stalled or error * lookahead <= accuracy:
                 break
             # The next error is about the square of this one, if the solve does not add to it.
-            share = max(min(self._rough, error), 0.3 * accuracy / horizon / error)
+            share = max(min(self._rough, error), 0.3 * accuracy / lookahead / error)
             plan._absorb(surplus, share * 0.5 ** max(0, rounds - 10))  # so that it cannot cycle
-        plan.residual = error * horizon
+        plan.residual = error * lookahead
         if not dynamics.method.direct:
             plan.residual = max(plan.residual, accuracy / 2)  # the occupancy is no better
-            plan._flow_tolerance = self._rough * min(1e-2, accuracy / 5) / horizon
+            plan._flow_tolerance = self._rough * min(1e-2, accuracy / 5) / lookahead
         return plan
 
-    def hessian(self, columns: Columns, mass: Floats | None = None) -> Floats:
-        """The (N, N) second derivative of `value` along the columns.
+    def hessian(self, columns: Columns, mass: Floats | None = None, rough: bool = False) -> Floats:
+        """The (N, N) second derivative of `value` along the columns; `rough` if that is faster.
 
         It is a sum over states, weighted by their occupancy or by another `mass` (S,).
         """
         weights, centre = self._sensitivity(mass)
-        if not self.dynamics.method.direct and columns.count and columns.sketches_left:
-            from cirl_agents.planning.sketch import rough_gram
-
-            columns.sketches_left -= 1
-            return rough_gram(columns, self.policy, self.system, weights, centre)
+        if rough and columns.count and not self.dynamics.method.direct:
+            return self.sketched(columns, weights, centre)
         return advantage_gram(columns, self.policy, self.system, weights, centre)
+
+    def sketched(
+        self, columns: Columns, weights: Floats, centre: Floats, extra: Columns | None = None
+    ) -> Floats:
+        """`rough_gram` of the columns, going on from the last. Only a first call takes `extra`."""
+        from cirl_agents.planning.sketch import rough_gram
+
+        both, guess = columns.joined(extra) if extra else columns, self._sketches.get(columns)
+        gram, values = rough_gram(both, self.policy, self.system, weights, centre, guess)
+        self._sketches[columns] = np.ascontiguousarray(values[:, : columns.count])
+        return gram
 
     def response(self, change: Floats, mass: Floats | None = None) -> Floats:
         """The derivative (S, A) of the optimal occupancy along a change of the reward."""
@@ -149,15 +166,16 @@ class SoftPlan:
         return float(counts[states, actions] @ logs)
 
     def carried(self, moved: Floats) -> Floats:
-        """Mass moved between each state's actions, (S, A), with all that follows from the move."""
+        """The change (S, A) of the live occupancy when mass is `moved` among a state's actions."""
         inflow = -self.dynamics.outflow(moved)
         mass = self.system.visits(inflow, self._rough * 1e-8 * float(np.abs(inflow).sum()))
         return moved + mass[:, None] * self.policy
 
-    def measure_residual(self) -> None:
-        """Set `residual` for an evaluated policy: how far it is from the one that is greedy."""
-        distances = row_sums(np.abs(self._greedy()[0] - self.policy))
-        self.residual = float(distances.max()) / (1 - self.dynamics.discount)
+    def measured(self) -> Self:
+        """An evaluated plan, whose `residual` is its policy's distance from the greedy one."""
+        plan, distances = copy.copy(self), row_sums(np.abs(self._greedy()[0] - self.policy))
+        plan.residual = float(distances.max()) * self.dynamics.units.lookahead
+        return plan
 
     def _greedy(self) -> tuple[Floats, Floats]:
         policy, surplus = self.regularizer._greedy(self.dynamics.masked(self.advantages))
@@ -172,12 +190,12 @@ class SoftPlan:
 
     def _adopt(self, policy: Floats, surplus: Floats) -> None:
         self.policy, self._surplus = policy, surplus
-        vars(self).pop("occupancy", None)
-        self.release()
+        for stale in ("occupancy", "system"):
+            vars(self).pop(stale, None)
 
     def _absorb(self, surplus: Floats, share: float) -> None:
         """Evaluate the policy: move the values by what it gains on them, all but a `share`."""
-        level = 0.0 if len(self.dynamics.terminal) else float(surplus.mean())
+        level = float(surplus.mean()) if self.dynamics.fixed_mass else 0.0
         tolerance = share * float(np.abs(surplus).max()) if share else 0.0
         correction = self.system.values(surplus - level, tolerance)
         shaped = self.dynamics.shaping(correction)
@@ -187,6 +205,12 @@ class SoftPlan:
         self._values = self._values + correction
         self._level += level
         self._surplus = np.zeros_like(surplus)
+
+
+def soft(plan: Plan) -> SoftPlan:
+    """A plan that is known to be under a policy regularizer, as what it is."""
+    assert isinstance(plan, SoftPlan)
+    return plan
 
 
 def spread(dynamics: Dynamics, reward: Floats) -> float:

@@ -13,8 +13,6 @@ from cirl_agents.planning.dynamics import Dynamics, cheapest_form
 from cirl_agents.planning.policies import mixing, row_sums
 from cirl_envs.arrays import Floats, Sparse
 
-SKETCHES = 20  # Newton needs more steps only if rough Hessians mislead it, and then gets exact ones
-
 
 def dense(matrix: Floats | Sparse) -> Floats:
     """A matrix as an array."""
@@ -31,17 +29,14 @@ class _Block:
 
 
 class Columns:
-    """F, of shape (S*A, N), kept in the form in which it was given. Terminal rows count as zero.
+    """F, of shape (S*A, N), immutable and in the form given. Terminal rows count as zero.
 
     Each source is (S, n), (S, A, n) or (S, A, S, n), or sparse with S or S*A rows. Values given
     per state are charged on entry to a terminal state, as in `CMDP.tabulate`.
     """
 
     def __init__(self, dynamics: Dynamics, sources: Sequence[Floats | Sparse]) -> None:
-        self.dynamics = dynamics
-        self.count = 0
-        self.sketch: Floats | None = None  # rough values (S, N), for `rough_gram` to go on from
-        self.sketches_left = SKETCHES
+        self.dynamics, self.count = dynamics, 0
         self._blocks: list[_Block] = []
         cmdp, terminal = dynamics.cmdp, dynamics.terminal
         for source in sources:
@@ -55,7 +50,8 @@ class Columns:
                 source = source.reshape(-1, source.shape[-1])
             self._blocks.append(_Block(cheapest_form(source), span, per_state))
             if per_state and len(terminal):
-                on_entry = cmdp.transitions[:, terminal] @ sparse.csr_array(source[terminal])
+                entering = cmdp.given_transitions[:, terminal]
+                on_entry = entering @ sparse.csr_array(source[terminal])
                 if on_entry.nnz:
                     self._blocks.append(_Block(cheapest_form(on_entry), span, False))
 

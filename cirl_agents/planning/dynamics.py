@@ -4,13 +4,14 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import breadth_first_order
 
 from cirl_agents.planning.linear.direct import System
 from cirl_agents.planning.linear.method import Method, method_for
 from cirl_agents.planning.policies import mixing, row_sums, uniform_policy
+from cirl_agents.planning.units import Units
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, Ints, Sparse
+from cirl_envs.transitions import reached
 
 
 def cheapest_form(matrix: Floats | Sparse) -> Floats | Sparse:
@@ -24,27 +25,39 @@ def cheapest_form(matrix: Floats | Sparse) -> Floats | Sparse:
 
 
 class Dynamics:
-    """The transitions, start and discount of `cmdp`, with the actions in `allowed` only."""
+    """The transitions, start and discount of `cmdp`, with the actions in `allowed` only.
 
-    def __init__(self, cmdp: CMDP, allowed: Bools | None = None) -> None:
-        self.cmdp = cmdp
-        self.discount = cmdp.discount
+    Terminal states are a mask: every operator here leaves their rows out, so that models which
+    differ only in where they end use one matrix. `also_from` are more states to count as reachable.
+    """
+
+    def __init__(
+        self, cmdp: CMDP, allowed: Bools | None = None, also_from: Ints | None = None
+    ) -> None:
+        self.cmdp, self.discount, self.units = cmdp, cmdp.discount, Units(cmdp.discount)
         self.allowed = cmdp.allowed if allowed is None else allowed
         self.shape = self.allowed.shape
         self.terminal = np.flatnonzero(cmdp.terminal)
-        self.start = (1 - cmdp.discount) * cmdp.initial
-        self.transitions = cheapest_form(cmdp.transitions)
+        self.start = self.units.normalized(cmdp.initial)
+        self.transitions = cheapest_form(cmdp.given_transitions)
         self._starts = self.start > 0
+        if also_from is not None:
+            self._starts[also_from] = True
         self._masked = not self.allowed.all()
 
     @cached_property
     def method(self) -> Method:
         """How this model's linear systems are solved."""
-        return method_for(self.transitions, self.discount)
+        return method_for(self.transitions, self.units)
+
+    @property
+    def fixed_mass(self) -> bool:
+        """Whether all policies take equally many steps, so that a constant reward is harmless."""
+        return not len(self.terminal)
 
     def system(self, policy: Floats) -> System:
-        """I − γP_π for an (S, A) policy."""
-        return self.method.system(policy)
+        """I − γP_π for an (S, A) policy, which takes no step from a terminal state."""
+        return self.method.system(self.live(policy))
 
     def masked(self, scores: Floats) -> Floats:
         """(S, A) scores with −inf at the forbidden pairs."""
@@ -61,24 +74,34 @@ class Dynamics:
         """γ E[V(s′)] − V(s), shape (S, A): potential shaping (equation 12) by −V."""
         shaped = (self.transitions @ (self.discount * values)).reshape(self.shape)
         shaped -= values[:, None]
+        shaped[self.terminal] = 0
         return np.asarray(shaped)
 
     def outflow(self, occupancy: Floats) -> Floats:
         """(E − γP)ᵀμ, shape (S,): the left side of the flow constraint (equation 5)."""
-        return np.asarray(
-            row_sums(occupancy) - self.discount * (self.transitions.T @ occupancy.ravel())
-        )
+        inflow = self.transitions.T @ self.live(occupancy).ravel()
+        return self.live(row_sums(occupancy) - self.discount * inflow)
 
     def flow_matrix(self) -> Sparse:
-        """E − γP, sparse (S*A, S)."""
-        return (mixing(np.ones(self.shape)).T - self.discount * self.cmdp.transitions).tocsr()
+        """E − γP, sparse (S*A, S), with the rows and columns of terminal states empty."""
+        live = self.live(np.ones(self.shape))
+        matrix = mixing(live).T - self.discount * self.cmdp.given_transitions
+        if len(self.terminal):
+            matrix = sparse.diags_array(live.ravel()) @ matrix @ sparse.diags_array(live[:, 0])
+        return sparse.csr_array(matrix)
 
     def occupancy(self, policy: Floats, guess: Floats | None = None) -> Floats:
         """Equation 4: the (S, A) occupancy measure of a policy, perhaps near a `guess`."""
-        mass = self.system(policy).visits(
-            self.start, 0.0, None if guess is None else row_sums(guess)
-        )
-        return np.maximum(mass, 0)[:, None] * policy
+        if guess is not None:
+            guess = row_sums(guess)
+            guess[self.terminal] = self.units.normalized(guess[self.terminal])
+        return self.occupancy_from(self.system(policy).visits(self.start, 0.0, guess), policy)
+
+    def occupancy_from(self, arrivals: Floats, policy: Floats) -> Floats:
+        """The occupancy for what `System.visits` gives. A terminal state keeps all that arrives."""
+        mass = np.maximum(arrivals, 0)
+        mass[self.terminal] = self.units.total(mass[self.terminal])
+        return mass[:, None] * policy
 
     @cached_property
     def reachable(self) -> Bools:
@@ -86,30 +109,27 @@ class Dynamics:
         return self.reached_by(self.allowed)
 
     @cached_property
-    def free_pairs(self) -> Ints:
-        """The indices s*A + a of the allowed pairs of reachable states that are not terminal."""
-        return np.flatnonzero(self.allowed & (self.reachable & ~self.cmdp.terminal)[:, None])
+    def possible(self) -> Bools:
+        """The (S, A) pairs that some policy takes before the episode ends."""
+        return self.allowed & (self.reachable & ~self.cmdp.terminal)[:, None]
 
-    def also_start_from(self, states: Ints) -> None:
-        """Count `states`, and all that follows them, as reachable."""
-        self._starts = self._starts.copy()
-        self._starts[states] = True
-        for name in ("reachable", "free_pairs"):
-            vars(self).pop(name, None)
+    @cached_property
+    def free_pairs(self) -> Ints:
+        """The indices s*A + a of the `possible` pairs."""
+        return np.flatnonzero(self.possible)
 
     def reached_by(self, used: Bools) -> Bools:
         """The states (S,) that a policy visits which takes the (S, A) pairs in `used`."""
-        starts = self._starts
-        if starts.all() or self.discount == 0:
-            return starts
-        # One more state, the last, leads to every start.
-        moves = mixing(used.astype(np.float64)) @ self.cmdp.transitions
-        graph = sparse.vstack([moves, sparse.csr_array(starts[None], dtype=float)], format="csr")
-        graph.resize(len(starts) + 1, len(starts) + 1)
-        graph.eliminate_zeros()
-        found = np.zeros(len(starts) + 1, bool)
-        found[breadth_first_order(graph, len(starts), return_predecessors=False)] = True
-        return found[:-1]
+        if self._starts.all() or self.discount == 0:
+            return self._starts
+        moves = mixing(self.live(used.astype(np.float64))) @ self.cmdp.given_transitions
+        return reached(moves, self._starts)
+
+    def distance(self, difference: Floats) -> float:
+        """The 2-norm of an (S, A) change of the reward, less any constant that changes nothing."""
+        change = difference[self.possible]
+        ends = self.discount > 0 and self.reachable[self.terminal].any()
+        return float(np.linalg.norm(change if ends or not change.size else change - change.mean()))
 
     def uniform(self) -> Floats:
         """The policy that is even over the allowed actions."""

@@ -10,8 +10,10 @@ from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.policies import Acting, as_policy
 from cirl_agents.planning.regularizers import Regularizer, allowed_under
+from cirl_agents.planning.units import Units
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
+from cirl_envs.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -36,7 +38,7 @@ class Evaluation(Acting):
     @property
     def visits(self) -> Floats:
         """The expected discounted number of visits to each pair, (S, A)."""
-        return self.occupancy / (1 - self.discount)
+        return Units(self.discount).total(self.occupancy)
 
 
 def measure(
@@ -47,12 +49,12 @@ def measure(
     occupancy: Floats,
 ) -> dict[str, Any]:
     """The fields of an `Evaluation`. This is where normalized values become discounted sums."""
-    horizon = 1 / (1 - dynamics.discount)
+    total = dynamics.units.total
     objective = expected_return = None
     if reward is not None:
-        objective = expected_return = horizon * float(np.einsum("sa,sa->", reward, occupancy))
+        objective = expected_return = total(float(np.einsum("sa,sa->", reward, occupancy)))
         if regularizer is not None:
-            objective -= horizon * regularizer.value(dynamics.live(occupancy))
+            objective -= total(regularizer.value(dynamics.live(occupancy)))
     costs = Columns(dynamics, [dynamics.cmdp.given_costs]).expectations(occupancy)
     return {
         "policy": policy,
@@ -60,21 +62,21 @@ def measure(
         "discount": dynamics.discount,
         "objective": objective,
         "expected_return": expected_return,
-        "expected_costs": horizon * costs,
+        "expected_costs": total(costs),
     }
 
 
 def check_model(cmdp: CMDP, regularizer: object) -> None:
     """Refuse what is no model or no regularizer."""
     if not isinstance(cmdp, CMDP):
-        raise ValueError(
+        raise InputError(
             f"cmdp must be a CMDP, not {type(cmdp).__name__}. An environment's model is "
             "env.unwrapped.cmdp."
         )
     if regularizer is not None and (
         isinstance(regularizer, type) or not isinstance(regularizer, Regularizer)
     ):
-        raise ValueError(
+        raise InputError(
             f"regularizer is {regularizer!r}; give one such as Entropy(1.0), an object with "
             "the methods `value` and `gradient`, or None."
         )

@@ -9,6 +9,7 @@ from scipy.special import xlogy
 
 from cirl_agents.planning.regularizers import Regularizer, require_positive
 from cirl_envs.arrays import Floats, Ints, Sparse, require_shape
+from cirl_envs.errors import InputError
 
 MAX_DIFFERENCED = 2_000  # pairs, for a Hessian that has to be found column by column
 
@@ -80,7 +81,7 @@ class Restricted:
             table = np.asarray(self.regularizer.gradient(self.table(mass)), dtype=np.float64)
         require_shape("The regularizer's gradient", table, self.shape)
         if not np.isfinite(slope := table.ravel()[self.pairs]).all():
-            raise ValueError("The regularizer's gradient must be finite where μ is positive.")
+            raise InputError("The regularizer's gradient must be finite where μ is positive.")
         return slope
 
     def hessian(self, mass: Floats) -> Floats | Sparse:
@@ -106,9 +107,9 @@ class Restricted:
         if np.abs(change(mixed) - mixed * whole).max() <= 1e-6 * np.abs(whole).max():
             return np.maximum(whole, 0) / mass
         if len(mass) > MAX_DIFFERENCED:
-            raise ValueError(
+            raise InputError(
                 f"Beyond {MAX_DIFFERENCED:,} state-action pairs a regularizer that couples them "
-                "needs a `hessian` method. Give it one, or use solver=OccupancyGDA()."
+                "needs a `hessian` method. Give it one, or use the solver OccupancyGDA (gda)."
             )
         matrix = np.array([change(unit) for unit in np.eye(len(mass))]) / mass[:, None]
         # Of two mirrored entries, the one from the larger step has the less rounding.

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, Sparse, as_distributions, as_floats, require_shape
+from cirl_envs.errors import InputError
 
 
 def row_sums(table: Floats) -> Floats:
@@ -78,7 +79,7 @@ def refuse_forbidden(cmdp: CMDP, name: str, table: Floats) -> None:
     """Refuse an (S, A) table that puts mass on a forbidden pair."""
     if (used := (table > 0) & ~cmdp.allowed).any():
         state, action = np.argwhere(used)[0]
-        raise ValueError(
+        raise InputError(
             f"{name} uses action {action} in state {state}, which the model's `allowed` forbids; "
             "set that entry to zero."
         )
@@ -107,7 +108,7 @@ class Acting:
             or (states < 0).any()
             or (states >= len(self.policy)).any()
         ):
-            raise ValueError(f"observation must hold states from 0 to {len(self.policy) - 1}.")
+            raise InputError(f"observation must hold states from 0 to {len(self.policy) - 1}.")
         rows = self.policy[states]
         if deterministic:
             return np.asarray(rows.argmax(axis=-1)), state

@@ -11,6 +11,7 @@ from scipy.special import rel_entr, xlogy
 from cirl_agents.planning.policies import averages, onto_simplex, policy_of, row_maxima, row_sums
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, as_distributions, as_floats, require_shape
+from cirl_envs.errors import InputError
 
 # A softmax never rounds to zero, so a sharp expert can be told from a deterministic one.
 LEAST_LOG_PROBABILITY = -300.0
@@ -20,7 +21,7 @@ def require_positive(name: str, value: float) -> None:
     """Refuse anything but a positive, finite number."""
     number = as_floats(name, value)
     if number.ndim or number <= 0 or isinstance(value, str):
-        raise ValueError(f"{name} is {value!r}, but must be a positive number.")
+        raise InputError(f"{name} is {value!r}, but must be a positive number.")
 
 
 @runtime_checkable
@@ -42,6 +43,11 @@ class Regularizer(Protocol):
 def is_steep(regularizer: object) -> bool:
     """Whether Assumption 4.9 holds, so that an optimal policy takes every action."""
     return bool(getattr(regularizer, "steep", False))
+
+
+def weight_of(regularizer: object) -> float:
+    """β, with which rewards scale; 1 for a regularizer that states none."""
+    return float(getattr(regularizer, "weight", 1.0))
 
 
 class PolicyRegularizer(ABC):
@@ -134,7 +140,7 @@ class KL(PolicyRegularizer):
         super().__post_init__()
         table = as_floats("reference", getattr(self.reference, "policy", self.reference))
         if table.ndim != 2 or not table.size:
-            raise ValueError(f"reference has shape {table.shape}, but must be an (S, A) policy.")
+            raise InputError(f"reference has shape {table.shape}, but must be an (S, A) policy.")
         vars(self).update(reference=as_distributions("reference", table, table.shape))
 
     def _penalty(self, policy: Floats) -> Floats:
@@ -157,7 +163,7 @@ def allowed_under(cmdp: CMDP, regularizer: object) -> Bools:
     require_shape("reference", regularizer.reference, cmdp.allowed.shape)
     allowed = cmdp.allowed & ((regularizer.reference > 0) | cmdp.terminal[:, None])
     if (stuck := ~allowed.any(axis=1)).any():
-        raise ValueError(f"reference takes no allowed action in state {stuck.argmax()}; add one.")
+        raise InputError(f"reference takes no allowed action in state {stuck.argmax()}; add one.")
     return allowed
 
 
@@ -196,7 +202,7 @@ class Unregularized(PolicyRegularizer):
         return np.zeros_like(policy)
 
     def _greedy(self, scores: Floats) -> tuple[Floats, Floats]:
-        # Ties are split: a random walk carries news of a far reward in one policy evaluation.
+        # Ties are split, so that one evaluation of the random walk finds a distant reward.
         best: Bools = scores >= row_maxima(scores)[:, None] - 1e-15 * self.weight
         policy = policy_of(best.astype(np.float64))
         return policy, averages(policy, np.where(best, scores, 0.0))

@@ -16,25 +16,26 @@ SWEEPS = 32
 
 
 def rough_gram(
-    columns: Columns, policy: Floats, system: System, weights: Floats, centre: Floats
-) -> Floats:
-    """As `advantage_gram`. The values are kept in `columns`, and improve from call to call."""
+    columns: Columns,
+    policy: Floats,
+    system: System,
+    weights: Floats,
+    centre: Floats,
+    guess: Floats | None = None,
+) -> tuple[Floats, Floats]:
+    """As `advantage_gram`, with the values (S, N). They improve on a `guess`, which is used up."""
     assert isinstance(system, KrylovSystem)
-    dynamics, transitions = columns.dynamics, columns.dynamics.cmdp.transitions
+    dynamics, transitions = columns.dynamics, columns.dynamics.cmdp.given_transitions
     n_actions = dynamics.shape[1]
     means = columns.under(policy, np.float32)
-    if not len(dynamics.terminal):  # a constant has no advantage, but is the slowest to settle
+    if dynamics.fixed_mass:  # a constant has no advantage, but is the slowest to settle
         means -= np.einsum(
             "s,sn->n", (weights @ np.ones(n_actions) / weights.sum()).astype(np.float32), means
         )
-    values, spare = (
-        np.zeros_like(means) if columns.sketch is None else columns.sketch,
-        np.empty_like(means),
-    )
+    values, spare = np.zeros_like(means) if guess is None else guess, np.empty_like(means)
     for turn in range(SWEEPS):
         system.pattern.run(kernels.sweep, system.matrix, means, values, spare, turn % 2 == 1)
         values, spare = spare, values
-    columns.sketch = values
     np.multiply(values, np.float32(dynamics.discount), out=spare)
     scale = weights.max()
     roots = np.sqrt(dynamics.live(weights) / scale)
@@ -58,4 +59,4 @@ def rough_gram(
                 grams[block] += flat.T @ flat
 
     system.pattern.run(accumulate)
-    return np.asarray(scale * grams.sum(axis=0))
+    return np.asarray(scale * grams.sum(axis=0)), values

@@ -1,31 +1,34 @@
 """Scoring a run, exactly and by rollouts, in its own model or another."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from scipy.special import stdtrit
 
-from cirl_agents.data.rollouts.collecting import collect
+from cirl_agents.data.estimates import episode_sums
+from cirl_agents.errors import OtherExpertWarning, RunWarning
+from cirl_agents.irl.comparison import yardstick
 from cirl_agents.irl.results import Fit
+from cirl_agents.irl.rewards import rewarded
+from cirl_agents.planning.budgets import broken_budgets
 from cirl_agents.planning.evaluation import Evaluation, evaluate_policy
 from cirl_agents.planning.regularizers import KL, Regularizer
-from cirl_agents.runs import inputs as problem
 from cirl_agents.runs import metrics
+from cirl_agents.runs.inputs import load_model, read_features, roll_out, with_budgets
+from cirl_agents.runs.methods import Unloaded, make_regularizer
 from cirl_agents.runs.metrics import Metrics
-from cirl_agents.runs.regularizers import Unloaded, uniform_kl
-from cirl_agents.runs.reporting.pictures import draw_policy
+from cirl_agents.runs.reporting.events import Listener, Reporter
+from cirl_agents.runs.reporting.pictures import draw_policy, save_picture
 from cirl_agents.runs.settings import EvaluateConfig
 from cirl_agents.runs.storage.folder import Run
-from cirl_agents.runs.transfer import features_from, require_movable, require_same_spaces
+from cirl_agents.runs.transfer import require_movable, require_same_spaces, with_every_feature
 from cirl_agents.runs.verdicts import TransferVerdict, Verdict, judge_transfer
-from cirl_agents.runs.yardstick import MISMATCH, solve_yardstick
 from cirl_agents.solvers.forward import Solution, solve
-from cirl_agents.warning import warn
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
-from cirl_envs.storage import replacing
+from cirl_envs.errors import InputError
 
 CONFIDENCE = 0.95
 
@@ -41,7 +44,7 @@ _AGAINST_OPTIMUM = (
 
 
 @dataclass(frozen=True)
-class Estimate:
+class MeanInterval:
     """A mean over episodes, and its Student's t interval."""
 
     mean: float
@@ -56,8 +59,8 @@ class Rollouts:
     episodes: int
     seed: int
     confidence: float
-    expected_return: Estimate
-    expected_costs: tuple[Estimate, ...]
+    expected_return: MeanInterval
+    expected_costs: tuple[MeanInterval, ...]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -94,32 +97,25 @@ class Score:
     transfer: TransferVerdict | None
 
 
-def score_run(
-    run: Run,
-    config: EvaluateConfig = EvaluateConfig(),
-    *,
-    callback: Callable[[str, Metrics], None] = lambda stage, point: None,
-) -> Score:
+def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = ()) -> Score:
     """Score a finished run in the model and under the budgets that `config` names."""
-    result = run.result
+    result, report = run.result, Reporter(listeners)
     if result is None or run.status != "finished":
-        raise ValueError(f"The run in {run.path} is unfinished; train again.")
-    cmdp = run.cmdp if config.env is None else problem.load_model(config.env, config.env_options)
-    cmdp = problem.with_budgets(
-        cmdp.unconstrained() if config.unconstrained else cmdp, config.budgets
-    )
+        raise InputError(f"The run in {run.path} is unfinished; train again.")
+    cmdp = run.cmdp if config.env is None else load_model(config.env, config.env_options)
+    cmdp = with_budgets(cmdp.unconstrained() if config.unconstrained else cmdp, config.budgets)
     learned, features = None, None
     if isinstance(result, Fit):
         if config.features is not None:
-            columns = run.config.get("feature_columns", ())
-            features = features_from(config.features, columns, cmdp, result)
+            table = read_features(config.features, cmdp, run.config["feature_columns"])
+            features = with_every_feature(table, config.features, result)
         elif config.env is not None:
             require_movable(run.config["features"], run.cmdp, cmdp)
-        learned = result.rewards._model(cmdp, result.weights, features)
+        learned = rewarded(cmdp, result.rewards, result.weights, features)
     elif config.features is not None:
-        raise ValueError(f"The run in {run.path} learned no weights; drop --features.")
+        raise InputError(f"The run in {run.path} learned no weights; drop --features.")
     elif cmdp.reward is None:
-        raise ValueError(f"{config.env} states no reward, and the run learned none; add one.")
+        raise InputError(f"{config.env} states no reward, and the run learned none; add one.")
     if config.features is not None:
         cmdp = cmdp.replace(reward=None)  # The model's own is the truth for the old features only.
     planned = learned or cmdp
@@ -131,7 +127,7 @@ def score_run(
         require_same_spaces(run.cmdp, cmdp, "The stored policy", "Add --policy replanned.")
     regularizer = _regularizer_in(cmdp, run, result.regularizer, needed=replan)
     known = not isinstance(result.regularizer, Unloaded)
-    callback("Planning", {})
+    report.enter("Planning")
     exact: Evaluation
     errors: Metrics = {}
     multipliers = None if changed else result.multipliers
@@ -139,8 +135,7 @@ def score_run(
         exact = solve(planned, regularizer)
         multipliers = exact.multipliers
         if learned is not None and learned.reward is not None and cmdp.reward is not None:
-            yardstick = solve_yardstick(cmdp, regularizer)
-            errors = metrics.of_errors(cmdp, learned.reward, exact, yardstick)
+            errors = metrics.of_errors(cmdp, learned.reward, exact, yardstick(cmdp, regularizer))
     else:
         exact = evaluate_policy(planned, result.policy, regularizer)
         if known and not changed:  # Training has solved these problems already.
@@ -149,20 +144,17 @@ def score_run(
     if not known:
         del figures[metrics.OBJECTIVE]
     if metrics.OCCUPANCY_ERROR in figures and config.env is None:
-        for note in run.warnings:
-            if note.startswith(MISMATCH):
-                warn(note)
+        for note in run.warnings_of(OtherExpertWarning):
+            RunWarning._issue(f"From training: {note}", subject=note)
     if config.picture is not None:
-        callback("Drawing", {})
-        with replacing(config.picture) as path:
-            draw_policy(planned, exact, learned=learned is not None).savefig(path)
+        report.enter("Drawing")
+        save_picture(draw_policy(planned, exact, learned=learned is not None), config.picture)
     true = cmdp.reward is not None
     transfer = None
     if isinstance(result, Fit) and changed:
-        callback("Checking whether the reward transfers", {})
+        report.enter("Checking whether the reward transfers")
         transfer = judge_transfer(run.cmdp, result, cmdp, features)
-    callback("Rolling out", {})
-    episodes = problem.episode_count(config.episodes, cmdp, exact)
+    report.enter("Rolling out")
     return Score(
         policy="replanned" if replan else "stored",
         reward="true" if true else "learned",
@@ -174,9 +166,9 @@ def score_run(
         budgets=cmdp.budgets,
         multipliers=multipliers,
         before=_before(run, result, figures) if changed else None,
-        broken_budgets=metrics.broken_budgets(cmdp, exact.expected_costs),
+        broken_budgets=broken_budgets(cmdp, exact.expected_costs),
         metrics=figures,
-        rollouts=_roll(cmdp if true else planned, exact.policy, episodes, config.seed),
+        rollouts=_roll(cmdp if true else planned, exact, config.episodes, config.seed),
         verdict=run.verdict,
         transfer=transfer,
     )
@@ -199,22 +191,22 @@ def _regularizer_in(
     if isinstance(stored, Unloaded):
         return stored.refuse() if needed else None
     if isinstance(stored, KL) and run.config["regularizer"] == "kl" and not run.config["reference"]:
-        return uniform_kl(cmdp, stored.weight)
+        return make_regularizer("kl", stored.weight, cmdp)
     if isinstance(stored, KL):
         require_same_spaces(run.cmdp, cmdp, "KL's reference", "Train without --reference.")
     return stored
 
 
-def _roll(cmdp: CMDP, policy: Floats, episodes: int, seed: int) -> Rollouts | None:
-    if not episodes:
+def _roll(cmdp: CMDP, behaviour: Evaluation, asked: int | None, seed: int) -> Rollouts | None:
+    if asked == 0:
         return None
-    demos = collect(problem.make_env(cmdp), policy, episodes, seed=seed)
+    episodes = len(demos := roll_out(cmdp, behaviour, asked, seed))
     paid = np.column_stack([x for x in (demos.rewards, demos.costs) if x is not None])
-    sums = np.add.reduceat(cmdp.discount ** demos.times[:, None] * paid, demos.offsets[:-1])
+    sums = episode_sums(demos, cmdp.discount, paid)
     errors = sums.std(axis=0, ddof=1) / np.sqrt(episodes)
     widths = stdtrit(episodes - 1, (1 + CONFIDENCE) / 2) * errors
     pairs = zip(sums.mean(axis=0).tolist(), widths.tolist(), strict=True)
-    first, *others = (Estimate(mean, mean - width, mean + width) for mean, width in pairs)
+    first, *others = (MeanInterval(mean, mean - width, mean + width) for mean, width in pairs)
     return Rollouts(
         episodes=episodes,
         seed=seed,

@@ -4,26 +4,25 @@ from pathlib import Path
 
 import numpy as np
 
+from cirl_agents.errors import BudgetWarning
+from cirl_agents.planning.budgets import broken_budgets
 from cirl_agents.planning.evaluation import Evaluation, evaluate_policy
-from cirl_agents.runs.metrics import broken_budgets
 from cirl_agents.runs.storage.folder import load_run
 from cirl_agents.runs.storage.sb3_files import read_sb3_policy
 from cirl_agents.runs.transfer import require_same_spaces
-from cirl_agents.warning import warn
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
+from cirl_envs.errors import InputError, about
 
 
 def load_expert(path: Path, cmdp: CMDP) -> Evaluation:
     """What the policy of a run folder, an SB3 .zip file or an .npy table does in `cmdp`."""
     policy = _policy(path, cmdp)
-    try:
+    with about(f"--expert {path} does not suit the model: "):
         expert = evaluate_policy(cmdp, policy)
-    except ValueError as error:
-        raise ValueError(f"--expert {path} does not suit the model: {error}") from None
     if broken := broken_budgets(cmdp, expert.expected_costs):
         costs = " ".join(f"{cost:.4g}" for cost in expert.expected_costs)
-        warn(
+        BudgetWarning._issue(
             f"The expert breaks a budget ({', '.join(broken)}): its costs are {costs}. No policy "
             "within the budgets can match it, which distorts the reward. Give --budgets the ones "
             "that it really faced."
@@ -31,16 +30,21 @@ def load_expert(path: Path, cmdp: CMDP) -> Evaluation:
     return expert
 
 
+def run_policy(path: Path, cmdp: CMDP, flag: str) -> Floats:
+    """The policy in a run folder, which must be for a model of the same shape."""
+    run = load_run(path)
+    assert run.result is not None
+    require_same_spaces(run.cmdp, cmdp, flag, "Give --env the model of that run.")
+    return run.result.policy
+
+
 def _policy(path: Path, cmdp: CMDP) -> Floats:
     if path.is_dir():
-        run = load_run(path)
-        assert run.result is not None
-        require_same_spaces(run.cmdp, cmdp, "--expert", "Give --env the model of that run.")
-        return run.result.policy
+        return run_policy(path, cmdp, "--expert")
     if path.suffix.lower() == ".zip":
         return read_sb3_policy(path, cmdp.allowed.shape)
     if path.suffix.lower() != ".npy":
-        raise ValueError(
+        raise InputError(
             f"--expert is {path}; give a run folder, a Stable-Baselines3 .zip file, or an .npy "
             "file of (S, A) probabilities."
         )
@@ -48,4 +52,4 @@ def _policy(path: Path, cmdp: CMDP) -> Floats:
         # Mapped, so that the shape is checked before any memory is taken.
         return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
     except (ValueError, EOFError):
-        raise ValueError(f"{path} is no plain array of numbers; save it with numpy.save.") from None
+        raise InputError(f"{path} is no plain array of numbers; save it with numpy.save.") from None

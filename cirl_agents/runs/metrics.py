@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 
-import numpy as np
-
+from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.data.estimates import live_steps, log_likelihood
 from cirl_agents.irl.comparison import compare_optima
-from cirl_agents.learners.results import Grade, exceeded
+from cirl_agents.irl.results import Fit
+from cirl_agents.learners.results import Grade
+from cirl_agents.planning.budgets import broken_budgets
 from cirl_agents.planning.evaluation import Evaluation
+from cirl_agents.planning.units import Units
 from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.loop import Progress
 from cirl_envs import CMDP
@@ -34,6 +37,7 @@ PICTURE = "picture"
 # Followed by the name of a constraint, a residual or a feature.
 COST = "cost/"
 BUDGET = "budget/"
+EXCESS = "excess/"  # over a budget that is broken
 MULTIPLIER = "multiplier/"
 RESIDUAL = "residual/"
 WEIGHT = "weight/"
@@ -55,7 +59,7 @@ def of_policy(cmdp: CMDP, reached: Evaluation | Progress, *, learned: bool) -> M
     if learned and reached.expected_return is not None:
         metrics[LEARNED_RETURN] = float(reached.expected_return)
     if cmdp.reward is not None:
-        metrics[RETURN] = float((cmdp.reward * reached.occupancy).sum() / (1 - cmdp.discount))
+        metrics[RETURN] = Units(cmdp.discount).total(float((cmdp.reward * reached.occupancy).sum()))
     return metrics
 
 
@@ -80,20 +84,22 @@ def of_grade(graded: Grade) -> Metrics:
     }
 
 
-def occupancy_error(reached: Evaluation | Progress, expert: Evaluation) -> float:
-    """Δμ, from 0 to 2."""
-    return float(np.abs(reached.occupancy - expert.occupancy).sum())
+def of_fit(cmdp: CMDP, demos: Demonstrations, fit: Fit) -> Metrics:
+    """How likely `fit` makes the log, and what held its weights back."""
+    score = log_likelihood(fit, demos, cmdp=cmdp) / live_steps(cmdp, demos)
+    radius = {RADIUS: fit.rewards.bound.radius} if fit.rewards.bound else {}
+    return {LOG_LIKELIHOOD: score, RIDGE: fit.rewards.ridge} | radius
+
+
+def of_excess(cmdp: CMDP, costs: Floats) -> Metrics:
+    """By how much these costs exceed each budget that they break."""
+    excess = named(EXCESS, cmdp.constraint_names, costs - cmdp.budgets)
+    return {EXCESS + name: excess[EXCESS + name] for name in broken_budgets(cmdp, costs)}
 
 
 def under(prefix: str, metrics: Mapping[str, float]) -> Metrics:
     """The metrics whose names start with `prefix`, without it."""
     return {name[len(prefix) :]: x for name, x in metrics.items() if name.startswith(prefix)}
-
-
-def broken_budgets(cmdp: CMDP, costs: Floats) -> tuple[str, ...]:
-    """The constraints whose expected `costs` exceed the budget by more than a solver's rounding."""
-    broken = exceeded(costs, cmdp.budgets)
-    return tuple(name for name, over in zip(cmdp.constraint_names, broken, strict=True) if over)
 
 
 def named(prefix: str, names: Iterable[str], values: Iterable[float]) -> Metrics:

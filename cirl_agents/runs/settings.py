@@ -12,6 +12,29 @@ LEARNERS = ("ppo", "sampled-npg")
 READY_FEATURES = ("auto", "contrasts", "cells", "states", "boundary", "state-actions")
 BY_CELL = ("cells", "contrasts")  # These follow the cells' symbols to another map.
 
+# The public class behind each value of a flag.
+CLASSES = {
+    "bound": {"l1": "L1Ball", "l2": "L2Ball", "linf": "LinfBall"},
+    "solver": {"newton": "Newton", "npg": "NPG", "gda": "OccupancyGDA", "lp": "LP"},
+    "regularizer": {
+        "entropy": "Entropy",
+        "kl": "KL",
+        "tsallis": "Tsallis",
+        "occupancy-l2": "OccupancyL2",
+        "occupancy-entropy": "OccupancyEntropy",
+    },
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tracking:
+    """Where in Weights & Biases a command's runs go."""
+
+    wandb: Literal["online", "offline", "disabled"] | None = None
+    """By default WANDB_MODE, or else online if you are logged in and offline if not."""
+    wandb_project: str | None = None
+    """By default WANDB_PROJECT, or else cirl."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig:
@@ -122,13 +145,6 @@ class TrainConfig:
             raise ValueError("--unseen is for a model estimated from --demos, with no --env.")
         if self.headers and self.demos is None:
             raise ValueError("--columns and --cluster describe a log; add --demos, or drop them.")
-        if self.estimator == "likelihood" and not self._allows_likelihood:
-            raise ValueError(
-                "--estimator likelihood needs --regularizer entropy or kl, and --solver auto or "
-                "newton; change those, or use --estimator occupancy."
-            )
-        if self.intervals not in ("auto", "none") and not self.by_likelihood:
-            raise ValueError("--intervals belongs to --estimator likelihood; add that, or drop it.")
         if self.task == "rl" and self.demos is not None:
             raise ValueError("--task rl learns nothing from --demos; drop one of the two.")
         if self.bound == "none" and self.radius is not None:
@@ -151,31 +167,17 @@ class TrainConfig:
             raise ValueError(f"--solver {self.solver} learns a policy; add --task rl.")
         if self.tol is not None or self.max_steps is not None:
             raise ValueError(f"--solver {self.solver} takes --steps, not --tol or --max-steps.")
-        known = ("none",) if self.solver == "ppo" else ("none", "entropy")
-        if self.regularizer not in ("auto", *known):
-            raise ValueError(f"--solver {self.solver} takes --regularizer {' or '.join(known)}.")
-        if self.regularizer != "entropy" and self.regularizer_weight != 1:
+        if self.regularizer in ("auto", "none") and self.regularizer_weight != 1:
             raise ValueError(
                 f"--solver {self.solver} has no regularizer here; drop --regularizer-weight, or "
                 "use --solver sampled-npg --regularizer entropy."
             )
 
     @property
-    def by_likelihood(self) -> bool:
-        """Whether the fit maximizes the likelihood."""
-        if self.estimator == "auto":
-            return self.demos is not None and self._allows_likelihood
-        return self.estimator == "likelihood"
-
-    @property
     def headers(self) -> dict[str, str | list[str] | None]:
         """--columns and --cluster, as `load_demonstrations` takes them."""
         found = parse_columns(self.columns, "--columns")
         return found if self.cluster is None else found | {"group": self.cluster}
-
-    @property
-    def _allows_likelihood(self) -> bool:
-        return self.regularizer in ("auto", "entropy", "kl") and self.solver in ("auto", "newton")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -215,7 +217,7 @@ class EvaluateConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReproduceConfig:
+class ReproduceConfig(Tracking):
     """Compute the paper's Table 1, beside the printed values, and its Figures 1 to 4."""
 
     episodes: tuple[int, ...] = (10, 100, 1_000, 10_000)
@@ -224,15 +226,25 @@ class ReproduceConfig:
     """How many data sets of each size."""
     out: Path | None = None
     """The folder, which must be new or empty. By default a new one under runs/."""
-    wandb: Literal["online", "offline", "disabled"] | None = None
-    """By default WANDB_MODE, or else online if you are logged in and offline if not."""
-    wandb_project: str | None = None
-    """By default WANDB_PROJECT, or else cirl."""
 
     def __post_init__(self) -> None:
         _require_positive(self, "seeds")
         if min(self.episodes, default=0) < 1:
             raise ValueError("--episodes needs one or more numbers, each at least 1.")
+
+
+def as_flag(argument: str, value: Any) -> str | None:
+    """A remedy's argument as the command line takes it, or None if it has no flag for that."""
+    if argument not in vars(TrainConfig)["__annotations__"] and argument != "method":
+        return None
+    flag = "--intervals" if argument == "method" else f"--{argument.replace('_', '-')}"
+    if isinstance(value, dict):
+        pairs = (f"{k}={x if isinstance(x, str) else ','.join(x)}" for k, x in value.items())
+        return " ".join([flag, *pairs])
+    if value in (..., None) or isinstance(value, str | int | float):
+        return flag if value is ... else f"{flag} {'none' if value is None else value}"
+    name = next(name for name, kind in CLASSES[argument].items() if kind == type(value).__name__)
+    return f"{flag} {name}" + (f" --radius {value.radius:g}" if argument == "bound" else "")
 
 
 def named_budgets(budgets: Sequence[float | str]) -> dict[str, float]:

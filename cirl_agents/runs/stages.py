@@ -1,108 +1,121 @@
-"""What every kind of run does: go through stages, log curves, and keep what it reaches."""
+"""The three ways in which a run gets its result: solving, learning a policy, fitting a reward."""
 
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
-from typing import Any
+from contextlib import nullcontext
+from dataclasses import fields
 
-from cirl_agents.errors import ConvergenceError, InfeasibleError, Interrupted
-from cirl_agents.learners.results import Report
-from cirl_agents.planning.regularizers import Regularizer
-from cirl_agents.runs import inputs as problem
-from cirl_agents.runs.metrics import Metrics
+from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.errors import BudgetWarning, Interrupted
+from cirl_agents.irl.results import Fit
+from cirl_agents.irl.rewards import RewardClass
+from cirl_agents.irl.tuning import Tuner
+from cirl_agents.irl.validation import choose_ridge, cross_validate
+from cirl_agents.learners.choice import learn
+from cirl_agents.learners.results import Learned, grade
+from cirl_agents.planning.budgets import broken_budgets
+from cirl_agents.planning.evaluation import Evaluation
+from cirl_agents.runs import metrics
+from cirl_agents.runs.inputs import Inputs, roll_out
+from cirl_agents.runs.methods import BOUNDS, solver_options
 from cirl_agents.runs.reporting.curves import Curves
-from cirl_agents.runs.reporting.pictures import draw_result
-from cirl_agents.runs.settings import TrainConfig
-from cirl_agents.runs.storage.folder import MODEL, PICTURE, RESULT, RunFolder
-from cirl_agents.runs.storage.results import save_result
-from cirl_agents.runs.verdicts import Verdict
+from cirl_agents.runs.reporting.events import Measured, Produced, Reporter
+from cirl_agents.runs.storage.folder import DEMONSTRATIONS
 from cirl_agents.solvers.forward import Solution, solve
-from cirl_agents.solvers.loop import Progress
-from cirl_envs import save_cmdp
-
-Callback = Callable[[str, Metrics], None]
+from cirl_agents.solvers.loop import Callback
 
 
-class Work:
-    """The stages of a run. Each writes its outcome at once, so that a stop loses none."""
+def solve_model(inputs: Inputs, report: Reporter) -> Solution:
+    """The best policy for the model's own reward."""
+    callback = report.follow("Solving", Curves(inputs.cmdp))
+    result = solve(
+        inputs.cmdp, inputs.regularizer, callback=callback, **solver_options(inputs.config)
+    )
+    report.keep(result)
+    return result
 
-    def __init__(
-        self,
-        config: TrainConfig,
-        inputs: problem.Inputs,
-        regularizer: Regularizer | None,
-        folder: RunFolder,
-        callback: Callback,
-    ):
-        self.config, self.folder, self.callback = config, folder, callback
-        self.cmdp, self.demos, self.regularizer = inputs.cmdp, inputs.demos, regularizer
-        self.options: dict[str, Any] = {
-            "solver": problem.make_solver(config),
-            "tol": config.tol,
-            "max_steps": config.max_steps,
-        }
-        self.estimated = inputs.coverage is not None
-        self.stage = ""
-        self.logged = -1  # the last step on the curves
-        self.result: Solution | None = None
-        self.summary: Metrics = {}
-        self.verdict: Verdict | None = None
 
-    def do(self) -> None:
-        with self.folder.writing(MODEL) as path:
-            save_cmdp(self.cmdp, path)
-        result = self.compute()
-        with self.during("Drawing", optional=True), self.folder.writing(PICTURE) as path:
-            draw_result(self.cmdp, result).savefig(path, format="png")
+def learn_policy(inputs: Inputs, report: Reporter) -> Solution:
+    """Train a model-free learner, and grade what it reaches in any case."""
+    config, cmdp, regularizer = inputs.config, inputs.cmdp, inputs.regularizer
+    report.enter("Solving for the optimum")  # First, since the budgets may be impossible.
+    optimum = solve(cmdp, regularizer, callback=report.aside(cmdp))
+    callback = report.follow("Learning", Curves(cmdp, expert=optimum, regularizer=regularizer))
 
-    def compute(self) -> Solution:
-        """The stages between the model and the picture; here, solving the model."""
-        self.enter("Solving")
-        return self.follow(Curves(self.cmdp), partial(solve, self.cmdp, self.regularizer))  # type: ignore[no-any-return]
+    def keep(learned: Learned) -> Solution:
+        graded = grade(cmdp, learned, regularizer, optimum=optimum)
+        result = Solution(
+            **{field.name: getattr(graded, field.name) for field in fields(Evaluation)},
+            multipliers=learned.multipliers,
+            converged=False,  # A learner has no residuals to converge by.
+            residuals={},
+            steps=learned.steps,
+            regularizer=regularizer,
+        )
+        report.keep(result, new_point=True)
+        report(Measured(metrics.of_grade(graded)))
+        return result
 
-    def follow(self, curves: Curves, method: Callable[..., Any]) -> Any:
-        """Call `solve` or `fit_reward`, log its curves, and store what it reaches in any case."""
-        self.logged = -1
+    steps = {} if config.steps is None else {"steps": config.steps}
+    try:
+        learned = learn(
+            config.solver, cmdp, regularizer, seed=config.seed, callback=callback, **steps
+        )
+    except Interrupted as stop:
+        keep(stop.result)
+        raise
+    result = keep(learned)
+    if broken := broken_budgets(cmdp, result.expected_costs):
+        each = zip(cmdp.constraint_names, result.expected_costs, cmdp.budgets, strict=True)
+        figures = (
+            f"{name} costs {x:.5g} of {most:.5g}" for name, x, most in each if name in broken
+        )
+        BudgetWarning._issue(
+            f"The policy breaks a budget: {', '.join(figures)}. A learner meets budgets only up to "
+            "its sampling error; give it more --steps, or tighter --budgets."
+        )
+    return result
 
-        def keep(result: Solution) -> None:
-            self.keep(result, curves.point(result))
-            if result.steps > self.logged:
-                self.folder.log(self.summary)
 
-        try:
-            keep(method(callback=partial(self.log, curves), **self.options))
-        except (Interrupted, ConvergenceError) as stop:
-            if self.result is None and stop.result is not None:
-                keep(stop.result)
-            raise
-        return self.result
+def demonstrate(inputs: Inputs, report: Reporter) -> tuple[Demonstrations, Solution | None]:
+    """The episodes to fit, and the optimum for the model's own reward if it has one."""
+    config, cmdp, demos, optimum = inputs.config, inputs.cmdp, inputs.demos, None
+    if cmdp.reward is not None:
+        report.enter(stage := "Solving for the expert")
+        with nullcontext() if demos is None else report.optional(stage):
+            optimum = inputs.optimum(cmdp, report.aside(cmdp))
+    if demos is None:
+        report.enter("Collecting episodes")
+        actor = inputs.expert or optimum
+        assert actor is not None
+        demos = roll_out(cmdp, actor, config.episodes, config.seed)
+    report(Produced(DEMONSTRATIONS, demos))
+    return demos, optimum
 
-    def log(self, curves: Curves, reached: Progress | Report) -> None:
-        if reached.step > self.logged * 1.01:  # Every step up to 100, then ever fewer.
-            self.logged = reached.step
-            self.folder.log(point := curves.point(reached))
-            self.callback(self.stage, point)
 
-    def keep(self, result: Solution, summary: Metrics) -> None:
-        self.result, self.summary = result, summary
-        with self.folder.writing(RESULT) as path:
-            save_result(result, path, self.config.regularizer)
+def fit_weights(
+    inputs: Inputs, demos: Demonstrations, optimum: Solution | None, report: Reporter
+) -> Fit:
+    """Choose the radius and ridge that are left open, fit, and score the fit on the log."""
+    config, cmdp, rewards, held_out = inputs.config, inputs.cmdp, inputs.rewards, None
+    assert rewards is not None and config.estimator != "auto"  # noqa: PT018
 
-    def enter(self, stage: str) -> None:
-        self.stage = stage
-        self.callback(stage, {})
+    def watch(stage: str, tried: RewardClass, final: bool) -> Callback:
+        return report.follow(stage, Curves(cmdp, tried, optimum, quick=not final), final)
 
-    @contextmanager
-    def during(self, stage: str, *, optional: bool) -> Iterator[None]:
-        """The failure of an `optional` stage is a warning, since the result stands without it."""
-        self.enter(stage)
-        try:
-            yield
-        except (ValueError, OSError, ConvergenceError) as error:
-            if not optional or isinstance(error, InfeasibleError):
-                raise
-            warnings.warn(f"{stage} failed, and is left out. {error}", stacklevel=1)
-
-    def show(self, progress: Progress) -> None:
-        self.callback(self.stage, Curves(self.cmdp).point(progress))
+    tuner = Tuner(cmdp, demos, inputs.regularizer, config.estimator, watch, config.seed)
+    if config.bound in BOUNDS and rewards.bound is None:
+        rewards = tuner.in_least_ball(rewards, BOUNDS[config.bound])
+    if config.ridge == "cv":
+        report.enter("Choosing the ridge")
+        choice = tuner.across_folds(choose_ridge, rewards)
+        rewards, held_out = choice.rewards, choice.scores[choice.ridges.index(choice.ridge)]
+    if automatic := config.bound == "auto":
+        rewards = tuner.prepared(rewards)
+    report.keep(fit := tuner.fit(rewards, rescue=automatic, **solver_options(config)))
+    report(Measured(metrics.of_fit(cmdp, demos, fit)))
+    if config.held_out and held_out is None:
+        with report.optional("Scoring held-out episodes"):
+            held_out = tuner.across_folds(cross_validate, fit.rewards)
+    if held_out is not None:
+        scores = held_out.log_likelihood, held_out.standard_error
+        report(Measured(metrics.named("", (metrics.HELD_OUT, metrics.HELD_OUT_ERROR), scores)))
+    return fit

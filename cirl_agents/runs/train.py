@@ -1,70 +1,64 @@
-"""One run, from its settings to its folder."""
+"""One run: settings → inputs → fit → analysis, all told as events."""
+
+from collections.abc import Iterable
 
 from cirl_agents.errors import ConvergenceError
-from cirl_agents.planning.regularizers import KL, Regularizer
-from cirl_agents.runs import inputs as problem
-from cirl_agents.runs.fitting import FittingWork
-from cirl_agents.runs.learning import LearningWork
-from cirl_agents.runs.notes import noted_warnings
-from cirl_agents.runs.regularizers import REGULARIZERS, import_regularizer, uniform_kl
-from cirl_agents.runs.settings import LEARNERS, TrainConfig
-from cirl_agents.runs.stages import Callback, Work
-from cirl_agents.runs.storage.folder import Run, RunFolder, Status, load_run
-from cirl_agents.runs.transfer import require_same_spaces
-from cirl_envs import CMDP
+from cirl_agents.runs.analysis import analyse
+from cirl_agents.runs.inputs import Inputs, load_inputs
+from cirl_agents.runs.reporting.events import Ended, Listener, Produced, Reporter, Warned
+from cirl_agents.runs.reporting.pictures import draw_result
+from cirl_agents.runs.reporting.recording import Recorder
+from cirl_agents.runs.settings import LEARNERS, TrainConfig, as_flag
+from cirl_agents.runs.stages import demonstrate, fit_weights, learn_policy, solve_model
+from cirl_agents.runs.storage.folder import MODEL, PICTURE, Run, Status, load_run
+from cirl_agents.solvers.forward import Solution
+from cirl_envs.errors import each_warning_once, reworded
 
 
-def train(config: TrainConfig, *, callback: Callback | None = None) -> Run:
+def train(config: TrainConfig, listeners: Iterable[Listener] = ()) -> Run:
     """Do the run that `config` describes, and return what its folder holds.
 
-    `callback(stage, metrics)` hears of each stage and solver step. A run that is interrupted or
-    does not converge keeps what it reached, and says so in its `status`. Bad input, and a problem
-    with no answer, raise ValueError and leave no folder. Nor does a missing extra's ImportError.
+    A run that is interrupted or does not converge keeps what it reached, and says so in its
+    `status`. Bad input, and a problem with no answer, raise ValueError and leave no folder.
     """
-    with noted_warnings() as notes:
-        inputs = problem.load_inputs(config)
-        config = problem.resolve(config, inputs)
-        regularizer = _regularizer(config, inputs.cmdp)
-        folder = RunFolder(config, inputs.coverage)
-        kind = (
-            LearningWork
-            if config.solver in LEARNERS
-            else Work
-            if config.task == "rl"
-            else FittingWork
-        )
-        work = kind(config, inputs, regularizer, folder, callback or (lambda stage, point: None))
+    recorder = Recorder()
+    report = Reporter([recorder, *listeners])
+
+    def note(problem: Exception, place: str = "") -> None:
+        report(Warned(place + reworded(problem, as_flag), type(problem).__name__))
+
+    with each_warning_once(note, show=True):
+        inputs = load_inputs(config)
+        started = recorder.claim(inputs.config, inputs.coverage)
         status: Status = "finished"
         try:
-            work.do()
-        except KeyboardInterrupt:
+            report(started)
+            _work(inputs, report)
+        except (KeyboardInterrupt, ConvergenceError) as stop:
+            if isinstance(reached := getattr(stop, "result", None), Solution):
+                report.keep(reached)
             status = "interrupted"
-        except ConvergenceError as error:
-            status = "unconverged"
-            notes.append(f"{work.stage}: {error}")
-        except (ValueError, OSError, ImportError):
-            if work.result is None:
-                folder.release()
+            if isinstance(stop, ConvergenceError):
+                status = "unconverged"
+                note(stop, f"{report.stage}: ")
+        except (ValueError, OSError):
+            if not recorder.has_result:
+                report(Ended(None))
+                recorder.release()
             raise
-        folder.close(status, work.summary, notes, work.verdict)
-    own = regularizer if ":" in config.regularizer and status == "finished" else None
-    return load_run(folder.path, unfinished=True, regularizer=own)
+        report(Ended(status))
+    own = ":" in config.regularizer and status == "finished"
+    return load_run(recorder.path, unfinished=True, regularizer=inputs.regularizer if own else None)
 
 
-def _regularizer(config: TrainConfig, cmdp: CMDP) -> Regularizer | None:
-    name, weight = config.regularizer, config.regularizer_weight
-    if ":" in name:
-        return import_regularizer(name, weight)
-    if config.reference is not None:
-        other = load_run(config.reference)
-        assert other.result is not None
-        require_same_spaces(other.cmdp, cmdp, "--reference", "Give a run on a model of this shape.")
-        return KL(other.result.policy, weight)
-    if name == "kl":
-        return uniform_kl(cmdp, weight)
-    if name not in (*REGULARIZERS, "none"):
-        raise ValueError(
-            f"--regularizer is {name!r}; choose {', '.join(REGULARIZERS)} or none, or name your "
-            "own as module:Name."
-        )
-    return None if name == "none" else REGULARIZERS[name](weight)
+def _work(inputs: Inputs, report: Reporter) -> None:
+    report(Produced(MODEL, inputs.cmdp))
+    if inputs.config.task == "rl":
+        find = learn_policy if inputs.config.solver in LEARNERS else solve_model
+        result = find(inputs, report)
+    else:
+        demos, optimum = demonstrate(inputs, report)
+        result = fit = fit_weights(inputs, demos, optimum, report)
+        analyse(inputs, demos, fit, optimum, report)
+    with report.optional("Drawing"):
+        report(Produced(PICTURE, draw_result(inputs.cmdp, result)))

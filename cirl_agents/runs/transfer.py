@@ -1,21 +1,20 @@
 """Moving a run to another model: a fit's weights go there, and its features are built anew."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from cirl_agents.irl.features import ready_features
+from cirl_agents.irl.features import Features, ready_features
 from cirl_agents.irl.results import Fit
-from cirl_agents.runs.inputs import read_features
+from cirl_agents.irl.rewards import features_of
 from cirl_agents.runs.settings import BY_CELL
 from cirl_envs import CMDP
-from cirl_envs.arrays import Floats, Sparse
+from cirl_envs.errors import InputError
 
 
 def cell_rewards(fit: Fit, cmdp: CMDP) -> dict[str, float]:
     """The reward of each kind of cell, for a fit made in `cmdp` on features in `BY_CELL`."""
-    rewards = fit.rewards.features @ fit.weights
+    rewards = features_of(fit.rewards, cmdp) @ fit.weights
     cells = ready_features(cmdp, "cells")
     firsts = np.ravel(cells.values.argmax(axis=0))
     return dict(zip(cells.names, rewards[firsts].tolist(), strict=True))
@@ -30,30 +29,29 @@ def require_movable(kind: str, source: CMDP, target: CMDP) -> None:
         )
         require_same_spaces(source, target, f"A reward on the features {kind!r}", remedy)
     elif target.layout is None:
-        raise ValueError("The run learned a reward for each kind of cell; give --env a map.")
+        raise InputError("The run learned a reward for each kind of cell; give --env a map.")
 
 
-def features_from(path: Path, columns: Iterable[str], target: CMDP, fit: Fit) -> Floats | Sparse:
-    """The features of `fit` as a table gives them in `target`. It must have them all."""
-    table = read_features(path, target, columns)
+def with_every_feature(table: Features, path: Path, fit: Fit) -> Features:
+    """A table of other values for the features of `fit`, once it is known to have them all."""
     if missing := [name for name in fit.rewards.names if name not in table.names]:
-        raise ValueError(
+        raise InputError(
             f"{path} lacks the run's feature {missing[0]!r} ({len(missing):,} such). Give it a "
             "column for each one in weights.csv."
         )
-    return fit.rewards._features_in(target, table)
+    return table
 
 
 def require_same_spaces(source: CMDP, target: CMDP, subject: str, remedy: str) -> None:
     """Refuse a `target` whose states or actions are not those of `source`."""
     if _spaces(source) != _spaces(target):
-        raise ValueError(
+        raise InputError(
             f"{subject} is for {_spaces(source)}, but the new model has {_spaces(target)}. {remedy}"
         )
     for names in ("state_names", "action_names"):
         ours, theirs = getattr(source, names), getattr(target, names)
         if ours and theirs and ours != theirs:
-            raise ValueError(f"{subject} needs the run's {names}, in the same order. {remedy}")
+            raise InputError(f"{subject} needs the run's {names}, in the same order. {remedy}")
 
 
 def _spaces(cmdp: CMDP) -> str:

@@ -9,10 +9,11 @@ from cirl_agents.analysis.transfer import transferability
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.irl.results import Fit
 from cirl_agents.irl.rewards import FeatureInput
+from cirl_agents.irl.tuning import is_large
 from cirl_agents.planning.regularizers import KL
-from cirl_agents.runs.regularizers import Unloaded
-from cirl_agents.runs.scale import is_large
+from cirl_agents.runs.methods import Unloaded
 from cirl_envs import CMDP
+from cirl_envs.errors import InputError
 
 # Beyond these the analysis would hold a run up for more than a few seconds.
 MAX_FEATURES = 1_000
@@ -62,7 +63,7 @@ def judge_transfer(
         for model in (cmdp, target):
             _require_checkable(model, fit, "transferability")
         if isinstance(fit.regularizer, KL) and not np.array_equal(cmdp.allowed, target.allowed):
-            raise ValueError(
+            raise InputError(
                 "Under KL it needs the same states and allowed actions in both models."
             )
         found = transferability(cmdp, target, fit.rewards, expert=fit, features=features)
@@ -77,13 +78,13 @@ def _require_checkable(cmdp: CMDP, fit: Fit, function: str) -> None:
     if isinstance(fit.regularizer, Unloaded):
         fit.regularizer.refuse()
     if is_large(cmdp):
-        raise ValueError(
+        raise InputError(
             f"With {cmdp.n_states:,} states it would take longer than a solve. Call {function} on "
             "the run from Python."
         )
     count = len(fit.weights)
     if count > MAX_FEATURES or cmdp.allowed.size * count**2 > MAX_WORK:
-        raise ValueError(
+        raise InputError(
             f"With {count:,} features on {cmdp.n_states:,} states it would be slow. Use fewer "
             f"features, or call {function} on the run from Python, which takes larger problems."
         )

@@ -17,19 +17,17 @@ class Certifier:
         self.problem = problem
         self.bound = np.inf
         self.parameters = np.zeros(problem.size)
-        self.responses: Sequence[SoftPlan | None] = [None] * len(problem.parts)
-        self._fallbacks = [part.dynamics.uniform() for part in problem.parts]
+        self.responses: Sequence[SoftPlan | None] = [None] * len(problem.terms)
+        self._fallbacks = [term.dynamics.uniform() for term in problem.terms]
 
     def probe(self, parameters: Floats) -> list[SoftPlan]:
-        """The best response of each part to θ."""
+        """The best response of each term to θ."""
         problem = self.problem
         self.responses = plans = [
-            best_response(part.dynamics, part.total_reward(parameters[entries]), plan)
-            for part, entries, plan in zip(
-                problem.parts, problem.entries, self.responses, strict=True
-            )
+            best_response(term.dynamics, term.total_reward(parameters), plan)
+            for term, plan in zip(problem.terms, self.responses, strict=True)
         ]
-        bound = sum(p.share * plan.ceiling for p, plan in zip(problem.parts, plans, strict=True))
+        bound = sum(t.share * plan.ceiling for t, plan in zip(problem.terms, plans, strict=True))
         bound -= float(problem.target @ parameters)
         if bound <= self.bound:
             self.bound, self.parameters = bound, parameters
@@ -41,27 +39,23 @@ class Certifier:
 
         A state that is never visited gets the best response's action.
         """
-        problem, parts = self.problem, self.problem.parts
-        policies = [policy_of(*pair) for pair in zip(occupancies, self._fallbacks, strict=True)]
-        for part, policy in zip(parts, policies, strict=True):
-            policy[part.dynamics.terminal] = 1 / part.cmdp.n_actions
-        exact = [
-            p.dynamics.occupancy(*pair)
-            for p, *pair in zip(parts, policies, occupancies, strict=True)
-        ]
+        problem, policies, exact = self.problem, [], []
+        for term, mass, fallback in zip(problem.terms, occupancies, self._fallbacks, strict=True):
+            policies.append(policy := policy_of(term.dynamics.live(mass), fallback))
+            exact.append(term.dynamics.occupancy(policy, mass))
         gradient = problem.gradient(exact)
         residuals = problem.residuals(self.parameters, gradient)
         del residuals["slackness"]  # it is part of the gap
-        if (reward := parts[0].reward) is None:
+        if problem.n_weights:
             weights = self.parameters * problem.is_weight
             value = float(gradient @ weights)
             size = float(np.abs(weights) @ problem.scales) or 1.0
         else:
-            value = float(np.einsum("sa,sa->", reward, exact[0]))
+            value = problem.payoff(exact)
             # Relative to the optimum, unless a constant in the reward makes that large or zero.
-            width = spread(parts[0].dynamics, reward)
-            least = 1e-3 * width * (1 - parts[0].cmdp.discount)
+            width = max(spread(t.dynamics, t.own_reward(self.parameters)) for t in problem.terms)
+            least = 1e-3 * width / problem.lookahead
             size = float(np.clip(max(abs(value), abs(self.bound)), least, width))
-        rounding = 1e-15 * abs(value) / min(1 - part.cmdp.discount for part in parts)
+        rounding = 1e-15 * abs(value) * problem.lookahead
         gap = max(0.0, float(self.bound - value - rounding)) / size
         return Iterate(self.parameters, policies, exact, {"gap": gap} | residuals, provisional)

@@ -7,7 +7,8 @@ regularizer needs. Distances in θ are measured by how far a change moves the oc
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count
 from typing import Literal, get_args
 
 import numpy as np
@@ -15,16 +16,17 @@ import numpy as np
 from cirl_agents.planning.bellman import SoftPlan, best_response
 from cirl_agents.planning.occupancy_regularizers import Restricted
 from cirl_agents.planning.regularizers import Entropy, require_positive
-from cirl_agents.solvers.descent.dual import Point
+from cirl_agents.solvers.descent.dual import ROUGH_HESSIANS, DualPoint
 from cirl_agents.solvers.descent.search import damped_step
-from cirl_agents.solvers.loop import Solver
+from cirl_agents.solvers.loop import Demands, Solver
 from cirl_agents.solvers.problem import Iterate, Problem
 from cirl_envs.arrays import Floats
+from cirl_envs.errors import InputError
 
 Updates = Literal["extragradient", "alternating", "simultaneous"]
 
 LEAST_PROBABILITY = 1e-30  # from which an action can still come back in a few dozen steps
-REACH = 8.0  # the most by which a step in θ moves the logarithm of the policy
+MAX_LOG_MOVE = 8.0  # the most by which a step in θ moves the logarithm of the policy
 # The length of θ's step, as a share of the one that would settle θ against the occupancy's step.
 COUPLING = {"extragradient": 0.4, "alternating": 0.5, "simultaneous": 0.1}
 
@@ -45,11 +47,11 @@ class OccupancyGDA(Solver):
 
     def __post_init__(self) -> None:
         if self.updates not in get_args(Updates):
-            raise ValueError(f"updates is {self.updates!r}, but must be in {get_args(Updates)}.")
+            raise InputError(f"updates is {self.updates!r}, but must be in {get_args(Updates)}.")
         if self.step_size is not None:
             require_positive("step_size", self.step_size)
 
-    def _refusal(self, problem: Problem) -> str | None:
+    def _refusal(self, demands: Demands) -> str | None:
         return None
 
     def _default_tol(self, problem: Problem) -> float:
@@ -61,7 +63,7 @@ class OccupancyGDA(Solver):
     def _iterates(self, problem: Problem, tol: float) -> Iterator[Iterate]:
         game = _Game(problem)
         rate = self.step_size or 0.5 / game.size
-        here = game.at(Point.origin(problem, Entropy(1 / rate)))
+        here = game.at(DualPoint.origin(problem, Entropy(1 / rate)))
         yield game.iterate(here)
         while True:
             ahead = there = game.step(here, here, rate, self.updates)
@@ -80,10 +82,10 @@ class OccupancyGDA(Solver):
 
 
 @dataclass(frozen=True)
-class _Position:
+class _Iterate:
     """θ and the occupancies, with the regularizer's gradient (S, A) at each."""
 
-    point: Point
+    point: DualPoint
     slopes: Sequence[Floats]
 
 
@@ -93,50 +95,50 @@ class _Game:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.size = problem.smoothing.weight
-        self._responses: list[SoftPlan | None] = [None] * len(problem.parts)
+        self._responses: list[SoftPlan | None] = [None] * len(problem.terms)
+        self._steps = count()
 
-    def at(self, point: Point) -> _Position:
+    def at(self, point: DualPoint) -> _Iterate:
         slopes = []
-        for part, _, plan in point.each():
-            pairs = part.dynamics.free_pairs
-            penalty = Restricted(self.problem.regularizer, part.dynamics.shape, pairs)
+        for term, plan in point.each():
+            pairs = term.dynamics.free_pairs
+            penalty = Restricted(self.problem.regularizer, term.dynamics.shape, pairs)
             mass = np.maximum(plan.occupancy.ravel()[pairs], 1e-280)
             slopes.append(penalty.table(penalty.gradient(mass)))
-        return _Position(point, slopes)
+        return _Iterate(point, slopes)
 
-    def step(self, start: _Position, seen: _Position, rate: float, updates: Updates) -> _Position:
+    def step(self, start: _Iterate, seen: _Iterate, rate: float, updates: Updates) -> _Iterate:
         """One step of each player from `start`, along the gradients at `seen`."""
         problem, mirror, plans = self.problem, Entropy(1 / rate), []
-        for (part, entries, plan), slope in zip(start.point.each(), seen.slopes, strict=True):
-            ascent = part.total_reward(seen.point.parameters[entries]) - slope
-            anchor = part.dynamics.live(np.log(np.maximum(plan.policy, LEAST_PROBABILITY)))
+        for (term, plan), slope in zip(start.point.each(), seen.slopes, strict=True):
+            ascent = term.total_reward(seen.point.parameters) - slope
+            anchor = term.dynamics.live(np.log(np.maximum(plan.policy, LEAST_PROBABILITY)))
             plans.append(plan.evaluated(ascent + anchor / rate, mirror).optimized(1e-10))
-        moved = Point(problem, mirror, start.point.parameters, plans, problem.ridge)
+        moved = DualPoint(problem, mirror, start.point.parameters, plans, problem.ridge)
         gradient = (moved if updates == "alternating" else seen.point).gradient
-        metric = start.point.hessian()
-        step = damped_step(start.point, metric, COUPLING[updates] * gradient, REACH)
+        metric = start.point.hessian(rough=next(self._steps) < ROUGH_HESSIANS)
+        step = damped_step(start.point, metric, COUPLING[updates] * gradient, MAX_LOG_MOVE)
         parameters = problem.region.project(start.point.parameters + step)
-        return self.at(Point(problem, mirror, parameters, plans, problem.ridge))
+        return self.at(DualPoint(problem, mirror, parameters, plans, problem.ridge))
 
-    def bend(self, first: _Position, second: _Position) -> tuple[float, float]:
+    def bend(self, first: _Iterate, second: _Iterate) -> tuple[float, float]:
         """The distance between two positions' occupancies, and f's curvature relative to it."""
         distance = turn = 0.0
-        for index, part in enumerate(self.problem.parts):
+        for index, term in enumerate(self.problem.terms):
             one, other = first.point.plans[index], second.point.plans[index]
             logs = np.log(np.maximum(other.policy, 1e-300) / np.maximum(one.policy, 1e-300))
             change = other.occupancy - one.occupancy
-            distance += part.share * np.vdot(change, logs)
-            turn += part.share * np.vdot(change, second.slopes[index] - first.slopes[index])
+            distance += term.share * np.vdot(change, logs)
+            turn += term.share * np.vdot(change, second.slopes[index] - first.slopes[index])
         return float(distance), float(turn / distance) if distance > 1e-26 else 0.0
 
-    def iterate(self, position: _Position) -> Iterate:
+    def iterate(self, position: _Iterate) -> Iterate:
         """With the Frank-Wolfe gap, which bounds what the objective could still gain."""
         point, gap = position.point, 0.0
-        for index, (part, entries, plan) in enumerate(point.each()):
-            ascent = part.total_reward(point.parameters[entries]) - position.slopes[index]
-            best = best_response(part.dynamics, ascent, self._responses[index])
+        for index, (term, plan) in enumerate(point.each()):
+            ascent = term.total_reward(point.parameters) - position.slopes[index]
+            best = best_response(term.dynamics, ascent, self._responses[index])
             self._responses[index] = best
             gain = best.ceiling - np.vdot(ascent, plan.occupancy)
-            gap = max(gap, float(gain) / (1 - part.cmdp.discount) / min(1.0, self.size))
-        policies, occupancies = zip(*((p.policy, p.occupancy) for p in point.plans), strict=True)
-        return Iterate(point.parameters, policies, occupancies, {"gap": gap} | point.residuals)
+            gap = max(gap, term.dynamics.units.total(float(gain)) / min(1.0, self.size))
+        return replace(point.iterate(), residuals={"gap": gap} | point.residuals)

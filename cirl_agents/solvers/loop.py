@@ -4,21 +4,28 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from cirl_agents.errors import ConvergenceError, Interrupted
-from cirl_agents.planning.regularizers import require_positive
+from cirl_agents.planning.regularizers import Regularizer, require_positive
+from cirl_agents.solvers.balls import L2Ball
 from cirl_agents.solvers.feasibility import require_feasible
 from cirl_agents.solvers.problem import Iterate, Problem
 from cirl_envs.arrays import Floats
+from cirl_envs.errors import InputError, Message, Remedy
 
 PATIENCE = 40  # steps after which it pays to ask whether the budgets can be met at all
 
+SOARING = 1e7  # a price of a cost, in regularizer weights, that suggests it cannot be met
+
+_MORE_STEPS = Remedy("raise {} or {}", max_steps=..., tol=...)
+
 Result = TypeVar("Result")
+Reached = TypeVar("Reached", bound=Iterate)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -42,12 +49,37 @@ class Progress:
 Callback = Callable[[Progress], object]
 
 
+@dataclass(frozen=True)
+class Demands:
+    """What decides whether a solver takes a problem. It can be asked before there is a model.
+
+    Attributes:
+        fits: there are weights to find.
+        curved: they have a ridge or an `L2Ball`.
+        limited: single ones have limits.
+        pairs: the state-action pairs of the largest model.
+    """
+
+    regularizer: Regularizer | None
+    fits: bool = False
+    curved: bool = False
+    limited: bool = False
+    pairs: int = 0
+
+    @staticmethod
+    def of(problem: Problem) -> "Demands":
+        curved = bool(problem.ridge) or isinstance(problem.bound, L2Ball)
+        pairs = max(term.cmdp.allowed.size for term in problem.terms)
+        fits, limited = problem.n_weights > 0, problem.limits is not None
+        return Demands(problem.regularizer, fits, curved, limited, pairs)
+
+
 class Solver(ABC):
     """Immutable settings, and the iterates that they produce."""
 
     @abstractmethod
-    def _refusal(self, problem: Problem) -> str | None:
-        """Why this solver cannot take the problem, or None if it can."""
+    def _refusal(self, demands: Demands) -> str | None:
+        """Why this solver cannot take such a problem, or None if it can."""
 
     @abstractmethod
     def _iterates(self, problem: Problem, tol: float) -> Iterator[Iterate]:
@@ -59,26 +91,39 @@ class Solver(ABC):
     def _default_steps(self) -> int:
         return 500
 
+    def _run(
+        self, problem: Problem, result: Callable[[Iterate, int, bool], Result], **options: Any
+    ) -> Result:
+        """`run` on this solver's iterates."""
+        defaults = self._default_tol(problem), self._default_steps()
+        iterates = partial(self._iterates, problem)
+        return run(problem, type(self).__name__, iterates, result, defaults, **options)
+
 
 def run(
     problem: Problem,
-    solver: Solver,
-    result: Callable[[Iterate, int, bool], Result],
+    method: str,
+    iterates: Callable[[float], Iterator[Reached]],
+    result: Callable[[Reached, int, bool], Result],
+    defaults: tuple[float, int],
     *,
     tol: float | None = None,
     max_steps: int | None = None,
     callback: Callback | None = None,
     strict: bool = True,
 ) -> Result:
-    """Iterate until every residual is at most `tol`; return `result(iterate, steps, converged)`."""
-    tol = solver._default_tol(problem) if tol is None else tol
-    max_steps = solver._default_steps() if max_steps is None else max_steps
+    """Take `iterates(tol)` until the residuals are met; return `result(last, steps, converged)`.
+
+    `method` names them in messages, and `defaults` are those of `tol` and `max_steps`.
+    """
+    tol = defaults[0] if tol is None else tol
+    max_steps = defaults[1] if max_steps is None else max_steps
     require_positive("tol", tol)
     if not isinstance(max_steps, int | np.integer) or max_steps < 0:
-        raise ValueError(f"max_steps is {max_steps!r}, but must be a whole number, 0 or more.")
+        raise InputError(f"max_steps is {max_steps!r}, but must be a whole number, 0 or more.")
     last, steps, converged = None, 0, False
     try:
-        for step, iterate in enumerate(_sparing_blas(problem, solver._iterates(problem, tol))):
+        for step, iterate in enumerate(_sparing_blas(problem, iterates(tol))):
             if not np.isfinite(iterate.parameters).all() or np.isnan(iterate.residual):
                 break
             last, steps = iterate, step
@@ -96,27 +141,30 @@ def run(
             raise
         raise Interrupted(result(last, steps, False)) from None
     if last is None:
-        raise ConvergenceError(f"{solver} overflowed at once; scale the rewards and costs down.")
+        raise ConvergenceError(f"{method} overflowed at once; scale the rewards and costs down.")
     if not converged and last.residuals["violation"] > tol:
         require_feasible(problem)
     found = result(last, steps, converged)
     if strict and not converged:
         residuals = ", ".join(f"{name} {value:.1e}" for name, value in last.residuals.items())
-        remedy = "Raise max_steps or tol" if steps >= max_steps else "It has stalled. Raise tol"
-        raise ConvergenceError(
-            f"{solver} did not reach tol={tol:g} in {steps} steps (residuals: {residuals}). "
-            f"{remedy}, try another solver, or pass strict=False to get what it reached.",
-            found,
+        stalled = steps < max_steps
+        message = Message(
+            f"{method} {'stalled and ' * stalled}did not reach the tolerance {tol:g} in {steps} "
+            f"steps (residuals: {residuals}).",
+            Remedy("raise {}", tol=...) if stalled else _MORE_STEPS,
+            Remedy("try another {}", solver=...),
+            Remedy("pass {} to get what it reached", strict=False),
         )
+        raise ConvergenceError(message, found)
     return found
 
 
-def _sparing_blas(problem: Problem, iterates: Iterator[Iterate]) -> Iterator[Iterate]:
+def _sparing_blas(problem: Problem, iterates: Iterator[Reached]) -> Iterator[Reached]:
     """The iterates, each made on one BLAS thread unless there are large dense matrices.
 
     Idle BLAS threads spin, and take the cores from the threads that share out the sparse loops.
     """
-    dense = any(isinstance(part.dynamics.transitions, np.ndarray) for part in problem.parts)
+    dense = any(isinstance(term.dynamics.transitions, np.ndarray) for term in problem.terms)
     while True:
         with nullcontext() if dense or 200 < problem.size <= 2_500 else _blas().limit(limits=1):
             iterate = next(iterates, None)
@@ -133,7 +181,7 @@ def _blas() -> Any:
 def _soaring(problem: Problem, iterate: Iterate) -> bool:
     """Whether the prices of the costs dwarf the regularizer, as they do when no policy will do."""
     prices = (iterate.parameters * problem.scales)[problem.n_weights :]
-    return bool(prices.max() > 1e7 * problem.smoothing.weight)
+    return bool(prices.max() > SOARING * problem.smoothing.weight)
 
 
 def _progress(problem: Problem, iterate: Iterate, step: int) -> Progress:

@@ -8,11 +8,11 @@ from scipy import sparse
 
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.planning.bellman import spread
-from cirl_agents.solvers.balls import L1Ball, L2Ball
+from cirl_agents.solvers.balls import L1Ball
 from cirl_agents.solvers.certificate import Certifier
 from cirl_agents.solvers.descent.existence import unbounded
 from cirl_agents.solvers.feasibility import require_feasible
-from cirl_agents.solvers.loop import Solver
+from cirl_agents.solvers.loop import Demands, Solver
 from cirl_agents.solvers.mixture import Mixture, linear_program
 from cirl_agents.solvers.problem import Iterate, Problem
 from cirl_envs.arrays import Floats
@@ -28,25 +28,26 @@ class LP(Solver):
     exact. Either answer is checked by evaluating its policy and bounding the optimum from above.
     """
 
-    def _refusal(self, problem: Problem) -> str | None:
-        if problem.regularizer is not None:
+    def _refusal(self, demands: Demands) -> str | None:
+        if demands.regularizer is not None:
             return "takes no regularizer"
-        if problem.ridge or isinstance(problem.bound, L2Ball):
+        if demands.curved:
             return "takes no ridge and no L2Ball, which are not linear"
-        return None
+        return "takes no limits on single weights" if demands.limited else None
 
     def _default_steps(self) -> int:
         return 2_000
 
     def _iterates(self, problem: Problem, tol: float) -> Iterator[Iterate]:
-        certifier, part = Certifier(problem), problem.parts[0]
-        prices, found = np.zeros(problem.size), []
-        if problem.n_weights or (problem.size and part.cmdp.transitions.nnz <= WHOLE_ENTRIES):
+        certifier, prices, found = Certifier(problem), np.zeros(problem.size), []
+        entries = sum(term.cmdp.given_transitions.nnz for term in problem.terms)
+        moving = any(term.dynamics.possible.any() for term in problem.terms)
+        if moving and (problem.n_weights or (problem.size and entries <= WHOLE_ENTRIES)):
             if whole := _solve_whole(problem):
                 prices, occupancies = whole
                 certifier.probe(prices)
                 yield (iterate := certifier.iterate(occupancies))
-                found = list(iterate.occupancies)
+                found = [iterate.occupancies]
             else:
                 require_feasible(problem)
             if problem.n_weights:
@@ -55,57 +56,58 @@ class LP(Solver):
                 if not whole:
                     raise unbounded()
                 return
-        mixture = Mixture(part)
-        found.append(certifier.probe(prices)[0].occupancy)
-        while any([mixture.add(occupancy) for occupancy in found]):  # noqa: C419
-            yield certifier.iterate([mixture.occupancy])
+        mixture = Mixture(problem)
+        found.append([plan.occupancy for plan in certifier.probe(prices)])
+        while any([mixture.add(candidate) for candidate in found]):  # noqa: C419
+            yield certifier.iterate(mixture.occupancies)
             if not mixture.feasible:
                 found = [mixture.towards_feasibility()]
             else:
-                found = [certifier.probe(mixture.prices)[0].occupancy]
-        yield certifier.iterate([mixture.occupancy])
+                found = [[plan.occupancy for plan in certifier.probe(mixture.prices)]]
+        yield certifier.iterate(mixture.occupancies)
 
 
 def _solve_whole(problem: Problem) -> tuple[Floats, list[Floats]] | None:
     """θ and the occupancies from one linear program, or None if HiGHS finds none.
 
-    The variables are the visits of the allowed pairs. By equation 23 a ball on the weights turns
-    into a penalty on the dual norm of the features' mismatch.
+    The variables are the visits of the allowed pairs outside terminal states. By equation 23 a ball
+    on the weights turns into a penalty on the dual norm of the features' mismatch.
     """
-    flows, columns, rewards = [], [], []
-    for part, entries in zip(problem.parts, problem.entries, strict=True):
-        cmdp, used = part.cmdp, np.flatnonzero(part.dynamics.allowed)
-        place = sparse.eye_array(problem.size, format="csc")[:, entries]
-        flows.append(part.dynamics.flow_matrix()[used].T)
-        columns.append(place @ part.columns.matrix()[used].T * part.share * (1 - cmdp.discount))
-        rewards.append(np.zeros(len(used)) if part.reward is None else part.reward.ravel()[used])
-    first, n_weights = problem.parts[0], problem.n_weights
-    step = 1 - first.cmdp.discount
-    size = 1.0 if first.reward is None else spread(first.dynamics, first.reward)
-    gains = np.concatenate(rewards)
+    terms, n_weights, units = problem.terms, problem.n_weights, problem.residual_units
+    step, nothing = terms[0].dynamics.units.per_visit, np.zeros(problem.size)
+    size = max(spread(term.dynamics, term.own_reward(nothing)) for term in terms)
+    masks = [term.dynamics.allowed & ~term.cmdp.terminal[:, None] for term in terms]
+    flows, columns, losses = [], [], []
+    for term, mask in zip(terms, masks, strict=True):
+        used, weight = np.flatnonzero(mask), term.dynamics.units.normalized(term.share)
+        place = sparse.eye_array(problem.size, format="csc")[:, term.entries]
+        flows.append(term.dynamics.flow_matrix()[used].T)
+        columns.append(place @ term.columns.matrix()[used].T * weight)
+        gains = term.own_reward(nothing)[mask]
+        level = gains.max() if term.dynamics.fixed_mass else 0.0
+        losses.append((level - gains) * (weight / step / size))
     # Rows that say target − Fᵀμ ≤ slack, and for the weights also the reverse.
-    rows = sparse.diags_array(1 / problem.units) @ sparse.hstack(columns, format="csr")
-    targets = problem.target / problem.units
-    slack = sparse.diags_array(step / problem.units).tocsr()[:, :n_weights]
+    rows = sparse.diags_array(1 / units) @ sparse.hstack(columns, format="csr")
+    targets, slack = problem.target / units, sparse.diags_array(step / units).tocsr()[:, :n_weights]
     if isinstance(problem.bound, L1Ball):
         slack = slack @ sparse.csr_array(np.ones((n_weights, 1)))
     slack = slack[:, : None if problem.bound else 0]
     equalities = sparse.block_diag(flows, format="csr")
-    equalities.resize(equalities.shape[0], len(gains) + slack.shape[1])
+    equalities.resize(equalities.shape[0], rows.shape[1] + slack.shape[1])
     radius = problem.bound.radius if problem.bound else 0.0
     result = linear_program(
-        np.r_[(gains.max() - gains) / size, np.full(slack.shape[1], radius)],
+        np.concatenate([*losses, np.full(slack.shape[1], radius)]),
         A_ub=sparse.block_array([[-rows, -slack], [rows[:n_weights], -slack[:n_weights]]]),
         b_ub=np.r_[-targets, targets[:n_weights]],
         A_eq=equalities,
-        b_eq=np.concatenate([part.cmdp.initial for part in problem.parts]),
+        b_eq=np.concatenate([term.dynamics.live(term.cmdp.initial) for term in terms]),
     )
     if result is None:
         return None
     duals = -result.ineqlin.marginals
     duals[:n_weights] -= duals[problem.size :]
-    visits = np.split(np.maximum(result.x[: len(gains)], 0), np.cumsum([len(r) for r in rewards]))
-    occupancies = [np.zeros(part.dynamics.shape) for part in problem.parts]
-    for part, occupancy, counts in zip(problem.parts, occupancies, visits, strict=False):
-        occupancy[part.dynamics.allowed] = (1 - part.cmdp.discount) * counts
-    return problem.region.project(duals[: problem.size] * step * size / problem.units), occupancies
+    visits = np.split(np.maximum(result.x, 0), np.cumsum([len(loss) for loss in losses]))
+    occupancies = [np.zeros(mask.shape) for mask in masks]
+    for term, mask, occupancy, counts in zip(terms, masks, occupancies, visits, strict=False):
+        occupancy[mask] = term.dynamics.units.normalized(counts)
+    return problem.region.project(duals[: problem.size] * step * size / units), occupancies

@@ -4,16 +4,18 @@ Occupancies mix linearly, and an optimum under K budgets is a mix of at most K +
 policies. A small linear program picks the mix, and its multipliers say which policy to add next.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.planning.bellman import SoftPlan, best_response
-from cirl_agents.solvers.problem import Part
+from cirl_agents.solvers.problem import Problem
 from cirl_envs.arrays import Floats
 
-NEGLIGIBLE = 1e-9  # an excess over a budget, in the units of `Mixture.units`
+# An excess that counts as none, in `Mixture.units`. A solver must reach its tolerance of 1e-8.
+MET_EXCESS = 1e-9
 KEPT_BYTES = 500_000_000
 
 
@@ -29,7 +31,7 @@ def linear_program(cost: Floats, **constraints: Any) -> Any:
 
 
 class Mixture:
-    """Occupancies of a forward problem, and the best mix of them.
+    """Candidates for a forward problem, each an occupancy for every term, and their best mix.
 
     Attributes:
         excess: (K,) how far the mix exceeds each budget, as a discounted sum; the least in total.
@@ -37,56 +39,55 @@ class Mixture:
             otherwise for the total excess.
     """
 
-    def __init__(self, part: Part) -> None:
-        self.part = part
-        self.units = np.minimum(1, part.columns.scales)
-        self._occupancies: list[Floats] = []
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.units = np.minimum(1, problem.scales)
+        self._candidates: list[Sequence[Floats]] = []
         self._returns: list[float] = []
         self._overruns: list[Floats] = []
         self._shares = self.excess = self.prices = np.zeros(0)
-        self._cheapest: SoftPlan | None = None
+        self._cheapest: Sequence[SoftPlan | None] = [None] * len(problem.terms)
 
     @property
     def feasible(self) -> bool:
-        return bool((self.excess <= NEGLIGIBLE * self.units).all())
+        return bool((self.excess <= MET_EXCESS * self.units).all())
 
     @property
-    def occupancy(self) -> Floats:
-        pairs = zip(self._shares, self._occupancies, strict=True)
-        return np.asarray(sum(share * occupancy for share, occupancy in pairs if share > 0))
+    def occupancies(self) -> list[Floats]:
+        used = np.flatnonzero(self._shares > 0)
+        return [
+            np.asarray(sum(self._shares[index] * each[index] for index in used))
+            for each in zip(*self._candidates, strict=True)
+        ]
 
-    def overrun(self, occupancy: Floats) -> Floats:
-        """Costs less budgets, (K,), as discounted sums."""
-        part = self.part
-        return (part.target - part.columns.expectations(occupancy)) / (1 - part.cmdp.discount)
-
-    def add(self, occupancy: Floats) -> bool:
-        """Take in an occupancy and mix again. False if an equal one was there already."""
-        reward = self.part.reward
-        value = 0.0 if reward is None else float(np.einsum("sa,sa->", reward, occupancy))
-        overrun = self.overrun(occupancy)
+    def add(self, occupancies: Sequence[Floats]) -> bool:
+        """Take in a candidate and mix again. False if an equal one was there already."""
+        value, overrun = self.problem.payoff(occupancies), -self.problem.unspent(occupancies)
         known = zip(self._returns, self._overruns, strict=True)
         if any(value == other and (overrun == costs).all() for other, costs in known):
             return False
-        if len(self._returns) * occupancy.nbytes > KEPT_BYTES and (self._shares == 0).any():
+        size = sum(occupancy.nbytes for occupancy in occupancies)
+        if len(self._returns) * size > KEPT_BYTES and (self._shares == 0).any():
             unused = int((self._shares == 0).argmax())
-            del self._occupancies[unused], self._returns[unused], self._overruns[unused]
-        self._occupancies.append(occupancy)
+            del self._candidates[unused], self._returns[unused], self._overruns[unused]
+        self._candidates.append(occupancies)
         self._returns.append(value)
         self._overruns.append(overrun)
         self._mix()
         return True
 
-    def towards_feasibility(self) -> Floats:
-        """The occupancy that does most to lower the excess: the cheapest at the present prices."""
+    def towards_feasibility(self) -> list[Floats]:
+        """The candidate that does most to lower the excess: the cheapest at the present prices."""
+        per_visit = self.problem.per_visit
         prices = self.prices if len(self._shares) else np.ones(len(self.units))
-        part = self.part
-        self._cheapest = best_response(part.dynamics, part.columns.combine(prices), self._cheapest)
-        if self._cheapest.residual > 1e-6:
+        prices = prices * (per_visit.max(initial=0) / per_visit)
+        pairs = zip(self.problem.terms, self._cheapest, strict=True)
+        self._cheapest = plans = [best_response(t.dynamics, t.change(prices), x) for t, x in pairs]
+        if max(plan.residual for plan in plans) > 1e-6:
             raise ConvergenceError(
                 "Policy iteration did not settle on the costs; lower the discount."
             )
-        return self._cheapest.occupancy
+        return [plan.occupancy for plan in plans]
 
     def _mix(self) -> None:
         rows = np.array(self._overruns).T / self.units[:, None]
@@ -104,7 +105,7 @@ class Mixture:
             self.excess = np.maximum(rows @ self._shares, 0) * self.units
         else:
             self._shares = np.zeros(n_policies)
-        if self.feasible and self.part.reward is not None:
+        if self.feasible and self.problem.terms[0].reward is not None:
             losses = max(self._returns) - np.array(self._returns)
             scale = 1e-3 * losses.max() or 1.0
             best = linear_program(
@@ -116,7 +117,7 @@ class Mixture:
             )
             if best is None:
                 raise ConvergenceError("The budgets can only just be met; raise them a little.")
-            self._adopt(best.x, -best.ineqlin.marginals * scale / (1 - self.part.cmdp.discount))
+            self._adopt(best.x, -best.ineqlin.marginals * scale / self.problem.per_visit)
 
     def _adopt(self, shares: Floats, prices: Floats) -> None:
         self._shares = np.maximum(shares, 0) / np.maximum(shares, 0).sum()

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cirl_agents.planning.regularizers import PolicyRegularizer
-from cirl_agents.solvers.balls import L2Ball
 from cirl_agents.solvers.descent.dual import is_small
 from cirl_agents.solvers.descent.existence import refuse_endless_descent, refuse_levelling_off
 from cirl_agents.solvers.descent.inversion import first_guess
 from cirl_agents.solvers.descent.search import Descent
 from cirl_agents.solvers.descent.secant import HessianModel
 from cirl_agents.solvers.descent.selection import select
-from cirl_agents.solvers.loop import Solver
+from cirl_agents.solvers.loop import Demands, Solver
 from cirl_agents.solvers.problem import Iterate, Problem
 
 MAX_BARRIER_PAIRS = 200_000  # each interior-point step factors a matrix of that order
@@ -24,12 +23,11 @@ class Newton(Solver):
     Where many weights fit equally well it returns those with the least ‖w‖₂.
     """
 
-    def _refusal(self, problem: Problem) -> str | None:
-        largest = max(part.cmdp.allowed.size for part in problem.parts)
-        if largest > MAX_BARRIER_PAIRS and not isinstance(problem.regularizer, PolicyRegularizer):
+    def _refusal(self, demands: Demands) -> str | None:
+        bellman = isinstance(demands.regularizer, PolicyRegularizer)
+        if demands.pairs > MAX_BARRIER_PAIRS and not bellman:
             return f"takes this regularizer on at most {MAX_BARRIER_PAIRS:,} state-action pairs"
-        curved = problem.ridge or isinstance(problem.bound, L2Ball)
-        return "needs a regularizer" if problem.regularizer is None and not curved else None
+        return "needs a regularizer" if demands.regularizer is None and not demands.curved else None
 
     def _iterates(self, problem: Problem, tol: float) -> Iterator[Iterate]:
         # Telling a minimum from a levelling off takes a small gradient, whatever was asked for.
@@ -39,7 +37,7 @@ class Newton(Solver):
         bellman = isinstance(problem.smoothing, PolicyRegularizer)
         if not bellman and problem.n_weights:
             aim = tol  # going on would push the rewards of unused actions down against the barrier
-        guess = first_guess(problem) if bellman and is_small(problem) else None
+        guess = first_guess(descent.point) if bellman and is_small(problem) else None
         previous = descent.point
         for point in descent.run(aim, guess):
             unfinished = problem.n_weights > 0 or max(point.error, point.planning_error) > aim
@@ -49,8 +47,9 @@ class Newton(Solver):
                 refuse_endless_descent(problem, step)
                 refuse_endless_descent(problem, point.parameters)
             previous = point
-        if descent.point.error <= tol and problem.n_weights and not problem.ridge:
+        point = descent.point
+        if point.error <= tol and problem.n_weights and not problem.ridge:
             if not problem.attained and problem.smoothing.steep:
                 refuse_levelling_off(descent)
-            yield from (point.iterate(provisional=True) for point in select(descent, aim))
-        yield descent.point.iterate()
+            point = yield from select(descent, aim)
+        yield point.iterate()

@@ -6,7 +6,7 @@ from itertools import count, islice
 
 import numpy as np
 
-from cirl_agents.planning.bellman import SoftPlan, spread
+from cirl_agents.planning.bellman import SoftPlan, soft, spread
 from cirl_agents.planning.regularizers import (
     KL,
     Entropy,
@@ -16,14 +16,15 @@ from cirl_agents.planning.regularizers import (
     softmax,
 )
 from cirl_agents.solvers.certificate import Certifier
-from cirl_agents.solvers.descent.dual import Point
+from cirl_agents.solvers.descent.dual import DualPoint
 from cirl_agents.solvers.descent.search import Descent
 from cirl_agents.solvers.descent.secant import SecantModel
 from cirl_agents.solvers.feasibility import require_feasible
-from cirl_agents.solvers.loop import Solver
+from cirl_agents.solvers.loop import Demands, Solver
 from cirl_agents.solvers.mixture import Mixture
 from cirl_agents.solvers.problem import Iterate, Problem
 from cirl_envs.arrays import Floats
+from cirl_envs.errors import InputError, Remedy
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,10 @@ class NPG(Solver):
         if self.step_size is not None:
             require_positive("step_size", self.step_size)
 
-    def _refusal(self, problem: Problem) -> str | None:
-        if problem.regularizer is None:
-            return "needs a regularizer to fit a reward" if problem.n_weights else None
-        entropic = isinstance(problem.regularizer, Entropy | KL)
+    def _refusal(self, demands: Demands) -> str | None:
+        if demands.regularizer is None:
+            return "needs a regularizer to fit a reward" if demands.fits else None
+        entropic = isinstance(demands.regularizer, Entropy | KL)
         return None if entropic else "needs Entropy, KL or no regularizer"
 
     def _default_tol(self, problem: Problem) -> float:
@@ -73,17 +74,16 @@ class NPG(Solver):
 
 def _algorithm_one(
     problem: Problem, regularizer: PolicyRegularizer, step_size: float
-) -> Iterator[Point]:
+) -> Iterator[DualPoint]:
     """The start and then each iterate, with its policy evaluated under its θ."""
-    point = Point.origin(problem, regularizer)
+    point = DualPoint.origin(problem, regularizer)
     entropy = regularizer.weight if regularizer.steep else 0.0
-    logs = [
-        np.log(np.where(p.allowed, p.uniform(), 1)) for p in (q.dynamics for q in problem.parts)
-    ]
+    logs = [np.log(np.where(t.dynamics.allowed, t.dynamics.uniform(), 1)) for t in problem.terms]
     while True:
-        plans = [plan.evaluated(p.total_reward(point.parameters[e])) for p, e, plan in point.each()]
-        for plan in plans:
-            plan.measure_residual()
+        plans = [
+            soft(plan).evaluated(term.total_reward(point.parameters)).measured()
+            for term, plan in point.each()
+        ]
         yield (point := replace(point, plans=plans))
         plans = [
             _policy_step(plan, log, entropy, step_size)
@@ -97,11 +97,12 @@ def _algorithm_one(
 def _policy_step(plan: SoftPlan, log_policy: Floats, entropy: float, step_size: float) -> SoftPlan:
     """π ← π^(1 − ηβ/(1−γ)) exp(ηQ/(1−γ)), normalized. It updates `log_policy` in place."""
     dynamics = plan.dynamics
-    rate = step_size / (1 - dynamics.discount)
+    rate = dynamics.units.total(step_size)
     if rate * entropy >= 2:
-        raise ValueError(
-            f"NPG diverges with step_size={step_size:g}. Keep it to (1 − discount) / weight = "
-            f"{1 / entropy * (1 - dynamics.discount):g} or less, or leave it out."
+        raise InputError(
+            f"NPG diverges with a step of {step_size:g}, twice (1 − discount) / weight or more.",
+            Remedy("use at most {}", step_size=float(f"{step_size / rate / entropy:g}")),
+            Remedy("leave it out"),
         )
     log_policy += rate * (plan.advantages - entropy * log_policy)
     if isinstance(plan.regularizer, KL):
@@ -115,15 +116,16 @@ def _policy_step(plan: SoftPlan, log_policy: Floats, entropy: float, step_size: 
 def _even_average(problem: Problem, step_size: float) -> Iterator[Iterate]:
     """The running mean of Algorithm 1's occupancies with β = 0."""
     certifier = Certifier(problem)
-    occupancy, prices = np.zeros(problem.parts[0].dynamics.shape), np.zeros(problem.size)
+    means, prices = [np.zeros(t.dynamics.shape) for t in problem.terms], np.zeros(problem.size)
     for seen, point in zip(count(1), _algorithm_one(problem, Unregularized(1.0), step_size)):
-        occupancy += (point.plans[0].occupancy - occupancy) / seen
+        for mean, occupancy in zip(means, point.occupancies, strict=True):
+            mean += (occupancy - mean) / seen
         prices = prices + (point.parameters - prices) / seen
         if seen % 20 == 1:
             certifier.probe(prices)
-        iterate = certifier.iterate([occupancy])
+        iterate = certifier.iterate(means)
         # The mean meets the budgets only in the limit: a violation counts against a small one.
-        budgets = np.abs(problem.target) / problem.units
+        budgets = np.abs(problem.target) / problem.residual_units
         least = budgets[budgets > 0].min(initial=1.0)
         iterate.residuals["violation"] /= least
         yield iterate
@@ -131,20 +133,18 @@ def _even_average(problem: Problem, step_size: float) -> Iterator[Iterate]:
 
 def _best_average(problem: Problem) -> Iterator[Iterate]:
     """The best mean of the iterates under an entropy that fades, so that the steps grow."""
-    part = problem.parts[0]
-    assert part.reward is not None
-    certifier, mixture = Certifier(problem), Mixture(part)
-    entropy = Entropy(spread(part.dynamics, part.reward))
+    certifier, mixture, nothing = Certifier(problem), Mixture(problem), np.zeros(problem.size)
+    entropy = Entropy(max(spread(t.dynamics, t.own_reward(nothing)) for t in problem.terms))
     descent = Descent(replace(problem, regularizer=entropy), SecantModel(), 1e-6)
     for stage in range(25):
         fading = Entropy(entropy.weight / 3**stage)
-        descent.point = descent.point.moved(np.zeros(problem.size), 1e-6, fading)
-        mixture.add(descent.point.plans[0].occupancy)
+        descent = descent.branch(descent.point.moved(nothing, 1e-6, fading))
+        mixture.add(descent.point.occupancies)
         for point in islice(descent.converge(1e-8), 50):
-            mixture.add(point.plans[0].occupancy)
+            mixture.add(point.occupancies)
         if not mixture.feasible:
             require_feasible(problem)
         while not mixture.feasible and mixture.add(mixture.towards_feasibility()):
             pass
         certifier.probe(descent.point.parameters)
-        yield certifier.iterate([mixture.occupancy])
+        yield certifier.iterate(mixture.occupancies)

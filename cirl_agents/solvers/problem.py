@@ -1,16 +1,16 @@
 """The one problem behind planning, IRL and IRL from several experts (equation 124).
 
-Minimize over θ = (w, ξ), with w in a ball and ξ ≥ 0,
+Minimize over θ = (w, ξ), with w in its region and ξ ≥ 0,
 
     g(θ) = Σ share · [ max over μ of (r₀ + Fθ)·μ − f(μ)  −  target·θ ]  +  ridge ‖w‖² / 2,
 
-where each part of the sum has F = [Φ, Ψ], its own ξ, and the target [Φᵀμ_E, (1 − γ) b] with the
-signs of Ψ and b turned. The gradient is Fᵀμ − target. Planning has no Φ, and IRL has no r₀.
+where each task's term has F = [Φ, −Ψ] and the target [Φᵀμ_E, −b], with b normalized. The gradient
+is Fᵀμ − target. Planning has no Φ, and IRL has no r₀. All terms share w, and those that share a
+budget share its ξ, so that it limits their mean cost.
 """
 
-import copy
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,93 +18,31 @@ import numpy as np
 
 from cirl_agents.planning.advantages import triangular
 from cirl_agents.planning.barrier import Barrier
+from cirl_agents.planning.budgets import in_margins
 from cirl_agents.planning.columns import Columns
-from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.evaluation import measure
+from cirl_agents.planning.plans import Smoothing
 from cirl_agents.planning.regularizers import PolicyRegularizer, Regularizer
 from cirl_agents.solvers.balls import Ball
-from cirl_agents.solvers.exclusion import excluded_by_zero_budgets
 from cirl_agents.solvers.region import Region
-from cirl_envs import CMDP
-from cirl_envs.arrays import Bools, Floats, Sparse
+from cirl_agents.solvers.terms import TaskTerm
+from cirl_envs.arrays import Bools, Floats, Ints
 
 EPSILON = float(np.finfo(np.float64).eps)
 
-Smoothing = PolicyRegularizer | Barrier
 
+@dataclass(frozen=True)
+class Budget:
+    """A `limit` on the discounted sum of a cost, in one `task` or, for None, pooled over all."""
 
-class Part:
-    """One model's term of the problem.
-
-    Args:
-        reward: r₀, (S, A), or None for zero.
-        features: Φ in a form that `Columns` takes, or None.
-        allowed: (S, A), if fewer pairs than the model's are.
-        exclude: whether to meet budgets of zero by forbidding actions, not by multipliers.
-
-    Attributes:
-        constraints: the indices of the budgets that have a multiplier in θ.
-        excluding: the indices of the budgets that forbid actions; their multipliers are infinite.
-        expert: the (S, A) occupancy behind the target, if some feasible policy has it exactly.
-    """
-
-    def __init__(
-        self,
-        cmdp: CMDP,
-        reward: Floats | None = None,
-        features: Floats | Sparse | None = None,
-        *,
-        share: float = 1.0,
-        allowed: Bools | None = None,
-        exclude: bool = True,
-    ) -> None:
-        if allowed is not None and allowed is not cmdp.allowed:
-            cmdp = cmdp.replace(allowed=allowed)
-        self.cmdp, self.reward, self.share = cmdp, reward, share
-        exclusion = excluded_by_zero_budgets(cmdp) if exclude else None
-        self.dynamics = Dynamics(cmdp, exclusion.allowed if exclusion else None)
-        self.excluding = exclusion.binding if exclusion else []
-        priced = np.isfinite(cmdp.budgets)
-        priced[exclusion.met if exclusion else []] = False
-        self.constraints = np.flatnonzero(priced)
-        costs = -np.ascontiguousarray(cmdp.given_costs[..., self.constraints])
-        self.columns = self._costs = Columns(self.dynamics, [costs])
-        if features is not None:
-            self.columns = Columns(self.dynamics, [features]).joined(self._costs)
-        self.n_weights = self.columns.count - len(self.constraints)
-        budgets = -(1 - cmdp.discount) * cmdp.budgets[self.constraints]
-        self.target = np.concatenate([np.zeros(self.n_weights), budgets])
-        self.expert: Floats | None = None
-
-    def paying(self, reward: Floats) -> "Part":
-        """The forward problem for an (S, A) reward, on the same dynamics and budgets."""
-        part = copy.copy(self)
-        part.reward, part.share, part.n_weights, part.expert = reward, 1.0, 0, None
-        part.columns, part.target = self._costs, self.target[self.n_weights :]
-        return part
-
-    def total_reward(self, parameters: Floats) -> Floats:
-        """r₀ + Fθ, (S, A), for this part's own entries of θ."""
-        table = self.columns.combine(parameters)
-        return table if self.reward is None else table + self.reward
-
-    def own_reward(self, parameters: Floats) -> Floats:
-        """r₀ + Φw, (S, A): the reward without the prices of the costs."""
-        if not self.n_weights and self.reward is not None:
-            return self.reward
-        return self.total_reward(parameters * (np.arange(len(parameters)) < self.n_weights))
-
-    def multipliers(self, parameters: Floats) -> Floats:
-        """One multiplier for each of the model's K budgets."""
-        multipliers = np.zeros(self.cmdp.n_constraints)
-        multipliers[self.constraints] = parameters[self.n_weights :]
-        multipliers[self.excluding] = np.inf
-        return multipliers
+    name: str
+    limit: float
+    task: int | None
 
 
 @dataclass(frozen=True)
 class Iterate:
-    """What a solver has reached: θ, and a policy with its occupancy for each part.
+    """What a method has reached: θ, and a policy with its occupancy for each term.
 
     A `provisional` iterate does not end the solve, however small its residuals are.
     """
@@ -114,7 +52,6 @@ class Iterate:
     occupancies: Sequence[Floats]
     residuals: dict[str, float]
     provisional: bool = False
-    source: Any = None  # the solver's own state
 
     @property
     def residual(self) -> float:
@@ -122,60 +59,145 @@ class Iterate:
         return float(np.max(list(self.residuals.values())))
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Problem:
-    """The parts, with what they share. `attained` says that a minimum is known to exist."""
+    """The terms, with what they share. `Problem.of` lays out θ.
 
-    parts: Sequence[Part]
+    Attributes:
+        budgets: one for each multiplier in θ.
+        limits: (D, 2), the least and the greatest value of each weight, with zero between them.
+        attained, feasible: whether it is known that a minimum exists, and that the budgets can
+            be met.
+    """
+
+    terms: Sequence[TaskTerm]
+    budgets: Sequence[Budget]
     regularizer: Regularizer | None
     bound: Ball | None = None
     ridge: float = 0.0
+    limits: Floats | None = None
     attained: bool = True
-    feasible: bool = field(default=False, init=False)  # known to be
+    feasible: bool = False
 
-    def __post_init__(self) -> None:
-        self.n_weights = self.size = self.parts[0].n_weights
-        self.region = Region(self.n_weights, self.bound)
-        self.entries = []  # of θ, for each part
-        for part in self.parts:
-            own = self.size + np.arange(len(part.constraints))
-            self.entries.append(np.concatenate([np.arange(self.n_weights), own]))
-            self.size += len(own)
-        self.is_weight = np.arange(self.size) < self.n_weights
-        self.shares = self.total([np.ones(part.columns.count) for part in self.parts])
-        self.scales = self.total([part.columns.scales for part in self.parts]) / self.shares
-        self.target = self.total([part.target for part in self.parts])
-        # A gradient of `units` is an error of 1 in a discounted sum, or less for tiny columns.
-        steps = [np.full(part.columns.count, 1 - part.cmdp.discount) for part in self.parts]
-        self.units = self.total(steps) * np.minimum(1, self.scales)
-        self._rounding = 8 * EPSILON * self.shares / self.total(steps)
+    @staticmethod
+    def of(
+        terms: Sequence[TaskTerm],
+        regularizer: Regularizer | None,
+        pooled: Collection[str] = (),
+        **others: Any,
+    ) -> "Problem":
+        """Each model's budgets are its own, but those named in `pooled` are one for all."""
+        count, placed = terms[0].features.count, []
+        places: dict[Budget, int] = {}
+        for task, term in enumerate(terms):
+            entries = list(range(count))
+            for index in term.priced:
+                name, limit = term.cmdp.constraint_names[index], term.cmdp.budgets[index]
+                budget = Budget(name, limit, None if name in pooled else task)
+                entries.append(places.setdefault(budget, count + len(places)))
+            placed.append(replace(term, entries=np.array(entries, np.intp)))
+        return Problem(placed, list(places), regularizer, **others)
+
+    @property
+    def n_weights(self) -> int:
+        return self.terms[0].features.count
+
+    @property
+    def size(self) -> int:
+        """The length of θ."""
+        return self.n_weights + len(self.budgets)
+
+    @cached_property
+    def is_weight(self) -> Bools:
+        return np.arange(self.size) < self.n_weights
+
+    @cached_property
+    def region(self) -> Region:
+        lower, upper = np.where(self.is_weight, -np.inf, 0.0), np.full(self.size, np.inf)
+        if self.limits is not None:
+            lower[self.is_weight], upper[self.is_weight] = self.limits.T
+        return Region(lower, upper, self.n_weights, self.bound)
+
+    @cached_property
+    def shares(self) -> Floats:
+        """For each entry of θ, the summed shares of the terms that have it."""
+        return self.total([1.0] * len(self.terms))
+
+    @cached_property
+    def scales(self) -> Floats:
+        """For each entry of θ, the largest magnitude in its column, on average over the terms."""
+        return self.total([term.columns.scales for term in self.terms]) / self.shares
+
+    @cached_property
+    def per_visit(self) -> Floats:
+        """For each entry of θ, the gradient that an error of 1 in its discounted sum makes."""
+        return self.total([term.dynamics.units.per_visit for term in self.terms])
+
+    @cached_property
+    def residual_units(self) -> Floats:
+        """The gradient that counts as a residual of 1: `per_visit`, or less for tiny columns."""
+        return self.per_visit * np.minimum(1, self.scales)
+
+    @cached_property
+    def target(self) -> Floats:
+        sums = sum(term.share * term.feature_sums for term in self.terms)
+        limits = np.array([budget.limit for budget in self.budgets])
+        return np.concatenate([sums, -limits * self.per_visit[self.n_weights :]])
 
     @cached_property
     def direct(self) -> bool:
-        """Whether every part's systems are factored, so that accuracy comes cheap."""
-        return all(part.dynamics.method.direct for part in self.parts)
+        """Whether every term's systems are factored, so that accuracy comes cheap."""
+        return all(term.dynamics.method.direct for term in self.terms)
+
+    @cached_property
+    def lookahead(self) -> float:
+        return max(term.dynamics.units.lookahead for term in self.terms)
 
     @cached_property
     def smoothing(self) -> Smoothing:
-        """The regularizer in a form that can be planned with."""
         if isinstance(self.regularizer, PolicyRegularizer):
             return self.regularizer
-        return Barrier.around(self.regularizer, self.parts[0].dynamics)
+        return Barrier.around(self.regularizer, self.terms[0].dynamics)
 
-    def total(self, vectors: Sequence[Floats]) -> Floats:
-        """Sum one vector for each part into the places of θ, weighted by the shares."""
+    def groups(self) -> list[Sequence[int]]:
+        """The indices of terms whose multipliers, given the weights, depend on no others'."""
+        everyone = range(len(self.terms))
+        pooled = any(budget.task is None for budget in self.budgets)
+        return [everyone] if pooled else [[index] for index in everyone]
+
+    def planning(self, group: Sequence[int], parameters: Floats) -> tuple["Problem", Ints]:
+        """A group's forward problem under the weights of θ, and its multipliers' entries in θ."""
+        members = [self.terms[index] for index in group]
+        prices = np.unique(np.concatenate([term.prices for term in members]))
+        together = sum(term.share for term in members)
+        terms = [
+            replace(
+                term,
+                reward=term.own_reward(parameters),
+                features=Columns(term.dynamics, []),
+                feature_sums=np.zeros(0),
+                entries=prices.searchsorted(term.prices),
+                share=term.share / together,
+            )
+            for term in members
+        ]
+        budgets = [self.budgets[entry - self.n_weights] for entry in prices]
+        return Problem(terms, budgets, self.regularizer), prices
+
+    def total(self, vectors: Sequence[Floats | float]) -> Floats:
+        """Sum one vector for each term into the places of θ, weighted by the shares."""
         total = np.zeros(self.size)
-        for part, entries, vector in zip(self.parts, self.entries, vectors, strict=True):
-            total[entries] += part.share * vector
+        for term, vector in zip(self.terms, vectors, strict=True):
+            total[term.entries] += term.share * vector
         return total
 
     def stacked(self, factors: Sequence[Floats]) -> Floats:
-        """One factor R over θ with RᵀR = Σ share RᵢᵀRᵢ. Columns past a part's own are shared."""
-        extra = factors[0].shape[1] - len(self.entries[0])
-        stack = np.zeros((0, self.size + extra))
-        for part, entries, factor in zip(self.parts, self.entries, factors, strict=True):
-            rows = np.zeros((len(factor), self.size + extra))
-            rows[:, np.r_[entries, self.size : self.size + extra]] = factor * np.sqrt(part.share)
+        """One factor R over θ with RᵀR = Σ share RᵢᵀRᵢ. Columns past a term's own are shared."""
+        extra = np.arange(factors[0].shape[1] - len(self.terms[0].entries)) + self.size
+        stack = np.zeros((0, self.size + len(extra)))
+        for term, factor in zip(self.terms, factors, strict=True):
+            rows = np.zeros((len(factor), stack.shape[1]))
+            rows[:, np.r_[term.entries, extra]] = factor * np.sqrt(term.share)
             stack = np.vstack([stack, rows])
             if len(stack) > 4 * self.size:
                 stack = triangular(stack)
@@ -183,9 +205,25 @@ class Problem:
 
     def gradient(self, occupancies: Sequence[Floats]) -> Floats:
         """The gradient of the Lagrangian in θ (equation 127), without the ridge."""
-        pairs = zip(self.parts, occupancies, strict=True)
-        expected = self.total([part.columns.expectations(occupancy) for part, occupancy in pairs])
-        return expected - self.target
+        pairs = zip(self.terms, occupancies, strict=True)
+        return self.total([term.columns.expectations(mass) for term, mass in pairs]) - self.target
+
+    def payoff(self, occupancies: Sequence[Floats]) -> float:
+        """Σ share · r₀·μ."""
+        pairs = zip(self.terms, occupancies, strict=True)
+        paid = [
+            t.share * np.einsum("sa,sa->", t.reward, x) for t, x in pairs if t.reward is not None
+        ]
+        return float(sum(paid))
+
+    def unspent(self, occupancies: Sequence[Floats]) -> Floats:
+        """What these occupancies leave of each budget, as a discounted sum."""
+        return (self.gradient(occupancies) / self.per_visit)[self.n_weights :]
+
+    def margins(self, occupancies: Sequence[Floats]) -> Floats:
+        """The same `in_margins`: below −1 a budget is broken, and within ±1 it binds."""
+        limits = np.array([budget.limit for budget in self.budgets])
+        return in_margins(self.unspent(occupancies), limits, self.scales[self.n_weights :])
 
     def residuals(self, parameters: Floats, gradient: Floats) -> dict[str, float]:
         """How far θ is from optimal, in discounted sums, beyond what rounding can explain.
@@ -195,7 +233,8 @@ class Problem:
         """
         errors = self.region.unexplained(parameters, gradient)
         size = np.abs(self.target) + np.abs(gradient) + 1e-3 * self.scales * self.shares
-        sizes = np.maximum(np.abs(errors) - self._rounding * size, 0) / self.units
+        rounding = 8 * EPSILON * self.shares / self.per_visit * size
+        sizes = np.maximum(np.abs(errors) - rounding, 0) / self.residual_units
         gaps = np.copysign(sizes, errors)[self.n_weights :]
         found = {"violation": abs(gaps.min(initial=0)), "slackness": abs(gaps.max(initial=0))}
         if self.n_weights:
@@ -203,8 +242,8 @@ class Problem:
         return {name: float(value) for name, value in found.items()}
 
     def describe(self, iterate: Iterate, index: int = 0) -> dict[str, Any]:
-        """The fields of an `Evaluation` for one part, with its multipliers and the residuals."""
-        part, own = self.parts[index], iterate.parameters[self.entries[index]]
+        """The fields of an `Evaluation` for one term, with its multipliers and the residuals."""
+        term, at = self.terms[index], iterate.parameters
         behaviour = iterate.policies[index], iterate.occupancies[index]
-        fields = measure(part.dynamics, part.own_reward(own), self.regularizer, *behaviour)
-        return fields | {"multipliers": part.multipliers(own), "residuals": dict(iterate.residuals)}
+        fields = measure(term.dynamics, term.own_reward(at), self.regularizer, *behaviour)
+        return fields | {"multipliers": term.multipliers(at), "residuals": dict(iterate.residuals)}

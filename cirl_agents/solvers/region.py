@@ -1,6 +1,7 @@
 """The set in which θ = (w, ξ) lies, and the minimum of a convex quadratic over it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -8,33 +9,57 @@ from cirl_agents.solvers.balls import Ball, L1Ball, L2Ball, LinfBall
 from cirl_agents.solvers.curvature import Curvature, DenseCurvature
 from cirl_envs.arrays import Bools, Floats
 
-ON_SPHERE = 1 - 1e-13
+ON_SPHERE = 1 - 1e-13  # of the radius: weights this long are on the ball's edge, but for rounding
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Region:
-    """The first `n_weights` entries lie in `bound`, if there is one. The rest are non-negative."""
+    """`lower` ≤ θ ≤ `upper`, with the first `n_weights` entries also in `bound`, if there is one.
 
+    The region holds zero.
+    """
+
+    lower: Floats
+    upper: Floats
     n_weights: int
     bound: Ball | None
 
+    @cached_property
+    def of_weights(self) -> "Region":
+        """The same region without the multipliers."""
+        return replace(self, lower=self.lower[: self.n_weights], upper=self.upper[: self.n_weights])
+
     def project(self, parameters: Floats) -> Floats:
         """The nearest point of the region."""
-        weights, multipliers = parameters[: self.n_weights], parameters[self.n_weights :]
-        weights = self.bound.project(weights) if self.bound else weights
-        return np.concatenate([weights, np.maximum(multipliers, 0)])
+        nearest = np.minimum(np.maximum(parameters, self.lower), self.upper)
+        if self.bound and self.bound.norm(nearest[: self.n_weights]) > self.bound.radius:
+            nearest[: self.n_weights] = self._onto_edge(self.bound, parameters[: self.n_weights])
+        return nearest
+
+    def _onto_edge(self, ball: Ball, weights: Floats) -> Floats:
+        """Under limits, the nearest point is the clipped projection onto some larger ball."""
+        lower, upper = self.of_weights.lower, self.of_weights.upper
+        if ((lower <= (nearest := ball.project(weights))) & (nearest <= upper)).all():
+            return nearest
+        from scipy.optimize import brentq
+
+        def within(radius: float) -> Floats:
+            return np.clip(type(ball)(radius).project(weights), lower, upper)
+
+        def excess(radius: float) -> float:
+            return ball.norm(within(radius)) - ball.radius
+
+        return within(brentq(excess, ball.radius / 2, 2 * ball.norm(weights), xtol=1e-300))
 
     def unexplained(self, parameters: Floats, gradient: Floats) -> Floats:
         """The part of `gradient` that the region does not hold back: zero just at a minimum."""
-        held = (parameters <= 0) & (gradient > 0)
-        held[: self.n_weights] = False
+        held = np.where(gradient > 0, parameters <= self.lower, parameters >= self.upper)
         free = np.where(held, 0.0, gradient)
         weights, slope = parameters[: self.n_weights], gradient[: self.n_weights]
         if self.bound and slope.any():
             length = 0.1 * self.bound.radius / self.bound.norm(slope)
-            free[: self.n_weights] = (
-                weights - self.bound.project(weights - length * slope)
-            ) / length
+            nearest = self.of_weights.project(weights - length * slope)
+            free[: self.n_weights] = (weights - nearest) / length
         return free
 
     def minimize(self, curvature: Curvature, gradient: Floats, start: Floats) -> Floats:
@@ -43,11 +68,10 @@ class Region:
         Steps are found as such, since the last ones can be smaller than the rounding of `start`.
         """
         weights = np.arange(len(start)) < self.n_weights
-        lower, upper = np.where(weights, -np.inf, -start), np.full(len(start), np.inf)
-        if isinstance(self.bound, LinfBall):
-            lower[weights] = -self.bound.radius - start[weights]
-            upper[weights] = self.bound.radius - start[weights]
-        model = _Quadratic(curvature, gradient, start, weights, lower, upper)
+        radius = self.bound.radius if isinstance(self.bound, LinfBall) else np.inf
+        reach = np.where(weights, radius, np.inf)
+        lower, upper = np.maximum(self.lower, -reach) - start, np.minimum(self.upper, reach) - start
+        model = _Quadratic(curvature, gradient, start, weights, lower, upper, self.of_weights)
         if isinstance(self.bound, L2Ball):
             return model.in_round_ball(self.bound)
         if isinstance(self.bound, L1Ball):
@@ -59,7 +83,7 @@ class Region:
         return model.by_active_sets()
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Quadratic:
     """gradient·d + dᵀHd / 2 over lower ≤ d ≤ upper."""
 
@@ -69,6 +93,7 @@ class _Quadratic:
     weights: Bools
     lower: Floats
     upper: Floats
+    of_weights: Region
 
     def value(self, step: Floats) -> float:
         return float(step @ (self.gradient + self.curvature @ step / 2))
@@ -84,6 +109,7 @@ class _Quadratic:
             if ball:
                 here = (self.start + step) * self.weights
                 normal = np.where(here == 0, -np.copysign(self.weights, slope), np.sign(here))
+                # Limits hold zero, so one side of an orthant's wall is always within them.
                 lower = np.where(normal > 0, -self.start, self.lower)
                 upper = np.where(normal < 0, -self.start, self.upper)
                 room = ball.radius - ball.norm(here)
@@ -122,7 +148,7 @@ class _Quadratic:
     def _into(self, ball: L1Ball | None, step: Floats) -> Floats:
         if ball:
             start = self.start[self.weights]
-            step[self.weights] = ball.project(start + step[self.weights]) - start
+            step[self.weights] = self.of_weights.project(start + step[self.weights]) - start
         return step
 
     def _on_face(self, free: Bools, slope: Floats, normal: Floats | None) -> tuple[Floats, float]:
@@ -145,16 +171,15 @@ class _Quadratic:
             ridge = max(0.0, -float(self.gradient @ start) / ball.radius**2)
         for _ in range(60 if isinstance(self.curvature, DenseCurvature) else 8):
             curvature = self.curvature.shifted(np.where(self.weights, ridge, 0.0))
-            gradient = self.gradient + ridge * start
-            step = _Quadratic(
-                curvature, gradient, self.start, self.weights, self.lower, self.upper
-            ).by_active_sets()
+            ridged = replace(self, curvature=curvature, gradient=self.gradient + ridge * start)
+            step = ridged.by_active_sets()
             reached = start + step * self.weights
             excess = ball.norm(reached) / ball.radius - 1
             if abs(excess) < 1e-14 or (excess < 0 and ridge == 0) or high - low < 1e-15 * low:
                 break
             low, high = (ridge, high) if excess > 0 else (low, ridge)
-            bend = float(reached @ curvature.solve(step > self.lower, reached))
+            free = (self.lower < step) & (step < self.upper)
+            bend = float(reached @ curvature.solve(free, reached))
             ridge = max(0.0, ridge + excess * ball.norm(reached) ** 2 / max(bend, 1e-300))
             if not low < ridge < high:
                 ridge = (max(low, 0) + high) / 2 if high < np.inf else 2 * low

@@ -11,10 +11,11 @@ from collections.abc import Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from typing import Any
 
-from cirl_agents.sweeps.grid import Job, Plan, Value
+from cirl_agents.errors import RunWarning
+from cirl_agents.sweeps.grid import Job, JobList, Value
 from cirl_agents.sweeps.processes import Process
 from cirl_agents.sweeps.worker import Files, Outcome, Request
-from cirl_agents.warning import warn
+from cirl_envs.errors import InputError, needing_extra
 
 IDLE_SECONDS = 3.0  # How long a process on the cluster waits for its sweep's next cell.
 
@@ -25,23 +26,23 @@ _lock = threading.Lock()
 class Cluster:
     """Computes cells through the scheduler at an address."""
 
-    def __init__(self, address: str, plan: Plan, variables: Mapping[str, str]) -> None:
-        try:
+    def __init__(self, address: str, plan: JobList, variables: Mapping[str, str]) -> None:
+        with needing_extra("dask", "A scheduler"):
             import distributed
-        except ImportError:
-            raise ValueError("A scheduler needs Dask: pip install 'cirl[dask]'.") from None
         self._dask: Any = distributed
         self._address, self._sweep = address, uuid.uuid4().hex
         try:
             self._client = self._dask.Client(address, set_as_default=False)
         except (OSError, ValueError) as error:
-            raise ValueError(
+            raise InputError(
                 f"No Dask scheduler answers at {address} ({error}). Give the address that "
                 "`dask scheduler` prints, such as tcp://127.0.0.1:8786."
             ) from None
         threads = sum(self._client.nthreads().values())
         if not threads:
-            warn(f"The cluster at {address} has no workers yet. The sweep waits for some.")
+            RunWarning._issue(
+                f"The cluster at {address} has no workers yet. The sweep waits for some."
+            )
         self.capacity = max(2 * threads, 64)  # Cells queued at once; the cluster may grow.
         code = plan.fingerprints
         self._shared = self._send((plan.function, code.sources, code.modules, dict(variables)))
@@ -52,8 +53,7 @@ class Cluster:
 
     def _send(self, data: object) -> Any:
         """Put `data` on the cluster once. Unlike scattered data, it outlives a worker's death."""
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a large graph
             return self._client.submit(_Parcel(data), key=f"cirl-input-{uuid.uuid4().hex}")
 
     def compute(self, job: Job) -> Outcome:
@@ -66,7 +66,7 @@ class Cluster:
         except Exception as error:
             if self._client.status != "running" or isinstance(error, CancelledError):
                 raise ConnectionError(f"The scheduler at {self._address} was lost") from None
-            return Outcome(error=f"{type(error).__name__}: {error}")
+            return Outcome.of_failure(error)
         return outcome
 
     def close(self) -> None:

@@ -15,9 +15,10 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from cirl_agents.runs.storage.folder import package_versions
+from cirl_agents.runs.storage.records import package_versions
 from cirl_agents.sweeps.fingerprint import Fingerprints
 from cirl_agents.sweeps.worker import INPUTS, Files, read_files
+from cirl_envs.errors import InputError
 
 Grid = Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Iterable[Any]]]
 Label = str | float | None
@@ -51,7 +52,7 @@ class Job:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class JobList:
     """The jobs in the table's order. `code` is the digest of the pickled `function`."""
 
     function: bytes
@@ -70,43 +71,43 @@ def expand(
         or not grids
         or not all(isinstance(x, Mapping) for x in grids)
     ):
-        raise ValueError("The grid must give a list of values for each setting's name.")
+        raise InputError("The grid must give a list of values for each setting's name.")
     repeats = {}
     if seeds is not None:
         repeats[SEED] = _axis("seeds", range(seeds) if isinstance(seeds, int) else seeds)
         if any(SEED in part for part in (*grids, fixed)):
-            raise ValueError("Both seeds and the setting 'seed' are given; drop one of the two.")
+            raise InputError("Both seeds and the setting 'seed' are given; drop one of the two.")
     cells: list[dict[str, Any]] = []
     for part in grids:
         if both := part.keys() & fixed.keys():
-            raise ValueError(f"{min(both)!r} is both fixed and in the grid; drop one of the two.")
+            raise InputError(f"{min(both)!r} is both fixed and in the grid; drop one of the two.")
         axes = {name: _axis(name, values) for name, values in part.items()} | repeats
         if (count := len(cells) + math.prod(map(len, axes.values()))) > MAX_CELLS:
-            raise ValueError(f"The grid has {count:,} cells; the limit is {MAX_CELLS:,}. Split it.")
+            raise InputError(f"The grid has {count:,} cells; the limit is {MAX_CELLS:,}. Split it.")
         cells += ({**fixed, **dict(zip(axes, x, strict=True))} for x in product(*axes.values()))
     return cells
 
 
 def _axis(name: str, values: Any) -> list[Any]:
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-        raise ValueError(f"The grid's {name!r} is {values!r}; give a list, or make it fixed.")
+        raise InputError(f"The grid's {name!r} is {values!r}; give a list, or make it fixed.")
     listed = [value for value, _ in zip(values, range(MAX_CELLS + 1), strict=False)]
     if not 0 < len(listed) <= MAX_CELLS:
-        raise ValueError(f"{name!r} needs at least one value, and at most {MAX_CELLS:,}.")
+        raise InputError(f"{name!r} needs at least one value, and at most {MAX_CELLS:,}.")
     return listed
 
 
-def make_plan(function: Callable[..., Any], cells: list[dict[str, Any]]) -> Plan:
+def list_jobs(function: Callable[..., Any], cells: list[dict[str, Any]]) -> JobList:
     """Check the cells against `function`, and read the code and input files once."""
     if not callable(function):
-        raise ValueError(f"function is {function!r}; give one that takes the settings by name.")
+        raise InputError(f"function is {function!r}; give one that takes the settings by name.")
     for names in dict.fromkeys(map(tuple, cells)):
         if taken := set(names) & set(RESERVED):
-            raise ValueError(f"{min(taken)!r} is a column of the results; rename that setting.")
+            raise InputError(f"{min(taken)!r} is a column of the results; rename that setting.")
         try:
             inspect.signature(function).bind(**dict.fromkeys(names))
         except TypeError as error:
-            raise ValueError(f"The function cannot take the settings {names}: {error}.") from None
+            raise InputError(f"The function cannot take the settings {names}: {error}.") from None
     fingerprints = Fingerprints()
     pickled = _pickled("The function", function)
     code = _digest([fingerprints.of(function), package_versions()])
@@ -116,8 +117,8 @@ def make_plan(function: Callable[..., Any], cells: list[dict[str, Any]]) -> Plan
         own = {name: values.get(name, value) for name, value in cell.items()}
         job = Job(_digest([code, {name: value.identity for name, value in own.items()}]), own)
         if jobs.setdefault(job.key, job) is not job:
-            raise ValueError(f"The grid has the cell {job.labels} twice; give each value once.")
-    return Plan(pickled, code, list(jobs.values()), fingerprints)
+            raise InputError(f"The grid has the cell {job.labels} twice; give each value once.")
+    return JobList(pickled, code, list(jobs.values()), fingerprints)
 
 
 class _Values:
@@ -139,12 +140,12 @@ class _Values:
         label = _label(value)
         if isinstance(value, Path):
             if not value.exists():
-                raise ValueError(f"{name} is {value}, but there is no such file or folder.")
+                raise InputError(f"{name} is {value}, but there is no such file or folder.")
             copy = Path(INPUTS, name, os.path.basename(os.path.abspath(value)))
             files, value = read_files(value, copy), copy
             identity = _digest({x: hashlib.sha256(data).hexdigest() for x, data in files.items()})
         elif isinstance(value, list | tuple) and any(isinstance(x, Path) for x in value):
-            raise ValueError(f"{name} has paths in a list; give each a setting, or their folder.")
+            raise InputError(f"{name} has paths in a list; give each a setting, or their folder.")
         pickled = _pickled(f"The setting {name!r}", value)
         if not files:
             identity = repr(value) if _is_plain(value) else self._fingerprints.of(value)
@@ -178,7 +179,7 @@ def _pickled(subject: str, value: object) -> bytes:
     try:
         return bytes(cloudpickle.dumps(value))
     except Exception as error:
-        raise ValueError(
+        raise InputError(
             f"{subject} cannot be sent to a worker: {error}. Make such objects inside the function."
         ) from None
 

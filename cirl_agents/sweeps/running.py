@@ -1,6 +1,5 @@
 """`sweep`: compute the cells that a folder lacks, and report on them all."""
 
-import io
 import os
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -9,12 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cirl_agents.data.tables.writing import write_rows
+from cirl_agents.errors import RunWarning
+from cirl_agents.runs.reporting.pictures import save_picture
 from cirl_agents.sweeps import plot, tables
 from cirl_agents.sweeps.cluster import Cluster
-from cirl_agents.sweeps.grid import SEED, Grid, Job, Plan, expand, make_plan
+from cirl_agents.sweeps.grid import SEED, Grid, Job, JobList, expand, list_jobs
 from cirl_agents.sweeps.processes import Local
 from cirl_agents.sweeps.store import CELLS, Cell, Store, open_store
-from cirl_agents.warning import warn
+from cirl_envs.errors import InputError
+from cirl_envs.storage import replacing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,7 +78,7 @@ def sweep(
     scheduler: str | None = None,
     x: str | None = None,
     metrics: Sequence[str] | None = None,
-    callback: Callable[[Cell], None] | None = None,
+    callback: Callable[[Cell], object] | None = None,
 ) -> Sweep:
     """Call `function(**settings)` for each cell of `grid` that the folder `out` does not yet hold.
 
@@ -97,10 +100,10 @@ def sweep(
         callback: gets each cell once it is found, stored or has failed.
     """
     if workers is not None and (not isinstance(workers, int) or workers < 1):
-        raise ValueError(f"workers is {workers!r}, but must be a whole number, at least 1.")
+        raise InputError(f"workers is {workers!r}, but must be a whole number, at least 1.")
     settings = expand(grid, fixed or {}, seeds)
     _require_axis(x, dict.fromkeys(name for cell in settings for name in cell))
-    plan, path = make_plan(function, settings), Path(out)
+    plan, path = list_jobs(function, settings), Path(out)
     found: dict[Job, Cell] = {}
     with open_store(path, plan.code) as store:
         with closing(_cells(plan, store, workers, scheduler)) as arriving:
@@ -109,13 +112,13 @@ def sweep(
                     callback(found[job])
         cells = [found[job] for job in plan.jobs]
         done = Sweep(path=path, cells=cells, metrics=_shown(cells, metrics))
-        _write_report(done, store, x)
+        _write_report(done, x)
     _warn_about(done)
     return done
 
 
 def _cells(
-    plan: Plan, store: Store, workers: int | None, scheduler: str | None
+    plan: JobList, store: Store, workers: int | None, scheduler: str | None
 ) -> Generator[tuple[Job, Cell], None, None]:
     """The stored cells, then the others. Threads store those, so a slow caller risks none."""
     stored = {job: store.load(job) for job in plan.jobs}
@@ -124,7 +127,7 @@ def _cells(
     if not missing:
         return
     if store.changed and any((store.path / CELLS).iterdir()):
-        warn(
+        RunWarning._issue(
             f"The code or a package's version has changed since the last sweep in {store.path}. "
             "The cells from then stay in the folder, but are not used."
         )
@@ -154,14 +157,16 @@ def _cells(
 
 def _require_axis(x: str | None, names: Iterable[str]) -> None:
     if x is not None and x not in (choices := [name for name in names if name != SEED]):
-        raise ValueError(f"The plot's x is {x!r}, but must be one of the settings {choices}.")
+        raise InputError(f"The plot's x is {x!r}, but must be one of the settings {choices}.")
 
 
 def _shown(cells: list[Cell], asked: Sequence[str] | None) -> list[str]:
     known = list(dict.fromkeys(name for cell in cells for name in cell.metrics))
     asked = [asked] if isinstance(asked, str) else asked or []
     if known and (unknown := [name for name in asked if name not in known]):
-        warn(f"No cell has the metrics {unknown}, so they are not plotted. Choose from {known}.")
+        RunWarning._issue(
+            f"No cell has the metrics {unknown}, so they are not plotted. Choose from {known}."
+        )
     if "step" in known and "objective" in known:
         usual = [name for start in _HEADLINES for name in known if name.startswith(start)]
     else:
@@ -169,26 +174,25 @@ def _shown(cells: list[Cell], asked: Sequence[str] | None) -> list[str]:
     return [name for name in asked if name in known] or (usual or known)[:MAX_PANELS]
 
 
-def _write_report(done: Sweep, store: Store, x: str | None) -> None:
-    store.write(RESULTS, tables.as_csv(tables.result_rows(done.cells)))
-    store.write(QUANTILES, tables.as_csv(tables.band_rows(tables.bands_of(done.cells))))
+def _write_report(done: Sweep, x: str | None) -> None:
+    write_rows(tables.result_rows(done.cells), done.path / RESULTS)
+    write_rows(tables.band_rows(tables.bands_of(done.cells)), done.path / QUANTILES)
     (done.path / FAILURES).unlink(missing_ok=True)
     if done.failed:
         texts = (f"{cell.settings}\n{cell.traceback or cell.error}\n" for cell in done.failed)
-        store.write(FAILURES, "\n".join(texts).encode(errors="backslashreplace"))
-    picture = io.BytesIO()
-    done.plot(x).savefig(picture, format="png")
-    store.write(PLOT, picture.getvalue())
+        with replacing(done.path / FAILURES) as draft:
+            draft.write_bytes("\n".join(texts).encode(errors="backslashreplace"))
+    save_picture(done.plot(x), done.path / PLOT)
 
 
 def _warn_about(done: Sweep) -> None:
     names, total = tables.varied(done.cells), len(done.cells)
     if warned := [cell for cell in done.cells if cell.warnings]:
         first = tables.describe(warned[0].settings, names) or "and only"
-        warn(
+        RunWarning._issue(
             f"{len(warned):,} of {total:,} cells gave warnings, which are in "
             f"{done.path / RESULTS}. The first ({first}): {warned[0].warnings[0]}"
         )
     if failed := done.failed:
         heading = f"{len(failed):,} of {total:,} cells failed; see {done.path / FAILURES}."
-        warn("\n  ".join([heading, *tables.failures(failed, names)]))
+        RunWarning._issue("\n  ".join([heading, *tables.failures(failed, names)]))

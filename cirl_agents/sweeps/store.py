@@ -1,20 +1,22 @@
 """A sweep's folder, in which a cell is either whole or absent. docs/sweeps.md gives the format."""
 
-import json
 import math
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from filelock import FileLock, Timeout
 
-from cirl_agents.runs import strict_json
+from cirl_agents.errors import RunWarning
+from cirl_agents.runs.storage import records
 from cirl_agents.sweeps.grid import Job, Label
 from cirl_agents.sweeps.worker import Outcome, write_files
-from cirl_agents.warning import warn
+from cirl_envs.errors import InputError
+from cirl_envs.schemas import Schema
+from cirl_envs.storage import DRAFTS, replacing
 
 FORMAT = "cirl-sweep"
 VERSION = 1
@@ -23,8 +25,16 @@ RECORD = "sweep.json"
 CELLS = "cells"
 CELL = "cell.json"
 _LOCK = "sweep.lock"
-_DRAFTS = "partial"
-_OUTCOME = {"metrics": dict[str, float | Literal["inf", "-inf"]], "warnings": list[str]}
+_HEADER = {"format": FORMAT, "version": VERSION}
+
+
+class _Folder(Schema):
+    code: str | None = None
+
+
+class _Finished(Schema):
+    metrics: dict[str, records.Number | Literal["inf", "-inf"]]
+    warnings: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +45,7 @@ class Cell:
         settings: numbers and text as they were given, and other values by a label.
         metrics: what the function returned.
         folder: where the files are that it wrote; None if it failed.
-        error: why it failed, with its `traceback` if it raised; otherwise None.
+        error: why it failed, with its `traceback` and `origin` if it raised; otherwise None.
         reused: whether an earlier sweep computed it.
     """
 
@@ -45,6 +55,7 @@ class Cell:
     folder: Path | None = None
     error: str | None = None
     traceback: str = ""
+    origin: str = ""
     reused: bool = False
 
 
@@ -52,12 +63,13 @@ class Store:
     """A locked folder, for cells made by the function whose digest is `code`."""
 
     def __init__(self, path: Path, code: str) -> None:
-        self.path, self._code = path, code
-        shutil.rmtree(path / _DRAFTS, ignore_errors=True)
-        earlier = _read(path / RECORD) if (path / RECORD).exists() else {}
-        self.changed = earlier.get("code", code) != code
-        self.write(RECORD, _encode({"code": code}))
+        self.path, self._code, self.changed = path, code, False
+        if (path / RECORD).exists():
+            self.changed = records.read(path / RECORD, FORMAT, VERSION, _Folder).code != code
+        records.write(path / RECORD, _HEADER | {"code": code})
         (path / CELLS).mkdir(exist_ok=True)
+        for draft in (path / CELLS).glob(DRAFTS):
+            shutil.rmtree(draft, ignore_errors=True)
 
     def load(self, job: Job) -> Cell | None:
         """The cell, if it was finished before."""
@@ -65,74 +77,52 @@ class Store:
         if not folder.exists():
             return None
         try:
-            stored, notes = strict_json.typed(_read(folder / CELL), _OUTCOME).values()
-        except strict_json.NewerFormatError:
+            stored = records.read(folder / CELL, FORMAT, VERSION, _Finished)
+        except records.NewerFormatError:
             raise
-        except (FileNotFoundError, KeyError, OverflowError, ValueError):
-            warn(f"{folder / CELL} is damaged, so that cell is computed again.")
+        except (FileNotFoundError, InputError):
+            damaged = f"{folder / CELL} is damaged, so that cell is computed again."
+            RunWarning._issue(damaged, subject=job.key)
             shutil.rmtree(folder)
             return None
-        metrics = {k: x if type(x) is int else float(x) for k, x in stored.items()}
+        metrics = {k: float(x) if isinstance(x, str) else x for k, x in stored.metrics.items()}
+        notes = tuple(stored.warnings)
         return Cell(
-            settings=job.labels, metrics=metrics, warnings=tuple(notes), folder=folder, reused=True
+            settings=job.labels, metrics=metrics, warnings=notes, folder=folder, reused=True
         )
 
     def save(self, job: Job, outcome: Outcome) -> Cell:
         """Store a finished cell in one atomic step. A failed one is left to be tried again."""
         if outcome.error is not None:
-            return Cell(settings=job.labels, error=outcome.error, traceback=outcome.traceback)
+            failure = {name: getattr(outcome, name) for name in ("error", "traceback", "origin")}
+            return Cell(settings=job.labels, **failure)
         if CELL in outcome.files:
             return Cell(settings=job.labels, error=f"The name {CELL} is taken; write another file.")
-        record = {
-            "code": self._code,
-            "settings": job.labels,
-            "metrics": {k: x if math.isfinite(x) else str(x) for k, x in outcome.metrics.items()},
-            "warnings": outcome.warnings,
-        }
-        draft, folder = self.path / _DRAFTS / job.key, self.path / CELLS / job.key
-        write_files(draft, outcome.files | {CELL: _encode(record)}, durably=True)
-        draft.rename(folder)
+        metrics = {k: x if math.isfinite(x) else str(x) for k, x in outcome.metrics.items()}
+        record = {"code": self._code, "settings": job.labels, "metrics": metrics}
+        with replacing(folder := self.path / CELLS / job.key) as draft:
+            draft.mkdir()
+            write_files(draft, outcome.files)
+            records.write(draft / CELL, _HEADER | record | {"warnings": outcome.warnings})
         return Cell(
             settings=job.labels, metrics=outcome.metrics, warnings=outcome.warnings, folder=folder
         )
-
-    def write(self, name: str, data: bytes) -> None:
-        """Replace the file `name`, once the new one is whole."""
-        write_files(self.path / _DRAFTS, {name: data}, durably=True)
-        (self.path / _DRAFTS / name).replace(self.path / name)
 
 
 @contextmanager
 def open_store(path: Path, code: str) -> Iterator[Store]:
     """Hold a new, empty or sweep's folder. The system frees a killed process's lock."""
     if path.exists() and not (path / RECORD).is_file():
-        ours = {_LOCK, _DRAFTS, RECORD, CELLS} if (path / _LOCK).exists() else set()
+        drafts = {file.name for file in path.glob(DRAFTS)}
+        ours = {_LOCK, RECORD, CELLS, *drafts} if (path / _LOCK).exists() else set()
         if not path.is_dir() or {file.name for file in path.iterdir()} - ours:
-            raise ValueError(f"{path} is neither empty nor a sweep's folder; give another.")
+            raise InputError(f"{path} is neither empty nor a sweep's folder; give another.")
     path.mkdir(parents=True, exist_ok=True)
     try:
         held = FileLock(path / _LOCK).acquire(timeout=0)
     except Timeout:
-        raise ValueError(
+        raise InputError(
             f"Another sweep is running in {path}. Wait for it to end, or give another folder."
         ) from None
     with held:
-        try:
-            yield Store(path, code)
-        finally:
-            shutil.rmtree(path / _DRAFTS, ignore_errors=True)
-
-
-def _encode(record: dict[str, Any]) -> bytes:
-    return (strict_json.dumps({"format": FORMAT, "version": VERSION} | record, 2) + "\n").encode()
-
-
-def _read(file: Path) -> dict[str, Any]:
-    try:
-        record = json.loads(file.read_bytes())
-    except (RecursionError, ValueError):
-        record = None
-    if not isinstance(record, dict) or record.get("format") != FORMAT:
-        raise ValueError(f"{file} is damaged, or was not written by cirl; give another folder.")
-    strict_json.require_version(file, record, VERSION)
-    return record
+        yield Store(path, code)

@@ -1,14 +1,10 @@
 """A sweep's results as tables: a row for each cell, and quantiles over the seeds."""
 
-import csv
-import io
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cirl_agents.data.tables.cells import as_text
-from cirl_agents.runs.notes import gist
 from cirl_agents.sweeps.grid import RESERVED, SEED, Label
 from cirl_agents.sweeps.store import CELLS, Cell
 
@@ -44,10 +40,10 @@ def describe(settings: Mapping[str, Label], names: Iterable[str]) -> str:
 
 
 def failures(failed: Sequence[Cell], names: Sequence[str]) -> list[str]:
-    """A line for each kind of failure, with its count. Errors that differ in numbers are alike."""
+    """A line for each kind of failure, with its count. Errors from one line of code are alike."""
     kinds: dict[str, list[Cell]] = {}
     for cell in failed:
-        kinds.setdefault(gist(cell.error or ""), []).append(cell)
+        kinds.setdefault(cell.origin or str(cell.error), []).append(cell)
     lines = []
     for first, *rest in kinds.values():
         count = f"{len(rest) + 1:,} cells" if rest else "1 cell"
@@ -108,12 +104,3 @@ def band_rows(bands: Sequence[Band]) -> list[dict[str, Any]]:
         }
         for band in bands
     ]
-
-
-def as_csv(rows: Sequence[Mapping[str, Any]]) -> bytes:
-    """`rows` under their header, with no text that a spreadsheet would run as a formula."""
-    file = io.StringIO(newline="")
-    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-    for row in (*rows[:1], *(row.values() for row in rows)):
-        writer.writerow(as_text(x) if isinstance(x, str) else x for x in row)
-    return file.getvalue().encode(errors="backslashreplace")

@@ -1,20 +1,23 @@
 """Training runs as a sweep's cells."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from cirl_agents.errors import ConvergenceError
+from cirl_agents.errors import ConvergenceError, RunWarning
 from cirl_agents.runs import metrics
-from cirl_agents.runs.reporting import tracking
-from cirl_agents.runs.settings import TrainConfig
+from cirl_agents.runs.reporting.events import Ended, Started, Stepped
+from cirl_agents.runs.reporting.tracking import Tracker
+from cirl_agents.runs.settings import TrainConfig, as_flag
 from cirl_agents.runs.storage.folder import load_run
 from cirl_agents.runs.train import train
 from cirl_agents.sweeps.store import Cell
 from cirl_agents.sweeps.worker import INPUTS
+from cirl_envs.errors import CirlError, reworded
 
 NAME_OR_FILE = ("env", "features")
 TRACKED = "wandb.txt"
@@ -31,7 +34,14 @@ def train_cell(modules: tuple[ModuleType, ...] = (), **settings: Any) -> metrics
 
     `modules` are those that the settings name. As an argument, they are tracked and sent as code.
     """
-    run = train(replace(as_config(settings), out=Path("run")))
+    try:
+        with warnings.catch_warnings(record=True):  # The run has them, in the flags' words.
+            run = train(replace(as_config(settings), out=Path("run")))
+    except CirlError as error:
+        error.args = (reworded(error, as_flag),)
+        raise
+    for note in run.warnings:
+        RunWarning._issue(note, subject=note)
     if run.status != "finished":
         reason = run.warnings[-1] if run.status == "unconverged" else "The run was interrupted."
         raise ConvergenceError(reason)
@@ -54,13 +64,11 @@ def publish_cell(cell: Cell, name: str, options: Mapping[str, str | None]) -> st
     # A sweep's files are by the names that it gave them, and not by those of the worker's copies.
     files = {k: x for k, x in cell.settings.items() if str(run.config[k]).startswith(INPUTS)}
     config = run.config | files | {"out": str(cell.folder), **options}
-    earlier, os.environ["WANDB_NAME"] = os.environ.get("WANDB_NAME", ""), name
-    try:
-        place = tracking.publish(replace(run, config=config))
-    finally:
-        os.environ["WANDB_NAME"] = earlier
-        if not earlier:
-            del os.environ["WANDB_NAME"]
-    if place is not None:
-        (cell.folder / TRACKED).write_text(place, encoding="utf-8")
-    return place
+    with Tracker(name) as tracker:
+        tracker(Started(run.path, config))
+        for point in run.curves:
+            tracker(Stepped(point, charted=True))
+        tracker(Ended(run.status))
+    if tracker.place is not None:
+        (cell.folder / TRACKED).write_text(tracker.place, encoding="utf-8")
+    return tracker.place

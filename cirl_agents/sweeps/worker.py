@@ -7,14 +7,13 @@ import shutil
 import sys
 import tempfile
 import traceback
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from cirl_agents.runs.notes import gist
+from cirl_envs.errors import InputError, each_warning_once
 
 Files = dict[str, bytes]  # By relative path.
 
@@ -34,32 +33,39 @@ class Request:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a cell gave and wrote, or else the `error` that ended it."""
+    """What a cell gave and wrote, or else the `error` that ended it and the `origin` of that."""
 
     metrics: dict[str, float] = field(default_factory=dict)
     files: Files = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     error: str | None = None
     traceback: str = ""
+    origin: str = ""
+
+    @staticmethod
+    def of_failure(error: BaseException) -> "Outcome":
+        """The origin is the error's class and the line that raised it."""
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        return Outcome(
+            error=f"{type(error).__name__}: {error}{_remedy(error)}",
+            traceback="".join(traceback.format_exception(error)),
+            origin=f"{type(error).__name__} in {frame.name}, line {frame.lineno}",
+        )
 
 
 def read_files(source: Path, place: Path = Path()) -> Files:
     """A file, or all those in a folder, by the paths that they have once `source` is at `place`."""
     paths = [x for x in sorted(source.rglob("*")) if x.is_file()] if source.is_dir() else [source]
     if sum(path.stat().st_size for path in paths) > MAX_BYTES:
-        raise ValueError(f"{source} is larger than the {MAX_BYTES:,} bytes that a sweep carries.")
+        raise InputError(f"{source} is larger than the {MAX_BYTES:,} bytes that a sweep carries.")
     return {(place / path.relative_to(source)).as_posix(): path.read_bytes() for path in paths}
 
 
-def write_files(folder: Path, files: Files, *, durably: bool = False) -> None:
+def write_files(folder: Path, files: Files) -> None:
     """Put `files` into `folder`."""
     for name, data in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with (folder / name).open("wb") as file:
-            file.write(data)
-            if durably:
-                file.flush()
-                os.fsync(file.fileno())
+        (folder / name).write_bytes(data)
 
 
 def serve() -> None:
@@ -81,9 +87,9 @@ def serve() -> None:
 
 def _answer(request: Request, home: Path) -> Outcome:
     folder = Path(tempfile.mkdtemp(dir=home))
+    caught: list[Warning] = []
     try:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", UserWarning)
+        with each_warning_once(caught.append):
             os.chdir(folder)
             _require_sources(tuple(request.sources.items()))
             write_files(folder, request.files)
@@ -93,11 +99,9 @@ def _answer(request: Request, home: Path) -> Outcome:
             metrics = _metrics(function(**settings))
         if request.files:
             shutil.rmtree(folder / INPUTS, ignore_errors=True)
-        notes = {gist(str(x.message)): str(x.message) for x in reversed(caught)}
-        return Outcome(metrics, read_files(folder), tuple(reversed(notes.values())))
+        return Outcome(metrics, read_files(folder), tuple(map(str, caught)))
     except (Exception, SystemExit) as error:
-        message = f"{type(error).__name__}: {error}{_remedy(error)}"
-        return Outcome(error=message, traceback=traceback.format_exc())
+        return Outcome.of_failure(error)
     finally:
         os.chdir(home)
         shutil.rmtree(folder, ignore_errors=True)
@@ -123,7 +127,7 @@ def _require_sources(sources: tuple[tuple[str, str], ...]) -> None:
     here = Fingerprints().of_modules(dict(sources))
     for name, digest in sources:
         if here.get(name, digest) != digest:
-            raise ValueError(f"The worker's {name} differs from yours; install the same on both.")
+            raise InputError(f"The worker's {name} differs from yours; install the same on both.")
 
 
 def _metrics(result: Any) -> dict[str, float]:
@@ -131,11 +135,11 @@ def _metrics(result: Any) -> dict[str, float]:
     for name, given in (result if isinstance(result, Mapping) else {"value": result}).items():
         value = given.item() if getattr(given, "shape", None) == () else given
         if not isinstance(name, str) or not isinstance(value, int | float):
-            raise ValueError(
+            raise InputError(
                 f"The result {name!r} is of type {type(value).__name__}. Return a number, or a "
                 "dict of numbers by name, and write anything else to a file."
             )
         if math.isnan(value):
-            raise ValueError(f"The result {name!r} is NaN.")
+            raise InputError(f"The result {name!r} is NaN.")
         metrics[name] = int(value) if isinstance(value, int) else float(value)
     return metrics

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cirl_envs.environment import TabularEnv
+from cirl_envs.errors import InputError
 from cirl_envs.files import load_cmdp
 from cirl_envs.gridworld.random_grid import random_grid
 from cirl_envs.vector import TabularVectorEnv
@@ -15,7 +16,7 @@ class GridworldEnv(TabularEnv):
 
     def __init__(self, map: str | os.PathLike[str] | None = None, **options: Any) -> None:
         if not isinstance(map, str | os.PathLike):
-            raise ValueError("Give the path of a map, as in map='my_map.toml'.")
+            raise InputError("Give the path of a map, as in map='my_map.toml'.")
         super().__init__(load_cmdp(map), **options)
 
 

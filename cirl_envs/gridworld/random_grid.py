@@ -9,6 +9,7 @@ from scipy import sparse
 
 from cirl_envs.arrays import Floats, Sparse, frozen
 from cirl_envs.cmdp import CMDP
+from cirl_envs.errors import InputError
 from cirl_envs.gridworld.dynamics import DIRECTIONS, MAX_CELLS, grid_transitions
 from cirl_envs.layout import Layout
 
@@ -29,9 +30,9 @@ def random_grid(size: int, map_seed: int) -> RandomGrid:
     """A size × size grid of 21 terrains: `A` to `T` have a feature each, and `.` pays nothing."""
     largest = math.isqrt(MAX_CELLS)
     if not isinstance(size, int | np.integer) or not 1 <= size <= largest:
-        raise ValueError(f"size is {size!r}; give a whole number from 1 to {largest:,}.")
+        raise InputError(f"size is {size!r}; give a whole number from 1 to {largest:,}.")
     if not isinstance(map_seed, int | np.integer) or map_seed < 0:
-        raise ValueError(f"map_seed is {map_seed!r}; give a whole number, 0 or more.")
+        raise InputError(f"map_seed is {map_seed!r}; give a whole number, 0 or more.")
     rng = np.random.default_rng(map_seed)
     n_states = int(size) ** 2
     weights = rng.normal(0, 0.1, _FEATURES)

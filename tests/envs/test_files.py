@@ -31,7 +31,8 @@ def header(**fields):
 
 def assert_same(loaded, cmdp):
     assert_array_equal(loaded.transitions.toarray(), cmdp.transitions.toarray())
-    for name in vars(cmdp).keys() - {"transitions", "layout"}:
+    assert (loaded.given_transitions != cmdp.given_transitions).nnz == 0
+    for name in vars(cmdp).keys() - {"transitions", "given_transitions", "layout", "_unmasked"}:
         assert_array_equal(getattr(loaded, name), getattr(cmdp, name), strict=True)
 
 
@@ -82,7 +83,7 @@ def test_version_one_is_read_as_documented(path):
         ({"header": header(kind="model", version=1, metadata={})}, "lacks the entry 'discount'"),
         ({"initial": np.array([{}] * 5)}, "no objects"),
         ({"reward": np.full(5, np.nan)}, r"reward\[0\] is NaN"),
-        ({"transitions_indices": np.full(75, 99)}, "no valid model"),
+        ({"transitions_indices": np.full(75, 99)}, "is damaged: indices"),
         ({"transitions_indices": np.full(75, 0.5)}, "must be integers"),
         ({"transitions_indptr": np.array([0, 10**6] + [0] * 14)}, "indptr decreases"),
     ],

@@ -70,7 +70,9 @@ def test_mistakes_are_named():
 
 
 def test_the_cliff_walking_example():
-    found = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "cliff_walking.py"))
+    with pytest.warns(UserWarning, match="explains the demonstrations poorly") as caught:
+        found = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "cliff_walking.py"))
+    assert len(caught) == 1  # of the fit that ignores the budget
     fit, budget = found["fit"], found["BUDGET"]
     assert found["expert"].expected_costs == pytest.approx([budget], rel=1e-4)
     assert found["falls"]["true"] > 3 * budget

@@ -51,6 +51,7 @@ def one_state(counts):
         (3, ca.KL(np.tile([0.2, 0.3, 0.5], (8, 1))), {"bound": ca.LinfBall(0.4)}),
     ],
 )
+@pytest.mark.filterwarnings("ignore::cirl_agents.FitWarning")  # A tight bound spoils the fit.
 def test_a_general_optimizer_finds_the_same_weights(seed, regularizer, options):
     cmdp, features, demos = setting(seed, regularizer=regularizer)
     fit = fit_of(cmdp, demos, features, regularizer, **options)
@@ -124,7 +125,8 @@ def test_a_maximum_on_the_kink_of_a_budget():
     costs = np.array([[[0], [0], [1.0]]])
     cmdp = CMDP(np.ones((1, 3, 1)), [1], 0.0, costs=costs, budgets=[0.5])
     features, demos = np.array([[[0], [1.0], [2.0]]]), one_state([15, 5, 80])
-    fit = fit_of(cmdp, demos, features)
+    with pytest.warns(ca.FitWarning, match="poorly"):
+        fit = fit_of(cmdp, demos, features)
     assert fit.weights == pytest.approx([np.log((1 + np.sqrt(5)) / 2)], abs=1e-7)
     found = ca.uncertainty(fit, cmdp, demos)
     assert found.doubtful.all()

@@ -33,6 +33,7 @@ def test_tasks_bring_their_own_states_discounts_and_multipliers(solver):
 
 
 @pytest.mark.filterwarnings("ignore:The demonstrations break")
+@pytest.mark.filterwarnings("ignore::cirl_agents.FitWarning")  # The fits ignore the budgets.
 def test_tasks_count_by_their_data():
     one, expert = task(0)
     env = gym.make("cirl/Tabular-v0", cmdp=one.cmdp)

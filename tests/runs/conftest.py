@@ -5,6 +5,7 @@ import pytest
 
 import cirl_agents as ca
 from cirl_agents.cli import main
+from cirl_agents.runs.reporting.events import Entered, Stepped
 from cirl_envs import load_cmdp
 
 MAP = '''
@@ -70,6 +71,24 @@ def cirl(capsys):
         return printed
 
     return run
+
+
+@pytest.fixture
+def listening():
+    """Makes a listener of `hear(stage, metrics)`, which hears of each stage and step."""
+
+    def make(hear):
+        stages = []
+
+        def listen(event):
+            if isinstance(event, Entered):
+                stages.append(event.stage)
+            if isinstance(event, Entered | Stepped):
+                hear(stages[-1], getattr(event, "metrics", {}))
+
+        return [listen]
+
+    return make
 
 
 @pytest.fixture

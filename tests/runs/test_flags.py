@@ -69,13 +69,13 @@ def test_nonsense_is_refused(cirl, flag):
     ("flags", "remedy"),
     [
         ("--task rl --max-steps 1", "Raise --max-steps or --tol, or try another --solver."),
-        ("--task rl --solver lp", "Add --regularizer none, or use --solver newton or --solver npg"),
-        ("--task rl --solver npg --step-size 9", "--step-size 9"),
+        ("--task rl --solver lp", "--regularizer none, use --solver newton, or use --solver npg"),
+        ("--task rl --solver npg --step-size 9", "at most --step-size 0.1"),
         (
             "--features states --bound none --episodes 100",
-            "--radius 1, or a ridge, such as --ridge",
+            "--bound l1 --radius 1, give it a ridge, such as --ridge",
         ),
-        ("--task rl --solver sampled-npg --steps 5", "--steps is 5"),
+        ("--task rl --solver sampled-npg --steps 5", "at least 84,480 as --steps"),
     ],
 )
 def test_remedies_name_flags(cirl, flags, remedy):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import cirl_agents as ca
+from cirl_agents.runs.reporting.recording import Recorder
 from cirl_agents.runs.settings import TrainConfig
-from cirl_agents.runs.storage.folder import RunFolder
 from cirl_agents.runs.train import train
 
 
@@ -51,7 +51,7 @@ def test_nothing_is_overwritten(cirl):
 def test_runs_at_once_never_share_a_folder(out, winners):
     def claim(_):
         try:
-            return RunFolder(TrainConfig(out=out)).path
+            return Recorder().claim(TrainConfig(out=out), None).path
         except ValueError:
             return None
 
@@ -61,7 +61,7 @@ def test_runs_at_once_never_share_a_folder(out, winners):
 
 
 @pytest.mark.parametrize("during", ["Trying the radius", "Fitting"])
-def test_an_interrupted_run_keeps_what_it_reached(cirl, during):
+def test_an_interrupted_run_keeps_what_it_reached(cirl, listening, during):
     def interrupt(stage, point):
         if stage.startswith(during) and point.get("step") == 1:
             with pytest.raises(ValueError, match="still running"):
@@ -69,7 +69,8 @@ def test_an_interrupted_run_keeps_what_it_reached(cirl, during):
             raise KeyboardInterrupt
 
     assert (
-        train(TrainConfig(out=Path("run"), episodes=50), callback=interrupt).status == "interrupted"
+        train(TrainConfig(out=Path("run"), episodes=50), listening(interrupt)).status
+        == "interrupted"
     )
     assert "unfinished (interrupted)" in cirl("evaluate run", status=1).err
     run = ca.load_run("run", unfinished=True)

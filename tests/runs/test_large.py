@@ -8,8 +8,8 @@ import pytest
 from matplotlib.image import imread
 
 import cirl_agents as ca
-from cirl_agents.runs import scale
-from cirl_agents.solvers import forward
+from cirl_agents.irl import tuning
+from cirl_agents.solvers import loop
 
 GRID = "--env cirl/RandomGrid-v0 --env-options size=45 map_seed=3"
 
@@ -17,15 +17,16 @@ GRID = "--env cirl/RandomGrid-v0 --env-options size=45 map_seed=3"
 @pytest.fixture
 def solved(monkeypatch):
     """Count every model as large, and list the forward problems that get solved."""
-    problems, run = [], forward.run
+    problems, run = [], loop.run
 
     def counted(problem, *arguments, **options):
-        cmdp = problem.parts[0].dynamics.cmdp
-        problems.append((cmdp.reward.tobytes(), cmdp.budgets.tobytes()))
+        cmdp = problem.terms[0].cmdp
+        if not problem.n_weights:
+            problems.append((cmdp.reward.tobytes(), cmdp.budgets.tobytes()))
         return run(problem, *arguments, **options)
 
-    monkeypatch.setattr(scale, "MAX_PAIRS", 100)
-    monkeypatch.setattr(forward, "run", counted)
+    monkeypatch.setattr(tuning, "LARGE_PAIRS", 100)
+    monkeypatch.setattr(loop, "run", counted)
     return problems
 
 
@@ -39,7 +40,7 @@ def test_a_large_run_solves_nothing_twice_and_says_what_it_skips(cirl, score, so
     assert np.array_equal(run.cmdp.reward, made.cmdp.reward)
     assert "radius" not in run.summary
     assert run.summary["error/occupancy"] < 0.2
-    assert imread("run/picture.png").shape[:2] == (880, 1300)
+    assert imread("run/picture.png").shape[:2] == (580, 1300)
 
     solved.clear()
     assert score("run --episodes 0")["metrics"]["error/occupancy"] == run.summary["error/occupancy"]

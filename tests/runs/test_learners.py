@@ -53,7 +53,7 @@ def test_entropy_when_asked_for(cirl):
 
 
 @pytest.mark.parametrize("solver", STEPS)
-def test_ctrl_c_keeps_what_was_reached(solver):
+def test_ctrl_c_keeps_what_was_reached(listening, solver):
     seen = []
 
     def stop(stage, point):
@@ -62,7 +62,7 @@ def test_ctrl_c_keeps_what_was_reached(solver):
         if len(seen) == 2:
             raise KeyboardInterrupt
 
-    run = train(TrainConfig(task="rl", solver=solver), callback=stop)
+    run = train(TrainConfig(task="rl", solver=solver), listening(stop))
     assert run.status == "interrupted"
     assert run.result.steps == seen[-1]["step"]
     assert run.result.expected_return == pytest.approx(seen[-1]["return"])

@@ -1,6 +1,5 @@
 """From a log and no model to weights, intervals and what-ifs."""
 
-import warnings
 from pathlib import Path
 
 import gymnasium as gym
@@ -9,7 +8,6 @@ import pandas as pd
 import pytest
 
 import cirl_agents as ca
-from cirl_agents.runs.notes import noted_warnings
 from cirl_envs import CMDP, save_cmdp
 
 LOG = "train --demos log.csv --discount 0.9 --columns episode=machine state=wear action=choice"
@@ -166,7 +164,7 @@ def test_the_estimator_suits_the_other_flags(cirl, machines, flags, estimator):
     ("command", "status", "message"),
     [
         ("train --demos log.csv", 1, "--discount"),
-        ("train --demos log.csv --discount 0.9", 1, "--columns PART=HEADER"),
+        ("train --demos log.csv --discount 0.9", 1, "--columns episode=HEADER"),
         (f"{LOG} --budgets 1 2", 1, "parts"),
         (f"{LOG} --features nowhere.csv", 1, "nowhere.csv"),
         (f"{LOG} --cluster ward", 1, "'ward'"),
@@ -180,14 +178,6 @@ def test_the_estimator_suits_the_other_flags(cirl, machines, flags, estimator):
 def test_mistakes_name_the_flag(cirl, machines, command, status, message):
     assert message in " ".join(cirl(f"{command} --out run", status).err.split())
     assert not Path("run").exists()
-
-
-def test_warnings_that_differ_only_in_numbers_are_told_once():
-    texts = [f"It's the budget 'zone {k}', by {x}." for x in ("0.5", "-1e-09") for k in (1, 2)]
-    with warnings.catch_warnings(record=True) as shown, noted_warnings() as notes:
-        for text in texts:
-            warnings.warn(text, stacklevel=1)
-    assert notes == [str(warning.message) for warning in shown] == texts[:2]
 
 
 def test_intervals_are_doubtful_when_unseen_pairs_are_forbidden(cirl, machines):

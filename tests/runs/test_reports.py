@@ -8,9 +8,9 @@ import pytest
 
 import cirl_agents as ca
 from cirl_agents.runs.reporting.pictures import draw_result
-from cirl_agents.runs.yardstick import ABOUT, MISMATCH
 from cirl_envs import CMDP, load_cmdp
 
+MISMATCH = "did not make the demonstrations"
 MAP = '''
 discount = 0.9
 slip = 0.1
@@ -66,7 +66,7 @@ def test_errors_against_an_expert_who_did_not_make_the_log(cirl):
     cirl(f"{SHARP} --episodes 200 --radius 4 --out made")
     wrong = cirl("train --env map.toml --demos made/demonstrations.npz --out wrong")
     assert MISMATCH in wrong.err
-    assert f"{ABOUT} The regularizer's entropy bonus" in wrong.err
+    assert "the errors' yardstick: The regularizer's entropy bonus" in wrong.err
     assert "did not make the log" in wrong.out
     assert MISMATCH in cirl("evaluate wrong --episodes 0").err
     assert MISMATCH not in cirl(f"{SHARP} --demos made/demonstrations.npz").err
@@ -93,13 +93,14 @@ def test_evaluate_draws_another_map_and_says_whose_error_it_shows(cirl):
     assert ".svg" in cirl("evaluate run --picture other.txt", status=2).err
 
 
-def test_each_hazard_on_a_grid_has_its_marker_and_name():
+def test_each_hazard_on_a_grid_has_its_colour_and_name():
     cmdp = load_cmdp("map.toml")
-    panel = draw_result(cmdp, ca.solve(cmdp, ca.Entropy(0.1))).axes[2]
-    assert [text.get_text() for text in panel.get_legend().get_texts()] == ["fire", "_mud $^$"]
-    fire, mud = panel.lines
-    assert fire.get_marker() != mud.get_marker()
-    assert mud.get_xydata().tolist() == [[4, 2], [4, 3]]
+    figure = draw_result(cmdp, ca.solve(cmdp, ca.Entropy(0.1)))
+    (legend,), pixels = figure.legends, figure.axes[0].images[0].get_array()
+    assert [text.get_text() for text in legend.get_texts()] == ["fire", "_mud $^$"]
+    mud = np.round(np.multiply(legend.get_patches()[1].get_edgecolor()[:3], 255))
+    framed = np.argwhere((pixels == mud).all(axis=2)) // (len(pixels) // 4)
+    assert np.unique(framed, axis=0).tolist() == [[2, 4], [3, 4]]
 
 
 def test_off_a_grid_a_cost_is_shown_for_each_action():

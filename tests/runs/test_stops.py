@@ -87,7 +87,7 @@ def test_of_two_processes_with_one_folder_one_finishes():
         ("Drawing", "(picture.png|run.json)"),
     ],
 )
-def test_a_disk_that_fills_during_a_run(stage, name):
+def test_a_disk_that_fills_during_a_run(listening, stage, name):
     config = TrainConfig(out=Path("run"), episodes=20, estimator="likelihood", ridge=0.1)
     limits, reached = resource.getrlimit(resource.RLIMIT_FSIZE), []
 
@@ -97,7 +97,7 @@ def test_a_disk_that_fills_during_a_run(stage, name):
             resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
 
     with pytest.raises(OSError, match=f"too large: 'run/{name}'"), files_of_at_most(limits[0]):
-        train(config, callback=fill)
+        train(config, listening(fill))
     if not reached[0]:
         assert not Path("run").exists()
         return

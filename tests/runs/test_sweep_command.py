@@ -120,8 +120,8 @@ def test_the_example_is_valid():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[grid]\nsolvr = ['npg']", "unknown key 'solvr'. Did you mean 'solver'?"),
-        ("[Grid]\nsolver = ['npg']", "Did you mean 'grid'?"),
+        ("[grid]\nsolvr = ['npg']", "unknown key 'solvr'; did you mean 'solver'?"),
+        ("[Grid]\nsolver = ['npg']", "did you mean 'grid'?"),
         ("solver = ['npg']", "belongs under [settings] or [grid]"),
         ("[grid]\nseeds = 3", "above the first table"),
         ("[settings]\nout = 'x'", "as --out"),
@@ -141,7 +141,7 @@ def test_the_example_is_valid():
         (RL + "regularizer = 'kl'\n[grid]\nsolver = ['lp']", 'Set regularizer = "none"'),
         (RL + "regularizer = 'none'\n[grid]\nsolver = ['newton']", "newton needs a regularizer"),
         ("[grid]\nsolver = ['npg']\nregularizer = ['tsallis']", "npg needs Entropy, KL or no"),
-        (RL + "steps = 5000\n[grid]\nsolver = ['sampled-npg']", "give at least 84,480"),
+        (RL + "steps = 5000\n[grid]\nsolver = ['sampled-npg']", "at least 84,480"),
         ("[grid]\ndiscount = [1]", "below 1"),
         ("seeds = 0", "at least one value"),
         ("seeds = [-1]", "--seed is -1"),

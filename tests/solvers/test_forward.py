@@ -138,8 +138,8 @@ def test_ctrl_c_keeps_what_was_reached():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: ca.solve(GRID, ca.Entropy(), solver=ca.LP()), "Use Newton"),
-        (lambda: ca.solve(GRID, None, solver=ca.Newton()), "Use LP"),
+        (lambda: ca.solve(GRID, ca.Entropy(), solver=ca.LP()), "use solver=Newton"),
+        (lambda: ca.solve(GRID, None, solver=ca.Newton()), "use solver=LP"),
         (lambda: ca.solve(GRID, 1.0), "Entropy"),
         (lambda: ca.solve(GRID.replace(reward=None), None), "no reward"),
         (lambda: ca.solve(GRID, None, tol=0), "tol"),

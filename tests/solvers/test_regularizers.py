@@ -156,7 +156,7 @@ def test_a_fit_with_no_regularizer(options):
 
 
 def test_a_solver_names_those_that_can():
-    with pytest.raises(ValueError, match=r"Use Newton\(\) or OccupancyGDA\(\)"):
+    with pytest.raises(ValueError, match=r"solver=Newton.*solver=OccupancyGDA"):
         ca.solve(random_cmdp(0), ca.Tsallis(), solver=ca.NPG())
 
 

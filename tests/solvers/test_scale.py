@@ -99,7 +99,9 @@ def test_rough_hessians_close_in_on_the_exact_one():
         system = dynamics.system(found.policy)
     columns = Columns(dynamics, [features, cmdp.costs])
     arguments = columns, found.policy, system, found.occupancy, found.policy
-    rough = [rough_gram(*arguments) for _ in range(3)][-1]
+    values = None
+    for _ in range(3):
+        rough, values = rough_gram(*arguments, values)
     assert rough == pytest.approx(advantage_gram(*arguments), abs=1e-5)
 
 

@@ -1,6 +1,5 @@
 """Rolling a policy out in a Gymnasium environment."""
 
-import warnings
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
@@ -14,9 +13,11 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from cirl_agents.data.demonstrations import Demonstrations, require_size
 from cirl_agents.data.labels import has_numerals
 from cirl_agents.data.rollouts.walks import draw_episodes
+from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import as_distributions
 from cirl_envs.cmdp import CMDP
 from cirl_envs.environment import TabularEnv
+from cirl_envs.errors import InputError
 from cirl_envs.time_limit import horizon
 
 FALLBACK_STEPS = 1_000
@@ -127,10 +128,9 @@ def _one_by_one(
         offsets.append(len(states))
         endings.append(bool(terminated))
     if cut and limit is None:
-        warnings.warn(
+        DataWarning._issue(
             f"The environment has no time limit, so {cut} of {episodes} episodes were cut off at "
-            f"{FALLBACK_STEPS:,} steps. Pass max_steps to choose the length.",
-            stacklevel=3,
+            f"{FALLBACK_STEPS:,} steps. Pass max_steps to choose the length."
         )
 
     table = None
@@ -143,7 +143,7 @@ def _one_by_one(
 
 def _discrete(kind: str, space: gym.Space[Any]) -> "gym.spaces.Discrete[Any]":
     if not isinstance(space, gym.spaces.Discrete):
-        raise ValueError(
+        raise InputError(
             f"The {kind} space is {space}, but collect needs one environment with Discrete "
             f"spaces; wrap it so that each {kind} is a number."
         )
@@ -152,7 +152,7 @@ def _discrete(kind: str, space: gym.Space[Any]) -> "gym.spaces.Discrete[Any]":
 
 def _count(name: str, value: int) -> int:
     if not isinstance(value, int | np.integer) or value < 1:
-        raise ValueError(f"{name} is {value!r}, but must be a whole number of at least 1.")
+        raise InputError(f"{name} is {value!r}, but must be a whole number of at least 1.")
     return int(value)
 
 
@@ -179,7 +179,7 @@ def _chooser(
             answer = policy.predict(observations.start + state, deterministic=False)
             action = np.asarray(answer[0] if isinstance(answer, tuple) else answer).item()
             if not moves.contains(action):
-                raise ValueError(f"predict() chose {action!r}, which is not in {moves}.")
+                raise InputError(f"predict() chose {action!r}, which is not in {moves}.")
             return int(action - moves.start)
 
         return ask

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from cirl_agents.data.demonstrations import MAX_STEPS, require_size
 from cirl_envs.arrays import Floats, Ints, frozen
 from cirl_envs.cmdp import CMDP
+from cirl_envs.errors import InputError
 from cirl_envs.sampling import STRIDE, RowSampler, pick, scramble
 from cirl_envs.threads import share_out
 
@@ -114,7 +115,7 @@ class Walk:
 
     def _refuse(self, pair: int) -> NoReturn:
         state, action = divmod(pair, self.cmdp.n_actions)
-        raise ValueError(
+        raise InputError(
             f"action {action} is not allowed in state {state}; give it no probability there."
         )
 

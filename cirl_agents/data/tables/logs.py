@@ -1,7 +1,6 @@
 """From a table with a row for each step to demonstrations."""
 
 import re
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +10,11 @@ from cirl_agents.data.demonstrations import MAX_INDEX, UNKNOWN, Demonstrations
 from cirl_agents.data.labels import cell_label, fold, has_numerals, listing, look_up, model_labels
 from cirl_agents.data.tables import cells
 from cirl_agents.data.tables.reading import Table, TableSource, is_number, read_table
-from cirl_agents.data.tables.roles import Columns, Roles
+from cirl_agents.data.tables.roles import Headers, Roles
+from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Bools, Ints
 from cirl_envs.cmdp import CMDP
+from cirl_envs.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class _Numbered:
     names: list[str] | None = None
 
 
-def read_log(source: TableSource, columns: Columns | None, cmdp: CMDP | None) -> Demonstrations:
+def read_log(source: TableSource, columns: Headers | None, cmdp: CMDP | None) -> Demonstrations:
     """The table's episodes in order of first appearance, with labels numbered provisionally."""
     roles = Roles(columns, cmdp.constraint_names if cmdp else ())
     named = [kind for kind in ("state", "action") if has_numerals(cmdp, kind)]
@@ -144,11 +145,10 @@ def _order(table: Table, headers: dict[str, str], episodes: Ints, names: Any) ->
             f"step {steps[after]:.0f} of episode {episode} is repeated from row {rows[before]}. "
             "Remove one, or give each episode its own id.",
         )
-    warnings.warn(
+    DataWarning._issue(
         f"{table.name}, row {rows[after]}: episode {episode} jumps from step {steps[before]:.0f} "
         f"to {steps[after]:.0f} ({(jumps != 1).sum():,} such gaps). The rows are read as "
-        "consecutive steps; if some are missing, start a new episode after each gap.",
-        stacklevel=4,
+        "consecutive steps; if some are missing, start a new episode after each gap."
     )
     return order
 
@@ -156,7 +156,7 @@ def _order(table: Table, headers: dict[str, str], episodes: Ints, names: Any) ->
 def _states(table: Table, headers: dict[str, str], cmdp: CMDP | None) -> _Numbered:
     """The states and, if they are logged in the same way, the next states."""
     if ("next_row" if "state" in headers else "next_state") in headers:
-        raise ValueError(
+        raise InputError(
             f"Cannot read {table.name}: give both the state and the next state as row and column, "
             "or neither."
         )
@@ -230,11 +230,11 @@ def warn_about_labels(demos: Demonstrations) -> None:
         else:
             continue
         found = values == names.index(odd)
-        warnings.warn(
+        DataWarning._issue(
             f"{demos.place(found.argmax()) if found.any() else demos.source}: the {kind} "
             f"{listing([odd])} {doubt}. It counts as a label of its own; correct it if that "
             "is a mistake.",
-            stacklevel=3,
+            subject=kind,
         )
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from cirl_agents.data.labels import listing
 from cirl_envs.arrays import Bools
+from cirl_envs.errors import InputError, about
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,9 +57,9 @@ class Table:
     frame: "pd.DataFrame"
     decimal: str | None = None
 
-    def error(self, position: Any, problem: str) -> ValueError:
+    def error(self, position: Any, problem: str) -> InputError:
         """An error that names the row at `position`."""
-        return ValueError(f"{self.name}, row {self.frame.index[position]}: {problem}")
+        return InputError(f"{self.name}, row {self.frame.index[position]}: {problem}")
 
 
 def header_key(header: object) -> str:
@@ -94,17 +95,20 @@ def read_table(
     name = source.name if isinstance(source, NamedColumns) else "the table"
     name = str(source) if isinstance(source, str | os.PathLike) else name
     try:
-        if isinstance(source, str | os.PathLike):
-            keys = {header_key(header) for header in verbatim}
-            table = Table(name, *_read_file(source, expected, choose, keys))
-        else:
-            table = Table(name, _read_memory(source, choose))
+        with about(f"Cannot read {name}: "):
+            if isinstance(source, str | os.PathLike):
+                keys = {header_key(header) for header in verbatim}
+                table = Table(name, *_read_file(source, expected, choose, keys))
+            else:
+                table = Table(name, _read_memory(source, choose))
+    except InputError:
+        raise
     except UnicodeDecodeError:
-        raise ValueError(f"Cannot read {name}: it is not UTF-8; save it as CSV UTF-8.") from None
+        raise InputError(f"Cannot read {name}: it is not UTF-8; save it as CSV UTF-8.") from None
     except (ValueError, csv.Error) as error:
-        raise ValueError(f"Cannot read {name}: {str(error).strip()}") from None
+        raise InputError(f"Cannot read {name}: {str(error).strip()}") from None
     if table.frame.empty:
-        raise ValueError(f"Cannot read {name}: it has no rows below its header.")
+        raise InputError(f"Cannot read {name}: it has no rows below its header.")
     return table
 
 
@@ -113,13 +117,13 @@ def _positions(headers: list[str], chosen: Collection[str]) -> dict[int, str]:
     kept = {index: header for index, header in enumerate(headers) if header in wanted}
     if len(kept) > len(wanted):
         repeated = next(header for header in chosen if headers.count(header) > 1)
-        raise ValueError(f"several columns are called {repeated!r}; rename all but one.")
+        raise InputError(f"several columns are called {repeated!r}; rename all but one.")
     return kept
 
 
 def _require_size(rows: int, columns: int) -> None:
     if rows > MAX_ROWS or columns > MAX_COLUMNS:
-        raise ValueError(f"it exceeds the limit of {MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns.")
+        raise InputError(f"it exceeds the limit of {MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns.")
 
 
 def _flat_columns(source: Mapping[str, Any]) -> dict[str, Any]:
@@ -130,7 +134,7 @@ def _flat_columns(source: Mapping[str, Any]) -> dict[str, Any]:
         if axes == 2 and header_key(header) in ("cost", "costs"):
             columns |= {f"cost_{k}": cost for k, cost in enumerate(np.transpose(values))}
         elif axes > 1:
-            raise ValueError(
+            raise InputError(
                 f"{header!r} has shape {np.shape(values)}, but a column has one entry for each "
                 "row. For a row of states to each episode, use Demonstrations.from_episodes."
             )
@@ -147,7 +151,7 @@ def _read_memory(source: Any, choose: Callable[[list[str]], Collection[str]]) ->
     elif getattr(getattr(source, "dtype", None), "names", None):
         source = pd.DataFrame(source)
     if not isinstance(source, pd.DataFrame):
-        raise ValueError(
+        raise InputError(
             f"it is a {type(source).__name__}; give a path, a DataFrame or a dict of columns."
         )
     _require_size(*source.shape)
@@ -168,7 +172,7 @@ def _read_file(
     with open(path, encoding="utf-8-sig") as file:
         head = file.read(_HEAD)
     if "\0" in head:
-        raise ValueError("it is not UTF-8 text; save it as CSV UTF-8.")
+        raise InputError("it is not UTF-8 text; save it as CSV UTF-8.")
     lines = io.StringIO(head).readlines()
     start, separator = _find_header(lines, {header_key(header) for header in expected})
     records = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
@@ -216,7 +220,7 @@ def _find_header(lines: list[str], expected: set[str]) -> tuple[int, str]:
             if score > best:
                 best, found = score, (index, separator)
     if found is None:
-        raise ValueError(f"it is empty, or has no header in its first {_TITLE_LINES} lines.")
+        raise InputError(f"it is empty, or has no header in its first {_TITLE_LINES} lines.")
     return found
 
 
@@ -262,17 +266,17 @@ def _read_rows(path: str | os.PathLike[str], layout: _Layout, text: set[int]) ->
                 _require_size(count := count + len(chunk), 0)
                 beyond = chunk.iloc[:, layout.headed :].notna().to_numpy().any(axis=1)
                 if beyond.any():
-                    raise ValueError(_too_long(numbers[beyond.argmax()], layout))
+                    raise InputError(_too_long(numbers[beyond.argmax()], layout))
                 used = ~(_empty_rows(chunk) | _header_rows(chunk, layout.kept))
                 rows.append(numbers[used])
                 for index, parts in pieces.items():
                     parts.append(_compact(chunk[index].to_numpy()[used]))
         except pd.errors.ParserError as error:
             if line := re.search(r"fields in line (\d+)", str(error)):
-                raise ValueError(_too_long(layout.first_row + int(line[1]) - 1, layout)) from None
+                raise InputError(_too_long(layout.first_row + int(line[1]) - 1, layout)) from None
             if line := re.search(r"string starting at row (\d+)", str(error)):
                 row = layout.first_row + int(line[1])
-                raise ValueError(f"row {row} opens a quotation mark that never closes.") from None
+                raise InputError(f"row {row} opens a quotation mark that never closes.") from None
             raise
     labels, columns = pd.Index(np.concatenate(rows)), {}
     for index, header in layout.kept.items():

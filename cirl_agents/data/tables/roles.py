@@ -6,8 +6,9 @@ from typing import TypeAlias
 
 from cirl_agents.data.labels import listing
 from cirl_agents.data.tables.reading import header_key
+from cirl_envs.errors import InputError, Remedy
 
-Columns: TypeAlias = Mapping[str, str | Sequence[str] | None]
+Headers: TypeAlias = Mapping[str, str | Sequence[str] | None]
 
 _ROLES: tuple[str, ...] = ("episode", "step", "state", "action", "next_state", "terminated")
 _ROLES += ("reward", "group", "row", "column", "next_row", "next_column")
@@ -38,7 +39,7 @@ class Roles:
         costs: cost name -> header.
     """
 
-    def __init__(self, columns: Columns | None, constraint_names: Sequence[str]) -> None:
+    def __init__(self, columns: Headers | None, constraint_names: Sequence[str]) -> None:
         self.given: dict[str, str | None] = {}
         self.given_costs: list[str] | None = None
         self.headers: dict[str, str] = {}
@@ -48,7 +49,7 @@ class Roles:
             if role in ("cost", "costs"):
                 self.given_costs = [header] if isinstance(header, str) else list(header or ())
             elif role not in _ROLES:
-                raise ValueError(
+                raise InputError(
                     f"columns has the key {role!r}, but its keys are {', '.join(_ROLES)} and "
                     "costs. Its values are the table's headers, as in {'state': 'mileage_bin'}."
                 )
@@ -57,7 +58,7 @@ class Roles:
             elif role in _CELLS and isinstance(header, Sequence) and len(header) == 2:
                 self.given |= {role: None, **dict(zip(_CELLS[role], header, strict=True))}
             else:
-                raise ValueError(f"columns[{role!r}] is {header!r}, but must be a header.")
+                raise InputError(f"columns[{role!r}] is {header!r}, but must be a header.")
         for role, parts in _CELLS.items():
             if any(map(self.given.get, parts)):
                 self.given.setdefault(role, None)
@@ -87,9 +88,10 @@ class Roles:
                 found = {name: header for name, header in found.items() if name not in parts}
         for role in required:
             if role not in found and not (role == "state" and "row" in found):
-                raise ValueError(
-                    f"it has no {role!r} column among {listing(headers, 20)}. Add one, or say "
-                    f"which it is with columns={{{role!r}: ...}}."
+                raise InputError(
+                    f"it has no {role!r} column among {listing(headers, 20)}.",
+                    Remedy("add one"),
+                    Remedy("say which it is with {}", columns={role: "HEADER"}),
                 )
         return found
 
@@ -106,9 +108,9 @@ class Roles:
             name = header if header in self._constraint_names else _cost_name(header) or header
             name = name if name in self._constraint_names else known.get(header_key(name), name)
             if self.costs.setdefault(name, header) != header:
-                raise ValueError(
-                    f"both {self.costs[name]!r} and {header!r} hold the cost {name!r}; choose "
-                    "with columns={'costs': [...]}."
+                raise InputError(
+                    f"both {self.costs[name]!r} and {header!r} hold the cost {name!r}.",
+                    Remedy("choose with {}", columns={"costs": [header]}),
                 )
         return [*found.values(), *costs]
 
@@ -121,10 +123,10 @@ class FeatureRoles:
         features: the headers of the features.
     """
 
-    def __init__(self, columns: Columns | None) -> None:
+    def __init__(self, columns: Headers | None) -> None:
         given = dict(columns or {})
         if unknown := given.keys() - {*_KEYS, "features"}:
-            raise ValueError(
+            raise InputError(
                 f"columns has the key {min(unknown)!r}, but its keys are {', '.join(_KEYS)} and "
                 "features. Its values are the table's headers."
             )
@@ -145,18 +147,19 @@ class FeatureRoles:
         others = [header for header in headers if header and header not in self.headers.values()]
         self.features = others if self._chosen is None else list(dict.fromkeys(chosen))
         if not self.features:
-            raise ValueError(f"it has no feature beside {listing(headers)}; add a column for each.")
+            raise InputError(f"it has no feature beside {listing(headers)}; add a column for each.")
         return [*self.headers.values(), *self.features]
 
 
 def _find(name: str, headers: list[str]) -> str | None:
     matches = [header for header in headers if header_key(header) == header_key(name)]
     if len(matches) > 1:
-        raise ValueError(f"the columns {listing(matches)} could each be {name!r}; rename one.")
+        raise InputError(f"the columns {listing(matches)} could each be {name!r}; rename one.")
     return matches[0] if matches else None
 
 
 def _require(name: str, headers: list[str]) -> str:
     if header := name if name in headers else _find(name, headers):
         return header
-    raise ValueError(f"it has no column {name!r} among {listing(headers, 20)}; check `columns`.")
+    problem = f"it has no column {name!r} among {listing(headers, 20)}."
+    raise InputError(problem, Remedy("check {}", columns=...))

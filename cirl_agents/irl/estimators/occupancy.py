@@ -1,7 +1,9 @@
 """The paper's estimator: match the expert's occupancy on the features (equation 23)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,17 +11,23 @@ from numpy.typing import ArrayLike
 from cirl_agents.data.checks import MISSING_MASS, check_demonstrations, warn_about_estimate
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import estimate_occupancy
-from cirl_agents.irl.rewards import LinearRewards
-from cirl_agents.irl.tasks import Expert, Task, naming
+from cirl_agents.errors import BudgetWarning, DataWarning, FitWarning
+from cirl_agents.irl.estimators.protocol import Estimate, estimate_at
+from cirl_agents.irl.rewards import RewardClass
+from cirl_agents.irl.tasks import Expert, Task, about_task, problem_of
 from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.planning.policies import policy_of, refuse_forbidden, row_sums
-from cirl_agents.planning.regularizers import Regularizer, is_steep
-from cirl_agents.solvers.problem import Part, Problem
-from cirl_agents.warning import warn
+from cirl_agents.planning.regularizers import Entropy, Regularizer, is_steep
+from cirl_agents.planning.units import Units
+from cirl_agents.solvers.choice import choose
+from cirl_agents.solvers.loop import Demands, Solver
+from cirl_agents.solvers.problem import Problem
+from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, as_floats, first_place, require_shape
+from cirl_envs.errors import InputError, Remedy
 
-EXACT = 1e-6  # an occupancy this close to the flow constraint, or to a budget, is taken to meet it
+OCCUPANCY_NOISE = 1e-6  # what another solver may leave in an occupancy that counts as exact
 
 
 def as_occupancy(cmdp: CMDP, given: Evaluation | ArrayLike, name: str = "expert") -> Floats:
@@ -29,102 +37,112 @@ def as_occupancy(cmdp: CMDP, given: Evaluation | ArrayLike, name: str = "expert"
         "evaluate_policy(cmdp, policy).occupancy (a solution's is solution.occupancy)."
     )
     if hasattr(given, "predict"):
-        raise ValueError(f"{name} is a policy or an agent. Instead {remedy}")
+        raise InputError(f"{name} is a policy or an agent. Instead {remedy}")
     table = as_floats(name, given)
     require_shape(name, table, cmdp.allowed.shape)
-    if (negative := table < -EXACT).any():
-        raise ValueError(f"{first_place(name, negative)} is negative; give an occupancy measure.")
+    if (negative := table < -OCCUPANCY_NOISE).any():
+        raise InputError(f"{first_place(name, negative)} is negative; give an occupancy measure.")
     total, live = table.sum(), row_sums(table)[~cmdp.terminal]
     if total > 1.5 and np.allclose(live, 1, atol=1e-4):
-        raise ValueError(f"{name} is a policy, since each row sums to one. Instead {remedy}")
-    if not 0 < total <= 1 + 1e-4:
-        raise ValueError(
+        raise InputError(f"{name} is a policy, since each row sums to one. Instead {remedy}")
+    if total <= 0 or Units(cmdp.discount).missing(table) < -1e-4:
+        raise InputError(
             f"{name} sums to {total:.6g}, but an occupancy measure sums to one. Multiply "
             "discounted visits by (1 − discount); pass counts of steps as Demonstrations."
         )
-    table = np.where(cmdp.allowed | (table > EXACT), np.maximum(table, 0), 0)
+    table = np.where(cmdp.allowed | (table > OCCUPANCY_NOISE), np.maximum(table, 0), 0)
     refuse_forbidden(cmdp, name, table)
     return table
 
 
-@dataclass(frozen=True)
-class Match:
-    """What is known about an expert's occupancy (S, A).
+class OccupancyMatching:
+    """The weights under which the expert is least suboptimal. It takes whatever its solver does."""
 
-    Attributes:
-        exact: some policy of the model has this occupancy, and it meets the budgets.
-        interior: that policy also takes every action, so that some finite reward explains it.
+    def estimate(
+        self,
+        tasks: Sequence[Task],
+        rewards: RewardClass,
+        regularizer: Regularizer | None,
+        solver: Solver | None = None,
+        **options: Any,
+    ) -> Estimate:
+        problem, _ = aimed_at(problem_of(tasks, rewards, regularizer), tasks)
+        solver, fastest = (choose(Demands.of(problem), given) for given in (solver, None))
+        if regularizer is None:
+            FitWarning._issue(
+                "With no regularizer the fit can be trivial: every policy is optimal for a reward "
+                "of zero.",
+                Remedy("use one such as {}, to single the expert out", regularizer=Entropy(1.0)),
+            )
+        if not problem.attained and solver != fastest:
+            fastest._run(
+                problem, lambda *_: None, strict=False
+            )  # It raises if there is no optimum.
+        return solver._run(problem, partial(estimate_at, problem), **options)
+
+
+def aimed_at(problem: Problem, tasks: Sequence[Task]) -> tuple[Problem, list[Floats]]:
+    """The problem with the experts' feature sums as its target, and their (S, A) occupancies.
+
+    It is `feasible` if every expert is exact: some policy within the budgets has its occupancy.
     """
+    occupancies, flowing, count = [], [], problem.n_weights
+    for index, (term, task) in enumerate(zip(problem.terms, tasks, strict=True)):
+        with about_task(index, len(tasks)):
+            occupancy, flows = _observed(term, task.expert)
+        occupancies.append(occupancy)
+        flowing.append(flows)
+    sampled = problem.total([isinstance(task.expert, Demonstrations) for task in tasks])[count:] > 0
+    rough = problem.total([not flows for flows in flowing])[count:] > 0
+    unspent, margins = problem.unspent(occupancies), problem.margins(occupancies)
+    budgets = list(problem.budgets)
+    for index, budget in enumerate(budgets):
+        if abs(margins[index]) <= 1 and not rough[index]:  # It is met, but for the last digits.
+            budgets[index] = replace(budget, limit=budget.limit - unspent[index])
+        elif margins[index] < -1 and not sampled[index]:
+            BudgetWarning._issue(
+                f"The expert breaks the budget {budget.name!r} by {-unspent[index]:.3g}, so no "
+                "feasible policy matches it. Raise the budget to what the expert faced.",
+                subject=budget.name,
+            )
+    exact = all(flowing) and bool((margins >= -1).all())
+    terms = []
+    for term, occupancy in zip(problem.terms, occupancies, strict=True):
+        # A trace of missing mass would tilt the fit along the constant reward, up to its bound.
+        missing = term.dynamics.units.missing(occupancy)
+        whole = occupancy / (1 - missing * (missing <= MISSING_MASS))
+        sums = term.features.expectations(whole)
+        terms.append(replace(term, feature_sums=sums, expert=whole if exact else None))
+    # Under a steep regularizer, only an expert who takes every action has a finite reward.
+    interior = not is_steep(problem.regularizer) or all(map(_takes_all, terms, occupancies))
+    attained = problem.attained or (exact and interior)
+    aimed = replace(problem, terms=terms, budgets=budgets, attained=attained, feasible=exact)
+    return aimed, occupancies
 
-    occupancy: Floats
-    exact: bool
-    interior: bool
 
+def _observed(term: TaskTerm, expert: Expert) -> tuple[Floats, bool]:
+    """The expert's occupancy, and whether some policy of the model has it.
 
-def matching_problem(
-    parts: Sequence[Part],
-    tasks: Sequence[Task],
-    rewards: LinearRewards,
-    regularizer: Regularizer | None,
-) -> Problem:
-    """Equation 124 for these experts."""
-    exact = interior = True
-    for index, (part, task) in enumerate(zip(parts, tasks, strict=True)):
-        with naming(index, len(tasks)):
-            match = aim_at(part, task.expert)
-        exact, interior = exact and match.exact, interior and match.interior
-    attained = rewards._limited or (interior if is_steep(regularizer) else exact)
-    problem = Problem(parts, regularizer, rewards.bound, rewards.ridge, bool(attained))
-    problem.feasible = exact
-    return problem
-
-
-def aim_at(part: Part, expert: Expert) -> Match:
-    """Set the part's target to the expert's feature expectations."""
+    If so, it is cleaned of another solver's last digits, which would make a rich fit unbounded.
+    """
+    dynamics, cmdp = term.dynamics, term.cmdp
     if isinstance(expert, Demonstrations):
-        demos = check_demonstrations(part.cmdp, expert)
-        occupancy = estimate_occupancy(part.cmdp, demos)
-        warn_about_estimate(part.cmdp, demos, occupancy)
-        match = Match(occupancy, exact=False, interior=False)
-    else:
-        match = _examine(part, as_occupancy(part.cmdp, expert))
-    # A trace of missing mass would tilt the fit along the constant reward, up to its bound.
-    total = match.occupancy.sum()
-    occupancy = match.occupancy / (total if total >= 1 - MISSING_MASS else 1)
-    part.target[: part.n_weights] = part.columns.expectations(occupancy)[: part.n_weights]
-    part.expert = occupancy if match.exact else None
-    return match
-
-
-def _examine(part: Part, occupancy: Floats) -> Match:
-    """Clean an occupancy of another solver's last digits, which would make a rich fit unbounded."""
-    dynamics, cmdp = part.dynamics, part.cmdp
-    policy = policy_of(occupancy * dynamics.allowed, dynamics.uniform())
-    policy[dynamics.terminal] = 1 / cmdp.n_actions
+        demos = check_demonstrations(cmdp, expert)
+        warn_about_estimate(cmdp, demos, occupancy := estimate_occupancy(cmdp, demos))
+        return occupancy, False
+    occupancy = as_occupancy(cmdp, expert)
+    policy = policy_of(dynamics.live(occupancy * dynamics.allowed), dynamics.uniform())
     cleaned = dynamics.occupancy(policy, occupancy)
-    distance = np.abs(dynamics.live(cleaned - occupancy)).sum()
-    if not (flows := distance <= EXACT):
-        warn(
-            f"No policy that the model allows has the expert's occupancy: it is {distance:.2g} "
-            "away in total from that of its own policy. That is normal for an estimate; otherwise "
-            "check that the expert had the model's dynamics, start and discount."
-        )
-    occupancy = cleaned if flows else occupancy
-    prices = slice(part.n_weights, None)
-    spent = part.columns.expectations(occupancy)[prices]
-    overrun = (part.target[prices] - spent) / (1 - cmdp.discount)
-    budgets = cmdp.budgets[part.constraints]
-    margin = EXACT * np.maximum(np.abs(budgets), np.minimum(1, part.columns.scales[prices]) / 10)
-    if flows:
-        part.target[prices] = np.where(np.abs(overrun) <= margin, spent, part.target[prices])
-    for index, excess in zip(
-        part.constraints[overrun > margin], overrun[overrun > margin], strict=True
-    ):
-        warn(
-            f"The expert breaks the budget {cmdp.constraint_names[index]!r} by {excess:.3g}, so no "
-            "feasible policy matches it. Raise the budget to what the expert faced."
-        )
-    exact = bool(flows and (overrun <= margin).all())
+    if (distance := np.abs(dynamics.live(cleaned - occupancy)).sum()) <= OCCUPANCY_NOISE:
+        return cleaned, True
+    DataWarning._issue(
+        f"No policy that the model allows has the expert's occupancy: it is {distance:.2g} "
+        "away in total from that of its own policy. That is normal for an estimate; otherwise "
+        "check that the expert had the model's dynamics, start and discount."
+    )
+    return occupancy, False
+
+
+def _takes_all(term: TaskTerm, occupancy: Floats) -> bool:
     visited = row_sums(occupancy) > 1e-100
-    takes_all = bool((policy > 0)[visited[:, None] & dynamics.allowed].all())
-    return Match(occupancy, exact, exact and takes_all)
+    return bool((occupancy > 0)[visited[:, None] & term.dynamics.allowed].all())

@@ -1,8 +1,6 @@
 """Stable-Baselines3 under budgets. Everything here needs the extra `sb3`."""
 
-try:
+from cirl_envs.errors import needing_extra
+
+with needing_extra("sb3", "Stable-Baselines3"):
     import stable_baselines3  # noqa: F401
-except ImportError as error:
-    raise ImportError(
-        f'Stable-Baselines3 needs an extra: pip install "cirl[sb3]" ({error})'
-    ) from None

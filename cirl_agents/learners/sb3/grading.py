@@ -8,6 +8,7 @@ from cirl_agents.learners.results import Grade, grade
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.solvers.forward import solve
 from cirl_envs import CMDP
+from cirl_envs.errors import InputError
 
 
 class GradeCallback(BaseCallback):
@@ -29,7 +30,7 @@ class GradeCallback(BaseCallback):
     ) -> None:
         super().__init__()
         if not every >= 1:
-            raise ValueError(f"every is {every}; give a number of steps, 1 or more.")
+            raise InputError(f"every is {every}; give a number of steps, 1 or more.")
         self.cmdp, self.regularizer, self.every = cmdp, regularizer, every
         self.optimum = solve(cmdp, regularizer)
         self.grades: dict[int, Grade] = {}

@@ -11,10 +11,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
+from cirl_agents.errors import BudgetWarning
 from cirl_agents.learners.prices import PriceController
 from cirl_agents.learners.sb3.ledger import Ledger
-from cirl_agents.warning import warn
 from cirl_envs.arrays import Floats, as_floats
+from cirl_envs.errors import InputError
 from cirl_envs.wrappers import reported_costs
 
 VERSION = 1  # of `price_state`, which `save` stores as JSON
@@ -60,23 +61,23 @@ class LagrangianPPO(PPO):
 
     def _setup_model(self) -> None:
         if self.budgets is None:
-            raise ValueError("Give budgets=[...], one for each cost, with inf for no limit.")
+            raise InputError("Give budgets=[...], one for each cost, with inf for no limit.")
         limits = np.atleast_1d(as_floats("budgets", self.budgets, infinite=True))
         if limits.ndim != 1 or np.isneginf(limits).any():
-            raise ValueError(f"budgets is {self.budgets}; give a list, with inf for no limit.")
+            raise InputError(f"budgets is {self.budgets}; give a list, with inf for no limit.")
         if not 0 <= self.gamma < 1:
-            raise ValueError(f"The discount is {self.gamma}, but must lie in [0, 1); try 0.99.")
+            raise InputError(f"The discount is {self.gamma}, but must lie in [0, 1); try 0.99.")
         gains = as_floats("gains", [self.integral_gain, self.proportional_gain])
         if (gains < 0).any():
-            raise ValueError("integral_gain and proportional_gain must not be negative.")
+            raise InputError("integral_gain and proportional_gain must not be negative.")
         self.budgets = limits.tolist()
         self._controller = PriceController(limits, *gains)
         self._sizes = np.zeros(1 + len(limits))  # the largest reward and costs of a step so far
         if state := self.price_state:
             if state["version"] > VERSION:
-                raise ValueError("This model was saved by a newer cirl; upgrade to load it.")
+                raise InputError("This model was saved by a newer cirl; upgrade to load it.")
             if len(state["levels"]) != len(limits):
-                raise ValueError(
+                raise InputError(
                     f"The saved model has {len(state['levels'])} budgets; give as many."
                 )
             priced = np.isfinite(limits)
@@ -146,7 +147,7 @@ class LagrangianPPO(PPO):
         """As `PPO.learn`."""
         super().learn(*arguments, **options)
         if self.estimated_costs is None and np.isfinite(self.budgets).any():
-            warn(
+            BudgetWarning._issue(
                 "No episode has ended, so the budgets had no effect. Train for longer, or give "
                 "the environment a time limit."
             )
@@ -167,7 +168,7 @@ class LagrangianPPO(PPO):
         costs = self._costs(infos)
         signals = np.column_stack([rewards, costs, np.abs(costs)])
         if not np.isfinite(signals).all():
-            raise ValueError("The environment gave a reward or cost that is not finite.")
+            raise InputError("The environment gave a reward or cost that is not finite.")
         truncated, restarted = np.zeros((2, len(infos)), bool)
         for copy in np.flatnonzero(ended).tolist():
             truncated[copy] = infos[copy].get("TimeLimit.truncated", False)
@@ -192,7 +193,7 @@ class LagrangianPPO(PPO):
         costs = np.array([reported_costs(info) for info in infos], np.float64)
         costs = costs.reshape(len(infos), -1)
         if costs.shape[1] != len(self.budgets):
-            raise ValueError(
+            raise InputError(
                 f"The environment reports {costs.shape[1]} costs, but budgets has "
                 f"{len(self.budgets)}; give one for each, with inf for no limit."
             )

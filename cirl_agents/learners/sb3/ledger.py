@@ -1,14 +1,15 @@
-"""Estimating expected disended.sums from the episodes of a vector environment."""
+"""Estimating expected discounted sums from the episodes of a vector environment."""
 
 import numpy as np
 
+from cirl_agents.planning.units import Units
 from cirl_envs.arrays import Bools, Floats
 
 
 class Ledger:
     """Sums C signals over the episodes of N copies.
 
-    A time limit hides the rest of a disended.sum. The rest is taken to go on at the episode's
+    A time limit hides the rest of a discounted sum. The rest is taken to go on at the episode's
     recent rate, which is exact for a constant signal.
 
     Args:
@@ -30,7 +31,7 @@ class Ledger:
         self._recent = self._discount * self._recent + signals
         self._recent_steps = self._discount * self._recent_steps + 1
         if truncated.any():
-            rest = self._weights * self._decay / (1 - self._discount)
+            rest = Units(self._discount).total(self._weights * self._decay)
             self._sums += truncated[:, None] * rest * self._recent / self._recent_steps
         self._weights *= self._decay
         self._total += self._sums[ended].sum(axis=0)

@@ -17,6 +17,7 @@ from cirl_agents.learners.sb3.table_policy import TablePolicy
 from cirl_agents.learners.sb3.vector import RestartingVecEnv
 from cirl_agents.planning.policies import policy_of
 from cirl_envs import CMDP, horizon
+from cirl_envs.errors import InputError, Remedy
 
 Vector: TypeAlias = gym.vector.VectorEnv[Any, Any, Any]
 Source: TypeAlias = str | CMDP | Callable[[], gym.Env[Any, Any]] | Vector
@@ -68,7 +69,8 @@ def train_ppo(
         if isinstance(env, CMDP):  # the masks, so that states never reached get a valid policy too
             copies.allowed[:] = env.allowed
         if not isinstance(steps, int | np.integer) or steps < ROLLOUT:
-            raise ValueError(f"steps is {steps!r}; give a whole number of at least {ROLLOUT:,}.")
+            problem = f"PPO needs a whole number of at least {ROLLOUT:,} steps, not {steps!r}."
+            raise InputError(problem, Remedy("raise {}", steps=...))
         length = options.pop("n_steps", max(min(ROLLOUT, steps // ROUNDS) // envs.num_envs, 1))
         size = length * envs.num_envs
         model = LagrangianPPO(
@@ -102,7 +104,7 @@ def train_ppo(
                 raise
             raise Interrupted(found) from None
     if found is None:
-        raise ValueError(f"No episode ended in {steps:,} steps; give more, or a lower discount.")
+        raise InputError(f"No episode ended in {steps:,} steps; give more, or a lower discount.")
     return found
 
 
@@ -115,7 +117,7 @@ def _vectorized(env: Source, limit: int) -> Vector:
         mode = None if "cirl/" in env else "sync"  # others' own may not restart single copies
         return gym.make_vec(env, ENVIRONMENTS, mode, max_episode_steps=limit)
     if not callable(env):
-        raise ValueError(
+        raise InputError(
             f"env is {env!r}, but PPO needs many copies: give an id, a CMDP, a vector environment, "
             "or a function that makes one environment."
         )

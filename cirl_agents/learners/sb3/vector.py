@@ -9,6 +9,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from cirl_envs.arrays import Ints
+from cirl_envs.errors import InputError
 
 
 class RestartingVecEnv(VecEnv):
@@ -27,12 +28,12 @@ class RestartingVecEnv(VecEnv):
         if not (
             isinstance(states, gym.spaces.Discrete) and isinstance(actions, gym.spaces.Discrete)
         ):
-            raise ValueError(
+            raise InputError(
                 f"env has the spaces {states} and {actions}, but a table needs Discrete ones. "
                 "LagrangianPPO takes any."
             )
         if envs.metadata.get("autoreset_mode") == AutoresetMode.SAME_STEP:
-            raise ValueError("Make the vector environment with the default, next-step autoreset.")
+            raise InputError("Make the vector environment with the default, next-step autoreset.")
         self.vector, self.survival = envs, survival
         self.allowed = np.ones((states.n, actions.n), bool)
         self._first_state, self._first_action = int(states.start), int(actions.start)

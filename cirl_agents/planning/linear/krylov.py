@@ -10,12 +10,14 @@ from scipy import sparse
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.planning.linear import kernels
 from cirl_agents.planning.linear.direct import SparseSystem
+from cirl_agents.planning.units import Units
 from cirl_envs.arrays import Floats, Sparse
 from cirl_envs.threads import share_out
 
 ROUNDING = 2e-15  # the residual that rounding leaves, relative to the solution
 PATIENCE = 300  # iterations, after which factors are the better buy if they fit in memory
-GIVE_UP = 20_000
+MAX_ITERATIONS = 20_000
+STALLED = 50  # times the rounding: a residual below this that no longer halves is final
 
 
 class Pattern:
@@ -24,9 +26,9 @@ class Pattern:
     `work` estimates the operations of a factorization, and decides when to fall back on one.
     """
 
-    def __init__(self, transitions: Sparse, moves: Sparse, discount: float, work: float) -> None:
+    def __init__(self, transitions: Sparse, moves: Sparse, units: Units, work: float) -> None:
         size = transitions.shape[1]
-        self.discount, self.work = discount, work
+        self.units, self.work = units, work
         self.stalled = False
         chain = moves + sparse.eye_array(size, format="csr")
         chain.sort_indices()
@@ -49,7 +51,7 @@ class Pattern:
 
     def system(self, policy: Floats) -> "KrylovSystem":
         """The system of an (S, A) policy."""
-        data = self.entries @ (-self.discount * policy.ravel())
+        data = self.entries @ (-self.units.discount * policy.ravel())
         data[self.rows[2]] += 1
         return KrylovSystem(self, data)
 
@@ -98,14 +100,14 @@ class KrylovSystem:
         pattern, matrix = self.pattern, self._mirror if transposed else self.matrix
         order, taken, best = 1 if transposed else np.inf, 0, np.inf
         solution, residual = np.zeros(len(target)) if guess is None else guess, np.array(target)
-        largest = float(np.linalg.norm(target, order)) / (1 - pattern.discount)
+        largest = float(np.linalg.norm(target, order)) * pattern.units.lookahead
         while not self._factored():
             if guess is not None or taken:
                 pattern.run(kernels.multiply, matrix, solution, residual, solution, self._sums)
                 np.subtract(target, residual, out=residual)
             size = float(np.linalg.norm(residual, order))
             floor = ROUNDING * min(float(np.linalg.norm(solution, order)), largest)
-            if size <= max(tolerance, floor) or best / 2 < size < 50 * floor:
+            if size <= max(tolerance, floor) or best / 2 < size < STALLED * floor:
                 return solution
             if not size < 1e6 * best:  # a breakdown
                 solution, residual = np.zeros(len(target)), np.array(target)
@@ -113,7 +115,7 @@ class KrylovSystem:
                     np.roll(pattern.shadow, 1),
                     float(np.linalg.norm(target, order)),
                 )
-            if taken > GIVE_UP or not np.isfinite(size):
+            if taken > MAX_ITERATIONS or not np.isfinite(size):
                 raise ConvergenceError(
                     "The linear system of a policy did not converge, and the model is too large to "
                     "factor. Lower the discount."

@@ -12,6 +12,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from cirl_agents.planning.linear.direct import BandedSystem, DenseSystem, System
 from cirl_agents.planning.policies import mixing
+from cirl_agents.planning.units import Units
 from cirl_envs.arrays import Floats, Ints, Sparse
 
 # Factors win while they take fewer operations than this for each entry of P_π, at discount 0.99.
@@ -41,9 +42,9 @@ def forced(kind: Literal["direct", "iterative"]) -> Iterator[None]:
         _FORCED.reset(token)
 
 
-def method_for(transitions: Floats | Sparse, discount: float) -> Method:
+def method_for(transitions: Floats | Sparse, units: Units) -> Method:
     """Dense or banded factors where they are cheap, and otherwise iteration."""
-    size = transitions.shape[1]
+    size, discount = transitions.shape[1], units.discount
     if isinstance(transitions, np.ndarray) and _FORCED.get() != "iterative":
         cube = transitions.reshape(size, -1, size)
         return Method(lambda policy: DenseSystem((policy[:, None] @ cube)[:, 0], discount), True)
@@ -52,13 +53,13 @@ def method_for(transitions: Floats | Sparse, discount: float) -> Method:
     order, width = _narrowest(moves)
     work = min(size * float(width) ** 2, size**3 / 10)
     # Iterations grow with the horizon only where the chain mixes slowly, as a narrow one does.
-    slowness = np.sqrt(0.01 / (1 - discount)) if width < 4 * np.sqrt(size) else 1.0
+    slowness = np.sqrt(units.lookahead / 100) if width < 4 * np.sqrt(size) else 1.0
     costly = work > max(LITTLE_WORK, WORK_PER_ENTRY * moves.nnz * slowness) or size * width > 5e7
     if costly if _FORCED.get() is None else _FORCED.get() == "iterative":
         from cirl_agents.planning.linear.krylov import Pattern
 
         return Method(
-            Pattern(transitions, moves, discount, np.inf if _FORCED.get() else work).system, False
+            Pattern(transitions, moves, units, np.inf if _FORCED.get() else work).system, False
         )
     entries = transitions.tocoo()
     source, target = entries.row.astype(np.intp) // (transitions.shape[0] // size), entries.col

@@ -1,17 +1,18 @@
 """A callback that logs a solve, a fit or a learner to Weights & Biases as it goes."""
 
-import math
 from typing import Any
 
-from cirl_agents.irl.rewards import LinearRewards
+from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.learners.results import Report
 from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.runs import metrics
 from cirl_agents.runs.reporting.curves import Curves
+from cirl_agents.runs.reporting.tracking import finite
 from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.loop import Progress
 from cirl_envs import CMDP
+from cirl_envs.errors import InputError
 
 
 class WandbCallback:
@@ -34,7 +35,7 @@ class WandbCallback:
         cmdp: CMDP | None = None,
         *,
         run: Any = None,
-        rewards: LinearRewards | None = None,
+        rewards: RewardClass | None = None,
         expert: Solution | None = None,
         regularizer: Regularizer | None = None,
     ) -> None:
@@ -44,10 +45,9 @@ class WandbCallback:
             check_model(cmdp, regularizer)
         self._run: Any = run or wandb.run
         if self._run is None:
-            raise ValueError("No W&B run is open; call wandb.init() first, or pass run=.")
+            raise InputError("No W&B run is open; call wandb.init() first, or pass run=.")
         self._run.define_metric("*", step_metric=metrics.STEP)
         self._curves = Curves(cmdp, rewards, expert, regularizer)
 
     def __call__(self, reached: Progress | Report) -> None:
-        point = self._curves.point(reached)
-        self._run.log({name: value for name, value in point.items() if math.isfinite(value)})
+        self._run.log(finite(self._curves.point(reached)))

@@ -6,17 +6,19 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cirl_agents.analysis.distances import reward_distance
+from cirl_agents.irl.comparison import occupancy_error
 from cirl_agents.irl.results import Fit
-from cirl_agents.irl.rewards import LinearRewards
+from cirl_agents.irl.rewards import RewardClass, numbered_names, rewarded
+from cirl_agents.irl.tuning import is_large
 from cirl_agents.learners.results import Report
 from cirl_agents.planning.evaluation import evaluate_policy
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.runs import metrics
 from cirl_agents.runs.metrics import Metrics, named
-from cirl_agents.runs.scale import is_large
 from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.loop import Progress
 from cirl_envs import CMDP
+from cirl_envs.errors import InputError
 
 MAX_WEIGHTS = 50  # With more, the weights are in the result alone.
 
@@ -30,12 +32,14 @@ class Curves:
         rewards: a fit's reward class.
         expert: the optimum for the true reward, if it is known.
         regularizer: the one in a learner's objective.
+        quick: whether to leave out the reward's error, as on a large model.
     """
 
     cmdp: CMDP | None
-    rewards: LinearRewards | None = None
+    rewards: RewardClass | None = None
     expert: Solution | None = None
     regularizer: Regularizer | None = None
+    quick: bool = False
     started: float = field(default_factory=time.perf_counter)
 
     def point(self, reached: Progress | Solution | Report) -> Metrics:
@@ -47,7 +51,7 @@ class Curves:
         names = tuple(f"cost_{index}" for index in range(len(reached.multipliers)))
         if self.cmdp is not None:
             if len(names) != self.cmdp.n_constraints:
-                raise ValueError(
+                raise InputError(
                     f"The model has {self.cmdp.n_constraints} costs, but this step reports "
                     f"{len(names)}; give the callback the model that is being solved."
                 )
@@ -61,17 +65,22 @@ class Curves:
     def _exact(self, reached: Progress | Solution) -> Metrics:
         cmdp, rewards = self.cmdp, self.rewards
         if cmdp is None:
-            raise ValueError("To follow solve or fit_reward, give the callback their cmdp.")
+            raise InputError("To follow solve or fit_reward, give the callback their cmdp.")
         weights = reached.weights if isinstance(reached, Fit | Progress) else np.zeros(0)
         point = metrics.of_policy(cmdp, reached, learned=len(weights) > 0)
         point |= named(metrics.RESIDUAL, reached.residuals, reached.residuals.values())
         if 0 < len(weights) <= MAX_WEIGHTS:
-            names = rewards.names if rewards else [f"feature_{i}" for i in range(len(weights))]
+            names = rewards.names if rewards else numbered_names(len(weights))
             point |= named(metrics.WEIGHT, names, weights)
         if self.expert is not None:
-            point[metrics.OCCUPANCY_ERROR] = metrics.occupancy_error(reached, self.expert)
-        if rewards and len(weights) and cmdp.reward is not None and not is_large(cmdp):
-            learned = rewards._model(cmdp, weights).reward
+            point[metrics.OCCUPANCY_ERROR] = occupancy_error(reached, self.expert)
+        if (
+            rewards
+            and len(weights)
+            and cmdp.reward is not None
+            and not (self.quick or is_large(cmdp))
+        ):
+            learned = rewarded(cmdp, rewards, weights).reward
             assert learned is not None
             point[metrics.REWARD_ERROR] = reward_distance(cmdp, learned, cmdp.reward)
         return point
@@ -83,5 +92,5 @@ class Curves:
             return point
         exact = evaluate_policy(self.cmdp, report.policy, self.regularizer)
         if self.expert is not None:
-            point[metrics.OCCUPANCY_ERROR] = metrics.occupancy_error(exact, self.expert)
+            point[metrics.OCCUPANCY_ERROR] = occupancy_error(exact, self.expert)
         return point | metrics.of_policy(self.cmdp, exact, learned=False)

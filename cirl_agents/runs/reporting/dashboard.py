@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from cirl_agents.runs import metrics
+from cirl_envs.errors import InputError, needing_extra
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,11 @@ def panels(constraint_names: Sequence[str]) -> dict[str, list[Panel]]:
 
 def workspace(entity: str, project: str, constraint_names: Sequence[str]) -> Any:
     """The `wandb_workspaces` object. Nothing is sent until its `save` is called."""
-    try:
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # its own
-            import wandb_workspaces.reports.v2.interface as charts
-            import wandb_workspaces.workspaces as views
-    except ImportError:
-        raise ValueError("A dashboard needs an extra: pip install 'cirl[dashboard]'.") from None
+    # The package warns of deprecations in its own code.
+    quiet = warnings.catch_warnings(action="ignore", category=DeprecationWarning)
+    with needing_extra("dashboard", "A dashboard"), quiet:
+        import wandb_workspaces.reports.v2.interface as charts
+        import wandb_workspaces.workspaces as views
 
     def chart(panel: Panel) -> Any:
         names: list[Any] = list(panel.names)
@@ -89,11 +89,11 @@ def save_workspace(entity: str, project: str, constraint_names: Sequence[str]) -
     view = workspace(entity, project, constraint_names)
     offline = wandb.setup().settings.mode in ("offline", "dryrun", "disabled")
     if offline or not wandb.login(prompt=False, verify=False):
-        raise ValueError(
+        raise InputError(
             "Saving a dashboard needs W&B's server: run `wandb login`, and leave offline mode. "
             "Without --entity the panels are only listed."
         )
     try:
         return str(view.save().url)
     except Exception as error:
-        raise ValueError(f"W&B did not save the dashboard in {entity}/{project}: {error}") from None
+        raise InputError(f"W&B did not save the dashboard in {entity}/{project}: {error}") from None

@@ -1,41 +1,136 @@
-"""Sends a run to Weights & Biases, from its folder, so that a failure there loses nothing."""
+"""The listener that sends a run to Weights & Biases as it goes. A failure there loses nothing."""
 
 import math
 import os
-import warnings
+import threading
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from queue import SimpleQueue
+from typing import Any, Self
 
+from cirl_agents.errors import RunWarning
 from cirl_agents.runs import metrics
-from cirl_agents.runs.storage.folder import FILES, FORMAT, PICTURE, Run
+from cirl_agents.runs.metrics import Metrics
+from cirl_agents.runs.reporting.events import Ended, Event, Measured, Started, Stepped
+from cirl_agents.runs.storage.folder import (
+    FILES,
+    FORMAT,
+    PICTURE,
+    numbers,
+    read_curves,
+    read_record,
+)
 
 
-def publish(run: Run) -> str | None:
-    """Log the configuration, curves, picture, summary and files of `run`, as `send` does."""
+class Tracker:
+    """Sends events from a thread of its own, so that a slow server never holds the work up.
 
-    def log(tracked: Any) -> None:
+    Leaving its `with` block waits for them. `place` is then the run's URL or, offline, the folder
+    to give to `wandb sync`. It stays None if W&B is disabled, or failed, which is a warning.
+    """
+
+    def __init__(self, name: str | None = None) -> None:
+        self.place: str | None = None
+        self._name, self._jobs = name, SimpleQueue[Callable[[Any], object] | None]()
+        self._thread: threading.Thread | None = None
+        self._failure: Exception | None = None
+        self._unfinished = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._thread is not None:
+            self._jobs.put(None)
+            self._thread.join()
+        if self._failure is not None:
+            RunWarning._issue(f"W&B failed, but the run is safe in {self._path}. {self._failure}")
+        self._thread = self._failure = None
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case Started(path, config):
+                self._unfinished = True
+                self.open(path, config, config["task"])
+                self.do(lambda tracked: tracked.define_metric("*", step_metric=metrics.STEP))
+            case Stepped(point, charted=True):
+                self.do(lambda tracked: tracked.log(finite(point)))
+            case Measured(found) if found:
+                self.do(lambda tracked: tracked.summary.update(found))
+            case Ended(None):
+                self.__exit__()  # now, since its files are in the folder
+            case Ended(status):
+                self._unfinished = status != "finished"
+                self.do(self._conclude)
+
+    def do(self, job: Callable[[Any], object]) -> None:
+        """Have the thread call `job` with W&B's run, if there is one."""
+        if self._thread is not None and self._failure is None:
+            self._jobs.put(job)
+
+    def open(self, path: Path, config: dict[str, Any], kind: str) -> None:
+        """Begin a W&B run of this kind for the folder `path`. It never prompts."""
+        self._path = path.resolve()
+        try:
+            mode = _mode(config["wandb"] or os.environ.get("WANDB_MODE") or None)
+        except Exception as error:
+            self._failure, mode = error, "disabled"
+        if mode != "disabled":
+            self._thread = threading.Thread(
+                target=self._send, args=(config, kind, mode), daemon=True
+            )
+            self._thread.start()
+
+    def _send(self, config: dict[str, Any], kind: str, mode: Any) -> None:
         import wandb
 
-        tracked.define_metric("*", step_metric=metrics.STEP)
-        for point in run.curves:
-            tracked.log({name: value for name, value in point.items() if math.isfinite(value)})
-        drawn = run.path / PICTURE
-        picture = {metrics.PICTURE: wandb.Image(str(drawn))} if drawn.exists() else {}
-        # A W&B sweep looks for its metric among the logged ones, so the final figures are too.
-        last = run.curves[-1] if run.curves else {}
-        final = {k: x for k, x in run.summary.items() if k not in last and math.isfinite(x)}
-        if final or picture:
-            tracked.log(final | picture)
-        tracked.summary.update(run.summary | {"status": run.status, "warnings": list(run.warnings)})
-        if run.verdict is not None:
-            tracked.summary.update({f"verdict/{k}": x for k, x in asdict(run.verdict).items()})
-        if run.coverage is not None:
-            tracked.summary["coverage"] = run.coverage
-        attach(tracked, FORMAT, [run.path / name for name in FILES if (run.path / name).exists()])
+        try:
+            with wandb.init(
+                project=project_name(config["wandb_project"]),
+                name=self._name or os.environ.get("WANDB_NAME") or self._path.name,
+                group=config.get("wandb_group"),
+                job_type=kind,
+                config=config,
+                dir=os.environ.get("WANDB_DIR") or self._path,
+                mode=mode,
+                reinit="create_new",
+            ) as tracked:
+                place = os.path.dirname(tracked.dir) if tracked.offline else tracked.url
+                for job in iter(self._jobs.get, None):
+                    job(tracked)
+                tracked.finish(exit_code=int(self._unfinished))
+            self.place = place
+        except Exception as error:
+            self._failure = error
 
-    return send(run.path, run.config, run.config["task"], log)
+    def _conclude(self, tracked: Any) -> None:
+        import wandb
+
+        record, files = read_record(self._path), [self._path / name for name in FILES]
+        summary, picture = numbers(record.summary), self._path / PICTURE
+        # A W&B sweep looks for its metric among the logged ones, so the final figures are too.
+        curves = read_curves(self._path) or [{}]
+        final: dict[str, Any] = {k: x for k, x in finite(summary).items() if k not in curves[-1]}
+        if picture.exists():
+            final[metrics.PICTURE] = wandb.Image(str(picture))
+        if final:
+            tracked.log(final)
+        tracked.summary.update(summary | {"status": record.status, "warnings": record.warnings})
+        if record.verdict is not None:
+            tracked.summary.update({f"verdict/{k}": x for k, x in record.verdict})
+        if record.coverage is not None:
+            tracked.summary["coverage"] = record.coverage
+        attach(tracked, FORMAT, filter(Path.exists, files))
+
+
+def finite(point: Metrics) -> Metrics:
+    """The metrics that a chart can show."""
+    return {name: value for name, value in point.items() if math.isfinite(value)}
+
+
+def project_name(given: str | None) -> str:
+    """The W&B project to use."""
+    return given or os.environ.get("WANDB_PROJECT") or "cirl"
 
 
 def attach(tracked: Any, kind: str, files: Iterable[Path]) -> None:
@@ -49,43 +144,17 @@ def attach(tracked: Any, kind: str, files: Iterable[Path]) -> None:
     tracked.log_artifact(artifact)
 
 
-def send(path: Path, config: dict[str, Any], job: str, log: Callable[[Any], None]) -> str | None:
-    """Open a W&B run for the folder `path`, and have `log` fill it. Never prompts.
-
-    Returns the run's URL, or offline the folder to give to `wandb sync`. Returns None if W&B is
-    disabled, or if it failed, which is a warning.
-    """
-    if (config["wandb"] or os.environ.get("WANDB_MODE")) == "disabled":
-        return None
-    try:
-        return _send(path.resolve(), config, job, log)
-    except Exception as error:
-        warnings.warn(f"W&B failed, but the run is safe in {path}. {error}", stacklevel=2)
-        return None
-
-
-def _send(path: Path, config: dict[str, Any], job: str, log: Callable[[Any], None]) -> str | None:
+def _mode(asked: str | None) -> str:
+    """The mode that needs no prompt: offline in place of online, for a user with no login."""
+    if asked == "disabled":
+        return asked
     import wandb
 
-    asked = config["wandb"] or os.environ.get("WANDB_MODE") or None
     settings: dict[str, Any] = {"silent": True, "console": "off", "symlink": False}
     settings |= {"x_disable_stats": True} | ({} if asked is None else {"mode": asked})
-    mode: Any = wandb.setup(wandb.Settings(**settings)).settings.mode
-    if mode == "disabled":
-        return None
-    if mode not in ("offline", "dryrun") and not wandb.login(prompt=False, verify=False):
-        if asked is not None:
-            warnings.warn("W&B logs offline, since you have not run `wandb login`.", stacklevel=3)
-        mode = "offline"
-    with wandb.init(
-        project=config["wandb_project"] or os.environ.get("WANDB_PROJECT") or "cirl",
-        name=os.environ.get("WANDB_NAME") or path.name,
-        group=config.get("wandb_group"),
-        job_type=job,
-        config=config,
-        dir=os.environ.get("WANDB_DIR") or path,
-        mode=mode,
-        reinit="create_new",
-    ) as tracked:
-        log(tracked)
-        return os.path.dirname(tracked.dir) if tracked.offline else tracked.url
+    mode = wandb.setup(wandb.Settings(**settings)).settings.mode
+    if mode in ("offline", "dryrun", "disabled") or wandb.login(prompt=False, verify=False):
+        return mode
+    if asked is not None:
+        RunWarning._issue("W&B logs offline, since you have not run `wandb login`.")
+    return "offline"

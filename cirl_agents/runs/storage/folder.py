@@ -1,33 +1,33 @@
-"""Run folders: claiming one, filling it, and reading it back. docs/formats.md has the layout."""
+"""A run folder's files, and reading them back. docs/formats.md has the layout."""
 
 import json
 import math
 import os
-import platform
-from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass
-from datetime import datetime
-from importlib.metadata import version
-from itertools import count
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
-from typing import Any, Literal, get_type_hints
+from typing import Any, Literal
+
+from pydantic import FiniteFloat
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.files import load_demonstrations
 from cirl_agents.irl.intervals import Uncertainty
 from cirl_agents.irl.results import Fit
 from cirl_agents.planning.regularizers import Regularizer
-from cirl_agents.runs import strict_json
+from cirl_agents.runs.methods import import_regularizer, restored
 from cirl_agents.runs.metrics import HELD_OUT, LOG_LIKELIHOOD, Metrics
-from cirl_agents.runs.regularizers import import_regularizer, restored
-from cirl_agents.runs.settings import BY_CELL, TrainConfig
+from cirl_agents.runs.settings import BY_CELL
+from cirl_agents.runs.storage import records
 from cirl_agents.runs.storage.results import load_result
 from cirl_agents.runs.storage.weights import load_uncertainty
-from cirl_agents.runs.strict_json import typed
 from cirl_agents.runs.verdicts import Verdict
 from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP, load_cmdp
-from cirl_envs.storage import interpreting, replacing, writing_to
+from cirl_envs.errors import InputError
+from cirl_envs.schemas import Schema, validated
+from cirl_envs.storage import interpreting
 
 FORMAT = "cirl-run"
 VERSION = 1
@@ -44,24 +44,40 @@ FILES = (MODEL, DEMONSTRATIONS, RESULT, UNCERTAINTY, WEIGHTS, CURVES, PICTURE, R
 
 Status = Literal["running", "interrupted", "unconverged", "finished"]
 
-_ENTRIES = {
-    "status": Status,
-    "config": dict,
-    "versions": dict[str, str],
-    "summary": dict,
-    "warnings": list[str],
-    "verdict": dict | None,
-    "coverage": str | None,
-}
-# The settings that loading and scoring rely on. The others are only a record.
-_SETTINGS = {
-    "budgets": list[float | None] | None,
-    "regularizer": str,
-    "regularizer_weight": float,
-    "reference": str | None,
-    "features": str,
-    "feature_columns": list[str],
-}
+
+class _Settings(Schema, extra="allow"):
+    """The settings that loading and scoring rely on. The others are only a record."""
+
+    budgets: list[FiniteFloat | None] | None
+    regularizer: str
+    regularizer_weight: FiniteFloat
+    reference: str | None
+    features: str
+    feature_columns: list[str]
+
+
+class _Verdict(Schema):
+    text: str
+    identified: bool | None
+    up_to_constant: bool | None
+    ambiguous_dimension: int | None
+
+
+class _Point(Schema):
+    metrics: dict[str, records.Number | None]
+
+
+class Record(Schema):
+    """The content of run.json. None stands for an infinite number."""
+
+    status: Status
+    config: _Settings
+    versions: dict[str, str]
+    summary: dict[str, records.Number | None]
+    warnings: list[str]
+    warning_kinds: list[str] | None = None
+    verdict: _Verdict | None = None
+    coverage: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -73,6 +89,7 @@ class Run:
         result: a `Fit`, or for the task "rl" a `Solution`.
         summary: the final metrics by name.
         curves: the metrics along the solver's steps.
+        warning_kinds: the name of each warning's class, if the folder has those.
         verdict: whether the reward is identified, for a finished fit.
         uncertainty: the weights' error bars, for a likelihood fit.
         coverage: how well the log covers the model, in words, if that was estimated from it.
@@ -88,89 +105,17 @@ class Run:
     summary: Metrics
     curves: list[Metrics]
     warnings: tuple[str, ...]
+    warning_kinds: list[str] | None
     verdict: Verdict | None
     uncertainty: Uncertainty | None
     coverage: str | None
 
-
-class RunFolder:
-    """A folder that this process alone writes to. It counts as running until it is closed."""
-
-    path: Path
-
-    def __init__(self, config: TrainConfig, coverage: str | None = None) -> None:
-        """Claim `config.out`, or else a new folder under runs/."""
-        now = datetime.now().astimezone()
-        self._record = {
-            "format": FORMAT,
-            "version": VERSION,
-            "status": "running",
-            "started": now.isoformat(timespec="seconds"),
-            "config": asdict(config),
-            "versions": package_versions(),
-            "summary": {},
-            "warnings": [],
-            "verdict": None,
-            "coverage": coverage,
-        }
-        if config.out is None:
-            stem = f"{now:%Y-%m-%d-%H%M%S}-{config.task}"
-            paths = (Path("runs", f"{stem}-{n}" if n > 1 else stem) for n in count(1))
-            next(filter(self._claim, paths))
-        elif not self._claim(config.out):
-            raise ValueError(
-                f"{config.out} already exists and is not an empty folder. A run never overwrites "
-                "anything: give another --out."
-            )
-
-    def writing(self, name: str) -> AbstractContextManager[Path]:
-        """A path to write to, which takes the place of the file `name` only once it is whole."""
-        return replacing(self.path / name)
-
-    def log(self, metrics: Metrics) -> None:
-        """Add a point to the curves."""
-        with writing_to(path := self.path / CURVES), path.open("a", encoding="utf-8") as file:
-            file.write(strict_json.dumps(metrics) + "\n")
-
-    def close(
-        self, status: Status, summary: Metrics, warnings: list[str], verdict: Verdict | None = None
-    ) -> None:
-        """Record how the run ended, in one atomic step. Call this last."""
-        record = self._record | {"status": status, "summary": summary, "warnings": warnings}
-        record["verdict"] = None if verdict is None else asdict(verdict)
-        with self.writing(RECORD) as path:
-            path.write_text(strict_json.dumps(record, indent=2) + "\n", encoding="utf-8")
-
-    def release(self) -> None:
-        """Undo the claim, so that a corrected command can use the same folder."""
-        for name in FILES:
-            (self.path / name).unlink(missing_ok=True)
-        if self._created and not any(self.path.iterdir()):
-            self.path.rmdir()
-
-    def _claim(self, path: Path) -> bool:
-        """Creating the record is the atomic step: of several runs at once, one succeeds."""
-        self._created = not path.exists()
-        if not self._created and (not path.is_dir() or any(path.iterdir())):
-            return False
-        path.mkdir(parents=True, exist_ok=True)
-        try:
-            (path / RECORD).touch(exist_ok=False)
-        except FileExistsError:
-            return False
-        self.path = path
-        try:
-            self.close("running", {}, [])
-        except BaseException:
-            self.release()
-            raise
-        return True
-
-
-def package_versions() -> dict[str, str]:
-    """The versions on which results depend."""
-    packages = ("cirl", "gymnasium", "numpy", "scipy")
-    return {"python": platform.python_version()} | {name: version(name) for name in packages}
+    def warnings_of(self, kind: type[Warning]) -> list[str]:
+        """The warnings that may be of this class: all of them, in a folder that does not say."""
+        kinds = self.warning_kinds or repeat(kind.__name__)
+        return [
+            text for text, name in zip(self.warnings, kinds, strict=False) if name == kind.__name__
+        ]
 
 
 def load_run(
@@ -186,19 +131,19 @@ def load_run(
     `regularizer`, the object or "module:Name". What the folder names is never imported.
     """
     path = Path(path)
-    record = _read_record(path)
-    finished = record["status"] == "finished"
+    record = read_record(path)
+    finished = record.status == "finished"
     if not (finished or unfinished):
-        status = {"running": "still running, or was killed"}.get(record["status"], record["status"])
-        raise ValueError(
+        status = {"running": "still running, or was killed"}.get(record.status, record.status)
+        raise InputError(
             f"The run in {path} is unfinished ({status}). Train again, or look at what it reached "
             "with load_run(path, unfinished=True)."
         )
     has = {name: (path / name).exists() for name in FILES}
     for name in (MODEL, RESULT, CURVES) if finished else (MODEL,):
         if not has[name]:
-            raise ValueError(f"The run in {path} has no {name}; copy the whole folder.")
-    config = record["config"]
+            raise InputError(f"The run in {path} has no {name}; copy the whole folder.")
+    config = dict(record.config)
     if config["budgets"] is not None:
         config["budgets"] = [math.inf if x is None else x for x in config["budgets"]]
     cmdp = load_cmdp(path / MODEL)
@@ -210,7 +155,7 @@ def load_run(
         bars = load_uncertainty(path / UNCERTAINTY, len(result.weights))
     if regularizer is not None and result is not None:
         if ":" not in config["regularizer"]:
-            raise ValueError(
+            raise InputError(
                 f"The run in {path} brings its regularizer, {config['regularizer']}; name none."
             )
         if isinstance(regularizer, str):
@@ -218,46 +163,37 @@ def load_run(
         result = restored(result, cmdp, regularizer)
     return Run(
         path=path,
-        status=record["status"],
+        status=record.status,
         config=config,
-        versions=record["versions"],
+        versions=record.versions,
         cmdp=cmdp,
         demonstrations=load_demonstrations(path / DEMONSTRATIONS) if has[DEMONSTRATIONS] else None,
         result=result,
-        summary=record["summary"],
-        curves=_read_curves(path / CURVES) if has[CURVES] else [],
-        warnings=tuple(record["warnings"]),
-        verdict=record["verdict"],
+        summary=numbers(record.summary),
+        curves=read_curves(path),
+        warnings=tuple(record.warnings),
+        warning_kinds=record.warning_kinds,
+        verdict=Verdict(**dict(record.verdict)) if record.verdict else None,
         uncertainty=bars,
-        coverage=record["coverage"],
+        coverage=record.coverage,
     )
 
 
-def _read_record(path: Path) -> dict[str, Any]:
-    file = path / RECORD
-    if not file.is_file():
-        raise ValueError(f"{path} is no run folder: it has no {RECORD}. Give the one train wrote.")
+def read_record(path: Path) -> Record:
+    """That of the folder `path`."""
+    if not (path / RECORD).is_file():
+        raise InputError(f"{path} is no run folder: it has no {RECORD}. Give the one train wrote.")
+    return records.read(path / RECORD, FORMAT, VERSION, Record)
+
+
+def read_curves(path: Path) -> list[Metrics]:
+    """Those of the folder `path`. A killed run's last line may be cut short, and is left out."""
+    lines = file.read_bytes().split(b"\n")[:-1] if (file := path / CURVES).exists() else []
     with interpreting(file):
-        record = json.loads(file.read_bytes())
-    if not isinstance(record, dict) or record.get("format") != FORMAT:
-        raise ValueError(f"{file} was not written by cirl.")
-    strict_json.require_version(file, record, VERSION)
-    with interpreting(file):
-        record = typed({"verdict": None, "coverage": None} | record, _ENTRIES)
-        typed(record["config"], _SETTINGS)
-        if record["verdict"] is not None:
-            record["verdict"] = Verdict(**typed(record["verdict"], get_type_hints(Verdict)))
-        return record | {"summary": _numbers(record["summary"])}
+        return [numbers(validated(_Point, {"metrics": json.loads(x)}).metrics) for x in lines]
 
 
-def _read_curves(file: Path) -> list[Metrics]:
-    # A killed run's last line may be cut short, and then has no line end.
-    lines = file.read_bytes().split(b"\n")[:-1]
-    with interpreting(file):
-        return [_numbers(json.loads(line)) for line in lines]
-
-
-def _numbers(stored: Any) -> Metrics:
-    typed({"metrics": stored}, {"metrics": dict[str, float | None]})
+def numbers(stored: Mapping[str, float | None]) -> Metrics:
+    """Stored metrics, with their infinities back."""
     infinite = {LOG_LIKELIHOOD: -math.inf, HELD_OUT: -math.inf}
     return {k: infinite.get(k, math.inf) if x is None else x for k, x in stored.items()}

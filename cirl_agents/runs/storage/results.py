@@ -9,14 +9,15 @@ from scipy import sparse
 
 from cirl_agents.irl.features import Features
 from cirl_agents.irl.results import Fit
-from cirl_agents.irl.rewards import LinearRewards
+from cirl_agents.irl.rewards import LinearRewards, features_of
 from cirl_agents.planning.regularizers import KL
-from cirl_agents.runs.inputs import BOUNDS
-from cirl_agents.runs.regularizers import REGULARIZERS, Unloaded
-from cirl_agents.runs.strict_json import typed
+from cirl_agents.runs.methods import BOUNDS, REGULARIZERS, Unloaded
+from cirl_agents.runs.settings import as_flag
 from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Sparse, as_distributions, as_floats
+from cirl_envs.errors import InputError, Message
+from cirl_envs.schemas import Schema, validated
 from cirl_envs.storage import Stored, interpreting, read_arrays, write_arrays
 
 _KIND = "result"
@@ -28,6 +29,24 @@ _FINITE = {"occupancy", "expected_costs", "objective", "expected_return", "weigh
 _LIKELIHOOD = ("log_likelihood", "standard_errors")  # absent where the fit has None
 _SPARSE_PARTS = ("data", "indices", "indptr")
 _REGULARIZERS = REGULARIZERS | {"own": Unloaded}
+
+
+class _Named(Schema):
+    name: str
+    settings: dict[str, float | str]
+
+
+class _Solved(Schema):
+    type: Literal["solution", "fit"]
+    residuals: list[str]
+    regularizer: _Named | None
+
+
+class _Fitted(Schema):
+    features: list[str]
+    bound: _Named | None
+    ridge: float
+    doubts: list[str] | None = None
 
 
 def save_result(result: Solution, path: Path, source: str) -> None:
@@ -54,6 +73,8 @@ def save_result(result: Solution, path: Path, source: str) -> None:
         arrays |= {name: x for name in _LIKELIHOOD if (x := getattr(result, name)) is not None}
         metadata |= {"bound": _described(rewards.bound, BOUNDS), "ridge": float(rewards.ridge)}
         metadata["features"] = rewards.names
+        metadata["doubts"] = [Message(doubt, spell=as_flag) for doubt in result.doubts]
+        assert isinstance(rewards, LinearRewards)
         if sparse.issparse(rewards.features):
             arrays |= {f"features_{x}": getattr(rewards.features, x) for x in _SPARSE_PARTS}
         else:
@@ -68,8 +89,9 @@ def load_result(path: Path, cmdp: CMDP, *, finished: bool, by_cell: bool = False
     """
     stored = read_arrays(path, _KIND)
     with interpreting(path):
-        parts = _solution_parts(stored, cmdp)
-        if is_fit := typed(stored.metadata, {"type": Literal["solution", "fit"]})["type"] == "fit":
+        described = validated(_Solved, stored.metadata)
+        parts = _solution_parts(stored, described, cmdp)
+        if is_fit := described.type == "fit":
             parts |= _fit_parts(stored, cmdp, by_cell)
         if finished:
             as_distributions("policy", parts["policy"], cmdp.allowed.shape)
@@ -78,27 +100,27 @@ def load_result(path: Path, cmdp: CMDP, *, finished: bool, by_cell: bool = False
         return Fit(**parts) if is_fit else Solution(**parts)
 
 
-def _solution_parts(stored: Stored, cmdp: CMDP) -> dict[str, Any]:
+def _solution_parts(stored: Stored, described: _Solved, cmdp: CMDP) -> dict[str, Any]:
     pairs, budgets = cmdp.allowed.shape, cmdp.budgets.shape
     shapes = zip(_ARRAYS, (pairs, pairs, budgets, budgets), strict=True)
     parts: dict[str, Any] = {name: stored.array(name, shape) for name, shape in shapes}
     parts |= {name: stored.array(name, (), kind).item() for name, kind in _NUMBERS.items()}
-    names = typed(stored.metadata, {"residuals": list[str]})["residuals"]
-    residuals = stored.array("residuals", (len(names),)).tolist()
-    parts["residuals"] = dict(zip(names, residuals, strict=True))
+    residuals = stored.array("residuals", (len(described.residuals),)).tolist()
+    parts["residuals"] = dict(zip(described.residuals, residuals, strict=True))
     more = {"reference": stored.array("reference", pairs)} if "reference" in stored.arrays else {}
-    parts["regularizer"] = _rebuilt(stored.metadata["regularizer"], _REGULARIZERS, **more)
+    parts["regularizer"] = _rebuilt(described.regularizer, _REGULARIZERS, **more)
     return parts
 
 
 def _fit_parts(stored: Stored, cmdp: CMDP, by_cell: bool) -> dict[str, Any]:
-    given = typed(stored.metadata, {"features": list[str], "ridge": float})
-    count, bound = len(given["features"]), _rebuilt(stored.metadata["bound"], BOUNDS)
+    given = validated(_Fitted, stored.metadata)
+    count, bound = len(given.features), _rebuilt(given.bound, BOUNDS)
     features = stored.arrays["features"] if "features" in stored.arrays else _sparse(stored, count)
-    named = Features(features, tuple(given["features"]), cmdp.layout if by_cell else None)
-    rewards = LinearRewards(named, bound=bound, ridge=given["ridge"])
-    rewards._features_in(cmdp)
+    named = Features(features, tuple(given.features), cmdp.layout if by_cell else None)
+    rewards = LinearRewards(named, bound=bound, ridge=given.ridge)
+    features_of(rewards, cmdp)  # Their shape must suit the model.
     parts = {
+        "doubts": tuple(given.doubts or ()),
         "rewards": rewards,
         "weights": stored.array("weights", (count,)),
         "reward": stored.array("reward", cmdp.allowed.shape),
@@ -121,7 +143,7 @@ def _sparse(stored: Stored, columns: int) -> Sparse:
     features = sparse.csr_array((data, indices, indptr), shape=(len(indptr) - 1, columns))
     features.check_format()
     if (np.diff(indptr) < 0).any():  # SciPy skips this check when the last pointer is zero
-        raise ValueError("features_indptr decreases.")
+        raise InputError("features_indptr decreases.")
     return features
 
 
@@ -132,10 +154,11 @@ def _described(settings: Any, kinds: dict[str, Any]) -> dict[str, Any] | None:
     return {"name": name, "settings": asdict(settings)}
 
 
-def _rebuilt(described: Any, kinds: dict[str, Any], **arrays: Floats) -> Any:
+def _rebuilt(described: _Named | None, kinds: dict[str, Any], **arrays: Floats) -> Any:
     if described is None:
         return None
-    name, settings = typed(described, {"name": str, "settings": dict[str, float | str]}).values()
-    if name not in kinds:
-        raise ValueError(f"this cirl knows no {name!r}; if a newer one wrote it, upgrade.")
-    return kinds[name](**settings, **arrays)
+    if described.name not in kinds:
+        raise InputError(
+            f"this cirl knows no {described.name!r}; if a newer one wrote it, upgrade."
+        )
+    return kinds[described.name](**described.settings, **arrays)

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from cirl_envs.arrays import Floats
+from cirl_envs.errors import InputError, needing_extra
 
 MAX_BYTES = 2**31
 _BATCH = 2**16  # states
@@ -33,28 +34,26 @@ _SURPRISE = (KeyError, IndexError, TypeError, AttributeError)
 
 def read_sb3_policy(path: Path, shape: tuple[int, ...]) -> Floats:
     """The (S, A) policy of a saved PPO, A2C or DQN with an "MlpPolicy". As `tabular_policy`."""
-    try:
+    with needing_extra("sb3", f"Reading {path}"):
         import torch
-    except ImportError:
-        raise ValueError(f"Reading {path} needs PyTorch: pip install 'cirl[sb3]'.") from None
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
-                raise ValueError(f"it holds over {MAX_BYTES:,} bytes")
+                raise InputError(f"it holds over {MAX_BYTES:,} bytes")
             described, stored = json.loads(archive.read("data")), archive.read("policy.pth")
         prefix, activation = _network(described, shape)
         noise = float(described.get("exploration_rate", 0.0))
         tensors = torch.load(io.BytesIO(stored), map_location="cpu", weights_only=True)
         outputs = _outputs(tensors, prefix, getattr(torch.nn, activation)(), shape[0])
     except (ValueError, *_DAMAGE, *_SURPRISE) as error:
-        plain = type(error) is ValueError
+        plain = isinstance(error, InputError)
         reason = error if plain else "it is damaged, or is no plain Stable-Baselines3 model"
-        raise ValueError(
+        raise InputError(
             f"Cannot read {path} as an expert: {reason}. If you trust it, load it in Python, run "
             "numpy.save('policy.npy', cirl_agents.tabular_policy(model)), and give that file."
         ) from None
     if not outputs.isfinite().all():
-        raise ValueError(f"The network in {path} gives NaN or infinity; train it again.")
+        raise InputError(f"The network in {path} gives NaN or infinity; train it again.")
     if "action_net.weight" in tensors:
         return np.asarray(outputs.softmax(dim=1).numpy())
     greedy = np.arange(shape[1]) == outputs.argmax(dim=1).numpy()[:, None]
@@ -66,17 +65,17 @@ def _network(described: dict[str, Any], shape: tuple[int, ...]) -> tuple[str, st
     for kind, size in zip(("observation", "action"), shape, strict=True):
         space = described[f"{kind}_space"]
         if not space[":type:"].endswith(".Discrete'>") or int(space.get("start", 0)):
-            raise ValueError(f"its {kind}s are not numbered from 0")
+            raise InputError(f"its {kind}s are not numbered from 0")
         if int(space["n"]) != size:
-            raise ValueError(f"it has {space['n']} {kind}s, but the model of --env has {size}")
+            raise InputError(f"it has {space['n']} {kind}s, but the model of --env has {size}")
     module, options = described["policy_class"]["__module__"], described["policy_kwargs"]
     if module not in _NETWORKS or "features_extractor_class" in options:
-        raise ValueError("its network is not the MlpPolicy of PPO, A2C or DQN")
+        raise InputError("its network is not the MlpPolicy of PPO, A2C or DQN")
     prefix, activation = _NETWORKS[module]
     if "activation_fn" in options:
         found = _ACTIVATION.fullmatch(options["activation_fn"])
         if found is None or found[1] not in _ACTIVATIONS:
-            raise ValueError(f"its activation is none of {', '.join(_ACTIVATIONS)}")
+            raise InputError(f"its activation is none of {', '.join(_ACTIVATIONS)}")
         activation = found[1]
     return prefix, activation
 
@@ -90,7 +89,7 @@ def _outputs(tensors: dict[str, Any], prefix: str, activation: Any, n_states: in
     names += ["action_net."] * ("action_net.weight" in tensors)
     (first, offset), *layers = ((tensors[x + "weight"].T, tensors[x + "bias"]) for x in names)
     if len(first) != n_states:
-        raise ValueError("its network does not take one-hot states")
+        raise InputError("its network does not take one-hot states")
     batches = []
     for rows in first.split(_BATCH):
         values = rows + offset

@@ -8,20 +8,32 @@ import numpy as np
 
 from cirl_agents.errors import UnboundedError
 from cirl_agents.planning.bellman import SoftPlan
+from cirl_agents.solvers.balls import L1Ball
 from cirl_agents.solvers.certificate import Certifier
 from cirl_agents.solvers.descent.search import Descent
 from cirl_agents.solvers.feasibility import require_feasible
 from cirl_agents.solvers.problem import Problem
 from cirl_envs.arrays import Floats
+from cirl_envs.errors import Remedy
+
+# At a true minimum the next Newton step is nil. Where g only levels off, it is about 1 long, and
+# takes about a factor e off the probability of some action.
+VANISHING_STEP, FALLING_LOG_PROBABILITY = 0.05, -0.4
+
+FINITE_FIT = (
+    Remedy("give the reward class a bound, such as {}", bound=L1Ball(1.0)),
+    Remedy("give it a ridge, such as {}", ridge=1e-3),
+    Remedy("use fewer {}", features=...),
+)
 
 
 def unbounded() -> UnboundedError:
-    """The error, with its remedy."""
+    """The error, with its remedies."""
     return UnboundedError(
         "No finite weights fit best: the fit keeps improving as they grow. This happens when the "
         "expert is deterministic, or when the features are rich enough to chase the noise of a "
-        "sample. Give LinearRewards a bound, such as bound=L1Ball(1.0), or a ridge, such as "
-        "ridge=1e-3, or use fewer features."
+        "sample.",
+        *FINITE_FIT,
     )
 
 
@@ -30,27 +42,22 @@ def refuse_endless_descent(problem: Problem, direction: Floats) -> None:
     direction = problem.region.project(direction)
     certifier = Certifier(problem)
     certifier.probe(direction)
-    rounding = 1e-14 / min(1 - part.cmdp.discount for part in problem.parts)
-    if certifier.bound < -rounding * (np.abs(direction) @ problem.scales):
+    if certifier.bound < -1e-14 * problem.lookahead * (np.abs(direction) @ problem.scales):
         require_feasible(problem)
         raise unbounded()
 
 
 def refuse_levelling_off(descent: Descent) -> None:
-    """Raise if g is flat at a converged point only because it levels off.
-
-    Near a true minimum the Newton step vanishes with the gradient. On the edge each step takes
-    another factor e off the probability of some action, however small the gradient is.
-    """
-    # A multiplier may do that alone, under a budget that can only just be met.
+    """Raise if g is flat at a converged point only because it levels off."""
+    # Multipliers do not count, since one grows alone under a budget that can only just be met.
     step = descent.direction()
-    if descent.point.length(step * descent.problem.is_weight) < 0.05:
+    if descent.point.length(step * descent.problem.is_weight) < VANISHING_STEP:
         return
-    for part, entries, plan in descent.point.each():
-        change = part.columns.combine(step[entries])
+    for term, plan in descent.point.each():
+        change = term.change(step)
         if isinstance(plan, SoftPlan):  # by its logarithms, which do not underflow
             growth = (plan.nudged(change).advantages - plan.advantages) / plan.regularizer.weight
         else:
             growth = plan.response(change) / np.maximum(plan.occupancy, 1e-300)
-        if growth.ravel()[part.dynamics.free_pairs].min(initial=0) < -0.4:
+        if growth.ravel()[term.dynamics.free_pairs].min(initial=0) < FALLING_LOG_PROBABILITY:
             raise unbounded()

@@ -8,31 +8,37 @@ reads a probability of 1e-14 as accurately as one of 0.5, where g itself is flat
 import numpy as np
 
 from cirl_agents.planning.advantages import advantage_factor
+from cirl_agents.planning.bellman import soft
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.policies import policy_of
 from cirl_agents.solvers.curvature import DenseCurvature
-from cirl_agents.solvers.problem import Part, Problem
+from cirl_agents.solvers.descent.dual import DualPoint
 from cirl_envs.arrays import Floats
 
 EXACT_ENTRIES = 100_000  # states × columns, up to which a Krylov solve for each column is quick
 
 
-def first_guess(problem: Problem) -> Floats | None:
+def first_guess(point: DualPoint) -> Floats | None:
     """The least-squares solution within the region, or None unless every expert is exact."""
-    factors = []
-    for part in problem.parts:
-        if part.expert is None or problem.regularizer is None:
-            return None
-        expert = part.dynamics.live(part.expert)
+    problem, factors = point.problem, []
+    experts = [term.expert for term in problem.terms if term.expert is not None]
+    if len(experts) < len(problem.terms) or problem.regularizer is None:
+        return None
+    slack = problem.gradient(experts) > 1e-12 * problem.scales * problem.shares
+    for (term, plan), whole in zip(point.each(), experts, strict=True):
+        expert = term.dynamics.live(whole)
         counted = (policy_of(expert) > 1e-100) & (expert > 1e-250)
         slope = np.where(counted, problem.regularizer.gradient(expert), 0)
-        columns = part.columns.joined(Columns(part.dynamics, [slope[..., None]]))
-        if part.dynamics.method.direct or part.cmdp.n_states * columns.count <= EXACT_ENTRIES:
+        extra = Columns(term.dynamics, [slope[..., None]])
+        columns = term.columns.joined(extra)
+        if term.dynamics.method.direct or term.cmdp.n_states * columns.count <= EXACT_ENTRIES:
             factor = advantage_factor(columns, counted)
-        else:
-            factor = _rough_factor(part, columns)
-        slack = part.columns.expectations(part.expert) - part.target > 1e-12 * part.columns.scales
-        factor[:, np.flatnonzero(slack)] = 0
+        else:  # A rough Hessian at the expert's policy, whose values the descent inherits.
+            policy = policy_of(whole, term.dynamics.uniform())
+            gram = soft(plan).following(policy).sketched(term.columns, whole, policy, extra)
+            sizes, directions = np.linalg.eigh(gram)
+            factor = (directions * np.sqrt(np.maximum(sizes, 0))).T
+        factor[:, np.flatnonzero(slack[term.entries])] = 0
         factors.append(factor)
     stack = problem.stacked(factors)
     rows, slopes = stack[:, :-1], stack[:, -1]
@@ -43,16 +49,3 @@ def first_guess(problem: Problem) -> Floats | None:
         step = problem.region.minimize(curvature, (rows @ guess - slopes) @ rows, guess)
         guess = problem.region.project(guess + step)
     return guess
-
-
-def _rough_factor(part: Part, columns: Columns) -> Floats:
-    """The same from a rough Hessian at the expert's policy, whose values the descent inherits."""
-    from cirl_agents.planning.sketch import rough_gram
-
-    assert part.expert is not None
-    policy = policy_of(part.expert, part.dynamics.uniform())
-    gram = rough_gram(columns, policy, part.dynamics.system(policy), part.expert, policy)
-    assert columns.sketch is not None
-    part.columns.sketch = np.ascontiguousarray(columns.sketch[:, :-1])
-    sizes, directions = np.linalg.eigh(gram)
-    return np.asarray((directions * np.sqrt(np.maximum(sizes, 0))).T)

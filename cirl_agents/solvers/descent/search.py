@@ -6,29 +6,30 @@ in stages. A damping term limits each step to a reach that adapts. The line sear
 point where the slope turns, which is on the kink.
 """
 
-from collections.abc import Callable, Iterator
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
 from cirl_agents.planning.barrier import Barrier
-from cirl_agents.planning.bellman import SoftPlan
-from cirl_agents.planning.columns import SKETCHES
+from cirl_agents.planning.bellman import SoftPlan, soft
+from cirl_agents.planning.plans import Plan
 from cirl_agents.planning.policies import averages, policy_of
 from cirl_agents.planning.regularizers import Unregularized
 from cirl_agents.solvers.curvature import Curvature
-from cirl_agents.solvers.descent.dual import Plan, Point
+from cirl_agents.solvers.descent.dual import DualPoint
 from cirl_agents.solvers.problem import EPSILON, Problem
 from cirl_envs.arrays import Floats
 
 FIRST_REACH = 30.0  # of a step: the change of the reward, in units of the regularizer's weight
 STAGE_TOLERANCE = 1e-2
 STAGE_STEPS = 30
-POLISH = 1e-4  # near the minimum one more Newton step doubles the digits
+POLISH = 1e-4  # of the tolerance: aimed for where solves are exact, since one step more reaches it
 
 
-def damped_step(point: Point, curvature: Curvature, gradient: Floats, reach: float) -> Floats:
+def damped_step(point: DualPoint, curvature: Curvature, gradient: Floats, reach: float) -> Floats:
     """The minimum of a quadratic model, damped so that its `length` is at most about `reach`."""
     problem = point.problem
     metric = problem.shares * problem.scales**2
@@ -36,7 +37,7 @@ def damped_step(point: Point, curvature: Curvature, gradient: Floats, reach: flo
     shift = metric * max(float(force), 1e-20) / (reach * point.regularizer.weight)
     for _ in range(4):
         step = problem.region.minimize(curvature.shifted(shift), gradient, point.parameters)
-        # On a ball the force is overrated if the features differ in scale.
+        # On a ball, features of unlike scale overstate the force, and the damping with it.
         used = point.length(step) / reach
         if not (problem.bound and used < 0.1 and shift @ step**2 > -gradient @ step / 4 > 0):
             break
@@ -45,33 +46,54 @@ def damped_step(point: Point, curvature: Curvature, gradient: Floats, reach: flo
 
 
 class Descent:
-    """The state of a descent: the point reached, and how far the next step may go."""
+    """A descent under way: the point reached, and how far the next step may go.
 
-    def __init__(self, problem: Problem, model: Callable[[Point], Curvature], tol: float) -> None:
-        self.problem, self.model, self.tol = problem, model, tol
-        self.goal = problem.smoothing
+    Only its own steps move it. `branch` gives another that goes on from elsewhere.
+    """
+
+    def __init__(
+        self, problem: Problem, model: Callable[[DualPoint], Curvature], tol: float
+    ) -> None:
+        self.problem, self._model, self.tol = problem, model, tol
+        self._goal = problem.smoothing
         self.aim = max(POLISH * tol, min(tol, 1e-13)) if problem.direct else tol
-        self.reach = FIRST_REACH
+        self._reach, self._drag = FIRST_REACH, 0.0
         self._restarts = self._searches = 0
-        self.drag = 0.0  # a damping of the weights that does not fade
-        self.curvature: Curvature | None = None  # the last model
-        self.point = Point.origin(problem, self.goal)
-        for part in problem.parts:
-            part.columns.sketches_left = SKETCHES
+        self._curvature: Curvature | None = None
+        self._point = DualPoint.origin(problem, self._goal)
 
-    def run(self, aim: float, guess: Floats | None = None) -> Iterator[Point]:
-        """Yield each point from the start. Go on from `tol` to `aim` while that is quick."""
+    @property
+    def point(self) -> DualPoint:
+        return self._point
+
+    @property
+    def curvature(self) -> Curvature | None:
+        """The model behind the last step."""
+        return self._curvature
+
+    def branch(self, point: DualPoint, *, reach: float = 0.0, drag: float = 0.0) -> "Descent":
+        """A descent from `point`, with at least this `reach`. `drag` damps the weights for good."""
+        other = copy.copy(self)
+        other._point, other._reach, other._drag = point, max(self._reach, reach), drag
+        return other
+
+    def run(self, aim: float, guess: Floats | None = None) -> Iterator[DualPoint]:
+        """Yield each point from the start. Go on from `tol` to `aim` while that is quick.
+
+        A `guess` of θ, which needs exact experts, is taken if it is better.
+        """
         yield from self._cool()
         if guess is not None:
             experts = [
-                plan if part.expert is None else plan.following(policy_of(part.expert, plan.policy))
-                for part, _, plan in self.point.each()
+                soft(plan).following(policy_of(term.expert, plan.policy))
+                for term, plan in self.point.each()
+                if term.expert is not None
             ]
             guessed = replace(self.point, plans=experts).moved(
-                guess, self._accuracy(aim), self.goal
+                guess, self._accuracy(aim), self._goal
             )
             if guessed.value < self.point.value:
-                self.point = guessed
+                self._point = guessed
                 yield guessed
         for taken, point in enumerate(self.converge(self.tol, aim)):
             yield point
@@ -80,45 +102,45 @@ class Descent:
                 yield from self.converge(self.tol, aim)
                 return
 
-    def resume(self, parameters: Floats, plan: Plan) -> Iterator[Point]:
-        """As `run`, from the θ and the plan of a like problem with one part."""
-        start = Point(self.problem, self.goal, parameters, [plan], self.problem.ridge)
-        self.point = start.moved(
-            np.zeros(len(parameters)), self.aim / 10 if self.problem.direct else 1e-3, self.goal
+    def resume(self, parameters: Floats, plans: Sequence[Plan]) -> Iterator[DualPoint]:
+        """As `run`, from the θ and the plans of a like problem."""
+        start = DualPoint(self.problem, self._goal, parameters, plans, self.problem.ridge)
+        self._point = start.moved(
+            np.zeros(len(parameters)), self.aim / 10 if self.problem.direct else 1e-3, self._goal
         )
         yield from self.converge(self.tol, self.aim)
 
     def faint_ridge(self, pull: float) -> float:
         """The ridge that pulls the present weights by `pull`, relative to the largest gradient."""
         point, problem = self.point, self.problem
-        live = sum(p.share * p.dynamics.live(plan.occupancy).sum() for p, _, plan in point.each())
+        live = sum(p.share * p.dynamics.live(plan.occupancy).sum() for p, plan in point.each())
         scale = float(np.median(problem.scales[: problem.n_weights]))
         size = float(np.linalg.norm(point.parameters[: problem.n_weights]))
-        size = max(size, self.goal.weight / scale, problem.bound.radius if problem.bound else 0.0)
+        size = max(size, self._goal.weight / scale, problem.bound.radius if problem.bound else 0.0)
         return float(pull * live * scale / size)
 
-    def _cool(self) -> Iterator[Point]:
+    def _cool(self) -> Iterator[DualPoint]:
         """Descend under ever weaker regularizers, and end on a point under the problem's own."""
         problem, stay = self.problem, np.zeros(self.problem.size)
-        for stage in self.goal._stages(self._typical_advantage()) if problem.size else ():
-            self.point = self.point.moved(stay, 1e-4, stage)
+        for stage in self._goal._stages(self._typical_advantage()) if problem.size else ():
+            self._point = self.point.moved(stay, 1e-4, stage)
             yield self.point
             if isinstance(stage, Barrier) and problem.n_weights and not problem.ridge:
                 # A barrier drives the reward of an unused action down for ever. A ridge that fades
                 # more slowly holds it back, and leads to the weights with the least norm.
                 ridge = self.faint_ridge(0.1 * (stage.strength / stage.size) ** 0.6)
-                self.point = replace(self.point, ridge=ridge)
-            blur = min(1.0, stage.weight / self.goal.weight - 1)
+                self._point = replace(self.point, ridge=ridge)
+            blur = min(1.0, stage.weight / self._goal.weight - 1)
             yield from islice(
                 self.converge(max(self.tol / 10, STAGE_TOLERANCE * blur)), STAGE_STEPS
             )
             if self._outgrown():
                 yield from self._cool()
                 return
-        self.point = replace(
-            self.point.moved(stay, 1e-2 if problem.direct else 1.0, self.goal), ridge=problem.ridge
+        self._point = replace(
+            self.point.moved(stay, 1e-2 if problem.direct else 1.0, self._goal), ridge=problem.ridge
         )
-        self.reach = FIRST_REACH
+        self._reach = FIRST_REACH
         yield self.point
 
     def _outgrown(self) -> bool:
@@ -128,7 +150,7 @@ class Descent:
         self._restarts += 1
         return self._restarts <= 2
 
-    def converge(self, tol: float, aim: float | None = None) -> Iterator[Point]:
+    def converge(self, tol: float, aim: float | None = None) -> Iterator[DualPoint]:
         """Yield points under the present regularizer until the residuals are met or stall."""
         aim = aim or tol
         stay, stalls = np.zeros(self.problem.size), 0
@@ -137,23 +159,23 @@ class Descent:
             if old.error > aim:
                 new = self._search(self.direction(), 0.0 if stalls else self._accuracy(aim), tol)
                 if new is not None and (old.error > tol or new.error < old.error / 2):
-                    self.point, stalls = new, 0 if new.value < old.value else stalls
+                    self._point, stalls = new, 0 if new.value < old.value else stalls
                     yield new
                     continue
-            # Done or stuck: either verdict needs a plan that is accurate.
+            # No step helped. Plan accurately, to tell convergence from a stall.
             stalls += 1
             if old.planning_error > aim or old.error > tol:
-                self.point = old.moved(stay, aim / 10 if old.error <= tol else 0.0)
+                self._point = old.moved(stay, aim / 10 if old.error <= tol else 0.0)
                 yield self.point
             if self.point.error <= max(aim, min(tol, old.error)):
                 return
-            self.reach = min(self.reach, FIRST_REACH)
+            self._reach = min(self._reach, FIRST_REACH)
 
     def direction(self) -> Floats:
         """The damped step from the present point."""
-        self.curvature = self.model(self.point)
-        curvature = self.curvature.shifted(np.where(self.problem.is_weight, self.drag, 0.0))
-        return damped_step(self.point, curvature, self.point.gradient, self.reach)
+        self._curvature = self._model(self.point)
+        curvature = self._curvature.shifted(np.where(self.problem.is_weight, self._drag, 0.0))
+        return damped_step(self.point, curvature, self.point.gradient, self._reach)
 
     def _accuracy(self, aim: float) -> float:
         """How well to plan at the next point: better than its gradient can be expected to be."""
@@ -163,7 +185,7 @@ class Descent:
         # The accuracy is that of the worst state, and the gradient is a mean over many.
         return max(aim / 2, error * max(error, 0.02))
 
-    def _search(self, step: Floats, accuracy: float, tol: float) -> Point | None:
+    def _search(self, step: Floats, accuracy: float, tol: float) -> DualPoint | None:
         """A better point along `step`, or None. It also adapts the reach."""
         start, self._searches = self.point, self._searches + 1
         slope = float(start.gradient @ step)
@@ -181,7 +203,8 @@ class Descent:
             if slope >= 0 or start.error <= tol:
                 break
             if probe.slope <= 0 and not lower and accuracy > 1e-3 and start.length(step) > 1:
-                self._searches = STAGE_STEPS  # the value belies the slope: the plans are too rough
+                # The value rose against the slope, so plan accurately from now on.
+                self._searches = STAGE_STEPS
                 return None
             if probe.slope <= 0:  # g is convex, so it has fallen all the way here
                 found, low = trial, probe
@@ -196,17 +219,17 @@ class Descent:
             fraction = low.towards(high, noise)
         if found is not None:
             gone = fraction * start.length(step)
-            self.reach = max(self.reach, 8 * gone) if high is None else max(1.0, 4 * gone)
+            self._reach = max(self._reach, 8 * gone) if high is None else max(1.0, 4 * gone)
         return found
 
     def _typical_advantage(self) -> float:
         """The root mean square advantage of the present reward under the present policy."""
         largest = 0.0
-        for part, entries, plan in self.point.each():
-            if (reward := part.total_reward(self.point.parameters[entries])).any():
-                plain = SoftPlan(part.dynamics, Unregularized(1.0)).following(plan.policy)
+        for term, plan in self.point.each():
+            if (reward := term.total_reward(self.point.parameters)).any():
+                plain = SoftPlan(term.dynamics, Unregularized(1.0)).following(plan.policy)
                 scores = plain.evaluated(reward, rough=True).advantages
-                scores = (scores - averages(plan.policy, scores)[:, None])[part.dynamics.allowed]
+                scores = (scores - averages(plan.policy, scores)[:, None])[term.dynamics.allowed]
                 largest = max(largest, float(np.sqrt(np.mean(scores**2))))
         return largest
 

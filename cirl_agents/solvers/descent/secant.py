@@ -1,12 +1,14 @@
 """Models of g's curvature that learn from its gradients."""
 
+from itertools import count
+
 import numpy as np
 
 from cirl_agents.solvers.curvature import Curvature, DenseCurvature, ImplicitCurvature
-from cirl_agents.solvers.descent.dual import DENSE_PARAMETERS, Point
+from cirl_agents.solvers.descent.dual import DENSE_PARAMETERS, ROUGH_HESSIANS, DualPoint
 from cirl_envs.arrays import Floats
 
-NEAR = 1e-3  # the length of a step over which the Hessian hardly changes
+SHORT_STEP = 1e-3  # the length of a step over which the Hessian hardly changes
 
 
 def bfgs_update(matrix: Floats, step: Floats, change: Floats) -> Floats:
@@ -24,10 +26,10 @@ class SecantModel:
     """The BFGS estimate from the points shown so far; for very many parameters, one number."""
 
     def __init__(self) -> None:
-        self._last: Point | None = None
+        self._last: DualPoint | None = None
         self._estimate: Floats = np.zeros(0)
 
-    def __call__(self, point: Point) -> Curvature:
+    def __call__(self, point: DualPoint) -> Curvature:
         last, problem = self._last, point.problem
         self._last = point
         metric = problem.shares * problem.scales**2
@@ -52,22 +54,23 @@ class HessianModel:
     """The Hessian. A large model's is rough, and gets BFGS updates once the steps are short."""
 
     def __init__(self) -> None:
-        self._last: tuple[Point, Curvature] | None = None
+        self._last: tuple[DualPoint, Curvature] | None = None
+        self._made = count()
 
-    def __call__(self, point: Point) -> Curvature:
+    def __call__(self, point: DualPoint) -> Curvature:
         last, curvature = self._last or (point, None)
         step = point.parameters - last.parameters
         alike = last.regularizer is point.regularizer and last.ridge == point.ridge
         near = (
             alike
             and not point.problem.direct
-            and point.length(step) < NEAR
+            and point.length(step) < SHORT_STEP
             and point.error < last.error / 3
         )
         if near and isinstance(curvature, DenseCurvature):
             change = point.gradient - last.gradient
             curvature = DenseCurvature(bfgs_update(curvature.matrix, step, change))
         else:
-            curvature = point.hessian()
+            curvature = point.hessian(rough=next(self._made) < ROUGH_HESSIANS)
         self._last = point, curvature
         return curvature

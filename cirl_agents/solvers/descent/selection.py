@@ -1,6 +1,6 @@
 """Among the weights that fit equally well, the ones with the least norm."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import replace
 from itertools import islice
 
@@ -10,71 +10,71 @@ from cirl_agents.planning.advantages import advantage_factor
 from cirl_agents.planning.barrier import Barrier
 from cirl_agents.planning.regularizers import KL, Entropy
 from cirl_agents.solvers.curvature import Curvature, DenseCurvature
-from cirl_agents.solvers.descent.dual import Point, is_small
+from cirl_agents.solvers.descent.dual import DualPoint, is_small
 from cirl_agents.solvers.descent.search import Descent
-from cirl_agents.solvers.problem import Problem
+from cirl_agents.solvers.problem import Iterate, Problem
 from cirl_envs.arrays import Bools, Floats
 
-FAINT = 1e-8  # a curvature or a gradient, relative to the largest there can be
-FLAT = 1e-9  # an advantage, relative to the size of the columns, that counts as none
+NEGLIGIBLE_SHARE = 1e-8  # of the largest curvature or gradient that there can be
+ZERO_ADVANTAGE = 1e-9  # an advantage, relative to the size of the columns, that counts as none
 
 
-def select(descent: Descent, aim: float) -> Iterator[Point]:
-    """Move a converged descent to the minimum with the least ‖w‖₂, yielding the points between."""
+Selection = Generator[Iterate, None, DualPoint]
+
+
+def select(descent: Descent, aim: float) -> Selection:
+    """From a converged descent, the minimum with the least ‖w‖₂. It yields the steps there."""
     problem, found = descent.problem, descent.point
     if isinstance(found.regularizer, Barrier) or not found.parameters[: problem.n_weights].any():
-        return  # the stages of a barrier lead there by themselves
-    if isinstance(found.regularizer, Entropy | KL) and is_small(problem):
-        if not is_strict(found, descent.curvature, descent.tol):
-            step = least_norm_step(problem, found.parameters, found.gradient, descent.tol)
-            descent.point = found.moved(step, aim)
-    else:
-        yield from _by_faint_ridge(descent, aim)
-    yield from islice(descent.converge(descent.tol), 50)
-    if descent.point.error > descent.tol:
-        descent.point = found
+        return found  # the stages of a barrier lead there by themselves
+    if not (isinstance(found.regularizer, Entropy | KL) and is_small(problem)):
+        descent = descent.branch((yield from _by_faint_ridge(descent, aim)))
+    elif not is_strict(found, descent.curvature, descent.tol):
+        step = least_norm_step(problem, found.parameters, found.gradient, descent.tol)
+        descent = descent.branch(found.moved(step, aim))
+    yield from (x.iterate(provisional=True) for x in islice(descent.converge(descent.tol), 50))
+    return found if descent.point.error > descent.tol else descent.point
 
 
-def _by_faint_ridge(descent: Descent, aim: float) -> Iterator[Point]:
+def _by_faint_ridge(descent: Descent, aim: float) -> Selection:
     """The minimum under a ridge tends to the one with the least norm as the ridge fades."""
     problem, found = descent.problem, descent.point
-    ridge = descent.faint_ridge(FAINT)
+    ridge = descent.faint_ridge(NEGLIGIBLE_SHARE)
     pull = ridge * float(np.linalg.norm(found.parameters[: problem.n_weights]))
-    descent.point = replace(found, ridge=ridge)
-    descent.reach = max(descent.reach, 10 * found.length(found.parameters))
-    for point in islice(descent.converge(1e-4 * pull / problem.units.max()), 100):
-        yield replace(point, ridge=0.0)
-    descent.point = replace(descent.point, ridge=0.0)
-    descent.drag = 0.03 * ridge  # so that rounding does not set the weights adrift again
-    yield from islice(descent.converge(descent.tol, aim), 8)
-    descent.drag = 0.0
+    descent = descent.branch(replace(found, ridge=ridge), reach=10 * found.length(found.parameters))
+    for point in islice(descent.converge(1e-4 * pull / problem.residual_units.max()), 100):
+        yield replace(point, ridge=0.0).iterate(provisional=True)
+    # The drag keeps rounding from moving the weights along the flat directions again.
+    descent = descent.branch(replace(descent.point, ridge=0.0), drag=0.03 * ridge)
+    yield from (x.iterate(provisional=True) for x in islice(descent.converge(descent.tol, aim), 8))
+    return descent.point
 
 
-def is_strict(point: Point, curvature: Curvature | None, tol: float) -> bool:
+def is_strict(point: DualPoint, curvature: Curvature | None, tol: float) -> bool:
     """Whether g clearly curves in every direction that is open, so that its minimum is unique."""
     problem = point.problem
     if not isinstance(curvature, DenseCurvature):
         return False
-    movable = problem.is_weight | (point.gradient <= 100 * tol * problem.units)
+    movable = problem.is_weight | (point.gradient <= 100 * tol * problem.residual_units)
     scales = (problem.scales * np.sqrt(problem.shares))[movable]
     bends = np.linalg.eigvalsh(curvature.matrix[movable][:, movable] / scales / scales[:, None])
-    least = FAINT if problem.direct else 1e-4  # a large model has a rough Hessian
-    return bool(bends[0] > max(least * bends[-1], FAINT / point.regularizer.weight))
+    least = NEGLIGIBLE_SHARE if problem.direct else 1e-4  # a large model has a rough Hessian
+    return bool(bends[0] > max(least * bends[-1], NEGLIGIBLE_SHARE / point.regularizer.weight))
 
 
 def stacked_factor(problem: Problem) -> Floats:
-    """R, with a column for each entry of θ, such that Rθ = 0 when θ changes no part's behaviour."""
-    counted = [part.dynamics.allowed & part.dynamics.reachable[:, None] for part in problem.parts]
-    pairs = zip(problem.parts, counted, strict=True)
-    return problem.stacked([advantage_factor(part.columns, used) for part, used in pairs])
+    """R, with a column for each entry of θ, such that Rθ = 0 when θ changes no term's behaviour."""
+    counted = [term.dynamics.allowed & term.dynamics.reachable[:, None] for term in problem.terms]
+    pairs = zip(problem.terms, counted, strict=True)
+    return problem.stacked([advantage_factor(term.columns, used) for term, used in pairs])
 
 
-def flat_directions(problem: Problem, factor: Floats, movable: Bools) -> Floats:
+def flat_directions(problem: Problem, factor: Floats, movable: Bools, scales: Floats) -> Floats:
     """An orthonormal basis, as columns, of the changes of the `movable` entries that R ignores."""
-    scales = problem.scales[movable]
+    scales = scales[movable]
     _, sizes, directions = np.linalg.svd(factor[:, movable] / scales)
-    pairs = max(part.dynamics.allowed.size for part in problem.parts)
-    rank = int((sizes > FLAT * max(1.0, np.sqrt(pairs) / 100)).sum())
+    pairs = max(term.dynamics.allowed.size for term in problem.terms)
+    rank = int((sizes > ZERO_ADVANTAGE * max(1.0, np.sqrt(pairs) / 100)).sum())
     basis = np.zeros((problem.size, len(scales) - rank))
     basis[movable] = np.linalg.qr(directions[rank:].T / scales[:, None])[0]
     return basis
@@ -86,14 +86,11 @@ def least_norm_step(problem: Problem, parameters: Floats, gradient: Floats, tol:
     By Corollary 4.10 the other minima differ by shaping and by the costs of active budgets. The
     step keeps to those directions, to the level set of g, and to the region.
     """
-    noticeable = 100 * tol * problem.units
+    noticeable = 100 * tol * problem.residual_units
     movable = problem.is_weight | (gradient <= noticeable)  # a slack budget keeps its price of zero
-    flat = flat_directions(problem, stacked_factor(problem), movable)
+    flat = flat_directions(problem, stacked_factor(problem), movable, problem.scales)
     tilt = flat.T @ gradient
-    if (
-        np.linalg.norm(tilt)
-        > np.linalg.norm(noticeable * np.abs(flat).max(axis=1, initial=0)) / 100
-    ):
+    if np.linalg.norm(tilt) > np.linalg.norm(noticeable * abs(flat).max(axis=1, initial=0)) / 100:
         flat = flat @ np.linalg.svd(tilt[None])[2][1:].T
     step = np.zeros(problem.size)
     if not flat.size:

@@ -5,24 +5,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cirl_agents.irl.estimators.likelihood.model import Position
+from cirl_agents.irl.estimators.likelihood.model import LikelihoodPoint
 from cirl_agents.planning.advantages import advantage_chunks, triangular
+from cirl_agents.planning.bellman import soft
 from cirl_agents.planning.policies import row_sums
 from cirl_envs.arrays import Floats, Ints
 
-BLIND = 1e-8  # a typical score, in the features' own scale, that counts as none
+ZERO_SCORE = 1e-8  # a typical score, in the features' own scale, that counts as none
+UNSEEN_SHARE = 1e-5  # of a weight in the directions that have no score, past which it is unknown
 
 
-def logged_scores(here: Position) -> Iterator[tuple[int, Ints, Floats]]:
-    """A part's index, some of its logged states (n,), and d log π / dw there, (n, A, D)."""
-    problem, prices = here.point.problem, here.piece().prices
-    for index, (part, entries, plan) in enumerate(here.point.each()):
+def logged_scores(here: LikelihoodPoint) -> Iterator[tuple[int, Ints, Floats]]:
+    """A term's index, some of its logged states (n,), and d log π / dw there, (n, A, D)."""
+    count, prices = len(here.weights), here.piece().prices
+    for index, (term, plan) in enumerate(here.point.each()):
         logged = row_sums(here.likelihood.counts[index]) > 0
-        moves = prices[entries[part.n_weights :] - problem.n_weights]
-        values = plan.system.values(part.columns.under(plan.policy))
-        for states, table in advantage_chunks(part.columns, values, plan.policy):
-            rows = table[logged[states]] / plan.regularizer.weight
-            scores = rows[..., : part.n_weights] + rows[..., part.n_weights :] @ moves
+        moves = prices[term.prices - count]
+        values = soft(plan).system.values(term.columns.under(plan.policy))
+        for states, table in advantage_chunks(term.columns, values, plan.policy):
+            rows = table[logged[states]] / here.point.regularizer.weight
+            scores = rows[..., :count] + rows[..., count:] @ moves
             yield index, states.start + np.flatnonzero(logged[states]), scores
 
 
@@ -31,11 +33,11 @@ class Information:
     """The inverse (D, D) of an information matrix, and the directions (D, n) that it misses."""
 
     inverse: Floats
-    blind: Floats
+    unseen: Floats
     scales: Floats
 
     @staticmethod
-    def of(here: Position, *, outer_product: bool = False) -> "Information":
+    def of(here: LikelihoodPoint, *, outer_product: bool = False) -> "Information":
         """Fisher's information given the logged states, or the outer product of the steps' scores.
 
         A ridge adds to it, but identifies nothing.
@@ -51,7 +53,7 @@ class Information:
             rows = np.sqrt(counts / steps)[..., None] * scores / scales
             factor = triangular(np.vstack([factor, rows.reshape(-1, count)]))
         _, sizes, directions = np.linalg.svd(factor)
-        rank = int((sizes > BLIND).sum())
+        rank = int((sizes > ZERO_SCORE).sum())
         seen = directions[:rank].T / scales[:, None]
         inverse = np.linalg.inv(np.diag(sizes[:rank] ** 2) + problem.ridge * seen.T @ seen)
         return Information(seen @ inverse @ seen.T / steps, directions[rank:].T, scales)
@@ -59,5 +61,5 @@ class Information:
     def errors(self, covariance: Floats | None = None) -> Floats:
         """Standard errors (D,) from `covariance` or the inverse; infinite where not identified."""
         variances = (self.inverse if covariance is None else covariance).diagonal()
-        unknown = np.linalg.norm(self.blind, axis=1) > 1e-5
+        unknown = np.linalg.norm(self.unseen, axis=1) > UNSEEN_SHARE
         return np.where(unknown, np.inf, np.sqrt(np.maximum(variances, 0)))

@@ -13,71 +13,67 @@ import numpy as np
 
 from cirl_agents.data.checks import check_demonstrations
 from cirl_agents.data.demonstrations import Demonstrations
-from cirl_agents.irl.tasks import Task, naming
+from cirl_agents.irl.rewards import RewardClass
+from cirl_agents.irl.tasks import Task, about_task, problem_of
+from cirl_agents.planning.bellman import soft
+from cirl_agents.planning.plans import Plan
 from cirl_agents.planning.policies import row_sums
+from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.solvers.curvature import Curvature
-from cirl_agents.solvers.descent.dual import MANY_PARTS, Point
+from cirl_agents.solvers.descent.dual import MANY_TERMS, ROUGH_HESSIANS, DualPoint
 from cirl_agents.solvers.descent.search import Descent
 from cirl_agents.solvers.descent.secant import HessianModel
 from cirl_agents.solvers.feasibility import require_feasible
 from cirl_agents.solvers.loop import PATIENCE
-from cirl_agents.solvers.problem import Part, Problem
+from cirl_agents.solvers.problem import Problem
 from cirl_envs.arrays import Bools, Floats
+from cirl_envs.errors import InputError, Remedy
 
 
-def checked_logs(parts: Sequence[Part], tasks: Sequence[Task]) -> list[Demonstrations]:
-    """Each task's demonstrations in its model's numbering. Their states now count as reachable."""
+def likelihood_problem(
+    tasks: Sequence[Task], rewards: RewardClass, regularizer: Regularizer | None
+) -> tuple[Problem, list[Demonstrations]]:
+    """The problem, in which logged states count as reachable, and the logs in its numbering."""
     logs = []
-    for index, (part, task) in enumerate(zip(parts, tasks, strict=True)):
-        with naming(index, len(tasks)):
+    for index, task in enumerate(tasks):
+        with about_task(index, len(tasks)):
             if not isinstance(task.expert, Demonstrations):
-                raise ValueError(
-                    "The likelihood needs Demonstrations. For a policy, collect(env, policy, "
-                    'episodes); for an occupancy, use estimator="occupancy".'
+                raise InputError(
+                    "The likelihood needs Demonstrations.",
+                    Remedy("for a policy, call collect(env, policy, episodes)"),
+                    Remedy("for an occupancy, use {}", estimator="occupancy"),
                 )
-            demos = check_demonstrations(task.cmdp, task.expert)
-            if (bad := ~part.dynamics.allowed[demos.states, demos.actions]).any():
-                raise ValueError(
+            logs.append(check_demonstrations(task.cmdp, task.expert))
+    problem = problem_of(tasks, rewards, regularizer, also_from=[demos.states for demos in logs])
+    for index, (term, demos) in enumerate(zip(problem.terms, logs, strict=True)):
+        if (bad := ~term.dynamics.allowed[demos.states, demos.actions]).any():
+            with about_task(index, len(tasks)):
+                raise InputError(
                     f"{demos.place(bad.argmax())}: a budget of zero or the KL reference rules this "
                     f"action out ({bad.sum():,} such steps), so no reward makes the log likely. "
                     "Raise that budget, or give the reference some probability there."
                 )
-        part.dynamics.also_start_from(demos.states)
-        logs.append(demos)
-    return logs
-
-
-def count_choices(part: Part, demos: Demonstrations, repeats: Floats | None = None) -> Floats:
-    """How often each pair was chosen, (S, A), with each episode counted `repeats` (N,) times."""
-    pairs = demos.states.astype(np.intp) * part.cmdp.n_actions + demos.actions
-    weights = None if repeats is None else np.repeat(repeats, demos.lengths)
-    counts = np.bincount(pairs, weights, part.cmdp.allowed.size).astype(np.float64)
-    return part.dynamics.live(counts.reshape(part.dynamics.shape))
+    return problem, logs
 
 
 class Likelihood:
-    """The mean negative log-likelihood of the `counts` of each part, plus the problem's ridge."""
+    """The mean negative log-likelihood of the `counts` of each term, plus the problem's ridge."""
 
     def __init__(self, problem: Problem, counts: Sequence[Floats], tol: float = 1e-8) -> None:
         self.problem, self.counts, self.tol = problem, counts, min(tol, 1e-8)
         self.steps = float(sum(table.sum() for table in counts))
         if self.steps == 0:
-            raise ValueError("The demonstrations hold no step outside terminal states.")
+            raise InputError("The demonstrations hold no step outside terminal states.")
 
-    def at(self, parameters: Floats, near: Point | None = None) -> "Position":
-        """Solve each part under the weights of θ, from its multipliers and the `near` plans."""
-        problem, plans = self.problem, []
+    def at(self, parameters: Floats, near: "LikelihoodPoint | None" = None) -> "LikelihoodPoint":
+        """Solve each term under the weights of θ, from its multipliers and the `near` plans."""
+        problem, plans = self.problem, list[Plan]()
         parameters = problem.region.project(parameters)
-        for index, (part, entries) in enumerate(zip(problem.parts, problem.entries, strict=True)):
-            prices = entries[part.n_weights :]
-            forward = Problem(
-                [part.paying(part.own_reward(parameters[entries]))], problem.regularizer
-            )
+        for group in problem.groups():
+            forward, prices = problem.planning(group, parameters)
+            starts = [] if near is None else [near.point.plans[index] for index in group]
             descent = Descent(forward, HessianModel(), self.tol)
-            if near is None:
-                path = descent.run(descent.aim)
-            else:
-                path = descent.resume(parameters[prices], near.plans[index])
+            path = descent.resume(parameters[prices], starts) if near else descent.run(descent.aim)
             for taken, _ in enumerate(path):
                 if taken == PATIENCE:
                     require_feasible(problem)
@@ -86,19 +82,18 @@ class Likelihood:
             if descent.point.error > self.tol:
                 require_feasible(problem)
             parameters[prices] = descent.point.parameters
-            plans.append(descent.point.plans[0])
-            if len(problem.parts) > MANY_PARTS:
-                plans[-1].release()
-                if near is not None:
-                    near.plans[index].release()
-        return Position(self, Point(problem, problem.smoothing, parameters, plans, 0.0))
+            plans += descent.point.plans
+            for plan in (*starts, *descent.point.plans) if len(problem.terms) > MANY_TERMS else ():
+                plan.release()
+        point = DualPoint(problem, problem.smoothing, parameters, plans, 0.0)
+        return LikelihoodPoint(self, point, near.depth + 1 if near else 0)
 
 
 @dataclass(frozen=True)
-class Piece:
+class ActiveSet:
     """The linear model of θ along dw, while the budgets in `active` bind and the others are free.
 
-    The multipliers change by `drift` + `prices` @ dw. The piece lasts while `margins` + `slopes` @
+    The multipliers change by `drift` + `prices` @ dw. The set holds while `margins` + `slopes` @
     dw ≥ 0, where a margin is an active budget's multiplier or another's slack.
     """
 
@@ -119,11 +114,15 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Position:
-    """Weights with their constrained optimum, and the derivatives there as if θ were free."""
+class LikelihoodPoint:
+    """Weights with their constrained optimum, and the derivatives there as if θ were free.
+
+    `depth` counts the steps that led here.
+    """
 
     likelihood: Likelihood
-    point: Point
+    point: DualPoint
+    depth: int
 
     @property
     def weights(self) -> Floats:
@@ -131,9 +130,9 @@ class Position:
 
     @cached_property
     def log_likelihoods(self) -> list[float]:
-        """The sum over each part's steps."""
+        """The sum over each term's steps."""
         pairs = zip(self.likelihood.counts, self.point.plans, strict=True)
-        return [plan.log_likelihood(counts) for counts, plan in pairs]
+        return [soft(plan).log_likelihood(counts) for counts, plan in pairs]
 
     @property
     def value(self) -> float:
@@ -144,32 +143,32 @@ class Position:
     def gradient(self) -> Floats:
         """In θ, without the ridge."""
         problem, sums = self.point.problem, []
-        for (part, _, plan), counts in zip(self.point.each(), self.likelihood.counts, strict=True):
+        for (term, plan), counts in zip(self.point.each(), self.likelihood.counts, strict=True):
             surprise = counts - row_sums(counts)[:, None] * plan.policy
-            sums.append(part.columns.expectations(plan.carried(surprise)) / part.share)
+            sums.append(term.columns.expectations(soft(plan).carried(surprise)) / term.share)
         return -problem.total(sums) / (self.likelihood.steps * self.point.regularizer.weight)
 
     @cached_property
     def information(self) -> Curvature:
         """Fisher's matrix of a mean step, in θ: g's Hessian, weighted by the logged states."""
         scale = self.likelihood.steps * self.point.regularizer.weight
-        pairs = zip(self.point.problem.parts, self.likelihood.counts, strict=True)
-        return self.point.hessian([row_sums(n) / (scale * part.share) for part, n in pairs])
+        pairs = zip(self.point.problem.terms, self.likelihood.counts, strict=True)
+        masses = [row_sums(counts) / (scale * term.share) for term, counts in pairs]
+        return self.point.hessian(masses, rough=self.depth < ROUGH_HESSIANS)
 
     @cached_property
     def _slack_slopes(self) -> Floats:
         """The derivative in θ of each budget's slack: the multipliers' rows of g's Hessian."""
         problem = self.point.problem
         rows = np.zeros((problem.size - problem.n_weights, problem.size))
-        for part, entries, plan in self.point.each():
-            for own in range(part.n_weights, len(entries)):
-                cost = part.columns.combine(np.eye(1, len(entries), own)[0])
-                change = part.columns.expectations(plan.response(cost))
-                rows[entries[own] - problem.n_weights, entries] = part.share * change
+        for term, plan in self.point.each():
+            for entry, unit in zip(term.prices, np.eye(len(term.prices)), strict=True):
+                change = term.columns.expectations(plan.response(term.costs.combine(unit)))
+                rows[entry - problem.n_weights, term.entries] += term.share * change
         return rows
 
-    def piece(self, active: Bools | None = None) -> Piece:
-        """The piece on which `active` bind; by default the present one."""
+    def piece(self, active: Bools | None = None) -> ActiveSet:
+        """The model in which `active` bind; by default the budgets that have a price now."""
         count = self.point.problem.n_weights
         prices, slack = self.point.parameters[count:], self.point.gradient[count:]
         active = prices > 0 if active is None else active
@@ -184,4 +183,4 @@ class Position:
             moves[active] = -inverse @ by_weight[active]
         margins = np.where(active, prices + drift, slack + by_price @ drift)
         slopes = np.where(active[:, None], moves, by_weight + by_price @ moves)
-        return Piece(active, drift, moves, margins, slopes)
+        return ActiveSet(active, drift, moves, margins, slopes)

@@ -1,73 +1,81 @@
 """Maximizing the likelihood: a nonconvex outer loop over the forward problem."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from cirl_agents.errors import UnboundedError
-from cirl_agents.irl.estimators.likelihood.model import Likelihood, Position
-from cirl_agents.irl.estimators.likelihood.steps import Step, in_weights, scoring_step
+from cirl_agents.irl.estimators.likelihood.model import Likelihood, LikelihoodPoint
+from cirl_agents.irl.estimators.likelihood.steps import ScoringStep, in_weights, scoring_step
+from cirl_agents.planning.bellman import soft
 from cirl_agents.planning.policies import row_sums
-from cirl_agents.planning.regularizers import KL, Entropy
 from cirl_agents.solvers.curvature import DenseCurvature
 from cirl_agents.solvers.descent.dual import is_small
+from cirl_agents.solvers.descent.existence import FINITE_FIT
 from cirl_agents.solvers.descent.selection import is_strict, least_norm_step
-from cirl_agents.solvers.loop import Solver
+from cirl_agents.solvers.loop import Result, run
 from cirl_agents.solvers.problem import Iterate, Problem
 from cirl_envs.arrays import Floats
 
 FIRST_REACH = 10.0
-NOISE = 1e-9  # a fall of the objective that the inner solves could fake or hide
-CLEAR = 5.0  # nats by which a slack budget must explain the log better than a binding one
+VALUE_NOISE = 1e-9  # a fall of the objective that the inner solves could fake or hide
+DECISIVE_NATS = 5.0  # nats by which a slack budget must explain the log better than a binding one
+SEPARATING = -0.3  # a fall of a log-probability in the step after the last, which shows a runaway
 
 
-@dataclass(frozen=True, repr=False)
-class FisherScoring(Solver):
-    """Damped Fisher scoring on the `counts` (S, A) of each part, from θ = `start` or zero."""
+@dataclass(frozen=True, kw_only=True)
+class ScoringIterate(Iterate):
+    """An iterate with the likelihood's derivatives there."""
 
-    counts: Sequence[Floats]
-    start: Floats | None = None
-
-    def __repr__(self) -> str:
-        return "Fisher scoring"
-
-    def _refusal(self, problem: Problem) -> str | None:
-        if isinstance(problem.regularizer, Entropy | KL):
-            return None
-        return "needs Entropy or KL, under which every logged action has a probability"
-
-    def _default_tol(self, problem: Problem) -> float:
-        return 1e-6
-
-    def _iterates(self, problem: Problem, tol: float) -> Iterator[Iterate]:
-        likelihood = Likelihood(problem, self.counts, tol)
-        start = np.zeros(problem.size) if self.start is None else self.start
-        climb = _Climb(likelihood.at(start), tol if problem.attained else min(tol, 1e-6))
-        yield from climb.run()
-        for other in _past_plateaus(climb):
-            if other.value < climb.here.value - CLEAR / likelihood.steps:
-                climb = _Climb(other, climb.tol)
-                yield from climb.run()
-        here, step = climb.here, climb.step
-        if climb.residual <= climb.tol and not problem.ridge:
-            if not problem.attained:
-                _refuse_separation(here, step)
-            if is_small(problem) and not is_strict(here.point, here.information, likelihood.tol):
-                slack = here.point.gradient * ~problem.is_weight
-                move = least_norm_step(problem, here.point.parameters, slack, likelihood.tol)
-                least = _Climb(likelihood.at(here.point.parameters + move, here.point), climb.tol)
-                yield from least.run()
-                climb = least if least.residual <= climb.tol else climb
-        yield replace(climb.iterate(), provisional=False)
+    here: LikelihoodPoint
 
 
-class _Climb:
-    """Scoring steps within a reach that adapts, from one position to a stationary one."""
+def fisher_scoring(
+    problem: Problem,
+    counts: Sequence[Floats],
+    result: Callable[[ScoringIterate, int, bool], Result],
+    start: Floats | None = None,
+    **options: Any,
+) -> Result:
+    """Damped Fisher scoring on each term's `counts` (S, A), from θ = `start` or zero. See `run`."""
+    first = np.zeros(problem.size) if start is None else start
 
-    def __init__(self, here: Position, tol: float) -> None:
+    def iterates(tol: float) -> Iterator[ScoringIterate]:
+        here = Likelihood(problem, counts, tol).at(first)
+        yield from _to_the_maximum(_Ascent(here, tol if problem.attained else min(tol, 1e-6)))
+
+    return run(problem, "Fisher scoring", iterates, result, (1e-6, 500), **options)
+
+
+def _to_the_maximum(ascent: "_Ascent") -> Iterator[ScoringIterate]:
+    likelihood = ascent.here.likelihood
+    problem = likelihood.problem
+    yield from ascent.run()
+    for other in _past_plateaus(ascent.here):
+        if other.value < ascent.here.value - DECISIVE_NATS / likelihood.steps:
+            ascent = _Ascent(other, ascent.tol)
+            yield from ascent.run()
+    here = ascent.here
+    if ascent.residual <= ascent.tol and not problem.ridge:
+        if not problem.attained:
+            _refuse_separation(here, ascent.step)
+        if is_small(problem) and not is_strict(here.point, here.information, likelihood.tol):
+            slack = here.point.gradient * ~problem.is_weight
+            move = least_norm_step(problem, here.point.parameters, slack, likelihood.tol)
+            least = _Ascent(likelihood.at(here.point.parameters + move, here), ascent.tol)
+            yield from least.run()
+            ascent = least if least.residual <= ascent.tol else ascent
+    yield replace(ascent.iterate(), provisional=False)
+
+
+class _Ascent:
+    """Scoring steps within a reach that adapts, from a point to a stationary one."""
+
+    def __init__(self, here: LikelihoodPoint, tol: float) -> None:
         self.here, self.tol, self.reach = here, tol, FIRST_REACH
         self._secants: deque[tuple[Floats, Floats]] = deque(maxlen=4)
         self.step = scoring_step(here, self.reach, ())
@@ -79,13 +87,13 @@ class _Climb:
         scales = point.problem.scales[: point.problem.n_weights]
         return float((self.step.force / scales).sum() * point.regularizer.weight)
 
-    def iterate(self) -> Iterate:
+    def iterate(self) -> ScoringIterate:
         iterate = self.here.point.iterate(provisional=True)
         del iterate.residuals["features"]
         iterate.residuals["stationarity"] = self.residual
-        return iterate
+        return ScoringIterate(**vars(iterate), here=self.here)
 
-    def run(self) -> Iterator[Iterate]:
+    def run(self) -> Iterator[ScoringIterate]:
         yield self.iterate()
         path: list[tuple[float, float]] = []
         spare = 8  # steps past the tolerance, which settle whether the maximum is attained
@@ -106,12 +114,10 @@ class _Climb:
         allowed = max(here.likelihood.tol, here.point.residuals["violation"])
         for _ in range(25):
             step = self.step
-            there = here.likelihood.at(here.point.parameters + step.change, here.point)
+            there = here.likelihood.at(here.point.parameters + step.change, here)
             for _ in range(3 if len(step.kinks) else 0):
                 parameters = there.point.parameters + step.back_onto_kinks(there)
-                there = min(
-                    there, here.likelihood.at(parameters, there.point), key=lambda p: p.value
-                )
+                there = min(there, here.likelihood.at(parameters, there), key=lambda p: p.value)
             fall, gone = (
                 here.value - there.value,
                 here.point.length(step.change * problem.is_weight),
@@ -119,7 +125,7 @@ class _Climb:
             piece, moved = there.piece(), step.change[: problem.n_weights]
             gradient = piece.lower(there.gradient) + problem.ridge * there.weights
             better = fall >= 0.1 * step.gain
-            if max(abs(fall), step.gain) < NOISE:  # the gradients still tell
+            if max(abs(fall), step.gain) < VALUE_NOISE:  # so judge by the gradients
                 smooth = not len(step.kinks) and (piece.active == step.piece.active).all()
                 better = not smooth or bool((gradient + step.gradient) @ moved <= 0)
             if better and there.point.residuals["violation"] <= allowed:
@@ -131,7 +137,7 @@ class _Climb:
             self.step = scoring_step(here, self.reach, ())
         else:
             return False
-        self.reach = max(self.reach, (4 if fall > step.gain / 2 - NOISE else 1.5) * gone)
+        self.reach = max(self.reach, (4 if fall > step.gain / 2 - VALUE_NOISE else 1.5) * gone)
         if (piece.active == step.piece.active).all() and fall < 1e-3:
             self._secants.append((moved, gradient - step.gradient))
         else:
@@ -140,13 +146,12 @@ class _Climb:
         return True
 
 
-def _past_plateaus(climb: _Climb) -> Iterator[Position]:
-    """Positions at which the weights take over the price of a budget, if the log asks for more.
+def _past_plateaus(here: LikelihoodPoint) -> Iterator[LikelihoodPoint]:
+    """Points at which the weights take over the price of a budget, if the log asks for more.
 
     While a budget binds, its multiplier cancels any penalty on its cost, so the likelihood is flat
     up to the point where the budget goes slack. No local step sees what lies beyond.
     """
-    here = climb.here
     problem, likelihood = here.point.problem, here.likelihood
     if not isinstance(here.information, DenseCurvature):
         return
@@ -162,24 +167,20 @@ def _past_plateaus(climb: _Climb) -> Iterator[Position]:
         alike = unit @ (matrix @ like) > (1 - 1e-3) * whole
         column = piece.lower(matrix @ unit)
         rest = max(whole - column @ lowered.solve(weights[:count], column), 1e-12 * whole)
-        if alike and score < 0 and likelihood.steps * score**2 > CLEAR * rest:
+        if alike and score < 0 and likelihood.steps * score**2 > DECISIVE_NATS * rest:
             wanted.append((like - unit) * (here.point.parameters @ unit) - like * score / rest)
     if wanted:
-        beyond = _Climb(likelihood.at(here.point.parameters + sum(wanted), here.point), 1e-5)
+        beyond = _Ascent(likelihood.at(here.point.parameters + sum(wanted), here), 1e-5)
         deque(islice(beyond.run(), 30), maxlen=0)
         yield beyond.here
 
 
-def _refuse_separation(here: Position, step: Step) -> None:
+def _refuse_separation(here: LikelihoodPoint, step: ScoringStep) -> None:
     """Raise if the score is small only because some probabilities keep falling towards zero."""
-    for (part, entries, plan), counts in zip(
-        here.point.each(), here.likelihood.counts, strict=True
-    ):
-        change = (
-            plan.nudged(part.columns.combine(step.change[entries])).advantages - plan.advantages
-        )
-        counted = part.dynamics.allowed & (row_sums(counts) > 0)[:, None]
-        if change[counted].min(initial=0) < -0.3 * plan.regularizer.weight:
+    for (term, plan), counts in zip(here.point.each(), here.likelihood.counts, strict=True):
+        change = soft(plan).nudged(term.change(step.change)).advantages - soft(plan).advantages
+        counted = term.dynamics.allowed & (row_sums(counts) > 0)[:, None]
+        if change[counted].min(initial=0) < SEPARATING * here.point.regularizer.weight:
             raise _unbounded()
 
 
@@ -187,6 +188,6 @@ def _unbounded() -> UnboundedError:
     return UnboundedError(
         "No finite weights are the most likely: the likelihood keeps creeping up as they grow. "
         "This happens when the features can tell the logged actions from some that were never "
-        "taken. Give LinearRewards a ridge, such as ridge=1e-3, or a bound, such as "
-        "bound=L1Ball(1.0), or use fewer features."
+        "taken.",
+        *FINITE_FIT,
     )

@@ -5,26 +5,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cirl_agents.irl.estimators.likelihood.model import Piece, Position
+from cirl_agents.irl.estimators.likelihood.model import ActiveSet, LikelihoodPoint
 from cirl_agents.solvers.curvature import Curvature, DenseCurvature, ImplicitCurvature
 from cirl_agents.solvers.descent.secant import bfgs_update
 from cirl_envs.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
-class Step:
+class ScoringStep:
     """A change of the weights, with what the quadratic model expects of it.
 
     Attributes:
         change: of θ.
         gain: the fall of the objective.
-        gradient: in w, on the piece where the step ends.
+        gradient: in w, under the active set with which the step ends.
         force: what the bound and the kinks leave of that gradient; zero at a stationary point.
         kinks: the budgets on whose kinks the step ends.
         across: (D, len(kinks)), the cheapest changes of w that move their margins by one.
     """
 
-    piece: Piece
+    piece: ActiveSet
     change: Floats
     gain: float
     gradient: Floats
@@ -32,15 +32,17 @@ class Step:
     kinks: Ints
     across: Floats
 
-    def back_onto_kinks(self, there: Position) -> Floats:
+    def back_onto_kinks(self, there: LikelihoodPoint) -> Floats:
         """The change of θ that returns to the kinks, from which a straight step curves away."""
         piece = there.piece(self.piece.active)
         drift = np.concatenate([np.zeros(len(self.across)), piece.drift])
         return drift - piece.lift(self.across @ piece.margins[self.kinks])
 
 
-def scoring_step(here: Position, reach: float, secants: Sequence[tuple[Floats, Floats]]) -> Step:
-    """The best step on the present piece, or on a neighbour if it ends on a kink.
+def scoring_step(
+    here: LikelihoodPoint, reach: float, secants: Sequence[tuple[Floats, Floats]]
+) -> ScoringStep:
+    """The best step under the present active set, or under a neighbour if it ends on a kink.
 
     `secants` are recent changes of w with those of the gradient. They correct Fisher's matrix,
     which is not the Hessian unless the model is true and the sample large.
@@ -60,11 +62,11 @@ def scoring_step(here: Position, reach: float, secants: Sequence[tuple[Floats, F
 
 
 def _on_piece(
-    here: Position, piece: Piece, reach: float, secants: Sequence[tuple[Floats, Floats]]
-) -> Step:
-    """The damped minimum of the model on one piece."""
+    here: LikelihoodPoint, piece: ActiveSet, reach: float, secants: Sequence[tuple[Floats, Floats]]
+) -> ScoringStep:
+    """The damped minimum of the model under one active set."""
     problem, weights, information = here.point.problem, here.weights, here.information
-    region, scales = problem.region, problem.scales[: len(weights)]
+    region, scales = problem.region.of_weights, problem.scales[: len(weights)]
     drift = np.concatenate([np.zeros(len(weights)), piece.drift])
     bent = information @ drift
     gradient = piece.lower(here.gradient + bent) + problem.ridge * weights
@@ -94,15 +96,15 @@ def _on_piece(
             held = np.maximum(held - penalty * (piece.margins + piece.slopes @ step), 0)
         force = gradient - held @ piece.slopes
     gain = -float(step @ (gradient + model @ step / 2) + drift @ (here.gradient + bent / 2))
-    # A kink that is yet to be reached holds nothing back.
+    # A budget excuses the gradient only once it binds, so the way to its kink counts as well.
     force = np.abs(region.unexplained(weights, force)) + np.abs(model @ step) * held.any()
     kinks = np.flatnonzero(held)
     across = easiest[kinks].T @ np.linalg.pinv(piece.slopes[kinks] @ easiest[kinks].T, 1e-10)
-    return Step(piece, piece.lift(step) + drift, gain, gradient, force, kinks, across)
+    return ScoringStep(piece, piece.lift(step) + drift, gain, gradient, force, kinks, across)
 
 
-def in_weights(information: Curvature, piece: Piece) -> Curvature:
-    """A matrix over θ as one over w, along the piece."""
+def in_weights(information: Curvature, piece: ActiveSet) -> Curvature:
+    """A matrix over θ as one over w, while the same budgets bind."""
     if isinstance(information, DenseCurvature):
         return DenseCurvature(piece.lower(piece.lower(information.matrix).T))
     assert isinstance(information, ImplicitCurvature)

@@ -1,0 +1,47 @@
+"""The likelihood behind the estimators' protocol."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from cirl_agents.data.estimates import count_choices
+from cirl_agents.irl.estimators.likelihood.information import Information
+from cirl_agents.irl.estimators.likelihood.model import likelihood_problem
+from cirl_agents.irl.estimators.likelihood.scoring import ScoringIterate, fisher_scoring
+from cirl_agents.irl.estimators.protocol import Estimate, estimate_at
+from cirl_agents.irl.rewards import RewardClass
+from cirl_agents.irl.tasks import Task
+from cirl_agents.planning.regularizers import KL, Entropy, Regularizer
+from cirl_agents.solvers.descent.dual import is_small
+from cirl_agents.solvers.loop import Solver
+from cirl_agents.solvers.newton import Newton
+
+
+class MaximumLikelihood:
+    """The weights under whose constrained optimal policy the logged actions are most likely."""
+
+    def refusal(self, regularizer: Regularizer | None, solver: Solver | None) -> str | None:
+        if not isinstance(regularizer, Entropy | KL):
+            return "needs Entropy or KL, under which every logged action has a probability"
+        return None if solver in (None, Newton()) else "runs on Newton, and on no other solver"
+
+    def estimate(
+        self,
+        tasks: Sequence[Task],
+        rewards: RewardClass,
+        regularizer: Regularizer | None,
+        solver: Solver | None = None,
+        **options: Any,
+    ) -> Estimate:
+        problem, logs = likelihood_problem(tasks, rewards, regularizer)
+
+        def result(iterate: ScoringIterate, steps: int, converged: bool) -> Estimate:
+            known = converged and is_small(problem)
+            return replace(
+                estimate_at(problem, iterate, steps, converged),
+                log_likelihoods=iterate.here.log_likelihoods,
+                standard_errors=Information.of(iterate.here).errors() if known else None,
+            )
+
+        counts = [count_choices(task.cmdp, demos) for task, demos in zip(tasks, logs, strict=True)]
+        return fisher_scoring(problem, counts, result, **options)

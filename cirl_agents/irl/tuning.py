@@ -1,0 +1,150 @@
+"""A bound or a ridge for a user who names none.
+
+A reward on a hazard and the price of its budget have the same effect, so sampling noise pushes such
+a weight to the edge of any ball, and the policy without budgets goes wrong. The remedy is a ball no
+larger than the data call for. The likelihood is flat along such a weight, and needs no ball.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.data.estimates import live_steps, log_likelihood
+from cirl_agents.errors import FitWarning, UnboundedError
+from cirl_agents.irl.fit import EstimatorChoice, fit_reward
+from cirl_agents.irl.results import Fit
+from cirl_agents.irl.rewards import RewardClass, features_of, is_limited, with_limits
+from cirl_agents.irl.tasks import clusters_of
+from cirl_agents.planning.regularizers import Regularizer, weight_of
+from cirl_agents.solvers.balls import Ball, L1Ball
+from cirl_agents.solvers.loop import Callback
+from cirl_envs import CMDP
+from cirl_envs.errors import CirlWarning, InputError, Remedy
+
+LARGE_PAIRS = 400_000  # A fit takes seconds here, and over a minute at ten times as many.
+TIED_NATS = 2.0  # about what a 95% likelihood-ratio test allows one parameter
+MAX_DOUBLINGS = 16
+PRIOR_SPREAD = 2.5  # in log-odds: one standard deviation turns even odds into twelve to one
+
+Outcome = TypeVar("Outcome")
+
+
+def is_large(cmdp: CMDP) -> bool:
+    """Whether there is time for only the solves that a result needs."""
+    return cmdp.allowed.size > LARGE_PAIRS
+
+
+def default_ball(cmdp: CMDP, estimator: object, *, regularized: bool) -> type[Ball] | None:
+    """The kind of bound for a class that has none, or None where a weak ridge takes its place."""
+    return None if estimator == "likelihood" or (regularized and is_large(cmdp)) else L1Ball
+
+
+@dataclass(frozen=True)
+class Tuner:
+    """Fits one log, and chooses what its reward class leaves open.
+
+    `watch(stage, rewards, final)` hears of each fit to the whole log, and returns its callback.
+    """
+
+    cmdp: CMDP
+    demos: Demonstrations
+    regularizer: Regularizer | None
+    estimator: EstimatorChoice
+    watch: Callable[[str, RewardClass, bool], Callback | None]
+    seed: int | None = 0
+
+    def fit(self, rewards: RewardClass, *, rescue: bool, **options: Any) -> Fit:
+        """`fit_reward`. With `rescue`, a class in which no finite weights fit is `limited`."""
+        try:
+            return self._fit(rewards, self.watch("Fitting the reward", rewards, True), **options)
+        except UnboundedError:
+            if not rescue:
+                raise
+        rewards = self.limited(rewards)
+        limit = rewards.bound or f"A weak ridge of {rewards.ridge:.3g}"
+        FitWarning._issue(
+            "No finite weights fit best, since the features can rule out actions that the log "
+            f"never takes, or chase its noise. {limit} keeps them finite, and decides their size.",
+            Remedy("use fewer {}", features=...),
+            Remedy("set a {}", ridge=...),
+        )
+        return self.fit(rewards, rescue=False, **options)
+
+    def prepared(self, rewards: RewardClass) -> RewardClass:
+        """The class with the limit that the estimator needs from the start, if it lacks one."""
+        if is_limited(rewards) or self.estimator == "likelihood":
+            return rewards
+        rewards = self.limited(rewards)
+        if rewards.bound is None:
+            FitWarning._issue(
+                f"With {self.cmdp.n_states:,} states the search for a radius is skipped, and a "
+                "weak ridge keeps the weights finite. The weight of a feature that acts like a "
+                "cost can then be far off.",
+                Remedy("if there is one, give a bound such as {}", bound=L1Ball(1.0)),
+                Remedy("use {}", estimator="likelihood"),
+            )
+        return rewards
+
+    def limited(self, rewards: RewardClass) -> RewardClass:
+        """The class in the `default_ball`, or else with the ridge of a wide normal prior."""
+        if ball := default_ball(self.cmdp, self.estimator, regularized=bool(self.regularizer)):
+            return self.in_least_ball(rewards, ball)
+        values = features_of(rewards, self.cmdp)
+        sizes = abs(sparse.csc_array(values.reshape(-1, values.shape[-1]))).max(axis=0).toarray()
+        # The smallest feature sets the prior's scale, so that it is at least as weak for the rest.
+        size = sizes[sizes > 0].min() if sizes.any() else 1.0
+        precision = float(size / (PRIOR_SPREAD * weight_of(self.regularizer))) ** 2
+        return with_limits(rewards, None, precision / live_steps(self.cmdp, self.demos))
+
+    def in_least_ball(self, rewards: RewardClass, ball: type[Ball]) -> RewardClass:
+        """The class in the least ball whose fit makes the log about as likely as any tried.
+
+        The radius doubles until that fails twice to help, and is then bisected to within 5%.
+        """
+        if self.regularizer is None:  # A reward's scale is then free.
+            return with_limits(rewards, ball(1.0), rewards.ridge)
+        scores: dict[float, float] = {}
+
+        def attempt(radius: float) -> Fit:
+            trial = with_limits(rewards, ball(radius), rewards.ridge)
+            callback = self.watch(f"Trying the radius {radius:.3g}", trial, False)
+            with warnings.catch_warnings(action="ignore", category=CirlWarning):
+                fit = self._fit(trial, callback, strict=False)
+            # An action that a zero budget excludes must not make every radius equally bad.
+            policy = np.maximum(fit.policy, 1e-300)
+            scores[radius] = log_likelihood(policy, self.demos, cmdp=self.cmdp)
+            return fit
+
+        def least() -> float:
+            return min(
+                r for r, score in scores.items() if score >= max(scores.values()) - TIED_NATS
+            )
+
+        for doublings in range(MAX_DOUBLINGS):
+            radius = weight_of(self.regularizer) / 3 * 2**doublings
+            if not attempt(radius).at_bound or radius >= 4 * least():
+                break
+        for exponent in (1 / 2, 1 / 4, 1 / 8, 1 / 16):
+            radius = least()
+            attempt(radius / 2**exponent)
+            peaked = scores[max(scores)] < scores[radius] - TIED_NATS
+            if peaked and least() == radius:
+                attempt(radius * 2**exponent)
+        return with_limits(rewards, ball(least()), rewards.ridge)
+
+    def across_folds(self, method: Callable[..., Outcome], rewards: RewardClass) -> Outcome:
+        """`cross_validate` or `choose_ridge`, on five folds or as many as the log allows."""
+        folds = min(5, int(clusters_of([self.demos])[0].max()) + 1)
+        if folds < 2:
+            raise InputError("Scoring held-out episodes needs two or more episodes or groups.")
+        options = {"estimator": self.estimator, "folds": folds, "seed": self.seed}
+        return method(self.cmdp, self.demos, rewards, self.regularizer, **options)
+
+    def _fit(self, rewards: RewardClass, callback: Callback | None, **options: Any) -> Fit:
+        options |= {"estimator": self.estimator, "callback": callback}
+        return fit_reward(self.cmdp, self.demos, rewards, self.regularizer, **options)

@@ -1,0 +1,165 @@
+"""The regularizers, solvers and estimators that settings name, and whether they go together.
+
+Each solver and estimator is asked what it takes. A user's own regularizer is named module:Name.
+"""
+
+import inspect
+import math
+import os
+import sys
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import Any, Literal, NoReturn
+
+import numpy as np
+
+import cirl_agents
+from cirl_agents.irl.fit import refusal_of
+from cirl_agents.learners.choice import learner_refusal
+from cirl_agents.planning.policies import uniform_policy
+from cirl_agents.planning.regularizers import KL, Regularizer
+from cirl_agents.planning.units import Units
+from cirl_agents.runs.settings import CLASSES, LEARNERS, TrainConfig
+from cirl_agents.solvers.forward import Solution
+from cirl_agents.solvers.loop import Demands
+from cirl_envs import CMDP
+from cirl_envs.arrays import Floats
+from cirl_envs.errors import InputError
+
+
+def _classes(flag: str) -> dict[str, Any]:
+    return {name: getattr(cirl_agents, kind) for name, kind in CLASSES[flag].items()}
+
+
+BOUNDS = _classes("bound")
+SOLVERS = _classes("solver")
+REGULARIZERS = _classes("regularizer")
+
+
+@dataclass(frozen=True)
+class Unloaded:
+    """Stands for a user's regularizer in a stored result: reading a folder runs no code."""
+
+    source: str
+
+    def value(self, occupancy: Floats) -> float:
+        self.refuse()
+
+    def gradient(self, occupancy: Floats) -> Floats:
+        self.refuse()
+
+    def refuse(self) -> NoReturn:
+        """Say how to supply the real one."""
+        raise InputError(
+            f"This needs the run's own regularizer, {self.source!r}, and a run folder imports no "
+            "code. If you trust it, name it again: evaluate's --regularizer module:Name, or "
+            "load_run(path, regularizer=...)."
+        )
+
+
+def regularizer_name(config: TrainConfig) -> str:
+    """--regularizer, with "auto" decided."""
+    default = "none" if config.solver in LEARNERS else "entropy"
+    return default if config.regularizer == "auto" else config.regularizer
+
+
+def make_regularizer(
+    name: str, weight: float = 1.0, cmdp: CMDP | None = None
+) -> Regularizer | None:
+    """The regularizer of this name. KL is to the even policy of `cmdp`, or of a single pair."""
+    if ":" in name:
+        return import_regularizer(name, weight)
+    if name == "kl":
+        return KL(uniform_policy(np.ones((1, 1), bool) if cmdp is None else cmdp.allowed), weight)
+    if name not in (*REGULARIZERS, "none"):
+        raise InputError(
+            f"--regularizer is {name!r}, but must be one of {', '.join(REGULARIZERS)} or none, or "
+            "your own as module:Name."
+        )
+    return None if name == "none" else REGULARIZERS[name](weight)
+
+
+def solver_options(config: TrainConfig) -> dict[str, Any]:
+    """The arguments of `solve` and `fit_reward` that the settings give."""
+    own = {name: x for name in ("step_size", "updates") if (x := getattr(config, name)) is not None}
+    solver = SOLVERS[config.solver](**own) if config.solver in SOLVERS else None
+    return {"solver": solver, "tol": config.tol, "max_steps": config.max_steps}
+
+
+def solver_refusal(config: TrainConfig, regularizer: str) -> str | None:
+    """Why the solver takes no problem with the regularizer of this name, or None if it may."""
+    if config.solver in LEARNERS:
+        return learner_refusal(config.solver, make_regularizer(regularizer))
+    solver, fits = solver_options(config)["solver"], config.task == "irl"
+    curved = fits and (bool(config.ridge) or config.bound == "l2")
+    return solver._refusal(Demands(make_regularizer(regularizer), fits, curved)) if solver else None
+
+
+def likelihood_refusal(config: TrainConfig) -> str | None:
+    """Why the likelihood does not suit the settings. A user's own regularizer is not imported."""
+    name = regularizer_name(config)
+    regularizer = make_regularizer(name) if name in (*REGULARIZERS, "none") else Unloaded(name)
+    return refusal_of("likelihood", regularizer, solver_options(config)["solver"])
+
+
+def estimator_name(config: TrainConfig) -> Literal["likelihood", "occupancy"]:
+    """--estimator, with "auto" decided."""
+    if config.estimator != "auto":
+        return config.estimator
+    return "occupancy" if config.demos is None or likelihood_refusal(config) else "likelihood"
+
+
+def unsuitable(config: TrainConfig) -> str | None:
+    """What an estimator or a learner has against the other flags, if anything."""
+    if config.estimator == "likelihood" and (refusal := likelihood_refusal(config)):
+        remedy = "Change --regularizer or --solver, or use --estimator occupancy."
+        return f"--estimator likelihood {refusal}. {remedy}"
+    if config.intervals not in ("auto", "none") and estimator_name(config) != "likelihood":
+        return "--intervals belongs to --estimator likelihood; add that, or drop it."
+    if config.solver in LEARNERS and (refusal := solver_refusal(config, regularizer_name(config))):
+        return f"--solver {config.solver} {refusal}; use --regularizer none."
+    return None
+
+
+def import_regularizer(source: str, weight: float) -> Regularizer:
+    """The object that module:Name names, which may be in the current folder.
+
+    A class or function is called, with `weight=` if it takes that.
+    """
+    module, _, name = source.partition(":")
+    if not all(part.isidentifier() for part in (*module.split("."), name)) or module[-3:] == ".py":
+        raise InputError(f"--regularizer is {source!r}; for Mine in mine.py, write mine:Mine.")
+    search_path = list(sys.path)
+    sys.path.append(os.getcwd())
+    try:
+        found = getattr(import_module(module), name)
+        is_maker = isinstance(found, type) or inspect.isfunction(found)
+        weighted = is_maker and "weight" in inspect.signature(found).parameters
+        made = found(weight=weight) if weighted else found() if is_maker else found
+    except (ImportError, AttributeError, SyntaxError, TypeError) as error:
+        raise InputError(
+            f"--regularizer {source} cannot be made: {error}. Give a module in this folder or an "
+            "installed one, and in it a regularizer, or a class that needs no argument but weight."
+        ) from None
+    finally:
+        sys.path[:] = search_path
+    if not isinstance(made, Regularizer):
+        raise InputError(f"--regularizer {source} needs the methods `value` and `gradient`.")
+    if weight != 1 and not weighted:
+        raise InputError(f"{source} takes no argument `weight`; drop --regularizer-weight.")
+    return made
+
+
+def restored(result: Solution, cmdp: CMDP, regularizer: Regularizer) -> Solution:
+    """`result` with `regularizer`, which must give the value that the run's own gave."""
+    if not isinstance(regularizer, Regularizer) or isinstance(regularizer, type):
+        raise InputError(f"regularizer is {regularizer!r}; give the object, or 'module:Name'.")
+    stored = Units(cmdp.discount).normalized(result.expected_return - result.objective)
+    value = float(regularizer.value(result.occupancy * ~cmdp.terminal[:, None]))
+    rounding = 1e-12 * abs(result.objective)
+    if not math.isclose(value, stored, rel_tol=1e-6, abs_tol=rounding):
+        raise InputError(
+            f"This is not the regularizer that the run used: on the stored occupancy it gives "
+            f"{value:.7g}, and the run's gave {stored:.7g}. Restore its code, or train again."
+        )
+    return replace(result, regularizer=regularizer)

@@ -1,0 +1,98 @@
+"""One task's term of the problem."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cirl_agents.planning.columns import Columns
+from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.planning.regularizers import Regularizer, allowed_under
+from cirl_agents.solvers.exclusion import excluded_by_zero_budgets
+from cirl_envs import CMDP
+from cirl_envs.arrays import Floats, Ints, Sparse
+
+
+@dataclass(frozen=True, eq=False)
+class TaskTerm:
+    """A model with its columns of F = [Φ, −Ψ], and their `entries` in θ.
+
+    Attributes:
+        reward: r₀, (S, A), or None for zero.
+        features, costs: Φ, and −Ψ for the model's costs that have the indices `priced`.
+        excluding: the indices of the budgets that forbid actions; their multipliers are infinite.
+        share: its weight in the sum over the tasks.
+        feature_sums: (D,), Φᵀμ_E.
+        expert: that (S, A) occupancy, if some policy within the budgets has it exactly.
+    """
+
+    dynamics: Dynamics
+    reward: Floats | None
+    features: Columns
+    costs: Columns
+    priced: Ints
+    excluding: tuple[int, ...]
+    entries: Ints
+    share: float
+    feature_sums: Floats
+    expert: Floats | None = None
+
+    @staticmethod
+    def of(
+        cmdp: CMDP,
+        reward: Floats | None = None,
+        features: Floats | Sparse | None = None,
+        regularizer: Regularizer | None = None,
+        *,
+        share: float = 1.0,
+        exclude: bool = True,
+        also_from: Ints | None = None,
+    ) -> "TaskTerm":
+        """With `exclude`, budgets of zero are met by forbidding actions, not by multipliers."""
+        if (allowed := allowed_under(cmdp, regularizer)) is not cmdp.allowed:
+            cmdp = cmdp.replace(allowed=allowed)
+        exclusion = excluded_by_zero_budgets(cmdp) if exclude else None
+        dynamics = Dynamics(cmdp, exclusion.allowed if exclusion else None, also_from)
+        finite = np.isfinite(cmdp.budgets)
+        finite[exclusion.met if exclusion else []] = False
+        priced, excluding = np.flatnonzero(finite), tuple(exclusion.binding if exclusion else ())
+        costs = Columns(dynamics, [-np.ascontiguousarray(cmdp.given_costs[..., priced])])
+        columns = Columns(dynamics, [] if features is None else [features])
+        entries, sums = np.arange(columns.count + costs.count), np.zeros(columns.count)
+        return TaskTerm(dynamics, reward, columns, costs, priced, excluding, entries, share, sums)
+
+    @property
+    def cmdp(self) -> CMDP:
+        return self.dynamics.cmdp
+
+    @property
+    def prices(self) -> Ints:
+        """The entries of θ that hold the multipliers of the `priced` costs."""
+        return self.entries[self.features.count :]
+
+    @cached_property
+    def columns(self) -> Columns:
+        return self.features.joined(self.costs) if self.features.count else self.costs
+
+    def change(self, step: Floats) -> Floats:
+        """Fθ, (S, A), for a whole θ or a step in it."""
+        return self.columns.combine(step[self.entries])
+
+    def total_reward(self, parameters: Floats) -> Floats:
+        """r₀ + Fθ, (S, A)."""
+        table = self.change(parameters)
+        return table if self.reward is None else table + self.reward
+
+    def own_reward(self, parameters: Floats) -> Floats:
+        """r₀ + Φw, (S, A): the reward without the prices of the costs."""
+        if not self.features.count and self.reward is not None:
+            return self.reward
+        table = self.features.combine(parameters[: self.features.count])
+        return table if self.reward is None else table + self.reward
+
+    def multipliers(self, parameters: Floats) -> Floats:
+        """One multiplier for each of the model's K budgets."""
+        multipliers = np.zeros(self.cmdp.n_constraints)
+        multipliers[self.priced] = parameters[self.prices]
+        multipliers[list(self.excluding)] = np.inf
+        return multipliers
