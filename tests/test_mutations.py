@@ -18,6 +18,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.lib import format as npy
 
@@ -207,8 +208,9 @@ def test_models(name):
 @pytest.mark.parametrize("name", ["demonstrations.csv", "demonstrations.npz"])
 def test_demonstrations(name):
     def use(demos, rng):
-        assert demos[::-1].place(0)
+        assert re.search(r"episode .*, step 0", demos[::-1].place(0), re.S)
         ca.save_demonstrations(demos, "again.csv")
+        assert len(pd.read_csv("again.csv")) == len(demos.states) == demos.lengths.sum()
 
     assert not (found := faults(Path(name), lambda: ca.load_demonstrations(name), use)), found
 
@@ -271,7 +273,10 @@ def test_run_folders(name, capsys):
 
     def evaluate(run, rng):
         assert run.result.policy.sum(axis=1) == pytest.approx(np.ones(run.cmdp.n_states))
-        assert str(run.uncertainty)
+        if run.uncertainty is not None:
+            assert all(name in str(run.uncertainty) for name in run.uncertainty.names)
+            assert run.uncertainty.intervals.shape == (len(run.result.weights), 2)
+            assert 0 < run.uncertainty.level < 1
         flags = rng.choice(["", "--json", "--unconstrained", "--env map.toml --policy replanned"])
         status = main(["evaluate", folder, "--episodes=2", *flags.split()])
         error = capsys.readouterr().err

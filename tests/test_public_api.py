@@ -1,6 +1,7 @@
-"""The public names, signatures, flags and ids. Programs rely on them, so lines may only be added.
+"""The public names, signatures, flags and ids. Programs rely on them, so they may only grow.
 
-`python tests/test_public_api.py` writes the list anew.
+`python tests/test_public_api.py` writes the present list anew. `released_api.txt` is that of the
+last release, and changes only with the next.
 """
 
 import dataclasses
@@ -48,6 +49,19 @@ def public():
 
 def test_nothing_public_has_changed():
     assert sorted(public()) == PINNED.read_text("utf-8").splitlines()
+
+
+def test_every_released_call_still_means_the_same():
+    def parsed(lines):
+        parts = (line.removesuffix(")").partition("(") for line in lines)
+        return {name: [x for x in given.split(", ") if x] for name, _, given in parts}
+
+    now, released = parsed(public()), PINNED.with_name("released_api.txt").read_text("utf-8")
+    for name, before in parsed(released.splitlines()).items():
+        ordered = before[: before.index("*")] if "*" in before else before
+        assert now[name][: len(ordered)] == ordered, name
+        assert set(before) <= set(now[name]), name
+        assert all("=" in x or "*" in x for x in set(now[name]) - set(before)), name
 
 
 def test_the_manual_lists_every_name():

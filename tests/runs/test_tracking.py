@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -29,10 +31,10 @@ def train(*flags, **variables):
     )
 
 
-def records(kind, folder="run"):
+def records(kind, folder="run", check=True):
     (file,) = Path(folder).glob("wandb/offline-run-*/*.wandb")
     command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", file]
-    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    lines = subprocess.run(command, capture_output=True, text=True, check=check).stdout.splitlines()
     return [record[kind] for record in map(json.loads, lines) if record["type"] == kind]
 
 
@@ -56,6 +58,41 @@ def test_an_offline_run_reads_back():
     assert summary["verdict/text"] == run.verdict.text
     (artifact,) = records("artifact")
     assert {"result.npz", "run.json"} <= {x["path"] for x in artifact["manifest"]["contents"]}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX signals")
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_run_is_logged_as_it_goes_and_a_stop_shows_what_it_reached(stop):
+    slow = ["--task=rl", "--solver=npg", "--step-size=1e-9", "--max-steps=1000000000"]
+    environment = {name: x for name, x in os.environ.items() if name != "WANDB_DIR"}
+    # A background job inherits an ignored Ctrl-C, but not a handled one.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    command = [sys.executable, TRAIN, "--out=run", *slow]
+    with subprocess.Popen(command, env=environment, start_new_session=True) as process:
+        signal.signal(signal.SIGINT, earlier)
+        try:
+            # W&B writes its file in blocks of 32 KiB, which here hold some dozens of steps.
+            while not any(x.stat().st_size > 2**16 for x in Path().glob("run/wandb/*/*.wandb")):
+                assert process.poll() is None
+                time.sleep(0.05)
+            os.killpg(process.pid, stop)  # as a terminal does
+            status = process.wait(120)
+        finally:
+            process.kill()
+    run = ca.load_run("run", unfinished=True)
+    steps = [record["item"]["step"] for record in records("history", check=False)]
+    assert steps[:10] == list(range(10))
+    if stop == signal.SIGINT:
+        summary = {k: v for record in records("summary") for k, v in record["update"].items()}
+        assert (status, summary["status"]) == (130, "interrupted")
+        assert steps[-1] == summary["step"] == run.result.steps
+
+
+def test_a_problem_with_no_answer_leaves_no_folder_with_wandb_on():
+    with pytest.raises(subprocess.CalledProcessError) as caught:
+        train("--task=rl", "--budgets", "0.001", "0.001")
+    assert "No policy meets" in caught.value.stderr
+    assert not Path("run").exists()
 
 
 @pytest.mark.parametrize("mode", [None, "online"])
