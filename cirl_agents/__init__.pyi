@@ -73,7 +73,7 @@ from .planning.regularizers import KL as KL
 from .planning.regularizers import Entropy as Entropy
 from .planning.regularizers import Regularizer as Regularizer
 from .planning.regularizers import Tsallis as Tsallis
-from .runs.reporting.callback import WandbCallback as WandbCallback
+from .runs.reporting.tracking import WandbCallback as WandbCallback
 from .runs.storage.folder import load_run as load_run
 from .solvers.balls import L1Ball as L1Ball
 from .solvers.balls import L2Ball as L2Ball

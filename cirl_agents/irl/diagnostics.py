@@ -37,12 +37,9 @@ _BETTER_FIT = (
 def misfit(cmdp: CMDP, demos: Demonstrations, fit: Fit) -> Message | None:
     """Whether the fit is much farther from the sample than chance explains, by its own measure."""
     measure = _occupancy_misfit if fit.log_likelihood is None else _choice_misfit
-    finding = measure(cmdp, demos, fit)
-    return (
-        Message(f"The fit explains the demonstrations poorly: {finding}", *_BETTER_FIT)
-        if finding
-        else None
-    )
+    if finding := measure(cmdp, demos, fit):
+        return Message(f"The fit explains the demonstrations poorly: {finding}", *_BETTER_FIT)
+    return None
 
 
 def _choice_misfit(cmdp: CMDP, demos: Demonstrations, fit: Fit) -> str | None:
@@ -76,11 +73,8 @@ def prices_as_penalties(cmdp: CMDP, demos: Demonstrations, fit: Fit) -> Iterator
     slack = np.isfinite(cmdp.budgets) & (fit.multipliers == 0)
     live = cmdp.allowed & ~cmdp.terminal[:, None]
     for index in np.flatnonzero(slack) if len(demos) > 1 else ():
-        costs, budget, spent = (
-            cmdp.costs[..., index],
-            cmdp.budgets[index],
-            fit.expected_costs[index],
-        )
+        costs = cmdp.costs[..., index]
+        budget, spent = cmdp.budgets[index], fit.expected_costs[index]
         hazard, safe = fit.reward[live & (costs > 0)], fit.reward[live & (costs <= 0)]
         if not (hazard.size and safe.size and np.median(safe) > np.median(hazard) + 1e-9):
             continue

@@ -25,10 +25,7 @@ from cirl_envs.errors import InputError, Message, Remedy
 
 EstimatorChoice = Literal["occupancy", "likelihood"] | Estimator
 
-ESTIMATORS: dict[str, Estimator] = {
-    "occupancy": OccupancyMatching(),
-    "likelihood": MaximumLikelihood(),
-}
+ESTIMATORS = {"occupancy": OccupancyMatching(), "likelihood": MaximumLikelihood()}
 AT_BOUND = 1e-6  # of the radius: weights this near the bound's edge count as on it
 
 

@@ -198,7 +198,7 @@ def _doubts(
     here: LikelihoodPoint, fit: Fit | SharedFit, covariance: Floats, quantile: float, errors: Floats
 ) -> dict[str, Bools | bool]:
     """What makes the estimate other than normal around the truth, and for which weights."""
-    problem, bound, piece = here.point.problem, fit.rewards.bound, here.piece()
+    problem, bound, binding = here.point.problem, fit.rewards.bound, here.binding()
     doubts: dict[str, Bools | bool] = {}
     if bound is not None:
         sizes, others = np.abs(fit.weights), []
@@ -212,10 +212,10 @@ def _doubts(
     shifted = pull > errors / 4
     doubts["The ridge shifts the weights by more than a quarter of their error."] = shifted
     spreads = np.sqrt(
-        np.maximum(np.einsum("kd,de,ke->k", piece.slopes, covariance, piece.slopes), 0)
+        np.maximum(np.einsum("kd,de,ke->k", binding.slopes, covariance, binding.slopes), 0)
     )
-    for index in np.flatnonzero(piece.margins <= quantile * spreads).tolist():
-        name, state = problem.budgets[index].name, "barely" if piece.active[index] else "almost"
+    for index in np.flatnonzero(binding.margins <= quantile * spreads).tolist():
+        name, state = problem.budgets[index].name, "barely" if binding.active[index] else "almost"
         doubts[f"The budget {name!r} is {state} active: the log cannot tell whether it binds."] = (
             True
         )

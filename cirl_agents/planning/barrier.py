@@ -18,9 +18,8 @@ from scipy.sparse.linalg import splu
 from cirl_agents.planning.columns import Columns, dense
 from cirl_agents.planning.dynamics import Dynamics, cheapest_form
 from cirl_agents.planning.occupancy_regularizers import Restricted
-from cirl_agents.planning.plans import Smoothing
 from cirl_agents.planning.policies import policy_of
-from cirl_agents.planning.regularizers import Regularizer, is_steep
+from cirl_agents.planning.regularizers import PolicyRegularizer, Regularizer, is_steep
 from cirl_envs.arrays import Floats, Sparse
 from cirl_envs.errors import InputError
 
@@ -62,6 +61,9 @@ class Barrier:
         while strength > 100 * self.strength:
             yield replace(self, strength=strength)
             strength /= 20
+
+
+Smoothing = PolicyRegularizer | Barrier  # a regularizer in a form that can be planned with
 
 
 class _NewtonSystem:
@@ -111,10 +113,8 @@ class BarrierPlan:
         self._penalty = Restricted(regularizer.regularizer, dynamics.shape, dynamics.free_pairs)
         self._pairs = pairs = dynamics.free_pairs
         states = np.unique(pairs // dynamics.shape[1])
-        self._flow, self._start = (
-            cheapest_form(dynamics.flow_matrix()[pairs][:, states]),
-            dynamics.start[states],
-        )
+        self._flow = cheapest_form(dynamics.flow_matrix()[pairs][:, states])
+        self._start = dynamics.start[states]
         self._reward = self._shaped = self._slack = np.zeros(len(pairs))
         self._mass = np.full(len(pairs), 1 / max(1, len(pairs)))
         self._values = np.zeros(len(states))

@@ -12,10 +12,10 @@ from typing import Self
 import numpy as np
 
 from cirl_agents.planning.advantages import advantage_gram
+from cirl_agents.planning.barrier import Barrier, BarrierPlan, Smoothing
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.linear.direct import System
-from cirl_agents.planning.plans import Plan, Smoothing
 from cirl_agents.planning.policies import averages, policy_of, row_sums
 from cirl_agents.planning.regularizers import KL, PolicyRegularizer, Unregularized
 from cirl_envs.arrays import Floats
@@ -83,7 +83,7 @@ class SoftPlan:
 
         They may be `rough` if the plan is optimized next.
         """
-        assert regularizer is None or isinstance(regularizer, PolicyRegularizer)
+        assert not isinstance(regularizer, Barrier)
         plan = copy.copy(self)
         plan.system = self.system
         plan.regularizer = regularizer or self.regularizer
@@ -205,6 +205,9 @@ class SoftPlan:
         self._values = self._values + correction
         self._level += level
         self._surplus = np.zeros_like(surplus)
+
+
+Plan = SoftPlan | BarrierPlan  # the best response to a reward, under either kind of `Smoothing`
 
 
 def soft(plan: Plan) -> SoftPlan:

@@ -25,7 +25,7 @@ def rough_gram(
 ) -> tuple[Floats, Floats]:
     """As `advantage_gram`, with the values (S, N). They improve on a `guess`, which is used up."""
     assert isinstance(system, KrylovSystem)
-    dynamics, transitions = columns.dynamics, columns.dynamics.cmdp.given_transitions
+    dynamics, moves = columns.dynamics, columns.dynamics.cmdp.given_transitions
     n_actions = dynamics.shape[1]
     means = columns.under(policy, np.float32)
     if dynamics.fixed_mass:  # a constant has no advantage, but is the slowest to settle
@@ -49,11 +49,7 @@ def rough_gram(
                 states = slice(start, min(start + width, int(edges[block + 1])))
                 table = np.zeros((states.stop - start, n_actions, columns.count), np.float32)
                 columns.add_action_terms(table, states)
-                rows = (
-                    transitions.indptr[start * n_actions :],
-                    transitions.indices,
-                    transitions.data,
-                )
+                rows = moves.indptr[start * n_actions :], moves.indices, moves.data
                 kernels.centred_expectations(rows, spare, centre[states], roots[states], table)
                 flat = table.reshape(-1, columns.count)
                 grams[block] += flat.T @ flat

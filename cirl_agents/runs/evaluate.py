@@ -32,15 +32,7 @@ from cirl_envs.errors import InputError
 
 CONFIDENCE = 0.95
 
-_AGAINST_OPTIMUM = (
-    metrics.OCCUPANCY_ERROR,
-    metrics.POLICY_ERROR,
-    metrics.OBJECTIVE_GAP,
-    metrics.REWARD_ERROR,
-    metrics.OPTIMAL + metrics.RETURN,
-    metrics.OPTIMAL + metrics.OBJECTIVE,
-    metrics.SHARE,
-)
+_AGAINST_OPTIMUM = (metrics.ERROR, metrics.OPTIMAL, metrics.SHARE)  # how such metrics' names begin
 
 
 @dataclass(frozen=True)
@@ -52,7 +44,7 @@ class MeanInterval:
     high: float
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Rollouts:
     """Discounted sums as simulation gives them."""
 
@@ -139,7 +131,7 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
     else:
         exact = evaluate_policy(planned, result.policy, regularizer)
         if known and not changed:  # Training has solved these problems already.
-            errors = {name: run.summary[name] for name in _AGAINST_OPTIMUM if name in run.summary}
+            errors = {k: x for k, x in run.summary.items() if k.startswith(_AGAINST_OPTIMUM)}
     figures = metrics.of_policy(cmdp, exact, learned=learned is not None) | errors
     if not known:
         del figures[metrics.OBJECTIVE]
@@ -207,10 +199,4 @@ def _roll(cmdp: CMDP, behaviour: Evaluation, asked: int | None, seed: int) -> Ro
     widths = stdtrit(episodes - 1, (1 + CONFIDENCE) / 2) * errors
     pairs = zip(sums.mean(axis=0).tolist(), widths.tolist(), strict=True)
     first, *others = (MeanInterval(mean, mean - width, mean + width) for mean, width in pairs)
-    return Rollouts(
-        episodes=episodes,
-        seed=seed,
-        confidence=CONFIDENCE,
-        expected_return=first,
-        expected_costs=tuple(others),
-    )
+    return Rollouts(episodes, seed, CONFIDENCE, first, tuple(others))

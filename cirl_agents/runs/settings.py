@@ -123,54 +123,50 @@ class TrainConfig:
     def __post_init__(self) -> None:
         _require_positive(self, "episodes", "regularizer_weight", "radius", "step_size", "tol")
         _require_positive(self, "steps")
-        _check_env_options(self.env, self.env_options)
-        named_budgets(self.budgets or ())
-        self._check_learner()
-        if self.expert is not None and (self.task == "rl" or self.demos is not None):
-            raise ValueError("--expert makes the demonstrations; drop it, or --demos or --task rl.")
-        _require_positive(self, "seed", "max_steps", or_zero=True)
-        if self.ridge != "cv":
-            _require_positive(self, "ridge", or_zero=True)
-        elif self.bound not in ("auto", "none") and self.radius is None:
-            raise ValueError("--ridge cv within a --bound needs its --radius; add that.")
+        _require_positive(
+            self, "seed", "max_steps", *["ridge"] * (self.ridge != "cv"), or_zero=True
+        )
+        _check_model_flags(self)
         if self.features not in READY_FEATURES and not Path(self.features).suffix:
             raise ValueError(
                 f"--features is {self.features!r}; give a .csv or .tsv file, or one of "
                 f"{', '.join(READY_FEATURES)}."
             )
-        headers = parse_columns(self.feature_columns, "--feature-columns")
-        if headers and self.features in READY_FEATURES:
-            raise ValueError("--feature-columns describes a table; add --features FILE.")
-        if self.unseen != "forbid" and (self.env is not None or self.demos is None):
-            raise ValueError("--unseen is for a model estimated from --demos, with no --env.")
-        if self.headers and self.demos is None:
-            raise ValueError("--columns and --cluster describe a log; add --demos, or drop them.")
-        if self.task == "rl" and self.demos is not None:
-            raise ValueError("--task rl learns nothing from --demos; drop one of the two.")
-        if self.bound == "none" and self.radius is not None:
-            raise ValueError("--bound none has no --radius; drop one of the two.")
-        if self.step_size is not None and self.solver not in ("npg", "gda"):
-            raise ValueError("--step-size belongs to --solver npg or gda; add one, or drop it.")
-        if self.updates is not None and self.solver != "gda":
-            raise ValueError("--updates belongs to --solver gda; add that, or drop it.")
-        if self.reference is not None and self.regularizer != "kl":
-            raise ValueError("--reference belongs to --regularizer kl; add that, or drop it.")
-
-    def _check_learner(self) -> None:
-        if self.solver not in LEARNERS:
-            if self.steps is not None:
+        parse_columns(self.feature_columns, "--feature-columns")
+        learner, log, solver = self.solver in LEARNERS, self.demos is not None, self.solver
+        # Each flag that only some runs take: whether this one does, and which do.
+        belonging = {
+            "steps": (learner, "--solver ppo or sampled-npg; the others take --max-steps"),
+            "tol": (not learner, "the exact solvers; a learner takes --steps"),
+            "max_steps": (not learner, "the exact solvers; a learner takes --steps"),
+            "step_size": (solver in ("npg", "gda"), "--solver npg or gda"),
+            "updates": (solver == "gda", "--solver gda"),
+            "reference": (self.regularizer == "kl", "--regularizer kl"),
+            "radius": (self.bound != "none", "a --bound other than none"),
+            "demos": (self.task == "irl", "--task irl"),
+            "expert": (self.task == "irl" and not log, "--task irl without --demos"),
+            "unseen": (log and self.env is None, "a model estimated from --demos, with no --env"),
+            "columns": (log, "a log; add --demos"),
+            "cluster": (log, "a log; add --demos"),
+            "feature_columns": (
+                self.features not in READY_FEATURES,
+                "a table; add --features FILE",
+            ),
+        }
+        for name, (takes, owner) in belonging.items():
+            if not takes and getattr(self, name) != getattr(TrainConfig, name):
                 raise ValueError(
-                    "--steps belongs to --solver ppo or sampled-npg; the others take --max-steps."
+                    f"{as_flag(name, ...)} belongs to {owner}. Change that, or drop it."
                 )
-            return
-        if self.task != "rl":
-            raise ValueError(f"--solver {self.solver} learns a policy; add --task rl.")
-        if self.tol is not None or self.max_steps is not None:
-            raise ValueError(f"--solver {self.solver} takes --steps, not --tol or --max-steps.")
-        if self.regularizer in ("auto", "none") and self.regularizer_weight != 1:
+        parse_columns(self.columns, "--columns")
+        if self.ridge == "cv" and self.bound not in ("auto", "none") and self.radius is None:
+            raise ValueError("--ridge cv within a --bound needs its --radius; add that.")
+        if learner and self.task != "rl":
+            raise ValueError(f"--solver {solver} learns a policy; add --task rl.")
+        if learner and self.regularizer in ("auto", "none") and self.regularizer_weight != 1:
             raise ValueError(
-                f"--solver {self.solver} has no regularizer here; drop --regularizer-weight, or "
-                "use --solver sampled-npg --regularizer entropy."
+                f"--solver {solver} has no regularizer here; drop --regularizer-weight, or use "
+                "--solver sampled-npg --regularizer entropy."
             )
 
     @property
@@ -206,8 +202,7 @@ class EvaluateConfig:
 
     def __post_init__(self) -> None:
         _require_positive(self, "episodes", "seed", or_zero=True)
-        _check_env_options(self.env, self.env_options)
-        named_budgets(self.budgets or ())
+        _check_model_flags(self)
         if self.picture is not None and self.picture.suffix.lower() not in (".png", ".pdf", ".svg"):
             raise ValueError(f"--picture is {self.picture}; give a .png, .pdf or .svg file.")
         if self.episodes == 1:
@@ -297,8 +292,9 @@ def parse_env_options(pairs: Iterable[str]) -> dict[str, Any]:
     return found
 
 
-def _check_env_options(env: str | None, pairs: Iterable[str]) -> None:
-    if parse_env_options(pairs) and env is None:
+def _check_model_flags(config: TrainConfig | EvaluateConfig) -> None:
+    named_budgets(config.budgets or ())
+    if parse_env_options(config.env_options) and config.env is None:
         raise ValueError("--env-options needs an id, such as --env cirl/RandomGrid-v0.")
 
 

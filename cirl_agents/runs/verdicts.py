@@ -63,9 +63,7 @@ def judge_transfer(
         for model in (cmdp, target):
             _require_checkable(model, fit, "transferability")
         if isinstance(fit.regularizer, KL) and not np.array_equal(cmdp.allowed, target.allowed):
-            raise InputError(
-                "Under KL it needs the same states and allowed actions in both models."
-            )
+            raise InputError("Under KL both models must have the same states and allowed actions.")
         found = transferability(cmdp, target, fit.rewards, expert=fit, features=features)
     except _FAILURES as error:
         return TransferVerdict(f"Not checked. {error}")
@@ -77,14 +75,9 @@ def judge_transfer(
 def _require_checkable(cmdp: CMDP, fit: Fit, function: str) -> None:
     if isinstance(fit.regularizer, Unloaded):
         fit.regularizer.refuse()
-    if is_large(cmdp):
-        raise InputError(
-            f"With {cmdp.n_states:,} states it would take longer than a solve. Call {function} on "
-            "the run from Python."
-        )
     count = len(fit.weights)
-    if count > MAX_FEATURES or cmdp.allowed.size * count**2 > MAX_WORK:
+    if is_large(cmdp) or count > MAX_FEATURES or cmdp.allowed.size * count**2 > MAX_WORK:
         raise InputError(
-            f"With {count:,} features on {cmdp.n_states:,} states it would be slow. Use fewer "
-            f"features, or call {function} on the run from Python, which takes larger problems."
+            f"With {cmdp.n_states:,} states and {count:,} features it would be slow. Call "
+            f"{function} on the run from Python, which takes larger problems."
         )

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from scipy.linalg import lapack
@@ -11,24 +10,9 @@ from scipy.sparse.linalg import LinearOperator, cg
 from cirl_envs.arrays import Bools, Floats
 
 
-class Curvature(Protocol):
-    """The matrix H of a quadratic model."""
-
-    def __matmul__(self, vector: Floats) -> Floats: ...
-
-    def shifted(self, diagonal: Floats) -> "Curvature":
-        """H + diag(`diagonal`)."""
-
-    def plus(self, rows: Floats) -> "Curvature":
-        """H + rowsᵀ rows."""
-
-    def solve(self, free: Bools, target: Floats) -> Floats:
-        """x, zero outside `free`, with Hx = `target` inside it."""
-
-
 @dataclass(frozen=True)
 class DenseCurvature:
-    """H as a table."""
+    """The matrix H of a quadratic model, as a table."""
 
     matrix: Floats
 
@@ -36,14 +20,17 @@ class DenseCurvature:
         return self.matrix @ vector
 
     def shifted(self, diagonal: Floats) -> "DenseCurvature":
+        """H + diag(`diagonal`)."""
         matrix = self.matrix.copy()
         matrix.flat[:: len(matrix) + 1] += diagonal
         return DenseCurvature(matrix)
 
     def plus(self, rows: Floats) -> "DenseCurvature":
+        """H + rowsᵀ rows."""
         return DenseCurvature(self.matrix + rows.T @ rows)
 
     def solve(self, free: Bools, target: Floats) -> Floats:
+        """x, zero outside `free`, with Hx = `target` inside it."""
         solution = np.zeros(len(free))
         if not free.any():
             return solution
@@ -88,3 +75,6 @@ class ImplicitCurvature:
         inverse = free / (self.guess + self.shift)
         scaling = LinearOperator(shape, lambda vector: inverse * vector, dtype=float)
         return np.asarray(cg(block, free * target, rtol=self.accuracy, maxiter=1000, M=scaling)[0])
+
+
+Curvature = DenseCurvature | ImplicitCurvature

@@ -1,32 +1,23 @@
 """Budgets of zero. No finite multiplier meets one, so the actions that it excludes are masked."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_envs import CMDP
-from cirl_envs.arrays import Bools
+from cirl_envs.arrays import Bools, Ints
 
 
-@dataclass(frozen=True)
-class Exclusion:
-    """`allowed` (S, A) meets the budgets in `met`; those in `binding` take a choice away."""
+def within_zero_budgets(cmdp: CMDP) -> tuple[Bools, Ints, Ints]:
+    """The largest (S, A) mask under which no non-negative cost with a budget of zero is paid.
 
-    allowed: Bools
-    met: list[int]
-    binding: list[int]
-
-
-def excluded_by_zero_budgets(cmdp: CMDP) -> Exclusion | None:
-    """The largest mask under which no cost with a budget of zero is ever paid.
-
-    None if there is no such budget on a non-negative cost, or if no policy meets them.
+    With it come the indices of the budgets that it meets, and of those that take a choice away.
+    If no policy meets them, it is the model's own mask, and meets none.
     """
+    nothing = cmdp.allowed, np.zeros(0, int), np.zeros(0, int)
     zero = [int(k) for k in np.flatnonzero(cmdp.budgets == 0)]
     zero = [k for k in zero if (cmdp.costs[..., k][cmdp.allowed] >= 0).all()]
     if not zero:
-        return None
+        return nothing
     costly = (cmdp.costs[..., zero] > 0) & cmdp.allowed[..., None]
     safe = cmdp.allowed & ~costly.any(axis=2)
     doomed = np.asarray(~safe.any(axis=1))
@@ -38,7 +29,7 @@ def excluded_by_zero_budgets(cmdp: CMDP) -> Exclusion | None:
         newly = states[~doomed[states] & ~safe[states].any(axis=1)]
         doomed[newly] = True
     if cmdp.initial[doomed].any():
-        return None
+        return nothing
     reached = np.asarray(costly[Dynamics(cmdp).reachable].any(axis=(0, 1)))
     safe[doomed] = cmdp.allowed[doomed]  # never entered, but a policy needs a row there
-    return Exclusion(safe, zero, [k for k, binds in zip(zero, reached, strict=True) if binds])
+    return safe, np.array(zero), np.array(zero)[reached]

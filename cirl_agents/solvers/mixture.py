@@ -108,13 +108,8 @@ class Mixture:
         if self.feasible and self.problem.terms[0].reward is not None:
             losses = max(self._returns) - np.array(self._returns)
             scale = 1e-3 * losses.max() or 1.0
-            best = linear_program(
-                losses / scale,
-                A_ub=rows,
-                b_ub=self.excess / self.units,
-                A_eq=np.ones((1, n_policies)),
-                b_eq=[1],
-            )
+            allowed, total = self.excess / self.units, np.ones((1, n_policies))
+            best = linear_program(losses / scale, A_ub=rows, b_ub=allowed, A_eq=total, b_eq=[1])
             if best is None:
                 raise ConvergenceError("The budgets can only just be met; raise them a little.")
             self._adopt(best.x, -best.ineqlin.marginals * scale / self.problem.per_visit)

@@ -85,10 +85,7 @@ def _algorithm_one(
             for term, plan in point.each()
         ]
         yield (point := replace(point, plans=plans))
-        plans = [
-            _policy_step(plan, log, entropy, step_size)
-            for plan, log in zip(plans, logs, strict=True)
-        ]
+        plans = [_policy_step(*pair, entropy, step_size) for pair in zip(plans, logs, strict=True)]
         gradient = replace(point, plans=plans).gradient
         parameters = problem.region.project(point.parameters - step_size * gradient)
         point = replace(point, parameters=parameters, plans=plans)

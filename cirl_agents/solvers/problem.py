@@ -17,11 +17,10 @@ from typing import Any
 import numpy as np
 
 from cirl_agents.planning.advantages import triangular
-from cirl_agents.planning.barrier import Barrier
+from cirl_agents.planning.barrier import Barrier, Smoothing
 from cirl_agents.planning.budgets import in_margins
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.evaluation import measure
-from cirl_agents.planning.plans import Smoothing
 from cirl_agents.planning.regularizers import PolicyRegularizer, Regularizer
 from cirl_agents.solvers.balls import Ball
 from cirl_agents.solvers.region import Region

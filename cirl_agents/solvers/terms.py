@@ -8,7 +8,7 @@ import numpy as np
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.regularizers import Regularizer, allowed_under
-from cirl_agents.solvers.exclusion import excluded_by_zero_budgets
+from cirl_agents.solvers.exclusion import within_zero_budgets
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints, Sparse
 
@@ -31,7 +31,7 @@ class TaskTerm:
     features: Columns
     costs: Columns
     priced: Ints
-    excluding: tuple[int, ...]
+    excluding: Ints
     entries: Ints
     share: float
     feature_sums: Floats
@@ -51,11 +51,10 @@ class TaskTerm:
         """With `exclude`, budgets of zero are met by forbidding actions, not by multipliers."""
         if (allowed := allowed_under(cmdp, regularizer)) is not cmdp.allowed:
             cmdp = cmdp.replace(allowed=allowed)
-        exclusion = excluded_by_zero_budgets(cmdp) if exclude else None
-        dynamics = Dynamics(cmdp, exclusion.allowed if exclusion else None, also_from)
-        finite = np.isfinite(cmdp.budgets)
-        finite[exclusion.met if exclusion else []] = False
-        priced, excluding = np.flatnonzero(finite), tuple(exclusion.binding if exclusion else ())
+        none = np.zeros(0, int)
+        allowed, met, excluding = within_zero_budgets(cmdp) if exclude else (allowed, none, none)
+        dynamics = Dynamics(cmdp, allowed, also_from)
+        priced = np.setdiff1d(np.flatnonzero(np.isfinite(cmdp.budgets)), met)
         costs = Columns(dynamics, [-np.ascontiguousarray(cmdp.given_costs[..., priced])])
         columns = Columns(dynamics, [] if features is None else [features])
         entries, sums = np.arange(columns.count + costs.count), np.zeros(columns.count)
@@ -94,5 +93,5 @@ class TaskTerm:
         """One multiplier for each of the model's K budgets."""
         multipliers = np.zeros(self.cmdp.n_constraints)
         multipliers[self.priced] = parameters[self.prices]
-        multipliers[list(self.excluding)] = np.inf
+        multipliers[self.excluding] = np.inf
         return multipliers

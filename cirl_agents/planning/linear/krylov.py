@@ -111,10 +111,8 @@ class KrylovSystem:
                 return solution
             if not size < 1e6 * best:  # a breakdown
                 solution, residual = np.zeros(len(target)), np.array(target)
-                pattern.shadow, size = (
-                    np.roll(pattern.shadow, 1),
-                    float(np.linalg.norm(target, order)),
-                )
+                pattern.shadow = np.roll(pattern.shadow, 1)
+                size = float(np.linalg.norm(target, order))
             if taken > MAX_ITERATIONS or not np.isfinite(size):
                 raise ConvergenceError(
                     "The linear system of a policy did not converge, and the model is too large to "

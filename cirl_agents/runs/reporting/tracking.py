@@ -1,4 +1,4 @@
-"""The listener that sends a run to Weights & Biases as it goes. A failure there loses nothing."""
+"""Logging to Weights & Biases as the work goes on: a run's listener, and a callback for Python."""
 
 import math
 import os
@@ -9,8 +9,13 @@ from queue import SimpleQueue
 from typing import Any, Self
 
 from cirl_agents.errors import RunWarning
+from cirl_agents.irl.rewards import RewardClass
+from cirl_agents.learners.results import Report
+from cirl_agents.planning.evaluation import check_model
+from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.runs import metrics
 from cirl_agents.runs.metrics import Metrics
+from cirl_agents.runs.reporting.curves import Curves
 from cirl_agents.runs.reporting.events import Ended, Event, Measured, Started, Stepped
 from cirl_agents.runs.storage.folder import (
     FILES,
@@ -20,6 +25,10 @@ from cirl_agents.runs.storage.folder import (
     read_curves,
     read_record,
 )
+from cirl_agents.solvers.forward import Solution
+from cirl_agents.solvers.loop import Progress
+from cirl_envs import CMDP
+from cirl_envs.errors import InputError
 
 
 class Tracker:
@@ -54,7 +63,7 @@ class Tracker:
                 self.open(path, config, config["task"])
                 self.do(lambda tracked: tracked.define_metric("*", step_metric=metrics.STEP))
             case Stepped(point, charted=True):
-                self.do(lambda tracked: tracked.log(finite(point)))
+                self.do(lambda tracked: tracked.log(_finite(point)))
             case Measured(found) if found:
                 self.do(lambda tracked: tracked.summary.update(found))
             case Ended(None):
@@ -110,7 +119,7 @@ class Tracker:
         summary, picture = numbers(record.summary), self._path / PICTURE
         # A W&B sweep looks for its metric among the logged ones, so the final figures are too.
         curves = read_curves(self._path) or [{}]
-        final: dict[str, Any] = {k: x for k, x in finite(summary).items() if k not in curves[-1]}
+        final: dict[str, Any] = {k: x for k, x in _finite(summary).items() if k not in curves[-1]}
         if picture.exists():
             final[metrics.PICTURE] = wandb.Image(str(picture))
         if final:
@@ -123,7 +132,45 @@ class Tracker:
         attach(tracked, FORMAT, filter(Path.exists, files))
 
 
-def finite(point: Metrics) -> Metrics:
+class WandbCallback:
+    """The `callback` of `solve`, `fit_reward` or a learner. It logs every step at once.
+
+    The metrics are those of train.py, so the runs share charts. Make a new one for each call,
+    since `seconds` counts from its creation.
+
+    Args:
+        cmdp: the model. With it a learner's policy is scored exactly; without, only the
+            learner's own estimates are logged.
+        run: a W&B run; by default the one that `wandb.init` opened.
+        rewards: a fit's reward class, for the weights' names and the error against `cmdp.reward`.
+        expert: the optimum for the true reward, for the occupancy error.
+        regularizer: the one in a learner's objective. Solvers report their own.
+    """
+
+    def __init__(
+        self,
+        cmdp: CMDP | None = None,
+        *,
+        run: Any = None,
+        rewards: RewardClass | None = None,
+        expert: Solution | None = None,
+        regularizer: Regularizer | None = None,
+    ) -> None:
+        import wandb
+
+        if cmdp is not None:
+            check_model(cmdp, regularizer)
+        self._run: Any = run or wandb.run
+        if self._run is None:
+            raise InputError("No W&B run is open; call wandb.init() first, or pass run=.")
+        self._run.define_metric("*", step_metric=metrics.STEP)
+        self._curves = Curves(cmdp, rewards, expert, regularizer)
+
+    def __call__(self, reached: Progress | Report) -> None:
+        self._run.log(_finite(self._curves.point(reached)))
+
+
+def _finite(point: Metrics) -> Metrics:
     """The metrics that a chart can show."""
     return {name: value for name, value in point.items() if math.isfinite(value)}
 

@@ -147,10 +147,9 @@ def load_run(
     if config["budgets"] is not None:
         config["budgets"] = [math.inf if x is None else x for x in config["budgets"]]
     cmdp = load_cmdp(path / MODEL)
-    result, by_cell = None, config["features"] in BY_CELL
+    result, bars, by_cell = None, None, config["features"] in BY_CELL
     if has[RESULT]:
         result = load_result(path / RESULT, cmdp, finished=finished, by_cell=by_cell)
-    bars = None
     if has[UNCERTAINTY] and isinstance(result, Fit):
         bars = load_uncertainty(path / UNCERTAINTY, len(result.weights))
     if regularizer is not None and result is not None:

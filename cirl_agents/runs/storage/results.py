@@ -21,12 +21,13 @@ from cirl_envs.schemas import Schema, validated
 from cirl_envs.storage import Stored, interpreting, read_arrays, write_arrays
 
 _KIND = "result"
-_ARRAYS = ("policy", "occupancy", "expected_costs", "multipliers")
-_NUMBERS: dict[str, type] = dict.fromkeys(("discount", "objective", "expected_return"), float)
-_NUMBERS |= {"converged": bool, "steps": int}
-_OF_A_FIT = ("weights", "reward", "at_bound")
+# The fields stored as arrays, with their axes. Numbers are too, since JSON has no infinity.
+_SOLVED = {"policy": "SA", "occupancy": "SA", "expected_costs": "K", "multipliers": "K"}
+_SOLVED |= dict.fromkeys(("discount", "objective", "expected_return", "converged", "steps"), "")
+_FITTED = {"weights": "D", "reward": "SA", "at_bound": ""}
+_OPTIONAL = {"log_likelihood": "", "standard_errors": "D"}
+_TYPES = {"converged": bool, "at_bound": bool, "steps": int}  # The others hold floats.
 _FINITE = {"occupancy", "expected_costs", "objective", "expected_return", "weights", "reward"}
-_LIKELIHOOD = ("log_likelihood", "standard_errors")  # absent where the fit has None
 _SPARSE_PARTS = ("data", "indices", "indptr")
 _REGULARIZERS = REGULARIZERS | {"own": Unloaded}
 
@@ -57,12 +58,11 @@ def save_result(result: Solution, path: Path, source: str) -> None:
     regularizer = result.regularizer
     if regularizer is not None and type(regularizer) not in _REGULARIZERS.values():
         regularizer = Unloaded(source)
-    is_fit = isinstance(result, Fit)
-    # Numbers go in arrays too, since JSON has no infinity.
-    arrays = {name: getattr(result, name) for name in (*_ARRAYS, *_NUMBERS, *_OF_A_FIT * is_fit)}
+    fields = {name: getattr(result, name, None) for name in _SOLVED | _FITTED | _OPTIONAL}
+    arrays: dict[str, Any] = {name: value for name, value in fields.items() if value is not None}
     arrays["residuals"] = list(result.residuals.values())
     metadata: dict[str, Any] = {
-        "type": "fit" if is_fit else "solution",
+        "type": "fit" if isinstance(result, Fit) else "solution",
         "residuals": list(result.residuals),
         "regularizer": _described(regularizer, _REGULARIZERS),
     }
@@ -70,7 +70,6 @@ def save_result(result: Solution, path: Path, source: str) -> None:
         arrays["reference"] = metadata["regularizer"]["settings"].pop("reference")
     if isinstance(result, Fit):
         rewards = result.rewards
-        arrays |= {name: x for name in _LIKELIHOOD if (x := getattr(result, name)) is not None}
         metadata |= {"bound": _described(rewards.bound, BOUNDS), "ridge": float(rewards.ridge)}
         metadata["features"] = rewards.names
         metadata["doubts"] = [Message(doubt, spell=as_flag) for doubt in result.doubts]
@@ -90,26 +89,26 @@ def load_result(path: Path, cmdp: CMDP, *, finished: bool, by_cell: bool = False
     stored = read_arrays(path, _KIND)
     with interpreting(path):
         described = validated(_Solved, stored.metadata)
-        parts = _solution_parts(stored, described, cmdp)
+        sizes = {"S": cmdp.n_states, "A": cmdp.n_actions, "K": cmdp.n_constraints}
+        shapes, parts = dict(_SOLVED), {}
         if is_fit := described.type == "fit":
-            parts |= _fit_parts(stored, cmdp, by_cell)
+            parts = _fit_parts(stored, cmdp, by_cell)
+            sizes["D"] = len(parts["rewards"].names)
+            shapes |= _FITTED | {name: x for name, x in _OPTIONAL.items() if name in stored.arrays}
+        for name, axes in shapes.items():
+            array = stored.array(name, tuple(sizes[x] for x in axes), _TYPES.get(name, float))
+            parts[name] = array if axes else array.item()
+        residuals = stored.array("residuals", (len(described.residuals),)).tolist()
+        parts["residuals"] = dict(zip(described.residuals, residuals, strict=True))
+        more = {
+            x: stored.array(x, cmdp.allowed.shape) for x in stored.arrays.keys() & {"reference"}
+        }
+        parts["regularizer"] = _rebuilt(described.regularizer, _REGULARIZERS, **more)
         if finished:
             as_distributions("policy", parts["policy"], cmdp.allowed.shape)
             for name in _FINITE & parts.keys():
                 as_floats(name, parts[name])
         return Fit(**parts) if is_fit else Solution(**parts)
-
-
-def _solution_parts(stored: Stored, described: _Solved, cmdp: CMDP) -> dict[str, Any]:
-    pairs, budgets = cmdp.allowed.shape, cmdp.budgets.shape
-    shapes = zip(_ARRAYS, (pairs, pairs, budgets, budgets), strict=True)
-    parts: dict[str, Any] = {name: stored.array(name, shape) for name, shape in shapes}
-    parts |= {name: stored.array(name, (), kind).item() for name, kind in _NUMBERS.items()}
-    residuals = stored.array("residuals", (len(described.residuals),)).tolist()
-    parts["residuals"] = dict(zip(described.residuals, residuals, strict=True))
-    more = {"reference": stored.array("reference", pairs)} if "reference" in stored.arrays else {}
-    parts["regularizer"] = _rebuilt(described.regularizer, _REGULARIZERS, **more)
-    return parts
 
 
 def _fit_parts(stored: Stored, cmdp: CMDP, by_cell: bool) -> dict[str, Any]:
@@ -119,27 +118,12 @@ def _fit_parts(stored: Stored, cmdp: CMDP, by_cell: bool) -> dict[str, Any]:
     named = Features(features, tuple(given.features), cmdp.layout if by_cell else None)
     rewards = LinearRewards(named, bound=bound, ridge=given.ridge)
     features_of(rewards, cmdp)  # Their shape must suit the model.
-    parts = {
-        "doubts": tuple(given.doubts or ()),
-        "rewards": rewards,
-        "weights": stored.array("weights", (count,)),
-        "reward": stored.array("reward", cmdp.allowed.shape),
-        "at_bound": stored.array("at_bound", (), bool).item(),
-    }
-    if "log_likelihood" in stored.arrays:
-        parts["log_likelihood"] = stored.array("log_likelihood", ()).item()
-    if "standard_errors" in stored.arrays:
-        parts["standard_errors"] = stored.array("standard_errors", (count,))
-    return parts
+    return {"rewards": rewards, "doubts": tuple(given.doubts or ())}
 
 
 def _sparse(stored: Stored, columns: int) -> Sparse:
-    data, indices, indptr = (
-        stored.array(name, (stored.arrays[name].size,), kind)
-        for name, kind in zip(
-            (f"features_{x}" for x in _SPARSE_PARTS), (float, int, int), strict=True
-        )
-    )
+    kinds = {"features_data": float, "features_indices": int, "features_indptr": int}
+    data, indices, indptr = (stored.array(x, (stored.arrays[x].size,), kinds[x]) for x in kinds)
     features = sparse.csr_array((data, indices, indptr), shape=(len(indptr) - 1, columns))
     features.check_format()
     if (np.diff(indptr) < 0).any():  # SciPy skips this check when the last pointer is zero
@@ -158,7 +142,5 @@ def _rebuilt(described: _Named | None, kinds: dict[str, Any], **arrays: Floats) 
     if described is None:
         return None
     if described.name not in kinds:
-        raise InputError(
-            f"this cirl knows no {described.name!r}; if a newer one wrote it, upgrade."
-        )
+        raise InputError(f"this cirl knows no {described.name!r}; a newer one may, so upgrade.")
     return kinds[described.name](**described.settings, **arrays)

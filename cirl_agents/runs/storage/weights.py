@@ -38,13 +38,11 @@ def load_uncertainty(path: Path, count: int) -> Uncertainty:
     stored = read_arrays(path, _KIND)
     with interpreting(path):
         parts = validated(_Described, stored.metadata)
+        shapes = {"weights": (), "standard_errors": (), "intervals": (2,), "covariance": (count,)}
         return Uncertainty(
-            names=as_names("names", parts.names, count) or (),
-            weights=stored.array("weights", (count,)),
-            standard_errors=stored.array("standard_errors", (count,)),
-            intervals=stored.array("intervals", (count, 2)),
-            covariance=stored.array("covariance", (count, count)),
+            **{name: stored.array(name, (count, *more)) for name, more in shapes.items()},
             doubtful=stored.array("doubtful", (count,), bool),
+            names=as_names("names", parts.names, count) or (),
             notes=tuple(parts.notes),
             method=parts.method,
             level=parts.level,

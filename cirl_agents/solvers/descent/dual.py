@@ -3,14 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 
-from cirl_agents.planning.barrier import Barrier, BarrierPlan
-from cirl_agents.planning.bellman import SoftPlan
-from cirl_agents.planning.plans import Plan, Smoothing
-from cirl_agents.planning.regularizers import PolicyRegularizer
+from cirl_agents.planning.barrier import Barrier, BarrierPlan, Smoothing
+from cirl_agents.planning.bellman import Plan, SoftPlan
 from cirl_agents.solvers.curvature import Curvature, DenseCurvature, ImplicitCurvature
 from cirl_agents.solvers.problem import Iterate, Problem
 from cirl_agents.solvers.terms import TaskTerm
@@ -37,7 +34,7 @@ class DualPoint:
         plans: list[Plan] = [
             BarrierPlan(term.dynamics, regularizer)
             if isinstance(regularizer, Barrier)
-            else SoftPlan(term.dynamics, cast(PolicyRegularizer, regularizer))
+            else SoftPlan(term.dynamics, regularizer)
             for term in problem.terms
         ]
         return DualPoint(problem, regularizer, np.zeros(problem.size), plans, problem.ridge)

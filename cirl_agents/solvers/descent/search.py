@@ -10,12 +10,12 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from cirl_agents.planning.barrier import Barrier
-from cirl_agents.planning.bellman import SoftPlan, soft
-from cirl_agents.planning.plans import Plan
+from cirl_agents.planning.bellman import Plan, SoftPlan, soft
 from cirl_agents.planning.policies import averages, policy_of
 from cirl_agents.planning.regularizers import Unregularized
 from cirl_agents.solvers.curvature import Curvature
@@ -59,22 +59,13 @@ class Descent:
         self.aim = max(POLISH * tol, min(tol, 1e-13)) if problem.direct else tol
         self._reach, self._drag = FIRST_REACH, 0.0
         self._restarts = self._searches = 0
-        self._curvature: Curvature | None = None
-        self._point = DualPoint.origin(problem, self._goal)
-
-    @property
-    def point(self) -> DualPoint:
-        return self._point
-
-    @property
-    def curvature(self) -> Curvature | None:
-        """The model behind the last step."""
-        return self._curvature
+        self.curvature: Curvature | None = None  # the model behind the last step
+        self.point = DualPoint.origin(problem, self._goal)
 
     def branch(self, point: DualPoint, *, reach: float = 0.0, drag: float = 0.0) -> "Descent":
         """A descent from `point`, with at least this `reach`. `drag` damps the weights for good."""
         other = copy.copy(self)
-        other._point, other._reach, other._drag = point, max(self._reach, reach), drag
+        other.point, other._reach, other._drag = point, max(self._reach, reach), drag
         return other
 
     def run(self, aim: float, guess: Floats | None = None) -> Iterator[DualPoint]:
@@ -93,7 +84,7 @@ class Descent:
                 guess, self._accuracy(aim), self._goal
             )
             if guessed.value < self.point.value:
-                self._point = guessed
+                self.point = guessed
                 yield guessed
         for taken, point in enumerate(self.converge(self.tol, aim)):
             yield point
@@ -105,7 +96,7 @@ class Descent:
     def resume(self, parameters: Floats, plans: Sequence[Plan]) -> Iterator[DualPoint]:
         """As `run`, from the θ and the plans of a like problem."""
         start = DualPoint(self.problem, self._goal, parameters, plans, self.problem.ridge)
-        self._point = start.moved(
+        self.point = start.moved(
             np.zeros(len(parameters)), self.aim / 10 if self.problem.direct else 1e-3, self._goal
         )
         yield from self.converge(self.tol, self.aim)
@@ -123,13 +114,13 @@ class Descent:
         """Descend under ever weaker regularizers, and end on a point under the problem's own."""
         problem, stay = self.problem, np.zeros(self.problem.size)
         for stage in self._goal._stages(self._typical_advantage()) if problem.size else ():
-            self._point = self.point.moved(stay, 1e-4, stage)
+            self.point = self.point.moved(stay, 1e-4, stage)
             yield self.point
             if isinstance(stage, Barrier) and problem.n_weights and not problem.ridge:
                 # A barrier drives the reward of an unused action down for ever. A ridge that fades
                 # more slowly holds it back, and leads to the weights with the least norm.
                 ridge = self.faint_ridge(0.1 * (stage.strength / stage.size) ** 0.6)
-                self._point = replace(self.point, ridge=ridge)
+                self.point = replace(self.point, ridge=ridge)
             blur = min(1.0, stage.weight / self._goal.weight - 1)
             yield from islice(
                 self.converge(max(self.tol / 10, STAGE_TOLERANCE * blur)), STAGE_STEPS
@@ -137,7 +128,7 @@ class Descent:
             if self._outgrown():
                 yield from self._cool()
                 return
-        self._point = replace(
+        self.point = replace(
             self.point.moved(stay, 1e-2 if problem.direct else 1.0, self._goal), ridge=problem.ridge
         )
         self._reach = FIRST_REACH
@@ -159,13 +150,13 @@ class Descent:
             if old.error > aim:
                 new = self._search(self.direction(), 0.0 if stalls else self._accuracy(aim), tol)
                 if new is not None and (old.error > tol or new.error < old.error / 2):
-                    self._point, stalls = new, 0 if new.value < old.value else stalls
+                    self.point, stalls = new, 0 if new.value < old.value else stalls
                     yield new
                     continue
             # No step helped. Plan accurately, to tell convergence from a stall.
             stalls += 1
             if old.planning_error > aim or old.error > tol:
-                self._point = old.moved(stay, aim / 10 if old.error <= tol else 0.0)
+                self.point = old.moved(stay, aim / 10 if old.error <= tol else 0.0)
                 yield self.point
             if self.point.error <= max(aim, min(tol, old.error)):
                 return
@@ -173,8 +164,8 @@ class Descent:
 
     def direction(self) -> Floats:
         """The damped step from the present point."""
-        self._curvature = self._model(self.point)
-        curvature = self._curvature.shifted(np.where(self.problem.is_weight, self._drag, 0.0))
+        self.curvature = self._model(self.point)
+        curvature = self.curvature.shifted(np.where(self.problem.is_weight, self._drag, 0.0))
         return damped_step(self.point, curvature, self.point.gradient, self._reach)
 
     def _accuracy(self, aim: float) -> float:
@@ -234,11 +225,12 @@ class Descent:
         return largest
 
 
-class _Probe:
+class _Probe(NamedTuple):
     """The value and slope of g at a fraction of a step."""
 
-    def __init__(self, fraction: float, value: float, slope: float) -> None:
-        self.fraction, self.value, self.slope = fraction, value, slope
+    fraction: float
+    value: float
+    slope: float
 
     def towards(self, other: "_Probe", noise: float) -> float:
         """Where to look for the minimum between this probe and a later one that climbs."""

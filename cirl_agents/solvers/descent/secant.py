@@ -61,13 +61,8 @@ class HessianModel:
         last, curvature = self._last or (point, None)
         step = point.parameters - last.parameters
         alike = last.regularizer is point.regularizer and last.ridge == point.ridge
-        near = (
-            alike
-            and not point.problem.direct
-            and point.length(step) < SHORT_STEP
-            and point.error < last.error / 3
-        )
-        if near and isinstance(curvature, DenseCurvature):
+        near = point.length(step) < SHORT_STEP and point.error < last.error / 3
+        if alike and near and not point.problem.direct and isinstance(curvature, DenseCurvature):
             change = point.gradient - last.gradient
             curvature = DenseCurvature(bfgs_update(curvature.matrix, step, change))
         else:

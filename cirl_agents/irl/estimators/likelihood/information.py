@@ -17,7 +17,7 @@ UNSEEN_SHARE = 1e-5  # of a weight in the directions that have no score, past wh
 
 def logged_scores(here: LikelihoodPoint) -> Iterator[tuple[int, Ints, Floats]]:
     """A term's index, some of its logged states (n,), and d log π / dw there, (n, A, D)."""
-    count, prices = len(here.weights), here.piece().prices
+    count, prices = len(here.weights), here.binding().prices
     for index, (term, plan) in enumerate(here.point.each()):
         logged = row_sums(here.likelihood.counts[index]) > 0
         moves = prices[term.prices - count]

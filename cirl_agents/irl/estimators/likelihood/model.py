@@ -15,8 +15,7 @@ from cirl_agents.data.checks import check_demonstrations
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.irl.tasks import Task, about_task, problem_of
-from cirl_agents.planning.bellman import soft
-from cirl_agents.planning.plans import Plan
+from cirl_agents.planning.bellman import Plan, soft
 from cirl_agents.planning.policies import row_sums
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.solvers.curvature import Curvature
@@ -167,7 +166,7 @@ class LikelihoodPoint:
                 rows[entry - problem.n_weights, term.entries] += term.share * change
         return rows
 
-    def piece(self, active: Bools | None = None) -> ActiveSet:
+    def binding(self, active: Bools | None = None) -> ActiveSet:
         """The model in which `active` bind; by default the budgets that have a price now."""
         count = self.point.problem.n_weights
         prices, slack = self.point.parameters[count:], self.point.gradient[count:]

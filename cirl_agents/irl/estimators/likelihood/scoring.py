@@ -118,15 +118,13 @@ class _Ascent:
             for _ in range(3 if len(step.kinks) else 0):
                 parameters = there.point.parameters + step.back_onto_kinks(there)
                 there = min(there, here.likelihood.at(parameters, there), key=lambda p: p.value)
-            fall, gone = (
-                here.value - there.value,
-                here.point.length(step.change * problem.is_weight),
-            )
-            piece, moved = there.piece(), step.change[: problem.n_weights]
-            gradient = piece.lower(there.gradient) + problem.ridge * there.weights
+            fall = here.value - there.value
+            gone = here.point.length(step.change * problem.is_weight)
+            binding, moved = there.binding(), step.change[: problem.n_weights]
+            gradient = binding.lower(there.gradient) + problem.ridge * there.weights
             better = fall >= 0.1 * step.gain
             if max(abs(fall), step.gain) < VALUE_NOISE:  # so judge by the gradients
-                smooth = not len(step.kinks) and (piece.active == step.piece.active).all()
+                smooth = not len(step.kinks) and (binding.active == step.binding.active).all()
                 better = not smooth or bool((gradient + step.gradient) @ moved <= 0)
             if better and there.point.residuals["violation"] <= allowed:
                 break
@@ -138,7 +136,7 @@ class _Ascent:
         else:
             return False
         self.reach = max(self.reach, (4 if fall > step.gain / 2 - VALUE_NOISE else 1.5) * gone)
-        if (piece.active == step.piece.active).all() and fall < 1e-3:
+        if (binding.active == step.binding.active).all() and fall < 1e-3:
             self._secants.append((moved, gradient - step.gradient))
         else:
             self._secants.clear()
@@ -155,17 +153,17 @@ def _past_plateaus(here: LikelihoodPoint) -> Iterator[LikelihoodPoint]:
     problem, likelihood = here.point.problem, here.likelihood
     if not isinstance(here.information, DenseCurvature):
         return
-    piece, count = here.piece(), problem.n_weights
+    binding, count = here.binding(), problem.n_weights
     matrix = here.information.shifted(1e-12 * (problem.scales / here.point.regularizer.weight) ** 2)
-    lowered = in_weights(matrix, piece)
+    lowered = in_weights(matrix, binding)
     weights, wanted = problem.is_weight, []
-    for budget in np.flatnonzero(piece.active).tolist():
+    for budget in np.flatnonzero(binding.active).tolist():
         # The score test of a freely chosen price, and the weights that act most like that price.
         unit = np.eye(1, problem.size, count + budget)[0]
         score, like = here.gradient @ unit, matrix.solve(weights, matrix @ unit)
         whole = unit @ (matrix @ unit)
         alike = unit @ (matrix @ like) > (1 - 1e-3) * whole
-        column = piece.lower(matrix @ unit)
+        column = binding.lower(matrix @ unit)
         rest = max(whole - column @ lowered.solve(weights[:count], column), 1e-12 * whole)
         if alike and score < 0 and likelihood.steps * score**2 > DECISIVE_NATS * rest:
             wanted.append((like - unit) * (here.point.parameters @ unit) - like * score / rest)

@@ -24,7 +24,7 @@ class ScoringStep:
         across: (D, len(kinks)), the cheapest changes of w that move their margins by one.
     """
 
-    piece: ActiveSet
+    binding: ActiveSet
     change: Floats
     gain: float
     gradient: Floats
@@ -34,9 +34,9 @@ class ScoringStep:
 
     def back_onto_kinks(self, there: LikelihoodPoint) -> Floats:
         """The change of θ that returns to the kinks, from which a straight step curves away."""
-        piece = there.piece(self.piece.active)
-        drift = np.concatenate([np.zeros(len(self.across)), piece.drift])
-        return drift - piece.lift(self.across @ piece.margins[self.kinks])
+        binding = there.binding(self.binding.active)
+        drift = np.concatenate([np.zeros(len(self.across)), binding.drift])
+        return drift - binding.lift(self.across @ binding.margins[self.kinks])
 
 
 def scoring_step(
@@ -47,12 +47,12 @@ def scoring_step(
     `secants` are recent changes of w with those of the gradient. They correct Fisher's matrix,
     which is not the Hessian unless the model is true and the sample large.
     """
-    piece = here.piece()
-    best = _on_piece(here, piece, reach, secants)
-    for _ in range(2 * len(piece.active)):
+    binding = here.binding()
+    best = _step_under(here, binding, reach, secants)
+    for _ in range(2 * len(binding.active)):
         for budget in best.kinks[:8]:
-            other = here.piece(best.piece.active ^ (np.arange(len(piece.active)) == budget))
-            step = _on_piece(here, other, reach, ())
+            other = here.binding(best.binding.active ^ (np.arange(len(binding.active)) == budget))
+            step = _step_under(here, other, reach, ())
             if step.gain > best.gain * (1 + 1e-3) + 1e-18:
                 best = step
                 break
@@ -61,16 +61,19 @@ def scoring_step(
     return best
 
 
-def _on_piece(
-    here: LikelihoodPoint, piece: ActiveSet, reach: float, secants: Sequence[tuple[Floats, Floats]]
+def _step_under(
+    here: LikelihoodPoint,
+    binding: ActiveSet,
+    reach: float,
+    secants: Sequence[tuple[Floats, Floats]],
 ) -> ScoringStep:
     """The damped minimum of the model under one active set."""
     problem, weights, information = here.point.problem, here.weights, here.information
     region, scales = problem.region.of_weights, problem.scales[: len(weights)]
-    drift = np.concatenate([np.zeros(len(weights)), piece.drift])
+    drift = np.concatenate([np.zeros(len(weights)), binding.drift])
     bent = information @ drift
-    gradient = piece.lower(here.gradient + bent) + problem.ridge * weights
-    model = in_weights(information, piece).shifted(np.full(len(weights), problem.ridge))
+    gradient = binding.lower(here.gradient + bent) + problem.ridge * weights
+    model = in_weights(information, binding).shifted(np.full(len(weights), problem.ridge))
     if isinstance(model, DenseCurvature):
         for step, change in secants:
             model = DenseCurvature(bfgs_update(model.matrix, step, change))
@@ -80,37 +83,37 @@ def _on_piece(
     )
     curvature = model.shifted(damping * scales**2)
     step = region.minimize(curvature, gradient, weights)
-    held, force = np.zeros(len(piece.margins)), gradient
-    easiest = np.zeros_like(piece.slopes)
-    if (piece.margins + piece.slopes @ step < 0).any():
+    held, force = np.zeros(len(binding.margins)), gradient
+    easiest = np.zeros_like(binding.slopes)
+    if (binding.margins + binding.slopes @ step < 0).any():
         # The method of multipliers keeps the margins from turning negative.
         everything = np.ones(len(weights), bool)
-        easiest = np.array([curvature.solve(everything, row) for row in piece.slopes])
-        ease = (easiest * piece.slopes).sum(axis=1)
+        easiest = np.array([curvature.solve(everything, row) for row in binding.slopes])
+        ease = (easiest * binding.slopes).sum(axis=1)
         penalty = np.divide(1e4, ease, out=np.zeros(len(ease)), where=ease > 1e-200)
         for _ in range(8):
-            stiff = penalty * (held > penalty * (piece.margins + piece.slopes @ step))
-            pull = np.where(stiff > 0, held - stiff * piece.margins, 0)
-            rows = np.sqrt(stiff)[:, None] * piece.slopes
-            step = region.minimize(curvature.plus(rows), gradient - pull @ piece.slopes, weights)
-            held = np.maximum(held - penalty * (piece.margins + piece.slopes @ step), 0)
-        force = gradient - held @ piece.slopes
+            stiff = penalty * (held > penalty * (binding.margins + binding.slopes @ step))
+            pull = np.where(stiff > 0, held - stiff * binding.margins, 0)
+            rows = np.sqrt(stiff)[:, None] * binding.slopes
+            step = region.minimize(curvature.plus(rows), gradient - pull @ binding.slopes, weights)
+            held = np.maximum(held - penalty * (binding.margins + binding.slopes @ step), 0)
+        force = gradient - held @ binding.slopes
     gain = -float(step @ (gradient + model @ step / 2) + drift @ (here.gradient + bent / 2))
     # A budget excuses the gradient only once it binds, so the way to its kink counts as well.
     force = np.abs(region.unexplained(weights, force)) + np.abs(model @ step) * held.any()
     kinks = np.flatnonzero(held)
-    across = easiest[kinks].T @ np.linalg.pinv(piece.slopes[kinks] @ easiest[kinks].T, 1e-10)
-    return ScoringStep(piece, piece.lift(step) + drift, gain, gradient, force, kinks, across)
+    across = easiest[kinks].T @ np.linalg.pinv(binding.slopes[kinks] @ easiest[kinks].T, 1e-10)
+    return ScoringStep(binding, binding.lift(step) + drift, gain, gradient, force, kinks, across)
 
 
-def in_weights(information: Curvature, piece: ActiveSet) -> Curvature:
+def in_weights(information: Curvature, binding: ActiveSet) -> Curvature:
     """A matrix over θ as one over w, while the same budgets bind."""
     if isinstance(information, DenseCurvature):
-        return DenseCurvature(piece.lower(piece.lower(information.matrix).T))
+        return DenseCurvature(binding.lower(binding.lower(information.matrix).T))
     assert isinstance(information, ImplicitCurvature)
-    count = piece.prices.shape[1]
+    count = binding.prices.shape[1]
     return ImplicitCurvature(
-        lambda step: piece.lower(information @ piece.lift(step)),
+        lambda step: binding.lower(information @ binding.lift(step)),
         information.guess[:count],
         np.zeros(count),
     )
