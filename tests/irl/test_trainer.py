@@ -40,8 +40,9 @@ def test_a_class_with_no_finite_fit_is_limited_and_says_so(estimator):
 
 @pytest.mark.parametrize("estimator", ["occupancy", "likelihood"])
 def test_a_poor_fit_is_flagged_on_the_result(estimator):
-    model, features = GRID.replace(reward=5 * GRID.reward), ca.ready_features(GRID, "boundary")
-    demos = ca.collect(ENV, ca.solve(model, ca.Entropy()), 300, seed=0)
+    features = np.broadcast_to(np.eye(4)[:, :1], (36, 4, 1))  # a liking for the first action
+    model = GRID.unconstrained().replace(reward=features @ [2.0])
+    demos = ca.collect(ENV, ca.solve(model, ca.Entropy()), 300, seed=0, max_steps=70)
     wide, narrow = (ca.LinearRewards(features, bound=ca.L1Ball(x)) for x in (5.0, 0.01))
     assert ca.fit_reward(model, demos, wide, estimator=estimator).doubts == ()
     with pytest.warns(ca.FitWarning, match="poorly"):

@@ -49,7 +49,7 @@ def test_thousands_of_features_are_not_checked(cirl, score):
     cmdp = CMDP(moves, np.full(n, 1 / n), 0.5, reward=rng.random((n, 2)))
     save_cmdp(cmdp, "big.npz")
     printed = cirl("train --env=big.npz --bound=none --ridge=0.1 --out=run").out
-    assert "Not checked. With 1,200 features" in printed
+    assert "Not checked. With 600 states and 1,200 features" in printed
     scored = score("run --env=big.npz --episodes=0")
     assert scored["verdict"]["identified"] is scored["transfer"]["transfers"] is None
     assert scored["transfer"]["text"].startswith("Not checked")
