@@ -1,5 +1,6 @@
-"""Array types, and the checks that turn a caller's numbers into them."""
+"""Array types, and the checks of a caller's arrays and simple arguments."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ Bools: TypeAlias = NDArray[np.bool_]
 Sparse: TypeAlias = Any  # a scipy.sparse.csr_array; SciPy ships no types
 
 SUM_TOLERANCE = 1e-6  # admits probabilities that went through float32
+SUM_ROUNDING = 1e-14  # a sum this close to one is not rescaled, so checking twice changes nothing
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
@@ -30,7 +32,7 @@ def first_place(name: str, mask: Bools) -> str:
 def as_floats(name: str, values: ArrayLike, *, infinite: bool = False, copy: bool = True) -> Floats:
     """A read-only float64 copy. NaN is refused, and so is infinity unless `infinite`.
 
-    Without `copy`, an array that is of that kind already is itself made read-only.
+    Without `copy`, a C-ordered float64 array is not copied, but is itself made read-only.
     """
     try:
         if np.iscomplexobj(values):
@@ -74,4 +76,26 @@ def as_distributions(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Fl
             f"{first_place(name, bad)} sums to {totals[bad].flat[0]:.9g}, not 1; "
             "divide it by its sum."
         )
-    return array if error.max() < 1e-14 else frozen(array / totals[..., None])
+    return array if error.max() < SUM_ROUNDING else frozen(array / totals[..., None])
+
+
+def require_choice(name: str, value: object, choices: Sequence[object]) -> None:
+    """Refuse a value that is not among two or more `choices`."""
+    if value not in choices:
+        *others, last = map(repr, choices)
+        raise InputError(f"{name} is {value!r}, but must be {', '.join(others)} or {last}.")
+
+
+def require_count(name: str, value: object, least: int, most: int | None = None) -> int:
+    """`value` as an int. Anything but a whole number from `least` to `most` is refused."""
+    if isinstance(value, int | np.integer) and least <= value and (most is None or value <= most):
+        return int(value)
+    span = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
+    raise InputError(f"{name} is {value!r}, but must be a whole number {span}.")
+
+
+def require_discount(discount: float | Floats) -> float:
+    """`discount` as a float. Anything but one number in [0, 1) is refused."""
+    if np.ndim(discount) or not 0 <= discount < 1:
+        raise InputError(f"discount is {discount}, but must lie in [0, 1); try 0.99.")
+    return float(discount)

@@ -23,6 +23,7 @@ from cirl_envs.arrays import (
     as_floats,
     as_mask,
     frozen,
+    require_discount,
     require_shape,
 )
 from cirl_envs.errors import InputError, ModelWarning
@@ -76,7 +77,7 @@ class CMDP:
     action_names: tuple[str, ...] | None
     layout: Layout | None
     counts: Floats | None
-    _unmasked: dict[str, Any]  # `allowed`, `reward` and `costs`, with their terminal rows
+    _unmasked: dict[str, Any]  # `allowed`, `reward` and `costs` before `terminal` masked them
 
     def __init__(
         self,
@@ -185,7 +186,7 @@ class CMDP:
         raise AttributeError(f"A CMDP is immutable; use replace({name}=...).")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Stay read-only after a trip to another process."""
+        """Make the arrays read-only again, since pickling does not keep that flag."""
         for value in (*state.values(), *state["_unmasked"].values()):
             for array in (value, *(getattr(value, x, None) for x in ("data", "indices", "indptr"))):
                 if isinstance(array, np.ndarray):
@@ -217,7 +218,7 @@ class CMDP:
         if "initial" in given:
             store(initial=as_distributions("initial", given["initial"], (self.n_states,)))
         if "discount" in given:
-            store(discount=_discount(given["discount"]))
+            store(discount=require_discount(as_floats("discount", given["discount"])))
         if "reward" in given:
             if given["reward"] is None:
                 store(reward=None, given_reward=None)
@@ -287,10 +288,10 @@ class CMDP:
             raise InputError(f"{name} has more than the limit of {MAX_CONSTRAINTS:,} constraints.")
         if columns.ndim > 2 and columns[self.terminal].any():
             before = getattr(self, f"given_{name}") if kept else values
-            for state in [s for s in np.flatnonzero(self.terminal) if before[s].any()][:1]:
+            if ignored := [state for state in np.flatnonzero(self.terminal) if before[state].any()]:
                 ModelWarning._issue(
-                    f"{name} of terminal state {state} is ignored, since nothing accrues there. "
-                    f"Give {name} per state to have it charged on entry.",
+                    f"{name} of terminal state {ignored[0]} is ignored, since nothing accrues "
+                    f"there. Give {name} per state to have it charged on entry.",
                     subject=name,
                 )
             values = values.copy()
@@ -309,13 +310,6 @@ def as_names(argument: str, names: Sequence[str] | None, count: int) -> tuple[st
         repeated = Counter(labels).most_common(1)[0][0]
         raise InputError(f"{argument} repeats {repeated!r}; make the names distinct.")
     return labels
-
-
-def _discount(given: Any) -> float:
-    discount = as_floats("discount", given)
-    if discount.ndim or not 0 <= discount < 1:
-        raise InputError(f"discount is {given}, but must lie in [0, 1); try 0.99.")
-    return float(discount)
 
 
 def _budgets(given: Any, count: int) -> Floats:

@@ -41,7 +41,7 @@ _SMALLEST_CELL, _LARGEST_CELL = 12, 64
 _PANEL, _GAP = 512, 12  # pixels
 _BLOCKS = 128  # along the longer side of an overview, at most
 _CLOSE_UP = 21  # cells each way
-_STEPS = ((-1, 0), (1, 0), (0, -1), (0, 1))
+_MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))  # each action's change of row and column
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +92,7 @@ def views(
     size = min(_SIDE // side, _LARGEST_CELL) if whole else _PANEL // _CLOSE_UP
     cells = _cells(cmdp, marks, window, size, values, chances, agent)
     overviews = [] if whole else _overviews(cmdp, marks, window, values)
-    return [*overviews, View(cells, window, _ends(values[~marks.walls]))]
+    return [*overviews, View(cells, window, _value_range(values[~marks.walls]))]
 
 
 def _cells(
@@ -125,9 +125,9 @@ def _cells(
     paint(marks.walls, box < 1, WALL_COLOUR)
     paint(cmdp.terminal, (box > 0.2) & (box < 0.3), _INK)
     paint(marks.absorbing, (radius > 0.22) & (radius < 0.32), _INK)
-    if policy is not None and cmdp.layout is not None and cmdp.n_actions == len(_STEPS):
+    if policy is not None and cmdp.layout is not None and cmdp.n_actions == len(_MOVES):
         moving = ~(marks.walls | marks.absorbing | cmdp.terminal)
-        for chances, (down, right) in zip(policy[states].T, _STEPS, strict=True):
+        for chances, (down, right) in zip(policy[states].T, _MOVES, strict=True):
             along, across = y * down + x * right, abs(x * down + y * right)
             length = 0.5 * np.sqrt(chances)[:, None, None]
             paint(moving, (along > -1e-9) & (along + 3.5 * across < length), _INK)
@@ -171,7 +171,7 @@ def _overviews(
     outlined = pixels[:, top:bottom, start:end]
     outlined[:, :2] = outlined[:, -2:] = outlined[:, :, :2] = outlined[:, :, -2:] = _INK
     covered = (range(shape[0] * block), range(shape[1] * block))
-    return [View(panel, covered, _ends(means[floors > 0])) for panel in pixels]
+    return [View(panel, covered, _value_range(means[floors > 0])) for panel in pixels]
 
 
 def _by_state(cmdp: CMDP, values: ArrayLike | None) -> Floats:
@@ -187,17 +187,17 @@ def _by_state(cmdp: CMDP, values: ArrayLike | None) -> Floats:
 
 def _shades(values: Floats, scale: Floats) -> Floats:
     """A colour (N, 3) for each value, between the least and the greatest of `scale`."""
-    low, high = _ends(scale)
+    low, high = _value_range(scale)
     level = np.clip((values - low) / (high - low), 0, 1)
     lightest, darkest = np.array(VALUE_COLOURS, float)
     return np.asarray(lightest + level[:, None] * (darkest - lightest))
 
 
-def _ends(values: Floats) -> tuple[float, float]:
+def _value_range(values: Floats) -> tuple[float, float]:
     low, high = (values.min(), values.max()) if values.size else (0.0, 0.0)
     return float(low), float(high if high > low else low + max(1, abs(low)))
 
 
 def cost_colours(cmdp: CMDP) -> Picture:
-    """(K, 3)."""
+    """The RGB colour (K, 3) of each cost. The colours repeat if there are many."""
     return np.resize(np.array(COST_COLOURS, np.uint8), (cmdp.n_constraints, 3))

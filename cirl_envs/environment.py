@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cirl_envs.arrays import Floats
+from cirl_envs.arrays import Floats, require_choice
 from cirl_envs.cmdp import CMDP
 from cirl_envs.drawing import draw
 from cirl_envs.errors import InputError
@@ -41,8 +41,7 @@ class TabularEnv(gym.Env[int, int]):
     ) -> None:
         if not isinstance(cmdp, CMDP):
             raise InputError("Give the model as cmdp=CMDP(...), or cmdp=load_cmdp(path).")
-        if render_mode not in (None, *self.metadata["render_modes"]):
-            raise InputError(f"render_mode is {render_mode!r}; choose 'ansi' or 'rgb_array'.")
+        require_choice("render_mode", render_mode, [*self.metadata["render_modes"], None])
         if budgets is not None:
             cmdp = cmdp.replace(budgets=budgets)
         if discount is not None:

@@ -35,8 +35,8 @@ class Landmarks:
 def find_landmarks(cmdp: CMDP, state: int | None) -> Landmarks:
     """The landmarks of `cmdp`, once `state` is checked. Without a layout, states fill a square.
 
-    A state is a hazard if a step from it, or the entry to it, can cost more than the cheapest
-    state's, or than zero if that is lower. So "cost − cap" marks the cells that the cost does.
+    A state is a hazard if a step from it, or the entry to it, can cost more than a baseline: the
+    cheapest state's cost, or zero if that is lower. So a cost less a constant marks the same cells.
     """
     if state is not None and not 0 <= state < cmdp.n_states:
         raise InputError(f"state {state} is out of range; give one from 0 to {cmdp.n_states - 1}.")

@@ -28,12 +28,12 @@ from cirl_envs.errors import InputError
 VERSION = 1
 MAX_BYTES = 8 * 2**30
 
-DRAFTS = ".*.partial*"  # what a kill during `replacing` can leave
+DRAFTS = ".*.partial*"  # matches what `replacing` leaves behind if its process is killed
 
 _HEADER = "header"
-_MAX_DEFLATE_RATIO = 1032
-_DAMAGE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, SyntaxError, EOFError, OSError)
-_DAMAGE_OR_MISUSE = (*_DAMAGE, OverflowError, RuntimeError, TypeError, ValueError)
+_MAX_DEFLATE_RATIO = 1032  # the most by which deflate can shrink any data
+_READ_ERRORS = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, SyntaxError, EOFError, OSError)
+_CONTENT_ERRORS = (OverflowError, RuntimeError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ def read_arrays(path: str | os.PathLike[str], kind: str, *, or_plain: bool = Fal
                     raise InputError("it has no header, so cirl did not write it.")
                 metadata = _metadata(_read(archive, entries.pop(_HEADER)), kind, set(entries))
                 return Stored({name: _read(archive, i) for name, i in entries.items()}, metadata)
-        except _DAMAGE_OR_MISUSE as error:
+        except _READ_ERRORS + _CONTENT_ERRORS as error:
             reason = str(error)
             if not isinstance(error, ValueError):
                 reason = f"it is damaged, cut short or no .npz file ({error}); save it again."

@@ -5,9 +5,9 @@ from typing import Any
 
 import gymnasium as gym
 
-from cirl_envs.errors import InputError
+from cirl_envs.arrays import require_discount
 
-_TAIL = 1e-6
+_TAIL = 1e-6  # the share of a discounted sum that lies past the default time limit
 
 
 def horizon(discount: float) -> int:
@@ -17,8 +17,7 @@ def horizon(discount: float) -> int:
 
 def steps_until(discount: float, tail: float) -> int:
     """The fewest steps T with γ^T ≤ `tail`, and at least one."""
-    if not 0 <= discount < 1:
-        raise InputError(f"discount is {discount}, but must lie in [0, 1); try 0.99.")
+    require_discount(discount)
     return 1 if discount <= tail else math.ceil(math.log(tail) / math.log(discount))
 
 

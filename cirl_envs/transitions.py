@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from cirl_envs.arrays import SUM_TOLERANCE, Bools, Floats, Sparse, as_floats, frozen
+from cirl_envs.arrays import SUM_ROUNDING, SUM_TOLERANCE, Bools, Floats, Sparse, as_floats, frozen
 from cirl_envs.errors import InputError
 
 MAX_PAIRS = 100_000_000
@@ -60,7 +60,7 @@ def checked_rows(rows: Sparse, terminal: Bools) -> Sparse:
     totals = rows @ np.ones(rows.shape[1])
     error = np.where(totals > 0, np.abs(totals - 1), 0)
     _refuse_sums(error > SUM_TOLERANCE, totals, n_actions)
-    if error.max() > 1e-14:
+    if error.max() > SUM_ROUNDING:
         rows.data /= np.repeat(totals, np.diff(rows.indptr))
     return _read_only(rows)
 

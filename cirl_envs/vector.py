@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike
 
-from cirl_envs.arrays import Bools, Floats, Ints, as_mask
+from cirl_envs.arrays import Bools, Floats, Ints, as_mask, require_choice, require_count
 from cirl_envs.cmdp import CMDP
 from cirl_envs.environment import TabularEnv
 from cirl_envs.errors import InputError
@@ -42,17 +42,13 @@ class TabularVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         **options: Any,
     ) -> None:
-        if not isinstance(num_envs, int | np.integer) or not 1 <= num_envs <= MAX_ENVS:
-            raise InputError(f"num_envs is {num_envs!r}; give a whole number, 1 to {MAX_ENVS:,}.")
-        if autoreset_mode not in [*AutoresetMode, *(values := [m.value for m in AutoresetMode])]:
-            raise InputError(f"autoreset_mode is {autoreset_mode!r}; choose one of {values}.")
+        self.num_envs = require_count("num_envs", num_envs, 1, MAX_ENVS)
+        if not isinstance(autoreset_mode, AutoresetMode):
+            require_choice("autoreset_mode", autoreset_mode, [mode.value for mode in AutoresetMode])
         self.single = single = self.single_class(**options)
-        limit = (
-            horizon(self.cmdp.discount) if max_episode_steps in (None, -1) else max_episode_steps
-        )
-        if not isinstance(limit, int | np.integer) or limit < 1:
-            raise InputError(f"max_episode_steps is {limit!r}; give a whole number, 1 or more.")
-        self.num_envs, self.max_episode_steps = int(num_envs), int(limit)
+        if max_episode_steps in (None, -1):
+            max_episode_steps = horizon(self.cmdp.discount)
+        self.max_episode_steps = require_count("max_episode_steps", max_episode_steps, 1)
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.metadata = single.metadata | {"autoreset_mode": self.autoreset_mode}
         self.render_mode = single.render_mode

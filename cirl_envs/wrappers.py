@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cirl_envs.arrays import Floats, as_floats
 from cirl_envs.errors import InputError
+from cirl_envs.spaces import table_spaces
 
 Env: TypeAlias = gym.Env[Any, Any]
 Step: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
@@ -36,23 +37,20 @@ class LearnedReward(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """
 
     def __init__(self, env: Env, reward: ArrayLike) -> None:
-        states, actions = env.observation_space, env.action_space
-        if not (
-            isinstance(states, gym.spaces.Discrete) and isinstance(actions, gym.spaces.Discrete)
-        ):
-            raise InputError("LearnedReward needs Discrete spaces; wrap the observations after it.")
+        remedy = "Put LearnedReward inside any wrapper of the observations."
+        spaces = table_spaces(env.observation_space, env.action_space, remedy)
         if hasattr(reward, "weights"):
             raise InputError(
                 "reward is a fit; give features @ fit.weights with this environment's features, "
                 "or fit.reward if this is the model that was fitted."
             )
         self.reward = as_floats("reward", reward)
-        full = (int(states.n), int(actions.n), int(states.n))
+        full = (*spaces.shape, spaces.shape[0])
         if self.reward.shape not in (shapes := [full[:1], full[:2], full]):
             raise InputError(f"reward has shape {self.reward.shape}; give one of {shapes}.")
         RecordConstructorArgs.__init__(self, reward=reward)
         gym.Wrapper.__init__(self, env)
-        self._first_state, self._first_action = int(states.start), int(actions.start)
+        self._first_state, self._first_action = spaces.first_state, spaces.first_action
         self._state = 0
         self._terminal = getattr(getattr(env.unwrapped, "cmdp", None), "terminal", None)
 

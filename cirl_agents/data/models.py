@@ -13,7 +13,7 @@ from cirl_agents.data.coverage import Coverage
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.labels import listing, look_up
 from cirl_agents.errors import DataWarning
-from cirl_envs.arrays import Bools, Floats, Ints, Sparse, frozen
+from cirl_envs.arrays import Bools, Floats, Ints, Sparse, frozen, require_choice
 from cirl_envs.cmdp import CMDP, END
 from cirl_envs.errors import InputError, Message, Remedy
 from cirl_envs.transitions import MAX_PAIRS
@@ -55,8 +55,7 @@ def estimate_model(
             place. A logged pair is always allowed.
     """
     require_demonstrations(demos)
-    if unseen not in ("forbid", "stay"):
-        raise InputError(f"unseen is {unseen!r}, but must be 'forbid' or 'stay'.")
+    require_choice("unseen", unseen, ("forbid", "stay"))
     limits = _budgets(budgets, demos.cost_names or ())
     demos, n_states, n_actions = _compact(demos)
     if n_states * n_actions > MAX_PAIRS:

@@ -1,14 +1,25 @@
 """The environments that build their own grid."""
 
+import math
 import os
+import string
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from scipy import sparse
+
+from cirl_envs.arrays import frozen, require_count
+from cirl_envs.cmdp import CMDP
 from cirl_envs.environment import TabularEnv
 from cirl_envs.errors import InputError
 from cirl_envs.files import load_cmdp
-from cirl_envs.gridworld.random_grid import random_grid
+from cirl_envs.gridworld.dynamics import DIRECTIONS, MAX_CELLS, grid_transitions
+from cirl_envs.layout import Layout
 from cirl_envs.vector import TabularVectorEnv
+
+_RANDOM_FEATURES = 20
+_RANDOM_COSTS = 4
 
 
 class GridworldEnv(TabularEnv):
@@ -30,16 +41,35 @@ class BundledGridEnv(GridworldEnv):
 class RandomGridEnv(TabularEnv):
     """A size × size grid of random terrain. Other options are those of `TabularEnv`.
 
+    Of the 21 terrains, `A` to `T` have a feature each, and `.` pays nothing.
+
     Attributes:
         features: sparse (S, 20), one column for each terrain that pays.
-        weights: (20,), the true weights.
+        weights: (20,), the true weights. The reward per state is `features @ weights`.
     """
 
     def __init__(self, size: int = 32, map_seed: int = 0, **options: Any) -> None:
-        grid = random_grid(size, map_seed)
-        super().__init__(grid.cmdp, **options)
-        self.features = grid.features
-        self.weights = grid.weights
+        n_states = require_count("size", size, 1, math.isqrt(MAX_CELLS)) ** 2
+        rng = np.random.default_rng(require_count("map_seed", map_seed, 0))
+        self.weights = frozen(rng.normal(0, 0.1, _RANDOM_FEATURES))
+        symbols = (*string.ascii_uppercase[:_RANDOM_FEATURES], ".")
+        terrain = rng.integers(len(symbols), size=n_states, dtype=np.int32)
+        self.features = sparse.eye_array(len(symbols), _RANDOM_FEATURES, format="csr")[terrain]
+        costs = np.zeros((n_states, _RANDOM_COSTS))
+        for column in costs.T:
+            column[rng.choice(n_states, round(0.05 * n_states), replace=False)] = 1
+        layout = Layout(terrain.reshape(size, size), symbols)
+        cmdp = CMDP(
+            grid_transitions(layout, slip=0.1),
+            np.full(n_states, 1 / n_states),
+            0.99,
+            reward=self.features @ self.weights,
+            costs=costs,
+            budgets=np.full(_RANDOM_COSTS, 2.0),
+            action_names=DIRECTIONS,
+            layout=layout,
+        )
+        super().__init__(cmdp, **options)
 
 
 class GridworldVectorEnv(TabularVectorEnv):

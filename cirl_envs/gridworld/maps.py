@@ -17,7 +17,8 @@ from cirl_envs.schemas import Section, otherwise, read_toml, validated
 MAX_MAP_BYTES = 32 * 2**20
 MAX_COST_ENTRIES = 100_000_000
 
-_ROWS = 'must be rows of symbols between """ and """, one row to a line'
+_WIND_ROUNDING = 1e-12  # chances that sum to one on paper may exceed it in floating point
+_ROWS_ADVICE = 'must be rows of symbols between """ and """, one row to a line'
 _Number = Annotated[FiniteFloat, otherwise("; give a finite number, without quotes")]
 _Budget = Annotated[float, Field(gt=-math.inf), otherwise("; give a number or inf, without quotes")]
 _Chance = Annotated[float, Field(ge=0, le=1), otherwise("; give a probability, from 0 to 1")]
@@ -43,7 +44,7 @@ class _Cell(Section):
     wind: _Wind = _Wind()
 
     @property
-    def gusts(self) -> list[float]:
+    def wind_chances(self) -> list[float]:
         return [getattr(self.wind, way) for way in DIRECTIONS]
 
     @model_validator(mode="after")
@@ -53,8 +54,8 @@ class _Cell(Section):
         for flag, excluded in clashes.items():
             if flag in stated and (clash := (stated & excluded) - {flag}):
                 raise ValueError(f"cannot have both {flag} and {min(clash)}; remove one.")
-        if sum(self.gusts) > 1 + 1e-12:
-            raise ValueError(f"wind sums to {sum(self.gusts):g}; keep its total at most 1.")
+        if sum(self.wind_chances) > 1 + _WIND_ROUNDING:
+            raise ValueError(f"wind sums to {sum(self.wind_chances):g}; keep its total at most 1.")
         return self
 
 
@@ -63,7 +64,7 @@ class _Map(Section):
     budgets: dict[str, _Budget] = Field({})
     discount: _Number
     slip: _Chance = 0.0
-    map: Annotated[str, otherwise(f", but {_ROWS}")]
+    map: Annotated[str, otherwise(f", but {_ROWS_ADVICE}")]
 
     @field_validator("cells", mode="before")
     @classmethod
@@ -116,7 +117,9 @@ def _model(grid: _Map) -> CMDP:
     stated = any(reward is not None for reward in rewards)
     costs = [[cell.costs.get(name, 0.0) for name in budgets] for cell in cells.values()]
     return CMDP(
-        grid_transitions(layout, grid.slip, wind=by_kind("gusts"), absorbing=by_kind("absorbing")),
+        grid_transitions(
+            layout, grid.slip, wind=by_kind("wind_chances"), absorbing=by_kind("absorbing")
+        ),
         start / start.sum(),
         grid.discount,
         reward=np.array([reward or 0.0 for reward in rewards])[kinds] if stated else None,
@@ -132,7 +135,7 @@ def _model(grid: _Map) -> CMDP:
 def _rows(text: str) -> list[str]:
     """The map's rows, without blank lines and the space around each row."""
     if not text.strip():
-        raise InputError(f"map {_ROWS}.")
+        raise InputError(f"map {_ROWS_ADVICE}.")
     rows = [row for line in text.split("\n") if (row := line.strip())]
     if (size := sum(map(len, rows))) > MAX_CELLS:
         raise InputError(f"the map has {size:,} cells; the limit is {MAX_CELLS:,}.")

@@ -14,18 +14,20 @@ from cirl_agents.data.demonstrations import Demonstrations, require_size
 from cirl_agents.data.labels import has_numerals
 from cirl_agents.data.rollouts.walks import draw_episodes
 from cirl_agents.errors import DataWarning
-from cirl_envs.arrays import as_distributions
+from cirl_envs.arrays import as_distributions, require_count
 from cirl_envs.cmdp import CMDP
 from cirl_envs.environment import TabularEnv
 from cirl_envs.errors import InputError
+from cirl_envs.spaces import TableSpaces, table_spaces
 from cirl_envs.time_limit import horizon
+from cirl_envs.wrappers import Env
 
 FALLBACK_STEPS = 1_000
 LEAST_BATCH = 10  # With fewer episodes, NumPy's overhead outweighs advancing them together.
 
 
 def collect(
-    env: gym.Env[Any, Any],
+    env: Env,
     policy: Any,
     episodes: int,
     *,
@@ -48,16 +50,16 @@ def collect(
         max_steps: cuts episodes off. By default the environment's time limit does; without one
             they stop at its model's horizon or, with a warning, at 1,000 steps.
     """
-    observations = _discrete("observation", env.observation_space)
-    moves = _discrete("action", env.action_space)
+    remedy = "collect needs one environment, wrapped so that each state and action is a number."
+    spaces = table_spaces(env.observation_space, env.action_space, remedy)
     cmdp = getattr(env.unwrapped, "cmdp", None)
     cmdp = cmdp if isinstance(cmdp, CMDP) else None
-    require_size(_count("episodes", episodes))
-    limit = _time_limit(env, cmdp) if max_steps is None else _count("max_steps", max_steps)
+    require_size(require_count("episodes", episodes, 1))
+    limit = _step_limit(env, cmdp, max_steps)
     if isinstance(getattr(policy, "policy", None), np.ndarray):
         policy = policy.policy
     if not hasattr(policy, "predict"):
-        policy = as_distributions("policy", policy, (int(observations.n), int(moves.n)))
+        policy = as_distributions("policy", policy, spaces.shape)
     seed = None if seed is None else int(seed)
 
     if episodes >= LEAST_BATCH and isinstance(policy, np.ndarray) and _is_plain(env):
@@ -66,23 +68,23 @@ def collect(
         limits = (x._max_episode_steps for x in _layers(env) if isinstance(x, TimeLimit))
         steps = draw_episodes(cmdp, policy, episodes, min([limit, *limits]), env.np_random)
     else:
-        steps = _one_by_one(env, policy, episodes, limit, seed)
+        steps = _one_by_one(env, spaces, policy, episodes, limit, seed)
 
     costs = steps["costs"]
     if cmdp is not None and costs is not None and cmdp.n_constraints == costs.shape[1]:
         steps["cost_names"] = cmdp.constraint_names
     # Where a model's names are numerals, a saved table of bare indices would be misread.
-    for kind, space in (("state", observations), ("action", moves)):
-        if has_numerals(cmdp, kind) and getattr(cmdp, f"n_{kind}s") == space.n:
+    for kind, size in zip(("state", "action"), spaces.shape, strict=True):
+        if has_numerals(cmdp, kind) and getattr(cmdp, f"n_{kind}s") == size:
             steps[f"{kind}_names"] = getattr(cmdp, f"{kind}_names")
     return Demonstrations(**steps, copy=False)
 
 
-def _layers(env: gym.Env[Any, Any]) -> list[gym.Env[Any, Any]]:
+def _layers(env: Env) -> list[Env]:
     return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
-def _is_plain(env: gym.Env[Any, Any]) -> bool:
+def _is_plain(env: Env) -> bool:
     """Whether stepping `env` does what its model says and nothing else. Subclasses may not."""
     *wrappers, inner = layers = _layers(env)
     return (
@@ -94,18 +96,13 @@ def _is_plain(env: gym.Env[Any, Any]) -> bool:
 
 
 def _one_by_one(
-    env: gym.Env[Any, Any], policy: Any, episodes: int, limit: int | None, seed: int | None
+    env: Env, spaces: TableSpaces, policy: Any, episodes: int, limit: int | None, seed: int | None
 ) -> dict[str, Any]:
     """The arguments of `Demonstrations`, from the environment's own `reset` and `step`."""
-    observations = _discrete("observation", env.observation_space)
-    moves = _discrete("action", env.action_space)
-    first_state, first_action = int(observations.start), int(moves.start)
-    # Gymnasium would turn the same seed into the same stream, tying actions to transitions.
-    rng = np.random.default_rng(seed).spawn(1)[0]
-    choose = _chooser(policy, observations, moves, rng, seeded=seed is not None)
-
+    first_state, first_action = spaces.first_state, spaces.first_action
+    choose = _chooser(policy, env.observation_space, env.action_space, seed)
     states, actions, next_states = array("q"), array("q"), array("q")
-    rewards, costs, costed = array("d"), array("d"), array("q")
+    rewards, costs, steps_with_costs = array("d"), array("d"), array("q")
     offsets, endings, cut = [0], [], 0
     for episode in range(episodes):
         observation, _ = env.reset(seed=None if episode else seed)
@@ -115,7 +112,7 @@ def _one_by_one(
             observation, reward, terminated, truncated, info = env.step(action + first_action)
             if (cost := info.get("costs", info.get("cost"))) is not None:
                 costs.frombytes(np.asarray(cost, np.float64).tobytes())
-                costed.append(len(states))
+                steps_with_costs.append(len(states))
             states.append(state)
             actions.append(action)
             rewards.append(float(reward))
@@ -135,44 +132,27 @@ def _one_by_one(
 
     table = None
     if costs:
-        table = np.zeros((len(states), len(costs) // len(costed)))
-        table[np.asarray(costed)] = np.reshape(costs, (len(costed), -1))
+        table = np.zeros((len(states), len(costs) // len(steps_with_costs)))
+        table[np.asarray(steps_with_costs)] = np.reshape(costs, (len(steps_with_costs), -1))
     steps = {"states": states, "actions": actions, "next_states": next_states, "rewards": rewards}
     return {**steps, "costs": table, "offsets": offsets, "terminated": endings}
 
 
-def _discrete(kind: str, space: gym.Space[Any]) -> "gym.spaces.Discrete[Any]":
-    if not isinstance(space, gym.spaces.Discrete):
-        raise InputError(
-            f"The {kind} space is {space}, but collect needs one environment with Discrete "
-            f"spaces; wrap it so that each {kind} is a number."
-        )
-    return space
-
-
-def _count(name: str, value: int) -> int:
-    if not isinstance(value, int | np.integer) or value < 1:
-        raise InputError(f"{name} is {value!r}, but must be a whole number of at least 1.")
-    return int(value)
-
-
-def _time_limit(env: gym.Env[Any, Any], cmdp: CMDP | None) -> int | None:
+def _step_limit(env: Env, cmdp: CMDP | None, max_steps: int | None) -> int | None:
+    """The caller's limit, or else the environment's, or else the model's horizon, or else None."""
+    if max_steps is not None:
+        return require_count("max_steps", max_steps, 1)
     if env.has_wrapper_attr("_max_episode_steps"):  # TimeLimit's, also where there is no spec
         return int(env.get_wrapper_attr("_max_episode_steps"))
     return None if cmdp is None else horizon(cmdp.discount)
 
 
-def _chooser(
-    policy: Any,
-    observations: "gym.spaces.Discrete[Any]",
-    moves: "gym.spaces.Discrete[Any]",
-    rng: np.random.Generator,
-    *,
-    seeded: bool,
-) -> Callable[[int], int]:
-    """A function that samples an action for a state, both counted from 0."""
+def _chooser(policy: Any, observations: Any, moves: Any, seed: int | None) -> Callable[[int], int]:
+    """A function that samples an action for a state, both counted from 0 in their spaces."""
+    # Gymnasium would turn the same seed into the same stream, tying actions to transitions.
+    rng = np.random.default_rng(seed).spawn(1)[0]
     if hasattr(policy, "predict"):
-        if seeded and hasattr(policy, "set_random_seed"):
+        if seed is not None and hasattr(policy, "set_random_seed"):
             policy.set_random_seed(int(rng.integers(2**31)))
 
         def ask(state: int) -> int:
