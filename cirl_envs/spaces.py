@@ -18,5 +18,6 @@ class TableSpaces(NamedTuple):
 def table_spaces(states: object, actions: object, remedy: str) -> TableSpaces:
     """Measure two `Discrete` spaces. Any others are refused, with `remedy` as the advice."""
     if not (isinstance(states, Discrete) and isinstance(actions, Discrete)):
-        raise InputError(f"env has the spaces {states} and {actions}, not Discrete ones. {remedy}")
+        spaces = f"The observation and action spaces are {states} and {actions}"
+        raise InputError(f"{spaces}, not Discrete ones. {remedy}")
     return TableSpaces((int(states.n), int(actions.n)), int(states.start), int(actions.start))

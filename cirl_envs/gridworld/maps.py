@@ -44,7 +44,7 @@ class _Cell(Section):
     wind: _Wind = _Wind()
 
     @property
-    def wind_chances(self) -> list[float]:
+    def gusts(self) -> list[float]:
         return [getattr(self.wind, way) for way in DIRECTIONS]
 
     @model_validator(mode="after")
@@ -54,8 +54,8 @@ class _Cell(Section):
         for flag, excluded in clashes.items():
             if flag in stated and (clash := (stated & excluded) - {flag}):
                 raise ValueError(f"cannot have both {flag} and {min(clash)}; remove one.")
-        if sum(self.wind_chances) > 1 + _WIND_ROUNDING:
-            raise ValueError(f"wind sums to {sum(self.wind_chances):g}; keep its total at most 1.")
+        if sum(self.gusts) > 1 + _WIND_ROUNDING:
+            raise ValueError(f"wind sums to {sum(self.gusts):g}; keep its total at most 1.")
         return self
 
 
@@ -117,9 +117,7 @@ def _model(grid: _Map) -> CMDP:
     stated = any(reward is not None for reward in rewards)
     costs = [[cell.costs.get(name, 0.0) for name in budgets] for cell in cells.values()]
     return CMDP(
-        grid_transitions(
-            layout, grid.slip, wind=by_kind("wind_chances"), absorbing=by_kind("absorbing")
-        ),
+        grid_transitions(layout, grid.slip, wind=by_kind("gusts"), absorbing=by_kind("absorbing")),
         start / start.sum(),
         grid.discount,
         reward=np.array([reward or 0.0 for reward in rewards])[kinds] if stated else None,
