@@ -4,28 +4,53 @@ import numpy as np
 
 from cirl_envs.arrays import Floats
 
+MAX_LEVEL = 20  # of log(1 + price), which would grow for ever under a budget that cannot be met
+MAX_VIOLATION = 2  # in the proportional term, so that one bad round cannot swamp the reward
+LEAST_SCALE = 1e-12  # avoids 0 / 0 for a budget of zero on a cost that was never paid
+
 
 class PriceController:
-    """Proportional-integral control of log(1 + ξ) on each budget's relative violation.
+    """Proportional-integral control of log(1 + price) on each budget's relative violation.
 
     Plain dual ascent circles, since the policy lags behind the price; the proportional term damps
     that. The logarithm lets one gain serve prices of any size. The integral term makes the *mean*
     cost over the updates meet the budget, so a learner should return the mean of its occupancies.
+
+    Attributes:
+        levels: (K,) the integral terms.
+        prices: (K,) the multipliers, in units of the largest reward over the largest cost.
+        sizes: (1 + K,) the largest absolute reward and costs of a step so far.
     """
 
-    def __init__(self, budgets: Floats, integral: float, proportional: float) -> None:
-        self.budgets, self._gains = budgets, (integral, proportional)
-        self.levels = np.zeros(len(budgets))
-        self.multipliers = np.zeros(len(budgets))
+    def __init__(
+        self, budgets: Floats, integral: float, proportional: float, least_reward: float = 0.0
+    ) -> None:
+        self.budgets, self._least_reward = budgets, least_reward
+        self._integral, self._proportional = integral, proportional
+        self.levels, self.prices = np.zeros(len(budgets)), np.zeros(len(budgets))
+        self.sizes = np.zeros(1 + len(budgets))
 
-    def update(self, costs: Floats, gross: Floats) -> Floats:
-        """The multipliers after seeing the discounted `costs`, whose absolute sums are `gross`."""
+    @property
+    def reward_size(self) -> float:
+        """The largest absolute reward so far, or `least_reward` if more; 1 if both are zero."""
+        return float(max(self.sizes[0], self._least_reward) or 1.0)
+
+    @property
+    def multipliers(self) -> Floats:
+        """(K,), in reward per unit of cost."""
+        return self.prices * self.reward_size / np.where(self.sizes[1:] > 0, self.sizes[1:], 1)
+
+    def observe(self, signals: Floats) -> None:
+        """Update `sizes` from the reward and costs (N, 1 + K) of some steps."""
+        self.sizes = np.maximum(self.sizes, np.abs(signals).max(axis=0))
+
+    def update(self, costs: Floats, absolute: Floats) -> None:
+        """Move the prices, given the discounted sums (K,) of the costs and of their sizes."""
         priced = np.isfinite(self.budgets)
         budgets = np.where(priced, self.budgets, 0)
-        size = np.maximum(np.where(budgets > 0, np.maximum(budgets, gross / 20), gross / 4), 1e-12)
-        violation = np.where(priced, (costs - budgets) / size, 0)
-        self.levels = np.clip(self.levels + self._gains[0] * violation, 0, 20)
-        self.multipliers = np.expm1(
-            np.maximum(self.levels + self._gains[1] * np.minimum(violation, 2), 0)
-        )
-        return self.multipliers
+        # A tiny budget, or one of zero or less, is no scale; a share of what is paid stands in.
+        scale = np.where(budgets > 0, np.maximum(budgets, absolute / 20), absolute / 4)
+        violation = np.where(priced, (costs - budgets) / np.maximum(scale, LEAST_SCALE), 0)
+        self.levels = np.clip(self.levels + self._integral * violation, 0, MAX_LEVEL)
+        push = self._proportional * np.minimum(violation, MAX_VIOLATION)
+        self.prices = np.expm1(np.maximum(self.levels + push, 0))

@@ -1,7 +1,6 @@
 """The natural policy gradient primal-dual method (Algorithm 1) from samples alone."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
@@ -12,8 +11,9 @@ from scipy.special import xlogy
 from cirl_agents.errors import Interrupted
 from cirl_agents.learners.prices import PriceController
 from cirl_agents.learners.results import Learned, Report
+from cirl_agents.learners.rounds import RoundMean
 from cirl_agents.learners.tabular_rollouts import ROUND_TAIL, Batch, Sampler
-from cirl_agents.planning.policies import averages, policy_of, row_sums
+from cirl_agents.planning.policies import averages, row_sums
 from cirl_agents.planning.regularizers import Entropy, softmax
 from cirl_envs.arrays import Floats, as_floats
 from cirl_envs.errors import InputError, Remedy
@@ -21,10 +21,12 @@ from cirl_envs.time_limit import steps_until
 
 ENVIRONMENTS = 256
 LEAST_ROUNDS = 5
-RATE = 10.0  # of the policy's step, over the largest reward
-HEAT = 0.003  # an entropy weight, in the same units, for when there is no regularizer
-MEMORY = 0.7  # the weight of a round's samples after one more round
-SWEEPS = 5  # of the critic over each round
+STEP_SIZE = 10.0  # of the policy's step, in units of one over the largest reward
+DEFAULT_ENTROPY = 0.003  # the entropy weight if there is no regularizer, over the largest reward
+MAX_SHRINKAGE = 0.3  # the share of a logit that the entropy may take away in one step
+LEAST_LOGIT = -20  # below the best action's, so that an action can recover when prices change
+SAMPLE_DECAY = 0.7  # the weight of a round's samples after one more round
+CRITIC_SWEEPS = 5  # over each round's samples
 
 
 def refusal(regularizer: object) -> str | None:
@@ -70,30 +72,29 @@ def train_sampled_npg(
     envs = gym.make_vec(env, ENVIRONMENTS) if isinstance(env, str) else env
     sampler = Sampler(envs, discount, len(limits), seed)
     require_steps(steps, discount, envs.num_envs)
-    agent, mean = _Agent(sampler, limits, regularizer), _Mean(np.zeros(sampler.shape))
+    agent, mean = _Agent(sampler, limits, regularizer), RoundMean()
     try:
-        while sampler.taken + sampler.steps <= steps:
+        while sampler.taken + sampler.round_steps <= steps:
             early, batch = sampler.taken < steps / 3, sampler.roll_out(agent.policy)
             if early:
-                mean = _Mean(np.zeros(sampler.shape))
-            mean.add(batch, agent)
+                mean = RoundMean()
+            costs = batch.sums[1:]
+            mean.add(batch.visits[:, None] * agent.policy, agent.controller.multipliers, costs)
             agent.improve(batch)
             if callback is not None:
-                found = mean.learned(agent, sampler)
-                callback(
-                    Report(
-                        step=found.steps,
-                        policy=found.policy,
-                        multipliers=agent.multipliers,
-                        estimated_return=float(batch.sums[0]),
-                        estimated_costs=batch.sums[1:],
-                    )
+                report = Report(
+                    step=sampler.taken,
+                    policy=mean.learned(agent.policy, sampler.taken).policy,
+                    multipliers=agent.controller.multipliers,
+                    estimated_return=float(batch.sums[0]),
+                    estimated_costs=costs,
                 )
+                callback(report)
     except KeyboardInterrupt:
         if not mean.count:
             raise
-        raise Interrupted(mean.learned(agent, sampler)) from None
-    return mean.learned(agent, sampler)
+        raise Interrupted(mean.learned(agent.policy, sampler.taken)) from None
+    return mean.learned(agent.policy, sampler.taken)
 
 
 class _Agent:
@@ -103,43 +104,41 @@ class _Agent:
         self.sampler, self.entropy = sampler, regularizer.weight if regularizer else 0.0
         self.logits = np.zeros(sampler.shape)
         self.values = np.zeros((*sampler.shape, 1 + len(budgets)))
-        self.experience = np.zeros(self.logits.size)
-        self.sizes = np.zeros(1 + len(budgets))  # the largest reward and costs of a step so far
-        self.controller = PriceController(budgets, integral=0.04, proportional=0.5)
-        self.multipliers = np.zeros(len(budgets))
+        self.recent_counts = np.zeros(self.logits.size)
+        self.controller = PriceController(
+            budgets, integral=0.04, proportional=0.5, least_reward=self.entropy
+        )
 
     @property
     def policy(self) -> Floats:
         return softmax(np.where(self.sampler.allowed, self.logits, -np.inf))[0]
 
     def improve(self, batch: Batch) -> None:
-        policy = self.policy
-        self._criticize(batch, policy)
-        self.sizes = np.maximum(self.sizes, np.abs(batch.signals).max(axis=0))
-        size = max(self.sizes[0], self.entropy) or 1.0
-        prices = self.controller.update(batch.sums[1:], batch.gross[1:])
-        self.multipliers = prices * size / np.where(self.sizes[1:] > 0, self.sizes[1:], 1)
-        scores = self.values @ np.r_[1, -self.multipliers]
+        """Update the action values and the multipliers, then take one natural gradient step."""
+        policy, controller = self.policy, self.controller
+        self._update_values(batch, policy)
+        controller.observe(batch.signals)
+        controller.update(batch.sums[1:], batch.absolute_sums[1:])
+        scores = self.values @ np.r_[1, -controller.multipliers]
         scores -= averages(policy, scores)[:, None]
         # With no regularizer a trace of entropy keeps the policy able to follow the prices.
-        heat = self.entropy or HEAT * size
-        rate = min(RATE / size, 0.3 / heat)
-        self.logits += rate * (scores - heat * self.logits)
-        self.logits -= np.where(self.sampler.allowed, self.logits, -np.inf).max(
-            axis=1, keepdims=True
-        )
-        np.clip(self.logits, -20, 0, out=self.logits)
+        entropy = self.entropy or DEFAULT_ENTROPY * controller.reward_size
+        rate = min(STEP_SIZE / controller.reward_size, MAX_SHRINKAGE / entropy)
+        self.logits += rate * (scores - entropy * self.logits)
+        best = np.where(self.sampler.allowed, self.logits, -np.inf).max(axis=1, keepdims=True)
+        self.logits -= best
+        np.clip(self.logits, LEAST_LOGIT, 0, out=self.logits)
 
-    def _criticize(self, batch: Batch, policy: Floats) -> None:
+    def _update_values(self, batch: Batch, policy: Floats) -> None:
         """Expected SARSA. A pair's step size is its new samples' share of its recent ones."""
         values = self.values.reshape(self.logits.size, -1)
         counts = np.bincount(batch.pairs, minlength=len(values))
-        self.experience = MEMORY * self.experience + counts
+        self.recent_counts = SAMPLE_DECAY * self.recent_counts + counts
         seen = counts > 0
-        before, share = values[seen], (counts[seen] / self.experience[seen])[:, None]
+        before, share = values[seen], (counts[seen] / self.recent_counts[seen])[:, None]
         bonus = -self.entropy * row_sums(xlogy(policy, policy))
         onward = self.sampler.discount * ~batch.terminated[:, None]
-        for _ in range(SWEEPS):
+        for _ in range(CRITIC_SWEEPS):
             states = np.einsum("sa,sak->sk", policy, self.values)
             states[:, 0] += bonus
             targets = batch.signals + onward * states[batch.next_states]
@@ -147,29 +146,3 @@ class _Agent:
                 [np.bincount(batch.pairs, x, len(values))[seen] for x in targets.T], axis=1
             )
             values[seen] = before + share * (sums / counts[seen, None] - before)
-
-
-@dataclass
-class _Mean:
-    """Sums over the rounds that are averaged."""
-
-    occupancy: Floats
-    costs: Floats | float = 0.0
-    multipliers: Floats | float = 0.0
-    count: int = 0
-
-    def add(self, batch: Batch, agent: _Agent) -> None:
-        self.occupancy = self.occupancy + batch.visits[:, None] * agent.policy
-        self.costs, self.multipliers = (
-            self.costs + batch.sums[1:],
-            self.multipliers + agent.multipliers,
-        )
-        self.count += 1
-
-    def learned(self, agent: _Agent, sampler: Sampler) -> Learned:
-        return Learned(
-            policy=policy_of(self.occupancy, agent.policy),
-            multipliers=np.asarray(self.multipliers / self.count),
-            steps=sampler.taken,
-            estimated_costs=np.asarray(self.costs / self.count),
-        )

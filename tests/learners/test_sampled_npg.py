@@ -58,7 +58,7 @@ def test_a_seed_repeats_and_ctrl_c_keeps_the_policy():
 def test_a_missing_cost_is_an_error():
     with pytest.raises(ValueError, match='no "costs"'):
         ca.train_sampled_npg(gym.make_vec("FrozenLake-v1", 2), budgets=[1], discount=0.9)
-    with pytest.raises(ValueError, match="has 2 costs"):
+    with pytest.raises(ValueError, match="reports 2 costs"):
         ca.train_sampled_npg("cirl/PaperGrid-v0", budgets=[1], discount=0.9)
 
 

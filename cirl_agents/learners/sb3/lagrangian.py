@@ -13,13 +13,13 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 
 from cirl_agents.errors import BudgetWarning
 from cirl_agents.learners.prices import PriceController
-from cirl_agents.learners.sb3.ledger import Ledger
-from cirl_envs.arrays import Floats, as_floats
+from cirl_agents.learners.rounds import as_signals, step_costs
+from cirl_agents.learners.sb3.episode_sums import EpisodeSums
+from cirl_envs.arrays import Floats, as_floats, require_discount
 from cirl_envs.errors import InputError
-from cirl_envs.wrappers import reported_costs
 
 VERSION = 1  # of `price_state`, which `save` stores as JSON
-EXCESS = 6.0  # budgets
+LASTING_COST_CAP = 6.0  # in multiples of the budget; see `_capped`
 
 
 class LagrangianPPO(PPO):
@@ -56,7 +56,7 @@ class LagrangianPPO(PPO):
         self.price_state: dict[str, Any] = {}
         self.estimated_return: float | None = None
         self.estimated_costs: Floats | None = None
-        self._ledger: Ledger | None = None
+        self._sums: EpisodeSums | None = None
         super().__init__(policy, env, **options)
 
     def _setup_model(self) -> None:
@@ -65,14 +65,12 @@ class LagrangianPPO(PPO):
         limits = np.atleast_1d(as_floats("budgets", self.budgets, infinite=True))
         if limits.ndim != 1 or np.isneginf(limits).any():
             raise InputError(f"budgets is {self.budgets}; give a list, with inf for no limit.")
-        if not 0 <= self.gamma < 1:
-            raise InputError(f"The discount is {self.gamma}, but must lie in [0, 1); try 0.99.")
+        require_discount(self.gamma)
         gains = as_floats("gains", [self.integral_gain, self.proportional_gain])
         if (gains < 0).any():
             raise InputError("integral_gain and proportional_gain must not be negative.")
         self.budgets = limits.tolist()
         self._controller = PriceController(limits, *gains)
-        self._sizes = np.zeros(1 + len(limits))  # the largest reward and costs of a step so far
         if state := self.price_state:
             if state["version"] > VERSION:
                 raise InputError("This model was saved by a newer cirl; upgrade to load it.")
@@ -82,27 +80,26 @@ class LagrangianPPO(PPO):
                 )
             priced = np.isfinite(limits)
             self._controller.levels = np.array(state["levels"]) * priced
-            self._controller.multipliers = np.array(state["prices"]) * priced
-            self._sizes = np.array(state["sizes"])
+            self._controller.prices = np.array(state["prices"]) * priced
+            self._controller.sizes = np.array(state["sizes"])
         super()._setup_model()
 
     @property
     def multipliers(self) -> Floats:
-        sizes = np.where(self._sizes > 0, self._sizes, 1.0)
-        return np.asarray(self._controller.multipliers * sizes[0] / sizes[1:])
+        return self._controller.multipliers
 
     def save(self, *arguments: Any, **options: Any) -> None:
         """As `PPO.save`."""
         self.price_state = {
             "version": VERSION,
             "levels": self._controller.levels.tolist(),
-            "prices": self._controller.multipliers.tolist(),
-            "sizes": self._sizes.tolist(),
+            "prices": self._controller.prices.tolist(),
+            "sizes": self._controller.sizes.tolist(),
         }
         super().save(*arguments, **options)
 
     def _excluded_save_params(self) -> list[str]:
-        own = ["_controller", "_sizes", "_ledger", "estimated_return", "estimated_costs"]
+        own = ["_controller", "_sums", "estimated_return", "estimated_costs"]
         return super()._excluded_save_params() + own
 
     def _setup_learn(
@@ -113,10 +110,10 @@ class LagrangianPPO(PPO):
         *arguments: Any,
         **options: Any,
     ) -> tuple[int, BaseCallback]:
-        if reset_num_timesteps or self._last_obs is None or self._ledger is None:
-            self._last_obs = None  # the ledger must see whole episodes
+        if reset_num_timesteps or self._last_obs is None or self._sums is None:
+            self._last_obs = None  # forces a reset, since the sums need whole episodes
             survival = getattr(self.env, "survival", 1.0)
-            self._ledger = Ledger(self.n_envs, 1 + 2 * len(self.budgets), self.gamma, survival)
+            self._sums = EpisodeSums(self.n_envs, 1 + 2 * len(self.budgets), self.gamma, survival)
         return super()._setup_learn(
             total_timesteps, callback, reset_num_timesteps, *arguments, **options
         )
@@ -129,13 +126,13 @@ class LagrangianPPO(PPO):
         n_rollout_steps: int,
     ) -> bool:
         """As PPO's, with priced rewards; then move the multipliers."""
-        assert self._ledger is not None
+        assert self._sums is not None
         going = super().collect_rollouts(
-            _Priced(env, self), callback, rollout_buffer, n_rollout_steps
+            _PricedEnv(env, self), callback, rollout_buffer, n_rollout_steps
         )
-        if going and (sums := self._ledger.settle()) is not None:
-            costs, gross = np.split(sums[1:], 2)
-            self._controller.update(self._tempered(costs), gross)
+        if going and (sums := self._sums.take_mean()) is not None:
+            costs, absolute = np.split(sums[1:], 2)
+            self._controller.update(self._capped(costs), absolute)
             self.estimated_return, self.estimated_costs = float(sums[0]), costs
             self.logger.record("budgets/return", self.estimated_return)
             for index, multiplier in enumerate(self.multipliers):
@@ -153,28 +150,27 @@ class LagrangianPPO(PPO):
             )
         return self
 
-    def _tempered(self, costs: Floats) -> Floats:
-        """A lasting excess is capped, or the price would run far ahead of the policy.
+    def _capped(self, costs: Floats) -> Floats:
+        """The costs, capped where they far exceed the budget in two rollouts running.
 
-        A single one counts in full: capping rare, large costs would understate their mean.
+        Otherwise the price would run far ahead of the policy. A single excess counts in full,
+        since capping rare, large costs would understate their mean.
         """
-        cap = EXCESS * self._controller.budgets
+        cap = LASTING_COST_CAP * self._controller.budgets
         before = costs if self.estimated_costs is None else self.estimated_costs
         return np.where((cap > 0) & (np.minimum(before, costs) > cap), cap, costs)
 
     def _price(self, rewards: Any, ended: Any, infos: list[dict[str, Any]]) -> Floats:
-        """Enter a step in the ledger, and give the rewards (N,) to learn from."""
-        assert self._ledger is not None
-        costs = self._costs(infos)
-        signals = np.column_stack([rewards, costs, np.abs(costs)])
-        if not np.isfinite(signals).all():
-            raise InputError("The environment gave a reward or cost that is not finite.")
+        """Add a step to the episodes' sums, and give the priced rewards (N,) to learn from."""
+        assert self._sums is not None
+        costs = step_costs(infos, len(infos), len(self.budgets))
+        signals = as_signals(rewards, costs, np.abs(costs))
         truncated, restarted = np.zeros((2, len(infos)), bool)
         for copy in np.flatnonzero(ended).tolist():
             truncated[copy] = infos[copy].get("TimeLimit.truncated", False)
             restarted[copy] = infos[copy].get("restarted", False)
-        self._ledger.add(signals, ended, truncated)
-        self._sizes = np.maximum(self._sizes, np.abs(signals[:, : len(self._sizes)]).max(axis=0))
+        self._sums.add(signals, ended, truncated)
+        self._controller.observe(signals[:, : 1 + len(self.budgets)])
         priced: Floats = (rewards - costs @ self.multipliers) / self._reward_scale()
         if restarted.any():  # PPO would bootstrap these one at a time
             last = np.array([infos[i]["terminal_observation"] for i in restarted.nonzero()[0]])
@@ -185,23 +181,11 @@ class LagrangianPPO(PPO):
 
     def _reward_scale(self) -> float:
         """Keeps the critic's targets of one size, however high the prices go."""
-        return float((self._sizes[0] or 1.0) * (1 + np.expm1(self._controller.levels).sum()))
-
-    def _costs(self, infos: list[dict[str, Any]]) -> Floats:
-        if not self.budgets:
-            return np.zeros((len(infos), 0))
-        costs = np.array([reported_costs(info) for info in infos], np.float64)
-        costs = costs.reshape(len(infos), -1)
-        if costs.shape[1] != len(self.budgets):
-            raise InputError(
-                f"The environment reports {costs.shape[1]} costs, but budgets has "
-                f"{len(self.budgets)}; give one for each, with inf for no limit."
-            )
-        return costs
+        return float(self._controller.reward_size * (1 + np.expm1(self._controller.levels).sum()))
 
 
-class _Priced(VecEnvWrapper):
-    """The model's environment during a rollout."""
+class _PricedEnv(VecEnvWrapper):
+    """The model's environment during a rollout, which pays the Lagrangian reward."""
 
     def __init__(self, env: VecEnv, model: LagrangianPPO) -> None:
         super().__init__(env)

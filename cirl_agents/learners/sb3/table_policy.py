@@ -10,6 +10,7 @@ from torch.distributions import Categorical
 from cirl_envs.arrays import Bools
 
 ADAM: dict[str, Any] = {"betas": (0.5, 0.99), "eps": 1e-8}
+FORBIDDEN_LOGIT = -1e9  # a probability of zero, while log-probabilities stay finite
 
 
 class TablePolicy(ActorCriticPolicy):
@@ -31,7 +32,7 @@ class TablePolicy(ActorCriticPolicy):
     def get_distribution(self, obs: Any) -> Distribution:
         states = obs.long().flatten()
         logits = self.logits.index_select(0, states)
-        logits = logits.where(self.allowed.index_select(0, states), -1e9)
+        logits = logits.where(self.allowed.index_select(0, states), FORBIDDEN_LOGIT)
         # Checking the arguments would take longer than the rest.
         self.action_dist.distribution = Categorical(logits=logits, validate_args=False)
         return self.action_dist

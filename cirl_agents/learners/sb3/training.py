@@ -1,6 +1,6 @@
 """Lagrangian PPO on a tabular environment, with settings that need no tuning."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, TypeAlias
 
@@ -12,6 +12,7 @@ from stable_baselines3.common.logger import Logger
 
 from cirl_agents.errors import Interrupted
 from cirl_agents.learners.results import Learned, Report
+from cirl_agents.learners.rounds import RoundMean
 from cirl_agents.learners.sb3.lagrangian import LagrangianPPO
 from cirl_agents.learners.sb3.table_policy import TablePolicy
 from cirl_agents.learners.sb3.vector import RestartingVecEnv
@@ -23,9 +24,9 @@ Vector: TypeAlias = gym.vector.VectorEnv[Any, Any, Any]
 Source: TypeAlias = str | CMDP | Callable[[], gym.Env[Any, Any]] | Vector
 
 ENVIRONMENTS = 256
-ROLLOUT = 2048  # steps, over all environments
-ROUNDS = 200  # a short run has smaller rollouts, since the prices need about this many
-SETTINGS: dict[str, Any] = {
+ROLLOUT_STEPS = 2048  # over all environments
+LEAST_ROUNDS = 200  # a short run has smaller rollouts, since the prices need about this many
+PPO_SETTINGS: dict[str, Any] = {
     "learning_rate": 0.1,
     "n_epochs": 4,
     "gae_lambda": 0.5,
@@ -33,7 +34,7 @@ SETTINGS: dict[str, Any] = {
     "integral_gain": 0.02,
     "proportional_gain": 0.3,
 }
-COOLING = 0.04  # the share of `ent_coef` that is left at the end
+FINAL_ENTROPY_SHARE = 0.04  # the share of `ent_coef` that is left at the end
 
 
 def train_ppo(
@@ -68,10 +69,13 @@ def train_ppo(
         copies = RestartingVecEnv(envs, discount)
         if isinstance(env, CMDP):  # the masks, so that states never reached get a valid policy too
             copies.allowed[:] = env.allowed
-        if not isinstance(steps, int | np.integer) or steps < ROLLOUT:
-            problem = f"PPO needs a whole number of at least {ROLLOUT:,} steps, not {steps!r}."
+        if not isinstance(steps, int | np.integer) or steps < ROLLOUT_STEPS:
+            problem = (
+                f"PPO needs a whole number of at least {ROLLOUT_STEPS:,} steps, not {steps!r}."
+            )
             raise InputError(problem, Remedy("raise {}", steps=...))
-        length = options.pop("n_steps", max(min(ROLLOUT, steps // ROUNDS) // envs.num_envs, 1))
+        rollout = min(ROLLOUT_STEPS, steps // LEAST_ROUNDS)
+        length = options.pop("n_steps", max(rollout // envs.num_envs, 1))
         size = length * envs.num_envs
         model = LagrangianPPO(
             TablePolicy,
@@ -82,27 +86,10 @@ def train_ppo(
             seed=seed,
             device="cpu",
             policy_kwargs={"allowed": copies.allowed},
-            **{"batch_size": size} | SETTINGS | options,
+            **{"batch_size": size} | PPO_SETTINGS | options,
         )
         model.set_logger(Logger(None, []))
-        found = None
-        try:
-            for found in _averages(model, steps // size):
-                if callback is not None:
-                    assert model.estimated_return is not None
-                    assert model.estimated_costs is not None
-                    report = Report(
-                        step=found.steps,
-                        policy=found.policy,
-                        multipliers=model.multipliers,
-                        estimated_return=model.estimated_return,
-                        estimated_costs=model.estimated_costs,
-                    )
-                    callback(report)
-        except KeyboardInterrupt:
-            if found is None:
-                raise
-            raise Interrupted(found) from None
+        found = _train(model, steps // size, callback)
     if found is None:
         raise InputError(f"No episode ended in {steps:,} steps; give more, or a lower discount.")
     return found
@@ -114,7 +101,7 @@ def _vectorized(env: Source, limit: int) -> Vector:
     if isinstance(env, CMDP):
         return gym.make_vec("cirl/Tabular-v0", ENVIRONMENTS, cmdp=env, max_episode_steps=limit)
     if isinstance(env, str):
-        mode = None if "cirl/" in env else "sync"  # others' own may not restart single copies
+        mode = None if "cirl/" in env else "sync"  # other vector classes may lack `reset_mask`
         return gym.make_vec(env, ENVIRONMENTS, mode, max_episode_steps=limit)
     if not callable(env):
         raise InputError(
@@ -124,33 +111,42 @@ def _vectorized(env: Source, limit: int) -> Vector:
     return gym.vector.SyncVectorEnv([env] * ENVIRONMENTS)
 
 
-def _averages(model: LagrangianPPO, rounds: int) -> Iterator[Learned]:
-    """Train, and after each rollout give the mean since half time; before then, the iterate."""
+def _train(
+    model: LagrangianPPO, rounds: int, callback: Callable[[Report], object] | None
+) -> Learned | None:
+    """The mean over the second half of `rounds` rollouts, or None if no episode ended."""
     table: Any = model.policy
-    buffer = model.rollout_buffer
     states = torch.arange(len(table.allowed))
 
     def probabilities() -> Any:
         with torch.no_grad():
             return table.get_distribution(states).distribution.logits.double().softmax(1).numpy()
 
-    count, policy = 0, probabilities()
-    for round_ in range(rounds):
-        multipliers = model.multipliers
-        model.learn(1, log_interval=None, reset_num_timesteps=False)  # one rollout and its update
-        model.ent_coef *= COOLING ** (1 / rounds)
-        played, policy = policy * table.allowed.numpy(), probabilities()
-        if model.estimated_costs is None:
-            continue
-        if round_ <= rounds // 2 or not count:
-            count, occupancy, sums = 0, np.zeros_like(policy), np.zeros((2, len(multipliers)))
-        visits = np.bincount(buffer.observations.ravel(), minlength=len(policy))
-        occupancy += visits[:, None] * policy_of(played)
-        sums += multipliers, model.estimated_costs
-        count += 1
-        yield Learned(
-            policy=policy_of(occupancy, policy),
-            multipliers=sums[0] / count,
-            steps=model.num_timesteps,
-            estimated_costs=sums[1] / count,
-        )
+    mean, found, policy = RoundMean(), None, probabilities()
+    try:
+        for round_ in range(rounds):
+            multipliers = model.multipliers
+            model.learn(1, log_interval=None, reset_num_timesteps=False)  # one rollout and update
+            model.ent_coef *= FINAL_ENTROPY_SHARE ** (1 / rounds)
+            played, policy = policy * table.allowed.numpy(), probabilities()
+            if model.estimated_return is None or model.estimated_costs is None:
+                continue
+            if round_ <= rounds // 2:
+                mean = RoundMean()
+            visits = np.bincount(model.rollout_buffer.observations.ravel(), minlength=len(policy))
+            mean.add(visits[:, None] * policy_of(played), multipliers, model.estimated_costs)
+            found = mean.learned(policy, model.num_timesteps)
+            if callback is not None:
+                report = Report(
+                    step=found.steps,
+                    policy=found.policy,
+                    multipliers=model.multipliers,
+                    estimated_return=model.estimated_return,
+                    estimated_costs=model.estimated_costs,
+                )
+                callback(report)
+    except KeyboardInterrupt:
+        if found is None:
+            raise
+        raise Interrupted(found) from None
+    return found

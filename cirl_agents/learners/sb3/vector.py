@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 
 from cirl_envs.arrays import Ints
 from cirl_envs.errors import InputError
+from cirl_envs.spaces import table_spaces
 
 
 class RestartingVecEnv(VecEnv):
@@ -24,34 +25,27 @@ class RestartingVecEnv(VecEnv):
     """
 
     def __init__(self, envs: gym.vector.VectorEnv[Any, Any, Any], survival: float) -> None:
-        states, actions = envs.single_observation_space, envs.single_action_space
-        if not (
-            isinstance(states, gym.spaces.Discrete) and isinstance(actions, gym.spaces.Discrete)
-        ):
-            raise InputError(
-                f"env has the spaces {states} and {actions}, but a table needs Discrete ones. "
-                "LagrangianPPO takes any."
-            )
+        shape, self._first_state, self._first_action = table_spaces(
+            envs.single_observation_space, envs.single_action_space, "LagrangianPPO takes any."
+        )
         if envs.metadata.get("autoreset_mode") == AutoresetMode.SAME_STEP:
             raise InputError("Make the vector environment with the default, next-step autoreset.")
         self.vector, self.survival = envs, survival
-        self.allowed = np.ones((states.n, actions.n), bool)
-        self._first_state, self._first_action = int(states.start), int(actions.start)
-        spaces = gym.spaces.Discrete(states.n), gym.spaces.Discrete(actions.n)
-        super().__init__(envs.num_envs, *spaces)
+        self.allowed = np.ones(shape, bool)
+        super().__init__(envs.num_envs, *map(gym.spaces.Discrete, shape))
 
     def reset(self) -> Ints:
         seed = self._seeds[0]
         self._reset_seeds()
         self._random = np.random.default_rng(seed).spawn(1)[0]
-        return self._see(*self.vector.reset(seed=seed))
+        return self._observe(*self.vector.reset(seed=seed))
 
     def step_async(self, actions: Ints) -> None:
         self._actions = actions + self._first_action
 
     def step_wait(self) -> VecEnvStepReturn:
         observed, rewards, terminated, truncated, info = self.vector.step(self._actions)
-        states, infos = self._see(observed, info), [{} for _ in rewards]  # type: ignore[var-annotated]
+        states, infos = self._observe(observed, info), [{} for _ in rewards]  # type: ignore[var-annotated]
         if (key := "costs" if "costs" in info else "cost") in info:
             given = zip(info[key].tolist(), info[f"_{key}"].tolist(), strict=True)
             infos = [{key: costs} if present else {} for costs, present in given]
@@ -62,10 +56,10 @@ class RestartingVecEnv(VecEnv):
             if not terminated[copy]:
                 infos[copy]["restarted" if restarted[copy] else "TimeLimit.truncated"] = True
         if ended.any():
-            states = self._see(*self.vector.reset(options={"reset_mask": ended}))
+            states = self._observe(*self.vector.reset(options={"reset_mask": ended}))
         return states, rewards, ended, infos
 
-    def _see(self, observed: Ints, info: dict[str, Any]) -> Ints:
+    def _observe(self, observed: Ints, info: dict[str, Any]) -> Ints:
         states = observed - self._first_state
         if "action_mask" in info:
             masks, present = info["action_mask"], info["_action_mask"]

@@ -6,15 +6,15 @@ from cirl_agents.planning.units import Units
 from cirl_envs.arrays import Bools, Floats
 
 
-class Ledger:
+class EpisodeSums:
     """Sums C signals over the episodes of N copies.
 
     A time limit hides the rest of a discounted sum. The rest is taken to go on at the episode's
     recent rate, which is exact for a constant signal.
 
     Args:
-        survival: the chance that an episode is not restarted at random after a step. That does
-            so much of the discounting already.
+        survival: the chance that an episode is not restarted at random after a step. Restarts
+            discount by that factor already, so the weights supply only the rest.
     """
 
     def __init__(self, n_envs: int, n_signals: int, discount: float, survival: float) -> None:
@@ -26,7 +26,7 @@ class Ledger:
         self._total, self._episodes = np.zeros(n_signals), 0
 
     def add(self, signals: Floats, ended: Bools, truncated: Bools) -> None:
-        """Enter one step's `signals` (N, C)."""
+        """Add one step's `signals` (N, C)."""
         self._sums += self._weights * signals
         self._recent = self._discount * self._recent + signals
         self._recent_steps = self._discount * self._recent_steps + 1
@@ -39,7 +39,7 @@ class Ledger:
         self._weights[ended] = 1
         self._sums[ended] = self._recent[ended] = self._recent_steps[ended] = 0
 
-    def settle(self) -> Floats | None:
+    def take_mean(self) -> Floats | None:
         """The (C,) mean over the episodes that ended since the last call; None if none has."""
         if not self._episodes:
             return None
