@@ -17,7 +17,8 @@ from cirl_envs.cmdp import CMDP, END
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.time_limit import steps_until
 
-MISSING_MASS = 1e-3  # the share of an occupancy that truncated episodes may lack unremarked
+MISSING_MASS = 1e-3  # the share of an occupancy that truncated episodes may lack with no warning
+_ROUNDING = 1e-9  # relative; episodes of exactly the advised length must not draw the warning
 
 
 def align(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
@@ -106,7 +107,7 @@ def warn_about_estimate(cmdp: CMDP, demos: Demonstrations, occupancy: Floats) ->
                 "raise the budget.",
                 subject=name,
             )
-    if (missing := units.missing(occupancy)) > MISSING_MASS * (1 + 1e-9):
+    if (missing := units.missing(occupancy)) > MISSING_MASS * (1 + _ROUNDING):
         needed = steps_until(cmdp.discount, MISSING_MASS)
         DataWarning._issue(
             f"Truncated episodes are too short for the discount {cmdp.discount:g}: the missing "

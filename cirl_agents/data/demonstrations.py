@@ -7,7 +7,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cirl_envs.arrays import Bools, Floats, Ints, as_floats, frozen
+from cirl_envs.arrays import Bools, Floats, Ints, as_floats, as_mask, frozen
 from cirl_envs.cmdp import as_names
 from cirl_envs.errors import InputError
 
@@ -39,7 +39,7 @@ class Demonstrations:
         states, actions: (T,) int32.
         offsets: (N + 1,). Episode i is the steps `offsets[i]:offsets[i + 1]`.
         terminated: (N,) whether the episode ended in a terminal state, and was not cut off.
-        endings_logged: False if `terminated` was not given, and so is False for want of knowing.
+        endings_logged: whether `terminated` was given. If not, it is False for every episode.
         next_states: (T,) with -1 where the log is silent, or None.
         rewards: (T,) or None.
         costs, cost_names: (T, K) and K names, or None.
@@ -49,7 +49,7 @@ class Demonstrations:
         episode_names: (N,) the log's ids, or None.
         source, rows: the table's name and each step's row in it (T,), for messages, or None.
 
-    The arrays given are copied. With `copy=False` the caller gives them up instead.
+    The arrays given are copied. With `copy=False` they may be kept, and made read-only.
     """
 
     states: Ints
@@ -116,9 +116,7 @@ class Demonstrations:
             store(costs=table, cost_names=as_names("cost_names", cost_names, table.shape[1]))
         flags = np.zeros(episodes, bool) if terminated is None else terminated
         flags = _vector("terminated", flags, episodes)
-        if flags.dtype != bool and not np.isin(flags, (0, 1)).all():
-            raise InputError("terminated must hold True or False for each episode.")
-        store(terminated=frozen(flags.astype(bool)))
+        store(terminated=frozen(as_mask("terminated", flags, flags.shape)))
         store(endings_logged=endings_logged and terminated is not None)
 
     @classmethod

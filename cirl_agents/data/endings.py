@@ -7,9 +7,12 @@ from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Floats, Ints
 from cirl_envs.cmdp import CMDP
 
+_CERTAIN = 1 - 1e-12  # a chance of one, but for the rounding of a sum of probabilities
+_COINCIDENCE = 1e-3  # if the longest episodes are less likely to all end at once, a limit cut them
+
 
 def ending_chance(cmdp: CMDP, demos: Demonstrations) -> Floats:
-    """(N,) the chance that each episode's last step led to a terminal state, flags aside."""
+    """(N,) the chance that each episode's last step led to a terminal state, by the model."""
     last, finals = demos.offsets[1:] - 1, _final_states(cmdp, demos)
     chance = _entry_chance(cmdp)[demos.states[last], demos.actions[last]]
     return np.where(finals == UNKNOWN, chance, cmdp.terminal[finals])
@@ -25,7 +28,7 @@ def terminal_arrivals(cmdp: CMDP, demos: Demonstrations, weights: Floats) -> Flo
     arrivals = np.bincount(finals[logged], weights[logged], cmdp.n_states)
     chance = ending_chance(cmdp, demos)
     if (silent := ~logged & (chance > 0)).any():
-        ended = demos.terminated if demos.endings_logged else _assume(cmdp, demos, chance)
+        ended = demos.terminated if demos.endings_logged else _inferred_endings(cmdp, demos, chance)
         pairs = (demos.states[last] * cmdp.n_actions + demos.actions[last])[silent]
         shares = (weights * ended)[silent] / chance[silent]
         arrivals = arrivals + np.bincount(pairs, shares, cmdp.allowed.size) @ cmdp.given_transitions
@@ -45,17 +48,17 @@ def _final_states(cmdp: CMDP, demos: Demonstrations) -> Ints:
     return np.where(cmdp.terminal[demos.states[last]], demos.states[last], following)
 
 
-def _assume(cmdp: CMDP, demos: Demonstrations, chance: Floats) -> Floats:
+def _inferred_endings(cmdp: CMDP, demos: Demonstrations, chance: Floats) -> Floats:
     """(N,) the probability that each episode terminated, given that the log stops there.
 
     By Bayes' rule it is p / (p + (1 − p) h), with p the model's chance of ending and h the rate at
     which the log cuts episodes off: one at a time limit, and otherwise as seen where p is zero.
     """
-    certain = chance > 1 - 1e-12
+    certain = chance > _CERTAIN
     if cmdp.terminal[demos.states[demos.times > 0]].any():
         return certain.astype(float)  # this log gives a terminal state a row when it reaches one
     longest = demos.lengths == demos.lengths.max()
-    at_limit = longest & (chance[longest].prod() < 1e-3)  # too unlikely to have all ended at once
+    at_limit = longest & (chance[longest].prod() < _COINCIDENCE)
     safe_steps = (_entry_chance(cmdp) == 0)[demos.states, demos.actions].sum()
     rate = np.where(at_limit, 1, ((chance == 0) & ~at_limit).sum() / max(safe_steps, 1))
     ended = np.zeros(len(demos))

@@ -15,10 +15,10 @@ from cirl_agents.data.labels import listing, look_up
 from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Bools, Floats, Ints, Sparse, frozen, require_choice
 from cirl_envs.cmdp import CMDP, END
-from cirl_envs.errors import InputError, Message, Remedy
+from cirl_envs.errors import InputError, Remedy
 from cirl_envs.transitions import MAX_PAIRS
 
-LOOSE_ENDS = 0.2  # the share of episodes that may stop at a guess without a warning
+MAX_GUESSED_ENDINGS = 0.2  # warn if a larger share of episodes stops where the model guesses
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,14 +97,15 @@ def estimate_model(
         counts=counts,
     )
     last = demos.offsets[1:] - 1
-    loose = np.where(
+    at_guess = np.where(
         targets[last] == UNKNOWN, guessed.ravel()[pairs[last]], (met & ~acted)[targets[last]]
     )
-    if loose.mean() > LOOSE_ENDS:
+    if at_guess.mean() > MAX_GUESSED_ENDINGS:
         DataWarning._issue(
-            f"{loose.sum():,} of {len(demos):,} episodes stop where the log never shows what "
-            f"follows, first at {demos.place(last[loose][0])}. The model stays there for ever, at "
-            "the highest logged costs. If these episodes really ended, say so in `terminated`."
+            f"{at_guess.sum():,} of {len(demos):,} episodes stop where the log never shows what "
+            f"follows, first at {demos.place(last[at_guess][0])}. The model stays there for "
+            "ever, at the highest logged costs. If these episodes really ended, say so in "
+            "`terminated`."
         )
     coverage = Coverage(
         frozen(counts),
@@ -119,21 +120,20 @@ def estimate_model(
 
 
 def _budgets(given: Any, names: tuple[str, ...]) -> Any:
-    known = Message(f"The log's costs are {listing(names)}.")
-    if not names:
-        remedies = Remedy("call a column cost or cost_NAME"), Remedy("name it in {}", columns=...)
-        known = Message("The log has no costs.", *remedies)
+    known = f"The log's costs are {listing(names)}." if names else "The log has no costs."
+    ways_to_add = Remedy("call a column cost or cost_NAME"), Remedy("name it in {}", columns=...)
+    remedies = () if names else ways_to_add
     if given is None or isinstance(given, Mapping):
         keys = [str(key) for key in given or ()]
         places = look_up(keys, names)
         if (places < 0).any():
             problem = f"budgets has {keys[places.argmin()]!r}, which is no cost."
-            raise InputError(f"{problem} {known.problem}", *known.remedies)
+            raise InputError(f"{problem} {known}", *remedies)
         chosen = dict(zip(places.tolist(), (given or {}).values(), strict=True))
         return [chosen.get(index, np.inf) for index in range(len(names))]
     if np.size(given) != len(names):
         problem = f"budgets has {np.size(given)} entries; give one for each cost."
-        raise InputError(f"{problem} {known.problem}", *known.remedies)
+        raise InputError(f"{problem} {known}", *remedies)
     return given
 
 
@@ -182,15 +182,14 @@ def _endings(demos: Demonstrations, n_states: int) -> tuple[Demonstrations, Bool
             raise InputError(f"The state label {END!r} is reserved; rename that state.")
     else:
         names = (*names, END)
-    return with_added_end(
-        replace(demos, state_names=names, next_states=targets), terminal
-    ), terminal
+    demos = replace(demos, state_names=names, next_states=targets)
+    return with_added_end(demos, terminal), terminal
 
 
 def _frequencies(
     pairs: Ints, targets: Ints, counts: Ints, allowed: Bools, terminal: Bools
 ) -> tuple[Sparse, Bools]:
-    """The transitions (S*A, S), and the pairs (S, A) that stay in place for want of a sequel.
+    """The transitions (S*A, S), and the pairs (S, A) that stay put as no next state is logged.
 
     A step with no next state is known not to have terminated. So terminations count against all of
     a pair's steps, and the remaining chance is shared among the other logged successors.

@@ -19,7 +19,7 @@ Array = Any
 _index = np.uint64
 _ONE = np.uint64(1)
 _SPAN = np.uint64(3)  # A short row may lie across two cache lines.
-_AHEAD = np.uint64(48)  # steps
+_AHEAD = np.uint64(48)  # How many steps ahead a row of rewards or costs is prefetched.
 
 _compiled: Any = njit(cache=True, nogil=True)
 _inlined: Any = njit(inline="always")

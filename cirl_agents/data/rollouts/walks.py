@@ -5,6 +5,7 @@ give the same episodes, on any number of threads, and the loop can walk twice: o
 and again to fill arrays of just that size.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn
 
@@ -18,7 +19,7 @@ from cirl_envs.errors import InputError
 from cirl_envs.sampling import STRIDE, RowSampler, pick, scramble
 from cirl_envs.threads import share_out
 
-_OVERHEAD = 400  # NumPy's fixed cost for advancing all episodes once, in steps
+_ADVANCE_COST = 400  # NumPy's fixed cost for advancing all episodes once, in steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,7 @@ class Walk:
             return np.asarray((scramble(counters) >> np.uint64(11)).view(np.int64) * 2.0**-53)
 
         for time in range(self.limit):
-            Walk.allowance -= len(running) + _OVERHEAD
+            Walk.allowance -= len(running) + _ADVANCE_COST
             if Walk.allowance < 0:
                 return None
             actions = self.choices.draw(states, uniforms())
@@ -76,11 +77,7 @@ class Walk:
         plan = (self.choices, self.moves, cmdp.allowed.ravel(), cmdp.terminal, self.starts)
         reward = np.zeros(cmdp.n_states) if cmdp.given_reward is None else cmdp.given_reward
         payments = tuple(
-            (
-                frozen(x.reshape(int(np.prod(x.shape[:-1])), x.shape[-1])),
-                x.ndim - 1,
-                cmdp.n_actions,
-            )
+            (frozen(x.reshape(math.prod(x.shape[:-1]), x.shape[-1])), x.ndim - 1, cmdp.n_actions)
             for x in (reward[..., None], cmdp.given_costs)
         )
         lengths, refused = np.zeros(episodes, np.int64), np.full(-(-episodes // LANES), -1)

@@ -9,8 +9,8 @@ import numpy as np
 from cirl_agents.data.demonstrations import MAX_INDEX, UNKNOWN, Demonstrations
 from cirl_agents.data.labels import cell_label, fold, has_numerals, listing, look_up, model_labels
 from cirl_agents.data.tables import cells
-from cirl_agents.data.tables.reading import Table, TableSource, is_number, read_table
-from cirl_agents.data.tables.roles import Headers, Roles
+from cirl_agents.data.tables.reading import MAX_EXACT, Table, TableSource, is_number, read_table
+from cirl_agents.data.tables.roles import Headers, LogRoles
 from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Bools, Ints
 from cirl_envs.cmdp import CMDP
@@ -27,7 +27,7 @@ class _Numbered:
 
 def read_log(source: TableSource, columns: Headers | None, cmdp: CMDP | None) -> Demonstrations:
     """The table's episodes in order of first appearance, with labels numbered provisionally."""
-    roles = Roles(columns, cmdp.constraint_names if cmdp else ())
+    roles = LogRoles(columns, cmdp.constraint_names if cmdp else ())
     named = [kind for kind in ("state", "action") if has_numerals(cmdp, kind)]
     ids = ["episode", "group", *named, *(["next_state"] if "state" in named else [])]
     table = read_table(source, roles.candidates(), roles.match, verbatim=roles.candidates(*ids))
@@ -47,10 +47,12 @@ def read_log(source: TableSource, columns: Headers | None, cmdp: CMDP | None) ->
     last = order[offsets[1:] - 1]
     closed = (actions.columns[0][last] == UNKNOWN) & (np.diff(offsets) > 1)
     if closed.any() and not closed.all():
+        # If only some episodes have such a row, it must be in a terminal state, or else close
+        # every terminated episode. Any other empty action is a mistake.
         ends = _is_terminal(cmdp, states, last)
-        closed &= ends | (
-            terminated if terminated is not None and closed[terminated].all() else False
-        )
+        if terminated is not None and closed[terminated].all():
+            ends |= terminated
+        closed &= ends
     is_step = np.ones(len(order), bool)
     is_step[last[closed]] = False
     cells.require_cells(table, headers["action"], (actions.columns[0] == UNKNOWN) & is_step)
@@ -73,7 +75,7 @@ def read_log(source: TableSource, columns: Headers | None, cmdp: CMDP | None) ->
     costs = {
         name: header
         for name, header in roles.costs.items()
-        if roles.given_costs is not None or _has_a_number(table, header)
+        if roles.listed is not None or _has_a_number(table, header)
     }
     return Demonstrations(
         states.columns[0][order],
@@ -202,7 +204,7 @@ def _numbered(table: Table, headers: list[str], as_labels: bool) -> _Numbered:
         for h in headers
         if cells.holds_numbers(table, h)
     )
-    as_labels |= any(MAX_INDEX <= value < 2**53 for value in largest)
+    as_labels |= any(MAX_INDEX <= value < MAX_EXACT for value in largest)
     texts = {h: cells.read_labels(table, h) for h in headers if not cells.holds_numbers(table, h)}
     words = (label for coded in texts.values() for label in coded.labels if not is_number(label))
     if not as_labels and next(words, None) is None:
@@ -269,7 +271,7 @@ def _has_a_number(table: Table, header: str) -> bool:
     return any(re.match(r"\W*\d|true$|false$", text, re.IGNORECASE) for text in labels)
 
 
-def _groups(table: Table, roles: Roles, episodes: Ints, first: Ints, is_step: Bools) -> Any:
+def _groups(table: Table, roles: LogRoles, episodes: Ints, first: Ints, is_step: Bools) -> Any:
     """Each episode's group. A column that is merely called `group` counts only if it fits."""
     if (header := roles.headers.get("group")) is None:
         return None

@@ -23,10 +23,11 @@ TableSource: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | Mapping[str, A
 
 MAX_ROWS = 50_000_000
 MAX_COLUMNS = 20_000
+MAX_EXACT = 2**53  # from here on, a float cannot tell whole numbers apart
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>")
 
 _SEPARATORS = ",;\t| "
-_HEAD = 2**20  # characters in which the header is sought and the columns' types are judged
+_HEAD_SIZE = 2**20  # characters in which the header is sought and the columns' types are judged
 _TITLE_LINES = 100
 _CHUNK_CELLS = 2_000_000
 _CHUNK_ROWS = 100_000  # numbers parse faster in small chunks, but text is shared within one
@@ -170,7 +171,7 @@ def _read_file(
     verbatim: set[str],
 ) -> "tuple[pd.DataFrame, str | None]":
     with open(path, encoding="utf-8-sig") as file:
-        head = file.read(_HEAD)
+        head = file.read(_HEAD_SIZE)
     if "\0" in head:
         raise InputError("it is not UTF-8 text; save it as CSV UTF-8.")
     lines = io.StringIO(head).readlines()
@@ -322,4 +323,4 @@ def _holds_exact_integers(column: "pd.Series[Any]") -> bool:
     values = column.to_numpy()
     if values.dtype.kind != "f":
         return values.dtype.kind in "iu"
-    return not ((np.abs(values) >= 2**53) | (np.floor(values) < values)).any()
+    return not ((np.abs(values) >= MAX_EXACT) | (np.floor(values) < values)).any()

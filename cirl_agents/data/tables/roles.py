@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 from cirl_agents.data.labels import listing
 from cirl_agents.data.tables.reading import header_key
@@ -10,9 +10,7 @@ from cirl_envs.errors import InputError, Remedy
 
 Headers: TypeAlias = Mapping[str, str | Sequence[str] | None]
 
-_ROLES: tuple[str, ...] = ("episode", "step", "state", "action", "next_state", "terminated")
-_ROLES += ("reward", "group", "row", "column", "next_row", "next_column")
-_KEYS = ("state", "action", "row", "column")
+_STEP_PARTS = ("episode", "step", "state", "action", "next_state", "terminated", "reward", "group")
 _ALIASES = {"episode": "episode_id", "step": "timestep", "column": "col", "next_column": "next_col"}
 _CELLS = {"state": ("row", "column"), "next_state": ("next_row", "next_column")}
 _COST = re.compile(r"costs?(?:[ _.:-]+(?=\d+$)\d+|\d*|[ _.:-]+(.+))", re.IGNORECASE | re.DOTALL)
@@ -30,28 +28,31 @@ def _cost_name(header: str) -> str | None:
 
 
 class Roles:
-    """The user's `columns`, and after `match` the header that plays each part.
+    """The user's `columns`, and after a subclass's `match` the header that plays each part.
 
     Attributes:
+        parts: the keys of `columns` that take one header.
+        list_keys: the spellings of the one key that takes a list of headers.
         given: the headers asked for, with None for a part that is switched off.
-        given_costs: the cost columns asked for, or None to find them by their headers.
+        listed: the list asked for, or None to find those columns by their headers.
         headers: part -> header.
-        costs: cost name -> header.
     """
 
-    def __init__(self, columns: Headers | None, constraint_names: Sequence[str]) -> None:
+    parts: ClassVar[tuple[str, ...]]
+    list_keys: ClassVar[tuple[str, ...]]
+
+    def __init__(self, columns: Headers | None) -> None:
         self.given: dict[str, str | None] = {}
-        self.given_costs: list[str] | None = None
+        self.listed: list[str] | None = None
         self.headers: dict[str, str] = {}
-        self.costs: dict[str, str] = {}
-        self._constraint_names = constraint_names
         for role, header in (columns or {}).items():
-            if role in ("cost", "costs"):
-                self.given_costs = [header] if isinstance(header, str) else list(header or ())
-            elif role not in _ROLES:
+            if role in self.list_keys:
+                self.listed = [header] if isinstance(header, str) else list(header or ())
+            elif role not in self.parts:
                 raise InputError(
-                    f"columns has the key {role!r}, but its keys are {', '.join(_ROLES)} and "
-                    "costs. Its values are the table's headers, as in {'state': 'mileage_bin'}."
+                    f"columns has the key {role!r}, but its keys are {', '.join(self.parts)} and "
+                    f"{self.list_keys[0]}. Its values are the table's headers, as in "
+                    "{'state': 'mileage_bin'}."
                 )
             elif header is None or isinstance(header, str):
                 self.given[role] = header
@@ -65,20 +66,19 @@ class Roles:
 
     def candidates(self, *roles: str) -> list[str]:
         """The headers that may play these parts, or any part."""
-        roles = roles or _ROLES
+        roles = roles or self.parts
         names = [
             self.given.get(role, name) for role in roles for name in (role, _ALIASES.get(role))
         ]
         return [name for name in names if name]
 
-    def assign(
-        self, headers: list[str], roles: Sequence[str], required: Sequence[str], taken: list[str]
-    ) -> dict[str, str]:
-        """The header of each of `roles` that has one. Those `taken` play a part only if asked."""
+    def _assign(self, headers: list[str], required: Sequence[str]) -> list[str]:
+        """Give each part its header, if it has one, and return the headers of those `listed`."""
+        listed = [_require(name, headers) for name in self.listed or ()]
         found = {r: _require(name, headers) for r, name in self.given.items() if name is not None}
-        used = {*found.values(), *taken}
+        used = {*found.values(), *listed}
         free = [header for header in headers if header not in used]
-        for role in roles:
+        for role in self.parts:
             whole = next((state for state, parts in _CELLS.items() if role in parts), None)
             if role not in self.given and whole not in found:
                 header = _find(role, free) or _find(_ALIASES.get(role, role), free)
@@ -93,17 +93,28 @@ class Roles:
                     Remedy("add one"),
                     Remedy("say which it is with {}", columns={role: "HEADER"}),
                 )
-        return found
+        self.headers = found
+        return listed
+
+
+class LogRoles(Roles):
+    """The columns of a log. After `match`, `costs` maps each cost's name to its header."""
+
+    parts = (*_STEP_PARTS, *_CELLS["state"], *_CELLS["next_state"])
+    list_keys = ("costs", "cost")
+
+    def __init__(self, columns: Headers | None, constraint_names: Sequence[str]) -> None:
+        super().__init__(columns)
+        self.costs: dict[str, str] = {}
+        self._constraint_names = constraint_names
 
     def match(self, headers: list[str]) -> list[str]:
         """Give each part its header, and return the headers in use."""
-        costs = [_require(name, headers) for name in self.given_costs or ()]
-        found = self.assign(headers, _ROLES, ("episode", "state", "action"), costs)
+        costs = self._assign(headers, ("episode", "state", "action"))
         known = {header_key(name): name for name in self._constraint_names}
-        if self.given_costs is None:
+        if self.listed is None:
             costs = [h for h in headers if _cost_name(h) or header_key(h) in known]
-            costs = [header for header in costs if header not in found.values()]
-        self.headers = found
+            costs = [header for header in costs if header not in self.headers.values()]
         for header in costs:
             name = header if header in self._constraint_names else _cost_name(header) or header
             name = name if name in self._constraint_names else known.get(header_key(name), name)
@@ -112,40 +123,26 @@ class Roles:
                     f"both {self.costs[name]!r} and {header!r} hold the cost {name!r}.",
                     Remedy("choose with {}", columns={"costs": [header]}),
                 )
-        return [*found.values(), *costs]
+        return [*self.headers.values(), *costs]
 
 
-class FeatureRoles:
-    """The user's `columns` for a table of features, and after `match` what each header is.
+class FeatureRoles(Roles):
+    """The columns of a table of features. After `match`, `features` lists the features' headers."""
 
-    Attributes:
-        headers: part -> header, for the state (or row and column) and perhaps the action.
-        features: the headers of the features.
-    """
+    parts = ("state", "action", "row", "column")
+    list_keys = ("features",)
+    features: list[str]
 
     def __init__(self, columns: Headers | None) -> None:
-        given = dict(columns or {})
-        if unknown := given.keys() - {*_KEYS, "features"}:
-            raise InputError(
-                f"columns has the key {min(unknown)!r}, but its keys are {', '.join(_KEYS)} and "
-                "features. Its values are the table's headers."
-            )
-        chosen = given.pop("features", None)
-        self._chosen = [chosen] if isinstance(chosen, str) else chosen
-        self._roles = Roles(given, ())
-        self.headers: dict[str, str] = {}
-        self.features: list[str] = []
-
-    def candidates(self, *roles: str) -> list[str]:
-        """The headers that may play these parts, or any part."""
-        return self._roles.candidates(*roles or _KEYS)
+        super().__init__(columns)
+        if (columns or {}).get("features") is None:  # means every other column, not none
+            self.listed = None
 
     def match(self, headers: list[str]) -> list[str]:
         """Give each part its header, and return the headers in use."""
-        chosen = [_require(name, headers) for name in self._chosen or ()]
-        self.headers = self._roles.assign(headers, _KEYS, ("state",), chosen)
+        chosen = self._assign(headers, ("state",))
         others = [header for header in headers if header and header not in self.headers.values()]
-        self.features = others if self._chosen is None else list(dict.fromkeys(chosen))
+        self.features = others if self.listed is None else list(dict.fromkeys(chosen))
         if not self.features:
             raise InputError(f"it has no feature beside {listing(headers)}; add a column for each.")
         return [*self.headers.values(), *self.features]
