@@ -17,7 +17,8 @@ from cirl_envs.schemas import Section, otherwise, read_toml, validated
 MAX_MAP_BYTES = 32 * 2**20
 MAX_COST_ENTRIES = 100_000_000
 
-_ROWS = 'must be rows of symbols between """ and """, one row to a line'
+_WIND_ROUNDING = 1e-12  # chances that sum to one on paper may exceed it in floating point
+_ROWS_ADVICE = 'must be rows of symbols between """ and """, one row to a line'
 _Number = Annotated[FiniteFloat, otherwise("; give a finite number, without quotes")]
 _Budget = Annotated[float, Field(gt=-math.inf), otherwise("; give a number or inf, without quotes")]
 _Chance = Annotated[float, Field(ge=0, le=1), otherwise("; give a probability, from 0 to 1")]
@@ -53,7 +54,7 @@ class _Cell(Section):
         for flag, excluded in clashes.items():
             if flag in stated and (clash := (stated & excluded) - {flag}):
                 raise ValueError(f"cannot have both {flag} and {min(clash)}; remove one.")
-        if sum(self.gusts) > 1 + 1e-12:
+        if sum(self.gusts) > 1 + _WIND_ROUNDING:
             raise ValueError(f"wind sums to {sum(self.gusts):g}; keep its total at most 1.")
         return self
 
@@ -63,7 +64,7 @@ class _Map(Section):
     budgets: dict[str, _Budget] = Field({})
     discount: _Number
     slip: _Chance = 0.0
-    map: Annotated[str, otherwise(f", but {_ROWS}")]
+    map: Annotated[str, otherwise(f", but {_ROWS_ADVICE}")]
 
     @field_validator("cells", mode="before")
     @classmethod
@@ -132,7 +133,7 @@ def _model(grid: _Map) -> CMDP:
 def _rows(text: str) -> list[str]:
     """The map's rows, without blank lines and the space around each row."""
     if not text.strip():
-        raise InputError(f"map {_ROWS}.")
+        raise InputError(f"map {_ROWS_ADVICE}.")
     rows = [row for line in text.split("\n") if (row := line.strip())]
     if (size := sum(map(len, rows))) > MAX_CELLS:
         raise InputError(f"the map has {size:,} cells; the limit is {MAX_CELLS:,}.")
