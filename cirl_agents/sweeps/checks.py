@@ -1,0 +1,112 @@
+"""What can be told about training cells before any of them runs."""
+
+import os
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+from cirl_agents.errors import RunWarning
+from cirl_agents.learners import sampled_npg
+from cirl_agents.runs.inputs import load_model, with_budgets
+from cirl_agents.runs.methods import make_regularizer, regularizer_name, solver_refusal, unsuitable
+from cirl_agents.runs.settings import DEFAULT_ENV, TrainConfig, as_flag, parse_env_options
+from cirl_agents.sweeps.tables import describe
+from cirl_agents.sweeps.training import as_config
+from cirl_envs.errors import InputError, Remedy, needing_extra, reworded
+
+
+def check_cells(
+    cells: list[dict[str, Any]], varied: list[str], *, local: bool
+) -> tuple[ModuleType, ...]:
+    """Refuse a cell that `train` would refuse at once, and import the modules that cells name."""
+    modules: dict[str, ModuleType] = {}
+    discounts: dict[tuple[object, ...], float] = {}
+    configs = []
+    for cell in cells:
+        try:
+            configs.append(config := as_config(cell))
+            if ":" not in config.regularizer:
+                make_regularizer(regularizer_name(config))  # It refuses an unknown name.
+            for setting in ("regularizer", "env"):
+                if isinstance(text := cell.get(setting), str) and ":" in text:
+                    name = text.partition(":")[0]
+                    modules[name] = _import(name)
+            _check_solver(config, _checked_discount(config, discounts), local=local)
+        except ValueError as error:
+            where = describe(cell, dict.fromkeys(varied))
+            prefix = f"In the cell {where}: " if where else ""
+            raise InputError(prefix + reworded(error, as_flag)) from None
+    _warn_of_unlike_problems(configs)
+    return tuple(modules[name] for name in sorted(modules))
+
+
+def _import(name: str) -> ModuleType:
+    try:
+        return import_module(name)
+    except (ImportError, SyntaxError, TypeError) as error:
+        raise InputError(f"{name} cannot be imported: {error}. Put it beside this file.") from None
+
+
+def _checked_discount(config: TrainConfig, known: dict[tuple[object, ...], float]) -> float | None:
+    """The cell's discount. Its model is loaded and checked, unless `known` has that model's."""
+    if config.env is None and config.demos is not None:  # The model is yet to be estimated.
+        return config.discount
+    env = config.env or DEFAULT_ENV
+    key = (env, config.env_options, config.budgets is None, len(config.budgets or ()))
+    if key not in known:
+        for x in parse_env_options(config.env_options).values():
+            if isinstance(x, str) and os.path.isfile(x):
+                raise InputError(f"A file in env_options is not sent to workers; give env = {x!r}.")
+        known[key] = with_budgets(load_model(env, config.env_options), config.budgets).discount
+    discount = known[key] if config.discount is None else config.discount
+    if not 0 <= discount < 1:
+        raise InputError(f"discount is {discount}, but must be at least 0 and below 1.")
+    return discount
+
+
+def _check_solver(config: TrainConfig, discount: float | None, *, local: bool) -> None:
+    """Refuse a solver that would fail at once. `local` says that it is to run on this machine."""
+    name = regularizer_name(config)
+    if problem := unsuitable(config):
+        raise InputError(problem)
+    if refusal := solver_refusal(config, name):
+        suited = _shared_regularizer([config])
+        raise InputError(
+            f"{config.solver} {refusal}, but the regularizer is {name}"
+            f"{' by default' * (config.regularizer == 'auto')}.",
+            *[Remedy(f'set regularizer = "{suited}" for it')] * bool(suited),
+            Remedy("use another solver"),
+        )
+    if config.solver == "ppo" and local and find_spec("stable_baselines3") is None:
+        with needing_extra("sb3", "ppo"):
+            import stable_baselines3  # noqa: F401
+    if config.solver == "sampled-npg" and discount is not None and config.steps is not None:
+        sampled_npg.require_steps(config.steps, discount, sampled_npg.ENVIRONMENTS)
+
+
+def _warn_of_unlike_problems(configs: Sequence[TrainConfig]) -> None:
+    """Warn if a default gives the solvers different problems to solve."""
+    used: dict[str, set[str]] = {}
+    for config in configs:
+        used.setdefault(config.solver, set()).add(regularizer_name(config))
+    groups: dict[str, list[str]] = {}
+    for solver, names in used.items():
+        groups.setdefault(" or ".join(sorted(names)), []).append(solver)
+    if len(groups) < 2 or all(config.regularizer != "auto" for config in configs):
+        return
+    found = "; ".join(f"{name} for {' and '.join(solvers)}" for name, solvers in groups.items())
+    remedy = "No regularizer suits them all: drop a solver, or name one in each [[grid]]."
+    if shared := _shared_regularizer(configs):
+        remedy = f'Set regularizer = "{shared}" under [settings], and nowhere else.'
+    RunWarning._issue(
+        "These solvers solve different problems, so their returns cannot be compared. With the "
+        f"defaults, the regularizer is {found}. {remedy}"
+    )
+
+
+def _shared_regularizer(configs: Sequence[TrainConfig]) -> str | None:
+    """A regularizer that the solvers of all the `configs` take."""
+    names = ("entropy", "none")
+    return next((x for x in names if not any(solver_refusal(one, x) for one in configs)), None)
