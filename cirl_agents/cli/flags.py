@@ -32,7 +32,7 @@ def _kinds(kind: Any) -> list[Any]:
 
 
 def _gathered(words: Sequence[str], types: dict[str, Any]) -> list[str]:
-    """A repeated list flag's values all after its first use, since tyro keeps only the last."""
+    """Join the values of a list flag that is repeated, since tyro would keep only its last use."""
     groups: list[list[str]] = [group := []]
     lists: dict[str, list[str]] = {}
     for word in words:

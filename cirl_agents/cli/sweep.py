@@ -3,7 +3,7 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -66,10 +66,8 @@ def run(config: Arguments) -> int:
 def _run(config: Arguments, out: Path) -> tuple["Sweep", list[str]]:
     """The sweep, and where W&B has its runs."""
     from cirl_agents.runs.reporting.events import Entered
+    from cirl_agents.sweeps import running, tables, training
     from cirl_agents.sweeps.file import read_sweep
-    from cirl_agents.sweeps.running import sweep
-    from cirl_agents.sweeps.tables import describe, failures
-    from cirl_agents.sweeps.training import publish_cell, train_cell
 
     file = read_sweep(config.file, local=config.scheduler is None)
     group = config.wandb_group or os.environ.get("WANDB_RUN_GROUP") or out.resolve().name
@@ -82,17 +80,17 @@ def _run(config: Arguments, out: Path) -> tuple["Sweep", list[str]]:
     with terminal.progress() as show:
 
         def note(cell: "Cell") -> None:
-            name = describe(cell.settings, varied)
+            name = tables.describe(cell.settings, varied)
             if cell.error is not None:
                 failed.append(cell)
             trouble = f", {len(failed):,} failed: {failed[-1].error!s:.80}" if failed else ""
             show(Entered(f"{next(arrived):,} of {len(file.cells):,} cells{trouble}"))
-            places[cell.folder] = publish_cell(cell, name, options)
+            places[cell.folder] = training.publish_cell(cell, name, options)
 
         show(Entered(f"0 of {len(file.cells):,} cells"))
         try:
-            done = sweep(
-                partial(train_cell, file.modules),
+            done = running.sweep(
+                partial(training.train_cell, file.modules),
                 file.grids,
                 out=out,
                 fixed=file.fixed,
@@ -104,7 +102,7 @@ def _run(config: Arguments, out: Path) -> tuple["Sweep", list[str]]:
                 callback=note,
             )
         except (KeyboardInterrupt, OSError):  # A sweep that gets to its end lists them itself.
-            for kind in failures(failed, list(varied)):
+            for kind in tables.failures(failed, list(varied)):
                 terminal.say("Failed", kind)
             raise
     return done, [place for cell in done.cells if (place := places[cell.folder])]
@@ -113,27 +111,24 @@ def _run(config: Arguments, out: Path) -> tuple["Sweep", list[str]]:
 def _report(done: "Sweep") -> None:
     from cirl_agents.runs.metrics import COST, EXCESS, SHARE, under
     from cirl_agents.sweeps.running import PLOT, QUANTILES, RESULTS
-    from cirl_agents.sweeps.tables import bands_of, describe, varied
+    from cirl_agents.sweeps.tables import bands_of, describe, varied_without_seed
 
-    names = [name for name in varied(done.cells) if name != "seed"]
-
-    def labels(settings: Mapping[str, object]) -> tuple[str, ...]:
-        return tuple(str(settings.get(name, "")) for name in names)
-
-    medians = {(labels(x.settings), x.metric): x.median for x in bands_of(done.cells)}
+    names = varied_without_seed(done.cells)
     groups: dict[tuple[str, ...], list[Cell]] = {}
     for cell in done.cells:
-        groups.setdefault(labels(cell.settings), []).append(cell)
+        labels = tuple(str(cell.settings.get(name, "")) for name in names)
+        groups.setdefault(labels, []).append(cell)
     shown = list(done.metrics)
     if SHARE not in shown and any(SHARE in cell.metrics for cell in done.cells):
         shown.append(SHARE)
     rows, notes = [], []
-    for group, cells in list(groups.items())[:MAX_ROWS]:
+    for labels, cells in list(groups.items())[:MAX_ROWS]:
         finished = sum(cell.error is None for cell in cells)
         broken = Counter(name for cell in cells for name in under(EXCESS, cell.metrics))
         marked = {COST + name for name in broken}
-        figures = (terminal.number(medians.get((group, x))) + "*" * (x in marked) for x in shown)
-        rows.append([*group, f"{finished} of {len(cells)}", *figures])
+        medians = {band.metric: band.median for band in bands_of(cells)}
+        figures = (terminal.number(medians.get(x)) + "*" * (x in marked) for x in shown)
+        rows.append([*labels, f"{finished} of {len(cells)}", *figures])
         if broken:
             counts = ", ".join(f"{x} in {n} of {finished} seeds" for x, n in broken.items())
             where = describe(cells[0].settings, names)

@@ -14,11 +14,13 @@ from typing import Any
 from cirl_agents.errors import RunWarning
 from cirl_agents.sweeps.grid import Job, JobList, Value
 from cirl_agents.sweeps.processes import Process
-from cirl_agents.sweeps.worker import Files, Outcome, Request
+from cirl_agents.sweeps.worker import Argument, Outcome, Request
 from cirl_envs.errors import InputError, needing_extra
 
 IDLE_SECONDS = 3.0  # How long a process on the cluster waits for its sweep's next cell.
+SMALL_BYTES = 1000  # A value up to this size goes with each cell; a larger one is sent once.
 
+# On a Dask worker: each idle process, with its sweep and the timer that will end it.
 _idle: dict[Process, tuple[str, threading.Timer]] = {}
 _lock = threading.Lock()
 
@@ -46,23 +48,24 @@ class Cluster:
         self.capacity = max(2 * threads, 64)  # Cells queued at once; the cluster may grow.
         code = plan.fingerprints
         self._shared = self._send((plan.function, code.sources, code.modules, dict(variables)))
-        values = dict.fromkeys(value for job in plan.jobs for value in job.values.values())
-        self._large: dict[Value, Any] = {
-            x: self._send((x.pickled, x.files)) for x in values if x.files or len(x.pickled) > 1000
-        }
+        self._arguments: dict[Value, Any] = {}
+        for value in dict.fromkeys(value for job in plan.jobs for value in job.values.values()):
+            pickled, files = value.argument
+            large = files or len(pickled) > SMALL_BYTES
+            self._arguments[value] = self._send(value.argument) if large else value.argument
 
     def _send(self, data: object) -> Any:
         """Put `data` on the cluster once. Unlike scattered data, it outlives a worker's death."""
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a large graph
-            return self._client.submit(_Parcel(data), key=f"cirl-input-{uuid.uuid4().hex}")
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Dask's, about size.
+            return self._client.submit(_Opaque(data), key=f"cirl-input-{uuid.uuid4().hex}")
 
     def compute(self, job: Job) -> Outcome:
         """Wait for the outcome of `job`."""
-        values = [self._large.get(x) or (x.pickled, x.files) for x in job.values.values()]
+        arguments = {name: self._arguments[value] for name, value in job.values.items()}
         key = f"cirl-cell-{job.key}-{self._sweep}"
         try:
-            arguments = (self._sweep, self._shared, list(job.values), values)
-            outcome: Outcome = self._client.submit(_compute, *arguments, key=key).result()
+            future = self._client.submit(_compute, self._sweep, self._shared, arguments, key=key)
+            outcome: Outcome = future.result()
         except Exception as error:
             if self._client.status != "running" or isinstance(error, CancelledError):
                 raise ConnectionError(f"The scheduler at {self._address} was lost") from None
@@ -74,8 +77,8 @@ class Cluster:
         self._client.close()
 
 
-class _Parcel:
-    """Data that Dask does not search for tasks."""
+class _Opaque:
+    """A task that returns `data`, in which Dask would otherwise search for further tasks."""
 
     def __init__(self, data: object) -> None:
         self.data = data
@@ -84,21 +87,17 @@ class _Parcel:
         return self.data
 
 
-def _compute(
-    sweep: str, shared: Any, names: list[str], values: list[tuple[bytes, Files]]
-) -> Outcome:
+def _compute(sweep: str, shared: Any, arguments: dict[str, Argument]) -> Outcome:
     """Runs on a Dask worker."""
     from distributed import Reschedule, get_worker
 
     function, sources, modules, variables = shared
-    settings = {name: pickled for name, (pickled, _) in zip(names, values, strict=True)}
-    files = {name: data for _, own in values for name, data in own.items()}
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
     process = _take(sweep) or Process(variables, modules)
     stopped = False
     with ThreadPoolExecutor(1) as thread:
-        asked = thread.submit(process.ask, Request(function, settings, files, sources))
+        asked = thread.submit(process.ask, Request(function, arguments, sources))
         while not wait([asked], timeout=0.2).done:
             # Dask itself would let the cell run to its end.
             if task.state == "cancelled" or worker.status.name in ("closing", "closed"):

@@ -14,7 +14,7 @@ from typing import Any
 
 import cloudpickle
 
-_OURS = ("cirl_agents", "cirl_envs")
+_CIRL = ("cirl_agents", "cirl_envs")
 _BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__firstlineno__", "__slotnames__"}
 
 
@@ -58,7 +58,7 @@ class Fingerprints:
         self.sources[name] = hashlib.sha256(b"\0".join(texts)).hexdigest()
         if origin.is_file():
             self.modules[origin.name] = texts[0]
-        return set(_OURS) if name in _OURS else {x for text in texts for x in _imported(text)}
+        return set(_CIRL) if name in _CIRL else {x for text in texts for x in _imported(text)}
 
 
 def _own_source(name: str) -> Path | None:
@@ -74,7 +74,7 @@ def _own_source(name: str) -> Path | None:
     folders = list(spec.submodule_search_locations or ())
     origin = Path(folders[0] if folders else spec.origin or "")
     homes = (*site.getsitepackages(), site.getusersitepackages())
-    installed = name not in _OURS and any(origin.is_relative_to(home) for home in homes)
+    installed = name not in _CIRL and any(origin.is_relative_to(home) for home in homes)
     return origin if not installed and (folders or origin.suffix == ".py") else None
 
 

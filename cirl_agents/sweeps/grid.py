@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +17,14 @@ import numpy as np
 
 from cirl_agents.runs.storage.records import package_versions
 from cirl_agents.sweeps.fingerprint import Fingerprints
-from cirl_agents.sweeps.worker import INPUTS, Files, read_files
+from cirl_agents.sweeps.worker import INPUTS, Argument, Files, read_files
 from cirl_envs.errors import InputError
 
 Grid = Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Iterable[Any]]]
 Label = str | float | None
 
 SEED = "seed"
-RESERVED = ("status", "message", "warnings", "cell")
+RESERVED_COLUMNS = ("status", "message", "warnings", "cell")
 MAX_CELLS = 100_000
 
 
@@ -34,8 +34,7 @@ class Value:
 
     label: Label
     identity: str
-    pickled: bytes
-    files: Files
+    argument: Argument
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,12 +64,8 @@ def expand(
     grid: Grid, fixed: Mapping[str, Any], seeds: int | Iterable[int] | None
 ) -> list[dict[str, Any]]:
     """The settings of each cell. The last one named varies fastest, and the seed faster still."""
-    grids = [grid] if isinstance(grid, Mapping) else grid
-    if (
-        not isinstance(grids, Sequence)
-        or not grids
-        or not all(isinstance(x, Mapping) for x in grids)
-    ):
+    grids = grid if isinstance(grid, Sequence) else [grid]
+    if not grids or not all(isinstance(part, Mapping) for part in grids):
         raise InputError("The grid must give a list of values for each setting's name.")
     repeats = {}
     if seeds is not None:
@@ -91,7 +86,7 @@ def expand(
 def _axis(name: str, values: Any) -> list[Any]:
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         raise InputError(f"The grid's {name!r} is {values!r}; give a list, or make it fixed.")
-    listed = [value for value, _ in zip(values, range(MAX_CELLS + 1), strict=False)]
+    listed = list(islice(values, MAX_CELLS + 1))
     if not 0 < len(listed) <= MAX_CELLS:
         raise InputError(f"{name!r} needs at least one value, and at most {MAX_CELLS:,}.")
     return listed
@@ -102,7 +97,7 @@ def list_jobs(function: Callable[..., Any], cells: list[dict[str, Any]]) -> JobL
     if not callable(function):
         raise InputError(f"function is {function!r}; give one that takes the settings by name.")
     for names in dict.fromkeys(map(tuple, cells)):
-        if taken := set(names) & set(RESERVED):
+        if taken := set(names) & set(RESERVED_COLUMNS):
             raise InputError(f"{min(taken)!r} is a column of the results; rename that setting.")
         try:
             inspect.signature(function).bind(**dict.fromkeys(names))
@@ -111,7 +106,7 @@ def list_jobs(function: Callable[..., Any], cells: list[dict[str, Any]]) -> JobL
     fingerprints = Fingerprints()
     pickled = _pickled("The function", function)
     code = _digest([fingerprints.of(function), package_versions()])
-    values = _Values(fingerprints)
+    values = _ValueCache(fingerprints)
     jobs: dict[str, Job] = {}
     for cell in cells:
         own = {name: values.get(name, value) for name, value in cell.items()}
@@ -121,8 +116,8 @@ def list_jobs(function: Callable[..., Any], cells: list[dict[str, Any]]) -> JobL
     return JobList(pickled, code, list(jobs.values()), fingerprints)
 
 
-class _Values:
-    """Prepares each value once, and keeps different values' labels apart."""
+class _ValueCache:
+    """Prepares each value once. Different values with the same label get "#2", "#3" and so on."""
 
     def __init__(self, fingerprints: Fingerprints) -> None:
         self._fingerprints = fingerprints
@@ -153,7 +148,7 @@ class _Values:
             alike = self._alike.setdefault((name, label), [])
             alike += [identity] * (identity not in alike)
             label += f" #{alike.index(identity) + 1}" * (identity != alike[0])
-        return Value(label, identity, pickled, files)
+        return Value(label, identity, (pickled, files))
 
 
 def _is_plain(value: Any) -> bool:

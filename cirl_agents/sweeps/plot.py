@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cirl_agents.runs.metrics import BUDGET, COST
-from cirl_agents.sweeps.grid import SEED, Label
+from cirl_agents.sweeps.grid import Label
 from cirl_agents.sweeps.store import Cell
-from cirl_agents.sweeps.tables import QUANTILES, Band, bands_of, describe, varied
+from cirl_agents.sweeps.tables import QUANTILES, Band, bands_of, describe, varied_without_seed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,21 +18,21 @@ if TYPE_CHECKING:
 
 MAX_SERIES = 30  # As many as colours and markers tell apart.
 MAX_TICKS = 30
-MAX_FIGURES = 6  # Up to this many points in a panel have their value written beside them.
+MAX_WRITTEN_VALUES = 6  # A panel with no more points than this has their values beside them.
 
 
 def draw(cells: Sequence[Cell], x: str | None, metrics: Sequence[str]) -> "Figure":
-    """A panel for each metric. By default `x` is the first varied number, or else setting."""
+    """A panel for each metric. By default `x` is the first varied setting, numbers first."""
     from matplotlib.figure import Figure
 
-    names = [name for name in varied(cells) if name != SEED]
+    names = varied_without_seed(cells)
     values = {name: list(dict.fromkeys(c.settings.get(name) for c in cells)) for name in names}
     if x not in names:
-        x = min(names, key=lambda name: not _numbers(values[name]), default="")
+        x = min(names, key=lambda name: not _numeric(values[name]), default="")
     places, others = values.get(x, [None]), [name for name in names if name != x]
     ticks = {place: "" if place is None else str(place) for place in places}
-    if not _numbers(places):
-        # A setting that only follows x, as a learner's steps follow the solver, is no series.
+    if not _numeric(places):
+        # A setting that x determines, such as each solver's steps, goes into x's tick labels.
         pairs = {n: {(c.settings.get(x), c.settings.get(n)) for c in cells} for n in others}
         tied = [name for name in others if len(pairs[name]) == len(places)]
         others = [name for name in others if name not in tied]
@@ -49,8 +49,8 @@ def draw(cells: Sequence[Cell], x: str | None, metrics: Sequence[str]) -> "Figur
         for place in {band.settings.get(x) for band in bands}:
             sharing[place].append(index)
     crowd = max(1, *map(len, sharing.values()))
-    width = None if _numbers(places) else 0.7 / crowd
-    few = width is not None and sum(map(len, sharing.values())) <= MAX_FIGURES
+    width = None if _numeric(places) else 0.7 / crowd
+    few = width is not None and sum(map(len, sharing.values())) <= MAX_WRITTEN_VALUES
 
     columns = 2 if len(metrics) == 4 else min(len(metrics), 3) or 1
     rows = math.ceil(len(metrics) / columns) or 1
@@ -88,7 +88,7 @@ def draw(cells: Sequence[Cell], x: str | None, metrics: Sequence[str]) -> "Figur
     return figure
 
 
-def _numbers(values: Sequence[Label]) -> bool:
+def _numeric(values: Sequence[Label]) -> bool:
     return all(type(value) in (int, float) for value in values)
 
 
@@ -97,7 +97,7 @@ def _points(
 ) -> Any:
     """Rows of place, low, median and high, with a gap for what is infinite."""
     where: list[Any] = [band.settings.get(x) for band in bands]
-    if not _numbers(list(sharing)):
+    if not _numeric(list(sharing)):
         order = {place: number for number, place in enumerate(sharing)}
         where = [
             order[place] + gap * (sharing[place].index(index) - (len(sharing[place]) - 1) / 2)
@@ -140,7 +140,7 @@ def _draw_budgets(panel: "Axes", points: Any, width: float | None, style: dict[s
 
 def _scale(panel: "Axes", names: dict[Any, str], bands: list[Band]) -> None:
     places = list(names)
-    if not _numbers(places):
+    if not _numeric(places):
         ticks = range(0, len(places), math.ceil(len(places) / MAX_TICKS))
         labels = [names[places[tick]] for tick in ticks]
         slanted = sum(max(map(len, label.split("\n"))) for label in labels) > 36

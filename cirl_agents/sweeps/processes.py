@@ -17,16 +17,17 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from pathlib import Path
 
-from cirl_agents.sweeps.grid import Job
+from cirl_agents.sweeps.grid import Job, JobList
 from cirl_agents.sweeps.worker import Files, Outcome, Request, write_files
 
-# PyTorch follows the first two.
+# PyTorch reads the variables of OMP and MKL.
 _LIBRARIES = ("OMP", "MKL", "OPENBLAS", "BLIS", "NUMBA", "NUMEXPR")
 ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in _LIBRARIES} | {"VECLIB_MAXIMUM_THREADS": "1"}
 
 _SERVE = "from cirl_agents.sweeps.worker import serve; serve()"
 
-# Its input closes however the parent ends. A thread in the worker could be kept from the GIL.
+# The guard kills the worker when its own input closes, which happens however the parent ends.
+# It is a process because a thread would never run while a cell holds the GIL.
 _GUARD = """
 import os, shutil, sys
 sys.stdin.read()
@@ -100,10 +101,10 @@ class Process:
 class Local:
     """Computes cells on this machine, with as many processes as threads call `compute` at once."""
 
-    def __init__(self, function: bytes, variables: Mapping[str, str]) -> None:
+    def __init__(self, plan: JobList, variables: Mapping[str, str]) -> None:
         own = getattr(os, "sched_getaffinity", None)
         self.capacity = len(own(0)) if own else os.cpu_count() or 1
-        self._function, self._variables = function, variables
+        self._function, self._variables = plan.function, variables
         self._idle: list[Process] = []
         self._busy: set[Process] = set()
         self._lock, self._closed = threading.Lock(), False
@@ -115,9 +116,8 @@ class Local:
                 raise CancelledError
             process = self._idle.pop() if self._idle else Process(self._variables, {})
             self._busy.add(process)
-        settings = {name: value.pickled for name, value in job.values.items()}
-        files = {name: x for value in job.values.values() for name, x in value.files.items()}
-        outcome = process.ask(Request(self._function, settings, files))
+        arguments = {name: value.argument for name, value in job.values.items()}
+        outcome = process.ask(Request(self._function, arguments))
         with self._lock:
             self._busy.remove(process)
             if process.alive:

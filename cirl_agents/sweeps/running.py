@@ -120,7 +120,7 @@ def sweep(
 def _cells(
     plan: JobList, store: Store, workers: int | None, scheduler: str | None
 ) -> Generator[tuple[Job, Cell], None, None]:
-    """The stored cells, then the others. Threads store those, so a slow caller risks none."""
+    """The stored cells, then the new ones. Each is saved before a slow caller gets to see it."""
     stored = {job: store.load(job) for job in plan.jobs}
     yield from ((job, cell) for job, cell in stored.items() if cell is not None)
     missing = [job for job, cell in stored.items() if cell is None]
@@ -132,11 +132,7 @@ def _cells(
             "The cells from then stay in the folder, but are not used."
         )
     variables = {"WANDB_RUN_GROUP": store.path.resolve().name}
-    place = (
-        Local(plan.function, variables)
-        if scheduler is None
-        else Cluster(scheduler, plan, variables)
-    )
+    place = Local(plan, variables) if scheduler is None else Cluster(scheduler, plan, variables)
 
     def finish(job: Job) -> tuple[Job, Cell]:
         return job, store.save(job, place.compute(job))
@@ -167,11 +163,10 @@ def _shown(cells: list[Cell], asked: Sequence[str] | None) -> list[str]:
         RunWarning._issue(
             f"No cell has the metrics {unknown}, so they are not plotted. Choose from {known}."
         )
-    if "step" in known and "objective" in known:
-        usual = [name for start in _HEADLINES for name in known if name.startswith(start)]
-    else:
-        usual = []
-    return [name for name in asked if name in known] or (usual or known)[:MAX_PANELS]
+    is_training = "step" in known and "objective" in known
+    headlines = [name for start in _HEADLINES for name in known if name.startswith(start)]
+    default = headlines if is_training and headlines else known
+    return [name for name in asked if name in known] or default[:MAX_PANELS]
 
 
 def _write_report(done: Sweep, x: str | None) -> None:

@@ -28,11 +28,11 @@ _LOCK = "sweep.lock"
 _HEADER = {"format": FORMAT, "version": VERSION}
 
 
-class _Folder(Schema):
+class _SweepRecord(Schema):
     code: str | None = None
 
 
-class _Finished(Schema):
+class _CellRecord(Schema):
     metrics: dict[str, records.Number | Literal["inf", "-inf"]]
     warnings: list[str]
 
@@ -65,7 +65,7 @@ class Store:
     def __init__(self, path: Path, code: str) -> None:
         self.path, self._code, self.changed = path, code, False
         if (path / RECORD).exists():
-            self.changed = records.read(path / RECORD, FORMAT, VERSION, _Folder).code != code
+            self.changed = records.read(path / RECORD, FORMAT, VERSION, _SweepRecord).code != code
         records.write(path / RECORD, _HEADER | {"code": code})
         (path / CELLS).mkdir(exist_ok=True)
         for draft in (path / CELLS).glob(DRAFTS):
@@ -77,7 +77,7 @@ class Store:
         if not folder.exists():
             return None
         try:
-            stored = records.read(folder / CELL, FORMAT, VERSION, _Finished)
+            stored = records.read(folder / CELL, FORMAT, VERSION, _CellRecord)
         except records.NewerFormatError:
             raise
         except (FileNotFoundError, InputError):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cirl_agents.sweeps.grid import RESERVED, SEED, Label
+from cirl_agents.sweeps.grid import RESERVED_COLUMNS, SEED, Label
 from cirl_agents.sweeps.store import CELLS, Cell
 
 QUANTILES = (0.1, 0.5, 0.9)
@@ -16,7 +16,7 @@ MAX_FAILURES = 10  # Kinds of failure that are listed.
 class Band:
     """The `QUANTILES` of a metric, over the `count` finished cells that differ only in the seed."""
 
-    settings: dict[str, Label]
+    settings: dict[str, Any]
     metric: str
     count: int
     low: float
@@ -32,6 +32,11 @@ def setting_names(cells: Sequence[Cell]) -> list[str]:
 def varied(cells: Sequence[Cell]) -> list[str]:
     """The settings that differ between cells, with the seed last."""
     return [x for x in setting_names(cells) if len({cell.settings.get(x) for cell in cells}) > 1]
+
+
+def varied_without_seed(cells: Sequence[Cell]) -> list[str]:
+    """The settings that tell one group of repeated cells from another."""
+    return [name for name in varied(cells) if name != SEED]
 
 
 def describe(settings: Mapping[str, Label], names: Iterable[str]) -> str:
@@ -59,7 +64,7 @@ def result_rows(cells: Sequence[Cell]) -> list[dict[str, Any]]:
     """The settings, status and metrics of each cell. A metric whose name is taken gets a prefix."""
     settings = setting_names(cells)
     metrics = dict.fromkeys(name for cell in cells for name in cell.metrics)
-    headers = {x: f"result/{x}" if x in (*settings, *RESERVED) else x for x in metrics}
+    headers = {x: f"result/{x}" if x in (*settings, *RESERVED_COLUMNS) else x for x in metrics}
     return [
         {name: cell.settings.get(name) for name in settings}
         | {"status": "finished" if cell.error is None else "failed"}
@@ -70,9 +75,9 @@ def result_rows(cells: Sequence[Cell]) -> list[dict[str, Any]]:
     ]
 
 
-def bands_of(cells: Sequence[Cell]) -> list[Band]:
-    """A band for each metric and each combination of the varied settings."""
-    names = [name for name in varied(cells) if name != SEED]
+def bands_of(cells: Sequence[Cell], names: Sequence[str] | None = None) -> list[Band]:
+    """A band for each metric and each combination of the settings `names`, or the varied ones."""
+    names = varied_without_seed(cells) if names is None else names
     groups: dict[tuple[tuple[tuple[str, Label], ...], str], list[float]] = {}
     for cell in cells:
         settings = tuple((name, cell.settings[name]) for name in names if name in cell.settings)
@@ -85,7 +90,7 @@ def bands_of(cells: Sequence[Cell]) -> list[Band]:
 
 
 def _quantile(ordered: list[float], level: float) -> float:
-    """NumPy's default, which however gives NaN beside an infinite value."""
+    """Linear interpolation, as in `np.quantile`, but with no NaN next to an infinite value."""
     place = level * (len(ordered) - 1)
     below, above = ordered[math.floor(place)], ordered[math.ceil(place)]
     if math.isinf(below) or math.isinf(above):

@@ -20,7 +20,7 @@ from cirl_agents.sweeps.worker import INPUTS
 from cirl_envs.errors import CirlError, reworded
 
 NAME_OR_FILE = ("env", "features")
-TRACKED = "wandb.txt"
+WANDB_PLACE_FILE = "wandb.txt"  # In a cell that was published: where W&B has it.
 
 
 def as_config(settings: Mapping[str, Any]) -> TrainConfig:
@@ -35,7 +35,7 @@ def train_cell(modules: tuple[ModuleType, ...] = (), **settings: Any) -> metrics
     `modules` are those that the settings name. As an argument, they are tracked and sent as code.
     """
     try:
-        with warnings.catch_warnings(record=True):  # The run has them, in the flags' words.
+        with warnings.catch_warnings(record=True):  # They are issued below, from the run's record.
             run = train(replace(as_config(settings), out=Path("run")))
     except CirlError as error:
         error.args = (reworded(error, as_flag),)
@@ -58,10 +58,10 @@ def publish_cell(cell: Cell, name: str, options: Mapping[str, str | None]) -> st
     """
     if cell.folder is None or (options["wandb"] or os.environ.get("WANDB_MODE")) == "disabled":
         return None
-    if (cell.folder / TRACKED).exists():
-        return (cell.folder / TRACKED).read_text(encoding="utf-8")
+    if (place_file := cell.folder / WANDB_PLACE_FILE).exists():
+        return place_file.read_text(encoding="utf-8")
     run = load_run(cell.folder)
-    # A sweep's files are by the names that it gave them, and not by those of the worker's copies.
+    # Show the input files by the user's paths, not by those of the worker's copies.
     files = {k: x for k, x in cell.settings.items() if str(run.config[k]).startswith(INPUTS)}
     config = run.config | files | {"out": str(cell.folder), **options}
     with Tracker(name) as tracker:
@@ -70,5 +70,5 @@ def publish_cell(cell: Cell, name: str, options: Mapping[str, str | None]) -> st
             tracker(Stepped(point, charted=True))
         tracker(Ended(run.status))
     if tracker.place is not None:
-        (cell.folder / TRACKED).write_text(tracker.place, encoding="utf-8")
+        place_file.write_text(tracker.place, encoding="utf-8")
     return tracker.place

@@ -16,6 +16,7 @@ from typing import Any
 from cirl_envs.errors import InputError, each_warning_once
 
 Files = dict[str, bytes]  # By relative path.
+Argument = tuple[bytes, Files]  # A setting's pickled value, and the input files that it names.
 
 INPUTS = "inputs"
 MAX_BYTES = 2 * 2**30
@@ -23,11 +24,10 @@ MAX_BYTES = 2 * 2**30
 
 @dataclass(frozen=True)
 class Request:
-    """A pickled function and settings, the input files, and the digests that sources must have."""
+    """A pickled function, its arguments, and the digests that the worker's sources must have."""
 
     function: bytes
-    settings: dict[str, bytes]
-    files: Files
+    arguments: dict[str, Argument]
     sources: dict[str, str] = field(default_factory=dict)
 
 
@@ -87,17 +87,18 @@ def serve() -> None:
 
 def _answer(request: Request, home: Path) -> Outcome:
     folder = Path(tempfile.mkdtemp(dir=home))
+    inputs = {name: data for _, files in request.arguments.values() for name, data in files.items()}
     caught: list[Warning] = []
     try:
         with each_warning_once(caught.append):
             os.chdir(folder)
             _require_sources(tuple(request.sources.items()))
-            write_files(folder, request.files)
-            settings = {name: pickle.loads(value) for name, value in request.settings.items()}
+            write_files(folder, inputs)
+            settings = {name: pickle.loads(value) for name, (value, _) in request.arguments.items()}
             # A fresh copy, so one cell's changes to a script's variables do not reach the next.
             function = pickle.loads(request.function)
             metrics = _metrics(function(**settings))
-        if request.files:
+        if inputs:
             shutil.rmtree(folder / INPUTS, ignore_errors=True)
         return Outcome(metrics, read_files(folder), tuple(map(str, caught)))
     except (Exception, SystemExit) as error:
