@@ -6,8 +6,8 @@ The experts and gradients are computed, and the sets around them drawn as Theore
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
-from cirl_agents.paper.examples import one_state
 from cirl_agents.planning.occupancy_regularizers import OccupancyL2
 from cirl_agents.planning.regularizers import Entropy, Regularizer
 from cirl_agents.solvers.forward import solve
@@ -16,6 +16,15 @@ from cirl_envs.arrays import Floats
 
 REWARD = (0.0, 2.0)
 _SHAPING = np.array([10.0, 10.0])  # Reaches beyond the panels.
+
+
+def one_state(reward: ArrayLike, budget: float = np.inf) -> CMDP:
+    """The model of Examples 4.4, 4.8 and B.4: two actions, under μ(a₂) ≤ `budget`.
+
+    The discount is 0, at which discounted sums and the paper's normalized ones agree.
+    """
+    table = np.reshape(np.asarray(reward), (1, 2))
+    return CMDP(np.ones((1, 2, 1)), [1], 0.0, reward=table, costs=[[[0], [1]]], budgets=[budget])
 
 
 def figure_one() -> Figure:
@@ -31,7 +40,7 @@ def figure_one() -> Figure:
 
 
 def figure_two() -> Figure:
-    """Example 4.8: so does an action that is never taken."""
+    """Example 4.8: an action that is never taken widens the line of rewards to a half-plane."""
     cmdp = one_state(REWARD)
     figure, left, right = _panels(cmdp)
     cases = ((1, Entropy(1.0), "C2", "entropy"), (2, OccupancyL2(1.0), "0.45", "2-norm"))

@@ -7,8 +7,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from cirl_agents.irl.results import Fit
-from cirl_agents.paper.sampled import ERRORS, Band
+from cirl_agents.paper.sampled import ERRORS
 from cirl_agents.paper.setting import EXACT_METHODS, SAMPLED_METHODS, expert, grid
+from cirl_agents.sweeps.tables import Band
 
 _MOVES = np.array([[0, -1], [0, 1], [-1, 0], [1, 0]])  # up, down, left, right as (x, y)
 
@@ -50,8 +51,8 @@ def figure_four(bands: Sequence[Band]) -> Figure:
     panels = figure.subplots(1, len(ERRORS))
     for panel, (error, title) in zip(panels, ERRORS.items(), strict=True):
         for name, method in SAMPLED_METHODS.items():
-            own = [band for band in bands if (band.method, band.error) == (name, error)]
-            points = sorted((band.episodes, band.low, band.median, band.high) for band in own)
+            own = [x for x in bands if (x.settings["method"], x.metric) == (name, error)]
+            points = sorted((x.settings["episodes"], x.low, x.median, x.high) for x in own)
             episodes, low, median, high = np.transpose(points)
             style = "o-" if method.constrained else "s--"
             style = "D-k" if method.estimator == "likelihood" else style

@@ -8,7 +8,7 @@ from typing import Any
 
 from cirl_agents.data.tables.writing import write_rows
 from cirl_agents.paper import cones, figures
-from cirl_agents.paper.sampled import Band, bands, episode_steps, figure_four_cell
+from cirl_agents.paper.sampled import episode_steps, figure_four_cell
 from cirl_agents.paper.setting import SAMPLED_METHODS
 from cirl_agents.paper.table import Entry, exact_fits, table_one
 from cirl_agents.runs.reporting.events import Entered, Listener
@@ -16,9 +16,9 @@ from cirl_agents.runs.reporting.pictures import save_picture
 from cirl_agents.runs.reporting.tracking import Tracker, attach
 from cirl_agents.runs.settings import ReproduceConfig
 from cirl_agents.runs.storage import records
-from cirl_agents.runs.storage.records import package_versions
 from cirl_agents.sweeps.running import sweep
 from cirl_agents.sweeps.store import RECORD as SWEEP_RECORD
+from cirl_agents.sweeps.tables import Band, bands_of
 from cirl_envs.errors import InputError
 
 FORMAT = "cirl-reproduction"
@@ -77,20 +77,21 @@ def reproduce(
     cells = [
         {"method": cell.settings["method"]} | cell.settings | cell.metrics for cell in swept.cells
     ]
-    quantiles = bands(swept.cells)
+    bands = bands_of(swept.cells, ["method", "episodes"])
+    quantiles = [x.settings | {"error": x.metric} | _quantiles(x) for x in bands]
 
     listener(Entered("Drawing"))
     write_rows([asdict(entry) for entry in table], path / "table1.csv")
     write_rows(cells, path / "figure4_fits.csv")
-    write_rows([asdict(band) for band in quantiles], path / "figure4.csv")
+    write_rows(quantiles, path / "figure4.csv")
     drawn = [cones.figure_one(), cones.figure_two()]
-    drawn += [figures.figure_three(fits), figures.figure_four(quantiles)]
+    drawn += [figures.figure_three(fits), figures.figure_four(bands)]
     for number, figure in enumerate(drawn, start=1):
         save_picture(figure, path / f"figure{number}.png")
     used = records.plain(asdict(config) | {"episode_steps": episode_steps()})
-    record = {"format": FORMAT, "version": VERSION, "config": used, "versions": package_versions()}
-    records.write(path / RECORD, record)
-    return Reproduction(path=path, config=used, table=table, bands=quantiles)
+    record = {"config": used, "versions": records.package_versions()}
+    records.write(path / RECORD, {"format": FORMAT, "version": VERSION} | record)
+    return Reproduction(path=path, config=used, table=table, bands=bands)
 
 
 def publish(done: Reproduction) -> str | None:
@@ -102,9 +103,10 @@ def publish(done: Reproduction) -> str | None:
         tracked.define_metric("figure4/*", step_metric="episodes")
         points: dict[int, dict[str, float]] = {}
         for band in done.bands:
-            point = points.setdefault(band.episodes, {"episodes": band.episodes})
-            for part in ("low", "median", "high"):
-                point[f"figure4/{band.method}/{band.error}/{part}"] = getattr(band, part)
+            method, episodes = band.settings["method"], band.settings["episodes"]
+            point = points.setdefault(episodes, {"episodes": episodes})
+            for part, value in _quantiles(band).items():
+                point[f"figure4/{method}/{band.metric}/{part}"] = value
         for point in points.values():
             tracked.log(point)
         rows = [asdict(entry) for entry in done.table]
@@ -119,3 +121,7 @@ def publish(done: Reproduction) -> str | None:
         tracker.open(done.path, done.config, "reproduce")
         tracker.do(log)
     return tracker.place
+
+
+def _quantiles(band: Band) -> dict[str, float]:
+    return {"low": band.low, "median": band.median, "high": band.high}

@@ -1,8 +1,6 @@
 """Figure 4's experiment: errors against the number of demonstrations."""
 
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 import gymnasium as gym
@@ -12,24 +10,10 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.rollouts.collecting import collect
 from cirl_agents.irl.comparison import compare_rewards
 from cirl_agents.paper.setting import ENV, REGULARIZER, SAMPLED_METHODS, expert, grid
-from cirl_agents.sweeps.store import Cell
-from cirl_agents.sweeps.tables import bands_of
 from cirl_envs.errors import InputError
 from cirl_envs.time_limit import steps_until
 
 ERRORS = {"policy_error": "Policy error", "reward_error": "Reward error"}
-
-
-@dataclass(frozen=True)
-class Band:
-    """The 0.1, 0.5 and 0.9 quantiles of one error over the seeds."""
-
-    method: str
-    episodes: int
-    error: str
-    low: float
-    median: float
-    high: float
 
 
 def episode_steps() -> int:
@@ -49,18 +33,6 @@ def figure_four_cell(method: str, episodes: int, seed: int) -> dict[str, float]:
         "policy_error": float(np.abs(fit.policy - expert().policy).sum()),
         "reward_error": compare_rewards(grid(), fit.reward, REGULARIZER).reward_error,
     }
-
-
-def bands(cells: Sequence[Cell]) -> list[Band]:
-    """The quantiles of a sweep of `figure_four_cell`."""
-    found: list[Band] = []
-    for episodes in dict.fromkeys(cell.settings["episodes"] for cell in cells):
-        assert isinstance(episodes, int)
-        for x in bands_of([cell for cell in cells if cell.settings["episodes"] == episodes]):
-            found.append(
-                Band(str(x.settings["method"]), episodes, x.metric, x.low, x.median, x.high)
-            )
-    return found
 
 
 @lru_cache(maxsize=1)

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import cirl_agents as ca
-from cirl_agents.paper.cones import figure_one, figure_two
-from cirl_agents.paper.examples import one_state
+from cirl_agents.paper.cones import figure_one, figure_two, one_state
 
 ENTROPY, NORM = ca.Entropy(1.0), ca.OccupancyL2(1.0)
 
