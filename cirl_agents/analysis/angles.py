@@ -5,43 +5,34 @@ angle between them says by what margin. For several experts both are stacked: on
 potentials and multipliers for each.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from cirl_agents.analysis.fitting_set import FittingSet
 from cirl_agents.analysis.projection import Shaping
-from cirl_agents.analysis.subspaces import SUBSPACE_TOLERANCE, factor_of, outside
+from cirl_agents.analysis.subspaces import factor_of, outside, span
 from cirl_agents.planning.advantages import CHUNK_ENTRIES
 from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs.arrays import Bools, Floats
 
 
-@dataclass(frozen=True)
-class Angles:
-    """Rising angles in radians, and as columns the changes of the scaled weights behind them."""
+def principal_angles(fitting: FittingSet) -> tuple[Floats, Floats]:
+    """The angles that are not zero, over the pairs that the experts use.
 
-    sizes: Floats
-    directions: Floats
-
-
-def principal_angles(fitting: FittingSet) -> Angles:
-    """The angles that are not zero, over the pairs that the experts use."""
+    They rise and are in radians. With them come, as columns, the changes of the scaled weights.
+    """
     problem, count = fitting.problem, fitting.problem.n_weights
     factors = [_factors(*pair) for pair in zip(problem.terms, fitting.used, strict=True)]
     whole, left = (problem.stacked(each) / problem.scales for each in zip(*factors, strict=True))
-    prices, sizes, _ = np.linalg.svd(left[:, fitting.evidence.movable & ~problem.is_weight], False)
-    whole, left = whole[:, :count], outside(left[:, :count], prices[:, sizes > SUBSPACE_TOLERANCE])
-    # Angles are taken across the flat directions, whose own are zero.
-    flat = fitting.weights_of(fitting.basis)
+    prices = span(left[:, fitting.evidence.movable & ~problem.is_weight])
+    whole, left = whole[:, :count], outside(left[:, :count], prices)
+    # The directions that change no behaviour have an angle of zero, so only the rest is measured.
+    flat = fitting.weight_basis
     rest = np.linalg.svd(flat)[0][:, flat.shape[1] :]
-    unseen, sizes, _ = np.linalg.svd(whole @ flat, full_matrices=False)
-    across = outside(whole @ rest, unseen[:, sizes > SUBSPACE_TOLERANCE])
+    across = outside(whole @ rest, span(whole @ flat))
     _, sizes, turn = np.linalg.svd(across, full_matrices=False)
     unit = rest @ (turn.T / np.maximum(sizes, 1e-300))
     _, sines, turn = np.linalg.svd(left @ unit, full_matrices=False)
-    directions = unit @ turn[::-1].T
-    return Angles(np.arcsin(np.minimum(sines[::-1], 1)), directions)
+    return np.arcsin(np.minimum(sines[::-1], 1)), unit @ turn[::-1].T
 
 
 def _factors(term: TaskTerm, pairs: Bools) -> tuple[Floats, Floats]:

@@ -5,12 +5,11 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cirl_agents.analysis.optimality import with_reward
+from cirl_agents.analysis.optimality import budget_margins, with_reward
 from cirl_agents.analysis.projection import Shaping
 from cirl_agents.analysis.subspaces import outside, span
 from cirl_agents.irl.estimators.occupancy import as_occupancy
 from cirl_agents.planning.evaluation import check_model
-from cirl_agents.solvers.problem import Problem
 from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
 from cirl_envs.errors import InputError
@@ -45,8 +44,7 @@ def reward_distance(
         return term.dynamics.distance(change)
     pairs, active = term.dynamics.possible, term.priced if up_to == "costs" else term.priced[:0]
     if occupancy is not None:
-        observed = as_occupancy(cmdp, occupancy, "occupancy")
-        active = active[Problem.of([term], None).margins([observed]) <= 1]
+        active = active[budget_margins(term, as_occupancy(cmdp, occupancy, "occupancy")) <= 1]
     costs = cmdp.costs[..., active][pairs]
     costs = costs / np.maximum(np.linalg.norm(costs, axis=0), 1e-300)
     rests = Shaping(term.dynamics, pairs).remainder(np.column_stack([change[pairs], costs]))

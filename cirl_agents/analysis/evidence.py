@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cirl_agents.analysis.optimality import budget_margins
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.irl.estimators.occupancy import aimed_at
 from cirl_agents.irl.fit import fit_shared_reward
@@ -13,7 +14,7 @@ from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import RewardClass, with_limits
 from cirl_agents.irl.tasks import Task, problem_of, require_tasks
 from cirl_agents.planning.policies import policy_of
-from cirl_agents.planning.regularizers import Entropy, Regularizer
+from cirl_agents.planning.regularizers import Entropy, Regularizer, is_steep
 from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.problem import Problem
 from cirl_agents.solvers.terms import TaskTerm
@@ -23,10 +24,14 @@ from cirl_envs.errors import InputError
 
 Models = CMDP | Task | Sequence[CMDP | Task]
 
-DEFAULT = Entropy(1.0)  # gives way to the regularizer of a fit
+DEFAULT_REGULARIZER = Entropy(1.0)  # gives way to the regularizer of a fit
 EXACT_FIT = 1e-5  # a distance between occupancies, or a price of a step's cost, that counts as none
 MAX_FEATURES = 5_000
 MAX_VALUES = 200_000_000  # states times columns
+
+# Whether a fit belongs to the given models. Both are wide, so that a loosely converged fit passes.
+FIT_TOLERANCE = 1e-3  # an error in the flow, or a multiplier, that counts as zero
+FIT_MARGINS = 1e4  # how many `budget_margins` from a budget still count as on it
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,14 +56,18 @@ class Evidence:
     converged: bool = True
     miss: float = 0.0
 
+    @property
+    def decisive(self) -> bool:
+        """Whether the actions in use are known: an expert shows them, or every optimum uses all."""
+        return self.parameters is not None or is_steep(self.problem.regularizer)
+
     def solved(self, weights: Floats, results: Sequence[Solution]) -> "Evidence":
         """With the multipliers and the behaviour of each term's solution for `weights`."""
         parameters = np.r_[weights, np.zeros(len(self.problem.budgets))]
         for term, result in zip(self.problem.terms, results, strict=True):
             parameters[term.prices] = result.multipliers[term.priced]
-        found = self.observed(
-            parameters, [x.policy for x in results], [x.occupancy for x in results]
-        )
+        policies, occupancies = [x.policy for x in results], [x.occupancy for x in results]
+        found = self.observed(parameters, policies, occupancies)
         return replace(found, converged=all(result.converged for result in results))
 
     def observed(
@@ -92,7 +101,7 @@ def gather(
     """Check the arguments, and fit the experts unless a fit is given."""
     fit = expert if isinstance(expert, Fit | SharedFit) else None
     if fit is not None:
-        if regularizer is not DEFAULT and repr(regularizer) != repr(fit.regularizer):
+        if regularizer is not DEFAULT_REGULARIZER and repr(regularizer) != repr(fit.regularizer):
             raise InputError(
                 f"regularizer is {regularizer!r}, but the fit was made with {fit.regularizer!r}. "
                 "Leave it out to use the fit's."
@@ -150,7 +159,7 @@ def _from_experts(evidence: Evidence) -> Evidence:
     if aimed.feasible and problem.regularizer is None:  # A reward of zero explains such experts.
         policies = [policy_of(x, own.uniform()) for own, x in zip(dynamics, experts, strict=True)]
         return evidence.observed(np.zeros(problem.size), policies, experts)
-    if aimed.feasible:  # A ridge would pull the fit off an expert who needs no smoothing.
+    if aimed.feasible:  # An exact expert has no noise, so a ridge would only bias the fit.
         rewards = with_limits(rewards, rewards.bound, 0.0)
     evidence = _from_fit(evidence, fit_shared_reward(tasks, rewards, problem.regularizer))
     triples = zip(dynamics, experts, evidence.occupancies, strict=True)
@@ -169,15 +178,16 @@ def _from_fit(evidence: Evidence, fit: Fit | SharedFit) -> Evidence:
 
 
 def _belongs(term: TaskTerm, fit: Fit) -> bool:
+    """Whether the fit was made for this term's model, budgets and features."""
     dynamics, shapes = term.dynamics, (fit.policy.shape, len(fit.weights), len(fit.multipliers))
     if shapes != (dynamics.shape, term.features.count, term.cmdp.n_constraints):
         return False
     if not np.allclose(term.own_reward(fit.weights), fit.reward):
         return False
     flow = dynamics.live(np.abs(dynamics.outflow(fit.occupancy) - dynamics.start)).sum()
-    left = np.full(term.cmdp.n_constraints, np.inf)  # in margins, of which a loose fit needs many
-    left[term.priced] = Problem.of([term], None).margins([fit.occupancy])
+    left = np.full(term.cmdp.n_constraints, np.inf)
+    left[term.priced] = budget_margins(term, fit.occupancy)
     left[list(term.excluding)] = 0
-    priced = fit.multipliers > 1e-3
-    optimal = flow < 1e-3 and (left > -1e4).all() and (left[priced] < 1e4).all()
-    return bool(optimal or not fit.converged)
+    feasible = flow < FIT_TOLERANCE and (left > -FIT_MARGINS).all()
+    priced_are_spent = (left[fit.multipliers > FIT_TOLERANCE] < FIT_MARGINS).all()
+    return bool((feasible and priced_are_spent) or not fit.converged)

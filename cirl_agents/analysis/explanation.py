@@ -9,17 +9,16 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cirl_agents.analysis.optimality import optimum, subgradient, used_pairs, with_reward
-from cirl_agents.analysis.projection import Projection, onto_normal_cone
+from cirl_agents.analysis import optimality
+from cirl_agents.analysis.projection import onto_normal_cone
 from cirl_agents.errors import InfeasibleError
 from cirl_agents.irl.estimators.occupancy import as_occupancy
 from cirl_agents.planning.bellman import best_response, spread
 from cirl_agents.planning.budgets import BUDGET_TOLERANCE
 from cirl_agents.planning.evaluation import check_model
-from cirl_agents.planning.policies import averages, policy_of, row_sums
+from cirl_agents.planning.policies import policy_of, row_sums
 from cirl_agents.planning.regularizers import Entropy, Regularizer, is_steep
 from cirl_agents.solvers.forward import Solution
-from cirl_agents.solvers.problem import Problem
 from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, as_floats
@@ -27,6 +26,10 @@ from cirl_envs.errors import InputError
 
 CLIPPED_PROBABILITY = 1e-100  # a probability below this may have been clipped
 ZERO_REMAINDER = 1e-7  # of the reward's range: an entry that is left below this counts as explained
+OFFSET_SHARE = 1e-4  # of the reward's magnitude, added to that range, since rounding grows with it
+NEAR_UNDERFLOW = 1e-250  # an occupancy below this may be a zero, or be rounded to one
+LEAST_FLOW_TOLERANCE = 1e-7  # even at tol=0, a computed occupancy meets its flow only roughly
+NOISE_FLOOR = 1e-6  # added to an occupancy, so that an entry of zero is allowed some noise too
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -91,22 +94,22 @@ def explains(
     check_model(cmdp, regularizer)
     if np.ndim(tol) or as_floats("tol", tol) < 0:
         raise InputError(f"tol is {tol!r}, but must be zero or a positive number.")
-    model, table = with_reward(cmdp, reward)
+    model, table = optimality.with_reward(cmdp, reward)
     term = TaskTerm.of(model, table, regularizer=regularizer)
     dynamics, given = term.dynamics, as_occupancy(cmdp, occupancy, "occupancy")
     try:
-        best = optimum(model, regularizer)
+        best = optimality.optimum(model, regularizer)
     except InfeasibleError as error:
         return Explanation(explained=False, distance=np.inf, reason=str(error))
     errors = dynamics.live(np.abs(given - best.occupancy))
     close = bool((errors <= _noise(best.occupancy, tol)).all() and errors.sum() <= 10 * tol)
-    if not close and (flaw := _flaw(term, given, max(tol, 1e-7))):
+    if not close and (flaw := _flaw(term, given, max(tol, LEAST_FLOW_TOLERANCE))):
         return Explanation(explained=False, distance=np.inf, reason=flaw)
     policy = best.policy if close else policy_of(given * dynamics.allowed, best.policy)
     given, pairs = best.occupancy if close else given, dynamics.possible
     if is_steep(regularizer):
-        used = pairs & (policy > CLIPPED_PROBABILITY) & (given > 1e-250)
-        if not close and (never := pairs & (given == 0) & (best.occupancy > 1e-250)).any():
+        used = pairs & (policy > CLIPPED_PROBABILITY) & (given > NEAR_UNDERFLOW)
+        if not close and (never := pairs & (given == 0) & (best.occupancy > NEAR_UNDERFLOW)).any():
             state, action = np.argwhere(never)[0]
             reason = (
                 f"The occupancy never takes action {action} in state {state}, but under "
@@ -114,14 +117,15 @@ def explains(
             )
             return Explanation(explained=False, distance=np.inf, reason=reason)
     else:
-        used = used_pairs(dynamics, regularizer, policy, given)
+        used = optimality.used_pairs(dynamics, regularizer, policy, given)
         policy = np.where(used.any(axis=1, keepdims=True), policy, best.policy)
     if regularizer is None:
         used = _without_noise(term, best, given, used, tol)
     active = _margins(term, given, tol) <= 1
-    slope = subgradient(dynamics, regularizer, policy, given)
+    slope = optimality.subgradient(dynamics, regularizer, policy, given)
     split = _split(term, best, slope, used, active)
-    size = spread(dynamics, table) + 1e-4 * float(np.abs(table).max() + np.abs(split.shaping).max())
+    magnitude = float(np.abs(table).max() + np.abs(split.shaping).max())
+    size = spread(dynamics, table) + OFFSET_SHARE * magnitude
     explained = close or bool(np.abs(split.remainder).max() <= ZERO_REMAINDER * size)
     distance = float(np.linalg.norm(split.remainder))
     reason = "The reward makes the occupancy optimal."
@@ -134,12 +138,12 @@ def explains(
 
 
 def _margins(term: TaskTerm, occupancy: Floats, tol: float) -> Floats:
-    """`Problem.margins`, widened to `tol`."""
-    return Problem.of([term], None).margins([occupancy]) / max(1, tol / BUDGET_TOLERANCE)
+    """`budget_margins`, widened to `tol`."""
+    return optimality.budget_margins(term, occupancy) / max(1, tol / BUDGET_TOLERANCE)
 
 
 def _noise(occupancy: Floats, tol: float) -> Floats:
-    return np.asarray(tol * np.sqrt(occupancy + 1e-6))
+    return np.asarray(tol * np.sqrt(occupancy + NOISE_FLOOR))
 
 
 def _flaw(term: TaskTerm, occupancy: Floats, tol: float) -> str | None:
@@ -179,26 +183,19 @@ def _split(term: TaskTerm, best: Solution, slope: Floats, used: Bools, active: B
     finite = np.isfinite(slope)
     pairs, slope = dynamics.possible & finite, np.where(finite, slope, 0.0)
     indices = term.priced[active]
-    costs, prices = cmdp.costs[..., indices], best.multipliers[indices]
-    rest, potential = term.reward - slope - costs @ prices, np.zeros(cmdp.n_states)
-    if (pairs & ~used).any():
-        plan = best_response(dynamics, rest)
-        potential = plan.system.values(averages(plan.policy, rest))
-    left = (rest + dynamics.shaping(potential))[pairs]
-    found = onto_normal_cone(
-        dynamics, pairs, ~used[pairs], costs[pairs], Projection(potential, prices, left)
-    )
-    shaping = (dynamics.flow_matrix() @ found.potential).reshape(dynamics.shape)
-    rest = term.reward - slope - shaping - costs @ found.prices
+    costs, start, table = cmdp.costs[..., indices], best.multipliers[indices], term.reward - slope
+    potential, prices = onto_normal_cone(dynamics, table, pairs, used, costs, start)
+    shaping = (dynamics.flow_matrix() @ potential).reshape(dynamics.shape)
+    rest = table - shaping - costs @ prices
     unused = np.where(pairs, np.minimum(rest, 0) * ~used, rest)
     multipliers = np.zeros(cmdp.n_constraints)
-    multipliers[indices] = found.prices
+    multipliers[indices] = prices
     return Split(
         subgradient=slope,
         shaping=shaping,
-        active_costs=costs @ found.prices,
+        active_costs=costs @ prices,
         unused_actions=unused,
         remainder=rest - unused,
-        potential=found.potential,
+        potential=potential,
         multipliers=multipliers,
     )

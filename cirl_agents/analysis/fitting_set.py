@@ -6,6 +6,7 @@ condition gives a subspace, with coordinates z. The others are inequalities in x
 is the change of the potential in the states that are never visited.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -38,7 +39,7 @@ class Inequalities:
 
 
 @dataclass(frozen=True)
-class _Unused:
+class _UnusedPairs:
     """One term's unused pairs: `rows` (S*A, len(x)) is how much x raises their advantages.
 
     The `curved` states are never visited and have a policy regularizer. There the subgradient is
@@ -59,6 +60,8 @@ class FittingSet:
         factor: R with Rθ = 0 if θ is shaping on every pair that some policy takes.
         used: for each term, the (S, A) pairs on which a change must be shaping.
         basis: the (len(θ), len(z)) directions of θ.
+        weight_basis: an orthonormal basis of their share in the D weights.
+        weight_scales: (D,), the units of the weights.
     """
 
     def __init__(self, evidence: Evidence) -> None:
@@ -72,13 +75,14 @@ class FittingSet:
             self.used = self._taken()
             factor = self._factor_on(self.used)
         self.basis = self.flat(evidence.movable, factor)
+        self.weight_basis = self.weights_of(self.basis)
+        self.weight_scales = problem.scales[: problem.n_weights]
 
     def flat(self, movable: Bools, factor: Floats | None = None) -> Floats:
         """The changes of the `movable` entries that are shaping, by default on every pair."""
         factor, scales = self.factor if factor is None else factor, self.problem.scales
-        return _cleaned(
-            flat_directions(self.problem, factor / scales, movable, np.ones(len(scales)))
-        )
+        directions = flat_directions(self.problem, factor / scales, movable, np.ones(len(scales)))
+        return _cleaned(directions)
 
     def weights_of(self, directions: Floats) -> Floats:
         """An orthonormal basis of the weights' share of some directions of θ."""
@@ -103,12 +107,11 @@ class FittingSet:
         if result is None:
             raise ConvergenceError("HiGHS failed on the set of rewards that fit; rescale features.")
         closed = np.zeros(len(limits.room))
-        closed[tight] = result.x[self.size :] < 0.5
+        closed[tight] = result.x[self.size :] < 0.5  # At the optimum each slack is 0 or 1.
         if not closed.any():
             return self.basis
-        movable = self.evidence.movable & (
-            self.problem.is_weight | (closed[: len(self.basis)] == 0)
-        )
+        still_open = self.problem.is_weight | (closed[: len(self.basis)] == 0)
+        movable = self.evidence.movable & still_open
         if not self.sparse_optimum:
             return self.flat(movable)
         used, first = [], len(self.basis)
@@ -117,9 +120,9 @@ class FittingSet:
             used.append(mask | (held.reshape(mask.shape) > 0))
         return self.flat(movable, self._factor_on(used))
 
-    def faint(self) -> Floats:
+    def barely_identified(self) -> Floats:
         """The directions of the weights that only actions which are almost never taken identify."""
-        known = self.weights_of(self.basis)
+        known = self.weight_basis
         if self.evidence.parameters is None or self.sparse_optimum:
             return known[:, :0]
         if all(map(np.array_equal, taken := self._taken(), self.used)):
@@ -145,14 +148,13 @@ class FittingSet:
         """Inequalities that imply membership."""
         limits = self._signs
         for unused in self._unused:
-            limits += Inequalities(
-                unused.rows[np.flatnonzero(unused.pairs)], unused.slack[unused.pairs]
-            )
+            rows = unused.rows[np.flatnonzero(unused.pairs)]
+            limits += Inequalities(rows, unused.slack[unused.pairs])
         return limits
 
-    def cuts(self, point: Floats) -> Inequalities | None:
+    def cuts(self, point: Floats) -> Iterator[Inequalities]:
         """Inequalities that hold on the set and not at x, if x meets `limits` but is outside."""
-        regularizer, found = self.problem.regularizer, None
+        regularizer = self.problem.regularizer
         for unused in self._unused:
             if isinstance(regularizer, PolicyRegularizer) and unused.curved.any():
                 base = unused.slope - unused.slack
@@ -161,12 +163,8 @@ class FittingSet:
                 policy, gain = regularizer._greedy(np.where(shut, -np.inf, scores))
                 states = np.flatnonzero(unused.curved & (gain > self.negligible / 10))
                 if len(states):
-                    room = regularizer._penalty(policy) - averages(policy, base)
-                    cut = Inequalities(
-                        mixing(policy)[states] @ unused.rows, np.maximum(room[states], 0)
-                    )
-                    found = cut if found is None else found + cut
-        return found
+                    room = np.maximum(regularizer._penalty(policy) - averages(policy, base), 0)
+                    yield Inequalities(mixing(policy)[states] @ unused.rows, room[states])
 
     @cached_property
     def anchor(self) -> Floats:
@@ -192,7 +190,7 @@ class FittingSet:
         return [np.asarray(p.dynamics.possible.any(1) & ~used.any(1)) for p, used in pairs]
 
     @cached_property
-    def _unused(self) -> list[_Unused]:
+    def _unused(self) -> list[_UnusedPairs]:
         evidence, problem = self.evidence, self.problem
         found, first = [], self.basis.shape[1]
         for index, term in enumerate(problem.terms if self.sparse_optimum else []):
@@ -216,7 +214,7 @@ class FittingSet:
             rows = rows - dynamics.flow_matrix()[:, np.flatnonzero(free)] @ place
             first += count
             curved = free & isinstance(problem.regularizer, PolicyRegularizer)
-            found.append(_Unused(pairs, sparse.csr_array(rows), slope, slack, curved))
+            found.append(_UnusedPairs(pairs, sparse.csr_array(rows), slope, slack, curved))
         return found
 
     @cached_property
@@ -236,10 +234,9 @@ class FittingSet:
         return found
 
     def _taken(self) -> list[Bools]:
-        each = zip(
-            self.problem.terms, self.evidence.policies, self.evidence.occupancies, strict=True
-        )
-        return [used_pairs(term.dynamics, self.problem.regularizer, *rest) for term, *rest in each]
+        problem, evidence = self.problem, self.evidence
+        each = zip(problem.terms, evidence.policies, evidence.occupancies, strict=True)
+        return [used_pairs(term.dynamics, problem.regularizer, *rest) for term, *rest in each]
 
     def _factor_on(self, used: list[Bools]) -> Floats:
         pairs = zip(self.problem.terms, used, strict=True)

@@ -7,17 +7,20 @@ from typing import Any
 import numpy as np
 
 from cirl_agents.analysis.angles import principal_angles
-from cirl_agents.analysis.evidence import DEFAULT, Models, gather
+from cirl_agents.analysis.evidence import DEFAULT_REGULARIZER, Models, gather
 from cirl_agents.analysis.fitting_set import FittingSet
 from cirl_agents.analysis.optimality import UNUSED_PROBABILITY
 from cirl_agents.analysis.ranges import weight_ranges
 from cirl_agents.analysis.sources import Ambiguity, Sources, named
 from cirl_agents.analysis.verdict import budgets, caveats, findings, listing
 from cirl_agents.irl.rewards import RewardClass
-from cirl_agents.planning.regularizers import Regularizer, is_steep
+from cirl_agents.planning.regularizers import Regularizer
 from cirl_envs.arrays import Floats
 
 WEAK_ANGLE = 0.01  # radians: an error in the expert's log-probabilities grows a hundredfold
+
+# The causes whose directions leave the reward as it is on every pair that a policy takes.
+_NO_CHANGE_OF_REWARD = ("repeated features", "unreachable states", "excluded actions")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -66,7 +69,7 @@ class Identifiability:
 def identifiability(
     cmdp: Models,
     rewards: RewardClass,
-    regularizer: Regularizer | None = DEFAULT,
+    regularizer: Regularizer | None = DEFAULT_REGULARIZER,
     *,
     expert: Any = None,
 ) -> Identifiability:
@@ -80,29 +83,26 @@ def identifiability(
     """
     evidence = gather(cmdp, rewards, regularizer, expert)
     fitting, problem = FittingSet(evidence), evidence.problem
-    sources, angles = Sources(fitting), principal_angles(fitting)
+    sources = Sources(fitting)
+    angles, angle_directions = principal_angles(fitting)
     ambiguities, constant = sources.ambiguities(), sources.only_constants()
-    count, scales = sources.directions.shape[1], problem.scales[: problem.n_weights, None]
-    decided = evidence.parameters is not None or is_steep(problem.regularizer)
+    count, scales = sources.directions.shape[1], fitting.weight_scales[:, None]
     dimensions = {one.source: len(one.directions) for one in ambiguities}
-    unseen = sum(
-        dimensions.get(s, 0)
-        for s in ("repeated features", "unreachable states", "excluded actions")
-    )
-    shared = fitting.weights_of(fitting.basis).shape[1] > unseen + dimensions.get("constant", 0)
+    unseen = sum(size for source, size in dimensions.items() if source in _NO_CHANGE_OF_REWARD)
+    shared = fitting.weight_basis.shape[1] > unseen + dimensions.get("constant", 0)
     ranked = fitting.weights_of(fitting.flat(evidence.movable)).shape[1]
 
     sentences = findings(evidence, ambiguities, constant)
-    weak = angles.directions[:, angles.sizes < WEAK_ANGLE]
+    weak = angle_directions[:, angles < WEAK_ANGLE]
     if weak.size:
         features = listing(named(weak / np.linalg.norm(weak, axis=0), rewards.names, share=0.2))
         sentences.append(
-            f"A change of {features} is identified only weakly (angle {angles.sizes[0]:.2g} "
+            f"A change of {features} is identified only weakly (angle {angles[0]:.2g} "
             "radians), so it takes much data to estimate."
         )
-    if (faint := fitting.faint()).size:
+    if (rare := fitting.barely_identified()).size:
         sentences.append(
-            f"In practice a change of {listing(named(faint, rewards.names, share=0.01))} is not "
+            f"In practice a change of {listing(named(rare, rewards.names, share=0.01))} is not "
             f"pinned down: it shows only in actions with a probability below "
             f"{UNUSED_PROBABILITY:g}, so do not rely on those weights or their ranges."
         )
@@ -116,8 +116,8 @@ def identifiability(
                 "more of the weights' directions can be ambiguous."
             )
     return Identifiability(
-        identified=count == 0 if decided else None,
-        up_to_constant=constant if decided else None,
+        identified=count == 0 if evidence.decisive else None,
+        up_to_constant=constant if evidence.decisive else None,
         ambiguous_dimension=count,
         directions=np.linalg.qr(sources.directions / scales)[0].T,
         ambiguities=ambiguities,
@@ -126,7 +126,7 @@ def identifiability(
             *(name for name in names.values() if name not in slack),
             *evidence.zero_budgets(),
         ),
-        principal_angle=0.0 if shared else float(angles.sizes.min(initial=np.pi / 2)),
+        principal_angle=0.0 if shared else float(angles.min(initial=np.pi / 2)),
         weak_directions=(weak / scales / np.linalg.norm(weak / scales, axis=0)).T,
         verdict=" ".join(sentences + caveats(evidence, ambiguous=not constant)),
         _fitting=fitting,

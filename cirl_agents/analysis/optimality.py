@@ -9,6 +9,8 @@ from cirl_agents.errors import LingeringWarning
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.regularizers import PolicyRegularizer, Regularizer
 from cirl_agents.solvers.forward import Solution, solve
+from cirl_agents.solvers.problem import Problem
+from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, as_floats
 
@@ -34,6 +36,11 @@ def subgradient(
         return np.zeros(dynamics.shape)
     point = policy if isinstance(regularizer, PolicyRegularizer) else dynamics.live(occupancy)
     return np.where(dynamics.possible, regularizer.gradient(point), 0.0)
+
+
+def budget_margins(term: TaskTerm, occupancy: Floats) -> Floats:
+    """What is left of each priced budget: below −1 it is broken, and within ±1 it binds."""
+    return Problem.of([term], None).margins([occupancy])
 
 
 def optimum(model: CMDP, regularizer: Regularizer | None) -> Solution:

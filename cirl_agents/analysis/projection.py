@@ -1,16 +1,18 @@
 """The nearest shaping (equation 12) or point of the normal cone, by sparse least squares."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from cirl_agents.errors import ConvergenceError
+from cirl_agents.planning.bellman import best_response
 from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.planning.policies import averages
 from cirl_envs.arrays import Bools, Floats
 
 MAX_ROUNDS = 500
+LEAST_PROGRESS = 1e-11  # of the starting distance: a round that gains less has met rounding
+PURE_SHAPING = 1e-10  # of a column's length: if shaping leaves less of it, the rest is rounding
 
 
 class Shaping:
@@ -28,7 +30,7 @@ class Shaping:
         self._passes = 2 if dynamics.units.lookahead < 2000 else 5
 
     def potentials(self, values: Floats) -> Floats:
-        """The η, (S,) or (S, N), whose shaping is nearest to `values`, which have a row a pair."""
+        """The η, (S,) or (S, N), whose shaping is nearest to `values`, with one row per pair."""
         found = np.zeros((self.matrix.shape[1], *values.shape[1:]))
         for _ in range(self._passes):
             found += self._factors.solve(self.matrix.T @ (values - self.matrix @ found))
@@ -39,28 +41,25 @@ class Shaping:
         return np.asarray(values - self.matrix @ self.potentials(values))
 
 
-@dataclass(frozen=True)
-class Projection:
-    """A table as shaping by `potential` (S,), plus costs at `prices`, plus what is `left`."""
-
-    potential: Floats
-    prices: Floats
-    left: Floats
-
-
 def onto_normal_cone(
-    dynamics: Dynamics, pairs: Bools, unused: Bools, costs: Floats, start: Projection
-) -> Projection:
-    """Improve `start` until what is left is least, by Newton's method on its active pieces.
+    dynamics: Dynamics, table: Floats, pairs: Bools, used: Bools, costs: Floats, prices: Floats
+) -> tuple[Floats, Floats]:
+    """The potential (S,) and prices (K,) whose shaping and costs are nearest to `table` on `pairs`.
 
-    `unused`, `costs` and what is left have a row for each of the (S, A) `pairs`. Prices stay
-    non-negative, and a negative rest is free on an unused pair.
+    `table`, `pairs` and `used` are (S, A), and `costs` (S, A, K). Prices stay non-negative, and a
+    negative rest is free on an unused pair. This is Newton's method on the active pieces of the
+    distance, starting from the given `prices`.
     """
     from scipy.optimize import brentq, nnls
 
-    potential, prices, left = start.potential, start.prices, start.left
+    rest, potential = table - costs @ prices, np.zeros(len(table))
+    unused, costs = ~used[pairs], costs[pairs]
+    if unused.any():
+        plan = best_response(dynamics, rest)
+        potential = plan.system.values(averages(plan.policy, rest))
+    left = (rest + dynamics.shaping(potential))[pairs]
     matrix, hard = dynamics.flow_matrix()[np.flatnonzero(pairs)], pairs.copy()
-    trace = 1e-11 * np.linalg.norm(left)
+    least_gain = LEAST_PROGRESS * np.linalg.norm(left)
 
     def counted(rest: Floats) -> Floats:
         return np.where(unused, np.maximum(rest, 0), rest)
@@ -70,10 +69,10 @@ def onto_normal_cone(
 
     for _ in range(MAX_ROUNDS):
         hard[pairs] = rows = ~unused | (left > 0)
-        shaping, table = Shaping(dynamics, hard), np.column_stack([costs, left])[rows]
-        potentials = shaping.potentials(table)
-        rests = table - shaping.matrix @ potentials
-        rests *= np.linalg.norm(rests, axis=0) > 1e-10 * np.linalg.norm(table, axis=0)
+        shaping, columns = Shaping(dynamics, hard), np.column_stack([costs, left])[rows]
+        potentials = shaping.potentials(columns)
+        rests = columns - shaping.matrix @ potentials
+        rests *= np.linalg.norm(rests, axis=0) > PURE_SHAPING * np.linalg.norm(columns, axis=0)
         change = np.zeros(len(prices))
         if len(prices) and rows.any():
             change = nnls(rests[:, :-1], rests[:, -1] + rests[:, :-1] @ prices)[0] - prices
@@ -83,6 +82,6 @@ def onto_normal_cone(
         length = 0.0 if slope(0) >= 0 else 1.0 if slope(1) <= 0 else brentq(slope, 0, 1)
         potential, prices = potential + length * step, prices + length * change
         left = left - length * move
-        if not unused.any() or before - np.linalg.norm(counted(left)) <= trace:
-            return Projection(potential, prices, left)
+        if not unused.any() or before - np.linalg.norm(counted(left)) <= least_gain:
+            return potential, prices
     raise ConvergenceError("The nearest reward that explains the occupancy was not found.")

@@ -14,6 +14,7 @@ from cirl_envs.arrays import Floats
 
 MAX_CUTS = 200
 DENSE_ENTRIES = 2_000_000  # of the inequalities; beyond this an L2Ball is replaced by its box
+LEAST_RAY_GAIN = 1e-10  # a ray in the unit box that gains less is rounding, not an unbounded set
 
 
 class Extremes:
@@ -24,26 +25,24 @@ class Extremes:
 
     def __init__(self, fitting: FittingSet, bound: Ball | None, reach: float | None = None) -> None:
         self.fitting, self.bound = fitting, bound
-        count = fitting.problem.n_weights
-        scales = fitting.problem.scales[:count]
+        count, scales = fitting.problem.n_weights, fitting.weight_scales
         self.start = fitting.anchor[:count] / scales
         self.moves = fitting.basis[:count] / scales[:, None]
-        self._moving = self.moves.any(axis=1)
-        self._extra = int(self._moving.sum()) if isinstance(bound, L1Ball) else 0
-        self._width = fitting.size + self._extra
-        moves, start = self.moves[self._moving], self.start[self._moving]
+        moving = self.moves.any(axis=1)
+        moves, start = self.moves[moving], self.start[moving]
+        extra = len(moves) if isinstance(bound, L1Ball) else 0
+        self._width = fitting.size + extra
         limits = self._widened(fitting.limits.rows, fitting.limits.room)
         if reach is not None:
-            scaled = moves * scales[self._moving, None]
+            scaled = moves * scales[moving, None]
             limits += self._widened(np.vstack([scaled, -scaled]), np.full(2 * len(moves), reach))
         self._radius = max(bound.radius, bound.norm(self.start)) if bound else np.inf
-        if self._extra:  # one more variable for the size of each weight that moves
-            sizes = sparse.eye_array(self._extra, self._width, k=fitting.size, format="csr")
+        if extra:  # one more variable for the size of each weight that moves
+            sizes = sparse.eye_array(extra, self._width, k=fitting.size, format="csr")
             for sign in (1, -1):
-                limits += Inequalities(
-                    self._widened(sign * moves, start).rows - sizes, -sign * start
-                )
-            left = self._radius - np.abs(self.start[~self._moving]).sum()
+                rows = self._widened(sign * moves, start).rows
+                limits += Inequalities(rows - sizes, -sign * start)
+            left = self._radius - np.abs(self.start[~moving]).sum()
             limits += Inequalities(sparse.csr_array(sizes.sum(axis=0)[None]), np.array([left]))
         elif bound:
             limits += self._widened(np.vstack([moves, -moves]), self._radius - np.r_[start, -start])
@@ -56,9 +55,10 @@ class Extremes:
         for _ in range(MAX_CUTS):
             if (point := self._minimize(cost)) is None:
                 return None
-            if (cuts := self.fitting.cuts(point[: self.fitting.size])) is None:
+            if not (cuts := list(self.fitting.cuts(point[: self.fitting.size]))):
                 return point[: len(direction)]
-            self._limits += self._widened(cuts.rows, cuts.room)
+            for cut in cuts:
+                self._limits += self._widened(cut.rows, cut.room)
         raise ConvergenceError("The edge of the set of rewards that fit was not found.")
 
     def _widened(self, rows: Any, room: Floats) -> Inequalities:
@@ -70,7 +70,7 @@ class Extremes:
         rows, room = self._limits.rows, self._limits.room
         if (result := linear_program(cost, A_ub=rows, b_ub=room, bounds=(None, None))) is None:
             ray = linear_program(cost, A_ub=rows, b_ub=0 * room, bounds=(-1, 1))
-            if ray is None or ray.fun > -1e-10:
+            if ray is None or ray.fun > -LEAST_RAY_GAIN:
                 raise ConvergenceError("HiGHS failed on the set of rewards that fit.")
             return None
         point: Floats = result.x
@@ -105,7 +105,8 @@ class Extremes:
             constraints=rules,
             options={"ftol": 1e-12, "maxiter": 500},
         )
-        # Status 8 is a line search that rounding has stopped. The box's answer is never too narrow.
+        # Status 8 is a line search that rounding has stopped. If SLSQP fails, the answer for the
+        # box around the ball stands, which can only make a range too wide.
         found = result.status in (0, 8) and margins(result.x).min() > -SUBSPACE_TOLERANCE
         return np.asarray(unit * result.x) if found else outer
 

@@ -53,7 +53,7 @@ class Sources:
     def __init__(self, fitting: FittingSet) -> None:
         self.fitting, self.problem = fitting, fitting.problem
         self.directions = fitting.weights_of(fitting.hull)
-        self._scales = self.problem.scales[: self.problem.n_weights, None]
+        self._scales = fitting.weight_scales[:, None]
         self._shaping = fitting.weights_of(fitting.flat(self.problem.is_weight))
         terms = self.problem.terms if self._shaping.size else []
         self._features = [term.features.matrix() for term in terms]

@@ -42,9 +42,8 @@ def factor_of(rows: Callable[[slice], Floats], height: int, width: int) -> Float
 
 def simplest(vectors: Floats, basis: Floats) -> Floats:
     """`vectors` moved along `basis` so that few rows are left, by reweighted least squares."""
-    reach = np.maximum(
-        np.linalg.norm(basis, axis=1, keepdims=True), SUBSPACE_TOLERANCE
-    )  # a vote for each row
+    # Dividing by how far the basis can move a row gives every row the same say.
+    reach = np.maximum(np.linalg.norm(basis, axis=1, keepdims=True), SUBSPACE_TOLERANCE)
     for _ in range(60 if 0 < basis.size * basis.shape[1] < 1e8 else 0):
         sizes = np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-10)
         weights = (reach > SUBSPACE_TOLERANCE) / np.sqrt(sizes * reach)
@@ -56,9 +55,8 @@ def distinct_rows(matrix: Floats) -> Iterator[tuple[Floats, Floats]]:
     """Each direction among the rows, and every row's length along it (zero for other rows)."""
     lengths = np.linalg.norm(matrix, axis=1)
     units = matrix / np.maximum(lengths, 1e-300)[:, None]
-    _, firsts, groups = np.unique(
-        units.round(9) + 0.0, axis=0, return_index=True, return_inverse=True
-    )
+    rounded = units.round(9) + 0.0  # Adding zero turns −0.0 into 0.0.
+    _, firsts, groups = np.unique(rounded, axis=0, return_index=True, return_inverse=True)
     for group, first in enumerate(firsts):
         if lengths[first] > 0:
             yield units[first], lengths * (groups.ravel() == group)

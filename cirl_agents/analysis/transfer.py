@@ -6,12 +6,12 @@ explain that solution, which is when one set of weights lies inside another.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain, islice, product
 from typing import Any
 
 import numpy as np
 
-from cirl_agents.analysis.evidence import DEFAULT, Evidence, Models, gather, unobserved
+from cirl_agents.analysis.evidence import DEFAULT_REGULARIZER, Evidence, Models, gather, unobserved
 from cirl_agents.analysis.explanation import explains
 from cirl_agents.analysis.fitting_set import FittingSet
 from cirl_agents.analysis.optimality import UNUSED_PROBABILITY, optimum
@@ -24,7 +24,7 @@ from cirl_agents.irl.comparison import occupancy_error
 from cirl_agents.irl.rewards import FeatureInput, RewardClass, rewarded
 from cirl_agents.irl.tasks import Task
 from cirl_agents.planning.evaluation import evaluate_policy
-from cirl_agents.planning.regularizers import Regularizer, is_steep, weight_of
+from cirl_agents.planning.regularizers import Regularizer, weight_of
 from cirl_agents.solvers.balls import Ball
 from cirl_agents.solvers.feasibility import require_feasible
 from cirl_agents.solvers.forward import Solution
@@ -34,6 +34,8 @@ from cirl_envs.arrays import Floats
 MAX_LIMITS = 500  # inequalities of the new model that are each checked by a linear program
 TRIED_DIRECTIONS = 2  # directions along which a witness is sought, of each kind
 WITNESS_GAP = 1e-5  # the least 1-norm between two occupancies that counts as other behaviour
+ROUNDING = 1e-9  # a relative change of a weight or of an inequality that counts as none
+BOUND_SLACK = 1e-6  # of the radius: how far outside the bound a solver may leave a witness
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -77,7 +79,7 @@ def transferability(
     cmdp: Models,
     new_cmdp: CMDP,
     rewards: RewardClass,
-    regularizer: Regularizer | None = DEFAULT,
+    regularizer: Regularizer | None = DEFAULT_REGULARIZER,
     *,
     expert: Any = None,
     features: FeatureInput | None = None,
@@ -92,12 +94,12 @@ def transferability(
         InfeasibleError: no policy meets the new budgets.
     """
     here = gather(cmdp, rewards, regularizer, expert)
-    regularizer, nobody = here.problem.regularizer, np.zeros(0)
-    there = unobserved([Task(new_cmdp, nobody, features)], rewards, regularizer)
+    regularizer, no_expert = here.problem.regularizer, np.zeros(0)
+    there = unobserved([Task(new_cmdp, no_expert, features)], rewards, regularizer)
     require_feasible(there.problem)
 
     def answer(transfers: bool | None, text: str, found: Witness | None = None) -> Transferability:
-        if transfers and fitting.faint().size:
+        if transfers and fitting.barely_identified().size:
             text += (
                 f" This rests on probabilities below {UNUSED_PROBABILITY:g}, which no sample shows."
             )
@@ -105,10 +107,9 @@ def transferability(
         return Transferability(transfers=transfers, verdict=verdict, witness=found)
 
     fitting, prior = FittingSet(here), FittingSet(there)
-    moves = fitting.weights_of(fitting.hull) * _rescaling(fitting, prior)
     shaping = prior.weights_of(prior.flat(there.problem.is_weight))
-    if (here.parameters is not None or is_steep(regularizer)) and _within(moves, shaping):
-        if not moves.size:
+    if here.decisive and _moves_within(fitting, prior, shaping):
+        if not fitting.weights_of(fitting.hull).size:
             return answer(True, "Transfers: only one set of weights fits.")
         return answer(
             True,
@@ -124,46 +125,43 @@ def transferability(
     own = any(task.cmdp is new_cmdp and task.features is features for task in here.tasks)
     if own and regularizer is not None:
         return answer(True, "Transfers: the new model is the expert's own.")
-    search = _Search(fitting, there)
-    if regularizer is not None and search.contained():
+    comparison = _Comparison(fitting, there)
+    if regularizer is not None and comparison.contained():
         return answer(
             True,
             "Transfers: every reward that fits has the same optimum in the new model, whose active "
             "budgets and unused actions absorb the differences. Other budgets may not.",
         )
-    if (witness := search.witness()) is None:
+    if (witness := comparison.witness()) is None:
         return answer(
             None,
             "Unknown: there is no proof that the rewards that fit behave alike in the new model, "
             "but no two were found that differ noticeably.",
         )
-    change = (witness.weights[1] - witness.weights[0]) * there.problem.scales[: len(moves)]
+    change = (witness.weights[1] - witness.weights[0]) * prior.weight_scales
     differing = listing(named(simplest(change[:, None], shaping), rewards.names, share=0.01))
-    return answer(
-        False,
+    text = (
         f"Does not transfer: two rewards that both explain the expert, and differ on {differing}, "
         f"have occupancies {witness.occupancy_gap:.3g} apart in the new model (of at most 2), and "
         f"planning with the wrong one of these loses {witness.objective_gap:.3g} of objective."
-        + " No such pair was found within the class's bound."
-        * (not witness.within_bound),
-        witness,
     )
+    if not witness.within_bound:
+        text += " No such pair was found within the class's bound."
+    return answer(False, text, witness)
 
 
 def _rescaling(first: FittingSet, second: FittingSet) -> Floats:
     """(D, 1) factors from one set's units of the weights to the other's."""
-    count = first.problem.n_weights
-    return (second.problem.scales[:count] / first.problem.scales[:count])[:, None]
+    return (second.weight_scales / first.weight_scales)[:, None]
 
 
-def _within(vectors: Floats, basis: Floats) -> bool:
-    """Whether the span of independent `vectors` lies in that of `basis`."""
-    return bool(
-        np.abs(outside(np.linalg.qr(vectors)[0], basis)).max(initial=0) <= SUBSPACE_TOLERANCE
-    )
+def _moves_within(fitting: FittingSet, other: FittingSet, basis: Floats) -> bool:
+    """Whether the weights that fit differ only along `basis`, which is in the units of `other`."""
+    moves = np.linalg.qr(fitting.weights_of(fitting.hull) * _rescaling(fitting, other))[0]
+    return bool(np.abs(outside(moves, basis)).max(initial=0) <= SUBSPACE_TOLERANCE)
 
 
-class _Search:
+class _Comparison:
     """Compares the weights that fit with those that explain one solution in the new model."""
 
     def __init__(self, fitting: FittingSet, there: Evidence) -> None:
@@ -180,17 +178,16 @@ class _Search:
 
     def contained(self) -> bool:
         """Whether every reward that fits provably explains the solution."""
-        fitting, target = self.fitting, self._target
-        moves = fitting.weights_of(fitting.hull) * _rescaling(fitting, target)
-        if not _within(moves, target.weights_of(target.basis)):
+        target = self._target
+        if not _moves_within(self.fitting, target, target.weight_basis):
             return False
         # One way to follow each change of the weights with multipliers and potentials.
-        left, sizes, right = np.linalg.svd(target.basis[: len(moves)], full_matrices=False)
+        left, sizes, right = np.linalg.svd(target.basis[: len(self._moves)], full_matrices=False)
         seen = sizes > SUBSPACE_TOLERANCE
         follow = right[seen].T / sizes[seen] @ left[:, seen].T @ self._moves
         limits = target.inner_limits
         rows = limits.rows[:, : len(follow)] @ (follow @ self._room @ self._room.T)
-        rows *= np.abs(rows) > 1e-9 * max(1, np.abs(self._moves).max())
+        rows *= np.abs(rows) > ROUNDING * max(1, np.abs(self._moves).max())
         moving = rows.any(axis=1)
         room = limits.room[moving] + target.negligible
         for number, (direction, lengths) in enumerate(distinct_rows(rows[moving])):
@@ -206,8 +203,7 @@ class _Search:
     def witness(self) -> Witness | None:
         """The first verified pair of rewards: within the bound and near the fit, if possible."""
         bounds = [self.rewards.bound, None] if self.rewards.bound else [None]
-        trials = [(bound, factor) for bound in bounds for factor in (1, 10, 100)]
-        for bound, factor in trials:
+        for bound, factor in product(bounds, (1, 10, 100)):
             found = self._pairs(bound, factor * self._reach)
             for witness in sorted(found, key=lambda one: -one.occupancy_gap):
                 if self._verified(witness):
@@ -219,11 +215,11 @@ class _Search:
         target, extremes = self._target, Extremes(self.fitting, bound, reach)
         moves = self._moves @ self._room @ self._room.T
         reactions = (target.factor / target.problem.scales)[:, : len(moves)] @ moves
-        unabsorbed = outside(moves, target.weights_of(target.basis))
+        unabsorbed = outside(moves, target.weight_basis)
         for direction in chain(self._crossings, _leading(unabsorbed), _leading(reactions)):
             ends = [extremes.farthest(sign * direction) for sign in (-1, 1)]
             weights = np.array([self._start + extremes.moves @ z for z in ends if z is not None])
-            if len(weights) == 2 and not np.allclose(weights[0], weights[1], rtol=1e-9, atol=0):
+            if len(weights) == 2 and not np.allclose(weights[0], weights[1], rtol=ROUNDING, atol=0):
                 try:
                     yield self._compared(weights)
                 except ConvergenceError:  # an extreme reward that cannot be solved proves nothing
@@ -237,12 +233,13 @@ class _Search:
             for model, own, other in zip(models, (first, second), (second, first), strict=True)
         ]
         bound = self.rewards.bound
+        inside = not bound or max(map(bound.norm, weights)) <= bound.radius * (1 + BOUND_SLACK)
         return Witness(
             weights=weights,
             solutions=(first, second),
             occupancy_gap=occupancy_error(first, second),
             objective_gap=max(0.0, *losses),
-            within_bound=not bound or max(map(bound.norm, weights)) <= bound.radius * (1 + 1e-6),
+            within_bound=inside,
         )
 
     def _verified(self, witness: Witness) -> bool:

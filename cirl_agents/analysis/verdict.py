@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from cirl_agents.analysis.evidence import Evidence
 from cirl_agents.analysis.sources import Ambiguity
 from cirl_agents.irl.rewards import is_limited
-from cirl_agents.planning.regularizers import is_steep
 
 # For each source: what is ambiguous, and what would settle it.
-_WORDS = {
+_FINDING_AND_REMEDY = {
     "repeated features": (
         "Features repeat each other or are zero ({features}), so different weights give the same "
         "reward.",
@@ -22,10 +21,7 @@ _WORDS = {
         "The reward on {features} is hidden behind actions that {excluder} rules out.",
         "observe an expert who may take the excluded actions",
     ),
-    "constant": (
-        "A constant can be added to the reward, which changes no behaviour.",
-        "",
-    ),
+    "constant": ("A constant can be added to the reward, which changes no behaviour.", ""),
     "shaping": (
         "Some changes of {features} are potential shaping: harmless here, but not under other "
         "dynamics.",
@@ -60,7 +56,7 @@ def findings(evidence: Evidence, ambiguities: Sequence[Ambiguity], constant: boo
     count = sum(len(one.directions) for one in ambiguities)
     free = f"{count:,} direction{'s' * (count > 1)}"
     regularizer, known = evidence.problem.regularizer, evidence.parameters is not None
-    if not (decided := known or is_steep(regularizer)):
+    if not evidence.decisive:
         kind = "no regularizer" if regularizer is None else type(regularizer).__name__
         sentences = [
             f"Unknown: with {kind} an expert can leave actions unused, and then the rank condition "
@@ -78,9 +74,9 @@ def findings(evidence: Evidence, ambiguities: Sequence[Ambiguity], constant: boo
     bound_by = list(dict.fromkeys(name for one in priced for name in one.constraints))
     remedies = []
     for one in ambiguities:
-        if one in priced[3:] or (one.source == "constant" and constant and decided):
+        if one in priced[3:] or (one.source == "constant" and constant and evidence.decisive):
             continue
-        sentence, remedy = _WORDS[one.source]
+        sentence, remedy = _FINDING_AND_REMEDY[one.source]
         excluder = "the regularizer's reference policy"
         excluder = f"a zero in {budgets(one.constraints)}" if one.constraints else excluder
         words = {"features": listing(one.features), "excluder": excluder}
