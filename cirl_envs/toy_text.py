@@ -63,8 +63,9 @@ def from_gymnasium(
 
     terminal = np.zeros(n_states, bool)
     terminal[targets[ended]] = True
-    onward = sparse.csr_array((chances * ~ended, (states, targets)), (n_states, n_states))
-    terminal &= ~reached(onward, start > 0)
+    going = (chances[~ended], (states[~ended], targets[~ended]))
+    onward = sparse.csr_array(going, (n_states, n_states))
+    terminal &= ~reached(onward, np.ones((n_states, 1), bool), start > 0)
     names = None
     if (elsewhere := ended & ~terminal[targets] & ~terminal[states]).any():
         targets = np.where(elsewhere, n_states, targets)

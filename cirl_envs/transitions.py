@@ -81,14 +81,17 @@ def absorbing(rows: Sparse, terminal: Bools) -> Sparse:
     return _read_only(live + loops)
 
 
-def reached(moves: Sparse, starts: Bools) -> Bools:
-    """The states (S,) that the positive entries of `moves` (S, S) lead to from `starts`."""
+def reached(rows: Sparse, used: Bools, starts: Bools) -> Bools:
+    """The states (S,) to which the `used` pairs (S, A) of `rows` (S*A, S) lead from `starts`."""
     from scipy.sparse.csgraph import breadth_first_order
 
+    lengths = np.diff(rows.indptr) * used.ravel()
+    taken = rows.indices[np.repeat(used.ravel(), np.diff(rows.indptr))]
     # One more state, the last, leads to every start.
-    graph = sparse.vstack([moves, sparse.csr_array(starts[None], dtype=float)], format="csr")
-    graph.resize(len(starts) + 1, len(starts) + 1)
-    graph.eliminate_zeros()
+    targets = np.concatenate([taken, np.flatnonzero(starts)], dtype=np.int32)
+    degrees = [[0], lengths.reshape(used.shape).sum(axis=1), [starts.sum()]]
+    edges = np.ones(len(targets)), targets, np.concatenate(degrees).cumsum(dtype=np.int32)
+    graph = sparse.csr_array(edges, (len(starts) + 1,) * 2)
     found = np.zeros(len(starts) + 1, bool)
     found[breadth_first_order(graph, len(starts), return_predecessors=False)] = True
     return found[:-1]

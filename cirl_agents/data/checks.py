@@ -11,6 +11,7 @@ from cirl_agents.data.labels import has_numerals, listing, look_up, model_labels
 from cirl_agents.data.starts import FALSE_ALARM_RATE, start_p_value
 from cirl_agents.errors import BudgetWarning, DataWarning
 from cirl_agents.planning.budgets import broken_budgets
+from cirl_agents.planning.dynamics import cheapest_form
 from cirl_agents.planning.units import Units
 from cirl_envs.arrays import Bools, Floats, Ints
 from cirl_envs.cmdp import CMDP, END
@@ -167,7 +168,7 @@ def _warn_about_transitions(cmdp: CMDP, demos: Demonstrations) -> None:
         known = np.flatnonzero(targets != UNKNOWN)
         if not known.size:
             return known
-        never: Bools = cmdp.given_transitions[pairs[known], targets[known]] == 0
+        never: Bools = cheapest_form(cmdp.given_transitions)[pairs[known], targets[known]] == 0
         if cmdp.terminal.any():  # A log may go on in a terminal state, but not leave it.
             ended = np.flatnonzero(cmdp.terminal[demos.states[known]])
             never[ended] = targets[known[ended]] != demos.states[known[ended]]

@@ -134,7 +134,9 @@ def features_of(
 ) -> Floats | Sparse:
     """The class's features in `cmdp`, or those given in their place, checked against both."""
     given = rewards.features_in(cmdp) if features is None else features
-    values, count = as_features(given, copy=False), len(rewards.names)
+    checked = features is None and type(rewards) is LinearRewards
+    values: Any = given if checked else as_features(given, copy=False)
+    count = len(rewards.names)
     if isinstance(given, Features) and not isinstance(rewards.names, _Numbered):
         values = _in_order(values, given.names, rewards.names)
     full = (cmdp.n_states, cmdp.n_actions, cmdp.n_states)

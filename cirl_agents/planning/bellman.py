@@ -179,8 +179,8 @@ class SoftPlan:
 
     def _greedy(self) -> tuple[Floats, Floats]:
         policy, surplus = self.regularizer._greedy(self.dynamics.masked(self.advantages))
-        policy[self.dynamics.terminal] = 1 / self.dynamics.shape[1]
-        surplus[self.dynamics.terminal] = 0
+        if len(terminal := self.dynamics.terminal):
+            policy[terminal], surplus[terminal] = 1 / self.dynamics.shape[1], 0
         return policy, surplus
 
     def _sensitivity(self, mass: Floats | None) -> tuple[Floats, Floats]:

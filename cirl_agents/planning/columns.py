@@ -59,6 +59,7 @@ class Columns:
         """These columns followed by the other's, sharing their arrays."""
         both = Columns(self.dynamics, [])
         both.count = self.count + other.count
+        both.scales = np.concatenate([self.scales, other.scales])
         both._blocks = self._blocks + [
             replace(block, span=slice(self.count + block.span.start, self.count + block.span.stop))
             for block in other._blocks
@@ -117,6 +118,9 @@ class Columns:
         """The largest magnitude in each column, or 1 where it is all zero, shape (N,)."""
         largest = np.zeros(self.count)
         for block in self._blocks:
-            here = np.maximum(dense(block.matrix.max(axis=0)), -dense(block.matrix.min(axis=0)))
-            largest[block.span] = np.maximum(largest[block.span], here.ravel())
+            matrix, own = block.matrix, largest[block.span]
+            if isinstance(matrix, np.ndarray):
+                np.maximum(own, np.maximum(matrix.max(axis=0), -matrix.min(axis=0)), out=own)
+            else:
+                np.maximum.at(own, matrix.indices, np.abs(matrix.data))
         return np.where(largest > 0, largest, 1.0)

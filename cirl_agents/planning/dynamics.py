@@ -74,7 +74,8 @@ class Dynamics:
         """γ E[V(s′)] − V(s), shape (S, A): potential shaping (equation 12) by −V."""
         shaped = (self.transitions @ (self.discount * values)).reshape(self.shape)
         shaped -= values[:, None]
-        shaped[self.terminal] = 0
+        if len(self.terminal):
+            shaped[self.terminal] = 0
         return np.asarray(shaped)
 
     def outflow(self, occupancy: Floats) -> Floats:
@@ -100,7 +101,8 @@ class Dynamics:
     def occupancy_from(self, arrivals: Floats, policy: Floats) -> Floats:
         """The occupancy for what `System.visits` gives. A terminal state keeps all that arrives."""
         mass = np.maximum(arrivals, 0)
-        mass[self.terminal] = self.units.total(mass[self.terminal])
+        if len(self.terminal):
+            mass[self.terminal] = self.units.total(mass[self.terminal])
         return mass[:, None] * policy
 
     @cached_property
@@ -122,8 +124,8 @@ class Dynamics:
         """The states (S,) that a policy visits which takes the (S, A) pairs in `used`."""
         if self._starts.all() or self.discount == 0:
             return self._starts
-        moves = mixing(self.live(used.astype(np.float64))) @ self.cmdp.given_transitions
-        return reached(moves, self._starts)
+        taken = used & ~self.cmdp.terminal[:, None]
+        return reached(self.cmdp.given_transitions, taken, self._starts)
 
     def distance(self, difference: Floats) -> float:
         """The 2-norm of an (S, A) change of the reward, less any constant that changes nothing."""

@@ -1,6 +1,6 @@
 """Policies as (S, A) tables."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -8,13 +8,26 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from cirl_envs import CMDP
-from cirl_envs.arrays import Bools, Floats, Sparse, as_distributions, as_floats, require_shape
+from cirl_envs.arrays import (
+    Bools,
+    Floats,
+    Sparse,
+    as_distributions,
+    as_floats,
+    frozen,
+    require_shape,
+)
 from cirl_envs.errors import InputError
 
 
 def row_sums(table: Floats) -> Floats:
     """Sum (S, A) over the actions; several times faster than `sum` when A is small."""
-    return table @ np.ones(table.shape[1])
+    return table @ _ones(table.shape[1])
+
+
+@cache
+def _ones(count: int) -> Floats:
+    return frozen(np.ones(count))
 
 
 def row_maxima(table: Floats) -> Floats:
@@ -55,7 +68,7 @@ def uniform_policy(allowed: Bools) -> Floats:
 def policy_of(occupancy: Floats, elsewhere: Floats | float = 0.0) -> Floats:
     """Equation 6: the policy with this occupancy, and `elsewhere` in unvisited states."""
     mass = row_sums(occupancy)[:, None]
-    policy = np.array(np.broadcast_to(elsewhere, occupancy.shape), dtype=np.float64)
+    policy = np.full(occupancy.shape, elsewhere, dtype=np.float64)
     return np.divide(occupancy, mass, out=policy, where=mass > 1e-290)
 
 

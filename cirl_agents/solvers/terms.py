@@ -54,7 +54,9 @@ class TaskTerm:
         none = np.zeros(0, int)
         allowed, met, excluding = within_zero_budgets(cmdp) if exclude else (allowed, none, none)
         dynamics = Dynamics(cmdp, allowed, also_from)
-        priced = np.setdiff1d(np.flatnonzero(np.isfinite(cmdp.budgets)), met)
+        limited = np.isfinite(cmdp.budgets)
+        limited[met] = False
+        priced = np.flatnonzero(limited)
         costs = Columns(dynamics, [-np.ascontiguousarray(cmdp.given_costs[..., priced])])
         columns = Columns(dynamics, [] if features is None else [features])
         entries, sums = np.arange(columns.count + costs.count), np.zeros(columns.count)
