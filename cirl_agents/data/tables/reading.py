@@ -272,18 +272,28 @@ def _read_rows(path: str | os.PathLike[str], layout: _Layout, text: set[int]) ->
                 rows.append(numbers[used])
                 for index, parts in pieces.items():
                     parts.append(_compact(chunk[index].to_numpy()[used]))
-        except pd.errors.ParserError as error:
-            if line := re.search(r"fields in line (\d+)", str(error)):
-                raise InputError(_too_long(layout.first_row + int(line[1]) - 1, layout)) from None
-            if line := re.search(r"string starting at row (\d+)", str(error)):
-                row = layout.first_row + int(line[1])
-                raise InputError(f"row {row} opens a quotation mark that never closes.") from None
-            raise
+        except pd.errors.ParserError:
+            raise InputError(_malformed_row(path, layout)) from None
     labels, columns = pd.Index(np.concatenate(rows)), {}
     for index, header in layout.kept.items():
         values = np.concatenate(pieces.pop(index) or [[]])
         columns[header] = pd.Series(values, labels, values.dtype, copy=False)
     return pd.DataFrame(columns, copy=False)
+
+
+def _malformed_row(path: str | os.PathLike[str], layout: _Layout) -> str:
+    """What stopped pandas: a row with too many cells, or a quotation that takes in the rest."""
+    row = layout.first_row - 1
+    with open(path, encoding="utf-8-sig") as file:
+        lines = islice(file, layout.skipped, None)
+        try:
+            for cells in csv.reader(lines, delimiter=layout.separator, skipinitialspace=True):
+                row += 1
+                if len(cells) > layout.width:
+                    return _too_long(row, layout)
+        except csv.Error:  # The cell has outgrown the reader's limit.
+            row += 1
+    return f"row {row} opens a quotation mark that never closes."
 
 
 def _too_long(row: int, layout: _Layout) -> str:
