@@ -4,12 +4,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cirl_agents.learners.results import Learned
 from cirl_agents.planning.policies import policy_of
-from cirl_envs.arrays import Floats
+from cirl_envs.arrays import Floats, as_floats
 from cirl_envs.errors import InputError
 from cirl_envs.wrappers import reported_costs
+
+
+def as_budgets(budgets: ArrayLike) -> Floats:
+    """A learner's (K,) budgets, in which inf switches one off."""
+    limits = np.atleast_1d(as_floats("budgets", budgets, infinite=True))
+    if limits.ndim != 1 or np.isneginf(limits).any():
+        raise InputError(f"budgets is {budgets}; give a list, with inf for no limit.")
+    return limits
 
 
 def step_costs(infos: list[dict[str, Any]], n_envs: int, n_budgets: int) -> Floats:

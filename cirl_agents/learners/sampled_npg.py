@@ -11,11 +11,11 @@ from scipy.special import xlogy
 from cirl_agents.errors import Interrupted
 from cirl_agents.learners.prices import PriceController
 from cirl_agents.learners.results import Learned, Report
-from cirl_agents.learners.rounds import RoundMean
+from cirl_agents.learners.rounds import RoundMean, as_budgets
 from cirl_agents.learners.tabular_rollouts import ROUND_TAIL, Batch, Sampler
 from cirl_agents.planning.policies import averages, row_sums
 from cirl_agents.planning.regularizers import Entropy, softmax
-from cirl_envs.arrays import Floats, as_floats
+from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.time_limit import steps_until
 
@@ -68,7 +68,7 @@ def train_sampled_npg(
     """
     if problem := refusal(regularizer):
         raise InputError(f"Sampled NPG {problem}; use solve for the others.")
-    limits = np.atleast_1d(as_floats("budgets", budgets, infinite=True))
+    limits = as_budgets(budgets)
     envs = gym.make_vec(env, ENVIRONMENTS) if isinstance(env, str) else env
     sampler = Sampler(envs, discount, len(limits), seed)
     require_steps(steps, discount, envs.num_envs)

@@ -137,7 +137,9 @@ class _ValueCache:
             if not value.exists():
                 raise InputError(f"{name} is {value}, but there is no such file or folder.")
             copy = Path(INPUTS, name, os.path.basename(os.path.abspath(value)))
-            files, value = read_files(value, copy), copy
+            if not (files := read_files(value, copy)):
+                raise InputError(f"{name} is {value}, but that folder holds no file.")
+            value = copy
             identity = _digest({x: hashlib.sha256(data).hexdigest() for x, data in files.items()})
         elif isinstance(value, list | tuple) and any(isinstance(x, Path) for x in value):
             raise InputError(f"{name} has paths in a list; give each a setting, or their folder.")

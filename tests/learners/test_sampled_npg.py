@@ -55,6 +55,12 @@ def test_a_seed_repeats_and_ctrl_c_keeps_the_policy():
     assert np.ptp(stops[0].policy) > 0.5
 
 
+@pytest.mark.parametrize("budgets", [[1, -np.inf], [[1, 1]]])
+def test_malformed_budgets_are_refused(budgets):
+    with pytest.raises(ca.InputError, match="give a list"):
+        ca.train_sampled_npg("cirl/PaperGrid-v0", budgets=budgets, discount=0.9)
+
+
 def test_a_missing_cost_is_an_error():
     with pytest.raises(ValueError, match='no "costs"'):
         ca.train_sampled_npg(gym.make_vec("FrozenLake-v1", 2), budgets=[1], discount=0.9)

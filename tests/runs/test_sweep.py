@@ -270,3 +270,9 @@ def test_a_sweep_with_no_finished_cell_still_reports():
         done = ca.sweep(lambda seed: 1 / 0, {}, seeds=2, out="out", workers=1)
     assert done.table.status.tolist() == ["failed"] * 2
     assert done.quantiles.empty
+
+
+def test_an_empty_folder_is_refused_as_a_setting():
+    Path("nothing").mkdir()
+    with pytest.raises(ca.InputError, match="holds no file"):
+        ca.sweep(lambda folder: 1, {}, fixed={"folder": Path("nothing")}, out="out")

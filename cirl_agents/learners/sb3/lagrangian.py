@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 
 from cirl_agents.errors import BudgetWarning
 from cirl_agents.learners.prices import PriceController
-from cirl_agents.learners.rounds import as_signals, step_costs
+from cirl_agents.learners.rounds import as_budgets, as_signals, step_costs
 from cirl_agents.learners.sb3.episode_sums import EpisodeSums
 from cirl_envs.arrays import Floats, as_floats, require_discount
 from cirl_envs.errors import InputError
@@ -62,9 +62,7 @@ class LagrangianPPO(PPO):
     def _setup_model(self) -> None:
         if self.budgets is None:
             raise InputError("Give budgets=[...], one for each cost, with inf for no limit.")
-        limits = np.atleast_1d(as_floats("budgets", self.budgets, infinite=True))
-        if limits.ndim != 1 or np.isneginf(limits).any():
-            raise InputError(f"budgets is {self.budgets}; give a list, with inf for no limit.")
+        limits = as_budgets(self.budgets)
         require_discount(self.gamma)
         gains = as_floats("gains", [self.integral_gain, self.proportional_gain])
         if (gains < 0).any():
