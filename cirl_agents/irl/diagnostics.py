@@ -25,7 +25,6 @@ from cirl_envs.errors import Message, Remedy
 SPARE_NATS, SPARE_NATS_PER_STEP = 5.0, 0.02
 SPARE_OCCUPANCY = 0.1  # the same for the 1-norm between two occupancies
 CHANCE_SLACK = 3.0  # standard errors by which a sample's cost may fall short of a binding budget
-NARROWED_SHARE = 0.05  # of the steps, which may lack one of their options without a doubt
 
 _BETTER_FIT = (
     Remedy("try richer {}", features=...),
@@ -87,24 +86,6 @@ def prices_as_penalties(cmdp: CMDP, demos: Demonstrations, fit: Fit) -> Iterator
                 f"error of {error:.2g}. If the budget did bind the expert, that penalty is its "
                 "price and no preference, and plans under a looser budget are too cautious."
             )
-
-
-def hidden_options(cmdp: CMDP, demos: Demonstrations) -> Message | None:
-    """Whether an estimated model forbids options in many of the logged steps.
-
-    A step is evidence against the actions that it turned down, but not against forbidden ones. So
-    the weights shrink, and intervals that take the model as exact do not show that.
-    """
-    used = np.bincount(demos.actions, minlength=cmdp.n_actions) > 0
-    share = np.mean(cmdp.allowed[:, used].sum(axis=1)[demos.states] < used.sum())
-    if cmdp.counts is None or share <= NARROWED_SHARE:
-        return None
-    return Message(
-        f"{share:.0%} of the steps are in states where an action was never logged, and so is "
-        "forbidden. If it was open to the expert, the weights and their intervals are biased.",
-        Remedy("compare with {}", unseen="stay"),
-        Remedy("use a model with the true dynamics"),
-    )
 
 
 def warn_of_other_expert(cmdp: CMDP, demos: Demonstrations, fit: Fit, optimum: Solution) -> None:

@@ -134,6 +134,7 @@ def _as_fit(
         raise InputError(f"The estimator's weights are outside {bound}; use its `project`.")
     shared: dict[str, Any] = {"weights": weights, "rewards": rewards, "regularizer": regularizer}
     shared |= {name: getattr(estimate, name) for name in ("converged", "steps", "standard_errors")}
+    shared |= {"doubts": tuple(estimate.doubts)}
     shared |= {"at_bound": size >= 1 - AT_BOUND, "residuals": dict(estimate.residuals)}
     solutions = estimate.solutions or [solve(model, regularizer) for model in models]
     scores = estimate.log_likelihoods
@@ -148,13 +149,15 @@ def _as_fit(
 
 def _with_doubts(fit: SharedFit, tasks: Sequence[Task]) -> SharedFit:
     """The fit with what its demonstrations show against it. The first poor fit is a warning too."""
-    fits, doubts, warned = list(fit.tasks), list[str](), False
+    fits, doubts, warned = list(fit.tasks), list(fit.doubts), False
+    for doubt in map(Message, fit.doubts):
+        FitWarning._issue(doubt.problem, *doubt.remedies)
     for index, (task, own) in enumerate(zip(tasks, fit.tasks, strict=True)):
         if isinstance(task.expert, Demonstrations):
             demos, place = align(task.cmdp, task.expert), f"Task {index}: " * (len(tasks) > 1)
             poor = misfit(task.cmdp, demos, own)
             notes = (*filter(None, [poor]), *prices_as_penalties(task.cmdp, demos, own))
-            fits[index] = replace(own, doubts=notes)
+            fits[index] = replace(own, doubts=(*own.doubts, *notes))
             doubts += (Message(place + x.problem, *x.remedies) for x in map(Message, notes))
             if poor and not warned:
                 FitWarning._issue(place + poor.problem, *poor.remedies)

@@ -12,7 +12,6 @@ from scipy.special import ndtri, stdtrit
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import count_choices
 from cirl_agents.errors import ConvergenceError, UnboundedError
-from cirl_agents.irl.diagnostics import hidden_options
 from cirl_agents.irl.estimators.likelihood.information import Information, logged_scores
 from cirl_agents.irl.estimators.likelihood.model import (
     Likelihood,
@@ -20,6 +19,7 @@ from cirl_agents.irl.estimators.likelihood.model import (
     likelihood_problem,
 )
 from cirl_agents.irl.estimators.likelihood.scoring import fisher_scoring
+from cirl_agents.irl.guesses import hidden_options
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.tasks import Task, as_tasks, clusters_of, require_tasks
 from cirl_agents.solvers.descent.dual import is_small

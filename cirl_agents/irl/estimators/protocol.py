@@ -23,6 +23,7 @@ class Estimate:
         solutions: the optimal policy for the weights in each task. If None, they are solved for.
         log_likelihoods, standard_errors: for weights that maximize the likelihood, its logarithm
             in each task, and their (D,) errors.
+        doubts: reasons not to trust the weights. Each becomes a warning, and stays on the fit.
     """
 
     weights: ArrayLike
@@ -33,6 +34,7 @@ class Estimate:
     solutions: Sequence[Solution] | None = field(default=None, repr=False)
     log_likelihoods: Sequence[float] | None = None
     standard_errors: Floats | None = None
+    doubts: Sequence[str] = ()
 
 
 @runtime_checkable
