@@ -23,7 +23,7 @@ def principal_angles(fitting: FittingSet) -> tuple[Floats, Floats]:
     problem, count = fitting.problem, fitting.problem.n_weights
     factors = [_factors(*pair) for pair in zip(problem.terms, fitting.used, strict=True)]
     whole, left = (problem.stacked(each) / problem.scales for each in zip(*factors, strict=True))
-    prices = span(left[:, fitting.evidence.movable & ~problem.is_weight])
+    prices = span(left[:, fitting.movable & ~problem.is_weight])
     whole, left = whole[:, :count], outside(left[:, :count], prices)
     # The directions that change no behaviour have an angle of zero, so only the rest is measured.
     flat = fitting.weight_basis

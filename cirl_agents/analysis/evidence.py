@@ -1,18 +1,19 @@
 """Models, experts and a reward class, reduced to one reward that fits and its behaviour."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from cirl_agents.analysis.optimality import budget_margins
+from cirl_agents.analysis.optimality import budget_margins, live_mass, relative_mass, used_pairs
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.irl.estimators.occupancy import aimed_at
 from cirl_agents.irl.fit import fit_shared_reward
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import RewardClass, with_limits
 from cirl_agents.irl.tasks import Task, problem_of, require_tasks
+from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.policies import policy_of
 from cirl_agents.planning.regularizers import Entropy, Regularizer, is_steep
 from cirl_agents.solvers.forward import Solution
@@ -25,9 +26,17 @@ from cirl_envs.errors import InputError
 Models = CMDP | Task | Sequence[CMDP | Task]
 
 DEFAULT_REGULARIZER = Entropy(1.0)  # gives way to the regularizer of a fit
-EXACT_FIT = 1e-5  # a distance between occupancies, or a price of a step's cost, that counts as none
 MAX_FEATURES = 5_000
 MAX_VALUES = 200_000_000  # states times columns
+
+# Distances between a fit's occupancy and the expert's, as shares of the expert's live mass.
+EXACT_FIT = 1e-5  # counts as none
+NEAR_FIT = 1e-3  # can be what a barrier leaves on tied actions, so the expert's zeros still count
+
+# A solver leaves the square root of its tolerance on an action that ties with those in use.
+CLEAR_SHARE = 1e-4  # a probability and a `relative_mass` above this are more than that
+CLEAR_PRICE = 1e-5  # of `reward_size`: a budget with a higher price for a step's cost is active
+CLEAR_ROOM = 100.0  # in `budget_margins`: a budget with more left, and no price, is not
 
 # Whether a fit belongs to the given models. Both are wide, so that a loosely converged fit passes.
 FIT_TOLERANCE = 1e-3  # an error in the flow, or a multiplier, that counts as zero
@@ -40,9 +49,10 @@ class Evidence:
 
     Attributes:
         tasks: the models as they were given, with their features.
-        movable: the entries of θ that are weights or multipliers of active budgets.
+        movable: the entries of θ that are weights or multipliers of budgets that may be active.
+        experts: the experts' own occupancies, if the fit is near them.
         fitted: the behaviour is that of a fit, and may not be the expert's own.
-        miss: the 1-norm between the two, if the expert is an occupancy.
+        miss: the 1-norm between the two, if the expert is an occupancy and it is not negligible.
     """
 
     problem: Problem
@@ -52,6 +62,7 @@ class Evidence:
     parameters: Floats | None = None
     policies: Sequence[Floats] = ()
     occupancies: Sequence[Floats] = ()
+    experts: Sequence[Floats] = ()
     fitted: bool = False
     converged: bool = True
     miss: float = 0.0
@@ -60,6 +71,45 @@ class Evidence:
     def decisive(self) -> bool:
         """Whether the actions in use are known: an expert shows them, or every optimum uses all."""
         return self.parameters is not None or is_steep(self.problem.regularizer)
+
+    @property
+    def sparse_optimum(self) -> bool:
+        """Whether there is an expert, who may leave actions unused."""
+        return self.parameters is not None and not is_steep(self.problem.regularizer)
+
+    @property
+    def scaled(self) -> Floats:
+        """θ in units of `problem.scales`."""
+        assert self.parameters is not None
+        return self.parameters * self.problem.scales
+
+    @property
+    def reward_size(self) -> float:
+        """A change of the reward that changes behaviour: the regularizer's size, or else θ's."""
+        if self.problem.regularizer is None:
+            return float(np.abs(self.scaled).max()) or 1.0
+        return self.problem.smoothing.weight
+
+    def shown(self) -> Iterator[tuple[Dynamics, Floats, Floats]]:
+        """Each term's dynamics, policy and occupancy, with no mass where its expert has none."""
+        each = self.problem.terms, self.policies, self.occupancies, self.experts or self.occupancies
+        for term, policy, fitted, own in zip(*each, strict=True):
+            mass = np.minimum(fitted, own)
+            yield term.dynamics, policy_of(mass, policy), mass
+
+    def clearly_used(self) -> list[Bools]:
+        """For each term, the (S, A) pairs whose use cannot be a solver's noise."""
+        return [
+            used_pairs(own, policy, np.minimum(policy, relative_mass(own, mass)), CLEAR_SHARE)
+            for own, policy, mass in self.shown()
+        ]
+
+    def active(self, room: float) -> Bools:
+        """The weights, and the multipliers of budgets with a price or at most `room` margins."""
+        problem = self.problem
+        left = np.min([problem.margins(x) for x in (self.occupancies, self.experts) if x], axis=0)
+        spent = np.r_[np.zeros(problem.n_weights), left] <= room
+        return np.asarray(spent | (self.scaled > CLEAR_PRICE * self.reward_size))
 
     def solved(self, weights: Floats, results: Sequence[Solution]) -> "Evidence":
         """With the multipliers and the behaviour of each term's solution for `weights`."""
@@ -73,10 +123,9 @@ class Evidence:
     def observed(
         self, parameters: Floats, policies: Sequence[Floats], occupancies: Sequence[Floats]
     ) -> "Evidence":
-        """With this θ and behaviour. A budget is active if it is spent or has a price."""
-        spent = np.r_[np.zeros(self.problem.n_weights), self.problem.margins(occupancies)] <= 1
-        movable = spent | (parameters * self.problem.scales > EXACT_FIT)
-        found = replace(self, policies=policies, occupancies=occupancies)
+        """With this θ and behaviour."""
+        found = replace(self, parameters=parameters, policies=policies, occupancies=occupancies)
+        movable = found.active(CLEAR_ROOM)
         return replace(found, movable=movable, parameters=parameters * movable)
 
     def constraint_names(self) -> dict[int, str]:
@@ -161,10 +210,12 @@ def _from_experts(evidence: Evidence) -> Evidence:
         return evidence.observed(np.zeros(problem.size), policies, experts)
     if aimed.feasible:  # An exact expert has no noise, so a ridge would only bias the fit.
         rewards = with_limits(rewards, rewards.bound, 0.0)
-    evidence = _from_fit(evidence, fit_shared_reward(tasks, rewards, problem.regularizer))
-    triples = zip(dynamics, experts, evidence.occupancies, strict=True)
-    miss = max(float(np.abs(own.live(given - found)).sum()) for own, given, found in triples)
-    return replace(evidence, fitted=miss > EXACT_FIT, miss=miss * (miss > EXACT_FIT))
+    fit = fit_shared_reward(tasks, rewards, problem.regularizer)
+    triples = list(zip(dynamics, experts, fit.tasks, strict=True))
+    misses = [float(np.abs(own.live(x - found.occupancy)).sum()) for own, x, found in triples]
+    share = max(miss / live_mass(own, x) for miss, (own, x, _) in zip(misses, triples, strict=True))
+    evidence = _from_fit(replace(evidence, experts=experts if share <= NEAR_FIT else ()), fit)
+    return replace(evidence, fitted=share > EXACT_FIT, miss=max(misses) * (share > EXACT_FIT))
 
 
 def _from_fit(evidence: Evidence, fit: Fit | SharedFit) -> Evidence:

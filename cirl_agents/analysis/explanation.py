@@ -17,7 +17,7 @@ from cirl_agents.planning.bellman import best_response, spread
 from cirl_agents.planning.budgets import BUDGET_TOLERANCE
 from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.policies import policy_of, row_sums
-from cirl_agents.planning.regularizers import Entropy, Regularizer, is_steep
+from cirl_agents.planning.regularizers import Entropy, PolicyRegularizer, Regularizer, is_steep
 from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
@@ -117,7 +117,9 @@ def explains(
             )
             return Explanation(explained=False, distance=np.inf, reason=reason)
     else:
-        used = optimality.used_pairs(dynamics, regularizer, policy, given)
+        used = optimality.used_pairs(
+            dynamics, policy, policy if isinstance(regularizer, PolicyRegularizer) else given
+        )
         policy = np.where(used.any(axis=1, keepdims=True), policy, best.policy)
     if regularizer is None:
         used = _without_noise(term, best, given, used, tol)

@@ -4,9 +4,12 @@ A change of θ = (w, ξ) keeps an occupancy optimal if it is shaping on the pair
 leaves the multipliers non-negative, and makes no unused action better than those in use. The first
 condition gives a subspace, with coordinates z. The others are inequalities in x = (z, η), where η
 is the change of the potential in the states that are never visited.
+
+Rounding blurs which pairs are used, which budgets are active and what is shaping. Each doubt is
+settled here in the way that makes the set wider. `doubts.py` settles them the other way.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,15 +18,44 @@ from scipy import sparse
 
 from cirl_agents.analysis.evidence import Evidence
 from cirl_agents.analysis.optimality import subgradient, used_pairs
-from cirl_agents.analysis.subspaces import SUBSPACE_TOLERANCE, outside, simplest, span
+from cirl_agents.analysis.subspaces import outside, simplest, span
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.planning.advantages import advantage_chunks, advantage_factor
 from cirl_agents.planning.bellman import best_response
 from cirl_agents.planning.policies import averages, mixing, policy_of
-from cirl_agents.planning.regularizers import PolicyRegularizer, is_steep
+from cirl_agents.planning.regularizers import PolicyRegularizer
 from cirl_agents.solvers.descent.selection import ZERO_ADVANTAGE, flat_directions, stacked_factor
 from cirl_agents.solvers.mixture import linear_program
 from cirl_envs.arrays import Bools, Floats, Sparse
+
+RANK_MARGIN = 100.0  # a singular value within this factor of the solvers' threshold is in doubt
+TIE = 1e-6  # of `reward_size`: an unused action or a price with less room may have none
+WEIGHT_ROUNDING = 1e-10  # of the largest scaled weight: the error that it leaves in an advantage
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One way to settle what is near a threshold.
+
+    Attributes:
+        used: for each term, the (S, A) pairs on which a change must be shaping.
+        movable: the entries of θ that are weights or multipliers of active budgets.
+        noise: for each entry of θ, the advantage that counts as none, in `ZERO_ADVANTAGE`s.
+        tie: the room that counts as none, in `FittingSet.negligible`s.
+    """
+
+    used: Sequence[Bools]
+    movable: Bools
+    noise: Floats
+    tie: float = 1.0
+
+    @staticmethod
+    def widest(evidence: Evidence) -> "Reading":
+        """The reading under which the most rewards fit."""
+        problem = evidence.problem
+        used = [term.dynamics.possible for term in problem.terms]
+        used = evidence.clearly_used() if evidence.sparse_optimum else used
+        return Reading(used, evidence.movable, np.full(problem.size, RANK_MARGIN))
 
 
 @dataclass(frozen=True)
@@ -57,32 +89,33 @@ class FittingSet:
     """The changes of θ that keep the behaviour in `evidence`, in units of `problem.scales`.
 
     Attributes:
-        factor: R with Rθ = 0 if θ is shaping on every pair that some policy takes.
-        used: for each term, the (S, A) pairs on which a change must be shaping.
+        used_factor: R with Rθ = 0 if θ is shaping on the pairs that the `reading` counts as used.
         basis: the (len(θ), len(z)) directions of θ.
         weight_basis: an orthonormal basis of their share in the D weights.
         weight_scales: (D,), the units of the weights.
     """
 
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, reading: Reading | None = None) -> None:
         self.evidence, self.problem = evidence, evidence.problem
-        problem = self.problem
-        self.factor = stacked_factor(problem)
-        self.used = [term.dynamics.possible for term in problem.terms]
-        self.sparse_optimum = evidence.parameters is not None and not is_steep(problem.regularizer)
-        factor = self.factor
-        if self.sparse_optimum:
-            self.used = self._taken()
-            factor = self._factor_on(self.used)
-        self.basis = self.flat(evidence.movable, factor)
+        self.reading = reading or Reading.widest(evidence)
+        self.used, self.movable = self.reading.used, self.reading.movable
+        self.used_factor = self._factor_on(self.used) if evidence.sparse_optimum else self.factor
+        self.basis = self.flat(self.movable, self.used_factor)
         self.weight_basis = self.weights_of(self.basis)
-        self.weight_scales = problem.scales[: problem.n_weights]
+        self.weight_scales = self.problem.scales[: self.problem.n_weights]
 
-    def flat(self, movable: Bools, factor: Floats | None = None) -> Floats:
+    @cached_property
+    def factor(self) -> Floats:
+        """R with Rθ = 0 if θ is shaping on every pair that some policy takes."""
+        return stacked_factor(self.problem)
+
+    def flat(
+        self, movable: Bools, factor: Floats | None = None, noise: Floats | None = None
+    ) -> Floats:
         """The changes of the `movable` entries that are shaping, by default on every pair."""
-        factor, scales = self.factor if factor is None else factor, self.problem.scales
-        directions = flat_directions(self.problem, factor / scales, movable, np.ones(len(scales)))
-        return _cleaned(directions)
+        scaled = (self.factor if factor is None else factor) / self.problem.scales
+        noise = self.reading.noise if noise is None else noise
+        return _cleaned(flat_directions(self.problem, scaled, movable, noise))
 
     def weights_of(self, directions: Floats) -> Floats:
         """An orthonormal basis of the weights' share of some directions of θ."""
@@ -94,7 +127,7 @@ class FittingSet:
         if self.evidence.parameters is None or not self.basis.size:
             return self.basis
         limits = self.limits
-        tight = np.flatnonzero((limits.room == 0) & (abs(limits.rows).sum(axis=1) > 0))
+        tight = np.flatnonzero(self.ties(self.reading.tie))
         rows = limits.rows[tight]
         if not rows[:, : self.basis.shape[1]].nnz:
             return self.basis
@@ -111,8 +144,8 @@ class FittingSet:
         if not closed.any():
             return self.basis
         still_open = self.problem.is_weight | (closed[: len(self.basis)] == 0)
-        movable = self.evidence.movable & still_open
-        if not self.sparse_optimum:
+        movable = self.movable & still_open
+        if not self.evidence.sparse_optimum:
             return self.flat(movable)
         used, first = [], len(self.basis)
         for mask, (mixes, _) in zip(self.used, self._mixes, strict=True):
@@ -120,14 +153,20 @@ class FittingSet:
             used.append(mask | (held.reshape(mask.shape) > 0))
         return self.flat(movable, self._factor_on(used))
 
+    def ties(self, tie: float) -> Bools:
+        """Which of the `limits` stop x within `tie` times `negligible`."""
+        lengths = np.minimum(abs(self.limits.rows).sum(axis=1), 1)
+        return np.asarray(self.limits.room < tie * self.negligible * lengths)
+
     def barely_identified(self) -> Floats:
         """The directions of the weights that only actions which are almost never taken identify."""
         known = self.weight_basis
-        if self.evidence.parameters is None or self.sparse_optimum:
+        if self.evidence.parameters is None or self.evidence.sparse_optimum:
             return known[:, :0]
-        if all(map(np.array_equal, taken := self._taken(), self.used)):
+        taken = [used_pairs(own, policy, policy) for own, policy, _ in self.evidence.shown()]
+        if all(map(np.array_equal, taken, self.used)):
             return known[:, :0]
-        flat = self.flat(self.evidence.movable, self._factor_on(taken))
+        flat = self.flat(self.movable, self._factor_on(taken))
         return simplest(span(outside(self.weights_of(flat), known)), known)
 
     @property
@@ -140,7 +179,7 @@ class FittingSet:
         """Inequalities that hold on the set. With those from `cuts` they describe it."""
         limits = self._signs
         for unused, (mixes, room) in zip(self._unused, self._mixes, strict=True):
-            limits += Inequalities(mixes @ unused.rows, room * (room > self.negligible))
+            limits += Inequalities(mixes @ unused.rows, np.maximum(room, 0))
         return limits
 
     @property
@@ -152,6 +191,11 @@ class FittingSet:
             limits += Inequalities(rows, unused.slack[unused.pairs])
         return limits
 
+    @property
+    def slacks(self) -> list[Floats]:
+        """For each term, by how much each unused pair falls short under the θ that fits, (S, A)."""
+        return [unused.slack for unused in self._unused]
+
     def cuts(self, point: Floats) -> Iterator[Inequalities]:
         """Inequalities that hold on the set and not at x, if x meets `limits` but is outside."""
         regularizer = self.problem.regularizer
@@ -161,28 +205,23 @@ class FittingSet:
                 scores = base + (unused.rows @ point).reshape(base.shape)
                 shut = ~unused.pairs & unused.curved[:, None]
                 policy, gain = regularizer._greedy(np.where(shut, -np.inf, scores))
-                states = np.flatnonzero(unused.curved & (gain > self.negligible / 10))
+                states = np.flatnonzero(unused.curved & (gain > self.negligible / 100))
                 if len(states):
                     room = np.maximum(regularizer._penalty(policy) - averages(policy, base), 0)
                     yield Inequalities(mixing(policy)[states] @ unused.rows, room[states])
 
     @cached_property
-    def anchor(self) -> Floats:
-        """The θ that fits, in units of the scales."""
-        assert self.evidence.parameters is not None
-        return self.evidence.parameters * self.problem.scales
-
-    @cached_property
     def negligible(self) -> float:
         """A reward too small to tell from the error of the fit."""
-        return SUBSPACE_TOLERANCE * (float(np.abs(self.anchor).max()) or 1.0)
+        evidence = self.evidence
+        return TIE * evidence.reward_size + WEIGHT_ROUNDING * float(np.abs(evidence.scaled).max())
 
     @cached_property
     def _signs(self) -> Inequalities:
         """ξ ≥ 0, with an empty row for each weight."""
         rows = sparse.csr_array(-self.basis * ~self.problem.is_weight[:, None])
         rows.resize(len(self.basis), self.size)
-        return Inequalities(rows, self.anchor * (self.anchor > self.negligible))
+        return Inequalities(rows, np.maximum(self.evidence.scaled, 0))
 
     @cached_property
     def _unvisited(self) -> list[Bools]:
@@ -193,12 +232,12 @@ class FittingSet:
     def _unused(self) -> list[_UnusedPairs]:
         evidence, problem = self.evidence, self.problem
         found, first = [], self.basis.shape[1]
-        for index, term in enumerate(problem.terms if self.sparse_optimum else []):
+        for index, term in enumerate(problem.terms if evidence.sparse_optimum else []):
             dynamics, entries, used = term.dynamics, term.entries, self.used[index]
             pairs, free = dynamics.possible & ~used, self._unvisited[index]
             behaviour = evidence.policies[index], evidence.occupancies[index]
             slope = subgradient(dynamics, problem.regularizer, *behaviour)
-            reward = term.total_reward(self.anchor / problem.scales)
+            reward = term.total_reward(evidence.scaled / problem.scales)
             slack = np.maximum(-best_response(dynamics, reward - slope).advantages, 0) * pairs
             policy = policy_of(used.astype(np.float64), behaviour[0])
             values = dynamics.system(policy).values(term.columns.under(policy))
@@ -233,12 +272,7 @@ class FittingSet:
             found.append((mixes, np.r_[room[unused.pairs], averages(policy, unused.slack)[states]]))
         return found
 
-    def _taken(self) -> list[Bools]:
-        problem, evidence = self.problem, self.evidence
-        each = zip(problem.terms, evidence.policies, evidence.occupancies, strict=True)
-        return [used_pairs(term.dynamics, problem.regularizer, *rest) for term, *rest in each]
-
-    def _factor_on(self, used: list[Bools]) -> Floats:
+    def _factor_on(self, used: Sequence[Bools]) -> Floats:
         pairs = zip(self.problem.terms, used, strict=True)
         return self.problem.stacked([advantage_factor(term.columns, mask) for term, mask in pairs])
 

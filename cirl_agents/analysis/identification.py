@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from cirl_agents.analysis.angles import principal_angles
+from cirl_agents.analysis.doubts import Doubts
 from cirl_agents.analysis.evidence import DEFAULT_REGULARIZER, Models, gather
 from cirl_agents.analysis.fitting_set import FittingSet
 from cirl_agents.analysis.optimality import UNUSED_PROBABILITY
 from cirl_agents.analysis.ranges import weight_ranges
 from cirl_agents.analysis.sources import Ambiguity, Sources, named
-from cirl_agents.analysis.verdict import budgets, caveats, findings, listing
+from cirl_agents.analysis.verdict import budgets, caveats, findings, listing, too_near
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_envs.arrays import Floats
@@ -31,8 +32,8 @@ class Identifiability:
         identified: whether only one set of weights fits; None if that is unknown.
         up_to_constant: whether the rewards that fit differ at most by a constant that changes no
             behaviour, which is what transfer to any model needs (Theorem 4.12); None if unknown.
-        ambiguous_dimension: of the set of weights that fit. If `identified` is None, it is that of
-            the rank condition, and unused actions can add to it.
+        ambiguous_dimension: of the set of weights that fit. Near a threshold it is the greater.
+            With no expert it is that of the rank condition, and unused actions can add to it.
         directions: (ambiguous_dimension, D) orthonormal rows that span the set.
         ambiguities: the same directions, grouped by their cause.
         rank_condition: equation 21 with the active costs, on the pairs that some policy takes.
@@ -59,6 +60,7 @@ class Identifiability:
         """(D, 2): the least and greatest value of each weight over the rewards that fit.
 
         They keep to the class's bound, and can be infinite without one. None without an expert.
+        Near a threshold they are the wider ones.
         """
         return None if self._fitting.evidence.parameters is None else weight_ranges(self._fitting)
 
@@ -92,7 +94,18 @@ def identifiability(
     shared = fitting.weight_basis.shape[1] > unseen + dimensions.get("constant", 0)
     ranked = fitting.weights_of(fitting.flat(evidence.movable)).shape[1]
 
-    sentences = findings(evidence, ambiguities, constant)
+    doubts = Doubts(fitting)
+    narrow = Sources(doubts.narrowest()) if doubts.reasons and count else sources
+    fewest = narrow.directions.shape[1]
+    identified = _agreed(count == 0, fewest == 0)
+    up_to_constant = _agreed(
+        constant, constant or (narrow is not sources and narrow.only_constants())
+    )
+    settled = identified is not None and up_to_constant is not None
+
+    sentences = findings(evidence, ambiguities, constant, () if settled else doubts.reasons)
+    if settled and fewest < count:
+        sentences.append(f"Whether it is {fewest} or {count} directions {too_near(doubts.reasons)}")
     weak = angle_directions[:, angles < WEAK_ANGLE]
     if weak.size:
         features = listing(named(weak / np.linalg.norm(weak, axis=0), rewards.names, share=0.2))
@@ -116,8 +129,8 @@ def identifiability(
                 "more of the weights' directions can be ambiguous."
             )
     return Identifiability(
-        identified=count == 0 if evidence.decisive else None,
-        up_to_constant=constant if evidence.decisive else None,
+        identified=identified if evidence.decisive else None,
+        up_to_constant=up_to_constant if evidence.decisive else None,
         ambiguous_dimension=count,
         directions=np.linalg.qr(sources.directions / scales)[0].T,
         ambiguities=ambiguities,
@@ -131,3 +144,7 @@ def identifiability(
         verdict=" ".join(sentences + caveats(evidence, ambiguous=not constant)),
         _fitting=fitting,
     )
+
+
+def _agreed(wide: bool, narrow: bool) -> bool | None:
+    return wide if wide == narrow else None

@@ -18,14 +18,24 @@ UNUSED_PROBABILITY = 1e-8  # a probability that a solver may leave where the opt
 
 
 def used_pairs(
-    dynamics: Dynamics, regularizer: Regularizer | None, policy: Floats, occupancy: Floats
+    dynamics: Dynamics, policy: Floats, shares: Floats, least: float = UNUSED_PROBABILITY
 ) -> Bools:
-    """The (S, A) pairs outside J(μ), for a regularizer under which an optimum can have zeros."""
-    sizes = policy if isinstance(regularizer, PolicyRegularizer) else occupancy
-    taken = dynamics.allowed & (
-        (sizes > UNUSED_PROBABILITY) | (policy >= policy.max(axis=1, keepdims=True))
-    )
+    """The (S, A) pairs outside J(μ), if only `shares` above `least` are more than noise.
+
+    The likeliest action of a visited state is always among them.
+    """
+    taken = dynamics.allowed & ((shares > least) | (policy >= policy.max(axis=1, keepdims=True)))
     return np.asarray(dynamics.possible & taken & dynamics.reached_by(taken)[:, None])
+
+
+def live_mass(dynamics: Dynamics, occupancy: Floats) -> float:
+    """The mass outside terminal states, which is small if episodes are short for the discount."""
+    return float(dynamics.live(occupancy).sum()) or 1.0
+
+
+def relative_mass(dynamics: Dynamics, occupancy: Floats) -> Floats:
+    """The (S, A) occupancy over its mean on the pairs that some policy takes."""
+    return occupancy * (len(dynamics.free_pairs) / live_mass(dynamics, occupancy))
 
 
 def subgradient(

@@ -26,7 +26,7 @@ class Extremes:
     def __init__(self, fitting: FittingSet, bound: Ball | None, reach: float | None = None) -> None:
         self.fitting, self.bound = fitting, bound
         count, scales = fitting.problem.n_weights, fitting.weight_scales
-        self.start = fitting.anchor[:count] / scales
+        self.start = fitting.evidence.scaled[:count] / scales
         self.moves = fitting.basis[:count] / scales[:, None]
         moving = self.moves.any(axis=1)
         moves, start = self.moves[moving], self.start[moving]
@@ -39,6 +39,7 @@ class Extremes:
         self._radius = max(bound.radius, bound.norm(self.start)) if bound else np.inf
         if extra:  # one more variable for the size of each weight that moves
             sizes = sparse.eye_array(extra, self._width, k=fitting.size, format="csr")
+            sizes = sparse.diags_array(1 / scales[moving]) @ sizes
             for sign in (1, -1):
                 rows = self._widened(sign * moves, start).rows
                 limits += Inequalities(rows - sizes, -sign * start)
@@ -48,6 +49,7 @@ class Extremes:
             limits += self._widened(np.vstack([moves, -moves]), self._radius - np.r_[start, -start])
         binding = np.flatnonzero(abs(limits.rows).sum(axis=1))
         self._limits = Inequalities(limits.rows[binding], limits.room[binding])
+        self._unit = fitting.evidence.reward_size
 
     def farthest(self, direction: Floats) -> Floats | None:
         """The z with the largest direction·z, or None if there is no largest."""
@@ -67,13 +69,16 @@ class Extremes:
         return Inequalities(rows, room)
 
     def _minimize(self, cost: Floats) -> Floats | None:
-        rows, room = self._limits.rows, self._limits.room
+        # HiGHS's tolerances are absolute, so it gets rows and a solution of the order of one.
+        lengths = abs(self._limits.rows).sum(axis=1) + 1e-300
+        rows = sparse.diags_array(1 / lengths) @ self._limits.rows
+        room = self._limits.room / lengths / self._unit
         if (result := linear_program(cost, A_ub=rows, b_ub=room, bounds=(None, None))) is None:
             ray = linear_program(cost, A_ub=rows, b_ub=0 * room, bounds=(-1, 1))
             if ray is None or ray.fun > -LEAST_RAY_GAIN:
                 raise ConvergenceError("HiGHS failed on the set of rewards that fit.")
             return None
-        point: Floats = result.x
+        point: Floats = result.x * self._unit
         if isinstance(self.bound, L2Ball) and len(room) * self._width <= DENSE_ENTRIES:
             return point if self._inside(point) >= 0 else self._in_round_ball(cost, point)
         return point

@@ -1,30 +1,32 @@
 """Whether all the rewards that fit behave alike in another model (Definition 4.11).
 
 One reward that fits is solved in the new model. The others behave as it does exactly when they all
-explain that solution, which is when one set of weights lies inside another.
+explain that solution, which is when one set of weights lies inside another. Near a threshold a
+proof takes the widest set that may fit, and a witness comes from the narrowest.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import chain, islice, product
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice, product, repeat
 from typing import Any
 
 import numpy as np
 
+from cirl_agents.analysis.doubts import Doubts
 from cirl_agents.analysis.evidence import DEFAULT_REGULARIZER, Evidence, Models, gather, unobserved
 from cirl_agents.analysis.explanation import explains
 from cirl_agents.analysis.fitting_set import FittingSet
-from cirl_agents.analysis.optimality import UNUSED_PROBABILITY, optimum
+from cirl_agents.analysis.optimality import UNUSED_PROBABILITY, live_mass, optimum
 from cirl_agents.analysis.ranges import Extremes
 from cirl_agents.analysis.sources import named
 from cirl_agents.analysis.subspaces import SUBSPACE_TOLERANCE, distinct_rows, outside, simplest
-from cirl_agents.analysis.verdict import caveats, listing
+from cirl_agents.analysis.verdict import caveats, listing, too_near
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.irl.comparison import occupancy_error
 from cirl_agents.irl.rewards import FeatureInput, RewardClass, rewarded
 from cirl_agents.irl.tasks import Task
 from cirl_agents.planning.evaluation import evaluate_policy
-from cirl_agents.planning.regularizers import Regularizer, weight_of
+from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.solvers.balls import Ball
 from cirl_agents.solvers.feasibility import require_feasible
 from cirl_agents.solvers.forward import Solution
@@ -107,7 +109,9 @@ def transferability(
         return Transferability(transfers=transfers, verdict=verdict, witness=found)
 
     fitting, prior = FittingSet(here), FittingSet(there)
-    shaping = prior.weights_of(prior.flat(there.problem.is_weight))
+    shaping = prior.weights_of(
+        prior.flat(there.problem.is_weight, noise=Doubts(prior).reading.noise)
+    )
     if here.decisive and _moves_within(fitting, prior, shaping):
         if not fitting.weights_of(fitting.hull).size:
             return answer(True, "Transfers: only one set of weights fits.")
@@ -132,7 +136,12 @@ def transferability(
             "Transfers: every reward that fits has the same optimum in the new model, whose active "
             "budgets and unused actions absorb the differences. Other budgets may not.",
         )
+    if (doubts := Doubts(fitting)).reasons:
+        comparison = _Comparison(doubts.narrowest(), there)
+        comparison.contained()  # It finds the limits that are crossed, where a witness may lie.
     if (witness := comparison.witness()) is None:
+        if doubts.reasons:
+            return answer(None, f"Unknown: a proof {too_near(doubts.reasons)}")
         return answer(
             None,
             "Unknown: there is no proof that the rewards that fit behave alike in the new model, "
@@ -161,6 +170,17 @@ def _moves_within(fitting: FittingSet, other: FittingSet, basis: Floats) -> bool
     return bool(np.abs(outside(moves, basis)).max(initial=0) <= SUBSPACE_TOLERANCE)
 
 
+def _explaining(solved: Evidence) -> FittingSet:
+    """The changes that surely keep a solution, up to traces of mass that no witness could show."""
+    wide = FittingSet(solved)
+    doubts, dynamics, mass = Doubts(wide), solved.problem.terms[0].dynamics, solved.occupancies[0]
+    if not doubts.reasons:
+        return wide
+    traces = mass[dynamics.possible & ~wide.used[0]].sum() / live_mass(dynamics, mass)
+    used = wide.used if traces < WITNESS_GAP / 2 else doubts.reading.used
+    return FittingSet(solved, replace(doubts.reading, used=used))
+
+
 class _Comparison:
     """Compares the weights that fit with those that explain one solution in the new model."""
 
@@ -170,11 +190,13 @@ class _Comparison:
         self._extremes = Extremes(fitting, None)
         self._start = self._extremes.start
         solution = optimum(self._model(there.tasks[0], self._start), self.regularizer)
-        self._target = FittingSet(there.solved(self._start, [solution]))
+        self._target = _explaining(there.solved(self._start, [solution]))
         self._moves = fitting.basis[:count] * _rescaling(fitting, self._target)  # for each z
         self._room = fitting.basis.T @ fitting.hull  # the z in which the set has room
         self._crossings: list[Floats] = []  # directions of z in which a limit is broken
-        self._reach = max(weight_of(self.regularizer), float(np.abs(fitting.anchor[:count]).max()))
+        self._reach = max(
+            fitting.evidence.reward_size, np.abs(fitting.evidence.scaled[:count]).max()
+        )
 
     def contained(self) -> bool:
         """Whether every reward that fits provably explains the solution."""
@@ -251,12 +273,16 @@ class _Comparison:
             return bool(explains(model, occupancy, model.reward, self.regularizer))
 
         swapped = zip(witness.solutions, witness.weights[::-1], strict=True)
-        experts = list(zip(here.tasks, here.occupancies, strict=True))
+        # Where a solver left noise in one of the two, the other is the expert's behaviour.
+        behaviours = [x for x in (here.experts, here.occupancies) if x]
         try:
             return (
                 witness.occupancy_gap > WITNESS_GAP
                 and not all(holds(new, one.occupancy, other) for one, other in swapped)
-                and all(holds(*expert, one) for expert in experts for one in witness.weights)
+                and all(
+                    any(all(map(holds, here.tasks, masses, repeat(one))) for masses in behaviours)
+                    for one in witness.weights
+                )
             )
         except ConvergenceError:
             return False

@@ -51,8 +51,15 @@ def budgets(names: Sequence[str]) -> str:
     return f"the budget{'s' * (len(names) > 1)} {listing(names)}"
 
 
-def findings(evidence: Evidence, ambiguities: Sequence[Ambiguity], constant: bool) -> list[str]:
-    """The answer, what is ambiguous, and what would settle it."""
+def too_near(reasons: Sequence[str]) -> str:
+    """The end of a sentence that says why an answer is in doubt."""
+    return f"depends on what is too near a threshold to call: {'; and '.join(reasons)}."
+
+
+def findings(
+    evidence: Evidence, ambiguities: Sequence[Ambiguity], constant: bool, doubts: Sequence[str]
+) -> list[str]:
+    """The answer, what is ambiguous, and what would settle it. Any `doubts` leave it open."""
     count = sum(len(one.directions) for one in ambiguities)
     free = f"{count:,} direction{'s' * (count > 1)}"
     regularizer, known = evidence.problem.regularizer, evidence.parameters is not None
@@ -62,6 +69,8 @@ def findings(evidence: Evidence, ambiguities: Sequence[Ambiguity], constant: boo
             f"Unknown: with {kind} an expert can leave actions unused, and then the rank condition "
             "proves nothing. Pass the expert to find out."
         ]
+    elif doubts:
+        sentences = [f"Unknown: the answer {too_near(doubts)} At worst the weights move in {free}."]
     elif not count:
         sentences = ["Identified: no other weights lead to the same behaviour."]
     elif not constant:

@@ -1,0 +1,99 @@
+"""What is too near a threshold to call, and the set of rewards that fit if it goes the other way.
+
+The true set lies between the widest reading and the narrowest. A finding that holds for both is
+proved, and any other is unknown.
+"""
+
+import numpy as np
+
+from cirl_agents.analysis.fitting_set import RANK_MARGIN, FittingSet, Reading
+from cirl_agents.analysis.optimality import relative_mass, used_pairs
+from cirl_agents.analysis.verdict import budgets
+from cirl_agents.planning.regularizers import PolicyRegularizer
+from cirl_agents.solvers.descent.selection import ZERO_ADVANTAGE
+from cirl_agents.solvers.problem import EPSILON
+from cirl_envs.arrays import Bools, Floats
+
+NO_SHARE = 1e-10  # a barrier leaves less than this on an action that is clearly worse
+CLEAR_SLACK = 100.0  # an action whose relative slack is so many times its share is unused
+NO_ROOM = 0.1  # in `budget_margins`: ten times what the default solvers leave of a spent budget
+WIDE_TIE = 100.0  # in `negligible`s: the room that an ill-conditioned fit can leave at a tie
+VALUE_ROUNDING = 100 * EPSILON  # the error in an advantage, for each step of the lookahead
+
+
+class Doubts:
+    """The narrowest `reading` of a set that was read widest, and the `reasons` why they differ.
+
+    Each reason says in words what is in doubt, and what would settle it.
+    """
+
+    def __init__(self, wide: FittingSet) -> None:
+        self._wide, self._evidence = wide, wide.evidence
+        self.reasons: list[str] = []
+        self.reading = wide.reading
+        if wide.basis.size:
+            self.reading = Reading(self._used(), self._movable(), self._noise(), self._tie())
+
+    def narrowest(self) -> FittingSet:
+        """The set under that reading; the wide one itself if nothing is in doubt."""
+        return FittingSet(self._evidence, self.reading) if self.reasons else self._wide
+
+    def _used(self) -> list[Bools]:
+        """By complementarity, a pair with a trace of mass can be in use only with as little slack."""
+        wide, evidence = self._wide, self._evidence
+        if not evidence.sparse_optimum:
+            return list(wide.used)
+        exact_zeros, found = isinstance(wide.problem.regularizer, PolicyRegularizer), []
+        for index, (dynamics, policy, mass) in enumerate(evidence.shown()):
+            shares = policy if exact_zeros else relative_mass(dynamics, mass)
+            tied = (
+                wide.slacks[index] <= CLEAR_SLACK * shares * evidence.reward_size + wide.negligible
+            )
+            found.append(wide.used[index] | used_pairs(dynamics, policy, shares * tied, NO_SHARE))
+            if (faint := found[-1] & ~wide.used[index]).any():
+                state, action = np.unravel_index(np.where(faint, mass, -1).argmax(), mass.shape)
+                task = f" of task {index}" * (len(evidence.tasks) > 1)
+                self.reasons.append(
+                    f"action {action} in state {state}{task} has an occupancy of "
+                    f"{mass[state, action]:.2g}, which may be a solver's noise (pass the expert's "
+                    "occupancy, with exact zeros on the actions that it never takes)"
+                )
+        return found
+
+    def _movable(self) -> Bools:
+        evidence = self._evidence
+        movable = evidence.movable if evidence.parameters is None else evidence.active(NO_ROOM)
+        names = evidence.constraint_names()
+        if near := [names[entry] for entry in np.flatnonzero(evidence.movable & ~movable)]:
+            self.reasons.append(
+                f"a trace is left of {budgets(near)} (set a budget that binds to the expert's "
+                "exact cost, and one that does not to inf)"
+            )
+        return movable
+
+    def _noise(self) -> Floats:
+        """Each column is measured by its entries on the used pairs, which a penalty can dwarf."""
+        wide, problem = self._wide, self._wide.problem
+        sizes = np.zeros(problem.size)
+        for term, used in zip(problem.terms, wide.used, strict=True):
+            if self._evidence.sparse_optimum and used.any():
+                largest = abs(term.columns.matrix()[np.flatnonzero(used)]).max(axis=0).toarray()
+                np.maximum.at(sizes, term.entries, largest.ravel())
+        least = np.clip(VALUE_ROUNDING * problem.lookahead / ZERO_ADVANTAGE, 1 / RANK_MARGIN, 1)
+        noise: Floats = least * np.where(sizes > 0, sizes / problem.scales, 1.0)
+        if wide.flat(wide.movable, wide.used_factor, noise).shape != wide.basis.shape:
+            self.reasons.append(
+                "a mix of the features is so near to changing nothing that float64 cannot tell "
+                "(drop a feature that nearly repeats others, and take large offsets and penalties "
+                "out of them)"
+            )
+        return noise
+
+    def _tie(self) -> float:
+        wide = self._wide
+        if self._evidence.parameters is not None and (wide.ties(WIDE_TIE) & ~wide.ties(1)).any():
+            self.reasons.append(
+                "the fit cannot tell a narrow range of weights from a single value (see "
+                "`weight_ranges` for whether it matters)"
+            )
+        return WIDE_TIE
