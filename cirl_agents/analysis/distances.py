@@ -5,7 +5,7 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cirl_agents.analysis.optimality import budget_margins, with_reward
+from cirl_agents.analysis.optimality import budget_margins, cost_table, with_reward
 from cirl_agents.analysis.projection import Shaping
 from cirl_agents.analysis.subspaces import outside, span
 from cirl_agents.irl.estimators.occupancy import as_occupancy
@@ -42,10 +42,12 @@ def reward_distance(
     change = with_reward(cmdp, first, "first")[1] - with_reward(cmdp, second, "second")[1]
     if up_to == "constant":
         return term.dynamics.distance(change)
-    pairs, active = term.dynamics.possible, term.priced if up_to == "costs" else term.priced[:0]
+    pairs, active = term.dynamics.possible, np.full(len(term.priced), up_to == "costs")
     if occupancy is not None:
-        active = active[budget_margins(term, as_occupancy(cmdp, occupancy, "occupancy")) <= 1]
-    costs = cmdp.costs[..., active][pairs]
+        active = budget_margins(term, as_occupancy(cmdp, occupancy, "occupancy")) <= 1
+    if term.dynamics.fixed_length:  # A constant is shaping, and would cost the rest its digits.
+        change = change - np.median(change[pairs])
+    costs = cost_table(term)[pairs][:, active]
     costs = costs / np.maximum(np.linalg.norm(costs, axis=0), 1e-300)
     rests = Shaping(term.dynamics, pairs).remainder(np.column_stack([change[pairs], costs]))
     return float(np.linalg.norm(outside(rests[:, 0], span(rests[:, 1:]))))

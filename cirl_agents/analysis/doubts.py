@@ -7,9 +7,8 @@ proved, and any other is unknown.
 import numpy as np
 
 from cirl_agents.analysis.fitting_set import RANK_MARGIN, FittingSet, Reading
-from cirl_agents.analysis.optimality import relative_mass, used_pairs
+from cirl_agents.analysis.optimality import shares, used_pairs
 from cirl_agents.analysis.verdict import budgets
-from cirl_agents.planning.regularizers import PolicyRegularizer
 from cirl_agents.solvers.descent.selection import ZERO_ADVANTAGE
 from cirl_agents.solvers.problem import EPSILON
 from cirl_envs.arrays import Bools, Floats
@@ -39,17 +38,16 @@ class Doubts:
         return FittingSet(self._evidence, self.reading) if self.reasons else self._wide
 
     def _used(self) -> list[Bools]:
-        """By complementarity, a pair with a trace of mass can be in use only with as little slack."""
+        """By complementarity, a pair with a trace of mass is in use only with as little slack."""
         wide, evidence = self._wide, self._evidence
         if not evidence.sparse_optimum:
             return list(wide.used)
-        exact_zeros, found = isinstance(wide.problem.regularizer, PolicyRegularizer), []
+        found = []
         for index, (dynamics, policy, mass) in enumerate(evidence.shown()):
-            shares = policy if exact_zeros else relative_mass(dynamics, mass)
-            tied = (
-                wide.slacks[index] <= CLEAR_SLACK * shares * evidence.reward_size + wide.negligible
-            )
-            found.append(wide.used[index] | used_pairs(dynamics, policy, shares * tied, NO_SHARE))
+            traces = shares(dynamics, wide.problem.regularizer, policy, mass)
+            most = CLEAR_SLACK * traces * evidence.reward_size + wide.negligible
+            traces = traces * (wide.slacks[index] <= most)
+            found.append(wide.used[index] | used_pairs(dynamics, policy, traces, NO_SHARE))
             if (faint := found[-1] & ~wide.used[index]).any():
                 state, action = np.unravel_index(np.where(faint, mass, -1).argmax(), mass.shape)
                 task = f" of task {index}" * (len(evidence.tasks) > 1)

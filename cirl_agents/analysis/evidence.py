@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from cirl_agents.analysis.optimality import budget_margins, live_mass, relative_mass, used_pairs
+from cirl_agents.analysis.optimality import budget_margins, live_mass, used_pairs
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.irl.estimators.occupancy import aimed_at
 from cirl_agents.irl.fit import fit_shared_reward
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import RewardClass, with_limits
 from cirl_agents.irl.tasks import Task, problem_of, require_tasks
+from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.policies import policy_of
 from cirl_agents.planning.regularizers import Entropy, Regularizer, is_steep
@@ -34,13 +35,15 @@ EXACT_FIT = 1e-5  # counts as none
 NEAR_FIT = 1e-3  # can be what a barrier leaves on tied actions, so the expert's zeros still count
 
 # A solver leaves the square root of its tolerance on an action that ties with those in use.
-CLEAR_SHARE = 1e-4  # a probability and a `relative_mass` above this are more than that
+CLEAR_SHARE = 1e-4  # a probability, and a mass relative to the mean, that are more than that
 CLEAR_PRICE = 1e-5  # of `reward_size`: a budget with a higher price for a step's cost is active
 CLEAR_ROOM = 100.0  # in `budget_margins`: a budget with more left, and no price, is not
 
-# Whether a fit belongs to the given models. Both are wide, so that a loosely converged fit passes.
-FIT_TOLERANCE = 1e-3  # an error in the flow, or a multiplier, that counts as zero
+# Whether a fit belongs to the given models. They are wide, so that a loosely converged fit passes.
+FIT_TOLERANCE = 1e-3  # of the start's mass or of `reward_size`: a flow or a price that is none
 FIT_MARGINS = 1e4  # how many `budget_margins` from a budget still count as on it
+SAME_REWARD = 1e-6  # of the reward's size
+REWARD_ROUNDING = 1e-14  # of the features' offsets, which are in that reward too
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,10 +102,11 @@ class Evidence:
 
     def clearly_used(self) -> list[Bools]:
         """For each term, the (S, A) pairs whose use cannot be a solver's noise."""
-        return [
-            used_pairs(own, policy, np.minimum(policy, relative_mass(own, mass)), CLEAR_SHARE)
-            for own, policy, mass in self.shown()
-        ]
+        found = []
+        for dynamics, policy, mass in self.shown():
+            mean = live_mass(dynamics, mass) / max(1, len(dynamics.free_pairs))
+            found.append(used_pairs(dynamics, policy, np.minimum(policy, mass / mean), CLEAR_SHARE))
+        return found
 
     def active(self, room: float) -> Bools:
         """The weights, and the multipliers of budgets with a price or at most `room` margins."""
@@ -219,26 +223,34 @@ def _from_experts(evidence: Evidence) -> Evidence:
 
 
 def _from_fit(evidence: Evidence, fit: Fit | SharedFit) -> Evidence:
-    terms = evidence.problem.terms
-    results = fit.tasks if isinstance(fit, SharedFit) else [fit]
-    if len(results) != len(terms) or not all(map(_belongs, terms, results)):
-        raise InputError(
-            "expert is a fit to other models, budgets or features; pass the fit's own."
-        )
-    return replace(evidence.solved(fit.weights, results), fitted=True)
+    problem, results = evidence.problem, fit.tasks if isinstance(fit, SharedFit) else [fit]
+    pairs = list(zip(problem.terms, results, strict=False))
+    if len(results) == len(problem.terms) and all(_same_reward(problem, *pair) for pair in pairs):
+        found = replace(evidence.solved(fit.weights, results), fitted=True)
+        if all(_belongs(term, own, found.reward_size) for term, own in pairs):
+            return found
+    raise InputError("expert is a fit to other models, budgets or features; pass the fit's own.")
 
 
-def _belongs(term: TaskTerm, fit: Fit) -> bool:
-    """Whether the fit was made for this term's model, budgets and features."""
+def _same_reward(problem: Problem, term: TaskTerm, fit: Fit) -> bool:
+    """Whether the fit has this term's shapes, and its features on the pairs that a policy takes."""
     dynamics, shapes = term.dynamics, (fit.policy.shape, len(fit.weights), len(fit.multipliers))
     if shapes != (dynamics.shape, term.features.count, term.cmdp.n_constraints):
         return False
-    if not np.allclose(term.own_reward(fit.weights), fit.reward):
-        return False
+    errors = np.abs(term.stated_reward(fit.weights) - fit.reward)[dynamics.possible]
+    scales, origins = problem.scales[: problem.n_weights], np.abs(term.features.origins)
+    allowance = (SAME_REWARD * scales + REWARD_ROUNDING * origins) @ np.abs(fit.weights)
+    return bool((errors <= allowance).all())
+
+
+def _belongs(term: TaskTerm, fit: Fit, reward_size: float) -> bool:
+    """Whether the fit was made for this term's dynamics and budgets."""
+    dynamics, cmdp = term.dynamics, term.cmdp
     flow = dynamics.live(np.abs(dynamics.outflow(fit.occupancy) - dynamics.start)).sum()
-    left = np.full(term.cmdp.n_constraints, np.inf)
+    left = np.full(cmdp.n_constraints, np.inf)
     left[term.priced] = budget_margins(term, fit.occupancy)
     left[list(term.excluding)] = 0
-    feasible = flow < FIT_TOLERANCE and (left > -FIT_MARGINS).all()
-    priced_are_spent = (left[fit.multipliers > FIT_TOLERANCE] < FIT_MARGINS).all()
-    return bool((feasible and priced_are_spent) or not fit.converged)
+    feasible = flow < FIT_TOLERANCE * dynamics.start.sum() and (left > -FIT_MARGINS).all()
+    sizes = Columns(dynamics, [cmdp.given_costs]).centred().ranges.sizes
+    priced = np.where(sizes > 0, fit.multipliers, 0) * sizes > FIT_TOLERANCE * reward_size
+    return bool((feasible and (left[priced] < FIT_MARGINS).all()) or not fit.converged)

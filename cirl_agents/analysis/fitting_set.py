@@ -26,9 +26,11 @@ from cirl_agents.planning.policies import averages, mixing, policy_of
 from cirl_agents.planning.regularizers import PolicyRegularizer
 from cirl_agents.solvers.descent.selection import ZERO_ADVANTAGE, flat_directions, stacked_factor
 from cirl_agents.solvers.mixture import linear_program
+from cirl_agents.solvers.problem import EPSILON
 from cirl_envs.arrays import Bools, Floats, Sparse
 
 RANK_MARGIN = 100.0  # a singular value within this factor of the solvers' threshold is in doubt
+OFFSET_NOISE = 100 * EPSILON  # of a column's offset: what its rounding adds to a singular value
 TIE = 1e-6  # of `reward_size`: an unused action or a price with less room may have none
 WEIGHT_ROUNDING = 1e-10  # of the largest scaled weight: the error that it leaves in an advantage
 
@@ -55,7 +57,9 @@ class Reading:
         problem = evidence.problem
         used = [term.dynamics.possible for term in problem.terms]
         used = evidence.clearly_used() if evidence.sparse_optimum else used
-        return Reading(used, evidence.movable, np.full(problem.size, RANK_MARGIN))
+        offsets = problem.total([np.abs(term.columns.origins) for term in problem.terms])
+        rounding = OFFSET_NOISE * offsets / problem.shares / problem.scales
+        return Reading(used, evidence.movable, np.maximum(RANK_MARGIN, rounding / ZERO_ADVANTAGE))
 
 
 @dataclass(frozen=True)

@@ -33,9 +33,12 @@ def live_mass(dynamics: Dynamics, occupancy: Floats) -> float:
     return float(dynamics.live(occupancy).sum()) or 1.0
 
 
-def relative_mass(dynamics: Dynamics, occupancy: Floats) -> Floats:
-    """The (S, A) occupancy over its mean on the pairs that some policy takes."""
-    return occupancy * (len(dynamics.free_pairs) / live_mass(dynamics, occupancy))
+def shares(
+    dynamics: Dynamics, regularizer: Regularizer | None, policy: Floats, occupancy: Floats
+) -> Floats:
+    """(S, A), what a solver's noise is small in: the policy if it plans one, or else the mass."""
+    planned = isinstance(regularizer, PolicyRegularizer)
+    return policy if planned else occupancy / live_mass(dynamics, occupancy)
 
 
 def subgradient(
@@ -51,6 +54,11 @@ def subgradient(
 def budget_margins(term: TaskTerm, occupancy: Floats) -> Floats:
     """What is left of each priced budget: below −1 it is broken, and within ±1 it binds."""
     return Problem.of([term], None).margins([occupancy])
+
+
+def cost_table(term: TaskTerm) -> Floats:
+    """The (S, A, K) priced costs, less their harmless offsets and their fillers."""
+    return -term.costs.matrix().toarray().reshape(*term.dynamics.shape, len(term.priced))
 
 
 def optimum(model: CMDP, regularizer: Regularizer | None) -> Solution:

@@ -59,7 +59,6 @@ def onto_normal_cone(
         potential = plan.system.values(averages(plan.policy, rest))
     left = (rest + dynamics.shaping(potential))[pairs]
     matrix, hard = dynamics.flow_matrix()[np.flatnonzero(pairs)], pairs.copy()
-    least_gain = LEAST_PROGRESS * np.linalg.norm(left)
 
     def counted(rest: Floats) -> Floats:
         return np.where(unused, np.maximum(rest, 0), rest)
@@ -67,6 +66,7 @@ def onto_normal_cone(
     def slope(length: float) -> float:
         return -float(counted(left - length * move) @ move)
 
+    least_gain = LEAST_PROGRESS * np.linalg.norm(counted(left))
     for _ in range(MAX_ROUNDS):
         hard[pairs] = rows = ~unused | (left > 0)
         shaping, columns = Shaping(dynamics, hard), np.column_stack([costs, left])[rows]

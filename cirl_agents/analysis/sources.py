@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
+from scipy import sparse
 
 from cirl_agents.analysis.fitting_set import FittingSet
 from cirl_agents.analysis.subspaces import (
@@ -17,8 +18,10 @@ from cirl_agents.analysis.subspaces import (
     span,
 )
 from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.solvers.descent.selection import ZERO_ADVANTAGE
+from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
-from cirl_envs.arrays import Bools, Floats, Sparse
+from cirl_envs.arrays import Bools, Floats
 
 Source = Literal[
     "repeated features",
@@ -56,7 +59,7 @@ class Sources:
         self._scales = fitting.weight_scales[:, None]
         self._shaping = fitting.weights_of(fitting.flat(self.problem.is_weight))
         terms = self.problem.terms if self._shaping.size else []
-        self._features = [term.features.matrix() for term in terms]
+        self._features = [_CentredFeatures(term) for term in terms]
         self._possible = [term.dynamics.possible for term in self.problem.terms]
 
     def only_constants(self) -> bool:
@@ -105,9 +108,10 @@ class Sources:
         """The shaping directions that leave the reward on `pairs` as it is, or add a constant."""
         if not self._shaping.size:
             return self._shaping
-        moves = self._shaping / self._scales
+        # The rounding of a weight that does not move must not meet a filler.
+        moves = self._shaping * (np.abs(self._shaping) > ZERO_ADVANTAGE) / self._scales
         factors = [
-            _factor(features[np.flatnonzero(mask)], moves, centred)
+            features.factor(mask, moves, centred)
             for features, mask in zip(self._features, pairs, strict=True)
         ]
         return self._shaping @ kernel(np.vstack(factors))
@@ -120,9 +124,24 @@ def named(directions: Floats, names: Sequence[str], share: float = 1e-4) -> tupl
     return tuple(names[index] for index in order if sizes[index] >= share * sizes.max())
 
 
-def _factor(features: Sparse, moves: Floats, centred: bool) -> Floats:
-    first = features[:1] @ moves if centred else 0.0
-    return factor_of(lambda rows: features[rows] @ moves - first, features.shape[0], moves.shape[1])
+class _CentredFeatures:
+    """A term's features less their offsets, with all that they hold where no policy goes."""
+
+    def __init__(self, term: TaskTerm) -> None:
+        self._origins, self._first = term.features.origins, term.dynamics.free_pairs[:1]
+        live = sparse.csr_array(term.dynamics.live(np.ones(term.dynamics.shape)).reshape(-1, 1))
+        self._rows = term.given_features.matrix() - live @ sparse.csr_array(self._origins[None])
+
+    def factor(self, pairs: Bools, moves: Floats, centred: bool) -> Floats:
+        """R with Rz = 0 if `moves` @ z adds a constant on `pairs`; unless `centred`, that is 0."""
+        rows, first = self._rows[np.flatnonzero(pairs)], self._rows[self._first] @ moves
+        first = first.sum(axis=0) if centred or self._origins.any() else 0 * moves[0]
+        # Each row is cut back to its own size, so that a large one does not pass its rounding on.
+        reach = np.abs(moves).max(axis=1)
+        sizes = np.maximum(1, abs(rows) @ reach)[:, None]
+        factor = factor_of(lambda r: (rows[r] @ moves - first) / sizes[r], len(sizes), len(first))
+        level = (first + self._origins @ moves) / max(1, np.abs(self._origins) @ reach)
+        return factor if centred else np.vstack([factor, level])
 
 
 def _existing_pairs(cmdp: CMDP) -> Bools:
