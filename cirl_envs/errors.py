@@ -7,7 +7,7 @@ Python words as `ridge=0.001` and the command line as `--ridge 0.001`.
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self
 
 Spelling = Callable[[str, Any], str | None]
@@ -91,6 +91,11 @@ class CirlWarning(_Explained, UserWarning):
 
 class ModelWarning(CirlWarning):
     """A model may not mean what its author intends."""
+
+
+def masking_quietly() -> AbstractContextManager[None]:
+    """For a model whose terminal states keep their values on purpose, in case they are reopened."""
+    return warnings.catch_warnings(action="ignore", category=ModelWarning)
 
 
 def reworded(error: BaseException, spell: Spelling) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from scipy import sparse
 
 from cirl_envs.cmdp import CMDP
-from cirl_envs.errors import InputError
+from cirl_envs.errors import InputError, masking_quietly
 from cirl_envs.layout import Layout
 from cirl_envs.storage import Stored, interpreting, read_arrays, write_arrays
 
@@ -24,7 +24,7 @@ def load_cmdp(path: str | os.PathLike[str]) -> CMDP:
     if suffix != ".npz":
         raise InputError(f"{path} must be a .toml map, or an .npz model from save_cmdp.")
     stored = read_arrays(path, _KIND)
-    with interpreting(path):
+    with interpreting(path), masking_quietly():
         return _model(stored)
 
 
@@ -37,13 +37,13 @@ def save_cmdp(cmdp: CMDP, path: str | os.PathLike[str]) -> None:
         "transitions_indices": cmdp.given_transitions.indices,
         "transitions_indptr": cmdp.given_transitions.indptr,
         "initial": cmdp.initial,
-        "costs": cmdp.given_costs,
+        "costs": cmdp._unmasked["costs"],
         "budgets": cmdp.budgets,
         "terminal": cmdp.terminal,
         "allowed": cmdp._unmasked["allowed"],
     }
     metadata = {name: getattr(cmdp, name) for name in ("discount", *_NAMES)}
-    optional = {"reward": cmdp.given_reward, "counts": cmdp.counts}
+    optional = {"reward": cmdp._unmasked["reward"], "counts": cmdp.counts}
     arrays |= {name: array for name, array in optional.items() if array is not None}
     if cmdp.layout is not None:
         arrays["layout_kinds"] = cmdp.layout.kinds

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from cirl_envs.arrays import Floats, as_distributions, as_floats
 from cirl_envs.cmdp import CMDP, END
-from cirl_envs.errors import InputError, ModelWarning
+from cirl_envs.errors import InputError, ModelWarning, masking_quietly
 from cirl_envs.transitions import reached
 
 
@@ -75,25 +75,26 @@ def from_gymnasium(
 
     def expected(values: Floats) -> Floats:
         totals = np.zeros((n_states * n_actions, values.shape[1]))
-        np.add.at(totals, pairs, (chances * ~terminal[states])[:, None] * values)
+        np.add.at(totals, pairs, chances[:, None] * values)
         return totals.reshape(*shape, -1)
 
     costs = None
     if cost is not None:
         paid = as_floats("cost", [np.ravel(cost(*outcome[:4])) for outcome in outcomes])
         costs = expected(paid)
-    return CMDP(
-        sparse.csr_array((chances, (pairs, targets)), (n_states * n_actions, n_states)),
-        start,
-        discount,
-        reward=expected(table[:, 3:4])[..., 0],
-        costs=costs,
-        budgets=budgets,
-        terminal=terminal,
-        allowed=np.bincount(pairs, minlength=n_states * n_actions).reshape(shape) > 0,
-        constraint_names=constraint_names,
-        state_names=names,
-    )
+    with masking_quietly():
+        return CMDP(
+            sparse.csr_array((chances, (pairs, targets)), (n_states * n_actions, n_states)),
+            start,
+            discount,
+            reward=expected(table[:, 3:4])[..., 0],
+            costs=costs,
+            budgets=budgets,
+            terminal=terminal,
+            allowed=np.bincount(pairs, minlength=n_states * n_actions).reshape(shape) > 0,
+            constraint_names=constraint_names,
+            state_names=names,
+        )
 
 
 def _outcomes(env: Any) -> Iterator[tuple[int, int, int, float, float, bool]]:

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import cirl_agents as ca
-from cirl_envs import CMDP, load_cmdp, save_cmdp
+from cirl_envs import CMDP, from_gymnasium, load_cmdp, save_cmdp
 
 RNG = np.random.default_rng(0)
 MOVES, COSTS = RNG.dirichlet(np.ones(5), (5, 2)), RNG.random((5, 1))
@@ -57,3 +57,20 @@ def test_a_reward_of_the_old_goal_s_actions_comes_back():
     with pytest.warns(ca.ModelWarning, match="ignored"):
         first = ending_in(0).replace(reward=np.ones((5, 2)))
     assert first.replace(terminal=None).reward.min() == 1
+
+
+def test_a_saved_model_keeps_the_values_of_a_state_that_is_reopened(tmp_path):
+    moves = np.eye(2)[[[1], [0]]]
+    given = {"reward": [[1.0], [5.0]], "costs": [[[0.0]], [[2.0]]], "budgets": [100]}
+    with pytest.warns(ca.ModelWarning, match="is ignored"):
+        save_cmdp(CMDP(moves, [1, 0], 0.9, terminal=[False, True], **given), tmp_path / "m.npz")
+    reopened = load_cmdp(tmp_path / "m.npz").replace(terminal=[False, False])
+    assert_array_equal(reopened.reward, given["reward"])
+    assert_array_equal(reopened.costs, given["costs"])
+
+
+def test_a_toy_text_goal_that_is_reopened_pays_as_its_table_says():
+    cliff = from_gymnasium(gym.make("CliffWalking-v1"), discount=0.9)
+    assert not cliff.reward[47].any()
+    endless = cliff.replace(terminal=np.zeros(48, bool))
+    assert ca.solve(endless, None).expected_return == pytest.approx(-1 / (1 - 0.9))
