@@ -1,6 +1,7 @@
 """A regularizer, an estimator and a reward class, each written against the public names alone."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -126,3 +127,18 @@ def test_an_estimator_s_wrong_answer_is_held_against_the_data(model, demos):
     with pytest.warns(ca.FitWarning, match="poorly"):
         fit = ca.fit_reward(model, demos, Compass(), estimator=Says(ca.Estimate(-TRUTH)))
     assert "poorly" in fit.doubts[0]
+
+
+@pytest.mark.parametrize("names", [None, "ab", ("east", "east")])
+def test_a_class_needs_distinct_names(names):
+    rewards = SimpleNamespace(names=names, bound=None, ridge=0.0, features_in=Compass().features_in)
+    with pytest.raises(ca.InputError, match="names"):
+        ca.fit_reward(GRID, ca.solve(GRID, ca.Entropy()), rewards)
+
+
+def test_default_names_are_matched_like_any_others():
+    features = np.asarray(Compass().features_in(GRID))
+    expert = ca.solve(GRID.replace(reward=features @ TRUTH), ca.Entropy())
+    fit = ca.fit_reward(GRID, expert.occupancy, ca.LinearRewards(features))
+    swapped = ca.Features(features[..., ::-1], ("feature_1", "feature_0"))
+    assert fit.solve(GRID, swapped).policy == pytest.approx(expert.policy, abs=1e-6)

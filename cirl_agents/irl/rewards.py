@@ -1,7 +1,7 @@
 """Reward classes (equation 125): what one is, the linear one, and their rewards in a model."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -42,7 +42,7 @@ class RewardClass(Protocol):
 
 
 class _Numbered(tuple[str, ...]):
-    """Names that stand in for missing ones. Such features are matched by their order."""
+    """Names that stand in for missing ones. Features with other names are matched by order."""
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -109,6 +109,10 @@ def require_reward_class(rewards: object) -> None:
             "rewards must be a reward class; wrap the features in LinearRewards(...), or give an "
             "object with `names`, `bound`, `ridge` and the method `features_in`."
         )
+    if not isinstance(rewards, LinearRewards):
+        if not isinstance(rewards.names, Sized):
+            raise InputError(f"names is {rewards.names!r}; give one for each weight.")
+        as_names("names", rewards.names, len(rewards.names))
     if rewards.bound is not None and not isinstance(rewards.bound, Ball):
         raise InputError(f"bound is {rewards.bound!r}; give a ball such as L1Ball(1.0), or None.")
     if np.ndim(rewards.ridge) or as_floats("ridge", rewards.ridge) < 0:
@@ -137,7 +141,8 @@ def features_of(
     checked = features is None and type(rewards) is LinearRewards
     values: Any = given if checked else as_features(given, copy=False)
     count = len(rewards.names)
-    if isinstance(given, Features) and not isinstance(rewards.names, _Numbered):
+    named = not isinstance(rewards.names, _Numbered)
+    if isinstance(given, Features) and (named or set(given.names) == set(rewards.names)):
         values = _in_order(values, given.names, rewards.names)
     full = (cmdp.n_states, cmdp.n_actions, cmdp.n_states)
     rows = (

@@ -17,7 +17,7 @@ def as_budgets(budgets: ArrayLike) -> Floats:
     """A learner's (K,) budgets, in which inf switches one off."""
     limits = np.atleast_1d(as_floats("budgets", budgets, infinite=True))
     if limits.ndim != 1 or np.isneginf(limits).any():
-        raise InputError(f"budgets is {budgets}; give a list, with inf for no limit.")
+        raise InputError(f"budgets is {budgets!r}; give a list, with inf for no limit.")
     return limits
 
 

@@ -112,7 +112,7 @@ def estimator_name(config: TrainConfig) -> Literal["likelihood", "occupancy"]:
 def unsuitable(config: TrainConfig) -> str | None:
     """What an estimator or a learner has against the other flags, if anything."""
     if config.estimator == "likelihood" and (refusal := likelihood_refusal(config)):
-        remedy = "Change --regularizer or --solver, or use --estimator occupancy."
+        remedy = "Use --regularizer entropy with no --solver, or use --estimator occupancy."
         return f"--estimator likelihood {refusal}. {remedy}"
     if config.intervals not in ("auto", "none") and estimator_name(config) != "likelihood":
         return "--intervals belongs to --estimator likelihood; add that, or drop it."
