@@ -182,7 +182,7 @@ def _belongs(term: TaskTerm, fit: Fit) -> bool:
     dynamics, shapes = term.dynamics, (fit.policy.shape, len(fit.weights), len(fit.multipliers))
     if shapes != (dynamics.shape, term.features.count, term.cmdp.n_constraints):
         return False
-    if not np.allclose(term.own_reward(fit.weights), fit.reward):
+    if not np.allclose(term.stated_reward(fit.weights), fit.reward):
         return False
     flow = dynamics.live(np.abs(dynamics.outflow(fit.occupancy) - dynamics.start)).sum()
     left = np.full(term.cmdp.n_constraints, np.inf)

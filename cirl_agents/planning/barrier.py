@@ -36,15 +36,17 @@ class Barrier:
     strength: float
 
     @staticmethod
-    def around(regularizer: Regularizer | None, dynamics: Dynamics) -> "Barrier":
-        """The barrier too faint to matter beside `regularizer` in this model."""
+    def around(regularizer: Regularizer | None, dynamics: Dynamics, otherwise: float) -> "Barrier":
+        """The barrier too faint to matter beside `regularizer`, or `otherwise` if that is flat."""
         penalty = Restricted(regularizer, dynamics.shape, dynamics.free_pairs)
         mass = np.full(len(penalty.pairs), 1 / max(1, len(penalty.pairs)))
         tilt = mass * np.cos(np.arange(len(mass))) / 2
-        size = 8 * float(tilt @ (penalty.gradient(mass + tilt) - penalty.gradient(mass)))
-        if size < -1e-12:
+        slope = penalty.gradient(mass)
+        size = 8 * float(tilt @ (penalty.gradient(mass + tilt) - slope))
+        noise = 1e-12 * float(np.abs(slope).max(initial=0))
+        if size < -noise:
             raise InputError("The regularizer is not convex; check the sign of its gradient.")
-        size = size if size > 1e-12 else 1.0
+        size = size if size > noise else otherwise
         return Barrier(regularizer, size, FINAL_BARRIER * size)
 
     @property

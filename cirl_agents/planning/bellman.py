@@ -24,6 +24,7 @@ MAX_ROUNDS = 500
 # Changes of the values, relative to the regularizer's weight: one that is all rounding, and one
 # below which a round that fails to halve it has met rounding too.
 ROUNDING_CHANGE, STALLED_CHANGE = 4e-15, 1e-11
+SHUNNED = 1e-3  # of a reward's range: a policy that collects no more makes the rest irrelevant
 ROUGH_SHARE = 0.1  # the share of a residual that an iterative solve may leave to the next round
 
 
@@ -217,13 +218,22 @@ def soft(plan: Plan) -> SoftPlan:
 
 
 def spread(dynamics: Dynamics, reward: Floats) -> float:
-    """The range of an (S, A) reward over the allowed pairs, or 1 if it is constant."""
-    return float(np.ptp(reward[dynamics.allowed])) or 1.0
+    """The range of an (S, A) reward where a policy goes, which holds zero if an episode can end."""
+    values = reward[dynamics.possible]
+    if not values.size:
+        return 1.0
+    low, high = values.min(), values.max()
+    width = high - low if dynamics.fixed_length else max(high, 0) - min(low, 0)
+    return float(width or np.abs(reward[dynamics.allowed]).max() or 1.0)
 
 
 def best_response(dynamics: Dynamics, reward: Floats, start: SoftPlan | None = None) -> SoftPlan:
     """An optimal policy for an (S, A) reward, with no regularizer and no budget."""
     greedy = Unregularized(spread(dynamics, reward))
-    return (
-        (start or SoftPlan(dynamics, greedy)).evaluated(reward, greedy, rough=True).optimized(1e-12)
-    )
+    plan = (start or SoftPlan(dynamics, greedy)).evaluated(reward, greedy, rough=True)
+    plan = plan.optimized(1e-12)
+    # Once the policy shuns the large entries, plan afresh to the digits of those that it collects.
+    while 0 < (size := np.abs(reward[plan.policy > 0]).max()) < SHUNNED * greedy.weight:
+        greedy = Unregularized(float(size))
+        plan = SoftPlan(dynamics, greedy).following(plan.policy).evaluated(reward).optimized(1e-12)
+    return plan

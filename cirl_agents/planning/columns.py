@@ -1,5 +1,6 @@
 """Features and costs as the columns of one matrix F with a row for each state and action."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from cirl_agents.planning.centring import Ranges, centred
 from cirl_agents.planning.dynamics import Dynamics, cheapest_form
 from cirl_agents.planning.policies import mixing, row_sums
-from cirl_envs.arrays import Floats, Sparse
+from cirl_envs.arrays import Bools, Floats, Sparse
 
 
 def dense(matrix: Floats | Sparse) -> Floats:
@@ -32,7 +34,8 @@ class Columns:
     """F, of shape (S*A, N), immutable and in the form given. Terminal rows count as zero.
 
     Each source is (S, n), (S, A, n) or (S, A, S, n), or sparse with S or S*A rows. Values given
-    per state are charged on entry to a terminal state, as in `CMDP.tabulate`.
+    per state are charged on entry to a terminal state, as in `CMDP.tabulate`. `origins`, (N,), are
+    the constants that `centred` took out.
     """
 
     def __init__(self, dynamics: Dynamics, sources: Sequence[Floats | Sparse]) -> None:
@@ -54,12 +57,28 @@ class Columns:
                 on_entry = entering @ sparse.csr_array(source[terminal])
                 if on_entry.nnz:
                     self._blocks.append(_Block(cheapest_form(on_entry), span, False))
+        self.origins = np.zeros(self.count)
+
+    def centred(self) -> "Columns":
+        """The same choices in better numbers: without fillers, or offsets that change nothing."""
+        if not self.count:
+            return self
+        other, fixed = copy.copy(self), self.dynamics.fixed_length
+        vars(other).pop("ranges", None)
+        shifts = [ranges.offsets * fixed for ranges in self._block_ranges]
+        other._block_ranges = [x.less(y) for x, y in zip(self._block_ranges, shifts, strict=True)]
+        other.origins, other._blocks = self._summed(shifts), []
+        sizes = self._summed([ranges.sizes for ranges in other._block_ranges])
+        for block, shift in zip(self._blocks, shifts, strict=True):
+            matrix = centred(block.matrix, self._rows(block), shift, sizes[block.span])
+            other._blocks.append(replace(block, matrix=matrix))
+        return other
 
     def joined(self, other: "Columns") -> "Columns":
         """These columns followed by the other's, sharing their arrays."""
         both = Columns(self.dynamics, [])
         both.count = self.count + other.count
-        both.scales = np.concatenate([self.scales, other.scales])
+        both.origins = np.concatenate([self.origins, other.origins])
         both._blocks = self._blocks + [
             replace(block, span=slice(self.count + block.span.start, self.count + block.span.stop))
             for block in other._blocks
@@ -114,13 +133,27 @@ class Columns:
         return sparse.diags_array(self.dynamics.live(np.ones(self.dynamics.shape)).ravel()) @ total
 
     @cached_property
-    def scales(self) -> Floats:
-        """The largest magnitude in each column, or 1 where it is all zero, shape (N,)."""
-        largest = np.zeros(self.count)
-        for block in self._blocks:
-            matrix, own = block.matrix, largest[block.span]
-            if isinstance(matrix, np.ndarray):
-                np.maximum(own, np.maximum(matrix.max(axis=0), -matrix.min(axis=0)), out=own)
-            else:
-                np.maximum.at(own, matrix.indices, np.abs(matrix.data))
-        return np.where(largest > 0, largest, 1.0)
+    def ranges(self) -> Ranges:
+        """Bounds on each column, over the pairs that some policy takes."""
+        each = self._block_ranges
+        return Ranges(self._summed([x.lows for x in each]), self._summed([x.highs for x in each]))
+
+    @property
+    def largest(self) -> Floats:
+        """A bound on the magnitudes in each column, also where no policy goes, shape (N,)."""
+        whole = (Ranges.of(x.matrix, np.ones(x.matrix.shape[0], bool)) for x in self._blocks)
+        return self._summed([ranges.sizes for ranges in whole])
+
+    @cached_property
+    def _block_ranges(self) -> list[Ranges]:
+        return [Ranges.of(block.matrix, self._rows(block)) for block in self._blocks]
+
+    def _rows(self, block: _Block) -> Bools:
+        return self.dynamics.acted_in if block.per_state else self.dynamics.possible.ravel()
+
+    def _summed(self, vectors: Sequence[Floats]) -> Floats:
+        """One vector for each block, added up in the places of their columns."""
+        total = np.zeros(self.count)
+        for block, vector in zip(self._blocks, vectors, strict=True):
+            total[block.span] += vector
+        return total

@@ -52,8 +52,13 @@ class Dynamics:
 
     @property
     def fixed_mass(self) -> bool:
-        """Whether all policies take equally many steps, so that a constant reward is harmless."""
+        """Whether no state is terminal, so that a constant reward changes no value's order."""
         return not len(self.terminal)
+
+    @cached_property
+    def fixed_length(self) -> bool:
+        """Whether no episode can end, so that a constant changes nothing that a policy does."""
+        return self.fixed_mass or not self.reachable[self.terminal].any()
 
     def system(self, policy: Floats) -> System:
         """I − γP_π for an (S, A) policy, which takes no step from a terminal state."""
@@ -101,6 +106,7 @@ class Dynamics:
     def occupancy_from(self, arrivals: Floats, policy: Floats) -> Floats:
         """The occupancy for what `System.visits` gives. A terminal state keeps all that arrives."""
         mass = np.maximum(arrivals, 0)
+        mass *= self.reachable  # Rounding must not collect a filler.
         if len(self.terminal):
             mass[self.terminal] = self.units.total(mass[self.terminal])
         return mass[:, None] * policy
@@ -111,9 +117,14 @@ class Dynamics:
         return self.reached_by(self.allowed)
 
     @cached_property
+    def acted_in(self) -> Bools:
+        """The states (S,) in which some policy takes a step."""
+        return self.reachable & ~self.cmdp.terminal
+
+    @cached_property
     def possible(self) -> Bools:
         """The (S, A) pairs that some policy takes before the episode ends."""
-        return self.allowed & (self.reachable & ~self.cmdp.terminal)[:, None]
+        return self.allowed & self.acted_in[:, None]
 
     @cached_property
     def free_pairs(self) -> Ints:
@@ -130,7 +141,7 @@ class Dynamics:
     def distance(self, difference: Floats) -> float:
         """The 2-norm of an (S, A) change of the reward, less any constant that changes nothing."""
         change = difference[self.possible]
-        ends = self.discount > 0 and self.reachable[self.terminal].any()
+        ends = self.discount > 0 and not self.fixed_length
         return float(np.linalg.norm(change if ends or not change.size else change - change.mean()))
 
     def uniform(self) -> Floats:

@@ -49,10 +49,11 @@ def measure(
     occupancy: Floats,
 ) -> dict[str, Any]:
     """The fields of an `Evaluation`. This is where normalized values become discounted sums."""
-    total = dynamics.units.total
+    # Dividing by the mass keeps its last digits from multiplying an offset.
+    total, mass = dynamics.units.total, 1 - dynamics.units.missing(occupancy)
     objective = expected_return = None
     if reward is not None:
-        objective = expected_return = total(float(np.einsum("sa,sa->", reward, occupancy)))
+        objective = expected_return = total(float(np.einsum("sa,sa->", reward, occupancy)) / mass)
         if regularizer is not None:
             objective -= total(regularizer.value(dynamics.live(occupancy)))
     costs = Columns(dynamics, [dynamics.cmdp.given_costs]).expectations(occupancy)
@@ -62,7 +63,7 @@ def measure(
         "discount": dynamics.discount,
         "objective": objective,
         "expected_return": expected_return,
-        "expected_costs": total(costs),
+        "expected_costs": total(costs / mass),
     }
 
 

@@ -9,6 +9,8 @@ from cirl_agents.planning.policies import policy_of
 from cirl_agents.solvers.problem import Iterate, Problem
 from cirl_envs.arrays import Floats
 
+MOST_BLUR = 1e-5  # of the optimum: how much of a gap the rounding of a rare cost's price may excuse
+
 
 class Certifier:
     """Bounds the optimum from above by best responses, and remembers the θ that does so best."""
@@ -57,5 +59,6 @@ class Certifier:
             least = 1e-3 * width / problem.lookahead
             size = float(np.clip(max(abs(value), abs(self.bound)), least, width))
         rounding = 1e-15 * abs(value) * problem.lookahead
+        rounding += min(1e-15 * float(np.abs(self.parameters) @ problem.scales), MOST_BLUR * size)
         gap = max(0.0, float(self.bound - value - rounding)) / size
         return Iterate(self.parameters, policies, exact, {"gap": gap} | residuals, provisional)

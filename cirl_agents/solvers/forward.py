@@ -1,19 +1,27 @@
 """The forward problem (P): the best policy within the budgets."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
-from cirl_agents.errors import LingeringWarning
+import numpy as np
+
+from cirl_agents.errors import InfeasibleError, LingeringWarning
 from cirl_agents.planning.bellman import best_response
 from cirl_agents.planning.evaluation import Evaluation, check_model
 from cirl_agents.planning.occupancy_regularizers import OccupancyEntropy
 from cirl_agents.planning.regularizers import Entropy, Regularizer, Tsallis
 from cirl_agents.solvers.choice import choose
 from cirl_agents.solvers.loop import Callback, Demands, Solver
+from cirl_agents.solvers.penalties import Penalties
 from cirl_agents.solvers.problem import Iterate, Problem
 from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
-from cirl_envs.errors import InputError
+from cirl_envs.errors import InputError, ModelWarning
+
+LOST_DIGITS = 1e-4  # of the ordinary rewards: a blur by huge ones that is worth a warning
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -64,18 +72,48 @@ def solve(
             "The model has no reward to maximize. Give it one with replace(reward=...), or learn "
             "one from demonstrations with fit_reward."
         )
-    problem = Problem.of([TaskTerm.of(cmdp, cmdp.reward, regularizer=regularizer)], regularizer)
+    options: dict[str, Any] = {"tol": tol, "max_steps": max_steps}
+    options |= {"callback": callback, "strict": strict}
 
-    def result(iterate: Iterate, steps: int, converged: bool) -> Solution:
-        if converged and isinstance(regularizer, Entropy | Tsallis | OccupancyEntropy):
-            _warn_if_paid_to_linger(problem.terms[0], iterate)
-        fields = problem.describe(iterate)
-        return Solution(**fields, converged=converged, steps=steps, regularizer=regularizer)
+    def solved(term: TaskTerm) -> Solution:
+        problem = Problem.of([replace(term, given_reward=cmdp.reward)], regularizer)
 
-    solver = choose(Demands.of(problem), solver)
-    return solver._run(
-        problem, result, tol=tol, max_steps=max_steps, callback=callback, strict=strict
-    )
+        def result(iterate: Iterate, steps: int, converged: bool) -> Solution:
+            if converged and isinstance(regularizer, Entropy | Tsallis | OccupancyEntropy):
+                _warn_if_paid_to_linger(term, iterate)
+            fields = problem.describe(iterate)
+            return Solution(**fields, converged=converged, steps=steps, regularizer=regularizer)
+
+        return choose(Demands.of(problem), solver)._run(problem, result, **options)
+
+    return _despite_penalties(cmdp, regularizer, solved)
+
+
+def _despite_penalties(
+    cmdp: CMDP, regularizer: Regularizer | None, solved: Callable[[TaskTerm], Solution]
+) -> Solution:
+    """Solve without the hopeless pairs, and keep that answer if its prices leave them hopeless."""
+    term = TaskTerm.of(cmdp, cmdp.reward, regularizer=regularizer)
+    if (penalties := Penalties.of(term, regularizer)) is None:
+        return solved(term)
+    solution, noise = None, penalties.noise
+    if (hopeless := penalties.hopeless()).any():
+        with suppress(InfeasibleError):
+            found = _despite_penalties(penalties.masked(), regularizer, solved)
+            if penalties.hopeless(found.multipliers[term.priced])[hopeless].all():
+                solution = found
+    if solution is None:
+        solution = solved(term)
+        noise = max(noise, -max(solution.residuals.values()) * float(penalties.amounts.min()))
+    paid = -float(np.vdot(penalties.amounts, solution.occupancy))
+    if min(paid, noise) > LOST_DIGITS * penalties.size:
+        ModelWarning._issue(
+            f"The plan cannot avoid rewards as low as {penalties.amounts.min():.3g}, and beside "
+            f"them float64 blurs the others, which span {penalties.size:.3g}, by up to "
+            f"{noise:.1g} a step. Make those penalties smaller, or forbid their actions with "
+            "`allowed`."
+        )
+    return solution
 
 
 def _warn_if_paid_to_linger(term: TaskTerm, iterate: Iterate) -> None:

@@ -73,7 +73,7 @@ class OccupancyGDA(Solver):
                 distance, bend = game.bend(here, ahead)
                 too_far = rate * bend > 0.95 or distance > 2
                 rate = min(
-                    rate * (1.1 if distance < 0.1 else 0.9), 0.6 / max(bend, 1e-3 / game.size)
+                    rate * (1.1 if distance < 0.1 else 0.9), 0.6 / max(bend, 1e-3 * game.size)
                 )
                 if too_far:
                     rate /= 1.5
@@ -140,5 +140,5 @@ class _Game:
             best = best_response(term.dynamics, ascent, self._responses[index])
             self._responses[index] = best
             gain = best.ceiling - np.vdot(ascent, plan.occupancy)
-            gap = max(gap, term.dynamics.units.total(float(gain)) / min(1.0, self.size))
+            gap = max(gap, term.dynamics.units.total(float(gain)) / self.size)
         return replace(point.iterate(), residuals={"gap": gap} | point.residuals)

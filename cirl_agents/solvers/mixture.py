@@ -41,7 +41,7 @@ class Mixture:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.units = np.minimum(1, problem.scales)
+        self.units = problem.budget_units
         self._candidates: list[Sequence[Floats]] = []
         self._returns: list[float] = []
         self._overruns: list[Floats] = []
@@ -79,7 +79,7 @@ class Mixture:
     def towards_feasibility(self) -> list[Floats]:
         """The candidate that does most to lower the excess: the cheapest at the present prices."""
         per_visit = self.problem.per_visit
-        prices = self.prices if len(self._shares) else np.ones(len(self.units))
+        prices = self.prices if len(self._shares) else 1 / self.units
         prices = prices * (per_visit.max(initial=0) / per_visit)
         pairs = zip(self.problem.terms, self._cheapest, strict=True)
         self._cheapest = plans = [best_response(t.dynamics, t.change(prices), x) for t, x in pairs]
@@ -93,7 +93,7 @@ class Mixture:
         rows = np.array(self._overruns).T / self.units[:, None]
         n_budgets, n_policies = rows.shape
         if len(self._shares) == 0 or not self.feasible:
-            least = self.units.min(initial=1)
+            least = min(self.units, default=1.0)
             elastic = linear_program(
                 np.r_[np.zeros(n_policies), self.units / least],
                 A_ub=np.c_[rows, -np.eye(n_budgets)],

@@ -18,7 +18,9 @@ import numpy as np
 
 from cirl_agents.planning.advantages import triangular
 from cirl_agents.planning.barrier import Barrier, Smoothing
-from cirl_agents.planning.budgets import in_margins
+from cirl_agents.planning.bellman import spread
+from cirl_agents.planning.budgets import OFFSET_ROUNDING, budget_units, in_margins
+from cirl_agents.planning.centring import Ranges
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.evaluation import measure
 from cirl_agents.planning.regularizers import PolicyRegularizer, Regularizer
@@ -32,11 +34,15 @@ EPSILON = float(np.finfo(np.float64).eps)
 
 @dataclass(frozen=True)
 class Budget:
-    """A `limit` on the discounted sum of a cost, in one `task` or, for None, pooled over all."""
+    """A `limit` on the discounted sum of a cost, in one `task` or, for None, pooled over all.
+
+    The limit is on the centred cost. `offset` is the rest of the sum, which every policy pays.
+    """
 
     name: str
     limit: float
     task: int | None
+    offset: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -95,7 +101,15 @@ class Problem:
                 budget = Budget(name, limit, None if name in pooled else task)
                 entries.append(places.setdefault(budget, count + len(places)))
             placed.append(replace(term, entries=np.array(entries, np.intp)))
-        return Problem(placed, list(places), regularizer, **others)
+        stated = Problem(placed, list(places), regularizer, **others)
+        if not any(term.costs.origins.any() for term in terms):
+            return stated
+        offsets = -(stated.total([term.columns.origins for term in placed]) / stated.per_visit)
+        budgets = [  # The limit gains the digits that it lost to the offset, so that it can be met.
+            replace(old, limit=old.limit - offset + OFFSET_ROUNDING * abs(offset), offset=offset)
+            for old, offset in zip(places, offsets[count:], strict=True)
+        ]
+        return replace(stated, budgets=budgets)
 
     @property
     def n_weights(self) -> int:
@@ -124,8 +138,30 @@ class Problem:
 
     @cached_property
     def scales(self) -> Floats:
-        """For each entry of θ, the largest magnitude in its column, on average over the terms."""
-        return self.total([term.columns.scales for term in self.terms]) / self.shares
+        """For each entry of θ, the largest magnitude in its column, on average over the terms.
+
+        It is that of the pairs that a policy takes, unless the column is zero on all of them.
+        """
+        sizes = [np.append(t.features.ranges.sizes, t.costs.ranges.sizes) for t in self.terms]
+        scales = self._mean_where_positive(sizes)
+        if not scales.all():
+            anywhere = self._mean_where_positive([term.columns.largest for term in self.terms])
+            scales = np.where(scales > 0, scales, np.where(anywhere > 0, anywhere, 1.0))
+        return scales
+
+    @cached_property
+    def budget_limits(self) -> Floats:
+        return np.array([budget.limit for budget in self.budgets])
+
+    @cached_property
+    def budget_units(self) -> Floats:
+        """For each budget, the excess that counts as 1, as a discounted sum."""
+        lows, highs = np.zeros((2, self.size))
+        for term in self.terms:  # The columns are those of −Ψ.
+            lows[term.prices] -= term.share * term.costs.ranges.highs
+            highs[term.prices] -= term.share * term.costs.ranges.lows
+        costs = Ranges(*(ends[self.n_weights :] for ends in (lows, highs) / self.shares))
+        return budget_units(self.budget_limits, costs)
 
     @cached_property
     def per_visit(self) -> Floats:
@@ -134,14 +170,13 @@ class Problem:
 
     @cached_property
     def residual_units(self) -> Floats:
-        """The gradient that counts as a residual of 1: `per_visit`, or less for tiny columns."""
-        return self.per_visit * np.minimum(1, self.scales)
+        """The gradient that counts as a residual of 1: a visit's worth of each column's unit."""
+        return self.per_visit * np.append(self.scales[: self.n_weights], self.budget_units)
 
     @cached_property
     def target(self) -> Floats:
         sums = sum(term.share * term.feature_sums for term in self.terms)
-        limits = np.array([budget.limit for budget in self.budgets])
-        return np.concatenate([sums, -limits * self.per_visit[self.n_weights :]])
+        return np.concatenate([sums, -self.budget_limits * self.per_visit[self.n_weights :]])
 
     @cached_property
     def direct(self) -> bool:
@@ -156,7 +191,8 @@ class Problem:
     def smoothing(self) -> Smoothing:
         if isinstance(self.regularizer, PolicyRegularizer):
             return self.regularizer
-        return Barrier.around(self.regularizer, self.terms[0].dynamics)
+        sizes = [spread(t.dynamics, t.reward) for t in self.terms if t.reward is not None]
+        return Barrier.around(self.regularizer, self.terms[0].dynamics, max(sizes, default=1.0))
 
     def groups(self) -> list[Sequence[int]]:
         """The indices of terms whose multipliers, given the weights, depend on no others'."""
@@ -221,17 +257,21 @@ class Problem:
 
     def margins(self, occupancies: Sequence[Floats]) -> Floats:
         """The same `in_margins`: below −1 a budget is broken, and within ±1 it binds."""
-        limits = np.array([budget.limit for budget in self.budgets])
-        return in_margins(self.unspent(occupancies), limits, self.scales[self.n_weights :])
+        offsets = np.array([budget.offset for budget in self.budgets])
+        return in_margins(self.unspent(occupancies), self.budget_limits, self.budget_units, offsets)
 
     def residuals(self, parameters: Floats, gradient: Floats) -> dict[str, float]:
-        """How far θ is from optimal, in discounted sums, beyond what rounding can explain.
+        """How far θ is from optimal, in `residual_units`, beyond what rounding can explain.
 
         `violation` is the most by which a cost exceeds its budget, `slackness` the most by which
         a priced cost falls short of it, and `features` the summed mismatch with the expert.
         """
         errors = self.region.unexplained(parameters, gradient)
-        size = np.abs(self.target) + np.abs(gradient) + 1e-3 * self.scales * self.shares
+        size = (
+            np.abs(self.target)
+            + np.abs(gradient)
+            + 1e-3 * self.residual_units / self.per_visit * self.shares
+        )
         rounding = 8 * EPSILON * self.shares / self.per_visit * size
         sizes = np.maximum(np.abs(errors) - rounding, 0) / self.residual_units
         gaps = np.copysign(sizes, errors)[self.n_weights :]
@@ -244,5 +284,9 @@ class Problem:
         """The fields of an `Evaluation` for one term, with its multipliers and the residuals."""
         term, at = self.terms[index], iterate.parameters
         behaviour = iterate.policies[index], iterate.occupancies[index]
-        fields = measure(term.dynamics, term.own_reward(at), self.regularizer, *behaviour)
+        fields = measure(term.dynamics, term.stated_reward(at), self.regularizer, *behaviour)
         return fields | {"multipliers": term.multipliers(at), "residuals": dict(iterate.residuals)}
+
+    def _mean_where_positive(self, vectors: Sequence[Floats]) -> Floats:
+        shares = self.total([np.sign(vector) for vector in vectors])
+        return self.total(vectors) / np.where(shares > 0, shares, 1.0)

@@ -17,8 +17,12 @@ from cirl_envs.arrays import Floats, Ints, Sparse
 class TaskTerm:
     """A model with its columns of F = [Φ, −Ψ], and their `entries` in θ.
 
+    This is the problem's door: the reward and the columns are `centred`, so that no solver meets an
+    offset or a filler.
+
     Attributes:
         reward: r₀, (S, A), or None for zero.
+        given_reward, given_features: r₀ and Φ as they came, in whose terms results are reported.
         features, costs: Φ, and −Ψ for the model's costs that have the indices `priced`.
         excluding: the indices of the budgets that forbid actions; their multipliers are infinite.
         share: its weight in the sum over the tasks.
@@ -28,6 +32,8 @@ class TaskTerm:
 
     dynamics: Dynamics
     reward: Floats | None
+    given_reward: Floats | None
+    given_features: Columns
     features: Columns
     costs: Columns
     priced: Ints
@@ -59,8 +65,22 @@ class TaskTerm:
         priced = np.flatnonzero(limited)
         costs = Columns(dynamics, [-np.ascontiguousarray(cmdp.given_costs[..., priced])])
         columns = Columns(dynamics, [] if features is None else [features])
-        entries, sums = np.arange(columns.count + costs.count), np.zeros(columns.count)
-        return TaskTerm(dynamics, reward, columns, costs, priced, excluding, entries, share, sums)
+        table = None
+        if reward is not None:
+            table = Columns(dynamics, [reward[..., None]]).centred().combine(np.ones(1))
+        return TaskTerm(
+            dynamics=dynamics,
+            reward=table,
+            given_reward=reward,
+            given_features=columns,
+            features=columns.centred(),
+            costs=costs.centred(),
+            priced=priced,
+            excluding=excluding,
+            entries=np.arange(columns.count + costs.count),
+            share=share,
+            feature_sums=np.zeros(columns.count),
+        )
 
     @property
     def cmdp(self) -> CMDP:
@@ -90,6 +110,13 @@ class TaskTerm:
             return self.reward
         table = self.features.combine(parameters[: self.features.count])
         return table if self.reward is None else table + self.reward
+
+    def stated_reward(self, parameters: Floats) -> Floats:
+        """`own_reward` in the user's terms, with its offset and fillers."""
+        if not self.features.count and self.given_reward is not None:
+            return self.given_reward
+        table = self.given_features.combine(parameters[: self.features.count])
+        return table if self.given_reward is None else table + self.given_reward
 
     def multipliers(self, parameters: Floats) -> Floats:
         """One multiplier for each of the model's K budgets."""

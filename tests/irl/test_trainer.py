@@ -7,7 +7,7 @@ import pytest
 import cirl_agents as ca
 from cirl_agents.cli import main
 
-ENV = gym.make("cirl/PaperGrid-v0")
+ENV = gym.make("cirl_envs:cirl/PaperGrid-v0")
 GRID = ENV.unwrapped.cmdp
 
 # A sample exceeds a budget that binds about half of the time.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cirl_agents.data.checks import MISSING_MASS, check_demonstrations, warn_about_estimate
+from cirl_agents.data.checks import check_demonstrations, warn_about_estimate
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import estimate_occupancy
 from cirl_agents.errors import BudgetWarning, DataWarning, FitWarning
@@ -108,9 +108,8 @@ def aimed_at(problem: Problem, tasks: Sequence[Task]) -> tuple[Problem, list[Flo
     exact = all(flowing) and bool((margins >= -1).all())
     terms = []
     for term, occupancy in zip(problem.terms, occupancies, strict=True):
-        # A trace of missing mass would tilt the fit along the constant reward, up to its bound.
-        missing = term.dynamics.units.missing(occupancy)
-        whole = occupancy / (1 - missing * (missing <= MISSING_MASS))
+        # Missing mass would make the fit depend on the features' origins.
+        whole = occupancy / (1 - term.dynamics.units.missing(occupancy))
         sums = term.features.expectations(whole)
         terms.append(replace(term, feature_sums=sums, expert=whole if exact else None))
     # Under a steep regularizer, only an expert who takes every action has a finite reward.

@@ -220,8 +220,8 @@ class Descent:
             if (reward := term.total_reward(self.point.parameters)).any():
                 plain = SoftPlan(term.dynamics, Unregularized(1.0)).following(plan.policy)
                 scores = plain.evaluated(reward, rough=True).advantages
-                scores = (scores - averages(plan.policy, scores)[:, None])[term.dynamics.allowed]
-                largest = max(largest, float(np.sqrt(np.mean(scores**2))))
+                scores = (scores - averages(plan.policy, scores)[:, None])[term.dynamics.possible]
+                largest = max(largest, float(np.sqrt(scores @ scores / max(1, len(scores)))))
         return largest
 
 
