@@ -209,7 +209,7 @@ class _Comparison:
         follow = right[seen].T / sizes[seen] @ left[:, seen].T @ self._moves
         limits = target.inner_limits
         rows = limits.rows[:, : len(follow)] @ (follow @ self._room @ self._room.T)
-        rows *= np.abs(rows) > ROUNDING * max(1, np.abs(self._moves).max())
+        rows *= np.abs(rows) > ROUNDING * max(1, np.abs(self._moves).max(initial=0))
         moving = rows.any(axis=1)
         room = limits.room[moving] + target.negligible
         for number, (direction, lengths) in enumerate(distinct_rows(rows[moving])):
