@@ -4,6 +4,8 @@ The true set lies between the widest reading and the narrowest. A finding that h
 proved, and any other is unknown.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from cirl_agents.analysis.fitting_set import RANK_MARGIN, FittingSet, Reading
@@ -30,8 +32,12 @@ class Doubts:
         self._wide, self._evidence = wide, wide.evidence
         self.reasons: list[str] = []
         self.reading = wide.reading
-        if wide.basis.size:
-            self.reading = Reading(self._used(), self._movable(), self._noise(), self._tie())
+        if not wide.basis.size:
+            return
+        self.reading = replace(wide.reading, noise=(noise := self._noise()))
+        # What is shaping on every pair, with no price, stays free however the rest is read.
+        if wide.flat(wide.problem.is_weight, noise=noise).shape != wide.basis.shape:
+            self.reading = Reading(self._used(), self._movable(), noise, self._tie())
 
     def narrowest(self) -> FittingSet:
         """The set under that reading; the wide one itself if nothing is in doubt."""
@@ -61,8 +67,8 @@ class Doubts:
     def _movable(self) -> Bools:
         evidence = self._evidence
         movable = evidence.movable if evidence.parameters is None else evidence.active(NO_ROOM)
-        names = evidence.constraint_names()
-        if near := [names[entry] for entry in np.flatnonzero(evidence.movable & ~movable)]:
+        names = evidence.constraint_names().items()
+        if near := [name for entry, name in names if evidence.movable[entry] > movable[entry]]:
             self.reasons.append(
                 f"a trace is left of {budgets(near)} (set a budget that binds to the expert's "
                 "exact cost, and one that does not to inf)"

@@ -10,17 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cirl_agents.analysis import optimality
-from cirl_agents.analysis.projection import onto_normal_cone
+from cirl_agents.analysis.split import Split, Splitter
 from cirl_agents.errors import InfeasibleError
 from cirl_agents.irl.estimators.occupancy import as_occupancy
-from cirl_agents.planning.bellman import best_response
 from cirl_agents.planning.budgets import BUDGET_TOLERANCE
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.policies import policy_of, row_sums
 from cirl_agents.planning.regularizers import Entropy, Regularizer, is_steep
-from cirl_agents.solvers.forward import Solution
-from cirl_agents.solvers.problem import EPSILON, Problem
 from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, as_floats
@@ -28,33 +25,10 @@ from cirl_envs.errors import InputError
 
 CLIPPED_PROBABILITY = 1e-100  # a probability below this may have been clipped
 ZERO_REMAINDER = 1e-7  # of the reward's size: an entry that is left below this counts as explained
-ROUNDING = 64 * EPSILON  # of the terms that an entry of the remainder is the sum of
-MAX_SIZE = 1e3  # in weights of the regularizer, so that a wide reward excuses no other policy
 BLURRED = 1e-3  # of the reward's size: rounding beyond this could hide another policy
 NEAR_UNDERFLOW = 1e-250  # an occupancy below this may be a zero, or be rounded to one
 LEAST_FLOW_TOLERANCE = 1e-7  # even at tol=0, a computed occupancy meets its flow only roughly
 NOISE_FLOOR = 1e-6  # added to an occupancy, so that an entry of zero is allowed some noise too
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Split:
-    """Five (S, A) tables that add up to a reward.
-
-    Attributes:
-        shaping: η(s) − γ E η(s′) for the `potential` η, (S,).
-        active_costs: the costs at the `multipliers`, (K,), which are zero for slack budgets.
-        unused_actions: at most zero, and zero where the occupancy is not. It also holds the reward
-            of the pairs that no policy takes, whatever its sign.
-        remainder: the least, in the 2-norm, that the others cannot account for.
-    """
-
-    subgradient: Floats
-    shaping: Floats
-    active_costs: Floats
-    unused_actions: Floats
-    remainder: Floats
-    potential: Floats
-    multipliers: Floats
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -107,9 +81,8 @@ def explains(
     except InfeasibleError as error:
         return Explanation(explained=False, distance=np.inf, reason=str(error))
     errors = dynamics.live(np.abs(given - best.occupancy))
-    close = bool(
-        (errors <= _noise(dynamics, best.occupancy, tol)).all() and errors.sum() <= 10 * tol
-    )
+    close = bool((errors <= _noise(dynamics, best.occupancy, tol)).all())
+    close = close and bool(errors.sum() <= 10 * tol)
     if not close and (flaw := _flaw(term, given, max(tol, LEAST_FLOW_TOLERANCE))):
         return Explanation(explained=False, distance=np.inf, reason=flaw)
     policy = best.policy if close else policy_of(given * dynamics.allowed, best.policy)
@@ -124,16 +97,15 @@ def explains(
             )
             return Explanation(explained=False, distance=np.inf, reason=reason)
     else:
-        used = optimality.used_pairs(
-            dynamics, policy, optimality.shares(dynamics, regularizer, policy, given)
-        )
+        shares = optimality.shares(dynamics, regularizer, policy, given)
+        used = optimality.used_pairs(dynamics, policy, shares)
         policy = np.where(used.any(axis=1, keepdims=True), policy, best.policy)
-    reward_terms = _RewardTerms(term, best)
+    splitter = Splitter(term, best)
     if regularizer is None:
-        used = reward_terms.without_noise(given, used, tol)
+        used = _without_noise(dynamics, splitter, given, used, tol)
     slope = optimality.subgradient(dynamics, regularizer, policy, given)
-    split, rounding = reward_terms.split(slope, used, _margins(term, given, tol) <= 1)
-    left, size = np.abs(split.remainder), reward_terms.size
+    split, rounding = splitter.split(slope, used, _margins(term, given, tol) <= 1)
+    left, size = np.abs(split.remainder), splitter.size
     explained = close or bool((left <= ZERO_REMAINDER * size + rounding).all())
     distance = float(np.linalg.norm(split.remainder))
     reason = "The reward makes the occupancy optimal."
@@ -143,12 +115,10 @@ def explains(
             f"its own optimum is {errors.sum():.3g} from the occupancy."
         )
     elif not close and regularizer is not None and left.max() > BLURRED * size:
-        explained, reason = (
-            False,
-            (
-                "Unknown: the reward is so large beside the regularizer that float64 cannot tell "
-                "whether the occupancy is optimal. Take large offsets and penalties out of it."
-            ),
+        explained = False
+        reason = (
+            "Unknown: the reward is so large beside the regularizer that float64 cannot tell "
+            "whether the occupancy is optimal. Take large offsets and penalties out of it."
         )
     return Explanation(explained=explained, distance=distance, reason=reason, split=split)
 
@@ -183,65 +153,11 @@ def _flaw(term: TaskTerm, occupancy: Floats, tol: float) -> str | None:
     return None
 
 
-class _RewardTerms:
-    """Takes a term's reward apart, measured from what its optimum `best` collects most often.
-
-    Attributes:
-        size: the range of the rewards that `best` collects, which leaves out the penalties that it
-            shuns. It is at least the gap to the next reward, and the regularizer's weight.
-    """
-
-    def __init__(self, term: TaskTerm, best: Solution) -> None:
-        assert term.given_reward is not None
-        self._term, self._stated, dynamics = term, term.given_reward, term.dynamics
-        self._costs, self._prices = optimality.cost_table(term), best.multipliers[term.priced]
-        commonest = (best.occupancy * dynamics.possible).argmax()
-        self._level = self._stated.flat[commonest] * dynamics.fixed_length
-        self._table = np.where(dynamics.possible, self._stated - self._level, 0.0)
-        sizes = np.abs(self._table)
-        gaps = sizes[sizes > ROUNDING * abs(self._level)]
-        collected = sizes[optimality.used_pairs(dynamics, best.policy, best.policy)]
-        self.size = float(collected.max(initial=gaps.min() if gaps.size else 0.0))
-        if best.regularizer is not None:
-            weight = Problem.of([term], best.regularizer).smoothing.weight
-            self.size = weight + min(self.size, MAX_SIZE * weight)
-
-    def without_noise(self, occupancy: Floats, used: Bools, tol: float) -> Bools:
-        """With no regularizer: the used pairs less the worse ones, if those hold only noise."""
-        dynamics = self._term.dynamics
-        losses = -best_response(dynamics, self._table - self._costs @ self._prices).advantages
-        mass = np.maximum(occupancy - _noise(dynamics, 0 * occupancy, tol), 0)
-        allowance = tol / 100 * self.size * optimality.live_mass(dynamics, occupancy)
-        harmless = (mass * losses)[used].sum() < allowance
-        return used & (losses < ZERO_REMAINDER * self.size) if harmless else used
-
-    def split(self, slope: Floats, used: Bools, active: Bools) -> tuple[Split, Floats]:
-        """The reward less `slope` projected onto the normal cone, and the remainder's rounding."""
-        dynamics, cmdp, finite = self._term.dynamics, self._term.cmdp, np.isfinite(slope)
-        pairs, slope = dynamics.possible & finite, np.where(finite, slope, 0.0)
-        table, costs, flow = self._table - slope, self._costs[..., active], dynamics.flow_matrix()
-        potential, prices = onto_normal_cone(
-            dynamics, table, pairs, used, costs, self._prices[active]
-        )
-        rest = table - costs @ prices + dynamics.shaping(potential)
-        origin = -self._term.costs.origins[active] @ prices
-        terms = np.abs(table) + np.abs(costs) @ prices + abs(self._level) + abs(origin)
-        rounding = ROUNDING * (terms + (abs(flow) @ np.abs(potential)).reshape(table.shape))
-        remainder = rest * (pairs & (used | (rest > rounding)))
-        # The split is of the reward as it was given, with its offset and its fillers.
-        potential = potential + dynamics.live(
-            np.full(len(table), dynamics.units.total(self._level - origin))
-        )
-        multipliers = np.zeros(cmdp.n_constraints)
-        multipliers[self._term.priced[active]] = prices
-        shaping, paid = -dynamics.shaping(potential), cmdp.costs @ multipliers
-        unused = np.where(pairs, np.minimum(rest, 0) * ~used, self._stated - slope - shaping - paid)
-        return Split(
-            subgradient=slope,
-            shaping=shaping,
-            active_costs=paid,
-            unused_actions=unused,
-            remainder=remainder,
-            potential=potential,
-            multipliers=multipliers,
-        ), rounding
+def _without_noise(
+    dynamics: Dynamics, splitter: Splitter, occupancy: Floats, used: Bools, tol: float
+) -> Bools:
+    """With no regularizer: the used pairs less the worse ones, if those hold only noise."""
+    losses = splitter.losses() / (splitter.size or 1.0)
+    mass = np.maximum(occupancy - _noise(dynamics, 0 * occupancy, tol), 0)
+    harmless = (mass * losses)[used].sum() < tol / 100 * optimality.live_mass(dynamics, occupancy)
+    return used & (losses < ZERO_REMAINDER) if harmless else used

@@ -98,9 +98,7 @@ def identifiability(
     narrow = Sources(doubts.narrowest()) if doubts.reasons and count else sources
     fewest = narrow.directions.shape[1]
     identified = _agreed(count == 0, fewest == 0)
-    up_to_constant = _agreed(
-        constant, constant or (narrow is not sources and narrow.only_constants())
-    )
+    up_to_constant = _agreed(constant, constant if narrow is sources else narrow.only_constants())
     settled = identified is not None and up_to_constant is not None
 
     sentences = findings(evidence, ambiguities, constant, () if settled else doubts.reasons)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cirl_agents.errors import LingeringWarning
+from cirl_agents.planning.columns import dense
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.regularizers import PolicyRegularizer, Regularizer
 from cirl_agents.solvers.forward import Solution, solve
@@ -58,7 +59,7 @@ def budget_margins(term: TaskTerm, occupancy: Floats) -> Floats:
 
 def cost_table(term: TaskTerm) -> Floats:
     """The (S, A, K) priced costs, less their harmless offsets and their fillers."""
-    return -term.costs.matrix().toarray().reshape(*term.dynamics.shape, len(term.priced))
+    return -dense(term.costs.matrix()).reshape(*term.dynamics.shape, len(term.priced))
 
 
 def optimum(model: CMDP, regularizer: Regularizer | None) -> Solution:

@@ -109,9 +109,8 @@ def transferability(
         return Transferability(transfers=transfers, verdict=verdict, witness=found)
 
     fitting, prior = FittingSet(here), FittingSet(there)
-    shaping = prior.weights_of(
-        prior.flat(there.problem.is_weight, noise=Doubts(prior).reading.noise)
-    )
+    strict = Doubts(prior).reading.noise
+    shaping = prior.weights_of(prior.flat(there.problem.is_weight, noise=strict))
     if here.decisive and _moves_within(fitting, prior, shaping):
         if not fitting.weights_of(fitting.hull).size:
             return answer(True, "Transfers: only one set of weights fits.")
@@ -194,9 +193,8 @@ class _Comparison:
         self._moves = fitting.basis[:count] * _rescaling(fitting, self._target)  # for each z
         self._room = fitting.basis.T @ fitting.hull  # the z in which the set has room
         self._crossings: list[Floats] = []  # directions of z in which a limit is broken
-        self._reach = max(
-            fitting.evidence.reward_size, np.abs(fitting.evidence.scaled[:count]).max()
-        )
+        here = fitting.evidence
+        self._reach = max(here.reward_size, float(np.abs(here.scaled[:count]).max()))
 
     def contained(self) -> bool:
         """Whether every reward that fits provably explains the solution."""
@@ -272,17 +270,17 @@ class _Comparison:
             assert model.reward is not None
             return bool(explains(model, occupancy, model.reward, self.regularizer))
 
+        def fits(weights: Floats) -> bool:
+            """Where a solver left noise in the experts or in their fit, the other one counts."""
+            behaviours = filter(None, (here.experts, here.occupancies))
+            return any(all(map(holds, here.tasks, x, repeat(weights))) for x in behaviours)
+
         swapped = zip(witness.solutions, witness.weights[::-1], strict=True)
-        # Where a solver left noise in one of the two, the other is the expert's behaviour.
-        behaviours = [x for x in (here.experts, here.occupancies) if x]
         try:
             return (
                 witness.occupancy_gap > WITNESS_GAP
                 and not all(holds(new, one.occupancy, other) for one, other in swapped)
-                and all(
-                    any(all(map(holds, here.tasks, masses, repeat(one))) for masses in behaviours)
-                    for one in witness.weights
-                )
+                and all(map(fits, witness.weights))
             )
         except ConvergenceError:
             return False

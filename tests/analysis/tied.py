@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from analysis import literal
-from oracles import Cubic, costs_of, dense_transitions, occupancy_of
+from oracles import Cubic, costs_of, occupancy_of
 from scipy.optimize import linprog
 
 import cirl_agents as ca

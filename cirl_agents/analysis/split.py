@@ -1,0 +1,96 @@
+"""A reward as the sum of the terms of Theorem 4.5, and what they leave of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cirl_agents.analysis.optimality import cost_table, used_pairs
+from cirl_agents.analysis.projection import onto_normal_cone
+from cirl_agents.planning.bellman import best_response
+from cirl_agents.solvers.forward import Solution
+from cirl_agents.solvers.problem import EPSILON, Problem
+from cirl_agents.solvers.terms import TaskTerm
+from cirl_envs.arrays import Bools, Floats
+
+ROUNDING = 64 * EPSILON  # of the terms that an entry of the remainder is the sum of
+MAX_SIZE = 1e3  # in weights of the regularizer, so that a wide reward excuses no other policy
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Split:
+    """Five (S, A) tables that add up to a reward.
+
+    Attributes:
+        shaping: η(s) − γ E η(s′) for the `potential` η, (S,).
+        active_costs: the costs at the `multipliers`, (K,), which are zero for slack budgets.
+        unused_actions: at most zero, and zero where the occupancy is not. It also holds the reward
+            of the pairs that no policy takes, whatever its sign.
+        remainder: the least, in the 2-norm, that the others cannot account for.
+    """
+
+    subgradient: Floats
+    shaping: Floats
+    active_costs: Floats
+    unused_actions: Floats
+    remainder: Floats
+    potential: Floats
+    multipliers: Floats
+
+
+class Splitter:
+    """Takes a term's reward apart, measured from what its optimum `best` collects most often.
+
+    Attributes:
+        size: the range of the rewards that `best` collects, which leaves out the penalties that it
+            shuns. It is at least the gap to the next reward, and the regularizer's weight.
+    """
+
+    def __init__(self, term: TaskTerm, best: Solution) -> None:
+        assert term.given_reward is not None
+        self._term, self._stated, dynamics = term, term.given_reward, term.dynamics
+        self._costs, self._prices = cost_table(term), best.multipliers[term.priced]
+        commonest = (best.occupancy * dynamics.possible).argmax()
+        self._level = self._stated.flat[commonest] * dynamics.fixed_length
+        self._table = np.where(dynamics.possible, self._stated - self._level, 0.0)
+        sizes = np.abs(self._table)
+        gaps = sizes[sizes > ROUNDING * abs(self._level)]
+        collected = sizes[used_pairs(dynamics, best.policy, best.policy)]
+        self.size = float(collected.max(initial=gaps.min() if gaps.size else 0.0))
+        if best.regularizer is not None:
+            weight = Problem.of([term], best.regularizer).smoothing.weight
+            self.size = weight + min(self.size, MAX_SIZE * weight)
+
+    def losses(self) -> Floats:
+        """With no regularizer: what each pair loses against the best at these prices, (S, A)."""
+        priced = self._table - self._costs @ self._prices
+        return -best_response(self._term.dynamics, priced).advantages
+
+    def split(self, slope: Floats, used: Bools, active: Bools) -> tuple[Split, Floats]:
+        """The reward less `slope` projected onto the normal cone, and the remainder's rounding."""
+        dynamics, cmdp, finite = self._term.dynamics, self._term.cmdp, np.isfinite(slope)
+        pairs, slope = dynamics.possible & finite, np.where(finite, slope, 0.0)
+        table, costs, flow = self._table - slope, self._costs[..., active], dynamics.flow_matrix()
+        potential, prices = onto_normal_cone(
+            dynamics, table, pairs, used, costs, self._prices[active]
+        )
+        rest = table - costs @ prices + dynamics.shaping(potential)
+        origin = -self._term.costs.origins[active] @ prices
+        terms = np.abs(table) + np.abs(costs) @ prices + abs(self._level) + abs(origin)
+        rounding = ROUNDING * (terms + (abs(flow) @ np.abs(potential)).reshape(table.shape))
+        remainder = rest * (pairs & (used | (rest > rounding)))
+        # The split is of the reward as it was given, with its offset and its fillers.
+        potential = potential + dynamics.units.total(self._level - origin) * ~cmdp.terminal
+        multipliers = np.zeros(cmdp.n_constraints)
+        multipliers[self._term.priced[active]] = prices
+        shaping, paid = -dynamics.shaping(potential), cmdp.costs @ multipliers
+        unused = np.where(pairs, np.minimum(rest, 0) * ~used, self._stated - slope - shaping - paid)
+        split = Split(
+            subgradient=slope,
+            shaping=shaping,
+            active_costs=paid,
+            unused_actions=unused,
+            remainder=remainder,
+            potential=potential,
+            multipliers=multipliers,
+        )
+        return split, rounding
