@@ -1,6 +1,5 @@
 from .analysis.distances import reward_distance as reward_distance
 from .analysis.explanation import Explanation as Explanation
-from .analysis.explanation import Split as Split
 from .analysis.explanation import explains as explains
 from .analysis.identification import Identifiability as Identifiability
 from .analysis.identification import identifiability as identifiability
@@ -9,6 +8,7 @@ from .analysis.sample_size import SampleSize as SampleSize
 from .analysis.sample_size import required_samples as required_samples
 from .analysis.sample_size import sample_guarantee as sample_guarantee
 from .analysis.sources import Ambiguity as Ambiguity
+from .analysis.split import Split as Split
 from .analysis.transfer import Transferability as Transferability
 from .analysis.transfer import Witness as Witness
 from .analysis.transfer import transferability as transferability

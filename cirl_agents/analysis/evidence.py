@@ -8,6 +8,7 @@ import numpy as np
 
 from cirl_agents.analysis.optimality import budget_margins, live_mass, used_pairs
 from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.irl.comparison import DEFAULT_REGULARIZER
 from cirl_agents.irl.estimators.occupancy import aimed_at
 from cirl_agents.irl.fit import fit_shared_reward
 from cirl_agents.irl.results import Fit, SharedFit
@@ -16,7 +17,7 @@ from cirl_agents.irl.tasks import Task, problem_of, require_tasks
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.policies import policy_of
-from cirl_agents.planning.regularizers import Entropy, Regularizer, is_steep
+from cirl_agents.planning.regularizers import Regularizer, is_steep
 from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.problem import Problem
 from cirl_agents.solvers.terms import TaskTerm
@@ -26,7 +27,6 @@ from cirl_envs.errors import InputError
 
 Models = CMDP | Task | Sequence[CMDP | Task]
 
-DEFAULT_REGULARIZER = Entropy(1.0)  # gives way to the regularizer of a fit
 MAX_FEATURES = 5_000
 MAX_VALUES = 200_000_000  # states times columns
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from cirl_agents.analysis.angles import principal_angles
 from cirl_agents.analysis.doubts import Doubts
-from cirl_agents.analysis.evidence import DEFAULT_REGULARIZER, Models, gather
+from cirl_agents.analysis.evidence import Models, gather
 from cirl_agents.analysis.fitting_set import FittingSet
 from cirl_agents.analysis.optimality import UNUSED_PROBABILITY
 from cirl_agents.analysis.ranges import weight_ranges
 from cirl_agents.analysis.sources import Ambiguity, Sources, named
 from cirl_agents.analysis.verdict import budgets, caveats, findings, listing, too_near
+from cirl_agents.irl.comparison import DEFAULT_REGULARIZER
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_envs.arrays import Floats

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from cirl_agents.analysis.doubts import Doubts
-from cirl_agents.analysis.evidence import DEFAULT_REGULARIZER, Evidence, Models, gather, unobserved
+from cirl_agents.analysis.evidence import Evidence, Models, gather, unobserved
 from cirl_agents.analysis.explanation import explains
 from cirl_agents.analysis.fitting_set import FittingSet
 from cirl_agents.analysis.optimality import UNUSED_PROBABILITY, live_mass, optimum
@@ -22,7 +22,7 @@ from cirl_agents.analysis.sources import named
 from cirl_agents.analysis.subspaces import SUBSPACE_TOLERANCE, distinct_rows, outside, simplest
 from cirl_agents.analysis.verdict import caveats, listing, too_near
 from cirl_agents.errors import ConvergenceError
-from cirl_agents.irl.comparison import occupancy_error
+from cirl_agents.irl.comparison import DEFAULT_REGULARIZER, occupancy_error
 from cirl_agents.irl.rewards import FeatureInput, RewardClass, rewarded
 from cirl_agents.irl.tasks import Task
 from cirl_agents.planning.evaluation import evaluate_policy

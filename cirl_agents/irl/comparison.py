@@ -18,6 +18,8 @@ from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import CirlWarning, ModelWarning
 
+DEFAULT_REGULARIZER = Entropy(1.0)  # gives way to the regularizer of a fit
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Comparison:
@@ -41,13 +43,18 @@ class Comparison:
 
 
 def compare_rewards(
-    cmdp: CMDP, reward: ArrayLike | Fit | SharedFit, regularizer: Regularizer | None = Entropy(1.0)
+    cmdp: CMDP,
+    reward: ArrayLike | Fit | SharedFit,
+    regularizer: Regularizer | None = DEFAULT_REGULARIZER,
 ) -> Comparison:
     """Plan with `reward` and with the true `cmdp.reward`, and measure how far apart they end up.
 
-    For a fit, its weights make the reward in `cmdp`. Pass the `regularizer` that it was made with.
+    For a fit, its weights make the reward in `cmdp`, and the `regularizer` is its own unless one
+    is given. For a table the default is `Entropy(1.0)`.
     """
     if isinstance(reward, Fit | SharedFit):
+        if regularizer is DEFAULT_REGULARIZER:
+            regularizer = reward.regularizer
         reward = np.asarray(rewarded(cmdp, reward.rewards, reward.weights).given_reward)
     expert, other = solve(cmdp, regularizer), cmdp.replace(reward=reward)
     assert other.reward is not None
