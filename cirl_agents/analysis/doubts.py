@@ -10,16 +10,18 @@ import numpy as np
 
 from cirl_agents.analysis.fitting_set import RANK_MARGIN, FittingSet, Reading
 from cirl_agents.analysis.optimality import shares, used_pairs
-from cirl_agents.analysis.verdict import budgets
+from cirl_agents.analysis.verdict import budgets, listing
 from cirl_agents.solvers.descent.selection import ZERO_ADVANTAGE
 from cirl_agents.solvers.problem import EPSILON
-from cirl_envs.arrays import Bools, Floats
+from cirl_envs.arrays import Bools, Floats, Sparse
 
 NO_SHARE = 1e-10  # a barrier leaves less than this on an action that is clearly worse
 CLEAR_SLACK = 100.0  # an action whose relative slack is so many times its share is unused
 NO_ROOM = 0.1  # in `budget_margins`: ten times what the default solvers leave of a spent budget
 WIDE_TIE = 100.0  # in `negligible`s: the room that an ill-conditioned fit can leave at a tie
 VALUE_ROUNDING = 100 * EPSILON  # the error in an advantage, for each step of the lookahead
+DWARFED = 1e-8  # of a column's largest entry: the rank test cannot rely on a smaller one
+PENALTY_GAP = 1e6  # a ratio between neighbouring sizes that a feature which fades does not have
 
 
 class Doubts:
@@ -34,10 +36,11 @@ class Doubts:
         self.reading = wide.reading
         if not wide.basis.size:
             return
-        self.reading = replace(wide.reading, noise=(noise := self._noise()))
+        noise, resolved = self._noise(), self._resolved()
+        self.reading = replace(wide.reading, movable=wide.movable & resolved, noise=noise)
         # What is shaping on every pair, with no price, stays free however the rest is read.
-        if wide.flat(wide.problem.is_weight, noise=noise).shape != wide.basis.shape:
-            self.reading = Reading(self._used(), self._movable(), noise, self._tie())
+        if wide.flat(wide.problem.is_weight & resolved, noise=noise).shape != wide.basis.shape:
+            self.reading = Reading(self._used(), self._movable() & resolved, noise, self._tie())
 
     def narrowest(self) -> FittingSet:
         """The set under that reading; the wide one itself if nothing is in doubt."""
@@ -65,6 +68,7 @@ class Doubts:
         return found
 
     def _movable(self) -> Bools:
+        """A budget with no price is active only if next to nothing is left of it."""
         evidence = self._evidence
         movable = evidence.movable if evidence.parameters is None else evidence.active(NO_ROOM)
         names = evidence.constraint_names().items()
@@ -93,7 +97,23 @@ class Doubts:
             )
         return noise
 
+    def _resolved(self) -> Bools:
+        """The entries of θ, less those that seem free while a penalty hides their other values."""
+        problem, hidden = self._wide.problem, np.zeros(self._wide.problem.size, bool)
+        for term in problem.terms:
+            hidden[term.entries] |= _has_penalty(term.columns.matrix()[term.dynamics.free_pairs])
+        hidden &= self._wide.basis.any(axis=1)
+        if hidden.any():
+            names = np.array([*self._evidence.rewards.names, *(x.name for x in problem.budgets)])
+            self.reasons.append(
+                f"some values of {listing(names[hidden].tolist())} are so small beside the others "
+                "that float64 cannot tell what they change (forbid actions with `allowed` instead "
+                "of a penalty, and set values that are only rounding to zero)"
+            )
+        return ~hidden
+
     def _tie(self) -> float:
+        """An inequality with a little more room than the fit's error may still have none."""
         wide = self._wide
         if self._evidence.parameters is not None and (wide.ties(WIDE_TIE) & ~wide.ties(1)).any():
             self.reasons.append(
@@ -101,3 +121,14 @@ class Doubts:
                 "`weight_ranges` for whether it matters)"
             )
         return WIDE_TIE
+
+
+def _has_penalty(columns: Sparse) -> Bools:
+    """Which of N columns have entries that are dwarfed by others, with a wide gap between them."""
+    sizes, owners, count = np.abs(columns.data), columns.indices, columns.shape[1]
+    largest, below, above = np.zeros(count), np.zeros(count), np.full(count, np.inf)
+    np.maximum.at(largest, owners, sizes)
+    small = sizes < DWARFED * largest[owners]
+    np.maximum.at(below, owners[small], sizes[small])
+    np.minimum.at(above, owners[~small], sizes[~small])
+    return (below > 0) & (above > PENALTY_GAP * below)

@@ -28,7 +28,7 @@ ZERO_REMAINDER = 1e-7  # of the reward's size: an entry that is left below this 
 BLURRED = 1e-3  # of the reward's size: rounding beyond this could hide another policy
 NEAR_UNDERFLOW = 1e-250  # an occupancy below this may be a zero, or be rounded to one
 LEAST_FLOW_TOLERANCE = 1e-7  # even at tol=0, a computed occupancy meets its flow only roughly
-NOISE_FLOOR = 1e-6  # added to an occupancy, so that an entry of zero is allowed some noise too
+NOISE_FLOOR = 1e-6  # added to a share of the mass, so that a zero is allowed some noise too
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -36,18 +36,19 @@ class Explanation:
     """True if the reward makes the occupancy optimal. `str()` is the reason.
 
     Attributes:
+        explained: None if float64 cannot tell. The result is then falsy.
         distance: the 2-norm from the reward to the nearest that explains the occupancy; infinite if
             none does. Under `Tsallis` it is an upper bound if some state is never visited.
         split: the terms of Theorem 4.5, or None if no reward explains the occupancy.
     """
 
-    explained: bool
+    explained: bool | None
     distance: float
     reason: str
     split: Split | None = field(default=None, repr=False)
 
     def __bool__(self) -> bool:
-        return self.explained
+        return self.explained is True
 
     def __str__(self) -> str:
         return self.reason
@@ -66,9 +67,9 @@ def explains(
     Args:
         tol: allows for the noise of the solver that made the occupancy, whose smallest entries say
             nothing about the reward. It counts as the optimum if each entry is within
-            tol · √(mμ + 1e-6) of it and the total within 10 · tol, for a mass m outside terminal
-            states. With no regularizer it may lose, in a step, tol / 100 of the range of the
-            rewards that the optimum collects. Zero takes every entry as it is.
+            tol · √(μ + 1e-6) of it and the total within 10 · tol, all as shares of the mass outside
+            terminal states. With no regularizer it may lose, in a step, tol / 100 of the range of
+            the rewards that the optimum collects. Zero takes every entry as it is.
     """
     check_model(cmdp, regularizer)
     if np.ndim(tol) or as_floats("tol", tol) < 0:
@@ -82,7 +83,7 @@ def explains(
         return Explanation(explained=False, distance=np.inf, reason=str(error))
     errors = dynamics.live(np.abs(given - best.occupancy))
     close = bool((errors <= _noise(dynamics, best.occupancy, tol)).all())
-    close = close and bool(errors.sum() <= 10 * tol)
+    close = close and bool(errors.sum() <= _total_noise(dynamics, best.occupancy, tol))
     if not close and (flaw := _flaw(term, given, max(tol, LEAST_FLOW_TOLERANCE))):
         return Explanation(explained=False, distance=np.inf, reason=flaw)
     policy = best.policy if close else policy_of(given * dynamics.allowed, best.policy)
@@ -106,7 +107,7 @@ def explains(
     slope = optimality.subgradient(dynamics, regularizer, policy, given)
     split, rounding = splitter.split(slope, used, _margins(term, given, tol) <= 1)
     left, size = np.abs(split.remainder), splitter.size
-    explained = close or bool((left <= ZERO_REMAINDER * size + rounding).all())
+    explained: bool | None = close or bool((left <= ZERO_REMAINDER * size + rounding).all())
     distance = float(np.linalg.norm(split.remainder))
     reason = "The reward makes the occupancy optimal."
     if not explained:
@@ -114,11 +115,11 @@ def explains(
             f"The reward is {distance:.3g} from the nearest that makes the occupancy optimal, and "
             f"its own optimum is {errors.sum():.3g} from the occupancy."
         )
-    elif not close and regularizer is not None and left.max() > BLURRED * size:
-        explained = False
+    elif not close and left.max() > BLURRED * size:
+        explained = None
         reason = (
-            "Unknown: the reward is so large beside the regularizer that float64 cannot tell "
-            "whether the occupancy is optimal. Take large offsets and penalties out of it."
+            "Unknown: the reward is so large beside what decides between actions that float64 "
+            "cannot tell whether the occupancy is optimal. Take offsets and penalties out of it."
         )
     return Explanation(explained=explained, distance=distance, reason=reason, split=split)
 
@@ -130,14 +131,19 @@ def _margins(term: TaskTerm, occupancy: Floats, tol: float) -> Floats:
 
 def _noise(dynamics: Dynamics, occupancy: Floats, tol: float) -> Floats:
     mass = optimality.live_mass(dynamics, occupancy)
-    return np.asarray(tol * np.sqrt(mass * occupancy + NOISE_FLOOR))
+    return np.asarray(tol * mass * np.sqrt(occupancy / mass + NOISE_FLOOR))
+
+
+def _total_noise(dynamics: Dynamics, occupancy: Floats, tol: float) -> float:
+    return 10 * tol * optimality.live_mass(dynamics, occupancy)
 
 
 def _flaw(term: TaskTerm, occupancy: Floats, tol: float) -> str | None:
     """Why the occupancy is not feasible, if it is not."""
     dynamics, cmdp, noise = term.dynamics, term.cmdp, _noise(term.dynamics, occupancy, tol)
     errors = dynamics.live(np.abs(dynamics.outflow(occupancy) - dynamics.start))
-    if (errors > 2 * row_sums(noise) - dynamics.outflow(noise)).any() or errors.sum() > 10 * tol:
+    local = (errors > 2 * row_sums(noise) - dynamics.outflow(noise)).any()
+    if local or errors.sum() > _total_noise(dynamics, occupancy, tol):
         return (
             "No policy has this occupancy under the model's dynamics, start and discount: the flow "
             f"is off by {errors.sum():.2g}, most of all in state {errors.argmax()}."
@@ -158,6 +164,6 @@ def _without_noise(
 ) -> Bools:
     """With no regularizer: the used pairs less the worse ones, if those hold only noise."""
     losses = splitter.losses() / (splitter.size or 1.0)
-    mass = np.maximum(occupancy - _noise(dynamics, 0 * occupancy, tol), 0)
-    harmless = (mass * losses)[used].sum() < tol / 100 * optimality.live_mass(dynamics, occupancy)
+    shares = occupancy / optimality.live_mass(dynamics, occupancy)
+    harmless = (np.maximum(shares - tol * np.sqrt(NOISE_FLOOR), 0) * losses)[used].sum() < tol / 100
     return used & (losses < ZERO_REMAINDER) if harmless else used

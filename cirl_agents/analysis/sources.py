@@ -57,7 +57,7 @@ class Sources:
         self.fitting, self.problem = fitting, fitting.problem
         self.directions = fitting.weights_of(fitting.hull)
         self._scales = fitting.weight_scales[:, None]
-        self._shaping = fitting.weights_of(fitting.flat(self.problem.is_weight))
+        self._shaping = fitting.weights_of(fitting.flat(self.problem.is_weight & fitting.movable))
         terms = self.problem.terms if self._shaping.size else []
         self._features = [_CentredFeatures(term) for term in terms]
         self._possible = [term.dynamics.possible for term in self.problem.terms]

@@ -109,8 +109,9 @@ def transferability(
         return Transferability(transfers=transfers, verdict=verdict, witness=found)
 
     fitting, prior = FittingSet(here), FittingSet(there)
-    strict = Doubts(prior).reading.noise
-    shaping = prior.weights_of(prior.flat(there.problem.is_weight, noise=strict))
+    strict = Doubts(prior).reading
+    unpriced = there.problem.is_weight & strict.movable
+    shaping = prior.weights_of(prior.flat(unpriced, noise=strict.noise))
     if here.decisive and _moves_within(fitting, prior, shaping):
         if not fitting.weights_of(fitting.hull).size:
             return answer(True, "Transfers: only one set of weights fits.")
@@ -265,21 +266,23 @@ class _Comparison:
     def _verified(self, witness: Witness) -> bool:
         here, new = self.fitting.evidence, self.there.tasks[0]
 
-        def holds(task: Task, occupancy: Floats, weights: Floats) -> bool:
+        def holds(task: Task, occupancy: Floats, weights: Floats) -> bool | None:
             model = self._model(task, weights)
             assert model.reward is not None
-            return bool(explains(model, occupancy, model.reward, self.regularizer))
+            return explains(model, occupancy, model.reward, self.regularizer).explained
 
         def fits(weights: Floats) -> bool:
             """Where a solver left noise in the experts or in their fit, the other one counts."""
             behaviours = filter(None, (here.experts, here.occupancies))
             return any(all(map(holds, here.tasks, x, repeat(weights))) for x in behaviours)
 
+        # A regularized optimum is unique, so two rewards that share one solution behave alike.
+        enough = any if self.regularizer is None else all
         swapped = zip(witness.solutions, witness.weights[::-1], strict=True)
         try:
             return (
                 witness.occupancy_gap > WITNESS_GAP
-                and not all(holds(new, one.occupancy, other) for one, other in swapped)
+                and enough(holds(new, one.occupancy, other) is False for one, other in swapped)
                 and all(map(fits, witness.weights))
             )
         except ConvergenceError:

@@ -142,11 +142,42 @@ def test_a_penalty_acts_as_a_mask(kind, penalty):
         assert found.distance == pytest.approx(expected, abs=1e-4)
 
 
-def test_short_episodes_at_a_high_discount_excuse_nothing():
+@pytest.mark.parametrize("penalty", [1e3, 1e9, 1e12, 1e20])
+@pytest.mark.parametrize("kind", [ca.Entropy, ca.Tsallis])
+def test_a_penalty_that_features_share_does_not_make_them_alike(kind, penalty):
+    """The first three actions tell both weights, and the new model those of a repeated feature."""
+    cmdp, expert = (
+        literal.one_state([0.0] * 4),
+        [[0.2, 0.5, 0.3, 0]] if kind is ca.Tsallis else None,
+    )
+    features = np.array([[[0, 0], [1, 0], [0, 1], [-penalty, -penalty]]])
+    report = ca.identifiability(cmdp, ca.LinearRewards(features), kind(1.0), expert=expert)
+    assert report.identified or (report.identified is None and penalty > 1e3)
+    assert report.identified or "float64" in report.verdict
+    repeated = ca.LinearRewards(np.eye(4)[None, :, [1, 1]])
+    assert not ca.transferability(cmdp, cmdp, repeated, features=features)
+
+
+def test_a_penalty_leaves_the_verdict_on_other_features_standing():
+    features = np.array([[[0, 1, 1], [1, 0, 0], [2, 0, 0], [-1e20, 0, 0]]])
+    report = ca.identifiability(literal.one_state([0.0] * 4), ca.LinearRewards(features))
+    assert (report.identified, report.ambiguous_dimension) == (False, 1)
+
+
+@pytest.mark.parametrize("penalty", [1e9, 1e20])
+def test_a_penalty_excuses_no_budget_left_unspent(penalty):
+    cmdp = CMDP(np.ones((1, 3, 1)), [1], 0.9, costs=[[[0], [1], [0]]], budgets=[1])
+    assert ca.explains(cmdp, [[0.9, 0.1, 0]], [[0, 1, -penalty]], None)
+    assert ca.explains(cmdp, [[1.0, 0, 0]], [[0, 1, -penalty]], None).explained is False
+
+
+@pytest.mark.parametrize("discount", [0.9999, 1 - 1e-8])
+def test_short_episodes_at_a_high_discount_excuse_nothing(discount):
     moves = np.eye(2)[[[1, 1], [1, 1]]]
-    cmdp = CMDP(moves, [1, 0], 0.9999, reward=[[0, 0], [0, 0]], terminal=[False, True])
-    expert = ca.evaluate_policy(cmdp, [[0.5003, 0.4997], [0.5, 0.5]]).occupancy
-    assert not ca.explains(cmdp, expert, cmdp.reward)
+    cmdp = CMDP(moves, [1, 0], discount, reward=[[0, 0], [0, 0]], terminal=[False, True])
+    for share, answer in [(0.5, True), (0.5003, False)]:
+        expert = ca.evaluate_policy(cmdp, [[share, 1 - share], [0.5, 0.5]]).occupancy
+        assert ca.explains(cmdp, expert, cmdp.reward).explained is answer
 
 
 def test_a_fit_to_another_problem_is_refused_in_any_units():
@@ -171,4 +202,5 @@ def test_what_float64_cannot_hold_is_unknown():
     report = ca.identifiability(cmdp, ca.LinearRewards(shaping + 1e12))
     assert (report.identified, "float64" in report.verdict) == (None, True)
     result = ca.explains(literal.one_state([0.0, 0.0]), [[0.4, 0.6]], [[1e17, 1e17]])
-    assert (bool(result), "float64" in result.reason) == (False, True)
+    assert (bool(result), result.explained, "float64" in result.reason) == (False, None, True)
+    assert not ca.explains(literal.one_state([0.0, 0.0]), [[1, 0]], [[1e15, 1e15 + 1]], None)
