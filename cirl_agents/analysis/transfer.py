@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from cirl_agents.analysis.doubts import Doubts
-from cirl_agents.analysis.evidence import Evidence, Models, gather, unobserved
+from cirl_agents.analysis.evidence import CLEAR_SHARE, Evidence, Models, gather, unobserved
 from cirl_agents.analysis.explanation import explains
 from cirl_agents.analysis.fitting_set import FittingSet
 from cirl_agents.analysis.optimality import UNUSED_PROBABILITY, live_mass, optimum
@@ -35,9 +35,12 @@ from cirl_envs.arrays import Floats
 
 MAX_LIMITS = 500  # inequalities of the new model that are each checked by a linear program
 TRIED_DIRECTIONS = 2  # directions along which a witness is sought, of each kind
-WITNESS_GAP = 1e-5  # the least 1-norm between two occupancies that counts as other behaviour
 ROUNDING = 1e-9  # a relative change of a weight or of an inequality that counts as none
 BOUND_SLACK = 1e-6  # of the radius: how far outside the bound a solver may leave a witness
+
+# 1-norms between occupancies, as shares of the mass outside terminal states.
+WITNESS_GAP = CLEAR_SHARE  # other behaviour: a witness is at an edge, where ties leave that noise
+SAME_BEHAVIOUR = 5e-6  # what a proof may overlook
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -177,7 +180,7 @@ def _explaining(solved: Evidence) -> FittingSet:
     if not doubts.reasons:
         return wide
     traces = mass[dynamics.possible & ~wide.used[0]].sum() / live_mass(dynamics, mass)
-    used = wide.used if traces < WITNESS_GAP / 2 else doubts.reading.used
+    used = wide.used if traces < SAME_BEHAVIOUR else doubts.reading.used
     return FittingSet(solved, replace(doubts.reading, used=used))
 
 
@@ -276,12 +279,15 @@ class _Comparison:
             behaviours = filter(None, (here.experts, here.occupancies))
             return any(all(map(holds, here.tasks, x, repeat(weights))) for x in behaviours)
 
+        dynamics = self.there.problem.terms[0].dynamics
+        first, second = (one.occupancy for one in witness.solutions)
+        gap = dynamics.live(np.abs(first - second)).sum() / live_mass(dynamics, first)
         # A regularized optimum is unique, so two rewards that share one solution behave alike.
         enough = any if self.regularizer is None else all
         swapped = zip(witness.solutions, witness.weights[::-1], strict=True)
         try:
-            return (
-                witness.occupancy_gap > WITNESS_GAP
+            return bool(
+                gap > WITNESS_GAP
                 and enough(holds(new, one.occupancy, other) is False for one, other in swapped)
                 and all(map(fits, witness.weights))
             )
