@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from cirl_agents.analysis.fitting_set import RANK_MARGIN, FittingSet, Reading
-from cirl_agents.analysis.optimality import shares, used_pairs
+from cirl_agents.analysis.optimality import column_sizes, shares, used_pairs
 from cirl_agents.analysis.verdict import budgets, listing
 from cirl_agents.solvers.descent.selection import ZERO_ADVANTAGE
 from cirl_agents.solvers.problem import EPSILON
@@ -82,13 +82,10 @@ class Doubts:
     def _noise(self) -> Floats:
         """Each column is measured by its entries on the used pairs, which a penalty can dwarf."""
         wide, problem = self._wide, self._wide.problem
-        sizes = np.zeros(problem.size)
-        for term, used in zip(problem.terms, wide.used, strict=True):
-            if self._evidence.sparse_optimum and used.any():
-                largest = abs(term.columns.matrix()[np.flatnonzero(used)]).max(axis=0).toarray()
-                np.maximum.at(sizes, term.entries, largest.ravel())
+        sparse = self._evidence.sparse_optimum
+        sizes = column_sizes(problem, wide.used) if sparse else np.ones(problem.size)
         least = np.clip(VALUE_ROUNDING * problem.lookahead / ZERO_ADVANTAGE, 1 / RANK_MARGIN, 1)
-        noise: Floats = least * np.where(sizes > 0, sizes / problem.scales, 1.0)
+        noise: Floats = least * sizes
         if wide.flat(wide.movable, wide.used_factor, noise).shape != wide.basis.shape:
             self.reasons.append(
                 "a mix of the features is so near to changing nothing that float64 cannot tell "

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cirl_agents.analysis.optimality import budget_margins, live_mass, used_pairs
+from cirl_agents.analysis.optimality import budget_margins, column_sizes, live_mass, used_pairs
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.irl.comparison import DEFAULT_REGULARIZER
 from cirl_agents.irl.estimators.occupancy import aimed_at
@@ -33,6 +33,7 @@ MAX_VALUES = 200_000_000  # states times columns
 # Distances between a fit's occupancy and the expert's, as shares of the expert's live mass.
 EXACT_FIT = 1e-5  # counts as none
 NEAR_FIT = 1e-3  # can be what a barrier leaves on tied actions, so the expert's zeros still count
+BLURRED_COLUMN = 1e-3  # of a column's scale: fitted to 1e-8 of that, smaller values miss EXACT_FIT
 
 # A solver leaves the square root of its tolerance on an action that ties with those in use.
 CLEAR_SHARE = 1e-4  # a probability, and a mass relative to the mean, that are more than that
@@ -56,6 +57,7 @@ class Evidence:
         experts: the experts' own occupancies, if the fit is near them.
         fitted: the behaviour is that of a fit, and may not be the expert's own.
         miss: the 1-norm between the two, if the expert is an occupancy and it is not negligible.
+        blurred: that miss may be the solver's, since values off the expert's path dwarf the rest.
     """
 
     problem: Problem
@@ -69,6 +71,7 @@ class Evidence:
     fitted: bool = False
     converged: bool = True
     miss: float = 0.0
+    blurred: bool = False
 
     @property
     def decisive(self) -> bool:
@@ -219,7 +222,12 @@ def _from_experts(evidence: Evidence) -> Evidence:
     misses = [float(np.abs(own.live(x - found.occupancy)).sum()) for own, x, found in triples]
     share = max(miss / live_mass(own, x) for miss, (own, x, _) in zip(misses, triples, strict=True))
     evidence = _from_fit(replace(evidence, experts=experts if share <= NEAR_FIT else ()), fit)
-    return replace(evidence, fitted=share > EXACT_FIT, miss=max(misses) * (share > EXACT_FIT))
+    if share <= EXACT_FIT:
+        return replace(evidence, fitted=False)
+    taken = [own.possible & (x > EXACT_FIT * live_mass(own, x)) for own, x, _ in triples]
+    exact = aimed.feasible and evidence.sparse_optimum
+    blurred = exact and bool(column_sizes(problem, taken).min() < BLURRED_COLUMN)
+    return replace(evidence, miss=max(misses), blurred=blurred)
 
 
 def _from_fit(evidence: Evidence, fit: Fit | SharedFit) -> Evidence:

@@ -1,6 +1,7 @@
 """The terms of Theorem 4.5 at one occupancy: what counts, what is active, and the subgradient."""
 
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,6 +41,18 @@ def shares(
     """(S, A), what a solver's noise is small in: the policy if it plans one, or else the mass."""
     planned = isinstance(regularizer, PolicyRegularizer)
     return policy if planned else occupancy / live_mass(dynamics, occupancy)
+
+
+def column_sizes(problem: Problem, used: Sequence[Bools]) -> Floats:
+    """For each entry of θ, its largest value on the terms' `used` pairs, over its scale.
+
+    It is tiny beside a penalty on another pair, and 1 for a column that is zero on them all.
+    """
+    sizes = np.zeros(problem.size)
+    for term, pairs in zip(problem.terms, used, strict=True):
+        rows = term.columns.matrix()[np.flatnonzero(pairs)]
+        np.maximum.at(sizes, term.entries[rows.indices], np.abs(rows.data))
+    return np.where(sizes > 0, sizes / problem.scales, 1.0)
 
 
 def subgradient(

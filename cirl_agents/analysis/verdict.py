@@ -37,6 +37,11 @@ _FINDING_AND_REMEDY = {
     ),
 }
 
+BLURRED_FIT = (
+    "the fit misses the expert, perhaps only because float64 cannot fit a feature or cost that is "
+    "far larger where the expert does not go (forbid actions with `allowed` instead of a penalty)"
+)
+
 
 def listing(names: Sequence[str], most: int = 4) -> str:
     """Quoted names in running text, the first few only."""
@@ -70,7 +75,8 @@ def findings(
             "proves nothing. Pass the expert to find out."
         ]
     elif doubts:
-        sentences = [f"Unknown: the answer {too_near(doubts)} At worst the weights move in {free}."]
+        sentences = [f"Unknown: the answer {too_near(doubts)}"]
+        sentences += [f"At worst the weights move in {free}."] * (not evidence.blurred)
     elif not count:
         sentences = ["Identified: no other weights lead to the same behaviour."]
     elif not constant:

@@ -6,6 +6,7 @@ from analysis import literal, tied
 from oracles import random_cmdp
 
 import cirl_agents as ca
+from cirl_envs import CMDP
 
 SQUARE, TSALLIS = ca.OccupancyL2(1.0), ca.Tsallis(1.0)
 ONE_STATE, SECOND = literal.one_state([0.0, 0.0]), ca.LinearRewards([[[0.0], [1.0]]])
@@ -22,6 +23,19 @@ def test_tied_experts_have_the_ranges_of_theorem_4_5(seed):
         assert report.weight_ranges == pytest.approx(expected, abs=1e-3)
         if expert is case.exact or report.identified is not None:
             assert report.identified is bool(np.ptp(expected, axis=1).max() < 1e-3)
+
+
+def test_a_deterministic_expert_gets_no_certificate():
+    """Every weight from 7/6 up gives this behaviour, and 1.2 and 30 differ from another start."""
+    features = np.array([[2, -2, 1], [1, 2, -1], [0, 1, -1], [0, -2, -1.0]])[..., None]
+    moves = np.eye(4)[[[3, 0, 1], [0, 3, 3], [1, 2, 1], [0, 3, 2]]]
+    cmdp, rewards = CMDP(moves, [0.25] * 4, 0.5, reward=features @ [3]), ca.LinearRewards(features)
+    expert = ca.solve(cmdp, SQUARE).occupancy
+    expert = expert * (expert > 1e-9)
+    report = ca.identifiability(cmdp, rewards, SQUARE, expert=expert)
+    assert report.weight_ranges[0] == pytest.approx([7 / 6, np.inf], abs=1e-4)
+    moved = cmdp.replace(initial=[0, 0, 1, 0])
+    assert ca.transferability(cmdp, moved, rewards, SQUARE, expert=expert).transfers is False
 
 
 @pytest.mark.parametrize("regularizer", [SQUARE, TSALLIS], ids=repr)

@@ -158,6 +158,17 @@ def test_a_penalty_that_features_share_does_not_make_them_alike(kind, penalty):
     assert not ca.transferability(cmdp, cmdp, repeated, features=features)
 
 
+@pytest.mark.parametrize("penalty", [1e2, 1e6, 1e12])
+def test_a_fit_that_a_penalty_blurs_proves_nothing(penalty):
+    """The budget hides how much the second action is worth."""
+    cmdp = literal.one_state([0.0] * 3, [[[0.0], [1.0], [0.0]]], [0.8])
+    rewards = ca.LinearRewards([[[0, 0.4], [1, 0.4], [-penalty, penalty]]])
+    given = {"regularizer": ca.OccupancyL2(1.0), "expert": [[0.2, 0.8, 0]]}
+    allowed = [False] if penalty < 1e3 else [False, None]
+    assert ca.identifiability(cmdp, rewards, **given).identified in allowed
+    assert ca.transferability(cmdp, cmdp.unconstrained(), rewards, **given).transfers in allowed
+
+
 def test_a_penalty_leaves_the_verdict_on_other_features_standing():
     features = np.array([[[0, 1, 1], [1, 0, 0], [2, 0, 0], [-1e20, 0, 0]]])
     report = ca.identifiability(literal.one_state([0.0] * 4), ca.LinearRewards(features))
