@@ -34,6 +34,7 @@ from .errors import ModelWarning as ModelWarning
 from .errors import Remedy as Remedy
 from .errors import RunWarning as RunWarning
 from .errors import UnboundedError as UnboundedError
+from .irl.agreement.result import Agreement as Agreement
 from .irl.comparison import Comparison as Comparison
 from .irl.comparison import compare_rewards as compare_rewards
 from .irl.estimators.protocol import Estimate as Estimate

@@ -1,70 +1,23 @@
-"""Holding a fit against its demonstrations: the reasons to doubt it that the data can show."""
+"""Reasons to doubt what a fit means, even where it explains its demonstrations."""
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import rel_entr
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import (
-    count_choices,
     episode_sums,
     live_steps,
     log_likelihood,
-    weighted_occupancy,
 )
-from cirl_agents.errors import DataWarning, OtherExpertWarning
+from cirl_agents.errors import OtherExpertWarning
 from cirl_agents.irl.results import Fit
-from cirl_agents.planning.units import Units
 from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP
-from cirl_envs.errors import Message, Remedy
 
 # A log-likelihood may fall short by chance, and by this much more: nats in all, and for each step.
 SPARE_NATS, SPARE_NATS_PER_STEP = 5.0, 0.02
-SPARE_OCCUPANCY = 0.1  # the same for the 1-norm between two occupancies
 CHANCE_SLACK = 3.0  # standard errors by which a sample's cost may fall short of a binding budget
-
-_BETTER_FIT = (
-    Remedy("try richer {}", features=...),
-    Remedy("loosen the {} or the {}", bound=..., ridge=...),
-    Remedy("check the {} and the {}", budgets=..., discount=...),
-)
-
-
-def misfit(cmdp: CMDP, demos: Demonstrations, fit: Fit) -> Message | None:
-    """Whether the fit is much farther from the sample than chance explains, by its own measure."""
-    measure = _occupancy_misfit if fit.log_likelihood is None else _choice_misfit
-    if finding := measure(cmdp, demos, fit):
-        return Message(f"The fit explains the demonstrations poorly: {finding}", *_BETTER_FIT)
-    return None
-
-
-def _choice_misfit(cmdp: CMDP, demos: Demonstrations, fit: Fit) -> str | None:
-    """By chance alone, the actions' shares in each state gain half a nat for each free one."""
-    counts = count_choices(cmdp, demos)
-    seen = counts.any(axis=1)
-    counts, free = counts[seen], cmdp.allowed[seen].sum() - seen.sum()
-    lost = rel_entr(counts, counts.sum(axis=1, keepdims=True) * fit.policy[seen]).sum()
-    if lost <= free + SPARE_NATS + SPARE_NATS_PER_STEP * counts.sum():
-        return None
-    return f"it loses {lost / counts.sum():.2g} nats a step to the actions' shares in each state."
-
-
-def _occupancy_misfit(cmdp: CMDP, demos: Demonstrations, fit: Fit) -> str | None:
-    """The sample's two halves lie about twice as far apart as it does from the expert."""
-    if (count := len(demos)) < 10:
-        return None
-    signs = np.where(np.arange(count) % 2, -1 / (count // 2), 1 / (count - count // 2))
-    with warnings.catch_warnings(action="ignore", category=DataWarning):  # The fit gave them.
-        whole, gap = (
-            weighted_occupancy(cmdp, demos, x) for x in (np.full(count, 1 / count), signs)
-        )
-    distance, noise = np.abs(fit.occupancy - whole).sum(), np.abs(gap).sum()
-    if distance <= 1.5 * noise + Units(cmdp.discount).missing(whole) + SPARE_OCCUPANCY:
-        return None
-    return f"their occupancies are {distance:.2g} apart, and sampling explains {noise / 2:.2g}."
 
 
 def prices_as_penalties(cmdp: CMDP, demos: Demonstrations, fit: Fit) -> Iterator[str]:

@@ -1,15 +1,15 @@
 """Learning a reward from an expert (problem IRL)."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any, Literal, cast
 
 import numpy as np
 
-from cirl_agents.data.checks import align
-from cirl_agents.data.demonstrations import Demonstrations
-from cirl_agents.errors import ConvergenceError, FitWarning, Interrupted
-from cirl_agents.irl.diagnostics import misfit, prices_as_penalties
+from cirl_agents.errors import CirlError, CirlWarning, ConvergenceError, FitWarning, Interrupted
+from cirl_agents.irl.agreement.verdict import hold_against_logs
+from cirl_agents.irl.diagnostics import prices_as_penalties
 from cirl_agents.irl.estimators.likelihood.estimator import MaximumLikelihood
 from cirl_agents.irl.estimators.occupancy import OccupancyMatching
 from cirl_agents.irl.estimators.protocol import Estimate, Estimator
@@ -27,6 +27,7 @@ EstimatorChoice = Literal["occupancy", "likelihood"] | Estimator
 
 ESTIMATORS = {"occupancy": OccupancyMatching(), "likelihood": MaximumLikelihood()}
 AT_BOUND = 1e-6  # of the radius: weights this near the bound's edge count as on it
+STAND_IN_ENTRIES = 200_000  # pairs × features, up to which a second fit takes under a second
 
 
 def fit_reward(
@@ -84,13 +85,26 @@ def fit_shared_reward(
     Each expert has its own multipliers, and counts by its amount of data. The other arguments are
     those of `fit_reward`. `identifiability(tasks, rewards)` says how well they pin the reward down.
     """
+    options: dict[str, Any] = {"solver": solver, "tol": tol, "max_steps": max_steps}
+    options |= {"callback": callback, "strict": strict}
+    fit = unchecked_fit(tasks, rewards, regularizer, estimator, **options)
+    return _with_doubts(fit, tasks) if fit.converged else fit
+
+
+def unchecked_fit(
+    tasks: Sequence[Task],
+    rewards: RewardClass,
+    regularizer: Regularizer | None,
+    estimator: EstimatorChoice,
+    **given: Any,
+) -> SharedFit:
+    """`fit_shared_reward` without holding the fit against its logs, for fits that nobody sees."""
+    options = dict.fromkeys(("solver", "tol", "max_steps", "callback")) | {"strict": True} | given
     require_tasks(tasks, rewards, regularizer)
-    if refusal := refusal_of(estimator, regularizer, solver):
+    if refusal := refusal_of(estimator, regularizer, options["solver"]):
         name = estimator if isinstance(estimator, str) else type(estimator).__name__
         remedies = Remedy("change that"), Remedy("use {}", estimator="occupancy")
         raise InputError(f"The estimator {name} {refusal}.", *remedies)
-    options: dict[str, Any] = {"solver": solver, "tol": tol, "max_steps": max_steps}
-    options |= {"callback": callback, "strict": strict}
     try:
         estimate = _as_estimator(estimator).estimate(tasks, rewards, regularizer, **options)
     except (ConvergenceError, Interrupted) as stop:
@@ -98,10 +112,10 @@ def fit_shared_reward(
             stop.result = _as_fit(stop.result, tasks, rewards, regularizer)
         raise
     fit = _as_fit(estimate, tasks, rewards, regularizer)
-    if strict and not fit.converged:
+    if options["strict"] and not fit.converged:
         remedy = Remedy("pass {} to get what it reached", strict=False)
         raise ConvergenceError(Message("The estimator did not converge.", remedy), fit)
-    return _with_doubts(fit, tasks) if fit.converged else fit
+    return fit
 
 
 def refusal_of(
@@ -152,14 +166,26 @@ def _with_doubts(fit: SharedFit, tasks: Sequence[Task]) -> SharedFit:
     fits, doubts, warned = list(fit.tasks), list(fit.doubts), False
     for doubt in map(Message, fit.doubts):
         FitWarning._issue(doubt.problem, *doubt.remedies)
-    for index, (task, own) in enumerate(zip(tasks, fit.tasks, strict=True)):
-        if isinstance(task.expert, Demonstrations):
-            demos, place = align(task.cmdp, task.expert), f"Task {index}: " * (len(tasks) > 1)
-            poor = misfit(task.cmdp, demos, own)
-            notes = (*filter(None, [poor]), *prices_as_penalties(task.cmdp, demos, own))
-            fits[index] = replace(own, doubts=(*own.doubts, *notes))
-            doubts += (Message(place + x.problem, *x.remedies) for x in map(Message, notes))
-            if poor and not warned:
-                FitWarning._issue(place + poor.problem, *poor.remedies)
-                warned = True
-    return replace(fit, tasks=tuple(fits), doubts=tuple(doubts))
+    agreement, findings = hold_against_logs(fit, tasks, lambda: _most_likely(fit, tasks))
+    for index, (demos, own_agreement, poor) in findings.items():
+        own, place = fits[index], f"Task {index}: " * (len(tasks) > 1)
+        notes = (*filter(None, [poor]), *prices_as_penalties(tasks[index].cmdp, demos, own))
+        fits[index] = replace(own, doubts=(*own.doubts, *notes), agreement=own_agreement)
+        doubts += (Message(place + x.problem, *x.remedies) for x in map(Message, notes))
+        if poor and not warned:
+            FitWarning._issue(place + poor.problem, *poor.remedies)
+            warned = True
+    return replace(fit, tasks=tuple(fits), doubts=tuple(doubts), agreement=agreement)
+
+
+def _most_likely(fit: SharedFit, tasks: Sequence[Task]) -> SharedFit | None:
+    """The likelihood's fit of the same class, if it has one and that is little work."""
+    if sum(task.cmdp.allowed.size for task in tasks) * len(fit.weights) > STAND_IN_ENTRIES:
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore", category=CirlWarning):
+            return unchecked_fit(
+                tasks, fit.rewards, fit.regularizer, "likelihood", tol=1e-4, max_steps=40
+            )
+    except CirlError:
+        return None

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from cirl_agents.irl.agreement.result import Agreement
 from cirl_agents.irl.rewards import FeatureInput, RewardClass, rewarded
 from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.regularizers import Regularizer
@@ -23,6 +24,7 @@ class _Learned:
     log_likelihood: float | None = None
     standard_errors: Floats | None = None
     doubts: tuple[str, ...] = ()
+    agreement: Agreement | None = field(default=None, repr=False)
 
     def solve(self, cmdp: CMDP, features: FeatureInput | None = None, **options: Any) -> Solution:
         """Plan in another model with these weights and this regularizer.
@@ -47,6 +49,8 @@ class Fit(_Learned, Solution):
         standard_errors: with it too, (D,) from the information matrix, and infinite for a weight
             that is not identified. See `uncertainty`. None for thousands of features.
         doubts: the reasons, in words, that the demonstrations give not to trust the weights.
+        agreement: the logged beside the fitted sums, and the test of fit. None for an expert
+            given as an occupancy, and for a fit that did not converge.
     """
 
     reward: Floats = field(repr=False)
@@ -54,6 +58,9 @@ class Fit(_Learned, Solution):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SharedFit(_Learned):
-    """One set of `weights` for several experts. `tasks[i]` is the `Fit` in the i-th model."""
+    """One set of `weights` for several experts. `tasks[i]` is the `Fit` in the i-th model.
+
+    Its `agreement` is over the episodes of all the tasks.
+    """
 
     tasks: tuple[Fit, ...] = field(repr=False)

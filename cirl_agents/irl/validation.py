@@ -10,7 +10,7 @@ from cirl_agents.data.checks import check_demonstrations
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import log_likelihood
 from cirl_agents.errors import FitWarning
-from cirl_agents.irl.fit import EstimatorChoice, fit_reward
+from cirl_agents.irl.fit import EstimatorChoice, unchecked_fit
 from cirl_agents.irl.rewards import RewardClass, features_of, with_limits
 from cirl_agents.irl.tasks import Task, clusters_of, require_tasks
 from cirl_agents.planning.evaluation import check_model
@@ -65,7 +65,7 @@ def cross_validate(
         seen, unseen = (demos[np.flatnonzero(x)] for x in (fold_of != fold, fold_of == fold))
         # A fit to all the episodes gives the same warnings.
         with warnings.catch_warnings(action="ignore", category=CirlWarning):
-            fit = fit_reward(cmdp, seen, rewards, regularizer, estimator=estimator)
+            fit = unchecked_fit([Task(cmdp, seen)], rewards, regularizer, estimator).tasks[0]
         sums[fold] = log_likelihood(fit.policy, unseen, cmdp=cmdp)
         steps[fold] = np.count_nonzero(~cmdp.terminal[unseen.states])
     if np.isneginf(sums).any():

@@ -1,0 +1,152 @@
+"""How often the test of fit rejects logs that the model explains, and logs that it does not.
+
+`python benchmarks/misfit.py [FIRST_SEED [LOGS [WORD]]]` fits LOGS logs in each cell of the cases
+whose name has WORD. The test's constants were chosen on seeds below 1,000.
+"""
+
+import sys
+import warnings
+from dataclasses import dataclass, replace
+
+import gymnasium as gym
+import numpy as np
+
+import cirl_agents as ca
+from cirl_envs import CMDP
+
+EPISODES = (20, 100, 1000)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A model and class to fit, and how the expert and its log depart from the plainest."""
+
+    cmdp: CMDP
+    rewards: ca.LinearRewards
+    regularizer: ca.Regularizer | None = ca.Entropy()
+    estimators: tuple[str, ...] = ("likelihood", "occupancy")
+    steps: int = 70
+    random_share: float = 0.0
+    spending: float = 1.0  # the expert's budgets over the stated ones
+    anywhere: bool = False  # whether episodes start in any state, and are cut off at any time
+    unseen: str | None = None  # if given, the fit's model is estimated from the log
+
+    def policy(self) -> np.ndarray:
+        faced = self.cmdp.replace(budgets=self.cmdp.budgets * self.spending)
+        best = ca.solve(faced, self.regularizer).policy
+        return (1 - self.random_share) * best + self.random_share / self.cmdp.n_actions
+
+    def problem(self, policy: np.ndarray, episodes: int, seed: int) -> tuple:
+        cmdp, rewards, live = self.cmdp, self.rewards, ~self.cmdp.terminal
+        walked = cmdp.replace(initial=live / live.sum()) if self.anywhere else cmdp
+        env = gym.make("cirl/Tabular-v0", cmdp=walked, max_episode_steps=self.steps)
+        demos = ca.collect(env, policy, episodes, seed=seed)
+        if self.anywhere:
+            cuts = np.random.default_rng(seed).integers(1, self.steps, episodes)
+            demos = ca.Demonstrations.from_episodes(
+                [(x.states[:cut], x.actions[:cut]) for x, cut in zip(demos, cuts, strict=True)],
+                terminated=demos.terminated & (demos.lengths <= cuts),
+            )
+        if self.unseen:
+            budgets = cmdp.budgets if cmdp.n_constraints else None
+            model = ca.estimate_model(demos, cmdp.discount, budgets=budgets, unseen=self.unseen)
+            cmdp, demos = model.cmdp, model.demonstrations
+            rewards = ca.LinearRewards(rewards.features[: cmdp.n_states], bound=rewards.bound)
+        return cmdp, demos, rewards, self.regularizer
+
+
+def random_case(states: int, *, ends: bool = False, budget: float | None = None) -> Case:
+    """Three actions with four successors each, and three features. `budget` is a share of what
+    the expert would spend without it."""
+    rng = np.random.default_rng(states)
+    moves = np.zeros((states * 3, states))
+    for row in moves:
+        row[rng.choice(states, 4, replace=False)] = rng.dirichlet(np.ones(4))
+    terminal = (np.arange(states) >= 0.9 * states) & ends
+    features, costs = rng.normal(size=(states, 3, 3)), rng.random((states, 3, 1)) < 0.2
+    features[terminal], costs[terminal] = 0, False
+    cmdp = CMDP(
+        moves.reshape(states, 3, states),
+        ~terminal / np.sum(~terminal),
+        0.9,
+        reward=features @ [1.5, -1.0, 0.5],
+        terminal=terminal,
+    )
+    if budget:
+        cmdp = cmdp.replace(costs=costs.astype(float), budgets=[np.inf])
+        cmdp = cmdp.replace(budgets=budget * ca.solve(cmdp, ca.Entropy()).expected_costs)
+    return Case(cmdp, ca.LinearRewards(features))
+
+
+def cases() -> tuple[dict[str, Case], dict[str, Case]]:
+    """Those that the model explains, and those that it does not."""
+    paper = gym.make("cirl_envs:cirl/PaperGrid-v0").unwrapped.cmdp
+    kinds, states = (ca.ready_features(paper, kind) for kind in ("contrasts", "states"))
+    grid = Case(paper, ca.LinearRewards(kinds, bound=ca.L1Ball(5.0)))
+    plain, ending, wide = random_case(20), random_case(30, ends=True), random_case(1000)
+    binding, features = random_case(20, budget=0.4), plain.rewards.features
+    likelihood, occupancy = ("likelihood",), ("occupancy",)
+    tsallis = replace(binding, regularizer=ca.Tsallis(3.0), estimators=occupancy)
+    in_ball = ca.LinearRewards(features, bound=ca.L1Ball(6.0))
+    sparse = replace(wide, steps=3, estimators=likelihood)
+    estimated = replace(plain, unseen="forbid", rewards=in_ball)
+    right = {
+        "paper's grid": grid,
+        "paper's grid, 36 features, ball binds": replace(
+            grid, rewards=ca.LinearRewards(states, bound=ca.L1Ball(1.0))
+        ),
+        "binding budget": binding,
+        "slack budget": random_case(20, budget=1.1),
+        "terminal states": ending,
+        "terminal states, cut at 5 steps": replace(ending, steps=5, estimators=likelihood),
+        "terminal states, any start and cut": replace(
+            ending, anywhere=True, steps=12, estimators=likelihood
+        ),
+        "paper's grid, any start and cut": replace(grid, anywhere=True, estimators=likelihood),
+        "1,000 states, 3 steps": sparse,
+        "ridge 1e-4": replace(plain, rewards=ca.LinearRewards(features, ridge=1e-4)),
+        "estimated model": estimated,
+        "estimated model, budget, stay": replace(binding, unseen="stay", rewards=in_ball),
+        "estimated paper's grid": replace(grid, unseen="forbid", estimators=likelihood),
+        "Tsallis": replace(tsallis, rewards=in_ball),
+        "no regularizer": replace(tsallis, regularizer=None, rewards=in_ball),
+    }
+    noisy = ("paper's grid", "binding budget", "terminal states", "1,000 states, 3 steps")
+    wrong = {
+        f"30% random: {name}": replace(right[name], random_share=0.3)
+        for name in (*noisy, "estimated model", "Tsallis")
+    }
+    tight = replace(random_case(20, budget=0.3), rewards=in_ball)
+    wrong["3 × budget: paper's grid"] = replace(grid, spending=3)
+    wrong["3 × budget: binding budget"] = replace(tight, spending=3)
+    wrong["3 × budget: estimated model"] = replace(tight, spending=3, unseen="forbid")
+    wrong["ball of half the size"] = replace(
+        plain, rewards=ca.LinearRewards(features, bound=ca.L1Ball(1.5))
+    )
+    wrong["ridge 0.1"] = replace(plain, rewards=ca.LinearRewards(features, ridge=0.1))
+    wrong["cut at 10 steps"] = replace(plain, steps=10, estimators=occupancy)
+    return right, wrong
+
+
+def rejected(case: Case, estimator: str, episodes: int, seeds: range) -> str:
+    """How many fits are rejected, of those that exist."""
+    policy, outcomes = case.policy(), []
+    for seed in seeds:
+        try:
+            fit = ca.fit_reward(*case.problem(policy, episodes, seed), estimator=estimator)
+        except ca.CirlError:
+            continue
+        outcomes.append(fit.agreement.rejected)
+    return f"{sum(outcomes)}/{len(outcomes)}"
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", ca.CirlWarning)
+    first, logs, word = [*sys.argv[1:], *("1000", "100", "")[len(sys.argv) - 1 :]]
+    seeds = range(int(first), int(first) + int(logs))
+    for title, group in zip(("Explained", "Not explained"), cases(), strict=True):
+        print(f"| {title} | Estimator | {' | '.join(map(str, EPISODES))} |")
+        for name, case in group.items():
+            for estimator in case.estimators if word in name else ():
+                cells = (rejected(case, estimator, episodes, seeds) for episodes in EPISODES)
+                print(f"| {name} | {estimator} | {' | '.join(cells)} |", flush=True)
