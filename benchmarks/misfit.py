@@ -109,12 +109,13 @@ def cases() -> tuple[dict[str, Case], dict[str, Case]]:
         "estimated model, budget, stay": replace(binding, unseen="stay", rewards=in_ball),
         "estimated paper's grid": replace(grid, unseen="forbid", estimators=likelihood),
         "Tsallis": replace(tsallis, rewards=in_ball),
+        "Tsallis, no budget": replace(tsallis, cmdp=plain.cmdp, rewards=in_ball),
         "no regularizer": replace(tsallis, regularizer=None, rewards=in_ball),
     }
     noisy = ("paper's grid", "binding budget", "terminal states", "1,000 states, 3 steps")
     wrong = {
         f"30% random: {name}": replace(right[name], random_share=0.3)
-        for name in (*noisy, "estimated model", "Tsallis")
+        for name in (*noisy, "estimated model", "Tsallis, no budget")
     }
     tight = replace(random_case(20, budget=0.3), rewards=in_ball)
     wrong["3 × budget: paper's grid"] = replace(grid, spending=3)

@@ -166,7 +166,7 @@ def _with_doubts(fit: SharedFit, tasks: Sequence[Task]) -> SharedFit:
     fits, doubts, warned = list(fit.tasks), list(fit.doubts), False
     for doubt in map(Message, fit.doubts):
         FitWarning._issue(doubt.problem, *doubt.remedies)
-    agreement, findings = hold_against_logs(fit, tasks, lambda: _most_likely(fit, tasks))
+    agreement, jointly, findings = hold_against_logs(fit, tasks, lambda: _most_likely(fit, tasks))
     for index, (demos, own_agreement, poor) in findings.items():
         own, place = fits[index], f"Task {index}: " * (len(tasks) > 1)
         notes = (*filter(None, [poor]), *prices_as_penalties(tasks[index].cmdp, demos, own))
@@ -175,6 +175,9 @@ def _with_doubts(fit: SharedFit, tasks: Sequence[Task]) -> SharedFit:
         if poor and not warned:
             FitWarning._issue(place + poor.problem, *poor.remedies)
             warned = True
+    if jointly:
+        FitWarning._issue(jointly.problem, *jointly.remedies)
+        doubts.append(jointly)
     return replace(fit, tasks=tuple(fits), doubts=tuple(doubts), agreement=agreement)
 
 

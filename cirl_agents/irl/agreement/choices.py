@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammaln
 
+from cirl_agents.irl.diagnostics import CHANCE_SLACK
 from cirl_agents.irl.results import Fit
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.linear.direct import System
@@ -40,23 +41,31 @@ CLEARLY_COMMON = 5  # draws with as much evidence as the log, at which the simul
 class Choices:
     """The `counts` (S, A) of a log's choices, held against a fit under Entropy or KL.
 
-    `costs` are the indices of at most `MOST_PRICES` costs, and `cost_errors` (K,) the sampling
-    errors of the log's costs, by which those of an estimated model are off.
+    `costs` are the indices of at most `MOST_PRICES` costs, whose prices are tested. `errors`
+    are those of the log's sums, of which the first K say how far off an estimated model's costs are.
     """
 
     cmdp: CMDP
     counts: Floats
     fit: Fit
     costs: Ints
-    cost_errors: Floats
+    errors: Floats
 
+    @cached_property
     def evidence(self) -> Floats:
         """The log's evidence in nats, (2 + len(costs),), for each kind of departure."""
-        return self._evidence(self.counts[self._states][None])[0]
+        return np.asarray(self._evidence(self.counts[self._states][None])[0])
 
     def p_values(self, level: float, rng: np.random.Generator) -> Floats:
-        """One for each entry of the `evidence`, refined where it could be as low as `level`."""
-        observed, exact = self.evidence(), self.cmdp.counts is None
+        """(2 + K,) refined where one could be as low as `level`. The K prices share theirs."""
+        count = self.cmdp.n_constraints
+        found, p_values = self._refined(level / max(count, 1), rng), np.ones(PRICES + count)
+        p_values[:PRICES], p_values[PRICES + self.costs] = found[:PRICES], count * found[PRICES:]
+        return p_values
+
+    def _refined(self, level: float, rng: np.random.Generator) -> Floats:
+        """A p-value for each entry of the `evidence`."""
+        observed, exact = self.evidence, self.cmdp.counts is None
         bounds = np.exp(-np.maximum(observed, 0)) if exact else np.ones(len(observed))
         if observed.max() < WEAK_EVIDENCE or bounds.min() <= level:
             return bounds
@@ -145,16 +154,16 @@ class Choices:
     def _true_policies(self, rng: np.random.Generator) -> Floats:
         """(BATCH, n, A) policies that the expert may have had, if the model is only an estimate.
 
-        The error in each pair's mean next value acts like a reward. The price of a binding budget
-        is off by as much as it takes to move the cost by its error.
+        The error in each pair's mean next value acts like a reward. The price of a budget that
+        may bind is off by as much as it takes to move the cost by its error.
         """
         rewards = self._value_errors[..., None] * rng.normal(size=(*self.counts.shape, BATCH))
         shifts = self._advantages(rewards)[:, self._states]
         for cost, scores in zip(self.costs, self._cost_advantages, strict=True):
             slope = (self.fit.visits * scores**2).sum()
-            if self.fit.multipliers[cost] > 0 < slope and np.isfinite(self.cost_errors[cost]):
-                sizes = rng.normal(0, self.cost_errors[cost] / slope, (BATCH, 1, 1))
-                shifts += sizes * scores[self._states]
+            slack = self.cmdp.budgets[cost] - self.fit.expected_costs[cost]
+            if slope > 0 and slack < CHANCE_SLACK * (error := self.errors[cost]) < np.inf:
+                shifts += rng.normal(0, error / slope, (BATCH, 1, 1)) * scores[self._states]
         logits = (self._logits + shifts).reshape(-1, self.cmdp.n_actions)
         return softmax(logits)[0].reshape(shifts.shape)
 

@@ -45,7 +45,7 @@ class Agreement:
 
     def __str__(self) -> str:
         names, first, count = self.names, len(self.cost_names), len(self.feature_names)
-        gaps = np.abs(self.logged - self.fitted) / np.where(self.errors > 0, self.errors, np.inf)
+        gaps = in_errors(self.logged - self.fitted, self.errors)
         farthest = np.sort(np.argsort(-gaps[first:-1], kind="stable")[:SHOWN_FEATURES])
         rows = [*range(first), *(first + farthest), -1]
         width = max(len(names[row]) for row in rows)
@@ -57,6 +57,11 @@ class Agreement:
             lines.append(f"These are the {SHOWN_FEATURES} of {count:,} features that differ most.")
         outcome = "rejects the fit" if self.rejected else "finds nothing against the fit"
         return "\n".join([*lines, f"The test of fit {outcome} (p ≤ {self.p_value:.2g})."])
+
+
+def in_errors(gaps: Floats, errors: Floats) -> Floats:
+    """The size of each gap in standard errors, or zero where the error is."""
+    return np.asarray(np.abs(gaps) / np.where(errors > 0, errors, np.inf))
 
 
 def pooled(parts: Sequence[Agreement], p_value: float) -> Agreement:

@@ -3,7 +3,7 @@
 A likelihood fit is as near to its log as chance allows, so all its sums and choices are tested.
 Another estimator may turn the noise of starts and moves into a policy that is much farther off. It
 answers only for the feature sums and the budgets. For the choices, the most likely fit of the same
-class stands in.
+class stands in, and where that cannot be had the expert's regret is tested.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,20 +17,27 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import count_choices
 from cirl_agents.irl.agreement.choices import MOST_PRICES, PRICES, RANDOM, SHARES, Choices
 from cirl_agents.irl.agreement.episodes import Schedule
-from cirl_agents.irl.agreement.result import LEVEL, Agreement, pooled
+from cirl_agents.irl.agreement.regret import regret_p_value
+from cirl_agents.irl.agreement.result import LEVEL, Agreement, in_errors, pooled
 from cirl_agents.irl.agreement.sums import Sums, compare_sums
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import features_of
 from cirl_agents.irl.tasks import Task
 from cirl_agents.planning.regularizers import KL, Entropy
+from cirl_agents.planning.units import Units
 from cirl_envs import CMDP
-from cirl_envs.arrays import Floats
+from cirl_envs.arrays import Bools, Floats, Ints
 from cirl_envs.errors import Message, Remedy
 
 SEED = 0
 TESTS = 4  # the sums, the shares, random actions and the prices, which share the level equally
 NAMED = 3  # the most costs or features that a message gives figures for
 
+_POORLY = "The fit explains the demonstrations poorly, so its weights may be biased"
+_CHOICES = {
+    SHARES: "the actions' shares in each state differ from the fit's",
+    RANDOM: "the log takes the fit's rare actions too often, as random actions would",
+}
 _FEATURES = Remedy("try richer {}", features=...)
 _LIMITS = Remedy("loosen the {} or the {}", bound=..., ridge=...)
 _BUDGETS = Remedy("give the {} that the expert faced", budgets=...)
@@ -48,32 +55,37 @@ class Finding(NamedTuple):
 
 def hold_against_logs(
     fit: SharedFit, tasks: Sequence[Task], most_likely: Callable[[], SharedFit | None]
-) -> tuple[Agreement | None, dict[int, Finding]]:
-    """The agreement over all logs, and the finding for each task that has one.
+) -> tuple[Agreement | None, Message | None, dict[int, Finding]]:
+    """The agreement over all logs, a doubt that only all of them raise, and each one's finding.
 
     `most_likely` makes the likelihood's fit of the same class, or None if that cannot be had.
     """
     logs = {i: x.expert for i, x in enumerate(tasks) if isinstance(x.expert, Demonstrations)}
+    if not logs:
+        return None, None, {}
     stand_in, findings = cache(most_likely), {}
-    level, rng = LEVEL / max(len(logs), 1), np.random.default_rng(SEED)
+    level, rng = LEVEL / TESTS / len(logs), np.random.default_rng(SEED)
+    evidence = np.zeros(PRICES)  # Independent logs multiply their likelihood ratios.
     for index, log in logs.items():
-        task, own = tasks[index], fit.tasks[index]
-        cmdp, demos = task.cmdp, align(task.cmdp, log)
-        schedule, features = (
-            Schedule.of(cmdp, demos, rng),
-            features_of(own.rewards, cmdp, task.features),
-        )
+        cmdp, own = tasks[index].cmdp, fit.tasks[index]
+        demos, features = align(cmdp, log), features_of(own.rewards, cmdp, tasks[index].features)
+        schedule, counts = Schedule.of(cmdp, demos, rng), count_choices(cmdp, demos)
         leeway = _leeway(cmdp, own, schedule)
-        sums = compare_sums(cmdp, demos, features, own.policy, schedule, leeway, level / TESTS, rng)
-        held: Fit | None = own
-        if not isinstance(own.regularizer, Entropy | KL):
-            held = None
-        elif own.log_likelihood is None:
-            best = stand_in() if _in_doubt(cmdp, demos, own) else None
-            held = best and best.tasks[index]
-        choices = np.ones(PRICES + cmdp.n_constraints)
-        if held is not None:
-            choices = _choice_p_values(cmdp, demos, held, sums, level / TESTS, rng)
+        sums = compare_sums(cmdp, demos, features, own.policy, schedule, leeway, level, rng)
+        kinds, soft = (
+            np.ones(PRICES + cmdp.n_constraints),
+            isinstance(own.regularizer, Entropy | KL),
+        )
+        likeliest = fit if soft and own.log_likelihood is not None else None
+        if likeliest is None and (not soft or _in_doubt(cmdp, demos, counts, own)):
+            likeliest = stand_in()
+            kinds[SHARES] = 1.0 if likeliest else regret_p_value(cmdp, demos, own, rng)
+        if likeliest is not None:
+            choices = Choices(
+                cmdp, counts, likeliest.tasks[index], _farthest(cmdp, sums), sums.errors
+            )
+            kinds = choices.p_values(level, rng)
+            evidence += choices.evidence[:PRICES] * (cmdp.counts is None)
         agreement = Agreement(
             cost_names=cmdp.constraint_names,
             feature_names=own.rewards.names,
@@ -81,13 +93,16 @@ def hold_against_logs(
             logged=sums.logged,
             fitted=sums.fitted,
             errors=sums.errors,
-            p_value=min(1.0, TESTS * len(logs) * float(min(sums.p_values.min(), choices.min()))),
+            p_value=min(1.0, LEVEL / level * float(min(sums.p_values.min(), kinds.min()))),
         )
-        failed = (x <= level / TESTS for x in (sums.p_values, choices))
-        doubt = _doubt(cmdp, own, agreement, *failed) if agreement.rejected else None
-        findings[index] = Finding(demos, agreement, doubt)
-    parts = [finding.agreement for finding in findings.values()]
-    return pooled(parts, min(x.p_value for x in parts)) if parts else None, findings
+        failed = sums.p_values <= level, kinds <= level
+        findings[index] = Finding(demos, agreement, _doubt(cmdp, own, agreement, *failed))
+    parts, jointly = [x.agreement for x in findings.values()], np.exp(-np.maximum(evidence, 0))
+    whole = pooled(parts, min(TESTS * float(jointly.min()), *(x.p_value for x in parts)))
+    if not whole.rejected or any(x.doubt for x in findings.values()):
+        return whole, None, findings
+    problem = f"{_POORLY}: over all the tasks, {_CHOICES[int(jointly.argmin())]}."
+    return whole, Message(problem, _FEATURES, _MODEL), findings
 
 
 def _leeway(cmdp: CMDP, fit: Fit, schedule: Schedule) -> Floats:
@@ -102,43 +117,33 @@ def _leeway(cmdp: CMDP, fit: Fit, schedule: Schedule) -> Floats:
     return leeway
 
 
-def _in_doubt(cmdp: CMDP, demos: Demonstrations, fit: Fit) -> bool:
+def _in_doubt(cmdp: CMDP, demos: Demonstrations, counts: Floats, fit: Fit) -> bool:
     """Whether the choices say more against a fit by discounted sums than its own noise would.
 
-    Such a fit uses only the discounted steps, so on all steps each weight loses that many times
-    the half a nat that it gains by the likelihood.
+    Each weight costs half a nat over as many steps as the discount leaves, and more over all steps.
     """
-    counts = count_choices(cmdp, demos)
-    evidence = Choices(cmdp, counts, fit, np.zeros(0, int), np.zeros(0)).evidence().max()
-    used = ((1 - cmdp.discount**demos.lengths) / (1 - cmdp.discount)).sum()
-    return bool(evidence > len(fit.weights) * counts.sum() / used / 2)
+    evidence = Choices(cmdp, counts, fit, np.zeros(0, int), np.zeros(0)).evidence.max()
+    discounted = Units(cmdp.discount).total(float((1 - cmdp.discount**demos.lengths).sum()))
+    return bool(evidence > len(fit.weights) / 2 * counts.sum() / discounted)
 
 
-def _choice_p_values(
-    cmdp: CMDP, demos: Demonstrations, fit: Fit, sums: Sums, level: float, rng: np.random.Generator
-) -> Floats:
-    """(2 + K,) for the shares, random actions and each cost's price, corrected for the K costs."""
-    count = cmdp.n_constraints
-    errors = sums.errors[:count]
-    gaps = np.abs(sums.logged - sums.fitted)[:count] / np.where(errors > 0, errors, np.inf)
-    costs = np.argsort(-gaps, kind="stable")[:MOST_PRICES]
-    found = Choices(cmdp, count_choices(cmdp, demos), fit, costs, errors).p_values(
-        level / max(count, 1), rng
-    )
-    p_values = np.r_[found[:PRICES], np.ones(count)]
-    p_values[PRICES + costs] = found[PRICES:] * count
-    return p_values
+def _farthest(cmdp: CMDP, sums: Sums) -> Ints:
+    """The indices of the costs whose prices are tested."""
+    gaps = in_errors(sums.logged - sums.fitted, sums.errors)[: cmdp.n_constraints]
+    return np.argsort(-gaps, kind="stable")[:MOST_PRICES]
 
 
-def _doubt(cmdp: CMDP, fit: Fit, agreement: Agreement, rows: Floats, choices: Floats) -> Message:
-    """What disagrees, from the rows of the table and the kinds of choice that failed their test."""
+def _doubt(cmdp: CMDP, fit: Fit, agreement: Agreement, rows: Bools, kinds: Bools) -> Message | None:
+    """What disagrees, from the `rows` of the table and the `kinds` of departure that were found."""
+    if not (rows.any() or kinds.any()):
+        return None
     count, found = cmdp.n_constraints, []
 
     def figures(row: int) -> str:
         logged, error, fitted = agreement.logged[row], agreement.errors[row], agreement.fitted[row]
         return f"{logged:.4g} ± {error:.2g} in the log and {fitted:.4g} in the fit"
 
-    costs = np.flatnonzero(rows[:count] | choices[PRICES:])
+    costs = np.flatnonzero(rows[:count] | kinds[PRICES:])
     for row in costs[:NAMED]:
         budget = f", on a budget of {cmdp.budgets[row]:.4g}" * bool(cmdp.budgets[row] < np.inf)
         found.append(f"the cost {cmdp.constraint_names[row]!r} is {figures(row)}{budget}")
@@ -149,10 +154,8 @@ def _doubt(cmdp: CMDP, fit: Fit, agreement: Agreement, rows: Floats, choices: Fl
         found.append(f"{more:,} more sums differ")
     if rows[-1]:
         found.append(f"an episode's steps are {figures(-1)}")
-    if choices[RANDOM]:
-        found.append("the log takes the fit's rare actions too often, as random actions would")
-    elif choices[SHARES]:
-        found.append("the actions' shares in each state differ from the fit's")
+    if kinds[:PRICES].any():
+        found.append(_CHOICES[RANDOM if kinds[RANDOM] else SHARES])
     remedies = {
         _BUDGETS: np.isfinite(cmdp.budgets[costs]).any(),
         _LIMITS: fit.at_bound or fit.rewards.ridge,
@@ -160,8 +163,5 @@ def _doubt(cmdp: CMDP, fit: Fit, agreement: Agreement, rows: Floats, choices: Fl
         _FEATURES: True,
         _MODEL: True,
     }
-    return Message(
-        f"The fit explains the demonstrations poorly, so its weights may be biased: "
-        f"{'; '.join(found)}.",
-        *(remedy for remedy, helps in remedies.items() if helps),
-    )
+    helpful = (remedy for remedy, helps in remedies.items() if helps)
+    return Message(f"{_POORLY}: {'; '.join(found)}.", *helpful)

@@ -1,0 +1,47 @@
+"""A test of whether the expert is optimal for the fitted reward, under any convex regularizer.
+
+The regret J − r·μ + f(μ) of the expert's occupancy μ is zero under the true reward, and the paper's
+estimator makes the sample's no larger than it is there. So its own noise cannot raise a false
+alarm. A sample overstates f(μ), so f gives way to a tangent, which lies below it. Each half of the
+episodes has the tangent at the policy of the other half, and the regret is then a mean over them.
+"""
+
+import numpy as np
+from scipy.special import stdtr
+
+from cirl_agents.data.checks import MISSING_MASS
+from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.data.endings import ending_chance
+from cirl_agents.data.estimates import count_choices, episode_sums
+from cirl_agents.irl.results import Fit
+from cirl_agents.planning.policies import policy_of, row_sums
+from cirl_agents.planning.units import Units
+from cirl_envs import CMDP
+
+PRIOR_STEPS = 10.0  # of the fit's policy, which each state's logged shares are pooled with
+LEAST_MASS = 1e-100  # so that a state which the fit never visits still has a tangent
+SOLVER_SLACK = 1e-4  # of the regularizer's term: a regret that the fit's tolerance could leave
+
+
+def regret_p_value(cmdp: CMDP, demos: Demonstrations, fit: Fit, rng: np.random.Generator) -> float:
+    """By Student's t. It is one if the episodes are too short to show the expert's occupancy."""
+    count, regularizer, units = len(demos), fit.regularizer, Units(cmdp.discount)
+    missing = np.mean(cmdp.discount**demos.lengths * (1 - ending_chance(cmdp, demos)))
+    if regularizer is None or count < 2 or missing > MISSING_MASS:
+        return 1.0
+    mass = np.maximum(row_sums(fit.occupancy), LEAST_MASS) * ~cmdp.terminal
+    regrets, first = np.zeros(count), rng.permutation(count) % 2 == 0
+    for half in (first, ~first):
+        others = count_choices(cmdp, demos, 1.0 - half)
+        touching = mass[:, None] * policy_of(others + PRIOR_STEPS * fit.policy)
+        slope = np.where(touching > 0, regularizer.gradient(touching), 0)
+        base = units.total(regularizer.value(touching) - float((slope * touching).sum()))
+        net = (slope - fit.reward)[demos.states, demos.actions]
+        sums = episode_sums(demos, cmdp.discount, net)
+        if not cmdp.terminal.any():  # The tail that is cut off counts like the rest.
+            sums /= 1 - cmdp.discount**demos.lengths
+        regrets[half] = fit.objective + base + sums[half]
+    regret = regrets.mean() - SOLVER_SLACK * abs(fit.objective - fit.expected_return)
+    with np.errstate(divide="ignore"):
+        score = regret * np.sqrt(count) / regrets.std(ddof=1) if regret > 0 else -np.inf
+    return float(stdtr(count - 1, -score))
