@@ -1,9 +1,12 @@
 """Runs and scores as tables."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from cirl_agents.cli.terminal import line, number, paragraph, table
 from cirl_agents.errors import OtherExpertWarning
+from cirl_agents.irl.agreement.result import outcome_of
 from cirl_agents.irl.results import Fit
 from cirl_agents.planning.budgets import broken_budgets
 from cirl_agents.planning.units import Units
@@ -92,10 +95,32 @@ def report_run(run: Run) -> None:
             ["Constraint", "Cost", "Budget", "Multiplier", ""],
             ([*row, "BROKEN" * (row[0] in broken)] for row in zip(*figures, strict=True)),
         )
+    _report_agreement(summary)
     line()
     line(f"Saved in {run.path}")
     if run.verdict is not None:
         paragraph("Verdict", run.verdict.text)
+
+
+def _report_agreement(figures: Mapping[str, float]) -> None:
+    """The log beside the fit, if the `figures` have it."""
+    if metrics.P_VALUE not in figures:
+        return
+    rows = []
+    for name, logged in metrics.under(metrics.LOGGED, figures).items():
+        error, fitted = figures.get(metrics.LOGGED_ERROR + name), figures[metrics.FITTED + name]
+        if (
+            (cost := name.removeprefix(metrics.COST)) != name
+            or error
+            or not np.isclose(logged, fitted)
+        ):
+            label = "Steps" if cost == name else f"Cost {cost}"
+            rows.append(
+                [label, f"{logged:.4g}" + (f" ± {error:.2g}" if error else ""), f"{fitted:.4g}"]
+            )
+    if rows:
+        table(["An episode like the log's", "Logged", "Fitted"], rows)
+    line(outcome_of(figures[metrics.P_VALUE]))
 
 
 def _seconds(value: float) -> str:
@@ -186,6 +211,8 @@ def report_score(score: Score) -> None:
             "term, such as an entropy bonus. A plan maximizes that, so a tighter budget can raise "
             "the return, but never the objective."
         )
+    if score.agreement is not None and before is None:
+        _report_agreement(score.agreement)
     if score.verdict is not None:
         paragraph("Verdict", score.verdict.text)
     if score.transfer is not None:

@@ -96,15 +96,21 @@ def unchecked_fit(
     rewards: RewardClass,
     regularizer: Regularizer | None,
     estimator: EstimatorChoice,
-    **given: Any,
+    *,
+    solver: Solver | None = None,
+    tol: float | None = None,
+    max_steps: int | None = None,
+    callback: Callback | None = None,
+    strict: bool = True,
 ) -> SharedFit:
     """`fit_shared_reward` without holding the fit against its logs, for fits that nobody sees."""
-    options = dict.fromkeys(("solver", "tol", "max_steps", "callback")) | {"strict": True} | given
     require_tasks(tasks, rewards, regularizer)
-    if refusal := refusal_of(estimator, regularizer, options["solver"]):
+    if refusal := refusal_of(estimator, regularizer, solver):
         name = estimator if isinstance(estimator, str) else type(estimator).__name__
         remedies = Remedy("change that"), Remedy("use {}", estimator="occupancy")
         raise InputError(f"The estimator {name} {refusal}.", *remedies)
+    options: dict[str, Any] = {"solver": solver, "tol": tol, "max_steps": max_steps}
+    options |= {"callback": callback, "strict": strict}
     try:
         estimate = _as_estimator(estimator).estimate(tasks, rewards, regularizer, **options)
     except (ConvergenceError, Interrupted) as stop:
@@ -112,7 +118,7 @@ def unchecked_fit(
             stop.result = _as_fit(stop.result, tasks, rewards, regularizer)
         raise
     fit = _as_fit(estimate, tasks, rewards, regularizer)
-    if options["strict"] and not fit.converged:
+    if strict and not fit.converged:
         remedy = Remedy("pass {} to get what it reached", strict=False)
         raise ConvergenceError(Message("The estimator did not converge.", remedy), fit)
     return fit

@@ -68,6 +68,7 @@ class Score:
         before: if the problem was changed, the run's own figures, under their metric names.
         metrics: the exact figures under their metric names, with the errors against the policy
             that is optimal for the true reward where they are known.
+        agreement: how a learned reward agreed with its log, under those figures' metric names.
         verdict: whether a learned reward is identified in the run's own model.
         transfer: whether the rewards that fit agree in this model, if it is another.
     """
@@ -85,6 +86,7 @@ class Score:
     before: Metrics | None
     metrics: Metrics
     rollouts: Rollouts | None
+    agreement: Metrics | None
     verdict: Verdict | None
     transfer: TransferVerdict | None
 
@@ -161,6 +163,7 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
         broken_budgets=broken_budgets(cmdp, exact.expected_costs),
         metrics=figures,
         rollouts=_roll(cmdp if true else planned, exact, config.episodes, config.seed),
+        agreement=metrics.of_agreement(getattr(result, "agreement", None)) or None,
         verdict=run.verdict,
         transfer=transfer,
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import live_steps, log_likelihood
+from cirl_agents.irl.agreement.result import Agreement
 from cirl_agents.irl.comparison import compare_optima
 from cirl_agents.irl.results import Fit
 from cirl_agents.learners.results import Grade
@@ -24,6 +25,7 @@ LEARNED_RETURN = "learned_return"
 LOG_LIKELIHOOD = "log_likelihood_per_step"
 HELD_OUT = "held_out/log_likelihood_per_step"
 HELD_OUT_ERROR = "held_out/standard_error"
+P_VALUE = "test_of_fit/p_value"
 RADIUS = "radius"
 RIDGE = "ridge"
 SECONDS = "seconds"
@@ -48,6 +50,9 @@ UNCONSTRAINED = "unconstrained/"
 ESTIMATED = "estimated/"  # by a learner, from its recent samples
 OPTIMAL = "optimal/"
 EXPERT = "expert/"  # of a stored policy that made the demonstrations
+
+# Followed by a cost or "steps", as the rows of an `Agreement` are named.
+LOGGED, LOGGED_ERROR, FITTED = "logged/", "logged_error/", "fitted/"
 
 
 def of_policy(cmdp: CMDP, reached: Evaluation | Progress, *, learned: bool) -> Metrics:
@@ -84,10 +89,22 @@ def of_grade(graded: Grade) -> Metrics:
 
 
 def of_fit(cmdp: CMDP, demos: Demonstrations, fit: Fit) -> Metrics:
-    """How likely `fit` makes the log, and what held its weights back."""
+    """How well `fit` explains the log, and what held its weights back."""
     score = log_likelihood(fit, demos, cmdp=cmdp) / live_steps(cmdp, demos)
     radius = {RADIUS: fit.rewards.bound.radius} if fit.rewards.bound else {}
-    return {LOG_LIKELIHOOD: score, RIDGE: fit.rewards.ridge} | radius
+    return {LOG_LIKELIHOOD: score, RIDGE: fit.rewards.ridge} | radius | of_agreement(fit.agreement)
+
+
+def of_agreement(agreement: Agreement | None) -> Metrics:
+    """The logged and fitted costs and steps, and the test of fit. One episode gives no errors."""
+    if agreement is None:
+        return {}
+    rows = [*range(len(agreement.cost_names)), -1]
+    columns = {LOGGED: agreement.logged, FITTED: agreement.fitted}
+    columns |= {LOGGED_ERROR: agreement.errors} if agreement.episodes > 1 else {}
+    names = agreement.names
+    found = {kind + names[row]: float(x[row]) for kind, x in columns.items() for row in rows}
+    return found | {P_VALUE: agreement.p_value}
 
 
 def of_excess(cmdp: CMDP, costs: Floats) -> Metrics:

@@ -42,7 +42,7 @@ class Choices:
     """The `counts` (S, A) of a log's choices, held against a fit under Entropy or KL.
 
     `costs` are the indices of at most `MOST_PRICES` costs, whose prices are tested. `errors`
-    are those of the log's sums, of which the first K say how far off an estimated model's costs are.
+    are those of the log's sums; the first K say how far off an estimated model's costs are.
     """
 
     cmdp: CMDP

@@ -9,6 +9,7 @@ from cirl_envs.arrays import Floats
 
 LEVEL = 0.02  # the most that the test of fit aims to reject of the logs that the model explains
 SHOWN_FEATURES = 20
+LEAST_SHOWN_P = 1e-6  # Farther out, the tests' approximations mean little.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -55,8 +56,14 @@ class Agreement:
             lines.append(f"{names[row]:{width}} {figures}")
         if count > SHOWN_FEATURES:
             lines.append(f"These are the {SHOWN_FEATURES} of {count:,} features that differ most.")
-        outcome = "rejects the fit" if self.rejected else "finds nothing against the fit"
-        return "\n".join([*lines, f"The test of fit {outcome} (p ≤ {self.p_value:.2g})."])
+        return "\n".join([*lines, outcome_of(self.p_value)])
+
+
+def outcome_of(p_value: float) -> str:
+    """The test of fit in a sentence."""
+    if p_value > LEVEL:
+        return "The test of fit passes."
+    return f"The test of fit fails (p ≤ {max(p_value, LEAST_SHOWN_P):.2g})."
 
 
 def in_errors(gaps: Floats, errors: Floats) -> Floats:

@@ -36,11 +36,12 @@ NAMED = 3  # the most costs or features that a message gives figures for
 _POORLY = "The fit explains the demonstrations poorly, so its weights may be biased"
 _CHOICES = {
     SHARES: "the actions' shares in each state differ from the fit's",
-    RANDOM: "the log takes the fit's rare actions too often, as random actions would",
+    RANDOM: "actions that are rare in the fit are too common in the log",
 }
 _FEATURES = Remedy("try richer {}", features=...)
 _LIMITS = Remedy("loosen the {} or the {}", bound=..., ridge=...)
 _BUDGETS = Remedy("give the {} that the expert faced", budgets=...)
+_DELIBERATE = Remedy("leave out episodes with random actions")
 _MODEL = Remedy("check the model's transitions and the {}", discount=...)
 _LIKELIHOOD = Remedy("use {}, which allows for any starts and lengths", estimator="likelihood")
 
@@ -147,7 +148,10 @@ def _doubt(cmdp: CMDP, fit: Fit, agreement: Agreement, rows: Bools, kinds: Bools
     for row in costs[:NAMED]:
         budget = f", on a budget of {cmdp.budgets[row]:.4g}" * bool(cmdp.budgets[row] < np.inf)
         found.append(f"the cost {cmdp.constraint_names[row]!r} is {figures(row)}{budget}")
-    features = np.flatnonzero(rows[count:-1])
+    repeats = np.isin(agreement.logged[count:-1], agreement.logged[costs]) & np.isin(
+        agreement.fitted[count:-1], agreement.fitted[costs]
+    )
+    features = np.flatnonzero(rows[count:-1] & ~repeats)  # A feature may be a cost by another name.
     for row in features[:NAMED]:
         found.append(f"the feature {fit.rewards.names[row]!r} sums to {figures(count + row)}")
     if more := len(costs[NAMED:]) + len(features[NAMED:]):
@@ -160,6 +164,7 @@ def _doubt(cmdp: CMDP, fit: Fit, agreement: Agreement, rows: Bools, kinds: Bools
         _BUDGETS: np.isfinite(cmdp.budgets[costs]).any(),
         _LIMITS: fit.at_bound or fit.rewards.ridge,
         _LIKELIHOOD: len(features) and fit.log_likelihood is None,
+        _DELIBERATE: kinds[RANDOM],
         _FEATURES: True,
         _MODEL: True,
     }

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
+from cirl_agents.irl.agreement.result import Agreement
 from cirl_agents.irl.features import Features
 from cirl_agents.irl.results import Fit
 from cirl_agents.irl.rewards import LinearRewards, features_of
@@ -28,6 +29,7 @@ _FITTED = {"weights": "D", "reward": "SA", "at_bound": ""}
 _OPTIONAL = {"log_likelihood": "", "standard_errors": "D"}
 _TYPES = {"converged": bool, "at_bound": bool, "steps": int}  # The others hold floats.
 _FINITE = {"occupancy", "expected_costs", "objective", "expected_return", "weights", "reward"}
+_AGREEMENT_COLUMNS = ("logged", "fitted", "errors")
 _SPARSE_PARTS = ("data", "indices", "indptr")
 _REGULARIZERS = REGULARIZERS | {"own": Unloaded}
 
@@ -73,6 +75,9 @@ def save_result(result: Solution, path: Path, source: str) -> None:
         metadata |= {"bound": _described(rewards.bound, BOUNDS), "ridge": float(rewards.ridge)}
         metadata["features"] = rewards.names
         metadata["doubts"] = [Message(doubt, spell=as_flag) for doubt in result.doubts]
+        if result.agreement is not None:
+            stored = (*_AGREEMENT_COLUMNS, "episodes", "p_value")
+            arrays |= {f"agreement_{x}": getattr(result.agreement, x) for x in stored}
         assert isinstance(rewards, LinearRewards)
         if sparse.issparse(rewards.features):
             arrays |= {f"features_{x}": getattr(rewards.features, x) for x in _SPARSE_PARTS}
@@ -118,7 +123,23 @@ def _fit_parts(stored: Stored, cmdp: CMDP, by_cell: bool) -> dict[str, Any]:
     named = Features(features, tuple(given.features), cmdp.layout if by_cell else None)
     rewards = LinearRewards(named, bound=bound, ridge=given.ridge)
     features_of(rewards, cmdp)  # Their shape must suit the model.
-    return {"rewards": rewards, "doubts": tuple(given.doubts or ())}
+    agreement = _agreement(stored, cmdp.constraint_names, rewards.names)
+    return {"rewards": rewards, "doubts": tuple(given.doubts or ()), "agreement": agreement}
+
+
+def _agreement(
+    stored: Stored, costs: tuple[str, ...], features: tuple[str, ...]
+) -> Agreement | None:
+    if "agreement_logged" not in stored.arrays:
+        return None
+    shape = (len(costs) + len(features) + 1,)
+    return Agreement(
+        cost_names=costs,
+        feature_names=features,
+        episodes=stored.array("agreement_episodes", (), int).item(),
+        p_value=stored.array("agreement_p_value", ()).item(),
+        **{x: stored.array(f"agreement_{x}", shape) for x in _AGREEMENT_COLUMNS},
+    )
 
 
 def _sparse(stored: Stored, columns: int) -> Sparse:
