@@ -1,17 +1,21 @@
 """How often the test of fit rejects logs that the model explains, and logs that it does not.
 
 `python benchmarks/misfit.py [FIRST_SEED [LOGS [WORD]]]` fits LOGS logs in each cell of the cases
-whose name has WORD. The test's constants were chosen on seeds below 1,000.
+whose name has WORD, and a fifth as many where the model does not explain them. It ends with the
+test's processor time. The test's constants were chosen on seeds below 1,000.
 """
 
 import sys
+import time
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import gymnasium as gym
 import numpy as np
 
 import cirl_agents as ca
+from cirl_agents.irl.fit import unchecked_fit
 from cirl_envs import CMDP
 
 EPISODES = (20, 100, 1000)
@@ -108,14 +112,17 @@ def cases() -> tuple[dict[str, Case], dict[str, Case]]:
         "estimated model": estimated,
         "estimated model, budget, stay": replace(binding, unseen="stay", rewards=in_ball),
         "estimated paper's grid": replace(grid, unseen="forbid", estimators=likelihood),
-        "Tsallis": replace(tsallis, rewards=in_ball),
-        "Tsallis, no budget": replace(tsallis, cmdp=plain.cmdp, rewards=in_ball),
+        "estimated model, terminal states": replace(ending, unseen="forbid", estimators=likelihood),
+        "estimated model, 150 states, 10 steps": replace(
+            random_case(150), unseen="forbid", steps=10, estimators=likelihood
+        ),
+        "Tsallis": replace(tsallis, cmdp=plain.cmdp, rewards=in_ball),
         "no regularizer": replace(tsallis, regularizer=None, rewards=in_ball),
     }
     noisy = ("paper's grid", "binding budget", "terminal states", "1,000 states, 3 steps")
     wrong = {
         f"30% random: {name}": replace(right[name], random_share=0.3)
-        for name in (*noisy, "estimated model", "Tsallis, no budget")
+        for name in (*noisy, "estimated model", "Tsallis")
     }
     tight = replace(random_case(20, budget=0.3), rewards=in_ball)
     wrong["3 × budget: paper's grid"] = replace(grid, spending=3)
@@ -138,16 +145,36 @@ def rejected(case: Case, estimator: str, episodes: int, seeds: range) -> str:
         except ca.CirlError:
             continue
         outcomes.append(fit.agreement.rejected)
-    return f"{sum(outcomes)}/{len(outcomes)}"
+    return f"{sum(outcomes)}" + f" of {len(outcomes)}" * (len(outcomes) < len(seeds))
+
+
+def times(case: Case, estimator: str, episodes: int, seeds: range) -> str:
+    """The mean milliseconds of a fit without the test, and those that the test adds."""
+    policy, spent = case.policy(), np.zeros(2)
+    for seed in seeds:
+        cmdp, demos, *rest = case.problem(policy, episodes, seed)
+        for index, fit in enumerate((unchecked_fit, ca.fit_shared_reward)):
+            start = time.process_time()
+            fit([ca.Task(cmdp, demos)], *rest, estimator=estimator)
+            spent[index] += 1000 * (time.process_time() - start) / len(seeds)
+    return f"{spent[0]:.0f} + {spent[1] - spent[0]:.0f}"
+
+
+def print_table(title: str, group: dict[str, Case], measure: Callable, seeds: range) -> None:
+    print(f"\n| {title} | Estimator | {' | '.join(map(str, EPISODES))} |")
+    for name, case in group.items():
+        for estimator in case.estimators:
+            cells = (measure(case, estimator, episodes, seeds) for episodes in EPISODES)
+            print(f"| {name} | {estimator} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ca.CirlWarning)
     first, logs, word = [*sys.argv[1:], *("1000", "100", "")[len(sys.argv) - 1 :]]
     seeds = range(int(first), int(first) + int(logs))
-    for title, group in zip(("Explained", "Not explained"), cases(), strict=True):
-        print(f"| {title} | Estimator | {' | '.join(map(str, EPISODES))} |")
-        for name, case in group.items():
-            for estimator in case.estimators if word in name else ():
-                cells = (rejected(case, estimator, episodes, seeds) for episodes in EPISODES)
-                print(f"| {name} | {estimator} | {' | '.join(cells)} |", flush=True)
+    few = seeds[: len(seeds) // 5]
+    right, wrong = ({name: x for name, x in group.items() if word in name} for group in cases())
+    print_table(f"Rejected, of {len(seeds)} explained", right, rejected, seeds)
+    print_table(f"Rejected, of {len(few)} not explained", wrong, rejected, few)
+    timed = {name: x for name, x in right.items() if name in ("paper's grid", "terminal states")}
+    print_table("Milliseconds", timed, times, few)

@@ -27,7 +27,7 @@ EstimatorChoice = Literal["occupancy", "likelihood"] | Estimator
 
 ESTIMATORS = {"occupancy": OccupancyMatching(), "likelihood": MaximumLikelihood()}
 AT_BOUND = 1e-6  # of the radius: weights this near the bound's edge count as on it
-STAND_IN_ENTRIES = 200_000  # pairs × features, up to which a second fit takes under a second
+STAND_IN: dict[str, Any] = {"tol": 1e-4, "max_steps": 40}  # near enough to test its choices
 
 
 def fit_reward(
@@ -188,13 +188,9 @@ def _with_doubts(fit: SharedFit, tasks: Sequence[Task]) -> SharedFit:
 
 
 def _most_likely(fit: SharedFit, tasks: Sequence[Task]) -> SharedFit | None:
-    """The likelihood's fit of the same class, if it has one and that is little work."""
-    if sum(task.cmdp.allowed.size for task in tasks) * len(fit.weights) > STAND_IN_ENTRIES:
-        return None
+    """The likelihood's fit of the same class, if it has one."""
     try:
         with warnings.catch_warnings(action="ignore", category=CirlWarning):
-            return unchecked_fit(
-                tasks, fit.rewards, fit.regularizer, "likelihood", tol=1e-4, max_steps=40
-            )
+            return unchecked_fit(tasks, fit.rewards, fit.regularizer, "likelihood", **STAND_IN)
     except CirlError:
         return None

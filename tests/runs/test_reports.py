@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -110,3 +111,20 @@ def test_off_a_grid_a_cost_is_shown_for_each_action():
     panel = draw_result(cmdp, ca.solve(cmdp, ca.Entropy(1.0))).axes[2]
     assert panel.images[0].get_array().tolist() == [[0, 5], [0, 7]]
     assert [text.get_text() for text in panel.get_xticklabels()] == ["parts: 0", "parts: 1"]
+
+
+def test_the_logged_cost_is_printed_and_stored_beside_the_fitted(cirl, score, write_map):
+    loose = load_cmdp(write_map("map.toml")).replace(budgets=[0.9])
+    env = gym.make("cirl/Tabular-v0", cmdp=loose)
+    demos = ca.collect(env, ca.solve(loose, ca.Entropy()), 300, seed=0)
+    ca.save_demonstrations(demos, "demos.csv")
+    printed = cirl("train --env map.toml --demos demos.csv --estimator likelihood --out run")
+    spent = (0.9**demos.times * demos.costs[:, 0]).sum() / 300
+    assert "the cost 'heat'" in printed.err
+    for text in (printed.out, cirl("evaluate run --episodes 0").out):
+        assert re.search(rf"Cost heat +{spent:.4g} ± \S+ +0\.[23]", text)
+        assert "The test of fit fails" in text
+    run = ca.load_run("run")
+    assert run.result.agreement.rejected
+    assert run.result.agreement.logged[0] == run.summary["logged/cost/heat"] == pytest.approx(spent)
+    assert score("run --episodes 0")["agreement"].items() <= run.summary.items()

@@ -29,9 +29,12 @@ PRIOR_STEPS = 4.0 ** np.arange(1, 7)
 LAPSES = ((0.01, 1.0), (0.1, 1.0), (0.03, 1.1), (0.1, 1.2), (0.2, 1.4), (0.3, 1.7), (0.4, 2.5))
 # A cost has another price, by so many standard errors.
 PRICE_SHIFTS = (-8.0, -4.0, 4.0, 8.0)
+SHARED_RIVALS = len(PRIOR_STEPS) + len(LAPSES)  # the first, which are the same in every task
 
 SHARES, RANDOM, PRICES = 0, 1, 2  # where each kind comes in the evidence; prices take the rest
 MOST_PRICES = 8
+SURELY_LOGGED = 3.0  # expected steps, of which a log misses all once in twenty times
+OFTEN_LOGGED = 15  # steps, which chance does not give an action that is expected less often
 WEAK_EVIDENCE = np.log(3)  # which needs no simulation to pass
 BATCH, MOST_DRAWS, DRAWN_ENTRIES = 25, 1000, 2_000_000
 CLEARLY_COMMON = 5  # draws with as much evidence as the log, at which the simulation stops
@@ -52,27 +55,31 @@ class Choices:
     errors: Floats
 
     @cached_property
-    def evidence(self) -> Floats:
-        """The log's evidence in nats, (2 + len(costs),), for each kind of departure."""
-        return np.asarray(self._evidence(self.counts[self._states][None])[0])
+    def ratios(self) -> Floats:
+        """(R,) the logarithm of each rival's likelihood ratio on the log."""
+        if not len(self._states):
+            return np.zeros(SHARED_RIVALS + len(self.costs) * len(PRICE_SHIFTS))
+        return np.asarray(self._ratios(self.counts[self._states][None])[0])
 
     def p_values(self, level: float, rng: np.random.Generator) -> Floats:
         """(2 + K,) refined where one could be as low as `level`. The K prices share theirs."""
         count = self.cmdp.n_constraints
         found, p_values = self._refined(level / max(count, 1), rng), np.ones(PRICES + count)
         p_values[:PRICES], p_values[PRICES + self.costs] = found[:PRICES], count * found[PRICES:]
+        if self.ratios[len(PRIOR_STEPS)] <= 0:  # The rivals won by being sharper, not by lapses.
+            p_values[:PRICES] = p_values[:PRICES].min(), 1
         return p_values
 
     def _refined(self, level: float, rng: np.random.Generator) -> Floats:
-        """A p-value for each entry of the `evidence`."""
-        observed, exact = self.evidence, self.cmdp.counts is None
+        """A p-value for each kind of departure that is tested."""
+        observed, exact = evidence_of(self.ratios), self.cmdp.counts is None
         bounds = np.exp(-np.maximum(observed, 0)) if exact else np.ones(len(observed))
         if observed.max() < WEAK_EVIDENCE or bounds.min() <= level:
             return bounds
         steps, draws = row_sums(self.counts[self._states]).astype(int), np.zeros((0, len(bounds)))
         while True:
             policies = self._policy[None].repeat(BATCH, 0) if exact else self._true_policies(rng)
-            draws = np.vstack([draws, self._evidence(rng.multinomial(steps, policies))])
+            draws = np.vstack([draws, evidence_of(self._ratios(rng.multinomial(steps, policies)))])
             above = (draws >= observed).sum(axis=0)
             # Cantelli's inequality reaches below one in the number of draws.
             variances = draws.var(axis=0) + np.finfo(float).tiny
@@ -86,7 +93,16 @@ class Choices:
 
     @cached_property
     def _states(self) -> Ints:
-        return np.flatnonzero(row_sums(self.counts))
+        """The logged states, less those where an estimated model's options are left to chance.
+
+        A rare action is in such a model only if it was logged, and then looks too common.
+        """
+        states = np.flatnonzero(steps := row_sums(self.counts))
+        if self.cmdp.counts is None:
+            return states
+        expected = steps[states, None] * self.fit.policy[states]
+        sure = (expected >= SURELY_LOGGED) | (self.counts[states] >= OFTEN_LOGGED)
+        return states[(sure | ~self.cmdp.allowed[states]).all(axis=1)]
 
     @cached_property
     def _policy(self) -> Floats:
@@ -123,7 +139,7 @@ class Choices:
 
     @cached_property
     def _rivals(self) -> Floats:
-        """(n*A, R) the logarithm of each rival policy over the policy, in the n logged states."""
+        """(n*A, r) log(rival / policy) in the n logged states, for lapses and then prices."""
         policy, used = self._policy, self._policy > 0
         even = used / row_sums(used.astype(float))[:, None]
         rivals = [(1 - x) * softmax(power * self._logits)[0] + x * even for x, power in LAPSES]
@@ -135,11 +151,8 @@ class Choices:
             np.log(np.where(used, rivals, 1) / np.where(used, policy, 1)).reshape(-1, used.size).T
         )
 
-    def _evidence(self, counts: Floats | Ints) -> Floats:
-        """(B, 2 + len(costs)) for the counts (B, n, A) of B logs."""
-        ratios = counts.reshape(len(counts), -1) @ self._rivals
-        lapses, prices = np.split(ratios, [len(LAPSES)], axis=1)
-        prices = prices.reshape(len(counts), len(self.costs), len(PRICE_SHIFTS))
+    def _ratios(self, counts: Floats | Ints) -> Floats:
+        """(B, R) for the counts (B, n, A) of B logs."""
         # Dirichlet's ratio is a product over each repeat of a pair, over each repeat of its state.
         steps = counts[0].sum(axis=1)
         logs, states, actions = np.nonzero((counts > 1) & (self._policy > 0))
@@ -149,7 +162,7 @@ class Choices:
             - _rising(size, steps[steps > 1]).sum()
             for size in PRIOR_STEPS
         ]
-        return np.column_stack([*map(_log_mean, (np.transpose(shares), lapses, prices))])
+        return np.column_stack([*shares, counts.reshape(len(counts), -1) @ self._rivals])
 
     def _true_policies(self, rng: np.random.Generator) -> Floats:
         """(BATCH, n, A) policies that the expert may have had, if the model is only an estimate.
@@ -183,6 +196,14 @@ class Choices:
         typical = squares.sum() / max(np.maximum(counts - 1, 0).sum(), 1)
         errors = np.sqrt(squares + typical) / np.maximum(counts, 1)
         return np.asarray(cmdp.discount * errors.reshape(cmdp.allowed.shape))
+
+
+def evidence_of(ratios: Floats) -> Floats:
+    """(..., 2 + costs) the nats for each kind of departure, from the rivals' `ratios` (..., R)."""
+    shares, lapses, prices = np.split(ratios, [len(PRIOR_STEPS), SHARED_RIVALS], axis=-1)
+    prices = prices.reshape(*ratios.shape[:-1], -1, len(PRICE_SHIFTS))
+    kinds = shares[..., None, :], lapses[..., None, :], prices
+    return np.concatenate([*map(_log_mean, kinds)], axis=-1)
 
 
 def _rising(base: Floats | float, count: Floats | Ints) -> Floats:

@@ -19,15 +19,16 @@ from cirl_agents.planning.units import Units
 from cirl_envs import CMDP
 
 PRIOR_STEPS = 10.0  # of the fit's policy, which each state's logged shares are pooled with
+LEAST_EPISODES = 10  # With fewer, the fit itself draws the tangents towards the sample.
 LEAST_MASS = 1e-100  # so that a state which the fit never visits still has a tangent
 SOLVER_SLACK = 1e-4  # of the regularizer's term: a regret that the fit's tolerance could leave
 
 
 def regret_p_value(cmdp: CMDP, demos: Demonstrations, fit: Fit, rng: np.random.Generator) -> float:
-    """By Student's t. It is one if the episodes are too short to show the expert's occupancy."""
+    """By Student's t. It is one if the episodes are too few or short to show the expert's occupancy."""
     count, regularizer, units = len(demos), fit.regularizer, Units(cmdp.discount)
     missing = np.mean(cmdp.discount**demos.lengths * (1 - ending_chance(cmdp, demos)))
-    if regularizer is None or count < 2 or missing > MISSING_MASS:
+    if regularizer is None or count < LEAST_EPISODES or missing > MISSING_MASS:
         return 1.0
     mass = np.maximum(row_sums(fit.occupancy), LEAST_MASS) * ~cmdp.terminal
     regrets, first = np.zeros(count), rng.permutation(count) % 2 == 0

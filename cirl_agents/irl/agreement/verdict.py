@@ -7,6 +7,7 @@ class stands in, and where that cannot be had the expert's regret is tested.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -15,7 +16,15 @@ import numpy as np
 from cirl_agents.data.checks import align
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import count_choices
-from cirl_agents.irl.agreement.choices import MOST_PRICES, PRICES, RANDOM, SHARES, Choices
+from cirl_agents.irl.agreement.choices import (
+    MOST_PRICES,
+    PRICES,
+    RANDOM,
+    SHARED_RIVALS,
+    SHARES,
+    Choices,
+    evidence_of,
+)
 from cirl_agents.irl.agreement.episodes import Schedule
 from cirl_agents.irl.agreement.regret import regret_p_value
 from cirl_agents.irl.agreement.result import LEVEL, Agreement, in_errors, pooled
@@ -31,6 +40,7 @@ from cirl_envs.errors import Message, Remedy
 
 SEED = 0
 TESTS = 4  # the sums, the shares, random actions and the prices, which share the level equally
+STAND_IN_ENTRIES = 200_000  # pairs × features, up to which a second fit takes about a second
 NAMED = 3  # the most costs or features that a message gives figures for
 
 _POORLY = "The fit explains the demonstrations poorly, so its weights may be biased"
@@ -42,6 +52,7 @@ _FEATURES = Remedy("try richer {}", features=...)
 _LIMITS = Remedy("loosen the {} or the {}", bound=..., ridge=...)
 _BUDGETS = Remedy("give the {} that the expert faced", budgets=...)
 _DELIBERATE = Remedy("leave out episodes with random actions")
+_GUESSES = Remedy("estimate the model with another {}", unseen=...)
 _MODEL = Remedy("check the model's transitions and the {}", discount=...)
 _LIKELIHOOD = Remedy("use {}, which allows for any starts and lengths", estimator="likelihood")
 
@@ -64,29 +75,27 @@ def hold_against_logs(
     logs = {i: x.expert for i, x in enumerate(tasks) if isinstance(x.expert, Demonstrations)}
     if not logs:
         return None, None, {}
-    stand_in, findings = cache(most_likely), {}
+    soft, findings = isinstance(fit.regularizer, Entropy | KL), {}
+    by_likelihood, stand_in = soft and fit.log_likelihood is not None, cache(most_likely)
+    entries = sum(task.cmdp.allowed.size for task in tasks) * len(fit.weights)
+    affordable = soft and entries <= STAND_IN_ENTRIES
     level, rng = LEVEL / TESTS / len(logs), np.random.default_rng(SEED)
-    evidence = np.zeros(PRICES)  # Independent logs multiply their likelihood ratios.
+    ratios = np.zeros(SHARED_RIVALS)  # Independent logs multiply their likelihood ratios.
     for index, log in logs.items():
         cmdp, own = tasks[index].cmdp, fit.tasks[index]
         demos, features = align(cmdp, log), features_of(own.rewards, cmdp, tasks[index].features)
         schedule, counts = Schedule.of(cmdp, demos, rng), count_choices(cmdp, demos)
         leeway = _leeway(cmdp, own, schedule)
         sums = compare_sums(cmdp, demos, features, own.policy, schedule, leeway, level, rng)
-        kinds, soft = (
-            np.ones(PRICES + cmdp.n_constraints),
-            isinstance(own.regularizer, Entropy | KL),
-        )
-        likeliest = fit if soft and own.log_likelihood is not None else None
-        if likeliest is None and (not soft or _in_doubt(cmdp, demos, counts, own)):
-            likeliest = stand_in()
-            kinds[SHARES] = 1.0 if likeliest else regret_p_value(cmdp, demos, own, rng)
-        if likeliest is not None:
-            choices = Choices(
-                cmdp, counts, likeliest.tasks[index], _farthest(cmdp, sums), sums.errors
-            )
-            kinds = choices.p_values(level, rng)
-            evidence += choices.evidence[:PRICES] * (cmdp.counts is None)
+        choices = Choices(cmdp, counts, own, _farthest(cmdp, sums), sums.errors)
+        kinds = np.ones(PRICES + cmdp.n_constraints)
+        if by_likelihood or not affordable or _in_doubt(choices, demos):
+            if best := fit if by_likelihood else affordable and stand_in():
+                choices = replace(choices, fit=best.tasks[index])
+                kinds = choices.p_values(level, rng)
+                ratios += choices.ratios[:SHARED_RIVALS] * (cmdp.counts is None)
+            else:
+                kinds[SHARES] = regret_p_value(cmdp, demos, own, rng)
         agreement = Agreement(
             cost_names=cmdp.constraint_names,
             feature_names=own.rewards.names,
@@ -98,34 +107,42 @@ def hold_against_logs(
         )
         failed = sums.p_values <= level, kinds <= level
         findings[index] = Finding(demos, agreement, _doubt(cmdp, own, agreement, *failed))
-    parts, jointly = [x.agreement for x in findings.values()], np.exp(-np.maximum(evidence, 0))
-    whole = pooled(parts, min(TESTS * float(jointly.min()), *(x.p_value for x in parts)))
+    parts, jointly = (
+        [x.agreement for x in findings.values()],
+        np.exp(-max(evidence_of(ratios).max(), 0)),
+    )
+    whole = pooled(parts, min(TESTS * float(jointly), *(x.p_value for x in parts)))
     if not whole.rejected or any(x.doubt for x in findings.values()):
         return whole, None, findings
-    problem = f"{_POORLY}: over all the tasks, {_CHOICES[int(jointly.argmin())]}."
+    problem = f"{_POORLY}: over all the tasks, {_CHOICES[SHARES]}."
     return whole, Message(problem, _FEATURES, _MODEL), findings
 
 
 def _leeway(cmdp: CMDP, fit: Fit, schedule: Schedule) -> Floats:
     """(2, K + D + 1) how far each logged sum may lie below and above the fit's, chance aside."""
     count = cmdp.n_constraints
-    leeway = np.zeros((2, count + len(fit.weights) + 1))
-    if fit.log_likelihood is None:
-        leeway[0, :count] = leeway[:, -1] = np.inf
-        leeway[1, :count] = np.maximum(cmdp.budgets - fit.expected_costs, 0)
-    elif not schedule.regular:
-        leeway[:] = np.inf
+    leeway = np.full((2, count + len(fit.weights) + 1), np.inf)
+    likeliest = fit.log_likelihood is not None
+    if likeliest and not schedule.regular:  # The cuts may have been what chose the sums.
+        return leeway
+    if likeliest and cmdp.counts is None:
+        return np.zeros_like(leeway)
+    # The noise of an estimator or of an estimated model moves any sum but these.
+    leeway[1, :count] = np.maximum(cmdp.budgets - fit.expected_costs, 0)
+    if not likeliest:
+        leeway[:, count:-1] = 0
     return leeway
 
 
-def _in_doubt(cmdp: CMDP, demos: Demonstrations, counts: Floats, fit: Fit) -> bool:
+def _in_doubt(choices: Choices, demos: Demonstrations) -> bool:
     """Whether the choices say more against a fit by discounted sums than its own noise would.
 
     Each weight costs half a nat over as many steps as the discount leaves, and more over all steps.
     """
-    evidence = Choices(cmdp, counts, fit, np.zeros(0, int), np.zeros(0)).evidence.max()
-    discounted = Units(cmdp.discount).total(float((1 - cmdp.discount**demos.lengths).sum()))
-    return bool(evidence > len(fit.weights) / 2 * counts.sum() / discounted)
+    discount = choices.cmdp.discount
+    discounted = Units(discount).total(float((1 - discount**demos.lengths).sum()))
+    noise = len(choices.fit.weights) / 2 * choices.counts.sum() / discounted
+    return bool(evidence_of(choices.ratios).max() > noise)
 
 
 def _farthest(cmdp: CMDP, sums: Sums) -> Ints:
@@ -165,6 +182,7 @@ def _doubt(cmdp: CMDP, fit: Fit, agreement: Agreement, rows: Bools, kinds: Bools
         _LIMITS: fit.at_bound or fit.rewards.ridge,
         _LIKELIHOOD: len(features) and fit.log_likelihood is None,
         _DELIBERATE: kinds[RANDOM],
+        _GUESSES: cmdp.counts is not None,
         _FEATURES: True,
         _MODEL: True,
     }
