@@ -7,15 +7,17 @@ import numpy as np
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.endings import ending_chance
 from cirl_agents.data.rollouts.walks import Walk
-from cirl_agents.planning.dynamics import cheapest_form
+from cirl_agents.planning.dynamics import Dynamics, cheapest_form
 from cirl_agents.planning.policies import mixing
-from cirl_envs import CMDP
+from cirl_agents.planning.units import Units
+from cirl_envs import CMDP, horizon
 from cirl_envs.arrays import Bools, Floats, Ints
 from cirl_envs.sampling import RowSampler
 
 OPEN_ENDED = 3  # times the longest episode: the limit of those that the log never cuts off
-STEP_WORK = 5_000  # NumPy's fixed cost for one step of a distribution, in entries of P
-EXACT_WORK = 3e8  # entries of P over all steps, about a third of a second
+# Work in entries of P: NumPy's fixed cost for moving a distribution one step, the cost of one
+# simulated step, and an amount too small to save.
+STEP_WORK, SIMULATED_WORK, LITTLE_WORK = 5_000, 25, 2e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +47,17 @@ class Schedule:
         return Schedule(starts, limits, bool((lengths[~ended] == longest).all()))
 
     def expected(self, cmdp: CMDP, policy: Floats) -> tuple[Floats, float] | None:
-        """An episode's discounted visits (S, A) and its steps, or None if that is much work.
+        """An episode's discounted visits (S, A) and its steps, or None if simulating is faster.
 
         Each episode joins one distribution as many steps before the end as its limit allows.
         """
+        if not cmdp.terminal.any() and self.limits.min() >= horizon(cmdp.discount):
+            starts = np.bincount(self.starts, minlength=cmdp.n_states) / len(self.starts)
+            visits = np.maximum(Dynamics(cmdp).system(policy).visits(starts), 0)
+            mass = Units(cmdp.discount).total(1 - np.mean(cmdp.discount**self.limits))
+            return visits[:, None] * policy * (mass / visits.sum()), float(self.limits.mean())
         moves, longest = cheapest_form(cmdp.given_transitions), int(self.limits.max())
-        if longest * (STEP_WORK + moves.size) > EXACT_WORK:
+        if longest * (STEP_WORK + moves.size) > LITTLE_WORK + SIMULATED_WORK * self.limits.sum():
             return None
         live = policy * ~cmdp.terminal[:, None]
         onward = cheapest_form(mixing(live) @ moves).T

@@ -17,6 +17,7 @@ from cirl_agents.irl.results import Fit
 from cirl_agents.planning.policies import policy_of, row_sums
 from cirl_agents.planning.units import Units
 from cirl_envs import CMDP
+from cirl_envs.arrays import Floats
 
 PRIOR_STEPS = 10.0  # of the fit's policy, which each state's logged shares are pooled with
 LEAST_EPISODES = 10  # With fewer, the fit itself draws the tangents towards the sample.
@@ -24,24 +25,27 @@ LEAST_MASS = 1e-100  # so that a state which the fit never visits still has a ta
 SOLVER_SLACK = 1e-4  # of the regularizer's term: a regret that the fit's tolerance could leave
 
 
-def regret_p_value(cmdp: CMDP, demos: Demonstrations, fit: Fit, rng: np.random.Generator) -> float:
-    """By Student's t. It is one if the episodes are too few or short to show the expert's occupancy."""
+def regret_p_value(
+    cmdp: CMDP, demos: Demonstrations, counts: Floats, fit: Fit, rng: np.random.Generator
+) -> float:
+    """For a log with these `counts` (S, A). It is one if the episodes are too few or too short."""
     count, regularizer, units = len(demos), fit.regularizer, Units(cmdp.discount)
     missing = np.mean(cmdp.discount**demos.lengths * (1 - ending_chance(cmdp, demos)))
     if regularizer is None or count < LEAST_EPISODES or missing > MISSING_MASS:
         return 1.0
     mass = np.maximum(row_sums(fit.occupancy), LEAST_MASS) * ~cmdp.terminal
-    regrets, first = np.zeros(count), rng.permutation(count) % 2 == 0
-    for half in (first, ~first):
-        others = count_choices(cmdp, demos, 1.0 - half)
+    halves = rng.permutation(count) % 2
+    second, nets, bases = count_choices(cmdp, demos, halves.astype(float)), [], []
+    for others in (second, counts - second):
         touching = mass[:, None] * policy_of(others + PRIOR_STEPS * fit.policy)
         slope = np.where(touching > 0, regularizer.gradient(touching), 0)
-        base = units.total(regularizer.value(touching) - float((slope * touching).sum()))
-        net = (slope - fit.reward)[demos.states, demos.actions]
-        sums = episode_sums(demos, cmdp.discount, net)
-        if not cmdp.terminal.any():  # The tail that is cut off counts like the rest.
-            sums /= 1 - cmdp.discount**demos.lengths
-        regrets[half] = fit.objective + base + sums[half]
+        bases.append(units.total(regularizer.value(touching) - float((slope * touching).sum())))
+        nets.append(slope - fit.reward)
+    paid = np.array(nets)[np.repeat(halves, demos.lengths), demos.states, demos.actions]
+    sums = episode_sums(demos, cmdp.discount, paid)
+    if not cmdp.terminal.any():  # The tail that is cut off counts like the rest.
+        sums /= 1 - cmdp.discount**demos.lengths
+    regrets = fit.objective + np.array(bases)[halves] + sums
     regret = regrets.mean() - SOLVER_SLACK * abs(fit.objective - fit.expected_return)
     with np.errstate(divide="ignore"):
         score = regret * np.sqrt(count) / regrets.std(ddof=1) if regret > 0 else -np.inf

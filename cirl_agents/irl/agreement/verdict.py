@@ -95,7 +95,7 @@ def hold_against_logs(
                 kinds = choices.p_values(level, rng)
                 ratios += choices.ratios[:SHARED_RIVALS] * (cmdp.counts is None)
             else:
-                kinds[SHARES] = regret_p_value(cmdp, demos, own, rng)
+                kinds[SHARES] = regret_p_value(cmdp, demos, counts, own, rng)
         agreement = Agreement(
             cost_names=cmdp.constraint_names,
             feature_names=own.rewards.names,
