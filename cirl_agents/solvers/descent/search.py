@@ -21,6 +21,7 @@ from cirl_agents.planning.regularizers import Unregularized
 from cirl_agents.solvers.curvature import Curvature
 from cirl_agents.solvers.descent.dual import DualPoint
 from cirl_agents.solvers.problem import EPSILON, Problem
+from cirl_agents.solvers.region import Region
 from cirl_envs.arrays import Floats
 
 FIRST_REACH = 30.0  # of a step: the change of the reward, in units of the regularizer's weight
@@ -29,14 +30,20 @@ STAGE_STEPS = 30
 POLISH = 1e-4  # of the tolerance: aimed for where solves are exact, since one step more reaches it
 
 
-def damped_step(point: DualPoint, curvature: Curvature, gradient: Floats, reach: float) -> Floats:
+def damped_step(
+    point: DualPoint,
+    curvature: Curvature,
+    gradient: Floats,
+    reach: float,
+    region: Region | None = None,
+) -> Floats:
     """The minimum of a quadratic model, damped so that its `length` is at most about `reach`."""
-    problem = point.problem
+    problem, region = point.problem, region or point.problem.region
     metric = problem.shares * problem.scales**2
-    force = np.linalg.norm(problem.region.unexplained(point.parameters, gradient) / np.sqrt(metric))
+    force = np.linalg.norm(region.unexplained(point.parameters, gradient) / np.sqrt(metric))
     shift = metric * max(float(force), 1e-20) / (reach * point.regularizer.weight)
     for _ in range(4):
-        step = problem.region.minimize(curvature.shifted(shift), gradient, point.parameters)
+        step = region.minimize(curvature.shifted(shift), gradient, point.parameters)
         # On a ball, features of unlike scale overstate the force, and the damping with it.
         used = point.length(step) / reach
         if not (problem.bound and used < 0.1 and shift @ step**2 > -gradient @ step / 4 > 0):

@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from cirl_agents.data.estimates import count_choices
+from cirl_agents.irl.estimators.likelihood.ascent import ScoringIterate
 from cirl_agents.irl.estimators.likelihood.information import Information
 from cirl_agents.irl.estimators.likelihood.model import likelihood_problem
-from cirl_agents.irl.estimators.likelihood.scoring import ScoringIterate, fisher_scoring
+from cirl_agents.irl.estimators.likelihood.scoring import fisher_scoring
 from cirl_agents.irl.estimators.protocol import Estimate, estimate_at
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.irl.tasks import Task

@@ -138,6 +138,11 @@ class LikelihoodPoint:
         ridge = self.point.problem.ridge * float(self.weights @ self.weights) / 2
         return ridge - sum(self.log_likelihoods) / self.likelihood.steps
 
+    @property
+    def nats(self) -> float:
+        """The log-likelihood of all the steps, less the ridge's penalty."""
+        return -self.value * self.likelihood.steps
+
     @cached_property
     def gradient(self) -> Floats:
         """In θ, without the ridge."""

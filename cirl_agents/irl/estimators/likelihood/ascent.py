@@ -1,0 +1,119 @@
+"""Fisher scoring from one start to the nearest peak of the likelihood."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from cirl_agents.irl.estimators.likelihood.model import LikelihoodPoint
+from cirl_agents.irl.estimators.likelihood.steps import scoring_step
+from cirl_agents.planning.bellman import soft
+from cirl_agents.planning.policies import row_sums
+from cirl_agents.solvers.problem import Iterate
+from cirl_envs.arrays import Floats
+
+FIRST_REACH = 10.0
+VALUE_NOISE = 1e-9  # a fall of the objective that the inner solves could fake or hide
+SEPARATING = -0.3  # a fall of a log-probability in the step after the last, which shows a runaway
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoringIterate(Iterate):
+    """An iterate with the likelihood's derivatives there, and the other peaks found."""
+
+    here: LikelihoodPoint
+    rivals: Sequence[LikelihoodPoint] = ()
+
+
+class Ascent:
+    """Scoring steps within a reach that adapts, from a point to a stationary one."""
+
+    def __init__(self, here: LikelihoodPoint, tol: float) -> None:
+        self.here, self.tol, self.reach = here, tol, FIRST_REACH
+        self._secants: deque[tuple[Floats, Floats]] = deque(maxlen=4)
+        self.step = scoring_step(here, self.reach, ())
+        self.ended = self.running_away = False
+        self._path: list[tuple[float, float]] = []
+        self._spare = 8  # steps past the tolerance, which settle whether the maximum is attained
+
+    @property
+    def residual(self) -> float:
+        """The mean score that nothing holds back, summed over the features in their own scale."""
+        point = self.here.point
+        scales = point.problem.scales[: point.problem.n_weights]
+        return float((self.step.force / scales).sum() * point.regularizer.weight)
+
+    def iterate(self) -> ScoringIterate:
+        iterate = self.here.point.iterate(provisional=True)
+        del iterate.residuals["features"]
+        iterate.residuals["stationarity"] = self.residual
+        return ScoringIterate(**vars(iterate), here=self.here)
+
+    def run(self) -> Iterator[ScoringIterate]:
+        """Yield the present point and each one after. A later call goes on where this was left."""
+        yield self.iterate()
+        attained = self.here.point.problem.attained
+        while not self.ended and self.residual > self.tol / 100 and self._spare and self._advance():
+            self._spare -= self.residual <= self.tol
+            self.ended = self.running_away = not attained and self._creeping()
+            yield self.iterate()
+        self.ended = True
+        self.running_away |= not attained and self.residual <= self.tol and self._separating()
+
+    def _creeping(self) -> bool:
+        """Large weights that double for less than a nat are running away along a curved valley."""
+        point = self.here.point
+        size = point.length(point.parameters * point.problem.is_weight)
+        self._path.append((size, self.here.nats))
+        earlier = [nats for smaller, nats in self._path if smaller < size / 2]
+        return (
+            len(self._path) > 40
+            and size > 50
+            and bool(earlier)
+            and self.here.nats - earlier[-1] < 1
+        )
+
+    def _separating(self) -> bool:
+        """Whether the score is small only because some probabilities keep falling towards zero."""
+        point = self.here.point
+        for (term, plan), counts in zip(point.each(), self.here.likelihood.counts, strict=True):
+            change = (
+                soft(plan).nudged(term.change(self.step.change)).advantages - soft(plan).advantages
+            )
+            counted = term.dynamics.allowed & (row_sums(counts) > 0)[:, None]
+            if change[counted].min(initial=0) < SEPARATING * point.regularizer.weight:
+                return True
+        return False
+
+    def _advance(self) -> bool:
+        here, problem = self.here, self.here.point.problem
+        allowed = max(here.likelihood.tol, here.point.residuals["violation"])
+        for _ in range(25):
+            step = self.step
+            there = here.likelihood.at(here.point.parameters + step.change, here)
+            for _ in range(3 if len(step.kinks) else 0):
+                parameters = there.point.parameters + step.back_onto_kinks(there)
+                there = min(there, here.likelihood.at(parameters, there), key=lambda p: p.value)
+            fall = here.value - there.value
+            gone = here.point.length(step.change * problem.is_weight)
+            binding, moved = there.binding(), step.change[: problem.n_weights]
+            gradient = binding.lower(there.gradient) + problem.ridge * there.weights
+            better = fall >= 0.1 * step.gain
+            if max(abs(fall), step.gain) < VALUE_NOISE:  # so judge by the gradients
+                smooth = not len(step.kinks) and (binding.active == step.binding.active).all()
+                better = not smooth or bool((gradient + step.gradient) @ moved <= 0)
+            if better and there.point.residuals["violation"] <= allowed:
+                break
+            self.reach = min(self.reach, gone) / 3
+            self._secants.clear()
+            if self.reach < 1e-13:
+                return False
+            self.step = scoring_step(here, self.reach, ())
+        else:
+            return False
+        self.reach = max(self.reach, (4 if fall > step.gain / 2 - VALUE_NOISE else 1.5) * gone)
+        if (binding.active == step.binding.active).all() and fall < 1e-3:
+            self._secants.append((moved, gradient - step.gradient))
+        else:
+            self._secants.clear()
+        self.here, self.step = there, scoring_step(there, self.reach, self._secants)
+        return True

@@ -1,0 +1,93 @@
+"""The search for the highest peak of the likelihood.
+
+It has a smooth piece for each set of active budgets, and each piece can have a peak. The fit with
+free prices on a set bounds that piece from above, and is a start near its top.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from cirl_agents.irl.estimators.likelihood.ascent import Ascent
+from cirl_agents.irl.estimators.likelihood.free_prices import price_evidence, with_free_prices
+from cirl_agents.irl.estimators.likelihood.model import LikelihoodPoint
+from cirl_envs.arrays import Bools, Floats
+
+DECISIVE_NATS = 5.0  # by which one peak must top another for the log to have chosen between them
+TIED_NATS = 1e-3  # two peaks this close in height are as one
+FAR_NATS = 20.0  # how far below the best peak the quadratic model must put a piece to rule it out
+SAME_PEAK_NATS = 0.05  # the divergence between two fits' policies within which they have met
+NEAREST_SETS = 6
+TRIAL_STEPS = 40
+
+
+def other_peaks(first: Ascent) -> list[Ascent]:
+    """The ascents, each taken far enough to rank it, that end elsewhere than `first`."""
+    found = [first]
+    for start in _starts(found):
+        ascent = Ascent(first.here.likelihood.at(start.point.parameters, start), first.tol)
+        for _ in islice(ascent.run(), TRIAL_STEPS):
+            if any(_has_joined(ascent.here, other.here) for other in found):
+                break
+        else:
+            found.append(ascent)
+    return found[1:]
+
+
+def highest(first: Ascent, others: Sequence[Ascent]) -> Ascent:
+    """The highest peak. One that lies past a plateau of the first must win decisively.
+
+    While a budget binds, its multiplier cancels any penalty on its cost, so the likelihood is flat
+    up to the point where the budget goes slack. Half of all samples are a little likelier beyond.
+    """
+    if not others:
+        return first
+    flat = _mimicked(first.here)
+
+    def height(ascent: Ascent) -> float:
+        past = (flat & ~ascent.here.binding().active).any()
+        return ascent.here.nats - (DECISIVE_NATS if past else TIED_NATS * (ascent is not first))
+
+    return max([first, *others], key=height)
+
+
+def _starts(found: Sequence[Ascent]) -> Iterator[LikelihoodPoint]:
+    """Fits with free prices that leave room for a rival of the peaks `found` so far."""
+    here = found[0].here
+    if not here.point.problem.budgets:
+        return
+    free = with_free_prices(here)
+    if free.nats > here.nats + TIED_NATS:
+        yield free
+    evidence = price_evidence(free)
+    priced = free.point.parameters[len(here.weights) :] > 0
+    near = priced & (free.nats - evidence > max(x.here.nats for x in found) - FAR_NATS)
+    nearest = [index for index in np.argsort(evidence, kind="stable") if near[index]]
+    sets = [np.arange(len(priced)) == index for index in nearest[:NEAREST_SETS]]
+    if near.any() and len(priced) > 1 and (near == priced).all():
+        sets.append(np.ones(len(priced), bool))
+    for held in sets:
+        start = with_free_prices(free, held)
+        if start.nats > max(x.here.nats for x in found) - DECISIVE_NATS:
+            yield start
+
+
+def _has_joined(here: LikelihoodPoint, peak: LikelihoodPoint) -> bool:
+    """Whether an ascent is on the slope just below a known peak."""
+    change: Floats = here.point.parameters - peak.point.parameters
+    apart = peak.likelihood.steps * change @ (peak.information @ change) / 2
+    alike = (here.binding().active == peak.binding().active).all()
+    return bool(alike and apart < SAME_PEAK_NATS and here.nats < peak.nats + TIED_NATS)
+
+
+def _mimicked(here: LikelihoodPoint) -> Bools:
+    """The active budgets whose price acts on the logged choices as some weights do."""
+    problem = here.point.problem
+    matrix = here.information.shifted(1e-12 * (problem.scales / here.point.regularizer.weight) ** 2)
+    alike = here.binding().active.copy()
+    for budget in np.flatnonzero(alike).tolist():
+        column = matrix @ np.eye(1, problem.size, problem.n_weights + budget)[0]
+        explained = column @ matrix.solve(problem.is_weight, column)
+        alike[budget] = explained > (1 - 1e-3) * column[problem.n_weights + budget]
+    return alike
