@@ -143,12 +143,13 @@ def _report_weights(run: Run, fit: Fit) -> None:
         marks = flags(found)
         for row, i in zip(rows, shown, strict=True):
             error, (low, high) = found.standard_errors[i], found.intervals[i]
-            row += [f"{error:.3g}", f"{low:.4g} to {high:.4g}"] if error < np.inf else ["", ""]
+            span = f"{low:.4g} to {high:.4g}" if min(-low, high) < np.inf else ""
+            row += [f"{error:.3g}" if error < np.inf else "", span]
             row.append(marks[i])
     table(header, rows)
     if len(shown) < len(values):
         line(f"These are the {len(shown)} largest of {len(values):,}; {WEIGHTS} has all weights.")
-    if found is not None and np.isfinite(found.standard_errors).any():
+    if found is not None and np.isfinite(found.intervals).any():
         exact = " They take the estimated model as exact." * (run.coverage is not None)
         line(f"The intervals' method is {found.method}.{exact}")
         for note in found.notes:

@@ -18,6 +18,8 @@ from cirl_agents.irl.estimators.likelihood.model import (
     LikelihoodPoint,
     likelihood_problem,
 )
+from cirl_agents.irl.estimators.likelihood.profile import misleads, stretched
+from cirl_agents.irl.estimators.likelihood.rivals import contested, spanning
 from cirl_agents.irl.estimators.likelihood.scoring import fisher_scoring
 from cirl_agents.irl.guesses import hidden_options
 from cirl_agents.irl.results import Fit, SharedFit
@@ -38,7 +40,7 @@ class Uncertainty:
     """Error bars for D weights. `str()` gives them as a table.
 
     Attributes:
-        standard_errors: (D,), infinite for a weight that the log does not identify.
+        standard_errors: (D,), infinite for a weight that the log leaves open on either side.
         intervals: (D, 2), the lower and upper ends at the confidence `level`.
         covariance: (D, D). It holds for combinations that are identified, such as the difference
             of two weights that are known only up to a constant.
@@ -62,7 +64,7 @@ class Uncertainty:
         ]
         columns = self.names, self.weights, self.standard_errors, self.intervals, self.doubtful
         for name, weight, error, (low, high), doubtful in zip(*columns, strict=True):
-            span = f"{low:.4g} to {high:.4g}" if np.isfinite(error) else "not identified"
+            span = f"{low:.4g} to {high:.4g}" if min(-low, high) < np.inf else "not identified"
             span += " (doubtful)" if doubtful else ""
             lines.append(f"{name:{width}} {weight:10.4g} {error:10.3g}  {span}")
         return "\n".join([*lines, *self.notes])
@@ -119,6 +121,9 @@ def uncertainty(
     if method == "bootstrap":
         intervals[known] = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0).T[known]
     doubts |= _doubts(here, fit, covariance, quantile, errors)
+    intervals, of_shape = _past_the_curvature(here, fit, intervals, errors, quantile)
+    errors = np.where(np.isfinite(intervals).all(axis=1), errors, np.inf)
+    doubts |= of_shape
     models = (term.cmdp for term in here.point.problem.terms)
     doubts |= dict.fromkeys(filter(None, map(hidden_options, models, logs)), True)
     flags = {note: known & where for note, where in doubts.items() if np.any(known & where)}
@@ -147,10 +152,31 @@ def _point_of(
         raise InputError(f"{problem.n_weights:,} features are too many for error bars; use fewer.")
     counts = [count_choices(task.cmdp, demos) for task, demos in zip(tasks, logs, strict=True)]
     start = np.concatenate([fit.weights, np.zeros(problem.size - problem.n_weights)])
+    for term, own in zip(problem.terms, getattr(fit, "tasks", [fit]), strict=False):
+        if len(own.multipliers) == term.cmdp.n_constraints:  # At a kink they say which side holds.
+            start[term.prices] = np.nan_to_num(own.multipliers[term.priced], posinf=0)
     here = Likelihood(problem, counts).at(start)
     if not np.isclose(sum(here.log_likelihoods), fit.log_likelihood or 0.0, rtol=1e-6):
         raise InputError("The fit was made on other data or another model; pass the same ones.")
     return here, logs
+
+
+def _past_the_curvature(
+    here: LikelihoodPoint, fit: Fit | SharedFit, intervals: Floats, errors: Floats, quantile: float
+) -> tuple[Floats, dict[str, Bools | bool]]:
+    """The intervals with what the likelihood's profile and other peaks add, and the doubts."""
+    problem, doubts = here.point.problem, dict[str, Bools | bool]()
+    wider = stretched(here, Information.of(here), intervals)
+    long = misleads(here, wider, quantile * errors) & (wider != intervals).any(axis=1)
+    doubts["The likelihood is far from quadratic, so the interval follows its profile."] = long
+    if fit.doubts and problem.budgets:  # A fit with a rival peak has a doubt.
+        rivals = fisher_scoring(
+            problem, here.likelihood.counts, lambda x, *_: [x.here, *x.rivals], strict=False
+        )
+        if notes := contested(here, rivals, errors, fit.rewards.names):
+            wider, doubts = spanning(here, rivals, wider, quantile), doubts | notes
+    poor = fit.agreement is not None and fit.agreement.rejected
+    return wider, doubts | {"The test of fit fails, so the weights may be biased.": poor}
 
 
 def _cluster_scores(

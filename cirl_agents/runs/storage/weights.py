@@ -50,7 +50,7 @@ def load_uncertainty(path: Path, count: int) -> Uncertainty:
 
 
 def flags(found: Uncertainty) -> list[str]:
-    """For each weight "not identified", "doubtful" or nothing."""
+    """For each weight "not identified", also if only one side is open, "doubtful" or nothing."""
     pairs = zip(np.isinf(found.standard_errors), found.doubtful, strict=True)
     return ["not identified" if free else "doubtful" * bool(doubt) for free, doubt in pairs]
 

@@ -17,6 +17,7 @@ from cirl_envs.arrays import Bools, Floats
 
 NEGLIGIBLE_SHARE = 1e-8  # of the largest curvature or gradient that there can be
 ZERO_ADVANTAGE = 1e-9  # an advantage, relative to the size of the columns, that counts as none
+NO_PART = 1e-11  # of a flat direction: an entry that is this small is rounding
 
 
 Selection = Generator[Iterate, None, DualPoint]
@@ -71,13 +72,19 @@ def stacked_factor(problem: Problem) -> Floats:
 
 def flat_directions(problem: Problem, factor: Floats, movable: Bools, scales: Floats) -> Floats:
     """An orthonormal basis, as columns, of the changes of the `movable` entries that R ignores."""
-    scales = scales[movable]
-    _, sizes, directions = np.linalg.svd(factor[:, movable] / scales)
+    basis = _scaled_flat(problem, factor, movable, scales)
+    basis[movable] = np.linalg.qr((basis / scales[:, None])[movable])[0]
+    return basis
+
+
+def _scaled_flat(problem: Problem, factor: Floats, movable: Bools, scales: Floats) -> Floats:
+    """The same for θ × `scales`, with exact zeros for the entries that take no part."""
+    _, sizes, directions = np.linalg.svd((factor / scales)[:, movable])
     pairs = max(term.dynamics.allowed.size for term in problem.terms)
     rank = int((sizes > ZERO_ADVANTAGE * max(1.0, np.sqrt(pairs) / 100)).sum())
-    basis = np.zeros((problem.size, len(scales) - rank))
-    basis[movable] = np.linalg.qr(directions[rank:].T / scales[:, None])[0]
-    return basis
+    basis = np.zeros((problem.size, len(directions) - rank))
+    basis[movable] = directions[rank:].T
+    return np.where(np.linalg.norm(basis, axis=1, keepdims=True) > NO_PART, basis, 0.0)
 
 
 def least_norm_step(problem: Problem, parameters: Floats, gradient: Floats, tol: float) -> Floats:
@@ -88,7 +95,8 @@ def least_norm_step(problem: Problem, parameters: Floats, gradient: Floats, tol:
     """
     noticeable = 100 * tol * problem.residual_units
     movable = problem.is_weight | (gradient <= noticeable)  # a slack budget keeps its price of zero
-    flat = flat_directions(problem, stacked_factor(problem), movable, problem.scales)
+    factor, scales = stacked_factor(problem), problem.scales
+    flat = flat_directions(problem, factor, movable, scales)
     tilt = flat.T @ gradient
     if np.linalg.norm(tilt) > np.linalg.norm(noticeable * abs(flat).max(axis=1, initial=0)) / 100:
         flat = flat @ np.linalg.svd(tilt[None])[2][1:].T
@@ -105,4 +113,10 @@ def least_norm_step(problem: Problem, parameters: Floats, gradient: Floats, tol:
         slope = problem.is_weight * (parameters + step) + across @ (held + penalty * step @ across)
         step += problem.region.minimize(curvature, slope, problem.region.project(parameters + step))
         held += penalty * step @ across
+    # In very unlike units that is rough, so the step is made flat again and kept to prices ≥ 0.
+    basis = _scaled_flat(problem, factor, movable, scales)
+    step = basis @ (basis.T @ (step * scales)) / scales
+    rounding = ZERO_ADVANTAGE * np.abs(step * scales).max() / scales
+    negative = ~problem.is_weight & (parameters + step < -rounding)
+    step *= (parameters[negative] / -step[negative]).min(initial=1.0)
     return np.where(movable, step, -parameters)

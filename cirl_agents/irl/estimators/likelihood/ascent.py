@@ -13,7 +13,9 @@ from cirl_envs.arrays import Floats
 
 FIRST_REACH = 10.0
 VALUE_NOISE = 1e-9  # a fall of the objective that the inner solves could fake or hide
-SEPARATING = -0.3  # a fall of a log-probability in the step after the last, which shows a runaway
+SEPARATING = -0.3  # a fall of a log-probability after the tolerance is met, which shows a runaway
+SPARE_STEPS = 8  # past the tolerance, which settle whether the maximum is attained
+SLOW_STEPS, STRIDE = 20, 4  # From so many steps on, a leap follows each stride of so many.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +35,9 @@ class Ascent:
         self.step = scoring_step(here, self.reach, ())
         self.ended = self.running_away = False
         self._path: list[tuple[float, float]] = []
-        self._spare = 8  # steps past the tolerance, which settle whether the maximum is attained
+        self._spare, self._taken = SPARE_STEPS, 0
+        # θ before the last stride, and where the tolerance was first met.
+        self._anchor = self._settled = here.point.parameters
 
     @property
     def residual(self) -> float:
@@ -53,11 +57,28 @@ class Ascent:
         yield self.iterate()
         attained = self.here.point.problem.attained
         while not self.ended and self.residual > self.tol / 100 and self._spare and self._advance():
+            self._taken += 1
+            if self._taken % STRIDE == 0:
+                self._leap()
+            if self._spare == SPARE_STEPS:
+                self._settled = self.here.point.parameters
             self._spare -= self.residual <= self.tol
             self.ended = self.running_away = not attained and self._creeping()
             yield self.iterate()
         self.ended = True
         self.running_away |= not attained and self.residual <= self.tol and self._separating()
+
+    def _leap(self) -> None:
+        """In a long curved valley, go on twice as far as the last stride came, and climb back."""
+        here, anchor, self._anchor = self.here, self._anchor, self.here.point.parameters
+        if self._taken < SLOW_STEPS or self.residual <= self.tol:
+            return
+        ahead = Ascent(here.likelihood.at(3 * self._anchor - 2 * anchor, here), self.tol)
+        for _ in range(STRIDE - 1):
+            ahead._advance()
+        if ahead.here.value < here.value and _keeps_budgets(ahead.here, here):
+            self.here, self.step = ahead.here, ahead.step
+            self._secants.clear()
 
     def _creeping(self) -> bool:
         """Large weights that double for less than a nat are running away along a curved valley."""
@@ -75,10 +96,11 @@ class Ascent:
     def _separating(self) -> bool:
         """Whether the score is small only because some probabilities keep falling towards zero."""
         point = self.here.point
+        # A price that grows alone, under a budget that can only just be met, does not count.
+        moved = (point.parameters - self._settled + self.step.change)[point.problem.is_weight]
+        drift = self.step.binding.lift(moved)
         for (term, plan), counts in zip(point.each(), self.here.likelihood.counts, strict=True):
-            change = (
-                soft(plan).nudged(term.change(self.step.change)).advantages - soft(plan).advantages
-            )
+            change = soft(plan).nudged(term.change(drift)).advantages - soft(plan).advantages
             counted = term.dynamics.allowed & (row_sums(counts) > 0)[:, None]
             if change[counted].min(initial=0) < SEPARATING * point.regularizer.weight:
                 return True
@@ -86,7 +108,6 @@ class Ascent:
 
     def _advance(self) -> bool:
         here, problem = self.here, self.here.point.problem
-        allowed = max(here.likelihood.tol, here.point.residuals["violation"])
         for _ in range(25):
             step = self.step
             there = here.likelihood.at(here.point.parameters + step.change, here)
@@ -97,11 +118,11 @@ class Ascent:
             gone = here.point.length(step.change * problem.is_weight)
             binding, moved = there.binding(), step.change[: problem.n_weights]
             gradient = binding.lower(there.gradient) + problem.ridge * there.weights
-            better = fall >= 0.1 * step.gain
+            better = fall >= 0.1 * max(step.gain, 0)
             if max(abs(fall), step.gain) < VALUE_NOISE:  # so judge by the gradients
                 smooth = not len(step.kinks) and (binding.active == step.binding.active).all()
                 better = not smooth or bool((gradient + step.gradient) @ moved <= 0)
-            if better and there.point.residuals["violation"] <= allowed:
+            if better and _keeps_budgets(there, here):
                 break
             self.reach = min(self.reach, gone) / 3
             self._secants.clear()
@@ -117,3 +138,8 @@ class Ascent:
             self._secants.clear()
         self.here, self.step = there, scoring_step(there, self.reach, self._secants)
         return True
+
+
+def _keeps_budgets(there: LikelihoodPoint, here: LikelihoodPoint) -> bool:
+    allowed = max(here.likelihood.tol, here.point.residuals["violation"])
+    return there.point.residuals["violation"] <= allowed

@@ -8,6 +8,8 @@ from cirl_agents.data.estimates import count_choices
 from cirl_agents.irl.estimators.likelihood.ascent import ScoringIterate
 from cirl_agents.irl.estimators.likelihood.information import Information
 from cirl_agents.irl.estimators.likelihood.model import likelihood_problem
+from cirl_agents.irl.estimators.likelihood.profile import checked_errors
+from cirl_agents.irl.estimators.likelihood.rivals import contested
 from cirl_agents.irl.estimators.likelihood.scoring import fisher_scoring
 from cirl_agents.irl.estimators.protocol import Estimate, estimate_at
 from cirl_agents.irl.rewards import RewardClass
@@ -37,12 +39,14 @@ class MaximumLikelihood:
         problem, logs = likelihood_problem(tasks, rewards, regularizer)
 
         def result(iterate: ScoringIterate, steps: int, converged: bool) -> Estimate:
-            known = converged and is_small(problem)
-            return replace(
-                estimate_at(problem, iterate, steps, converged),
-                log_likelihoods=iterate.here.log_likelihoods,
-                standard_errors=Information.of(iterate.here).errors() if known else None,
-            )
+            found = estimate_at(problem, iterate, steps, converged)
+            found = replace(found, log_likelihoods=iterate.here.log_likelihoods)
+            if not (converged and is_small(problem)):
+                return found
+            information = Information.of(iterate.here)
+            errors = checked_errors(iterate.here, information, information.errors())
+            doubts = contested(iterate.here, iterate.rivals, errors, rewards.names)
+            return replace(found, standard_errors=errors, doubts=tuple(doubts))
 
         counts = [count_choices(task.cmdp, demos) for task, demos in zip(tasks, logs, strict=True)]
         return fisher_scoring(problem, counts, result, **options)

@@ -28,6 +28,8 @@ from cirl_agents.solvers.problem import Problem
 from cirl_envs.arrays import Bools, Floats
 from cirl_envs.errors import InputError, Remedy
 
+NO_RESPONSE = 1e-14  # of the occupancy to a price: the rounding left by a cost that no choice moves
+
 
 def likelihood_problem(
     tasks: Sequence[Task], rewards: RewardClass, regularizer: Regularizer | None
@@ -165,10 +167,14 @@ class LikelihoodPoint:
         """The derivative in θ of each budget's slack: the multipliers' rows of g's Hessian."""
         problem = self.point.problem
         rows = np.zeros((problem.size - problem.n_weights, problem.size))
+        rounding = NO_RESPONSE * problem.lookahead * problem.scales / self.point.regularizer.weight
         for term, plan in self.point.each():
             for entry, unit in zip(term.prices, np.eye(len(term.prices)), strict=True):
-                change = term.columns.expectations(plan.response(term.costs.combine(unit)))
-                rows[entry - problem.n_weights, term.entries] += term.share * change
+                response = plan.response(term.costs.combine(unit))
+                if np.abs(response).sum() > rounding[entry]:
+                    change = term.columns.expectations(response)
+                    rows[entry - problem.n_weights, term.entries] += term.share * change
+        rows[:, problem.n_weights :] *= rows.any(axis=1)
         return rows
 
     def binding(self, active: Bools | None = None) -> ActiveSet:

@@ -35,15 +35,15 @@ def other_peaks(first: Ascent) -> list[Ascent]:
     return found[1:]
 
 
-def highest(first: Ascent, others: Sequence[Ascent]) -> Ascent:
-    """The highest peak. One that lies past a plateau of the first must win decisively.
+def highest(first: Ascent, others: Sequence[Ascent], binding: Bools) -> Ascent:
+    """The highest peak. One past the plateau of a budget in `binding` must win decisively.
 
     While a budget binds, its multiplier cancels any penalty on its cost, so the likelihood is flat
     up to the point where the budget goes slack. Half of all samples are a little likelier beyond.
     """
     if not others:
         return first
-    flat = _mimicked(first.here)
+    flat = binding & np.any([_mimicked(ascent.here) for ascent in (first, *others)], axis=0)
 
     def height(ascent: Ascent) -> float:
         past = (flat & ~ascent.here.binding().active).any()

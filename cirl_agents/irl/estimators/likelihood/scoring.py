@@ -9,8 +9,8 @@ import numpy as np
 
 from cirl_agents.errors import UnboundedError
 from cirl_agents.irl.estimators.likelihood.ascent import Ascent, ScoringIterate
-from cirl_agents.irl.estimators.likelihood.model import Likelihood
-from cirl_agents.irl.estimators.likelihood.peaks import highest, other_peaks
+from cirl_agents.irl.estimators.likelihood.model import Likelihood, LikelihoodPoint
+from cirl_agents.irl.estimators.likelihood.peaks import TIED_NATS, highest, other_peaks
 from cirl_agents.solvers.descent.dual import is_small
 from cirl_agents.solvers.descent.existence import FINITE_FIT
 from cirl_agents.solvers.descent.selection import is_strict, least_norm_step
@@ -19,6 +19,8 @@ from cirl_agents.solvers.problem import Problem
 from cirl_envs.arrays import Floats
 
 FIRST_STEPS = 100  # after which a slow ascent waits for the other starts
+POLISHING_STEPS = 10
+KEPT_PRICE = 1e-6  # of a budget's price, so that it still shows as binding
 
 
 def fisher_scoring(
@@ -44,10 +46,10 @@ def fisher_scoring(
 
 def _to_the_maximum(first: Ascent, *, widely: bool) -> Iterator[ScoringIterate]:
     likelihood = first.here.likelihood
-    problem = likelihood.problem
+    problem, binding = likelihood.problem, first.here.binding().active
     yield from islice(first.run(), FIRST_STEPS)
     others = other_peaks(first) if widely else []
-    ascent = highest(first, others)
+    ascent = highest(first, others, binding)
     rivals = [other.here for other in (first, *others) if other is not ascent]
     if ascent is not first or not ascent.ended:
         yield from ascent.run()
@@ -60,12 +62,21 @@ def _to_the_maximum(first: Ascent, *, widely: bool) -> Iterator[ScoringIterate]:
         and is_small(problem)
         and not is_strict(here.point, here.information, likelihood.tol)
     ):
-        slack = here.point.gradient * ~problem.is_weight
-        move = least_norm_step(problem, here.point.parameters, slack, likelihood.tol)
-        least = Ascent(likelihood.at(here.point.parameters + move, here), ascent.tol)
-        yield from least.run()
-        ascent = least if least.residual <= ascent.tol else ascent
+        least = Ascent(_with_least_norm(here), ascent.tol)
+        if abs(least.here.nats - here.nats) < TIED_NATS:
+            yield from islice(least.run(), POLISHING_STEPS)
+        if least.residual <= ascent.tol and abs(least.here.nats - here.nats) < TIED_NATS:
+            ascent = least
     yield replace(ascent.iterate(), provisional=False, rivals=rivals)
+
+
+def _with_least_norm(here: LikelihoodPoint) -> LikelihoodPoint:
+    """The least weights with the same policy. They stop just short of the end of a plateau."""
+    problem, start, likelihood = here.point.problem, here.point.parameters, here.likelihood
+    slack = here.point.gradient * ~problem.is_weight
+    move = least_norm_step(problem, start, slack, likelihood.tol)
+    unpriced = ~problem.is_weight & (start + move < KEPT_PRICE * start)
+    return likelihood.at(start + move * (1 - KEPT_PRICE * unpriced.any()), here)
 
 
 def _unbounded() -> UnboundedError:

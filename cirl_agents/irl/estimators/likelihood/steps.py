@@ -10,6 +10,9 @@ from cirl_agents.solvers.curvature import Curvature, DenseCurvature, ImplicitCur
 from cirl_agents.solvers.descent.secant import bfgs_update
 from cirl_envs.arrays import Floats, Ints
 
+NO_GAIN = 1e-13  # in nats a step
+FAINT_PRICE = 1e-9  # of the regularizer's weight: with less, a budget is on its kink
+
 
 @dataclass(frozen=True)
 class ScoringStep:
@@ -49,6 +52,11 @@ def scoring_step(
     """
     binding = here.binding()
     best = _step_under(here, binding, reach, secants)
+    problem = here.point.problem
+    prices = (here.point.parameters * problem.scales)[problem.n_weights :]
+    priced = prices[best.kinks] > FAINT_PRICE * here.point.regularizer.weight
+    if best.gain < NO_GAIN and priced.all():
+        return best  # On a plateau only rounding leads to a kink.
     for _ in range(2 * len(binding.active)):
         for budget in best.kinks[:8]:
             other = here.binding(best.binding.active ^ (np.arange(len(binding.active)) == budget))
