@@ -129,7 +129,7 @@ class Problem:
         lower, upper = np.where(self.is_weight, -np.inf, 0.0), np.full(self.size, np.inf)
         if self.limits is not None:
             lower[self.is_weight], upper[self.is_weight] = self.limits.T
-        return Region(lower, upper, self.n_weights, self.bound)
+        return Region(lower, upper, self.n_weights, self.bound, self.scales)
 
     @cached_property
     def shares(self) -> Floats:

@@ -16,18 +16,20 @@ ON_SPHERE = 1 - 1e-13  # of the radius: weights this long are on the ball's edge
 class Region:
     """`lower` ≤ θ ≤ `upper`, with the first `n_weights` entries also in `bound`, if there is one.
 
-    The region holds zero.
+    With a bound, the region holds zero. `scales` are the sizes of the entries' gradients.
     """
 
     lower: Floats
     upper: Floats
     n_weights: int
     bound: Ball | None
+    scales: Floats
 
     @cached_property
     def of_weights(self) -> "Region":
         """The same region without the multipliers."""
-        return replace(self, lower=self.lower[: self.n_weights], upper=self.upper[: self.n_weights])
+        lower, upper, scales = (x[: self.n_weights] for x in (self.lower, self.upper, self.scales))
+        return replace(self, lower=lower, upper=upper, scales=scales)
 
     def project(self, parameters: Floats) -> Floats:
         """The nearest point of the region."""
@@ -53,14 +55,21 @@ class Region:
 
     def unexplained(self, parameters: Floats, gradient: Floats) -> Floats:
         """The part of `gradient` that the region does not hold back: zero just at a minimum."""
-        held = np.where(gradient > 0, parameters <= self.lower, parameters >= self.upper)
-        free = np.where(held, 0.0, gradient)
+        free, own = self._past_limits(parameters, gradient), self.of_weights
         weights, slope = parameters[: self.n_weights], gradient[: self.n_weights]
         if self.bound and slope.any():
             length = 0.1 * self.bound.radius / self.bound.norm(slope)
-            nearest = self.of_weights.project(weights - length * slope)
-            free[: self.n_weights] = (weights - nearest) / length
+            rests = [(weights - own.project(weights - length * slope)) / length]
+            # A projection spreads a large feature's rounding over the small ones. A price does not.
+            if not isinstance(self.bound, LinfBall):
+                priced = _with_edge_price(self.bound, weights, slope, own.scales)
+                rests.append(own._past_limits(weights, priced))
+            free[: self.n_weights] = min(rests, key=lambda rest: np.abs(rest / own.scales).sum())
         return free
+
+    def _past_limits(self, parameters: Floats, gradient: Floats) -> Floats:
+        held = np.where(gradient > 0, parameters <= self.lower, parameters >= self.upper)
+        return np.where(held, 0.0, gradient)
 
     def minimize(self, curvature: Curvature, gradient: Floats, start: Floats) -> Floats:
         """The step d that minimizes gradient·d + dᵀHd / 2 with `start` + d in the region.
@@ -81,6 +90,21 @@ class Region:
                     return step
             return model.by_active_sets(self.bound)
         return model.by_active_sets()
+
+
+def _with_edge_price(ball: Ball, weights: Floats, slope: Floats, scales: Floats) -> Floats:
+    """`slope` plus the outward normal of an L1 or L2 ball that leaves the least, over `scales`."""
+    if ball.norm(weights) < ON_SPHERE * ball.radius:
+        return slope
+    cornered = (weights == 0) & isinstance(ball, L1Ball)
+    normal = np.sign(weights) if isinstance(ball, L1Ball) else weights
+    normal, price = np.where(cornered, -np.sign(slope), normal), np.inf
+    for _ in range(len(weights) + 1):  # At a corner a weight's slope counts only above the price.
+        counted = np.where(cornered & (np.abs(slope) <= price), 0.0, normal / scales)
+        last, price = price, max(0.0, -float(counted @ (slope / scales) / (counted @ counted)))
+        if price == last:
+            break
+    return np.where(cornered & (np.abs(slope) <= price), 0.0, slope + price * normal)
 
 
 @dataclass(frozen=True)
@@ -155,12 +179,14 @@ class _Quadratic:
         """The Newton step in the `free` entries with normal·step ≤ 0, and that limit's price."""
         if normal is not None and (normal := normal * free).any():
             # Taking a first guess of the price out of the slope avoids a cancellation.
-            guess = -float(normal @ slope / (normal @ normal))
-            move = self.curvature.solve(free, -slope - guess * normal)
             across = self.curvature.solve(free, normal)
-            rest = float(normal @ move / (normal @ across))
-            if guess + rest > 0:
-                return move - rest * across, guess + rest
+            price = -float(across @ slope / (across @ normal))
+            move = self.curvature.solve(free, -slope - price * normal)
+            for _ in range(2):
+                rest = float(normal @ move / (normal @ across))
+                move, price = move - rest * across, price + rest
+            if price > 0:
+                return move, price
         return self.curvature.solve(free, -slope), 0.0
 
     def in_round_ball(self, ball: L2Ball) -> Floats:

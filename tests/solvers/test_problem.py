@@ -111,7 +111,9 @@ def test_the_nearest_point_within_limits_and_a_ball(ball):
         rules = [nearest >= LIMITS[:, 0].clip(-9), nearest <= LIMITS[:, 1].clip(max=9)]
         rules += [cp.norm(nearest, ball.order) <= ball.radius] if ball else []
         cp.Problem(cp.Minimize(cp.sum_squares(nearest - point)), rules).solve(cp.CLARABEL)
-        assert Region(*LIMITS.T, 4, ball).project(point) == pytest.approx(nearest.value, abs=1e-4)
+        assert Region(*LIMITS.T, 4, ball, np.ones(4)).project(point) == pytest.approx(
+            nearest.value, abs=1e-4
+        )
 
 
 @pytest.mark.filterwarnings("ignore::cirl_agents.ModelWarning")

@@ -54,7 +54,8 @@ class DualPoint:
         self, step: Floats, accuracy: float, regularizer: Smoothing | None = None
     ) -> "DualPoint":
         """The point θ + `step`, planned to `accuracy` from these plans."""
-        parameters = self.problem.region.project(self.parameters + step)
+        parameters = self.problem.region.project(aimed := self.parameters + step)
+        step = step + (parameters - aimed)  # This keeps the digits of a step that is not cut short.
         small = np.abs(step) @ self.problem.scales < 1e-2 * self.regularizer.weight
         plans = []
         for term, plan in self.each():

@@ -8,6 +8,7 @@ from cirl_agents.irl.estimators.likelihood.model import LikelihoodPoint
 from cirl_agents.irl.estimators.likelihood.steps import scoring_step
 from cirl_agents.planning.bellman import soft
 from cirl_agents.planning.policies import row_sums
+from cirl_agents.solvers.descent.existence import VANISHING_STEP
 from cirl_agents.solvers.problem import Iterate
 from cirl_envs.arrays import Floats
 
@@ -99,6 +100,8 @@ class Ascent:
         # A price that grows alone, under a budget that can only just be met, does not count.
         moved = (point.parameters - self._settled + self.step.change)[point.problem.is_weight]
         drift = self.step.binding.lift(moved)
+        if point.length(drift * point.problem.is_weight) < VANISHING_STEP:
+            return False
         for (term, plan), counts in zip(point.each(), self.here.likelihood.counts, strict=True):
             change = soft(plan).nudged(term.change(drift)).advantages - soft(plan).advantages
             counted = term.dynamics.allowed & (row_sums(counts) > 0)[:, None]

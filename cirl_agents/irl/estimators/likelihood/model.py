@@ -28,6 +28,7 @@ from cirl_agents.solvers.problem import Problem
 from cirl_envs.arrays import Bools, Floats
 from cirl_envs.errors import InputError, Remedy
 
+FAINT_PRICE = 1e-9  # of the regularizer's weight: with less, a budget is on its kink
 NO_RESPONSE = 1e-14  # of the occupancy to a price: the rounding left by a cost that no choice moves
 
 
@@ -128,6 +129,12 @@ class LikelihoodPoint:
     @property
     def weights(self) -> Floats:
         return self.point.parameters[: self.point.problem.n_weights]
+
+    @property
+    def priced(self) -> Bools:
+        """Which budgets bind, and are not just on their kinks."""
+        prices = (self.point.parameters * self.point.problem.scales)[len(self.weights) :]
+        return prices > FAINT_PRICE * self.point.regularizer.weight
 
     @cached_property
     def log_likelihoods(self) -> list[float]:

@@ -43,7 +43,8 @@ def highest(first: Ascent, others: Sequence[Ascent], binding: Bools) -> Ascent:
     """
     if not others:
         return first
-    flat = binding & np.any([_mimicked(ascent.here) for ascent in (first, *others)], axis=0)
+    finite = [ascent.here for ascent in (first, *others) if not ascent.running_away]
+    flat = binding & np.any([_mimicked(here) for here in finite], axis=0)
 
     def height(ascent: Ascent) -> float:
         past = (flat & ~ascent.here.binding().active).any()
@@ -82,10 +83,10 @@ def _has_joined(here: LikelihoodPoint, peak: LikelihoodPoint) -> bool:
 
 
 def _mimicked(here: LikelihoodPoint) -> Bools:
-    """The active budgets whose price acts on the logged choices as some weights do."""
+    """The priced budgets whose price acts on the logged choices as some weights do."""
     problem = here.point.problem
     matrix = here.information.shifted(1e-12 * (problem.scales / here.point.regularizer.weight) ** 2)
-    alike = here.binding().active.copy()
+    alike = here.priced.copy()
     for budget in np.flatnonzero(alike).tolist():
         column = matrix @ np.eye(1, problem.size, problem.n_weights + budget)[0]
         explained = column @ matrix.solve(problem.is_weight, column)

@@ -19,6 +19,7 @@ from cirl_envs.arrays import Bools, Floats
 NEAR_ENOUGH = 0.9  # of the root that an interval's end should have: with this much, it stays
 SMALL_SHIFT = 0.3  # of a logged action's log-probability, up to which the quadratic model holds
 SETTLED_NATS, MAX_STEPS = 0.01, 25  # of the search over the other weights
+MAX_TRIALS = 12
 MAX_STRETCH = 300.0  # An end that lies this many times farther out is taken to be infinite.
 MAX_WORK = 2e10  # pairs × features³, of which each profile takes its share
 FEW_WEIGHTS = 10  # which get their profiles on a model of any size
@@ -61,9 +62,16 @@ def stretched(here: LikelihoodPoint, information: Information, intervals: Floats
     whole = moves * np.abs(roots).max(axis=1)
     for index in np.flatnonzero(known & (_nears_kink(here, whole) | _shifts_choices(here, whole))):
         for side, sign in enumerate((-1.0, 1.0)):
-            if (root := sign * roots[index, side]) > 0:
-                reach = _reach(here, int(index), sign * moves[:, index], root)
-                ends[index, side] = here.weights[index] + sign * reach * errors[index]
+            if (root := sign * roots[index, side]) <= 0 or np.isinf(ends[index, side]):
+                continue
+            reach, inside = _reach(here, int(index), sign * moves[:, index], root)
+            # The other weights' intervals hold those weights too, and open if they go on for ever.
+            held = inside.copy()
+            if np.isinf(reach):
+                held[inside < intervals[:, 0]], held[inside > intervals[:, 1]] = -np.inf, np.inf
+            if reach > root:
+                held[index] = here.weights[index] + sign * reach * errors[index]
+                ends = np.c_[np.minimum(ends[:, 0], held), np.maximum(ends[:, 1], held)]
     return ends
 
 
@@ -93,17 +101,21 @@ def _shifts_choices(here: LikelihoodPoint, moves: Floats) -> Bools:
     return shifts > SMALL_SHIFT
 
 
-def _reach(here: LikelihoodPoint, index: int, move: Floats, root: float) -> float:
-    """How many times `move` (D,) takes the weight `index` to where its profile has this `root`."""
+def _reach(here: LikelihoodPoint, index: int, move: Floats, root: float) -> tuple[float, Floats]:
+    """How many times `move` (D,) takes the weight `index` to where its profile has this `root`.
+
+    With it come the farthest weights (D,) that were found to lie inside.
+    """
     inside, inside_root, last, direction = 0.0, 0.0, here, move
     outside, outside_root, distance = np.inf, np.inf, root
-    for _ in range(12):
+    for _ in range(MAX_TRIALS):
         there = _profile(last, index, last.weights + (distance - inside) * direction)
         if there is None:
             break
         reached = float(np.sqrt(2 * max(here.nats - there.nats, 0)))
         if distance == root and reached >= NEAR_ENOUGH * root:
-            return root
+            return root, here.weights
+        slope = (reached - inside_root) / (distance - inside)
         if reached >= root:
             outside, outside_root = distance, reached
             if NEAR_ENOUGH * reached <= root or NEAR_ENOUGH * outside <= inside:
@@ -114,9 +126,12 @@ def _reach(here: LikelihoodPoint, index: int, move: Floats, root: float) -> floa
         if outside < np.inf:
             share = (root - inside_root) / (outside_root - inside_root)
             distance = inside + (outside - inside) * float(np.clip(share, 0.2, 0.8))
-        elif (distance := distance * (1.5 if reached > root / 1.5 else 4)) > MAX_STRETCH * root:
-            break
-    return outside
+        else:
+            lacking = (root - reached) / slope if slope > 0 else np.inf
+            distance += float(np.clip(1.3 * lacking, distance / 10, 4 * distance))
+            if distance > MAX_STRETCH * root:
+                break
+    return outside, last.weights
 
 
 def _profile(near: LikelihoodPoint, index: int, weights: Floats) -> LikelihoodPoint | None:

@@ -11,7 +11,6 @@ from cirl_agents.solvers.descent.secant import bfgs_update
 from cirl_envs.arrays import Floats, Ints
 
 NO_GAIN = 1e-13  # in nats a step
-FAINT_PRICE = 1e-9  # of the regularizer's weight: with less, a budget is on its kink
 
 
 @dataclass(frozen=True)
@@ -52,10 +51,7 @@ def scoring_step(
     """
     binding = here.binding()
     best = _step_under(here, binding, reach, secants)
-    problem = here.point.problem
-    prices = (here.point.parameters * problem.scales)[problem.n_weights :]
-    priced = prices[best.kinks] > FAINT_PRICE * here.point.regularizer.weight
-    if best.gain < NO_GAIN and priced.all():
+    if best.gain < NO_GAIN and here.priced[best.kinks].all():
         return best  # On a plateau only rounding leads to a kink.
     for _ in range(2 * len(binding.active)):
         for budget in best.kinks[:8]:
