@@ -28,6 +28,9 @@ from cirl_agents.solvers.problem import Problem
 from cirl_envs.arrays import Bools, Floats
 from cirl_envs.errors import InputError, Remedy
 
+FAINT_PRICE = 1e-9  # of the regularizer's weight: with less, a budget is on its kink
+NO_RESPONSE = 1e-14  # of the occupancy to a price: the rounding left by a cost that no choice moves
+
 
 def likelihood_problem(
     tasks: Sequence[Task], rewards: RewardClass, regularizer: Regularizer | None
@@ -127,6 +130,12 @@ class LikelihoodPoint:
     def weights(self) -> Floats:
         return self.point.parameters[: self.point.problem.n_weights]
 
+    @property
+    def priced(self) -> Bools:
+        """Which budgets bind, and are not just on their kinks."""
+        prices = (self.point.parameters * self.point.problem.scales)[len(self.weights) :]
+        return prices > FAINT_PRICE * self.point.regularizer.weight
+
     @cached_property
     def log_likelihoods(self) -> list[float]:
         """The sum over each term's steps."""
@@ -137,6 +146,11 @@ class LikelihoodPoint:
     def value(self) -> float:
         ridge = self.point.problem.ridge * float(self.weights @ self.weights) / 2
         return ridge - sum(self.log_likelihoods) / self.likelihood.steps
+
+    @property
+    def nats(self) -> float:
+        """The log-likelihood of all the steps, less the ridge's penalty."""
+        return -self.value * self.likelihood.steps
 
     @cached_property
     def gradient(self) -> Floats:
@@ -160,10 +174,14 @@ class LikelihoodPoint:
         """The derivative in θ of each budget's slack: the multipliers' rows of g's Hessian."""
         problem = self.point.problem
         rows = np.zeros((problem.size - problem.n_weights, problem.size))
+        rounding = NO_RESPONSE * problem.lookahead * problem.scales / self.point.regularizer.weight
         for term, plan in self.point.each():
             for entry, unit in zip(term.prices, np.eye(len(term.prices)), strict=True):
-                change = term.columns.expectations(plan.response(term.costs.combine(unit)))
-                rows[entry - problem.n_weights, term.entries] += term.share * change
+                response = plan.response(term.costs.combine(unit))
+                if np.abs(response).sum() > rounding[entry]:
+                    change = term.columns.expectations(response)
+                    rows[entry - problem.n_weights, term.entries] += term.share * change
+        rows[:, problem.n_weights :] *= rows.any(axis=1)
         return rows
 
     def binding(self, active: Bools | None = None) -> ActiveSet:

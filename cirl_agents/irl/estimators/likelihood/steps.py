@@ -10,6 +10,8 @@ from cirl_agents.solvers.curvature import Curvature, DenseCurvature, ImplicitCur
 from cirl_agents.solvers.descent.secant import bfgs_update
 from cirl_envs.arrays import Floats, Ints
 
+NO_GAIN = 1e-13  # in nats a step
+
 
 @dataclass(frozen=True)
 class ScoringStep:
@@ -49,6 +51,8 @@ def scoring_step(
     """
     binding = here.binding()
     best = _step_under(here, binding, reach, secants)
+    if best.gain < NO_GAIN and here.priced[best.kinks].all():
+        return best  # On a plateau only rounding leads to a kink.
     for _ in range(2 * len(binding.active)):
         for budget in best.kinks[:8]:
             other = here.binding(best.binding.active ^ (np.arange(len(binding.active)) == budget))

@@ -1,0 +1,190 @@
+"""Which tests a fit can be held to, and what they find together.
+
+A likelihood fit is as near to its log as chance allows, so all its sums and choices are tested.
+Another estimator may turn the noise of starts and moves into a policy that is much farther off. It
+answers only for the feature sums and the budgets. For the choices, the most likely fit of the same
+class stands in, and where that cannot be had the expert's regret is tested.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from cirl_agents.data.checks import align
+from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.data.estimates import count_choices
+from cirl_agents.irl.agreement.choices import (
+    MOST_PRICES,
+    PRICES,
+    RANDOM,
+    SHARED_RIVALS,
+    SHARES,
+    Choices,
+    evidence_of,
+)
+from cirl_agents.irl.agreement.episodes import Schedule
+from cirl_agents.irl.agreement.regret import regret_p_value
+from cirl_agents.irl.agreement.result import LEVEL, Agreement, in_errors, pooled
+from cirl_agents.irl.agreement.sums import Sums, compare_sums
+from cirl_agents.irl.results import Fit, SharedFit
+from cirl_agents.irl.rewards import features_of
+from cirl_agents.irl.tasks import Task
+from cirl_agents.planning.regularizers import KL, Entropy
+from cirl_agents.planning.units import Units
+from cirl_envs import CMDP
+from cirl_envs.arrays import Bools, Floats, Ints
+from cirl_envs.errors import Message, Remedy
+
+SEED = 0
+TESTS = 4  # the sums, the shares, random actions and the prices, which share the level equally
+STAND_IN_ENTRIES = 200_000  # pairs × features, up to which a second fit takes about a second
+NAMED = 3  # the most costs or features that a message gives figures for
+
+_POORLY = "The fit explains the demonstrations poorly, so its weights may be biased"
+_CHOICES = {
+    SHARES: "the actions' shares in each state differ from the fit's",
+    RANDOM: "actions that are rare in the fit are too common in the log",
+}
+_FEATURES = Remedy("try richer {}", features=...)
+_LIMITS = Remedy("loosen the {} or the {}", bound=..., ridge=...)
+_BUDGETS = Remedy("give the {} that the expert faced", budgets=...)
+_DELIBERATE = Remedy("leave out episodes with random actions")
+_GUESSES = Remedy("estimate the model with another {}", unseen=...)
+_MODEL = Remedy("check the model's transitions and the {}", discount=...)
+_LIKELIHOOD = Remedy("use {}, which allows for any starts and lengths", estimator="likelihood")
+
+
+class Finding(NamedTuple):
+    """A task's log in its model's numbering, its agreement, and how the test of fit fails there."""
+
+    demos: Demonstrations
+    agreement: Agreement
+    doubt: Message | None
+
+
+def hold_against_logs(
+    fit: SharedFit, tasks: Sequence[Task], most_likely: Callable[[], SharedFit | None]
+) -> tuple[Agreement | None, Message | None, dict[int, Finding]]:
+    """The agreement over all logs, a doubt that only all of them raise, and each one's finding.
+
+    `most_likely` makes the likelihood's fit of the same class, or None if that cannot be had.
+    """
+    logs = {i: x.expert for i, x in enumerate(tasks) if isinstance(x.expert, Demonstrations)}
+    if not logs:
+        return None, None, {}
+    soft, findings = isinstance(fit.regularizer, Entropy | KL), {}
+    by_likelihood, stand_in = soft and fit.log_likelihood is not None, cache(most_likely)
+    entries = sum(task.cmdp.allowed.size for task in tasks) * len(fit.weights)
+    affordable = soft and entries <= STAND_IN_ENTRIES
+    level, rng = LEVEL / TESTS / len(logs), np.random.default_rng(SEED)
+    ratios = np.zeros(SHARED_RIVALS)  # Independent logs multiply their likelihood ratios.
+    for index, log in logs.items():
+        cmdp, own = tasks[index].cmdp, fit.tasks[index]
+        demos, features = align(cmdp, log), features_of(own.rewards, cmdp, tasks[index].features)
+        schedule, counts = Schedule.of(cmdp, demos, rng), count_choices(cmdp, demos)
+        leeway = _leeway(cmdp, own, schedule)
+        sums = compare_sums(cmdp, demos, features, own.policy, schedule, leeway, level, rng)
+        choices = Choices(cmdp, counts, own, _farthest(cmdp, sums), sums.errors)
+        kinds = np.ones(PRICES + cmdp.n_constraints)
+        if by_likelihood or not affordable or _in_doubt(choices, demos):
+            if best := fit if by_likelihood else affordable and stand_in():
+                choices = replace(choices, fit=best.tasks[index])
+                kinds = choices.p_values(level, rng)
+                ratios += choices.ratios[:SHARED_RIVALS] * (cmdp.counts is None)
+            else:
+                kinds[SHARES] = regret_p_value(cmdp, demos, counts, own, rng)
+        agreement = Agreement(
+            cost_names=cmdp.constraint_names,
+            feature_names=own.rewards.names,
+            episodes=len(demos),
+            logged=sums.logged,
+            fitted=sums.fitted,
+            errors=sums.errors,
+            p_value=min(1.0, LEVEL / level * float(min(sums.p_values.min(), kinds.min()))),
+        )
+        failed = sums.p_values <= level, kinds <= level
+        findings[index] = Finding(demos, agreement, _doubt(cmdp, own, agreement, *failed))
+    parts, jointly = (
+        [x.agreement for x in findings.values()],
+        np.exp(-max(evidence_of(ratios).max(), 0)),
+    )
+    whole = pooled(parts, min(TESTS * float(jointly), *(x.p_value for x in parts)))
+    if not whole.rejected or any(x.doubt for x in findings.values()):
+        return whole, None, findings
+    problem = f"{_POORLY}: over all the tasks, {_CHOICES[SHARES]}."
+    return whole, Message(problem, _FEATURES, _MODEL), findings
+
+
+def _leeway(cmdp: CMDP, fit: Fit, schedule: Schedule) -> Floats:
+    """(2, K + D + 1) how far each logged sum may lie below and above the fit's, chance aside."""
+    count = cmdp.n_constraints
+    leeway = np.full((2, count + len(fit.weights) + 1), np.inf)
+    likeliest = fit.log_likelihood is not None
+    if likeliest and not schedule.regular:  # The cuts may have been what chose the sums.
+        return leeway
+    if likeliest and cmdp.counts is None:
+        return np.zeros_like(leeway)
+    # The noise of an estimator or of an estimated model moves any sum but these.
+    leeway[1, :count] = np.maximum(cmdp.budgets - fit.expected_costs, 0)
+    if not likeliest:
+        leeway[:, count:-1] = 0
+    return leeway
+
+
+def _in_doubt(choices: Choices, demos: Demonstrations) -> bool:
+    """Whether the choices say more against a fit by discounted sums than its own noise would.
+
+    Each weight costs half a nat over as many steps as the discount leaves, and more over all steps.
+    """
+    discount = choices.cmdp.discount
+    discounted = Units(discount).total(float((1 - discount**demos.lengths).sum()))
+    noise = len(choices.fit.weights) / 2 * choices.counts.sum() / discounted
+    return bool(evidence_of(choices.ratios).max() > noise)
+
+
+def _farthest(cmdp: CMDP, sums: Sums) -> Ints:
+    """The indices of the costs whose prices are tested."""
+    gaps = in_errors(sums.logged - sums.fitted, sums.errors)[: cmdp.n_constraints]
+    return np.argsort(-gaps, kind="stable")[:MOST_PRICES]
+
+
+def _doubt(cmdp: CMDP, fit: Fit, agreement: Agreement, rows: Bools, kinds: Bools) -> Message | None:
+    """What disagrees, from the `rows` of the table and the `kinds` of departure that were found."""
+    if not (rows.any() or kinds.any()):
+        return None
+    count, found = cmdp.n_constraints, []
+
+    def figures(row: int) -> str:
+        logged, error, fitted = agreement.logged[row], agreement.errors[row], agreement.fitted[row]
+        return f"{logged:.4g} ± {error:.2g} in the log and {fitted:.4g} in the fit"
+
+    costs = np.flatnonzero(rows[:count] | kinds[PRICES:])
+    for row in costs[:NAMED]:
+        budget = f", on a budget of {cmdp.budgets[row]:.4g}" * bool(cmdp.budgets[row] < np.inf)
+        found.append(f"the cost {cmdp.constraint_names[row]!r} is {figures(row)}{budget}")
+    repeats = np.isin(agreement.logged[count:-1], agreement.logged[costs]) & np.isin(
+        agreement.fitted[count:-1], agreement.fitted[costs]
+    )
+    features = np.flatnonzero(rows[count:-1] & ~repeats)  # A feature may be a cost by another name.
+    for row in features[:NAMED]:
+        found.append(f"the feature {fit.rewards.names[row]!r} sums to {figures(count + row)}")
+    if more := len(costs[NAMED:]) + len(features[NAMED:]):
+        found.append(f"{more:,} more sums differ")
+    if rows[-1]:
+        found.append(f"an episode's steps are {figures(-1)}")
+    if kinds[:PRICES].any():
+        found.append(_CHOICES[RANDOM if kinds[RANDOM] else SHARES])
+    remedies = {
+        _BUDGETS: np.isfinite(cmdp.budgets[costs]).any(),
+        _LIMITS: fit.at_bound or fit.rewards.ridge,
+        _LIKELIHOOD: len(features) and fit.log_likelihood is None,
+        _DELIBERATE: kinds[RANDOM],
+        _GUESSES: cmdp.counts is not None,
+        _FEATURES: True,
+        _MODEL: True,
+    }
+    helpful = (remedy for remedy, helps in remedies.items() if helps)
+    return Message(f"{_POORLY}: {'; '.join(found)}.", *helpful)
