@@ -113,6 +113,11 @@ class FittingSet:
         """R with Rθ = 0 if θ is shaping on every pair that some policy takes."""
         return stacked_factor(self.problem)
 
+    @cached_property
+    def rank_basis(self) -> Floats:
+        """The directions of θ that are shaping on every such pair, as in equation 21."""
+        return self.flat(self.movable) if self.evidence.sparse_optimum else self.basis
+
     def flat(
         self, movable: Bools, factor: Floats | None = None, noise: Floats | None = None
     ) -> Floats:

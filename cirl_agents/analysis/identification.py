@@ -93,7 +93,7 @@ def identifiability(
     dimensions = {one.source: len(one.directions) for one in ambiguities}
     unseen = sum(size for source, size in dimensions.items() if source in _NO_CHANGE_OF_REWARD)
     shared = fitting.weight_basis.shape[1] > unseen + dimensions.get("constant", 0)
-    ranked = fitting.weights_of(fitting.flat(evidence.movable)).shape[1]
+    ranked = fitting.weights_of(fitting.rank_basis).shape[1]
 
     doubts = Doubts(fitting)
     narrow = Sources(doubts.narrowest()) if doubts.reasons and count else sources

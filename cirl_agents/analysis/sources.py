@@ -93,7 +93,7 @@ class Sources:
         yield "constant", self._unseen(self._possible, centred=True), ()
         yield "shaping", self._shaping, ()
         names = {k: name for k, name in evidence.constraint_names().items() if fitting.movable[k]}
-        priced = fitting.flat(fitting.movable)
+        priced = fitting.rank_basis
         involved = [k for k in names if np.abs(priced[k]).max(initial=0) > SUBSPACE_TOLERANCE]
         # One budget at a time, then the same budget in every task, then all together.
         alike: dict[str, list[int]] = {}
