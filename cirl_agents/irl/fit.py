@@ -1,22 +1,34 @@
 """Learning a reward from an expert (problem IRL)."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 from typing import Any, Literal, cast
 
 import numpy as np
 
-from cirl_agents.errors import CirlError, CirlWarning, ConvergenceError, FitWarning, Interrupted
+from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.errors import (
+    CirlError,
+    CirlWarning,
+    ConvergenceError,
+    FitWarning,
+    Interrupted,
+    UnboundedError,
+)
 from cirl_agents.irl.agreement.verdict import hold_against_logs
 from cirl_agents.irl.diagnostics import prices_as_penalties
+from cirl_agents.irl.estimators.conditioning import Conditioned
 from cirl_agents.irl.estimators.likelihood.estimator import MaximumLikelihood
 from cirl_agents.irl.estimators.occupancy import OccupancyMatching
 from cirl_agents.irl.estimators.protocol import Estimate, Estimator
+from cirl_agents.irl.limits import weak_ridge
 from cirl_agents.irl.results import Fit, SharedFit
-from cirl_agents.irl.rewards import RewardClass, rewarded
+from cirl_agents.irl.rewards import RewardClass, rewarded, with_limits
 from cirl_agents.irl.tasks import Expert, Task, require_tasks
 from cirl_agents.planning.regularizers import Entropy, Regularizer
+from cirl_agents.solvers.balls import L1Ball, L2Ball
+from cirl_agents.solvers.descent.existence import FEWER_FEATURES
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.loop import Callback, Solver
 from cirl_envs import CMDP
@@ -25,9 +37,14 @@ from cirl_envs.errors import InputError, Message, Remedy
 
 EstimatorChoice = Literal["occupancy", "likelihood"] | Estimator
 
-ESTIMATORS = {"occupancy": OccupancyMatching(), "likelihood": MaximumLikelihood()}
+ESTIMATORS = {
+    "occupancy": Conditioned(OccupancyMatching()),
+    "likelihood": Conditioned(MaximumLikelihood()),
+}
 AT_BOUND = 1e-6  # of the radius: weights this near the bound's edge count as on it
 STAND_IN: dict[str, Any] = {"tol": 1e-4, "max_steps": 40}  # near enough to test its choices
+QUICK_PAIRS = 20_000
+MANY_WEIGHTS = 1_000  # past which a fit in a wide L1 ball is slow
 
 
 def fit_reward(
@@ -87,7 +104,13 @@ def fit_shared_reward(
     """
     options: dict[str, Any] = {"solver": solver, "tol": tol, "max_steps": max_steps}
     options |= {"callback": callback, "strict": strict}
-    fit = unchecked_fit(tasks, rewards, regularizer, estimator, **options)
+    try:
+        fit = unchecked_fit(tasks, rewards, regularizer, estimator, **options)
+    except UnboundedError as error:
+        if estimator not in tuple(ESTIMATORS):
+            raise
+        remedies = _finite_fit(tasks, rewards, regularizer, estimator)
+        raise UnboundedError(Message(error.args[0]).problem, *remedies) from None
     return _with_doubts(fit, tasks) if fit.converged else fit
 
 
@@ -185,6 +208,29 @@ def _with_doubts(fit: SharedFit, tasks: Sequence[Task]) -> SharedFit:
         FitWarning._issue(jointly.problem, *jointly.remedies)
         doubts.append(jointly)
     return replace(fit, tasks=tuple(fits), doubts=tuple(doubts), agreement=agreement)
+
+
+def _finite_fit(
+    tasks: Sequence[Task],
+    rewards: RewardClass,
+    regularizer: Regularizer | None,
+    estimator: EstimatorChoice,
+) -> Iterator[Remedy]:
+    """A weak ridge, and where a fit with it is quick, a ball that holds that fit."""
+    likelihood = estimator == "likelihood"
+    ridge = float(f"{weak_ridge(tasks, rewards, regularizer, likelihood=likelihood):.1g}")
+    if sum(task.cmdp.allowed.size for task in tasks) <= QUICK_PAIRS:
+        trial = with_limits(rewards, None, ridge)
+        with warnings.catch_warnings(action="ignore", category=CirlWarning):
+            fit = unchecked_fit(tasks, trial, regularizer, estimator, strict=False, max_steps=40)
+        ball = L1Ball if len(fit.weights) <= MANY_WEIGHTS else L2Ball
+        if radius := float(f"{1.05 * ball(1.0).norm(fit.weights):.2g}"):
+            yield Remedy("give the reward class a bound, such as {}", bound=ball(radius))
+    yield Remedy("set a ridge, such as {}", ridge=ridge)
+    yield FEWER_FEATURES
+    logs = all(isinstance(task.expert, Demonstrations) for task in tasks)
+    if logs and not likelihood and not refusal_of("likelihood", regularizer, None):
+        yield Remedy("use {}, which needs less data", estimator="likelihood")
 
 
 def _most_likely(fit: SharedFit, tasks: Sequence[Task]) -> SharedFit | None:

@@ -11,15 +11,15 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy import sparse
 
 from cirl_agents.data.demonstrations import Demonstrations
-from cirl_agents.data.estimates import live_steps, log_likelihood
+from cirl_agents.data.estimates import log_likelihood
 from cirl_agents.errors import FitWarning, UnboundedError
 from cirl_agents.irl.fit import EstimatorChoice, fit_reward
+from cirl_agents.irl.limits import weak_ridge
 from cirl_agents.irl.results import Fit
-from cirl_agents.irl.rewards import RewardClass, features_of, is_limited, with_limits
-from cirl_agents.irl.tasks import clusters_of
+from cirl_agents.irl.rewards import RewardClass, is_limited, with_limits
+from cirl_agents.irl.tasks import Task, clusters_of
 from cirl_agents.planning.regularizers import Regularizer, weight_of
 from cirl_agents.solvers.balls import Ball, L1Ball
 from cirl_agents.solvers.loop import Callback
@@ -29,7 +29,6 @@ from cirl_envs.errors import CirlWarning, InputError, Remedy
 LARGE_PAIRS = 400_000  # A fit takes seconds here, and over a minute at ten times as many.
 TIED_NATS = 2.0  # about what a 95% likelihood-ratio test allows one parameter
 MAX_DOUBLINGS = 16
-PRIOR_SPREAD = 2.5  # in log-odds: one standard deviation turns even odds into twelve to one
 
 Outcome = TypeVar("Outcome")
 
@@ -85,7 +84,7 @@ class Tuner:
                 f"With {self.cmdp.n_states:,} states the search for a radius is skipped, and a "
                 "weak ridge keeps the weights finite. The weight of a feature that acts like a "
                 "cost can then be far off.",
-                Remedy("if there is one, give a bound such as {}", bound=L1Ball(1.0)),
+                Remedy("if there is one, give a {} and its {}", bound=..., radius=...),
                 Remedy("use {}", estimator="likelihood"),
             )
         return rewards
@@ -94,12 +93,10 @@ class Tuner:
         """The class in the `default_ball`, or else with the ridge of a wide normal prior."""
         if ball := default_ball(self.cmdp, self.estimator, regularized=bool(self.regularizer)):
             return self.in_least_ball(rewards, ball)
-        values = features_of(rewards, self.cmdp)
-        sizes = abs(sparse.csc_array(values.reshape(-1, values.shape[-1]))).max(axis=0).toarray()
-        # The smallest feature sets the prior's scale, so that it is at least as weak for the rest.
-        size = sizes[sizes > 0].min() if sizes.any() else 1.0
-        precision = float(size / (PRIOR_SPREAD * weight_of(self.regularizer))) ** 2
-        return with_limits(rewards, None, precision / live_steps(self.cmdp, self.demos))
+        tasks, likelihood = [Task(self.cmdp, self.demos)], self.estimator == "likelihood"
+        return with_limits(
+            rewards, None, weak_ridge(tasks, rewards, self.regularizer, likelihood=likelihood)
+        )
 
     def in_least_ball(self, rewards: RewardClass, ball: type[Ball]) -> RewardClass:
         """The class in the least ball whose fit makes the log about as likely as any tried.

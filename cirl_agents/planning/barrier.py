@@ -24,6 +24,7 @@ from cirl_envs.arrays import Floats, Sparse
 from cirl_envs.errors import InputError
 
 FINAL_BARRIER = 1e-13  # summed over the pairs, relative to the regularizer's size
+FLOW_ROUNDING = 1e-15  # of an occupancy, for each step of lookahead
 STALLED_VISITS = 1e-6  # a summed change of the visits below this that no longer halves is final
 
 
@@ -209,7 +210,8 @@ class BarrierPlan:
             self._slack = np.maximum(barrier / mass - slack * growth, slack / 100)
             self._slack = np.minimum(self._slack, 1e4 * np.maximum(slack, barrier / self._mass))
             centred = np.abs(self._mass * self._slack / barrier - 1).max()
-            last, error = self.residual, self.dynamics.units.total(np.abs(move).sum())
+            units, last = self.dynamics.units, self.residual
+            error = units.total(max(np.abs(move).sum() - FLOW_ROUNDING * units.lookahead, 0))
             if barrier > self._barrier:
                 if length > 0.9:
                     barrier = max(self._barrier, barrier / (30 if centred < 0.5 else 4))

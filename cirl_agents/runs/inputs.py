@@ -42,6 +42,8 @@ from cirl_envs import CMDP, horizon, load_cmdp
 from cirl_envs.errors import InputError, about
 
 _NEED_A_FILE = ("cirl/Gridworld-v0", "cirl/Tabular-v0")
+# Past both, a log's states and actions hardly repeat, and are likely to be ids or measurements.
+MANY_DEFAULT_FEATURES, FEATURES_PER_STEP = 100_000, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +107,8 @@ def _model_and_log(config: TrainConfig) -> tuple[CMDP, Demonstrations | None, st
                 f"discount. Add --discount 0.95, say, or a model such as --env {DEFAULT_ENV}."
             )
         demos = _read_log(config, config.demos, None)
+        if config.task == "irl" and config.features == "auto":
+            _refuse_a_feature_for_each_pair(demos)
         budgets = named_budgets(config.budgets or ()) or config.budgets
         model = estimate_model(demos, config.discount, budgets=budgets, unseen=config.unseen)
         return model.cmdp, model.demonstrations, str(model.coverage)
@@ -173,6 +177,17 @@ def with_budgets(cmdp: CMDP, budgets: tuple[float | str, ...] | None) -> CMDP:
             f"but got {len(budgets)}. Or name those to change, as NAME=VALUE."
         )
     return cmdp.replace(budgets=np.array(budgets, float))
+
+
+def _refuse_a_feature_for_each_pair(demos: Demonstrations) -> None:
+    states, actions = (len(np.unique(x)) for x in (demos.states, demos.actions))
+    if states * actions > max(MANY_DEFAULT_FEATURES, FEATURES_PER_STEP * len(demos.states)):
+        raise InputError(
+            f"The log has {states:,} states and {actions:,} actions in {len(demos.states):,} "
+            f"steps, so the default of a feature for each pair would make {states * actions:,}. "
+            "Check that --columns names the state and the action, group their values into fewer, "
+            "or give --features a table of a few."
+        )
 
 
 def _resolved(config: TrainConfig, cmdp: CMDP, demos: Demonstrations | None) -> TrainConfig:

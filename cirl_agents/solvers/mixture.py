@@ -11,7 +11,7 @@ import numpy as np
 
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.planning.bellman import SoftPlan, best_response
-from cirl_agents.solvers.problem import Problem
+from cirl_agents.solvers.problem import EPSILON, Problem
 from cirl_envs.arrays import Floats
 
 # An excess that counts as none, in `Mixture.units`. A solver must reach its tolerance of 1e-8.
@@ -50,7 +50,8 @@ class Mixture:
 
     @property
     def feasible(self) -> bool:
-        return bool((self.excess <= MET_EXCESS * self.units).all())
+        rounding = EPSILON * self.problem.lookahead * np.abs(self.problem.budget_limits)
+        return bool((self.excess <= MET_EXCESS * self.units + rounding).all())
 
     @property
     def occupancies(self) -> list[Floats]:

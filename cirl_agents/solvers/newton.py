@@ -38,15 +38,15 @@ class Newton(Solver):
         if not bellman and problem.n_weights:
             aim = tol  # going on would push the rewards of unused actions down against the barrier
         guess = first_guess(descent.point) if bellman and is_small(problem) else None
-        previous = descent.point
+        checked = descent.point.parameters
         for point in descent.run(aim, guess):
             unfinished = problem.n_weights > 0 or max(point.error, point.planning_error) > aim
             yield point.iterate(provisional=unfinished)
-            step = point.parameters - previous.parameters
+            step = point.parameters - checked
             if not problem.attained and point.length(step) > 100:
                 refuse_endless_descent(problem, step)
                 refuse_endless_descent(problem, point.parameters)
-            previous = point
+                checked = point.parameters
         point = descent.point
         if point.error <= tol and problem.n_weights and not problem.ridge:
             if not problem.attained and problem.smoothing.steep:

@@ -260,7 +260,9 @@ class Problem:
         offsets = np.array([budget.offset for budget in self.budgets])
         return in_margins(self.unspent(occupancies), self.budget_limits, self.budget_units, offsets)
 
-    def residuals(self, parameters: Floats, gradient: Floats) -> dict[str, float]:
+    def residuals(
+        self, parameters: Floats, gradient: Floats, grain: Floats | float = 0.0
+    ) -> dict[str, float]:
         """How far θ is from optimal, in `residual_units`, beyond what rounding can explain.
 
         `violation` is the most by which a cost exceeds its budget, `slackness` the most by which
@@ -272,7 +274,7 @@ class Problem:
             + np.abs(gradient)
             + 1e-3 * self.residual_units / self.per_visit * self.shares
         )
-        rounding = 8 * EPSILON * self.shares / self.per_visit * size
+        rounding = 8 * EPSILON * self.shares / self.per_visit * size + grain
         sizes = np.maximum(np.abs(errors) - rounding, 0) / self.residual_units
         gaps = np.copysign(sizes, errors)[self.n_weights :]
         found = {"violation": abs(gaps.min(initial=0)), "slackness": abs(gaps.max(initial=0))}

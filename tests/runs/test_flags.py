@@ -71,10 +71,7 @@ def test_nonsense_is_refused(cirl, flag):
         ("--task rl --max-steps 1", "Raise --max-steps or --tol, or try another --solver."),
         ("--task rl --solver lp", "--regularizer none, use --solver newton, or use --solver npg"),
         ("--task rl --solver npg --step-size 9", "at most --step-size 0.1"),
-        (
-            "--features states --bound none --episodes 100",
-            "--bound l1 --radius 1, give it a ridge, such as --ridge",
-        ),
+        ("--features states --bound none --episodes 100", "a bound, such as --bound l1 --radius"),
         ("--task rl --solver sampled-npg --steps 5", "at least 84,480 as --steps"),
     ],
 )

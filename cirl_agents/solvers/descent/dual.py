@@ -20,13 +20,17 @@ ROUGH_HESSIANS = 20  # A method needs more steps only if they mislead it, and th
 
 @dataclass(frozen=True)
 class DualPoint:
-    """θ with the best response of each term to it, under `regularizer`."""
+    """θ with the best response of each term to it, under `regularizer`.
+
+    `grain` is the part of each gradient that no θ in float64 could remove, where that is known.
+    """
 
     problem: Problem
     regularizer: Smoothing
     parameters: Floats
     plans: Sequence[Plan]
     ridge: float
+    grain: Floats | float = 0.0
 
     @staticmethod
     def origin(problem: Problem, regularizer: Smoothing) -> "DualPoint":
@@ -87,7 +91,7 @@ class DualPoint:
     @cached_property
     def residuals(self) -> dict[str, float]:
         """The residuals in θ."""
-        return self.problem.residuals(self.parameters, self.gradient)
+        return self.problem.residuals(self.parameters, self.gradient, self.grain)
 
     @property
     def error(self) -> float:

@@ -8,7 +8,6 @@ import numpy as np
 
 from cirl_agents.errors import UnboundedError
 from cirl_agents.planning.bellman import SoftPlan
-from cirl_agents.solvers.balls import L1Ball
 from cirl_agents.solvers.certificate import Certifier
 from cirl_agents.solvers.descent.search import Descent
 from cirl_agents.solvers.feasibility import require_feasible
@@ -20,11 +19,8 @@ from cirl_envs.errors import Remedy
 # takes about a factor e off the probability of some action.
 VANISHING_STEP, FALLING_LOG_PROBABILITY = 0.05, -0.4
 
-FINITE_FIT = (
-    Remedy("give the reward class a bound, such as {}", bound=L1Ball(1.0)),
-    Remedy("give it a ridge, such as {}", ridge=1e-3),
-    Remedy("use fewer {}", features=...),
-)
+FEWER_FEATURES = Remedy("use fewer {}", features=...)
+FINITE_FIT = (Remedy("give the reward class a {} or a {}", ridge=..., bound=...), FEWER_FEATURES)
 
 
 def unbounded() -> UnboundedError:

@@ -18,7 +18,7 @@ from cirl_agents.planning.barrier import Barrier
 from cirl_agents.planning.bellman import Plan, SoftPlan, soft
 from cirl_agents.planning.policies import averages, policy_of
 from cirl_agents.planning.regularizers import Unregularized
-from cirl_agents.solvers.curvature import Curvature
+from cirl_agents.solvers.curvature import Curvature, DenseCurvature
 from cirl_agents.solvers.descent.dual import DualPoint
 from cirl_agents.solvers.problem import EPSILON, Problem
 from cirl_agents.solvers.region import Region
@@ -27,6 +27,7 @@ from cirl_envs.arrays import Floats
 FIRST_REACH = 30.0  # of a step: the change of the reward, in units of the regularizer's weight
 STAGE_TOLERANCE = 1e-2
 STAGE_STEPS = 30
+MOST_GRAIN = 1e-7  # of a budget or a feature's sum, which is far within what counts as met
 POLISH = 1e-4  # of the tolerance: aimed for where solves are exact, since one step more reaches it
 
 
@@ -168,6 +169,12 @@ class Descent:
             if self.point.error <= max(aim, min(tol, old.error)):
                 return
             self._reach = min(self._reach, FIRST_REACH)
+        if isinstance(self.curvature, DenseCurvature):
+            # Near a discount of 1, the last digit of θ can move a sum by more than the tolerance.
+            grain = np.abs(self.curvature.matrix) @ np.spacing(np.abs(self.point.parameters))
+            most = MOST_GRAIN * np.abs(self.problem.target)
+            self.point = replace(self.point, grain=np.minimum(grain, most))
+            yield self.point
 
     def direction(self) -> Floats:
         """The damped step from the present point."""
