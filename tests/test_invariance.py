@@ -135,10 +135,14 @@ def test_a_fit(seed, source):
         numbers = {"states": states[given.states], "actions": actions[given.actions]}
         moved = replace(given, **numbers, next_states=states[given.next_states])
     options = {"estimator": "likelihood" if source == "likelihood" else "occupancy"}
-    plain = ca.fit_reward(cmdp, given, ca.LinearRewards(features), **options)
-    found = ca.fit_reward(
-        other.cmdp, moved, ca.LinearRewards(table), ca.Entropy(other.unit), **options
-    )
+    rewritten = other.cmdp, moved, ca.LinearRewards(table), ca.Entropy(other.unit)
+    try:
+        plain = ca.fit_reward(cmdp, given, ca.LinearRewards(features), **options)
+    except ca.UnboundedError:
+        with pytest.raises(ca.UnboundedError):
+            ca.fit_reward(*rewritten, **options)
+        return
+    found = ca.fit_reward(*rewritten, **options)
     assert found.occupancy == pytest.approx(other.moved(plain.occupancy), abs=1e-4)
     if ca.identifiability(cmdp, plain.rewards).identified:
         assert found.weights * units / other.unit == pytest.approx(plain.weights, abs=1e-3)
@@ -180,3 +184,19 @@ def test_an_unavoidable_penalty_leaves_the_other_choices_right():
     cmdp = CMDP(np.eye(2)[[[1, 1], [1, 1]]], [1, 0], 0.5, reward=[[-1e9, -1e9], [0, 1e-2]])
     with pytest.warns(ca.ModelWarning, match="float64"):
         assert ca.solve(cmdp, None).policy[1] == pytest.approx([0, 1])
+
+
+@pytest.mark.parametrize("seed", range(CASES))
+@pytest.mark.parametrize("ball", [ca.L1Ball(0.5), ca.L2Ball(5.0)])
+def test_a_ball_holds_features_of_any_sizes(seed, ball):
+    """A feature a million times smaller takes the whole radius, and the others still fit."""
+    cmdp, random = plain_model(seed)
+    features = random.normal(size=(*cmdp.allowed.shape, 3)) * ~cmdp.terminal[:, None, None]
+    regularizer = [ca.Entropy(), ca.OccupancyL2(0.1)][seed % 2]
+    expert = ca.solve(cmdp.replace(reward=features @ [0.7, -0.4, 1]), regularizer)
+    rewards = ca.LinearRewards(features * [1e3, 1e6, 1e-6], bound=ball)
+    fit = ca.fit_reward(cmdp, expert.occupancy, rewards, regularizer)
+    gaps = np.einsum("sa,sad->d", fit.occupancy - expert.occupancy, features)
+    assert gaps[:2] == pytest.approx([0, 0], abs=1e-7)
+    planned = ca.solve(cmdp.replace(reward=fit.reward), regularizer)
+    assert fit.occupancy == pytest.approx(planned.occupancy, abs=1e-5)

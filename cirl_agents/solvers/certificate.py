@@ -6,10 +6,10 @@ import numpy as np
 
 from cirl_agents.planning.bellman import SoftPlan, best_response, spread
 from cirl_agents.planning.policies import policy_of
-from cirl_agents.solvers.problem import Iterate, Problem
+from cirl_agents.solvers.problem import EPSILON, Iterate, Problem
 from cirl_envs.arrays import Floats
 
-MOST_BLUR = 1e-5  # of the optimum: how much of a gap the rounding of a rare cost's price may excuse
+MOST_BLUR = 1e-5  # of the optimum: how much of a gap the rounding of prices and values may excuse
 
 
 class Certifier:
@@ -48,6 +48,7 @@ class Certifier:
         gradient = problem.gradient(exact)
         residuals = problem.residuals(self.parameters, gradient)
         del residuals["slackness"]  # it is part of the gap
+        blur = 1e-15 * float(np.abs(self.parameters) @ problem.scales)
         if problem.n_weights:
             weights = self.parameters * problem.is_weight
             value = float(gradient @ weights)
@@ -58,7 +59,8 @@ class Certifier:
             width = max(spread(t.dynamics, t.own_reward(self.parameters)) for t in problem.terms)
             least = 1e-3 * width / problem.lookahead
             size = float(np.clip(max(abs(value), abs(self.bound)), least, width))
-        rounding = 1e-15 * abs(value) * problem.lookahead
-        rounding += min(1e-15 * float(np.abs(self.parameters) @ problem.scales), MOST_BLUR * size)
+            # The bound rests on differences of values, which are large even if the optimum is not.
+            blur += EPSILON * width * problem.lookahead
+        rounding = 1e-15 * abs(value) * problem.lookahead + min(blur, MOST_BLUR * size)
         gap = max(0.0, float(self.bound - value - rounding)) / size
         return Iterate(self.parameters, policies, exact, {"gap": gap} | residuals, provisional)

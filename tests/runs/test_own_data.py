@@ -189,3 +189,11 @@ def test_intervals_are_doubtful_when_unseen_pairs_are_forbidden(cirl, machines):
     assert "--unseen stay" in cirl(f"{FIT} --out run").out
     assert pd.read_csv("run/weights.csv").flag.tolist() == ["doubtful"] * 2
     assert "--unseen stay" not in cirl(f"{FIT} --unseen stay --out other").out
+
+
+def test_a_feature_for_each_of_millions_of_pairs_is_refused(cirl):
+    steps = np.arange(3000)
+    pd.DataFrame({"episode": steps // 10, "state": steps, "action": steps}).to_csv(
+        "ids.csv", index=False
+    )
+    assert "would make 9,000,000" in cirl("train --demos ids.csv --discount 0.9", 2).err

@@ -1,0 +1,38 @@
+"""The limits that an error suggests give a good fit, in any units."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import cirl_agents as ca
+from cirl_envs import from_gymnasium
+
+TAXI = from_gymnasium(gym.make("Taxi-v4"), 0.95)
+EVENTS = np.stack([TAXI.reward == paid for paid in (-10, -1, 20)], axis=2) * 1.0
+
+pytestmark = pytest.mark.filterwarnings("ignore::cirl_agents.CirlWarning")
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+@pytest.mark.parametrize("estimator", ["exact", "occupancy", "likelihood"])
+def test_each_suggested_limit_comes_near_the_experts_return(estimator, unit):
+    regularizer = ca.Entropy(0.3)
+    expert = ca.solve(TAXI, None if estimator == "exact" else regularizer)
+    given = expert.occupancy
+    if estimator != "exact":
+        env = gym.make("cirl/Tabular-v0", cmdp=TAXI, max_episode_steps=200)
+        given = ca.collect(env, expert, 300, seed=0)
+
+    def fit(**limit):
+        rewards, name = ca.LinearRewards(EVENTS * unit, **limit), estimator
+        return ca.fit_reward(
+            TAXI, given, rewards, regularizer, estimator=name.replace("exact", "occupancy")
+        )
+
+    with pytest.raises(ca.UnboundedError) as caught:
+        fit()
+    bound, ridge = (remedy.arguments for remedy in caught.value.remedies[:2])
+    assert (set(bound), set(ridge)) == ({"bound"}, {"ridge"})
+    for limit in (bound, ridge):
+        earned = (fit(**limit).visits * TAXI.reward).sum()
+        assert earned == pytest.approx(expert.expected_return, abs=0.7)
