@@ -196,4 +196,4 @@ def test_a_feature_for_each_of_millions_of_pairs_is_refused(cirl):
     pd.DataFrame({"episode": steps // 10, "state": steps, "action": steps}).to_csv(
         "ids.csv", index=False
     )
-    assert "would make 9,000,000" in cirl("train --demos ids.csv --discount 0.9", 2).err
+    assert "would make 9,000,000" in cirl("train --demos ids.csv --discount 0.9", 1).err
