@@ -79,6 +79,11 @@ class Evidence:
         return self.parameters is not None or is_steep(self.problem.regularizer)
 
     @property
+    def unsettled(self) -> bool:
+        """Whether a fit stopped early, while its budgets or unused actions decide the answer."""
+        return not self.converged and (self.sparse_optimum or bool(self.problem.budgets))
+
+    @property
     def sparse_optimum(self) -> bool:
         """Whether there is an expert, who may leave actions unused."""
         return self.parameters is not None and not is_steep(self.problem.regularizer)

@@ -13,7 +13,7 @@ from cirl_agents.analysis.fitting_set import FittingSet
 from cirl_agents.analysis.optimality import UNUSED_PROBABILITY
 from cirl_agents.analysis.ranges import weight_ranges
 from cirl_agents.analysis.sources import Ambiguity, Sources, named
-from cirl_agents.analysis.verdict import BLURRED_FIT, budgets, caveats, findings, listing, too_near
+from cirl_agents.analysis.verdict import budgets, caveats, findings, flaw_of, listing, too_near
 from cirl_agents.irl.comparison import DEFAULT_REGULARIZER
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.planning.regularizers import Regularizer
@@ -101,8 +101,8 @@ def identifiability(
     identified = _agreed(count == 0, fewest == 0)
     up_to_constant = _agreed(constant, constant if narrow is sources else narrow.only_constants())
     reasons = doubts.reasons
-    if evidence.blurred:
-        identified, up_to_constant, reasons = None, None, [BLURRED_FIT]
+    if flaw := flaw_of(evidence):
+        identified, up_to_constant, reasons = None, None, [flaw]
     settled = identified is not None and up_to_constant is not None
 
     sentences = findings(evidence, ambiguities, constant, () if settled else reasons)

@@ -20,7 +20,7 @@ from cirl_agents.analysis.optimality import UNUSED_PROBABILITY, live_mass, optim
 from cirl_agents.analysis.ranges import Extremes
 from cirl_agents.analysis.sources import named
 from cirl_agents.analysis.subspaces import SUBSPACE_TOLERANCE, distinct_rows, outside, simplest
-from cirl_agents.analysis.verdict import BLURRED_FIT, caveats, listing, too_near
+from cirl_agents.analysis.verdict import caveats, flaw_of, listing, too_near
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.irl.comparison import DEFAULT_REGULARIZER, occupancy_error
 from cirl_agents.irl.rewards import FeatureInput, RewardClass, rewarded
@@ -111,8 +111,8 @@ def transferability(
         verdict = " ".join([text, *caveats(here, ambiguous=False)])
         return Transferability(transfers=transfers, verdict=verdict, witness=found)
 
-    if here.blurred:
-        return answer(None, f"Unknown: the answer {too_near([BLURRED_FIT])}")
+    if flaw := flaw_of(here):
+        return answer(None, f"Unknown: the answer {too_near([flaw])}")
     fitting, prior = FittingSet(here), FittingSet(there)
     strict = Doubts(prior).reading
     unpriced = there.problem.is_weight & strict.movable

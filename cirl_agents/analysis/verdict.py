@@ -37,7 +37,7 @@ _FINDING_AND_REMEDY = {
     ),
 }
 
-BLURRED_FIT = (
+_BLURRED_FIT = (
     "the fit misses the expert, perhaps only because float64 cannot fit a feature or cost that is "
     "far larger where the expert does not go (forbid actions with `allowed` instead of a penalty)"
 )
@@ -54,6 +54,13 @@ def listing(names: Sequence[str], most: int = 4) -> str:
 def budgets(names: Sequence[str]) -> str:
     """Such as "the budgets 'upper' and 'lower'"."""
     return f"the budget{'s' * (len(names) > 1)} {listing(names)}"
+
+
+def flaw_of(evidence: Evidence) -> str | None:
+    """Why no answer can rest on this fit, if none can."""
+    if evidence.unsettled:
+        return "the fit stopped early (let it converge)"
+    return _BLURRED_FIT if evidence.blurred else None
 
 
 def too_near(reasons: Sequence[str]) -> str:
@@ -76,7 +83,7 @@ def findings(
         ]
     elif doubts:
         sentences = [f"Unknown: the answer {too_near(doubts)}"]
-        sentences += [f"At worst the weights move in {free}."] * (not evidence.blurred)
+        sentences += [f"At worst the weights move in {free}."] * (not flaw_of(evidence))
     elif not count:
         sentences = ["Identified: no other weights lead to the same behaviour."]
     elif not constant:

@@ -19,7 +19,15 @@ def within_zero_budgets(cmdp: CMDP) -> tuple[Bools, Ints, Ints]:
     if not zero:
         return nothing
     costly = (cmdp.costs[..., zero] > 0) & cmdp.allowed[..., None]
-    safe = cmdp.allowed & ~costly.any(axis=2)
+    if (safe := avoiding(cmdp, np.asarray(costly.any(axis=2)))) is None:
+        return nothing
+    reached = np.asarray(costly[Dynamics(cmdp).reachable].any(axis=(0, 1)))
+    return safe, np.array(zero), np.array(zero)[reached]
+
+
+def avoiding(cmdp: CMDP, pairs: Bools) -> Bools | None:
+    """The largest (S, A) mask under which no policy takes these `pairs`, if there is one."""
+    safe = cmdp.allowed & ~pairs
     doomed = np.asarray(~safe.any(axis=1))
     arrivals, newly = cmdp.transitions.T.tocsr(), np.flatnonzero(doomed)
     while len(newly) and cmdp.discount > 0:
@@ -29,7 +37,6 @@ def within_zero_budgets(cmdp: CMDP) -> tuple[Bools, Ints, Ints]:
         newly = states[~doomed[states] & ~safe[states].any(axis=1)]
         doomed[newly] = True
     if cmdp.initial[doomed].any():
-        return nothing
-    reached = np.asarray(costly[Dynamics(cmdp).reachable].any(axis=(0, 1)))
+        return None
     safe[doomed] = cmdp.allowed[doomed]  # never entered, but a policy needs a row there
-    return safe, np.array(zero), np.array(zero)[reached]
+    return safe

@@ -1,27 +1,38 @@
-"""The built-in estimators, on features in a `Basis` where they need one."""
+"""The built-in estimators, on their tasks rewritten in numbers that float64 can work with."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from cirl_agents.errors import ConvergenceError, Interrupted
+from cirl_agents.errors import CirlWarning, ConvergenceError, Interrupted
 from cirl_agents.irl.basis import Basis
 from cirl_agents.irl.estimators.likelihood.estimator import MaximumLikelihood
 from cirl_agents.irl.estimators.occupancy import OccupancyMatching
 from cirl_agents.irl.estimators.protocol import Estimate
-from cirl_agents.irl.rewards import RewardClass, is_limited
-from cirl_agents.irl.tasks import Task
+from cirl_agents.irl.rewards import RewardClass, is_limited, rewarded
+from cirl_agents.irl.shunned import without_shunned
+from cirl_agents.irl.tasks import Task, about_task
 from cirl_agents.planning.regularizers import Regularizer
+from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.loop import Solver
+from cirl_envs.arrays import Floats
 
 RESOLVED = 1e-5  # of a feature's size: a difference that the solvers find in any basis
+SHUNNED_MASS = 1e-9
+
+_BLURRED = (
+    "A feature or cost is over 10,000 times larger where the expert never goes than where it does, "
+    "and the fit does not simply shun those places. Its other values may be lost in rounding. If "
+    "the large ones mean that an action is unavailable, forbid it with `allowed`."
+)
 
 
 @dataclass(frozen=True)
 class Conditioned:
-    """An estimator whose answer does not suffer from features that are nearly alike."""
+    """An estimator that does not suffer from huge penalties, or from nearly alike features."""
 
     inner: MaximumLikelihood | OccupancyMatching
 
@@ -31,6 +42,21 @@ class Conditioned:
         return None
 
     def estimate(
+        self,
+        tasks: Sequence[Task],
+        rewards: RewardClass,
+        regularizer: Regularizer | None,
+        **options: Any,
+    ) -> Estimate:
+        masked = _masked(tasks, rewards) if regularizer is not None else tasks
+        if masked is not None:
+            found = self._in_basis(masked, rewards, regularizer, **options)
+            if _shuns(tasks, masked, rewards, np.asarray(found.weights), regularizer):
+                return found
+        found = self._in_basis(tasks, rewards, regularizer, **options)
+        return replace(found, doubts=(*found.doubts, _BLURRED))
+
+    def _in_basis(
         self,
         tasks: Sequence[Task],
         rewards: RewardClass,
@@ -59,6 +85,48 @@ class Conditioned:
                 stop.result = _restored(stop.result, basis)
             raise
         return _restored(found, basis)
+
+
+def as_fitted(
+    tasks: Sequence[Task], rewards: RewardClass, weights: Floats, regularizer: Regularizer | None
+) -> tuple[Sequence[Task], Basis | None]:
+    """The tasks as they were posed to the fit that found `weights`, and its basis if it had one."""
+    masked = _masked(tasks, rewards)
+    if masked is not None and _shuns(tasks, masked, rewards, weights, regularizer):
+        tasks = masked
+    basis = None if is_limited(rewards) else Basis.of(tasks, rewards)
+    return (tasks, None) if basis is None else (basis.posed(tasks, rewards), basis)
+
+
+def _masked(tasks: Sequence[Task], rewards: RewardClass) -> list[Task] | None:
+    found = []
+    for index, task in enumerate(tasks):
+        with about_task(index, len(tasks)):
+            if (masked := without_shunned(task, rewards)) is None:
+                return None
+        found.append(masked)
+    return found
+
+
+def _shuns(
+    tasks: Sequence[Task],
+    masked: Sequence[Task],
+    rewards: RewardClass,
+    weights: Floats,
+    regularizer: Regularizer | None,
+) -> bool:
+    """Whether the optimum for these weights keeps to the `masked` tasks' actions by itself."""
+
+    def optimum(task: Task) -> Solution:
+        with warnings.catch_warnings(action="ignore", category=CirlWarning):
+            model = rewarded(task.cmdp, rewards, weights, task.features)
+            return solve(model, regularizer, strict=False)
+
+    pairs = zip(tasks, masked, strict=True)
+    return all(
+        own is task or optimum(task).occupancy[~own.cmdp.allowed].sum() < SHUNNED_MASS
+        for task, own in pairs
+    )
 
 
 def _restored(found: Estimate, basis: Basis) -> Estimate:

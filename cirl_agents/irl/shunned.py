@@ -1,0 +1,70 @@
+"""Values such as −1e12 in a feature or cost, which stand for "unavailable".
+
+They would set the column's scale, and so hide its other values from a fit. Where the expert never
+meets them, the model with those actions forbidden has the same fit, if that fit shuns them too.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cirl_agents.data.checks import align
+from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.irl.estimators.occupancy import as_occupancy
+from cirl_agents.irl.rewards import RewardClass, features_of
+from cirl_agents.irl.tasks import Task
+from cirl_agents.planning.centring import Ranges
+from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.solvers.exclusion import avoiding
+from cirl_envs import CMDP
+from cirl_envs.arrays import Bools, Floats, Sparse
+
+# In the largest value that the expert meets. A feature that fades has values between the two.
+LARGE, HUGE = 1e2, 1e4
+NO_MASS = 1e-12  # what a solver may leave on an action that its optimum never takes
+
+
+def without_shunned(task: Task, rewards: RewardClass) -> Task | None:
+    """The task with those actions forbidden. It is itself if it has none, and None if they stay."""
+    cmdp, expert = task.cmdp, task.expert
+    tables = features_of(rewards, cmdp, task.features), cmdp.given_costs[..., cmdp.budgets < np.inf]
+    if not (uneven := [table for table in tables if _is_uneven(table)]):
+        return task
+    taken = np.zeros(cmdp.allowed.shape, bool)
+    if isinstance(expert, Demonstrations):
+        demos = align(cmdp, expert)
+        taken[demos.states, demos.actions] = True
+    else:
+        taken = (mass := as_occupancy(cmdp, expert)) > NO_MASS
+        expert = mass * taken
+    huge = np.any([_huge(cmdp, table, taken) for table in uneven], axis=0) & cmdp.allowed
+    if not huge.any():
+        return task
+    visited = np.flatnonzero(taken.any(axis=1))
+    if not (huge := huge & Dynamics(cmdp, None, visited).reachable[:, None]).any():
+        return task
+    if (safe := avoiding(cmdp, huge)) is None or (taken & ~safe).any():
+        return None
+    return replace(task, cmdp=cmdp.replace(allowed=safe), expert=expert)
+
+
+def _is_uneven(table: Floats | Sparse) -> bool:
+    sizes = np.abs(table if isinstance(table, np.ndarray) else table.data)
+    return bool(sizes.max(initial=0) / HUGE > sizes.min(where=sizes > 0, initial=np.inf))
+
+
+def _huge(cmdp: CMDP, table: Floats | Sparse, taken: Bools) -> Bools:
+    """The (S, A) pairs with a value that dwarfs those of its column on the `taken` ones."""
+    if isinstance(table, np.ndarray):
+        table = cmdp.tabulate(table) if table.ndim == 4 else table
+        table = table.reshape(-1, table.shape[-1])
+    live = ~cmdp.terminal[:, None]
+    if per_pair := table.shape[0] != cmdp.n_states:
+        met = (taken & live).ravel()
+    else:  # A terminal state's value is met on entry.
+        met = taken.any(axis=1) | (cmdp.terminal & (taken.ravel() @ cmdp.given_transitions > 0))
+    sizes = Ranges.of(table, met).sizes
+    scaled = abs(table) * np.divide(1, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
+    apart = (scaled > LARGE).sum(axis=0) == (scaled > HUGE).sum(axis=0)
+    rows = np.asarray((scaled > HUGE) @ apart).reshape(cmdp.n_states, -1)
+    return np.broadcast_to(rows & live if per_pair else rows, taken.shape)
