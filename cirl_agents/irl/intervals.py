@@ -1,7 +1,7 @@
 """Standard errors and intervals for the weights of a likelihood fit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 import numpy as np
@@ -12,6 +12,8 @@ from scipy.special import ndtri, stdtrit
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import count_choices
 from cirl_agents.errors import ConvergenceError, UnboundedError
+from cirl_agents.irl.basis import Basis
+from cirl_agents.irl.estimators.conditioning import as_fitted
 from cirl_agents.irl.estimators.likelihood.information import Information, logged_scores
 from cirl_agents.irl.estimators.likelihood.model import (
     Likelihood,
@@ -95,7 +97,8 @@ def uncertainty(
         raise InputError(f"method is {method!r}, but must be one of {get_args(Method)}.")
     if not 0 < level < 1 or replications < 10:
         raise InputError("level must lie between 0 and 1, and replications be at least 10.")
-    here, logs = _point_of(fit, as_tasks(cmdp, demos))
+    here, logs, tasks, basis = _point_of(fit, as_tasks(cmdp, demos))
+    given, fit = fit.weights, replace(fit, weights=here.weights)
     information = Information.of(here, outer_product=method == "outer-product")
     covariance, quantile = information.inverse, float(ndtri((1 + level) / 2))
     doubts: dict[str, Bools | bool] = {}
@@ -127,7 +130,7 @@ def uncertainty(
     models = (term.cmdp for term in here.point.problem.terms)
     doubts |= dict.fromkeys(filter(None, map(hidden_options, models, logs)), True)
     flags = {note: known & where for note, where in doubts.items() if np.any(known & where)}
-    return Uncertainty(
+    found = Uncertainty(
         names=fit.rewards.names,
         weights=fit.weights,
         standard_errors=errors,
@@ -138,27 +141,45 @@ def uncertainty(
         method=method,
         level=level,
     )
+    return found if basis is None else _in_given_weights(found, basis, given)
+
+
+def _in_given_weights(found: Uncertainty, basis: Basis, weights: Floats) -> Uncertainty:
+    """Error bars for w = T u from those for u. A w made of several u spans all their ends."""
+    covariance = basis.matrix @ found.covariance @ basis.matrix.T
+    known = np.isfinite(basis.widest(found.standard_errors))
+    return replace(
+        found,
+        weights=weights,
+        standard_errors=np.where(known, np.sqrt(np.abs(covariance.diagonal())), np.inf),
+        intervals=basis.intervals(found.intervals),
+        covariance=covariance,
+        doubtful=(basis.matrix != 0) @ found.doubtful,
+    )
 
 
 def _point_of(
     fit: Fit | SharedFit, tasks: Sequence[Task]
-) -> tuple[LikelihoodPoint, list[Demonstrations]]:
+) -> tuple[LikelihoodPoint, list[Demonstrations], Sequence[Task], Basis | None]:
+    """The fit's point of the likelihood, with its logs, and the tasks and basis `as_fitted`."""
     if getattr(fit, "log_likelihood", None) is None or not fit.converged:
         remedy = Remedy("fit with {}", estimator="likelihood")
         raise InputError("Error bars need a converged fit that maximizes the likelihood.", remedy)
     require_tasks(tasks, fit.rewards, fit.regularizer)
+    tasks, basis = as_fitted(tasks, fit.rewards, fit.weights, fit.regularizer)
+    weights = fit.weights if basis is None else np.linalg.solve(basis.matrix, fit.weights)
     problem, logs = likelihood_problem(tasks, fit.rewards, fit.regularizer)
     if not is_small(problem):
         raise InputError(f"{problem.n_weights:,} features are too many for error bars; use fewer.")
     counts = [count_choices(task.cmdp, demos) for task, demos in zip(tasks, logs, strict=True)]
-    start = np.concatenate([fit.weights, np.zeros(problem.size - problem.n_weights)])
+    start = np.concatenate([weights, np.zeros(problem.size - problem.n_weights)])
     for term, own in zip(problem.terms, getattr(fit, "tasks", [fit]), strict=False):
         if len(own.multipliers) == term.cmdp.n_constraints:  # At a kink they say which side holds.
             start[term.prices] = np.nan_to_num(own.multipliers[term.priced], posinf=0)
     here = Likelihood(problem, counts).at(start)
     if not np.isclose(sum(here.log_likelihoods), fit.log_likelihood or 0.0, rtol=1e-6):
         raise InputError("The fit was made on other data or another model; pass the same ones.")
-    return here, logs
+    return here, logs, tasks, basis
 
 
 def _past_the_curvature(
