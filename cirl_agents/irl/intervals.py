@@ -97,7 +97,7 @@ def uncertainty(
         raise InputError(f"method is {method!r}, but must be one of {get_args(Method)}.")
     if not 0 < level < 1 or replications < 10:
         raise InputError("level must lie between 0 and 1, and replications be at least 10.")
-    here, logs, tasks, basis = _point_of(fit, as_tasks(cmdp, demos))
+    here, logs, _, basis = _point_of(fit, as_tasks(cmdp, demos))
     given, fit = fit.weights, replace(fit, weights=here.weights)
     information = Information.of(here, outer_product=method == "outer-product")
     covariance, quantile = information.inverse, float(ndtri((1 + level) / 2))
@@ -172,7 +172,7 @@ def _point_of(
     if not is_small(problem):
         raise InputError(f"{problem.n_weights:,} features are too many for error bars; use fewer.")
     counts = [count_choices(task.cmdp, demos) for task, demos in zip(tasks, logs, strict=True)]
-    start = np.concatenate([weights, np.zeros(problem.size - problem.n_weights)])
+    start: Floats = np.concatenate([weights, np.zeros(problem.size - problem.n_weights)])
     for term, own in zip(problem.terms, getattr(fit, "tasks", [fit]), strict=False):
         if len(own.multipliers) == term.cmdp.n_constraints:  # At a kink they say which side holds.
             start[term.prices] = np.nan_to_num(own.multipliers[term.priced], posinf=0)
