@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from cirl_agents.irl.estimators.likelihood.model import LikelihoodPoint
-from cirl_agents.irl.estimators.likelihood.steps import scoring_step
+from cirl_agents.irl.estimators.likelihood.steps import NO_GAIN, scoring_step
 from cirl_agents.planning.bellman import soft
 from cirl_agents.planning.policies import row_sums
 from cirl_agents.solvers.descent.existence import VANISHING_STEP
@@ -77,7 +77,9 @@ class Ascent:
         ahead = Ascent(here.likelihood.at(3 * self._anchor - 2 * anchor, here), self.tol)
         for _ in range(STRIDE - 1):
             ahead._advance()
-        if ahead.here.value < here.value and _keeps_budgets(ahead.here, here):
+        # Where no slope is left at all, a runaway could no longer be told from a peak.
+        sloping = ahead.step.gain > NO_GAIN
+        if sloping and ahead.here.value < here.value and _keeps_budgets(ahead.here, here):
             self.here, self.step = ahead.here, ahead.step
             self._secants.clear()
 
@@ -100,7 +102,8 @@ class Ascent:
         # A price that grows alone, under a budget that can only just be met, does not count.
         moved = (point.parameters - self._settled + self.step.change)[point.problem.is_weight]
         drift = self.step.binding.lift(moved)
-        if point.length(drift * point.problem.is_weight) < VANISHING_STEP:
+        flat = not self._taken and self.step.gain < NO_GAIN  # so that the step is only rounding
+        if flat or point.length(drift * point.problem.is_weight) < VANISHING_STEP:
             return False
         for (term, plan), counts in zip(point.each(), self.here.likelihood.counts, strict=True):
             change = soft(plan).nudged(term.change(drift)).advantages - soft(plan).advantages
