@@ -2,7 +2,7 @@
 
 `python benchmarks/misfit.py [FIRST_SEED [LOGS [WORD]]]` fits LOGS logs in each cell of the cases
 whose name has WORD, and a fifth as many where the model does not explain them. It ends with the
-test's processor time. The test's constants were chosen on seeds below 1,000.
+test's processor time. The test's constants were chosen on seeds below 2,000.
 """
 
 import sys
@@ -170,7 +170,7 @@ def print_table(title: str, group: dict[str, Case], measure: Callable, seeds: ra
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ca.CirlWarning)
-    first, logs, word = [*sys.argv[1:], *("1000", "100", "")[len(sys.argv) - 1 :]]
+    first, logs, word = [*sys.argv[1:], *("2000", "100", "")[len(sys.argv) - 1 :]]
     seeds = range(int(first), int(first) + int(logs))
     few = seeds[: len(seeds) // 5]
     right, wrong = ({name: x for name, x in group.items() if word in name} for group in cases())

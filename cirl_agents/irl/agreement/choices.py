@@ -35,6 +35,7 @@ SHARES, RANDOM, PRICES = 0, 1, 2  # where each kind comes in the evidence; price
 MOST_PRICES = 8
 SURELY_LOGGED = 3.0  # expected steps, of which a log misses all once in twenty times
 OFTEN_LOGGED = 15  # steps, which chance does not give an action that is expected less often
+UNSEEN_SPREAD = 1.75  # A row's logged moves understate its spread, since they lack the rare ones.
 WEAK_EVIDENCE = np.log(3)  # which needs no simulation to pass
 BATCH, MOST_DRAWS, DRAWN_ENTRIES = 25, 1000, 2_000_000
 CLEARLY_COMMON = 5  # draws with as much evidence as the log, at which the simulation stops
@@ -194,7 +195,7 @@ class Choices:
         counts = (cmdp.counts * self._dynamics.possible).ravel()
         squares = counts * np.maximum(square - mean**2, 0)
         typical = squares.sum() / max(np.maximum(counts - 1, 0).sum(), 1)
-        errors = np.sqrt(squares + typical) / np.maximum(counts, 1)
+        errors = UNSEEN_SPREAD * np.sqrt(squares + typical) / np.maximum(counts, 1)
         return np.asarray(cmdp.discount * errors.reshape(cmdp.allowed.shape))
 
 
