@@ -200,3 +200,26 @@ def test_a_ball_holds_features_of_any_sizes(seed, ball):
     assert gaps[:2] == pytest.approx([0, 0], abs=1e-7)
     planned = ca.solve(cmdp.replace(reward=fit.reward), regularizer)
     assert fit.occupancy == pytest.approx(planned.occupancy, abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(CASES))
+@pytest.mark.parametrize("regularizer", [None, ca.Entropy(), ca.OccupancyL2()])
+def test_a_huge_cost_acts_as_a_mask(seed, regularizer):
+    """Forbidden actions are allowed, and either cost it or lead to a trap that does."""
+    cmdp, random = plain_model(seed)
+    if not cmdp.n_constraints:
+        cmdp = cmdp.replace(costs=np.zeros((*cmdp.allowed.shape, 1)), budgets=[1.0])
+    moves, costs, huge = dense_transitions(cmdp), cmdp.costs.copy(), random.choice([1e13, 1e20])
+    if seed % 2:
+        costs[~cmdp.allowed, 0] = huge
+    else:
+        moves[~cmdp.allowed], costs[-1, :, 0] = np.eye(cmdp.n_states)[-1], huge
+    free = cmdp.replace(transitions=moves, costs=costs, allowed=np.ones_like(cmdp.allowed))
+    expected = ca.solve(cmdp, regularizer).objective
+    assert ca.solve(free, regularizer).objective == pytest.approx(expected, rel=1e-6, abs=1e-6)
+
+
+def test_a_huge_cost_that_buys_a_huge_reward_is_worth_its_share():
+    arrays = {"reward": [[0, 1e10]], "costs": [[[1], [1e11]]], "budgets": [20]}
+    best = ca.solve(CMDP(np.ones((1, 2, 1)), [1], 0.9, **arrays), None)
+    assert best.expected_return == pytest.approx(1, rel=1e-4)

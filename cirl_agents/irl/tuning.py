@@ -16,7 +16,7 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import log_likelihood
 from cirl_agents.errors import FitWarning, UnboundedError
 from cirl_agents.irl.fit import EstimatorChoice, fit_reward
-from cirl_agents.irl.limits import weak_ridge
+from cirl_agents.irl.limits import feature_sizes, weak_ridge
 from cirl_agents.irl.results import Fit
 from cirl_agents.irl.rewards import RewardClass, is_limited, with_limits
 from cirl_agents.irl.tasks import Task, clusters_of
@@ -101,7 +101,8 @@ class Tuner:
     def in_least_ball(self, rewards: RewardClass, ball: type[Ball]) -> RewardClass:
         """The class in the least ball whose fit makes the log about as likely as any tried.
 
-        The radius doubles until that fails twice to help, and is then bisected to within 5%.
+        The radius doubles until that fails twice to help, even the smallest feature, and is then
+        bisected to within 5%.
         """
         if self.regularizer is None:  # A reward's scale is then free.
             return with_limits(rewards, ball(1.0), rewards.ridge)
@@ -122,10 +123,17 @@ class Tuner:
                 r for r, score in scores.items() if score >= max(scores.values()) - TIED_NATS
             )
 
-        for doublings in range(MAX_DOUBLINGS):
-            radius = weight_of(self.regularizer) / 3 * 2**doublings
-            if not attempt(radius).at_bound or radius >= 4 * least():
+        # The radii at which each size of feature begins to matter.
+        sizes = feature_sizes([Task(self.cmdp, self.demos)], rewards)[::-1]
+        radius = (starts := weight_of(self.regularizer) / 3 / sizes)[0]
+        for _ in range(MAX_DOUBLINGS + int(np.log2(starts[-1] / starts[0]))):
+            if not attempt(float(radius)).at_bound:
                 break
+            if radius >= 4 * least():
+                if radius >= 2 * starts[-1]:
+                    break
+                radius = max(radius, starts[starts > radius / 2][0] / 2)
+            radius *= 2
         for exponent in (1 / 2, 1 / 4, 1 / 8, 1 / 16):
             radius = least()
             attempt(radius / 2**exponent)

@@ -24,6 +24,7 @@ MAX_ROUNDS = 500
 # Changes of the values, relative to the regularizer's weight: one that is all rounding, and one
 # below which a round that fails to halve it has met rounding too.
 ROUNDING_CHANGE, STALLED_CHANGE = 4e-15, 1e-11
+PLANNING_NOISE = 1e-14  # of the largest value: what policy iteration may leave in an advantage
 SHUNNED = 1e-3  # of a reward's range: a policy that collects no more makes the rest irrelevant
 ROUGH_SHARE = 0.1  # the share of a residual that an iterative solve may leave to the next round
 

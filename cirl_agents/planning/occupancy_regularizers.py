@@ -54,7 +54,7 @@ class OccupancyEntropy(_Weighted):
 
     def hessian(self, occupancy: Floats) -> Floats:
         """The diagonal of ∇²f(μ), (S, A)."""
-        return np.asarray(self.weight / np.maximum(occupancy, 1e-300))
+        return np.asarray(1 / np.maximum(occupancy / self.weight, 1e-300))
 
 
 @dataclass(frozen=True)

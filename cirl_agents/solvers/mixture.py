@@ -102,6 +102,11 @@ class Mixture:
                 A_eq=np.r_[np.ones(n_policies), np.zeros(n_budgets)][None],
                 b_eq=[1],
             )
+            if elastic is None:
+                raise ConvergenceError(
+                    "The costs span more than float64 can weigh against the budgets. Forbid "
+                    "actions with `allowed`, in place of giving them a huge cost."
+                )
             self._adopt(elastic.x[:n_policies], -elastic.ineqlin.marginals * least)
             self.excess = np.maximum(rows @ self._shares, 0) * self.units
         else:

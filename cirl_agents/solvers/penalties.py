@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cirl_agents.planning.bellman import best_response, spread
+from cirl_agents.planning.bellman import PLANNING_NOISE, best_response, spread
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.solvers.problem import Problem
 from cirl_agents.solvers.terms import TaskTerm
@@ -19,7 +19,6 @@ from cirl_envs.arrays import Bools, Floats
 GAP_BITS = 13  # A penalty lies this many binary digits, about 1e4 times, beyond any other reward.
 REGULARIZER_RANGE = 1e3  # in its weights: more than any regularizer here adds to a step
 HEADROOM = 10.0  # for the prices of the costs, which are not known before the solve
-PLANNING_NOISE = 1e-14  # of the largest value: what policy iteration may leave in an advantage
 
 
 @dataclass(frozen=True)

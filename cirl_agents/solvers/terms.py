@@ -8,7 +8,7 @@ import numpy as np
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.regularizers import Regularizer, allowed_under
-from cirl_agents.solvers.exclusion import within_zero_budgets
+from cirl_agents.solvers.exclusion import within_zero_budgets, without_unaffordable
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints, Sparse
 
@@ -54,11 +54,14 @@ class TaskTerm:
         exclude: bool = True,
         also_from: Ints | None = None,
     ) -> "TaskTerm":
-        """With `exclude`, budgets of zero are met by forbidding actions, not by multipliers."""
+        """With `exclude`, budgets of zero or next to it forbid actions, and need no multipliers."""
         if (allowed := allowed_under(cmdp, regularizer)) is not cmdp.allowed:
             cmdp = cmdp.replace(allowed=allowed)
-        none = np.zeros(0, int)
-        allowed, met, excluding = within_zero_budgets(cmdp) if exclude else (allowed, none, none)
+        met = excluding = np.zeros(0, int)
+        if exclude:
+            cmdp, spent = without_unaffordable(cmdp, reward)
+            allowed, met, excluding = within_zero_budgets(cmdp)
+            met, excluding = np.union1d(met, spent), np.union1d(excluding, spent)
         dynamics = Dynamics(cmdp, allowed, also_from)
         limited = np.isfinite(cmdp.budgets)
         limited[met] = False

@@ -3,8 +3,10 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from oracles import random_cmdp
 
 import cirl_agents as ca
+from cirl_agents.irl.tuning import Tuner
 from cirl_envs import from_gymnasium
 
 TAXI = from_gymnasium(gym.make("Taxi-v4"), 0.95)
@@ -36,3 +38,15 @@ def test_each_suggested_limit_comes_near_the_experts_return(estimator, unit):
     for limit in (bound, ridge):
         earned = (fit(**limit).visits * TAXI.reward).sum()
         assert earned == pytest.approx(expert.expected_return, abs=0.7)
+
+
+@pytest.mark.parametrize("units", [[100, 100, 100], [1e-6, 1e-6, 1e-6], [1e3, 1, 1e-3]])
+def test_the_search_for_a_radius_follows_the_features_units(units):
+    cmdp, random = random_cmdp(0).unconstrained(), np.random.default_rng(0)
+    features = random.normal(size=(8, 3, 3))
+    cmdp = cmdp.replace(reward=features @ [1, -1, 1])
+    best = ca.solve(cmdp, ca.Entropy())
+    demos = ca.collect(gym.make("cirl/Tabular-v0", cmdp=cmdp), best, 1000, seed=0)
+    tuner = Tuner(cmdp, demos, ca.Entropy(), "occupancy", lambda *_: None)
+    fit = tuner.fit(tuner.prepared(ca.LinearRewards(features * units)), rescue=False)
+    assert fit.weights * units == pytest.approx([1, -1, 1], abs=0.15)

@@ -13,13 +13,13 @@ from cirl_envs import CMDP
 GRID = np.linspace(-12, 12, 481)
 
 
-def bandit(features, costs, share, counts):
+def bandit(features, costs, share, counts, ridge=0.0):
     """One state, whose mean cost a step is at most `share`, and a log with these counts."""
     moves = np.ones((1, len(counts), 1))
     cmdp = CMDP(moves, [1], 0.9, costs=np.reshape(costs, (1, -1, 1)), budgets=[10 * share])
     actions = np.repeat(np.arange(len(counts)), counts)
     demos = ca.Demonstrations.from_episodes([([0], [action]) for action in actions])
-    rewards = ca.LinearRewards(np.reshape(features, (1, len(counts), -1)))
+    rewards = ca.LinearRewards(np.reshape(features, (1, len(counts), -1)), ridge=ridge)
     with warnings.catch_warnings(action="ignore", category=ca.FitWarning):
         fit = ca.fit_reward(cmdp, demos, rewards, estimator="likelihood")
     return fit, ca.uncertainty(fit, cmdp, demos)
@@ -89,3 +89,8 @@ def test_a_rare_action_gets_the_end_that_the_likelihood_ratio_gives():
     exact = brentq(lost, -20, fit.weights[0])
     assert exact - 0.6 < bars.intervals[0, 0] <= exact < wald[0] - 0.5
     assert bars.intervals[0, 1] == pytest.approx(wald[1], abs=1e-3)
+
+
+def test_a_faint_ridge_does_not_close_the_open_side():
+    costly = np.array([1.0, 0, 0])
+    assert bandit(costly, costly, 0.5, [94, 53, 53], ridge=1e-3)[1].intervals[0, 1] == np.inf

@@ -60,3 +60,12 @@ def test_a_weight_that_would_seek_the_penalty_out_is_a_doubt():
     cmdp, rewards = masked.replace(allowed=np.ones((8, 3), bool)), ca.LinearRewards(features)
     with pytest.warns(ca.FitWarning, match="lost in rounding"):
         assert ca.fit_reward(cmdp, best.occupancy, rewards, ca.OccupancyL2(10.0)).doubts
+
+
+@pytest.mark.parametrize("sentinel", [99, 999, 9999, 99999])
+def test_a_sentinel_is_no_sign_of_a_runaway(sentinel):
+    cmdp = CMDP(np.ones((1, 3, 1)), [1], 0.9)
+    demos = ca.Demonstrations.from_episodes([([0], [a]) for a in [0] * 70 + [1] * 30])
+    rewards = ca.LinearRewards([[[1.0], [0], [-sentinel]]])
+    fit = ca.fit_reward(cmdp, demos, rewards, estimator="likelihood")
+    assert fit.weights == pytest.approx([np.log(7 / 3)], abs=1e-3)

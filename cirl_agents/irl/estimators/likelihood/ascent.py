@@ -14,7 +14,8 @@ from cirl_envs.arrays import Floats
 
 FIRST_REACH = 10.0
 VALUE_NOISE = 1e-9  # a fall of the objective that the inner solves could fake or hide
-SEPARATING = -0.3  # a fall of a log-probability after the tolerance is met, which shows a runaway
+SEPARATING = -0.1  # a fall of a log-probability after the tolerance is met, which shows a runaway
+OWN_GAIN = 1e-3  # of a step's gain: an action with a smaller share of the log cannot be its cause
 SPARE_STEPS = 8  # past the tolerance, which settle whether the maximum is attained
 SLOW_STEPS, STRIDE = 20, 4  # From so many steps on, a leap follows each stride of so many.
 
@@ -100,14 +101,16 @@ class Ascent:
         """Whether the score is small only because some probabilities keep falling towards zero."""
         point = self.here.point
         # A price that grows alone, under a budget that can only just be met, does not count.
-        moved = (point.parameters - self._settled + self.step.change)[point.problem.is_weight]
-        drift = self.step.binding.lift(moved)
+        moved = self.step.change  # On a kink one step says little, so the last few count too.
+        moved = moved + (point.parameters - self._settled) * bool(len(self.step.kinks))
+        drift = self.step.binding.lift(moved[point.problem.is_weight])
         flat = not self._taken and self.step.gain < NO_GAIN  # so that the step is only rounding
         if flat or point.length(drift * point.problem.is_weight) < VANISHING_STEP:
             return False
         for (term, plan), counts in zip(point.each(), self.here.likelihood.counts, strict=True):
             change = soft(plan).nudged(term.change(drift)).advantages - soft(plan).advantages
-            counted = term.dynamics.allowed & (row_sums(counts) > 0)[:, None]
+            shares = row_sums(counts)[:, None] * plan.policy / self.here.likelihood.steps
+            counted = shares > OWN_GAIN * max(self.step.gain, 0)
             if change[counted].min(initial=0) < SEPARATING * point.regularizer.weight:
                 return True
         return False

@@ -112,7 +112,7 @@ def _reach(here: LikelihoodPoint, index: int, move: Floats, root: float) -> tupl
         there = _profile(last, index, last.weights + (distance - inside) * direction)
         if there is None:
             break
-        reached = float(np.sqrt(2 * max(here.nats - there.nats, 0)))
+        reached = float(np.sqrt(2 * max(sum(here.log_likelihoods) - there.nats, 0)))
         if distance == root and reached >= NEAR_ENOUGH * root:
             return root, here.weights
         slope = (reached - inside_root) / (distance - inside)
@@ -137,11 +137,13 @@ def _reach(here: LikelihoodPoint, index: int, move: Floats, root: float) -> tupl
 def _profile(near: LikelihoodPoint, index: int, weights: Floats) -> LikelihoodPoint | None:
     """The nearest maximum over all the `weights` but one, or None if it cannot be reached.
 
-    It leaves out any bound, and so can only be higher.
+    It leaves out any bound or ridge, which are no evidence.
     """
     limits = np.tile([-np.inf, np.inf], (len(weights), 1))
     limits[index] = weights[index]
-    held = replace(near.point.problem, limits=limits, bound=None, attained=True, feasible=True)
+    held = replace(
+        near.point.problem, limits=limits, bound=None, ridge=0.0, attained=True, feasible=True
+    )
     likelihood = Likelihood(held, near.likelihood.counts)
     try:
         start = likelihood.at(np.append(weights, near.point.parameters[len(weights) :]), near)
