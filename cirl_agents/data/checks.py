@@ -7,7 +7,6 @@ import numpy as np
 
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.endings import ending_chance
-from cirl_agents.data.labels import has_numerals, listing, look_up, model_labels
 from cirl_agents.data.starts import FALSE_ALARM_RATE, start_p_value
 from cirl_agents.errors import BudgetWarning, DataWarning
 from cirl_agents.planning.budgets import broken_budgets
@@ -16,6 +15,7 @@ from cirl_agents.planning.units import Units
 from cirl_envs.arrays import Bools, Floats, Ints
 from cirl_envs.cmdp import CMDP, END
 from cirl_envs.errors import InputError, Remedy
+from cirl_envs.labels import has_numerals, listing, look_up, model_labels
 from cirl_envs.time_limit import steps_until
 
 MISSING_MASS = 1e-3  # the share of an occupancy that truncated episodes may lack with no warning

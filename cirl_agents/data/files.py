@@ -10,14 +10,14 @@ import numpy as np
 from cirl_agents.data.checks import align
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.minari_datasets import is_minari, is_minari_id, read_minari, write_minari
-from cirl_agents.data.tables.cells import Coded
 from cirl_agents.data.tables.logs import read_log, warn_about_labels
-from cirl_agents.data.tables.reading import NamedColumns, TableSource
-from cirl_agents.data.tables.roles import Headers, cost_header
 from cirl_agents.data.tables.writing import write_table
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError
 from cirl_envs.storage import Stored, interpreting, read_arrays, write_arrays
+from cirl_envs.tables.cells import Coded
+from cirl_envs.tables.reading import NamedColumns, TableSource
+from cirl_envs.tables.roles import Headers, cost_header
 
 if TYPE_CHECKING:
     from minari import MinariDataset

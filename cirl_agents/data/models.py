@@ -11,11 +11,11 @@ from scipy import sparse
 from cirl_agents.data.checks import require_demonstrations, with_added_end
 from cirl_agents.data.coverage import Coverage
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
-from cirl_agents.data.labels import listing, look_up
 from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Bools, Floats, Ints, Sparse, frozen, require_choice
 from cirl_envs.cmdp import CMDP, END
 from cirl_envs.errors import InputError, Remedy
+from cirl_envs.labels import listing, look_up
 from cirl_envs.transitions import MAX_PAIRS
 
 MAX_GUESSED_ENDINGS = 0.2  # warn if a larger share of episodes stops where the model guesses

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cirl_agents.data.labels import cell_label, has_numerals, listing, look_up, model_labels
-from cirl_agents.data.tables import cells
-from cirl_agents.data.tables.reading import Table, TableSource, is_number, read_table
-from cirl_agents.data.tables.roles import FeatureRoles, Headers
 from cirl_agents.errors import DataWarning
 from cirl_agents.irl.features import Features
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Ints, frozen
 from cirl_envs.errors import InputError, Remedy
+from cirl_envs.labels import cell_label, has_numerals, listing, look_up, model_labels
+from cirl_envs.tables import cells
+from cirl_envs.tables.reading import Table, TableSource, is_number, read_table
+from cirl_envs.tables.roles import FeatureRoles, Headers
 
 MAX_VALUES = 500_000_000
 

@@ -10,8 +10,8 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import estimate_occupancy, log_likelihood
 from cirl_agents.data.files import load_demonstrations, save_demonstrations
 from cirl_agents.data.rollouts.collecting import collect
-from cirl_agents.data.tables import reading as tables
 from cirl_envs import CMDP
+from cirl_envs.tables import reading as tables
 
 HEADER = "episode,step,state,action,terminated,reward\n"
 ROWS = ["1,0,3,1,0,0.5\n", "1,1,4,0,1,-1.25\n", "2,0,5,2,0,2\n", "2,1,3,1,0,0\n"]

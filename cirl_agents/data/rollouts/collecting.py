@@ -11,13 +11,13 @@ import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from cirl_agents.data.demonstrations import Demonstrations, require_size
-from cirl_agents.data.labels import has_numerals
 from cirl_agents.data.rollouts.walks import draw_episodes
 from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import as_distributions, require_count
 from cirl_envs.cmdp import CMDP
 from cirl_envs.environment import TabularEnv
 from cirl_envs.errors import InputError
+from cirl_envs.labels import has_numerals
 from cirl_envs.spaces import TableSpaces, table_spaces
 from cirl_envs.time_limit import horizon
 from cirl_envs.wrappers import Env

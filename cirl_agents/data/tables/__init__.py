@@ -1,1 +1,1 @@
-"""Tables as people save them: reading logs from them, and writing ours."""
+"""Logs as tables: reading them, and writing ours."""

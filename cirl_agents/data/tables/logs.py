@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from cirl_agents.data.demonstrations import MAX_INDEX, UNKNOWN, Demonstrations
-from cirl_agents.data.labels import cell_label, fold, has_numerals, listing, look_up, model_labels
-from cirl_agents.data.tables import cells
-from cirl_agents.data.tables.reading import MAX_EXACT, Table, TableSource, is_number, read_table
-from cirl_agents.data.tables.roles import Headers, LogRoles
 from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Bools, Ints
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError
+from cirl_envs.labels import cell_label, fold, has_numerals, listing, look_up, model_labels
+from cirl_envs.tables import cells
+from cirl_envs.tables.reading import MAX_EXACT, Table, TableSource, is_number, read_table
+from cirl_envs.tables.roles import Headers, LogRoles
 
 
 @dataclass(frozen=True)

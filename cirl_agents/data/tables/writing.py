@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from cirl_agents.data.tables.cells import Coded, as_text
 from cirl_envs.storage import replacing
+from cirl_envs.tables.cells import Coded, as_text
 
 
 def write_table(columns: Mapping[str, Any], path: Path) -> None:

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from cirl_agents.data.labels import listing
 from cirl_envs.arrays import Bools
 from cirl_envs.errors import InputError, about
+from cirl_envs.labels import listing
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, TypeAlias
 
-from cirl_agents.data.labels import listing
-from cirl_agents.data.tables.reading import header_key
 from cirl_envs.errors import InputError, Remedy
+from cirl_envs.labels import listing
+from cirl_envs.tables.reading import header_key
 
 Headers: TypeAlias = Mapping[str, str | Sequence[str] | None]
 

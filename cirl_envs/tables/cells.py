@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from cirl_agents.data.tables.reading import MISSING, Table, is_number, may_group_thousands
 from cirl_envs.arrays import Floats, Ints
+from cirl_envs.tables.reading import MISSING, Table, is_number, may_group_thousands
 
 _FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y"), 1.0)
 _FLAGS |= dict.fromkeys(("0", "false", "f", "no", "n"), 0.0)
