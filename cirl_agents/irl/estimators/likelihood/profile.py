@@ -19,6 +19,7 @@ from cirl_envs.arrays import Bools, Floats
 NEAR_ENOUGH = 0.9  # of the root that an interval's end should have: with this much, it stays
 SMALL_SHIFT = 0.3  # of a logged action's log-probability, up to which the quadratic model holds
 SETTLED_NATS, MAX_STEPS = 0.01, 25  # of the search over the other weights
+VAST = 1e4  # in the regularizer's weight: an interval on the reward this wide claims nothing
 MAX_TRIALS = 12
 MAX_STRETCH = 300.0  # An end that lies this many times farther out is taken to be infinite.
 MAX_WORK = 2e10  # pairs × features³, of which each profile takes its share
@@ -60,6 +61,8 @@ def stretched(here: LikelihoodPoint, information: Information, intervals: Floats
     roots[known] = (intervals - here.weights[:, None])[known] / errors[known, None]
     moves = _moves(information, known)
     whole = moves * np.abs(roots).max(axis=1)
+    changes = np.abs(whole.diagonal()) * here.point.problem.scales[:count]
+    known &= changes < VAST * here.point.regularizer.weight
     for index in np.flatnonzero(known & (_nears_kink(here, whole) | _shifts_choices(here, whole))):
         for side, sign in enumerate((-1.0, 1.0)):
             if (root := sign * roots[index, side]) <= 0 or np.isinf(ends[index, side]):
