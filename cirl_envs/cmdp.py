@@ -28,6 +28,7 @@ from cirl_envs.arrays import (
 )
 from cirl_envs.errors import InputError, ModelWarning
 from cirl_envs.layout import Layout
+from cirl_envs.tally import Tally
 from cirl_envs.transitions import absorbing, as_rows, checked_rows, require_moves
 
 MAX_CONSTRAINTS = 1_000
@@ -52,6 +53,7 @@ class CMDP:
         constraint_names, state_names, action_names: labels for reports and tables.
         layout: the grid on which the states lie.
         counts: (S, A), the logged steps behind each row, if the model is estimated from a log.
+            Error bars then count its noise.
 
     Attributes:
         given_transitions: CSR (S*A, S), shared by the models that `replace` makes from this one.
@@ -78,6 +80,7 @@ class CMDP:
     layout: Layout | None
     counts: Floats | None
     _unmasked: dict[str, Any]  # `allowed`, `reward` and `costs` before `terminal` masked them
+    _tally: Tally | None = None  # the rest of what `estimate_model` knows of the noise
 
     def __init__(
         self,
@@ -114,6 +117,8 @@ class CMDP:
 
         A reward or cost given per state or per transition is tabulated anew under new dynamics.
         `budgets` may be a dict, which changes those that it names.
+        In an estimated model, new transitions, costs or a new start count as exact, and with
+        `counts=None` everything does.
         """
         if unknown := changes.keys() - _ARGUMENTS:
             raise InputError(f"replace() has no {min(unknown)!r}; it takes {sorted(_ARGUMENTS)}.")
@@ -129,10 +134,12 @@ class CMDP:
                     f"budgets has {min(unknown)!r}; the costs are {self.constraint_names}."
                 )
             changes["budgets"] = list(map(named.get, self.constraint_names, self.budgets))
+        tally = None if "counts" in changes or not self._tally else self._tally.without(changes)
         if "transitions" in changes:
             kept = {name: getattr(self, name) for name in _ARGUMENTS - {"transitions"}}
             changes = kept | self._unmasked | {"counts": None} | changes
         other._set(changes)
+        vars(other).update(_tally=tally if other.allowed.shape == self.allowed.shape else None)
         if "terminal" in changes:
             other._warn_of_traps(self.terminal & ~other.terminal)
         return other
@@ -202,6 +209,11 @@ class CMDP:
             f"CMDP({self.n_states} states, {self.n_actions} actions, "
             f"discount={self.discount}, budgets={budgets})"
         )
+
+    def _tallied(self, tally: Tally) -> "CMDP":
+        """The same model, with this record of its noise."""
+        vars(other := copy.copy(self)).update(_tally=tally)
+        return other
 
     def _set(self, given: dict[str, Any]) -> None:
         """Check and store the arguments in `given`."""

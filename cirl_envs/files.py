@@ -9,6 +9,7 @@ from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError, masking_quietly
 from cirl_envs.layout import Layout
 from cirl_envs.storage import Stored, interpreting, read_arrays, write_arrays
+from cirl_envs.tally import Tally
 
 _KIND = "model"
 _NAMES = ("constraint_names", "state_names", "action_names")
@@ -45,6 +46,8 @@ def save_cmdp(cmdp: CMDP, path: str | os.PathLike[str]) -> None:
     metadata = {name: getattr(cmdp, name) for name in ("discount", *_NAMES)}
     optional = {"reward": cmdp._unmasked["reward"], "counts": cmdp.counts}
     arrays |= {name: array for name, array in optional.items() if array is not None}
+    if cmdp._tally is not None:
+        arrays |= cmdp._tally.arrays()
     if cmdp.layout is not None:
         arrays["layout_kinds"] = cmdp.layout.kinds
         metadata |= {"layout_symbols": cmdp.layout.symbols, "layout_walls": cmdp.layout.walls}
@@ -61,7 +64,7 @@ def _model(stored: Stored) -> CMDP:
     if indices.dtype.kind != "i" or indptr.dtype.kind != "i":
         raise InputError("the indices of transitions must be integers.")
     shape = (arrays["allowed"].size, arrays["initial"].size)
-    return CMDP(
+    cmdp = CMDP(
         sparse.csr_array((data, indices, indptr), shape=shape),
         arrays["initial"],
         metadata["discount"],
@@ -74,3 +77,4 @@ def _model(stored: Stored) -> CMDP:
         allowed=arrays["allowed"],
         **{name: metadata[name] for name in _NAMES},
     )
+    return cmdp._tallied(Tally.read(stored, cmdp.costs.shape)) if "tally_counts" in arrays else cmdp

@@ -150,8 +150,7 @@ def _report_weights(run: Run, fit: Fit) -> None:
     if len(shown) < len(values):
         line(f"These are the {len(shown)} largest of {len(values):,}; {WEIGHTS} has all weights.")
     if found is not None and np.isfinite(found.intervals).any():
-        exact = " They take the estimated model as exact." * (run.coverage is not None)
-        line(f"The intervals' method is {found.method}.{exact}")
+        line(f"The intervals' method is {found.method}.")
         for note in found.notes:
             line(f"Doubtful: {note}")
 

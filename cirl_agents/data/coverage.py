@@ -19,6 +19,7 @@ class Coverage:
         forbidden: how many pairs of those states and actions the model forbids.
         dead_ends: how many of those states have no logged action.
         forced_steps: the logged steps in states where the model allows only one action.
+        pooled: how many pairs have moves that are guessed, wholly or in part, from other pairs'.
     """
 
     counts: Ints = field(repr=False)
@@ -28,6 +29,7 @@ class Coverage:
     forbidden: int
     dead_ends: int
     forced_steps: int
+    pooled: int = 0
 
     @property
     def fraction(self) -> float:
@@ -58,7 +60,12 @@ class Coverage:
             )
         if self.dead_ends:
             lines.append(f"States reached but never acted in: {self.dead_ends:,}.")
-        if self.guessed.any():
+        if self.pooled:
+            lines.append(
+                f"Pairs whose moves are shrunk toward those of their state and their action: "
+                f"{self.pooled:,}, of which {self.guessed.sum():,} have no logged sequel."
+            )
+        elif self.guessed.any():
             lines.append(
                 f"Pairs with no logged sequel: {self.guessed.sum():,}. They are taken to stay in "
                 "place, at the highest costs and the lowest reward of any logged step."

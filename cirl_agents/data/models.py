@@ -11,14 +11,17 @@ from scipy import sparse
 from cirl_agents.data.checks import require_demonstrations, with_added_end
 from cirl_agents.data.coverage import Coverage
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
+from cirl_agents.data.pooling import WELL_LOGGED, Pools, pooled_means, scaled_rows
 from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Bools, Floats, Ints, Sparse, frozen, require_choice
 from cirl_envs.cmdp import CMDP, END
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.labels import listing, look_up
+from cirl_envs.tally import UNSEEN, Tally
 from cirl_envs.transitions import MAX_PAIRS
 
 MAX_GUESSED_ENDINGS = 0.2  # warn if a larger share of episodes stops where the model guesses
+MAX_POOLED_PAIRS = 2_000_000  # never logged; more would make the model far larger than its log
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +38,15 @@ def estimate_model(
     discount: float,
     *,
     budgets: ArrayLike | Mapping[str, float] | None = None,
-    unseen: Literal["forbid", "stay"] = "forbid",
+    unseen: Literal["forbid", "stay", "pool"] = "forbid",
 ) -> EstimatedModel:
     """The log's frequencies as dynamics and start, and its means as costs and reward.
 
-    Where the log does not show what follows an allowed pair, the pair stays in place at the
-    highest costs and lowest reward of any logged step, so that a guess is no way around a
-    budget. A state that terminated episodes end in, and no other episode meets, is terminal; other
-    terminations lead to an added last state, "(end)".
+    The model carries its counts, so that the error bars of a fit in it include its noise. Unless
+    it is pooled, an allowed pair of which the log shows no sequel stays in place at the highest
+    costs and lowest reward of any logged step, so that the guess is no way around a budget. A state
+    that terminated episodes end in, and no other episode meets, is terminal; other terminations
+    lead to an added last state, "(end)".
 
     States and actions keep their labels. They keep their numbers if the log uses at least half of
     those up to its largest; otherwise the numbers become labels.
@@ -51,11 +55,13 @@ def estimate_model(
         demos: the log.
         discount: γ in [0, 1).
         budgets: one for each of `demos.cost_names`, or a dict by name. Those left out are infinite.
-        unseen: whether a pair that was never logged is forbidden, or is allowed and stays in
-            place. A logged pair is always allowed.
+        unseen: whether a pair that was never logged is forbidden, is allowed and stays in
+            place, or is pooled. "pool" shrinks the rows with fewer than 20 logged moves toward the
+            moves of their state and their action, as strongly as held-out moves say, and guesses
+            an unseen pair's costs and reward from both. A logged pair is always allowed.
     """
     require_demonstrations(demos)
-    require_choice("unseen", unseen, ("forbid", "stay"))
+    require_choice("unseen", unseen, UNSEEN)
     limits = _budgets(budgets, demos.cost_names or ())
     demos, n_states, n_actions = _compact(demos)
     if n_states * n_actions > MAX_PAIRS:
@@ -64,24 +70,49 @@ def estimate_model(
             f"{MAX_PAIRS:,} pairs. Group them into fewer."
         )
     demos, terminal = _endings(demos, n_states)
-    n_states, targets = len(terminal), _successors(demos)
+    n_states, targets = len(terminal), successors(demos)
     pairs = demos.states.astype(np.int64) * n_actions + demos.actions
     counts = np.bincount(pairs, minlength=n_states * n_actions).reshape(n_states, n_actions)
 
     acted, used = counts.any(axis=1), counts.any(axis=0)
     met = acted | (np.bincount(targets[targets != UNKNOWN], minlength=n_states) > 0)
     met &= ~terminal
+    if unseen == "pool" and (n := (counts[met][:, used] == 0).sum()) > MAX_POOLED_PAIRS:
+        DataWarning._issue(
+            f"{n:,} pairs are never logged, which is too many to pool, so they are forbidden. "
+            "Group the states or the actions into fewer."
+        )
+        unseen = "forbid"
     allowed = counts > 0 if unseen == "forbid" else np.tile(used, (n_states, 1))
     allowed[~acted, counts.sum(axis=0).argmax()] = True
     allowed[terminal] = False  # nothing to estimate; the model fills these rows in
     transitions, guessed = _frequencies(pairs, targets, counts, allowed, terminal)
+    sequels = np.bincount(pairs[targets != UNKNOWN], minlength=counts.size).reshape(counts.shape)
+    moves, shares = scaled_rows(transitions, sequels), (allowed & (sequels == 0)).astype(float)
+    pooling = unseen == "pool" and moves.nnz > 0
+    thin = allowed & met[:, None] & (sequels < WELL_LOGGED) & pooling
+    if thin.any():
+        transitions, pooled = Pools.of(moves, terminal).shrink(transitions, sequels, thin)
+        shares = np.where(thin, pooled, shares)
+
+    def averages(values: Floats) -> Floats:
+        return np.bincount(pairs, values, counts.size).reshape(counts.shape) / np.maximum(counts, 1)
 
     def means(values: Floats, worst: float) -> Floats:
-        totals = np.bincount(pairs, values, counts.size).reshape(counts.shape)
-        table = np.where(guessed | (counts == 0), worst, totals / np.maximum(counts, 1))
+        if pooling:
+            table = pooled_means(averages(values), counts > 0)
+        else:
+            table = np.where(guessed | (counts == 0), worst, averages(values))
         return np.where(terminal[:, None], 0.0, table)
 
-    costs = [] if demos.costs is None else [means(cost, cost.max()) for cost in demos.costs.T]
+    def variances(values: Floats) -> Floats:
+        """Of each pair's mean. A pair that is logged once or never has the others' spread."""
+        squares = averages((values - averages(values).ravel()[pairs]) ** 2) * counts
+        common = squares.sum() / max(1, len(pairs) - np.count_nonzero(counts))
+        return np.asarray((squares + common) / np.maximum(counts, 1) ** 2)
+
+    columns = [] if demos.costs is None else list(demos.costs.T)
+    costs = [means(cost, cost.max()) for cost in columns]
     cmdp = CMDP(
         transitions,
         np.bincount(demos.states[demos.offsets[:-1]], minlength=n_states) / len(demos),
@@ -96,16 +127,19 @@ def estimate_model(
         action_names=demos.action_names,
         counts=counts,
     )
+    noise = np.stack([variances(cost) for cost in columns], axis=-1) if columns else None
+    tally = Tally(counts.astype(float), moves, shares, noise, len(demos), unseen)
     last = demos.offsets[1:] - 1
     at_guess = np.where(
         targets[last] == UNKNOWN, guessed.ravel()[pairs[last]], (met & ~acted)[targets[last]]
     )
     if at_guess.mean() > MAX_GUESSED_ENDINGS:
+        guess = "stays there for ever, at the highest logged costs"
         DataWarning._issue(
             f"{at_guess.sum():,} of {len(demos):,} episodes stop where the log never shows what "
-            f"follows, first at {demos.place(last[at_guess][0])}. The model stays there for "
-            "ever, at the highest logged costs. If these episodes really ended, say so in "
-            "`terminated`."
+            f"follows, first at {demos.place(last[at_guess][0])}. The model "
+            f"{'goes on from there as other pairs do' if pooling else guess}. If these episodes "
+            "really ended, say so in `terminated`."
         )
     coverage = Coverage(
         frozen(counts),
@@ -115,8 +149,9 @@ def estimate_model(
         forbidden=int((~allowed[met][:, used]).sum()),
         dead_ends=int((met & ~acted).sum()),
         forced_steps=int(counts[allowed.sum(axis=1) == 1].sum()),
+        pooled=int(np.count_nonzero(shares * thin)),
     )
-    return EstimatedModel(cmdp, demos, coverage)
+    return EstimatedModel(cmdp._tallied(tally), demos, coverage)
 
 
 def _budgets(given: Any, names: tuple[str, ...]) -> Any:
@@ -159,7 +194,7 @@ def _compact(demos: Demonstrations) -> tuple[Demonstrations, int, int]:
     return replace(demos, provisional=False, **changes), sizes[0], sizes[1]
 
 
-def _successors(demos: Demonstrations) -> Ints:
+def successors(demos: Demonstrations) -> Ints:
     """(T,) the logged next state, or else the state of the following step, or else UNKNOWN."""
     if demos.next_states is None:
         return demos.following
@@ -168,7 +203,7 @@ def _successors(demos: Demonstrations) -> Ints:
 
 def _endings(demos: Demonstrations, n_states: int) -> tuple[Demonstrations, Bools]:
     """The terminal states, and the log with each termination leading to one."""
-    targets, ends = _successors(demos), demos.offsets[1:][demos.terminated] - 1
+    targets, ends = successors(demos), demos.offsets[1:][demos.terminated] - 1
     terminal = np.zeros(n_states + 1, bool)  # the last place takes UNKNOWN
     terminal[targets[ends]] = True
     terminal[np.delete(targets, ends)] = terminal[demos.states] = terminal[UNKNOWN] = False

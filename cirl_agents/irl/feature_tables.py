@@ -68,9 +68,12 @@ def load_features(path: TableSource, cmdp: CMDP, *, columns: Headers | None = No
             + "."
         )
     if (missing := needed.ravel() & (counts == 0)).any():
+        unseen = "action" in keys and cmdp.counts is not None and not cmdp.counts.ravel() @ missing
+        forbid = Remedy("to rule out such pairs, which the log lacks too, use {}", unseen="forbid")
         raise InputError(
             f"{table.name} has no row for {describe(int(missing.argmax()))} ({missing.sum():,} "
-            f"missing in all). Add one, with zeros if no feature applies.{skipped}"
+            f"missing in all). Add one, with zeros if no feature applies.{skipped}",
+            *[forbid] * unseen,
         )
     values = np.zeros((needed.size, len(roles.features)))
     for index, header in enumerate(roles.features):

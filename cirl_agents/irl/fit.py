@@ -22,6 +22,7 @@ from cirl_agents.irl.estimators.conditioning import Conditioned
 from cirl_agents.irl.estimators.likelihood.estimator import MaximumLikelihood
 from cirl_agents.irl.estimators.occupancy import OccupancyMatching
 from cirl_agents.irl.estimators.protocol import Estimate, Estimator
+from cirl_agents.irl.intervals import with_model_noise
 from cirl_agents.irl.limits import weak_ridge
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import RewardClass, rewarded, with_limits
@@ -111,7 +112,9 @@ def fit_shared_reward(
             raise
         remedies = _finite_fit(tasks, rewards, regularizer, estimator)
         raise UnboundedError(Message(error.args[0]).problem, *remedies) from None
-    return _with_doubts(fit, tasks) if fit.converged else fit
+    if not fit.converged:
+        return fit
+    return _with_doubts(with_model_noise(fit, tasks, most_likely=estimator == "likelihood"), tasks)
 
 
 def unchecked_fit(

@@ -1,5 +1,6 @@
 """Standard errors and intervals for the weights of a likelihood fit."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
@@ -11,7 +12,7 @@ from scipy.special import ndtri, stdtrit
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import count_choices
-from cirl_agents.errors import ConvergenceError, UnboundedError
+from cirl_agents.errors import ConvergenceError, DataWarning, UnboundedError
 from cirl_agents.irl.basis import Basis
 from cirl_agents.irl.estimators.conditioning import as_fitted
 from cirl_agents.irl.estimators.likelihood.information import Information, logged_scores
@@ -23,7 +24,9 @@ from cirl_agents.irl.estimators.likelihood.model import (
 from cirl_agents.irl.estimators.likelihood.profile import misleads, stretched
 from cirl_agents.irl.estimators.likelihood.rivals import contested, spanning
 from cirl_agents.irl.estimators.likelihood.scoring import fisher_scoring
-from cirl_agents.irl.guesses import hidden_options
+from cirl_agents.irl.noise.assessment import ModelNoise, model_noise
+from cirl_agents.irl.noise.guesses import guessed_options
+from cirl_agents.irl.noise.sampling import sharing
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.tasks import Task, as_tasks, clusters_of, require_tasks
 from cirl_agents.solvers.descent.dual import is_small
@@ -33,8 +36,10 @@ from cirl_envs.arrays import Bools, Floats, Ints
 from cirl_envs.errors import InputError, Remedy
 
 Method = Literal["information", "outer-product", "clustered", "bootstrap"]
+Doubts = dict[str, Bools | bool]  # each note, with the weights that it is about
 
 FEW_CLUSTERS = 20
+OTHER_ERROR = 1.2  # the factor by which an error may change with a budget's binding, unflagged
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -72,6 +77,16 @@ class Uncertainty:
         return "\n".join([*lines, *self.notes])
 
 
+@dataclass(frozen=True)
+class _Spread:
+    """A method's covariance (D, D). An interval is `quantile` errors wide, or has `percentiles`."""
+
+    covariance: Floats
+    quantile: float
+    percentiles: Floats | None = None
+    doubts: Doubts = field(default_factory=dict)
+
+
 def uncertainty(
     fit: Fit | SharedFit,
     cmdp: CMDP | Sequence[Task],
@@ -83,7 +98,10 @@ def uncertainty(
     replications: int = 200,
     seed: int | None = 0,
 ) -> Uncertainty:
-    """Error bars for a fit with estimator="likelihood". The model is taken as known.
+    """Error bars for a fit with estimator="likelihood".
+
+    A model from `estimate_model` adds its own noise, and the intervals are centred on the weights
+    less the bias that it causes. Any other model is taken as known.
 
     Args:
         cmdp, demos: what was fitted; for a shared fit, the list of tasks alone.
@@ -92,50 +110,44 @@ def uncertainty(
             "bootstrap" fits again to resampled clusters; these allow dependence within a cluster.
         groups: a label for each episode, by which they cluster. By default `demos.groups`, or else
             each episode is a cluster.
+        seed: of the bootstrap, and of the simulated models that measure the bias.
     """
     if method not in get_args(Method):
         raise InputError(f"method is {method!r}, but must be one of {get_args(Method)}.")
     if not 0 < level < 1 or replications < 10:
         raise InputError("level must lie between 0 and 1, and replications be at least 10.")
-    here, logs, _, basis = _point_of(fit, as_tasks(cmdp, demos))
+    here, logs, tasks, basis = _point_of(fit, as_tasks(cmdp, demos))
+    if not np.isclose(sum(here.log_likelihoods), fit.log_likelihood or 0.0, rtol=1e-6):
+        raise InputError("The fit was made on other data or another model; pass the same ones.")
     given, fit = fit.weights, replace(fit, weights=here.weights)
-    information = Information.of(here, outer_product=method == "outer-product")
-    covariance, quantile = information.inverse, float(ndtri((1 + level) / 2))
-    doubts: dict[str, Bools | bool] = {}
+    information = Information.of(here)
+    noise = model_noise(here, information, tasks, logs, fit.rewards, seed)
+    if method == "outer-product":
+        information = Information.of(here, outer_product=True)
     if method in ("clustered", "bootstrap"):
         clusters = clusters_of(logs, groups)
-        if (count := max(int(labels.max()) for labels in clusters) + 1) < 2:
-            raise InputError(
-                f"{method!r} needs at least two clusters.", Remedy("use {}", method="information")
-            )
-        doubts[f"There are only {count} clusters."] = count < FEW_CLUSTERS
-    if method == "clustered":
-        sums = _cluster_scores(here, logs, clusters, count) @ covariance
-        covariance = np.cov(sums.T).reshape(covariance.shape) * count
-        quantile = float(stdtrit(count - 1, (1 + level) / 2))
-    elif method == "bootstrap":
-        draws = _bootstrap(here, logs, clusters, count, replications, seed)
-        covariance = np.cov(draws.T).reshape(covariance.shape)
-        lost = replications - len(draws)
-        doubts[f"{lost} of {replications} resamples had no finite fit."] = lost > 0
-    errors = information.errors(covariance)
+        spread = _by_clusters(
+            here, information, noise, logs, clusters, method, level, replications, seed
+        )
+    else:
+        spread = _Spread(information.inverse + noise.covariance, float(ndtri((1 + level) / 2)))
+    errors = information.errors(spread.covariance)
     known = np.isfinite(errors)
-    intervals = fit.weights[:, None] + np.outer(errors, [-quantile, quantile])
-    if method == "bootstrap":
-        intervals[known] = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0).T[known]
-    doubts |= _doubts(here, fit, covariance, quantile, errors)
-    intervals, of_shape = _past_the_curvature(here, fit, intervals, errors, quantile)
+    intervals = (fit.weights - noise.bias)[:, None] + np.outer(errors, [-1, 1]) * spread.quantile
+    if spread.percentiles is not None:
+        intervals[known] = (spread.percentiles - noise.bias[:, None])[known]
+    doubts = spread.doubts | _limit_doubts(here, fit, spread, errors)
+    doubts |= _budget_doubts(here, spread, noise) | noise.doubts
+    intervals, of_shape = _past_the_curvature(here, fit, intervals, errors, spread.quantile)
     errors = np.where(np.isfinite(intervals).all(axis=1), errors, np.inf)
     doubts |= of_shape
-    models = (term.cmdp for term in here.point.problem.terms)
-    doubts |= dict.fromkeys(filter(None, map(hidden_options, models, logs)), True)
     flags = {note: known & where for note, where in doubts.items() if np.any(known & where)}
     found = Uncertainty(
         names=fit.rewards.names,
         weights=fit.weights,
         standard_errors=errors,
         intervals=intervals,
-        covariance=covariance,
+        covariance=spread.covariance,
         doubtful=np.asarray(np.any([np.zeros_like(known), *flags.values()], axis=0)),
         notes=tuple(flags),
         method=method,
@@ -158,6 +170,26 @@ def _in_given_weights(found: Uncertainty, basis: Basis, weights: Floats) -> Unce
     )
 
 
+def with_model_noise(fit: SharedFit, tasks: Sequence[Task], *, most_likely: bool) -> SharedFit:
+    """A converged fit with what its estimated models add to its standard errors and its doubts.
+
+    Only `most_likely` weights that have errors can be told apart by how much rests on guesses.
+    """
+    if not sharing(models := [task.cmdp for task in tasks]):
+        return fit
+    errors = fit.standard_errors
+    doubts: list[str] = [*guessed_options(models)]
+    if most_likely and errors is not None and np.isfinite(errors).any():
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # The fit gave them.
+            here, logs, tasks, basis = _point_of(fit, tasks)
+        noise = model_noise(here, Information.of(here), tasks, logs, fit.rewards)
+        change = np.eye(len(errors)) if basis is None else basis.matrix
+        errors = np.sqrt(errors**2 + (change @ noise.covariance * change).sum(axis=1))
+        doubts = [*noise.doubts]
+    fits = [replace(x, standard_errors=errors, doubts=(*x.doubts, *doubts)) for x in fit.tasks]
+    return replace(fit, standard_errors=errors, doubts=(*fit.doubts, *doubts), tasks=tuple(fits))
+
+
 def _point_of(
     fit: Fit | SharedFit, tasks: Sequence[Task]
 ) -> tuple[LikelihoodPoint, list[Demonstrations], Sequence[Task], Basis | None]:
@@ -176,17 +208,45 @@ def _point_of(
     for term, own in zip(problem.terms, getattr(fit, "tasks", [fit]), strict=False):
         if len(own.multipliers) == term.cmdp.n_constraints:  # At a kink they say which side holds.
             start[term.prices] = np.nan_to_num(own.multipliers[term.priced], posinf=0)
-    here = Likelihood(problem, counts).at(start)
-    if not np.isclose(sum(here.log_likelihoods), fit.log_likelihood or 0.0, rtol=1e-6):
-        raise InputError("The fit was made on other data or another model; pass the same ones.")
-    return here, logs, tasks, basis
+    return Likelihood(problem, counts).at(start), logs, tasks, basis
+
+
+def _by_clusters(
+    here: LikelihoodPoint,
+    information: Information,
+    noise: ModelNoise,
+    logs: Sequence[Demonstrations],
+    clusters: Sequence[Ints],
+    method: Method,
+    level: float,
+    replications: int,
+    seed: int | None,
+) -> _Spread:
+    """The sandwich or the bootstrap. A cluster counts by its choices and by its part in a model."""
+    if (count := max(int(labels.max()) for labels in clusters) + 1) < 2:
+        remedy = Remedy("use {}", method="information")
+        raise InputError(f"{method!r} needs at least two clusters.", remedy)
+    doubts: Doubts = {f"There are only {count} clusters.": count < FEW_CLUSTERS}
+    sums, tails = noise.cluster_sums(clusters, count), np.array([1 - level, 1 + level]) / 2
+    if method == "clustered":
+        sums += _cluster_scores(here, logs, clusters, count) @ information.inverse
+        covariance = np.atleast_2d(np.cov(sums.T)) * count + noise.rest
+        return _Spread(covariance, float(stdtrit(count - 1, tails[1])), None, doubts)
+    draws = _bootstrap(here, logs, clusters, sums, replications, seed)
+    lost, covariance = replications - len(draws), np.atleast_2d(np.cov(draws.T))
+    doubts[f"{lost} of {replications} resamples had no finite fit."] = lost > 0
+    ends, variances = np.quantile(draws, tails, axis=0).T, covariance.diagonal()
+    # The percentiles stretch by the part of the models' noise that no resample shows.
+    stretch = np.sqrt(1 + noise.rest.diagonal() / np.where(variances > 0, variances, np.inf))
+    ends += (stretch - 1)[:, None] * (ends - np.median(draws, axis=0)[:, None])
+    return _Spread(covariance + noise.rest, float(ndtri(tails[1])), ends, doubts)
 
 
 def _past_the_curvature(
     here: LikelihoodPoint, fit: Fit | SharedFit, intervals: Floats, errors: Floats, quantile: float
-) -> tuple[Floats, dict[str, Bools | bool]]:
+) -> tuple[Floats, Doubts]:
     """The intervals with what the likelihood's profile and other peaks add, and the doubts."""
-    problem, doubts = here.point.problem, dict[str, Bools | bool]()
+    problem, doubts = here.point.problem, Doubts()
     wider = stretched(here, Information.of(here), intervals)
     long = misleads(here, wider, quantile * errors) & (wider != intervals).any(axis=1)
     doubts["The likelihood is far from quadratic, so the interval follows its profile."] = long
@@ -219,11 +279,15 @@ def _bootstrap(
     here: LikelihoodPoint,
     logs: Sequence[Demonstrations],
     clusters: Sequence[Ints],
-    count: int,
+    model_sums: Floats,
     replications: int,
     seed: int | None,
 ) -> Floats:
-    """The weights (n, D) of each resample that has a fit."""
+    """The weights (n, D) of each resample that has a fit.
+
+    `model_sums` (clusters, D) is what each cluster adds to them through an estimated model.
+    """
+    count = len(model_sums)
     problem, random, draws = here.point.problem, np.random.default_rng(seed), []
     for _ in range(replications):
         repeats = random.multinomial(count, np.full(count, 1 / count)).astype(np.float64)
@@ -231,39 +295,45 @@ def _bootstrap(
         counts = [count_choices(t.cmdp, demos, repeats[labels]) for t, demos, labels in triples]
         try:
             start = here.point.parameters
-            draws.append(
-                fisher_scoring(problem, counts, lambda x, *_: x.parameters, start, tol=1e-7)
-            )
+            found = fisher_scoring(problem, counts, lambda x, *_: x.parameters, start, tol=1e-7)
         except (UnboundedError, ConvergenceError):
             continue
+        draws.append(found[: problem.n_weights] + (repeats - 1) @ model_sums)
     if len(draws) < max(5, replications / 2):
         raise UnboundedError("Most resamples have no finite fit.", *FINITE_FIT)
-    return np.array(draws)[:, : problem.n_weights]
+    return np.array(draws)
 
 
-def _doubts(
-    here: LikelihoodPoint, fit: Fit | SharedFit, covariance: Floats, quantile: float, errors: Floats
-) -> dict[str, Bools | bool]:
-    """What makes the estimate other than normal around the truth, and for which weights."""
-    problem, bound, binding = here.point.problem, fit.rewards.bound, here.binding()
-    doubts: dict[str, Bools | bool] = {}
-    if bound is not None:
+def _limit_doubts(
+    here: LikelihoodPoint, fit: Fit | SharedFit, spread: _Spread, errors: Floats
+) -> Doubts:
+    """The weights that the bound or the ridge keeps from being normal around the truth."""
+    doubts: Doubts = {}
+    if (bound := fit.rewards.bound) is not None:
         sizes, others = np.abs(fit.weights), []
         for index, error in enumerate(errors):
             reached = sizes.copy()
-            reached[index] += quantile * error
+            reached[index] += spread.quantile * error
             others.append(bound.norm(reached) >= bound.radius)
         cut = fit.at_bound | np.array(others)
         doubts["The bound on the weights cuts into the intervals."] = cut
-    pull = problem.ridge * here.likelihood.steps * np.abs(covariance @ fit.weights)
-    shifted = pull > errors / 4
+    ridge = here.point.problem.ridge * here.likelihood.steps
+    shifted = ridge * np.abs(spread.covariance @ fit.weights) > errors / 4
     doubts["The ridge shifts the weights by more than a quarter of their error."] = shifted
-    spreads = np.sqrt(
-        np.maximum(np.einsum("kd,de,ke->k", binding.slopes, covariance, binding.slopes), 0)
-    )
-    for index in np.flatnonzero(binding.margins <= quantile * spreads).tolist():
-        name, state = problem.budgets[index].name, "barely" if binding.active[index] else "almost"
-        doubts[f"The budget {name!r} is {state} active: the log cannot tell whether it binds."] = (
-            True
-        )
+    return doubts
+
+
+def _budget_doubts(here: LikelihoodPoint, spread: _Spread, noise: ModelNoise) -> Doubts:
+    """The weights whose error depends on a budget of which the log cannot tell whether it binds."""
+    binding, doubts = here.binding(), Doubts()
+    variances = np.einsum("kd,de,ke->k", binding.slopes, spread.covariance, binding.slopes)
+    reach = spread.quantile * np.sqrt(np.maximum(variances, 0) + noise.margin_variances)
+    for index in np.flatnonzero(binding.margins <= reach).tolist():
+        other = binding.active ^ (np.arange(len(reach)) == index)
+        now, then = (Information.of(here, active=x).errors() for x in (binding.active, other))
+        name = here.point.problem.budgets[index].name
+        state = "barely" if binding.active[index] else "almost"
+        note = f"The budget {name!r} is {state} active: the log cannot tell whether it binds."
+        matters = np.maximum(now, then) > OTHER_ERROR * np.minimum(now, then)
+        doubts[note] = doubts.get(note, False) | matters
     return doubts

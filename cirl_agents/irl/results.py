@@ -46,8 +46,9 @@ class Fit(_Learned, Solution):
         reward: (S, A), Φw in the model that was fitted. Only the weights move to another model.
         at_bound: whether the weights lie on the edge of the class's bound, which then shaped them.
         log_likelihood: with estimator="likelihood", the sum over the logged steps, in nats.
-        standard_errors: with it too, (D,) from the information matrix, and infinite for a weight
-            that is not identified. See `uncertainty`. None for thousands of features.
+        standard_errors: with it too, (D,) from the information matrix and an estimated model's
+            noise, and infinite for a weight that is not identified. See `uncertainty`. None for
+            thousands of features.
         doubts: the reasons, in words, that the demonstrations give not to trust the weights.
         agreement: the logged beside the fitted sums, and the test of fit. None for an expert
             given as an occupancy, and for a fit that did not converge.

@@ -13,6 +13,7 @@ from cirl_agents.data.files import load_demonstrations
 from cirl_agents.data.minari_datasets import is_minari_id
 from cirl_agents.data.models import estimate_model
 from cirl_agents.data.rollouts.collecting import collect
+from cirl_agents.errors import DataWarning
 from cirl_agents.irl.comparison import yardstick
 from cirl_agents.irl.feature_tables import load_features
 from cirl_agents.irl.features import FeatureKind, Features, ready_features
@@ -79,6 +80,20 @@ def load_inputs(config: TrainConfig) -> Inputs:
     """Read and check everything that `config` names."""
     if problem := unsuitable(config):
         raise InputError(problem)
+    try:
+        return _inputs(config)
+    except InputError as error:
+        forbidding = any(x.arguments == {"unseen": "forbid"} for x in error.remedies)
+        if config.unseen != "pool" or not forbidding:
+            raise
+    DataWarning._issue(
+        f"{config.features} has no features for some pairs that the log never shows, so all such "
+        "pairs are forbidden. If those actions were open, add their rows, and they will be pooled."
+    )
+    return _inputs(replace(config, unseen="forbid"))
+
+
+def _inputs(config: TrainConfig) -> Inputs:
     cmdp, demos, coverage = _model_and_log(config)
     config, rewards = _resolved(config, cmdp, demos), None
     regularizer = make_regularizer(config.regularizer, config.regularizer_weight, cmdp)

@@ -61,9 +61,10 @@ class TrainConfig:
     switches one off."""
     discount: float | None = None
     """A discount in place of the model's. An estimated model needs one."""
-    unseen: Literal["forbid", "stay"] = "forbid"
-    """In an estimated model, whether an action never logged in a state is forbidden there, or is
-    allowed and stays in place."""
+    unseen: Literal["pool", "forbid", "stay"] = "pool"
+    """In an estimated model, whether an action never logged in a state moves as that state and
+    that action do elsewhere, is forbidden there, or stays in place. pool also steadies the rarely
+    logged ones."""
     estimator: Literal["auto", "likelihood", "occupancy"] = "auto"
     """occupancy is the paper's. auto is likelihood for --demos if the regularizer and solver allow
     it, and otherwise occupancy."""
@@ -145,7 +146,10 @@ class TrainConfig:
             "radius": (self.bound != "none", "a --bound other than none"),
             "demos": (self.task == "irl", "--task irl"),
             "expert": (self.task == "irl" and not log, "--task irl without --demos"),
-            "unseen": (log and self.env is None, "a model estimated from --demos, with no --env"),
+            "unseen": (
+                (log and self.env is None) or self.unseen == "forbid",  # as stored runs say
+                "a model estimated from --demos, with no --env",
+            ),
             "columns": (log, "a log; add --demos"),
             "cluster": (log, "a log; add --demos"),
             "feature_columns": (

@@ -99,7 +99,7 @@ def test_any_log_is_possible_in_its_own_model(seed):
     ]
     ended = rng.random(4) < 0.5 if seed % 2 else None
     demos = ca.Demonstrations.from_episodes(episodes, terminated=ended)
-    model = ca.estimate_model(demos, 0.9, unseen="stay" if seed % 5 == 0 else "forbid")
+    model = ca.estimate_model(demos, 0.9, unseen=("stay", "pool", "forbid")[seed // 3 % 3])
     checked = check_demonstrations(model.cmdp, model.demonstrations)  # or it warns or raises
     assert not model.cmdp.terminal[checked.states].any()
     assert model.coverage.counts.sum() == len(demos.states)

@@ -54,8 +54,9 @@ def test_intervals_are_doubtful_only_where_the_log_did_the_forbidding():
     model = ca.estimate_model(demos, 0.9)
     cmdp, log = model.cmdp, model.demonstrations
     rewards = ca.LinearRewards(np.arange(cmdp.n_states)[:, None] % 6)
-    fit = ca.fit_reward(cmdp, log, rewards, estimator="likelihood")
+    with pytest.warns(ca.FitWarning, match="unseen='pool'"):
+        fit = ca.fit_reward(cmdp, log, rewards, estimator="likelihood")
     guessed = ca.uncertainty(fit, cmdp.replace(discount=0.9), log)
     assert guessed.doubtful.all()
-    assert "unseen='stay'" in guessed.notes[0]
+    assert "unseen='pool'" in guessed.notes[0]
     assert not ca.uncertainty(fit, cmdp.replace(counts=None), log).doubtful.any()

@@ -70,7 +70,7 @@ def test_without_features_the_policy_is_right_and_no_weight_claims_an_interval(c
 @pytest.mark.parametrize(
     "rows", ["0,a,x\n0,b,y\n0,a,x\n", "0,a,x\n0,b,y\n" * 500, "0,a,x\n0,a,x\n1,b,y\n1,a,x\n"]
 )
-@pytest.mark.parametrize("unseen", ["forbid", "stay"])
+@pytest.mark.parametrize("unseen", ["pool", "forbid", "stay"])
 def test_a_deterministic_log_gets_finite_weights_and_is_told_how(cirl, rows, unseen):
     Path("log.csv").write_text("episode,state,action\n" + rows)
     printed = cirl(f"train --demos log.csv --discount 0.95 --unseen {unseen} --out run")
@@ -78,7 +78,7 @@ def test_a_deterministic_log_gets_finite_weights_and_is_told_how(cirl, rows, uns
     demos = run.demonstrations
     assert np.abs(run.result.weights).max() < 10
     assert run.result.policy[demos.states, demos.actions].min() > 0.7
-    assert (run.summary["ridge"] > 0) == ("A weak ridge" in printed.err) == (unseen == "stay")
+    assert (run.summary["ridge"] > 0) == ("A weak ridge" in printed.err) == (unseen != "forbid")
     assert ("show no choice" in printed.out) == (unseen == "forbid")
 
 
@@ -180,15 +180,21 @@ def test_mistakes_name_the_flag(cirl, machines, command, status, message):
     assert not Path("run").exists()
 
 
-def test_intervals_are_doubtful_when_unseen_pairs_are_forbidden(cirl, machines):
+def test_unseen_pairs_are_pooled_unless_that_is_refused(cirl, machines):
     cirl(f"{FIT} --out covered")
     assert not ca.load_run("covered").uncertainty.doubtful.any()
     log = pd.read_csv("log.csv")
     early = log.machine[(log.wear == 0) & (log.choice == "repair")]
     log[~log.machine.isin(early)].to_csv("log.csv", index=False)
-    assert "--unseen stay" in cirl(f"{FIT} --out run").out
+    assert "--unseen pool" in " ".join(cirl(f"{FIT} --unseen forbid --out run").out.split())
     assert pd.read_csv("run/weights.csv").flag.tolist() == ["doubtful"] * 2
-    assert "--unseen stay" not in cirl(f"{FIT} --unseen stay --out other").out
+    assert "--unseen forbid" in " ".join(cirl(f"{FIT} --out pooled").out.split())
+    assert ca.load_run("pooled").cmdp.allowed.all()
+    pd.read_csv("features.csv").drop(1).to_csv("features.csv", index=False)
+    assert "such pairs are forbidden" in " ".join(cirl(f"{FIT} --out short").err.split())
+    assert ca.load_run("short").result.weights == pytest.approx(ca.load_run("run").result.weights)
+    assert "--unseen forbid" in " ".join(cirl(f"{FIT} --unseen stay --out none", 1).err.split())
+    cirl("train --env model.npz --demos demos.csv --unseen forbid --out stated")
 
 
 def test_a_feature_for_each_of_millions_of_pairs_is_refused(cirl):

@@ -9,15 +9,20 @@ from cirl_agents.irl.estimators.likelihood.model import LikelihoodPoint
 from cirl_agents.planning.advantages import advantage_chunks, triangular
 from cirl_agents.planning.bellman import soft
 from cirl_agents.planning.policies import row_sums
-from cirl_envs.arrays import Floats, Ints
+from cirl_envs.arrays import Bools, Floats, Ints
 
 ZERO_SCORE = 1e-8  # a typical score, in the features' own scale, that counts as none
 UNSEEN_SHARE = 1e-5  # of a weight in the directions that have no score, past which it is unknown
 
 
-def logged_scores(here: LikelihoodPoint) -> Iterator[tuple[int, Ints, Floats]]:
-    """A term's index, some of its logged states (n,), and d log π / dw there, (n, A, D)."""
-    count, prices = len(here.weights), here.binding().prices
+def logged_scores(
+    here: LikelihoodPoint, active: Bools | None = None
+) -> Iterator[tuple[int, Ints, Floats]]:
+    """A term's index, some of its logged states (n,), and d log π / dw there, (n, A, D).
+
+    The budgets in `active` bind; by default those that have a price.
+    """
+    count, prices = len(here.weights), here.binding(active).prices
     for index, (term, plan) in enumerate(here.point.each()):
         logged = row_sums(here.likelihood.counts[index]) > 0
         moves = prices[term.prices - count]
@@ -37,7 +42,9 @@ class Information:
     scales: Floats
 
     @staticmethod
-    def of(here: LikelihoodPoint, *, outer_product: bool = False) -> "Information":
+    def of(
+        here: LikelihoodPoint, *, outer_product: bool = False, active: Bools | None = None
+    ) -> "Information":
         """Fisher's information given the logged states, or the outer product of the steps' scores.
 
         A ridge adds to it, but identifies nothing.
@@ -46,7 +53,7 @@ class Information:
         count = problem.n_weights
         scales = problem.scales[:count] / here.point.regularizer.weight
         factor = np.zeros((0, count))
-        for index, states, scores in logged_scores(here):
+        for index, states, scores in logged_scores(here, active):
             counts = here.likelihood.counts[index][states]
             if not outer_product:
                 counts = row_sums(counts)[:, None] * here.point.plans[index].policy[states]

@@ -1,0 +1,84 @@
+"""What a model that is estimated from a log records of its own noise."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from cirl_envs.arrays import Floats, Sparse, require_choice
+from cirl_envs.errors import InputError
+from cirl_envs.storage import Stored
+
+UNSEEN = ("pool", "forbid", "stay")
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """The log behind a model, as far as error bars need it.
+
+    Attributes:
+        counts: (S, A) the logged steps of each pair.
+        moves: CSR (S*A, S), each pair's logged frequencies times its steps with a known sequel.
+        guessed: (S, A) the share of each row of the transitions that is a guess.
+        cost_variances: (S, A, K) of each mean cost, or None if the costs are not estimated.
+        episodes: how many the start is estimated from, or 0 if it is not estimated.
+        unseen: what `estimate_model` did with the pairs never logged, or None if only the counts
+            are known.
+    """
+
+    counts: Floats
+    moves: Sparse
+    guessed: Floats
+    cost_variances: Floats | None
+    episodes: int
+    unseen: str | None
+
+    @staticmethod
+    def of_counts(counts: Floats, transitions: Sparse) -> "Tally":
+        """What the counts alone tell: that the rows which have any are frequencies."""
+        moves = sparse.csr_array(sparse.diags_array(counts.ravel()) @ transitions)
+        return Tally(counts, moves, (counts == 0).astype(float), None, 0, None)
+
+    @cached_property
+    def sequels(self) -> Floats:
+        """(S*A,) the steps behind each row of `moves`."""
+        return np.asarray(self.moves.sum(axis=1).round(6))
+
+    def without(self, replaced: Collection[str]) -> "Tally":
+        """The tally of a model whose `replaced` arguments are now given, and so have no noise."""
+        tally = self
+        if "transitions" in replaced:
+            none = sparse.csr_array(self.moves.shape)
+            tally = replace(tally, moves=none, guessed=np.zeros(self.counts.shape))
+        if "costs" in replaced:
+            tally = replace(tally, cost_variances=None)
+        return replace(tally, episodes=0) if "initial" in replaced else tally
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """The entries of a model's file."""
+        moves = {f"moves_{x}": getattr(self.moves, x) for x in ("data", "indices", "indptr")}
+        entries = {x.name: getattr(self, x.name) for x in fields(self) if x.name != "moves"} | moves
+        return {f"tally_{name}": np.asarray(x) for name, x in entries.items() if x is not None}
+
+    @staticmethod
+    def read(stored: Stored, shape: tuple[int, ...]) -> "Tally":
+        """From those entries, for a model whose costs have this `shape`."""
+        data, *places = (stored.arrays[f"tally_moves_{x}"] for x in ("data", "indices", "indptr"))
+        if any(x.dtype.kind != "i" for x in places) or (np.diff(places[1]) < 0).any():
+            raise InputError("the indices of the tally's moves are not those of a CSR matrix.")
+        moves = sparse.csr_array((data, *places), (shape[0] * shape[1], shape[0]), np.float64)
+        moves.check_format(full_check=True)
+        counts, guessed = (stored.array(f"tally_{x}", shape[:2]) for x in ("counts", "guessed"))
+        variances = None
+        if "tally_cost_variances" in stored.arrays:
+            variances = stored.array("tally_cost_variances", shape)
+        episodes = int(stored.array("tally_episodes", (), int))
+        amounts = counts, moves.data, guessed, 1 - guessed, episodes, variances
+        if not all(x is None or np.all(np.isfinite(x) & (x >= 0)) for x in amounts):
+            raise InputError("the tally holds a number that is negative or not finite.")
+        require_choice("tally_unseen", unseen := str(stored.arrays["tally_unseen"]), UNSEEN)
+        return Tally(counts, moves, guessed, variances, episodes, unseen)
