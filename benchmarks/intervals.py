@@ -16,7 +16,7 @@ EPISODES, UNSEEN, WELL_LOGGED = (20, 100, 1000), ("pool", "forbid", "stay"), 20
 
 @dataclass(frozen=True)
 class World:
-    """A true model with its (S, A, D) features and weights, logged for `steps` an episode."""
+    """A true model with its (S, D) or (S, A, D) features, logged for `steps` an episode."""
 
     cmdp: CMDP
     features: np.ndarray
@@ -87,12 +87,35 @@ def grid(rng) -> World:
     return world(moves, features, [-1.6, -0.8, 0.3, 0.2], 0.9, 40, ~goal / 24, terminal=goal)
 
 
+def diffuse(rng) -> World:
+    """20 states whose actions lead to much the same places, on which two features rest."""
+    moves, features = rng.dirichlet(np.ones(20), (20, 3)), rng.normal(size=(20, 3, 4))
+    features[:, 1:, :2] = features[:, :1, :2]
+    return world(moves, features, [2, -2, 0.5, 0], 0.9, 25)
+
+
+def rare(rng) -> World:
+    """6 states and a failure, which one step in 50 meets and which weighs as much as 30 steps."""
+    moves, ends = np.zeros((8, 3, 8)), np.arange(8) >= 6
+    moves[:6, :, 6], moves[:6, :, 7] = rng.uniform(
+        [[[0]], [[0.03]]], [[[0.04]], [[0.2]]], (2, 6, 3)
+    )
+    moves[:6, :, :6] = rng.dirichlet(np.full(6, 0.5), (6, 3)) * (
+        1 - moves[:6].sum(2, keepdims=True)
+    )
+    features = rng.normal(size=(8, 1, 4)) * ~ends[:, None, None] * [0, 0, 1, 1]
+    features[6, :, 0], features[7, :, 1] = 1, 1
+    return world(moves, features[:, 0], [-30, 4, -1, 0.5], 0.95, 30, ~ends / 6, terminal=ends)
+
+
 FAMILIES = {
     "scattered": scattered,
     "masked": masked,
     "wear": wear,
     "clinic": clinic,
     "grid": grid,
+    "diffuse": diffuse,
+    "rare": rare,
     "binding": lambda rng: budgeted(rng, 0.65),
     "barely binding": lambda rng: budgeted(rng, 0.98),
 }
@@ -102,7 +125,8 @@ def judged(truth: World, model: ca.EstimatedModel, method: str) -> np.ndarray:
     """(2, D), whether each interval misses and whether it is flagged. No fit counts as both."""
     cmdp, demos = model.cmdp, model.demonstrations
     states = [int(x) for x in cmdp.state_names or range(cmdp.n_states)]
-    rewards = ca.LinearRewards(truth.features[states, : cmdp.n_actions])
+    features = truth.features[states]
+    rewards = ca.LinearRewards(features[:, : cmdp.n_actions] if features.ndim > 2 else features)
     try:
         fit = ca.fit_reward(cmdp, demos, rewards, estimator="likelihood")
         found = ca.uncertainty(fit, cmdp, demos, method=method)

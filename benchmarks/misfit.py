@@ -94,6 +94,7 @@ def cases() -> tuple[dict[str, Case], dict[str, Case]]:
     in_ball = ca.LinearRewards(features, bound=ca.L1Ball(6.0))
     sparse = replace(wide, steps=3, estimators=likelihood)
     estimated = replace(plain, unseen="forbid", rewards=in_ball)
+    thin = replace(random_case(150), steps=10, estimators=likelihood)
     right = {
         "paper's grid": grid,
         "paper's grid, 36 features, ball binds": replace(
@@ -113,9 +114,8 @@ def cases() -> tuple[dict[str, Case], dict[str, Case]]:
         "estimated model, budget, stay": replace(binding, unseen="stay", rewards=in_ball),
         "estimated paper's grid": replace(grid, unseen="forbid", estimators=likelihood),
         "estimated model, terminal states": replace(ending, unseen="forbid", estimators=likelihood),
-        "estimated model, 150 states, 10 steps": replace(
-            random_case(150), unseen="forbid", steps=10, estimators=likelihood
-        ),
+        "estimated model, 150 states, 10 steps, pool": replace(thin, unseen="pool"),
+        "estimated model, 150 states, 10 steps, forbid": replace(thin, unseen="forbid"),
         "Tsallis": replace(tsallis, cmdp=plain.cmdp, rewards=in_ball),
         "no regularizer": replace(tsallis, regularizer=None, rewards=in_ball),
     }
@@ -176,5 +176,5 @@ if __name__ == "__main__":
     right, wrong = ({name: x for name, x in group.items() if word in name} for group in cases())
     print_table(f"Rejected, of {len(seeds)} explained", right, rejected, seeds)
     print_table(f"Rejected, of {len(few)} not explained", wrong, rejected, few)
-    timed = {name: x for name, x in right.items() if name in ("paper's grid", "terminal states")}
+    timed = {name: x for name, x in right.items() if name in ("paper's grid", "binding budget")}
     print_table("Milliseconds", timed, times, few)

@@ -6,7 +6,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from intervals import budgeted, clinic, masked, scattered
+from intervals import budgeted, clinic, diffuse, masked, rare, scattered
 from scipy import sparse
 
 import cirl_agents as ca
@@ -80,8 +80,9 @@ def test_the_influence_is_the_derivative_of_the_fit(part, shape):
 
 
 def test_intervals_hold_the_truth_as_often_as_they_say():
-    world, scores, naive = scattered(np.random.default_rng(0)), [], []
+    scores, naive = [], []
     for seed in range(40):
+        world = scattered(np.random.default_rng(seed))
         cmdp = model_of(world, demos := log_of(world, 100, seed), "pool")
         for model, into in ((cmdp, scores), (cmdp.replace(counts=None), naive)):
             found = bars(model, demos, world.features)
@@ -217,5 +218,33 @@ def test_the_bus_table_with_no_model(unseen):
     features[:, 1, 0], features[:, 0, 1] = -1, -0.001 * np.arange(cmdp.n_states)
     found = bars(cmdp, demos, features)
     low, high = found.intervals.T
-    assert (found.doubtful | ((low < [10.075, 2.293]) & (high > [10.075, 2.293]))).all()
-    assert found.standard_errors.max() < 5
+    assert ((low < [10.075, 2.293]) & (high > [10.075, 2.293])).all()
+    assert (found.standard_errors < [2, 2] if unseen == "pool" else found.doubtful).all()
+
+
+def test_noise_that_passes_for_information_is_corrected():
+    """Much of what tells the actions apart is noise, so the fit finds two thirds of a weight."""
+    fitted, centres, scores = [], [], []
+    for seed in range(20):
+        world = diffuse(np.random.default_rng(seed))
+        cmdp = model_of(world, demos := log_of(world, 100, seed))
+        found = bars(cmdp, demos, world.features)
+        fitted.append(found.weights[:2] / world.weights[:2])
+        centres.append(found.intervals.mean(axis=1)[:2] / world.weights[:2])
+        scores.append((found.intervals.mean(axis=1) - world.weights) / found.standard_errors)
+    assert np.mean(fitted) < 0.75
+    assert np.mean(centres) == pytest.approx(1, abs=0.12)
+    assert np.sqrt(np.mean(np.square(scores))) == pytest.approx(1, abs=0.25)
+
+
+def test_a_rare_outcome_with_a_large_weight_is_flagged():
+    missed = []
+    for seed in range(10):
+        world = rare(np.random.default_rng(seed))
+        cmdp = model_of(world, demos := log_of(world, 100, seed), "pool")
+        found = bars(cmdp, demos, world.features)
+        low, high = found.intervals.T
+        if ((world.weights < low) | (world.weights > high)).any():
+            missed.append(found.doubtful.all() and "rare outcome" in " ".join(found.notes))
+    assert len(missed) > 1
+    assert all(missed)

@@ -94,3 +94,12 @@ def test_a_rare_action_gets_the_end_that_the_likelihood_ratio_gives():
 def test_a_faint_ridge_does_not_close_the_open_side():
     costly = np.array([1.0, 0, 0])
     assert bandit(costly, costly, 0.5, [94, 53, 53], ridge=1e-3)[1].intervals[0, 1] == np.inf
+
+
+def test_a_peak_with_large_weights_is_no_runaway():
+    """The third action is never taken and all but ruled out, but the first two fix the weight."""
+    cmdp = CMDP(np.ones((1, 3, 1)), [1], 0.9)
+    demos = ca.Demonstrations.from_episodes([([0], [action]) for action in [0] * 73 + [1] * 27])
+    rewards = ca.LinearRewards([[[0.0], [-1.0], [-200.0]]])
+    fit = ca.fit_reward(cmdp, demos, rewards, estimator="likelihood")
+    assert fit.weights == pytest.approx([np.log(73 / 27)])

@@ -13,6 +13,7 @@ import numpy as np
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.irl.estimators.likelihood.information import Information
 from cirl_agents.irl.estimators.likelihood.model import LikelihoodPoint
+from cirl_agents.irl.noise.attenuation import Attenuation
 from cirl_agents.irl.noise.guesses import guess_remedies, rival_models, without_missing
 from cirl_agents.irl.noise.influence import ModelError
 from cirl_agents.irl.noise.refits import Refits
@@ -24,15 +25,16 @@ from cirl_envs.errors import Message, Remedy
 from cirl_envs.labels import listing
 
 MAX_DERIVATIVES = 50_000_000  # of the weights in the pairs' worths, which take 8 bytes each
-BIAS_ERROR = 0.5  # of the bias, which is measured around the fit and not around the truth
+BIAS_ERROR = 0.25  # of the bias, which is measured around the fit and not around the truth
 # In standard errors of a weight:
 TELLING_SHIFT = 0.5  # by a rival guess; a bias of this size makes a 95% interval miss 8%
-LARGE_BIAS = 1.0  # past which the correction's own error matters
+LARGE_BIAS = 1.5  # past which the correction's own error matters
 WILD_ERROR = 3.0  # in a simulated model, past which one step from the fit no longer measures it
 
 _GUESSED = "other guesses where the log shows few moves or none give other values"
 _MISSING = "it matters whether actions that the fit expects, and the log never shows, were open"
 _BIASED = "its thin rows bias the fit by more than can be corrected"
+_DROWNED = "the log hardly shows which actions lead to some feature, such as a rare outcome"
 _INFEASIBLE = "within its noise, it may have no policy that meets the budgets"
 _UNCOUNTED = "a budget binds, and it does not record the noise of its costs and start"
 
@@ -97,14 +99,17 @@ def model_noise(
     first_order = information.errors(information.inverse + noise.covariance)
     wildness = np.abs(simulated.errors) / (WILD_ERROR * first_order)
     errors = simulated.errors / np.maximum(wildness.max(axis=1, keepdims=True), 1)
-    errors += sum(own.of(ModelError(own.pooling_pull)) for own in found.values())
-    bias, draws = errors.mean(axis=0), len(errors)
+    mean, draws = errors.mean(axis=0), len(errors)
+    attenuation = Attenuation.of(here, information, simulated.false_information, groups)
+    pull = sum(own.of(ModelError(own.pooling_pull)) for own in found.values())
+    bias = attenuation.restored(mean) + pull
+    lost = attenuation.lost_variances(here.weights, bias, information.inverse, noise.covariance)
     # The spread of one more error around the simulated mean, and the doubt about that mean itself.
-    scatter = (errors - bias).T @ (errors - bias) * (1 + 1 / draws) / max(draws - 1, 1)
+    scatter = (errors - mean).T @ (errors - mean) * (1 + 1 / draws) / max(draws - 1, 1)
     noise = replace(
         noise,
         bias=bias,
-        rest=noise.rest + scatter + BIAS_ERROR**2 * np.outer(bias, bias),
+        rest=noise.rest + scatter + np.diag(lost) + BIAS_ERROR**2 * np.outer(bias, bias),
         margin_variances=(simulated.margins**2).mean(axis=0),
     )
 
@@ -119,6 +124,7 @@ def model_noise(
         (guessed > TELLING_SHIFT * spread, _GUESSED, more_data),
         (closed > TELLING_SHIFT * spread, _MISSING, [forbid]),
         (biased, _BIASED, more_data),
+        (known & attenuation.drowned(here.weights - bias), _DROWNED, more_data),
         (known & simulated.infeasible, _INFEASIBLE, more_data),
         (known & uncounted, _UNCOUNTED, [Remedy("estimate the model again")]),
     ]

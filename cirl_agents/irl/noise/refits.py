@@ -7,7 +7,7 @@ import numpy as np
 
 from cirl_agents.data.pooling import scaled_rows
 from cirl_agents.errors import InfeasibleError
-from cirl_agents.irl.estimators.likelihood.information import Information
+from cirl_agents.irl.estimators.likelihood.information import Information, logged_scores
 from cirl_agents.irl.estimators.likelihood.model import Likelihood, LikelihoodPoint
 from cirl_agents.irl.noise.influence import Influence, ModelError, influences
 from cirl_agents.irl.noise.sampling import drawn_error, sharing
@@ -16,7 +16,7 @@ from cirl_agents.irl.tasks import Task, problem_of
 from cirl_agents.planning.bellman import SoftPlan, soft
 from cirl_agents.planning.policies import row_sums
 from cirl_envs import CMDP
-from cirl_envs.arrays import Floats
+from cirl_envs.arrays import Bools, Floats
 
 SIMULATIONS = 8  # They measure only what the first order leaves out, so a few do.
 LARGE_MODEL = 200_000  # transitions, over which errors average out so that two simulations do
@@ -29,11 +29,13 @@ class Simulated:
     Attributes:
         errors: (n, D), of the weights, less what is first order in the noise and in pooling.
         margins: (n, B), the changes of the budgets' multipliers or slacks, at fixed weights.
+        false_information: (D, D), what their noise alone would add to Fisher's information.
         infeasible: whether some others could not meet the budgets.
     """
 
     errors: Floats
     margins: Floats
+    false_information: Floats
     infeasible: bool
 
 
@@ -82,6 +84,7 @@ class Refits:
         groups = sharing([task.cmdp for task in self.tasks])
         large = sum(own.model.given_transitions.nnz for own in found.values()) > LARGE_MODEL
         count, errors, margins = 2 if large else SIMULATIONS, [], []
+        false_information = np.zeros((len(self.here.weights),) * 2)
         for seeds in np.random.default_rng(seed).integers(2**63, size=(count, len(groups))):
             models, pulls = [task.cmdp for task in self.tasks], {}
             error = np.zeros(len(self.here.weights))
@@ -102,11 +105,24 @@ class Refits:
             error -= sum(moved[index].of(ModelError(pull)) for index, pull in pulls.items())
             errors.append(error + inverse @ _score(there))
             margins.append(there.binding(binding.active).margins - binding.margins)
+            false_information += self._information_apart(there, binding.active)
         return Simulated(
             np.array(errors or [np.zeros_like(self.here.weights)]),
             np.array(margins or [np.zeros_like(binding.margins)]),
+            false_information / max(len(errors), 1),
             infeasible=len(errors) < count,
         )
+
+    def _information_apart(self, there: LikelihoodPoint, active: Bools) -> Floats:
+        """(D, D) Fisher's information of the difference between the scores `there` and here."""
+        total, expected = np.zeros((len(there.weights),) * 2), self.expected_choices
+        both = zip(logged_scores(self.here, active), logged_scores(there, active), strict=True)
+        for (index, states, scores), (*_, others) in both:
+            apart = others - scores
+            apart -= self.here.point.plans[index].policy[states, None] @ apart
+            rows = (np.sqrt(expected[index][states])[..., None] * apart).reshape(-1, len(total))
+            total += rows.T @ rows
+        return total
 
     def _at(self, models: Sequence[CMDP], counts: Sequence[Floats]) -> LikelihoodPoint | None:
         """The same weights in other models, or None if those cannot meet the same budgets."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from cirl_agents.irl.estimators.likelihood.model import LikelihoodPoint
-from cirl_agents.irl.estimators.likelihood.steps import NO_GAIN, scoring_step
+from cirl_agents.irl.estimators.likelihood.steps import NO_GAIN, ScoringStep, scoring_step
 from cirl_agents.planning.bellman import soft
 from cirl_agents.planning.policies import row_sums
 from cirl_agents.solvers.descent.existence import VANISHING_STEP
@@ -16,6 +16,8 @@ FIRST_REACH = 10.0
 VALUE_NOISE = 1e-9  # a fall of the objective that the inner solves could fake or hide
 SEPARATING = -0.1  # a fall of a log-probability after the tolerance is met, which shows a runaway
 OWN_GAIN = 1e-3  # of a step's gain: an action with a smaller share of the log cannot be its cause
+REAL_GAIN = 1e-5  # in nats, which shows that a point that met the tolerance was no peak
+LARGE_WEIGHTS = 50.0  # the length of weights, in the regularizer's, from which they may run away
 SPARE_STEPS = 8  # past the tolerance, which settle whether the maximum is attained
 SLOW_STEPS, STRIDE = 20, 4  # From so many steps on, a leap follows each stride of so many.
 
@@ -36,8 +38,9 @@ class Ascent:
         self._secants: deque[tuple[Floats, Floats]] = deque(maxlen=4)
         self.step = scoring_step(here, self.reach, ())
         self.ended = self.running_away = False
+        self._met: tuple[LikelihoodPoint, ScoringStep] | None = None  # the tolerance, last
         self._path: list[tuple[float, float]] = []
-        self._spare, self._taken = SPARE_STEPS, 0
+        self._spare, self._taken, self._first_value = SPARE_STEPS, 0, here.value
         # θ before the last stride, and where the tolerance was first met.
         self._anchor = self._settled = here.point.parameters
 
@@ -64,11 +67,38 @@ class Ascent:
                 self._leap()
             if self._spare == SPARE_STEPS:
                 self._settled = self.here.point.parameters
-            self._spare -= self.residual <= self.tol
+            if self.residual <= self.tol:
+                self._met = self.here, self.step
+            elif self._met and self.here.nats > self._met[0].nats + REAL_GAIN:
+                self._met = None
+            self._spare -= self._met is not None
             self.ended = self.running_away = not attained and self._creeping()
             yield self.iterate()
         self.ended = True
+        if self._met and self.residual > self.tol:  # Rounding on a kink spoiled the spare steps.
+            self.here, self.step = self._met
         self.running_away |= not attained and self.residual <= self.tol and self._separating()
+
+    def outdone_further_out(self) -> bool:
+        """Whether large weights, doubled, climb to a harder policy that is at least as likely.
+
+        In a curved valley the slope can vanish into rounding, and the ascent end by chance.
+        """
+        here, weights = self.here, self.here.point.parameters * self.here.point.problem.is_weight
+        if here.point.problem.attained or (size := here.point.length(weights)) < LARGE_WEIGHTS / 2:
+            return False
+        ahead = Ascent(here.likelihood.at(here.point.parameters + weights, here), self.tol)
+        for _ in range(SLOW_STEPS):
+            if ahead.here.value <= here.value + VALUE_NOISE or not ahead._advance():
+                break
+        there = ahead.here
+        grown = there.point.length(there.point.parameters * there.point.problem.is_weight)
+        both = zip(here.point.plans, there.point.plans, here.likelihood.counts, strict=True)
+        harder = any(
+            (new.policy < old.policy / 10)[row_sums(counts) > 0].any() for old, new, counts in both
+        )
+        likely = there.value <= here.value + VALUE_NOISE and _keeps_budgets(there, here)
+        return likely and harder and grown > 1.5 * size
 
     def _leap(self) -> None:
         """In a long curved valley, go on twice as far as the last stride came, and climb back."""
@@ -92,7 +122,7 @@ class Ascent:
         earlier = [nats for smaller, nats in self._path if smaller < size / 2]
         return (
             len(self._path) > 40
-            and size > 50
+            and size > LARGE_WEIGHTS
             and bool(earlier)
             and self.here.nats - earlier[-1] < 1
         )
@@ -104,7 +134,8 @@ class Ascent:
         moved = self.step.change  # On a kink one step says little, so the last few count too.
         moved = moved + (point.parameters - self._settled) * bool(len(self.step.kinks))
         drift = self.step.binding.lift(moved[point.problem.is_weight])
-        flat = not self._taken and self.step.gain < NO_GAIN  # so that the step is only rounding
+        # Where nothing was or can be gained, the step is only rounding.
+        flat = max(self._first_value - self.here.value, self.step.gain) < NO_GAIN
         if flat or point.length(drift * point.problem.is_weight) < VANISHING_STEP:
             return False
         for (term, plan), counts in zip(point.each(), self.here.likelihood.counts, strict=True):

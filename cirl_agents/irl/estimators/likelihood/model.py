@@ -24,7 +24,7 @@ from cirl_agents.solvers.descent.search import Descent
 from cirl_agents.solvers.descent.secant import HessianModel
 from cirl_agents.solvers.feasibility import require_feasible
 from cirl_agents.solvers.loop import PATIENCE
-from cirl_agents.solvers.problem import Problem
+from cirl_agents.solvers.problem import EPSILON, Problem
 from cirl_envs.arrays import Bools, Floats
 from cirl_envs.errors import InputError, Remedy
 
@@ -188,7 +188,9 @@ class LikelihoodPoint:
         """The model in which `active` bind; by default the budgets that have a price now."""
         count = self.point.problem.n_weights
         prices, slack = self.point.parameters[count:], self.point.gradient[count:]
-        active = prices > 0 if active is None else active
+        if active is None:
+            sizes = prices * self.point.problem.scales[count:]
+            active = sizes > EPSILON * self.point.regularizer.weight
         by_weight, by_price = self._slack_slopes[:, :count], self._slack_slopes[:, count:]
         drift, moves = np.where(active, 0.0, -prices), np.zeros((len(prices), count))
         if active.any():

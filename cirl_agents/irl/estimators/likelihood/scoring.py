@@ -54,7 +54,7 @@ def _to_the_maximum(first: Ascent, *, widely: bool) -> Iterator[ScoringIterate]:
     if ascent is not first or not ascent.ended:
         yield from ascent.run()
     here = ascent.here
-    if ascent.running_away:
+    if ascent.running_away or (widely and ascent.outdone_further_out()):
         raise _unbounded()
     settled = ascent.residual <= ascent.tol and not problem.ridge
     if (
