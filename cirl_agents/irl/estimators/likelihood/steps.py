@@ -51,7 +51,7 @@ def scoring_step(
     """
     binding = here.binding()
     best = _step_under(here, binding, reach, secants)
-    if best.gain < NO_GAIN and here.priced[best.kinks].all():
+    if best.gain < NO_GAIN * here.point.problem.lookahead and here.priced[best.kinks].all():
         return best  # On a plateau only rounding leads to a kink.
     for _ in range(2 * len(binding.active)):
         for budget in best.kinks[:8]:
