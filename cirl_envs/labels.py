@@ -12,21 +12,24 @@ from cirl_envs.cmdp import CMDP
 from cirl_envs.gridworld.dynamics import DIRECTIONS
 
 _NUMERAL = re.compile(r"[-+]?\d+(\.\d+)?")
+_TUPLE = re.compile(r"[(\[](.+)[)\]]")
+_NUMPY_SCALAR = re.compile(r"np\.\w+\((.*?)\)")
+_ZERO_DECIMALS = re.compile(r"(?<=\d)\.0*$")
 
 
-def cell_label(row: int, column: int) -> str:
-    """The label of a state that a log gives as row and column."""
-    return f"({row}, {column})"
+def cell_label(*parts: object) -> str:
+    """The label of a state that a log gives in several columns, such as row and column."""
+    return f"({', '.join(map(str, parts))})"
 
 
 def model_labels(cmdp: CMDP, kind: str, labels: Sequence[str]) -> tuple[str, ...] | None:
     """The model's names for its states or actions (`kind`), in the style of the log's `labels`."""
     names = cmdp.state_names if kind == "state" else cmdp.action_names
-    if cmdp.layout is None or (names is not None and labels[0] in names):
+    if cmdp.layout is None or (names is not None and look_up(labels[:1], names)[0] >= 0):
         return names
     if kind == "action":
         return names or (DIRECTIONS if cmdp.n_actions == len(DIRECTIONS) else None)
-    if names is not None and not labels[0].startswith("("):
+    if names is not None and not fold(labels[0]).startswith("("):
         return names
     height, width = cmdp.layout.kinds.shape
     return tuple(cell_label(row, column) for row in range(height) for column in range(width))
@@ -39,12 +42,20 @@ def has_numerals(cmdp: CMDP | None, kind: str) -> bool:
 
 
 def fold(label: str) -> str:
-    """A label without letter case, surrounding spaces and Unicode's other ways to write it."""
-    return unicodedata.normalize("NFKC", label).strip().casefold()
+    """A label without letter case, surrounding spaces and Unicode's other ways to write it.
+
+    A tuple is written as by `cell_label`, whether it came as (0,1), [0, 1] or [0. 1.].
+    """
+    text = unicodedata.normalize("NFKC", label).strip().casefold()
+    if not (match := _TUPLE.fullmatch(text)):
+        return text
+    inside = _NUMPY_SCALAR.sub(r"\1", match[1])
+    parts = inside.split("," if "," in inside else None)
+    return cell_label(*(_ZERO_DECIMALS.sub("", part.strip(" '\"")) for part in parts))
 
 
 def look_up(labels: Sequence[str], names: Sequence[str]) -> Ints:
-    """Each label's position in `names`, or -1. Letter case counts only where names differ by it."""
+    """Each label's position in `names`, or -1. Spelling counts only where names differ by it."""
     exact = {name: index for index, name in enumerate(names)}
     found = np.array([exact.get(label, -1) for label in labels], dtype=np.int32)
     if (found < 0).any():

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from cirl_envs.tables.reading import MISSING, Table, is_number, may_group_thousa
 _FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y"), 1.0)
 _FLAGS |= dict.fromkeys(("0", "false", "f", "no", "n"), 0.0)
 _FORMULA = re.compile(r"'*[-=+@\t\r]")
-_WHOLE = re.compile(r"(-?\d+)[.,]00?")
+_WHOLE = re.compile(r"(-?\d+)[.,](00?|0{4,})")
+_SCIENTIFIC = re.compile(r"-?\d\.\d+e\+[01]\d")  # as numpy.savetxt writes even whole numbers
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,11 @@ def read_whole_numbers(table: Table, header: str) -> Any:
 
 def read_flags(table: Table, header: str) -> Floats:
     """1 for true and 0 for false. An empty cell is NaN."""
+    column = table.frame[header]
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        values = column.to_numpy(float)
+        if ((values == 0) | (values == 1)).all():
+            return values
     coded = read_labels(table, header)
     for code, label in enumerate(coded.labels):
         if label.casefold() not in _FLAGS and label not in MISSING:
@@ -97,6 +104,8 @@ def _tidy(cell: object) -> str:
     text = unicodedata.normalize("NFC", str(cell)).strip()
     if text[-1:] == "0" and (whole := _WHOLE.fullmatch(text)):
         return whole[1]
+    if "e+" in text and _SCIENTIFIC.fullmatch(text) and not Decimal(text) % 1:
+        return str(int(Decimal(text)))
     return text[1:] if text[:1] == "'" and _FORMULA.match(text) else text
 
 

@@ -5,34 +5,40 @@ import io
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, TypeAlias
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO, TypeAlias
 
 import numpy as np
 
 from cirl_envs.arrays import Bools
 from cirl_envs.errors import InputError, about
 from cirl_envs.labels import listing
+from cirl_envs.tables import formats
+from cirl_envs.tables.header import has_header, read_header
+from cirl_envs.tables.header import header_key as header_key
+from cirl_envs.tables.vectors import components, wrong_shape
 
 if TYPE_CHECKING:
     import pandas as pd
 
 TableSource: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any]"
+_Choice: TypeAlias = Callable[[list[str]], Collection[str]]
+_Opener: TypeAlias = Callable[[], AbstractContextManager[TextIO]]
 
 MAX_ROWS = 50_000_000
 MAX_COLUMNS = 20_000
 MAX_EXACT = 2**53  # from here on, a float cannot tell whole numbers apart
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>")
 
-_SEPARATORS = ",;\t| "
 _HEAD_SIZE = 2**20  # characters in which the header is sought and the columns' types are judged
-_TITLE_LINES = 100
 _CHUNK_CELLS = 2_000_000
 _CHUNK_ROWS = 100_000  # numbers parse faster in small chunks, but text is shared within one
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d{0,14}")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_MANY_DIGITS = re.compile(r"\.\d{17,}e")  # pandas' fast parser can miss such a whole number
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")
 
 
@@ -52,20 +58,17 @@ class Table:
         name: the source, for messages.
         frame: indexed by row as a spreadsheet counts (by position for a table in memory).
         decimal: the decimal mark that the table is seen to use, or None.
+        vectors: for a header with several values in each row, the frame's columns that hold them.
     """
 
     name: str
     frame: "pd.DataFrame"
     decimal: str | None = None
+    vectors: Mapping[str, list[str]] = field(default_factory=dict)
 
     def error(self, position: Any, problem: str) -> InputError:
         """An error that names the row at `position`."""
         return InputError(f"{self.name}, row {self.frame.index[position]}: {problem}")
-
-
-def header_key(header: object) -> str:
-    """What is left of a header without letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", str(header)).casefold()
 
 
 def is_number(text: str) -> bool:
@@ -81,31 +84,40 @@ def may_group_thousands(text: str) -> bool:
 def read_table(
     source: TableSource,
     expected: Collection[str],
-    choose: Callable[[list[str]], Collection[str]] = list,
+    choose: _Choice = list,
     *,
     verbatim: Collection[str] = (),
+    vectors: Collection[str] = (),
 ) -> Table:
-    """Read a delimited UTF-8 file, a DataFrame or a mapping of headers to arrays.
+    """Read a file in one of the `formats`, a DataFrame or a mapping of headers to arrays.
 
     Args:
         source: the table.
-        expected: headers by which the header row and the separator are recognized.
+        expected: headers by which the header row, the separator and the sheet are recognized.
         choose: picks the columns to keep from the headers. It may raise a ValueError.
         verbatim: headers of columns of ids, in which 007 is not 7 and 1.10 is not 1.1.
+        vectors: headers of columns that may have several values in each row.
     """
     name = source.name if isinstance(source, NamedColumns) else "the table"
     name = str(source) if isinstance(source, str | os.PathLike) else name
+    ids, wide = {*map(header_key, verbatim)}, {*map(header_key, vectors)}
     try:
         with about(f"Cannot read {name}: "):
-            if isinstance(source, str | os.PathLike):
-                keys = {header_key(header) for header in verbatim}
-                table = Table(name, *_read_file(source, expected, choose, keys))
+            if not isinstance(source, str | os.PathLike):
+                table = _read_memory(name, source, choose, wide)
+            elif (path := Path(source)).suffix.lower() in formats.DATA_FRAMES:
+                table = _read_memory(name, formats.read_data_frame(path), choose, wide)
+                table.frame.index += 1
+            elif path.suffix.lower() in formats.WORKBOOKS:
+                sheet = _only_sheet(formats.read_sheets(path), expected)
+                table = _read_text(name, lambda: io.StringIO(sheet), expected, choose, ids)
             else:
-                table = Table(name, _read_memory(source, choose))
+                try:
+                    table = _read_text(name, lambda: formats.open_text(path), expected, choose, ids)
+                except UnicodeError:
+                    raise formats.not_text(path) from None
     except InputError:
         raise
-    except UnicodeDecodeError:
-        raise InputError(f"Cannot read {name}: it is not UTF-8; save it as CSV UTF-8.") from None
     except (ValueError, csv.Error) as error:
         raise InputError(f"Cannot read {name}: {str(error).strip()}") from None
     if table.frame.empty:
@@ -127,65 +139,77 @@ def _require_size(rows: int, columns: int) -> None:
         raise InputError(f"it exceeds the limit of {MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns.")
 
 
-def _flat_columns(source: Mapping[str, Any]) -> dict[str, Any]:
-    """The columns, with `costs` (T, K) as cost_0 and so on."""
-    columns: dict[str, Any] = {}
-    for header, values in source.items():
-        axes = np.ndim(values[:1] if isinstance(values, list) else values)
-        if axes == 2 and header_key(header) in ("cost", "costs"):
-            columns |= {f"cost_{k}": cost for k, cost in enumerate(np.transpose(values))}
-        elif axes > 1:
-            raise InputError(
-                f"{header!r} has shape {np.shape(values)}, but a column has one entry for each "
-                "row. For a row of states to each episode, use Demonstrations.from_episodes."
-            )
-        else:
-            columns[header] = values
-    return columns
-
-
-def _read_memory(source: Any, choose: Callable[[list[str]], Collection[str]]) -> "pd.DataFrame":
+def _read_memory(name: str, source: Any, choose: _Choice, wide: set[str]) -> Table:
     import pandas as pd
 
-    if isinstance(source, Mapping):
-        source = pd.DataFrame(_flat_columns(source))
-    elif getattr(getattr(source, "dtype", None), "names", None):
-        source = pd.DataFrame(source)
-    if not isinstance(source, pd.DataFrame):
+    if fields := getattr(getattr(source, "dtype", None), "names", None):
+        source = {header: source[header] for header in fields}
+    if isinstance(source, pd.DataFrame):
+        _require_size(*source.shape)
+        levels = [level for level in source.index.names if level and level not in source.columns]
+        source = (source.reset_index(levels) if levels else source).reset_index(drop=True)
+    elif not isinstance(source, Mapping):
         raise InputError(
             f"it is a {type(source).__name__}; give a path, a DataFrame or a dict of columns."
         )
-    _require_size(*source.shape)
-    if levels := [name for name in source.index.names if name and name not in source.columns]:
-        source = source.reset_index(levels)
-    headers = [str(header).strip() for header in source.columns]
-    kept = _positions(headers, choose(headers))
-    frame: pd.DataFrame = source.iloc[:, list(kept)].set_axis(list(kept.values()), axis=1)
-    return frame.reset_index(drop=True).loc[~_empty_rows(source)]
+    given: list[tuple[str, Any]] = []
+    for key, values in source.items():
+        header = str(key).strip()
+        costs = components(header, values) if header_key(header) in ("cost", "costs") else [values]
+        if costs[0] is values:
+            given.append((header, values))
+        else:
+            given += [(f"cost_{index}", cost) for index, cost in enumerate(costs)]
+
+    headers = [header for header, _ in given]
+    columns: dict[str, Any] = {}
+    vectors: dict[str, list[str]] = {}
+    for index, header in _positions(headers, choose(headers)).items():
+        parts = components(header, given[index][1])
+        if len(parts) > 1:
+            if header_key(header) not in wide:
+                raise wrong_shape(header, (len(parts[0]), len(parts)))
+            vectors[header] = [f"{header}[{part}]" for part in range(len(parts))]
+        columns |= zip(vectors.get(header, [header]), parts, strict=True)
+    arrays = {h: x for h, x in columns.items() if isinstance(x, list) or np.ndim(x)}
+    if len({*map(len, arrays.values())}) > 1:
+        lengths = ", ".join(f"{header!r} has {len(x):,}" for header, x in arrays.items())
+        raise InputError(f"its columns differ in length ({lengths}); give each a row for a step.")
+    frame = pd.DataFrame(columns, copy=False).reset_index(drop=True)
+    _require_size(*frame.shape)
+    empty = _empty_rows(frame)
+    for _, values in given if empty.any() else ():
+        if np.shape(missing := pd.isna(values)) == empty.shape:
+            empty &= np.asarray(missing)
+    return Table(name, frame.loc[~empty], vectors=vectors)
 
 
-def _read_file(
-    path: str | os.PathLike[str],
-    expected: Collection[str],
-    choose: Callable[[list[str]], Collection[str]],
-    verbatim: set[str],
-) -> "tuple[pd.DataFrame, str | None]":
-    with open(path, encoding="utf-8-sig") as file:
+def _only_sheet(sheets: dict[str, str], expected: Collection[str]) -> str:
+    """The sheet with a table among any sheets of notes."""
+    tables = [name for name, text in sheets.items() if has_header(_head(text), expected)]
+    if len(tables) > 1:
+        raise InputError(
+            f"the sheets {listing(tables)} could each be the table. Save the right one in a file "
+            "of its own, or pass it as a DataFrame."
+        )
+    return sheets[tables[0]] if tables else next(iter(sheets.values()), "")
+
+
+def _head(text: str) -> list[str]:
+    return io.StringIO(text[:_HEAD_SIZE], newline=None).readlines()
+
+
+def _read_text(
+    name: str, opened: _Opener, expected: Collection[str], choose: _Choice, verbatim: set[str]
+) -> Table:
+    with opened() as file:
         head = file.read(_HEAD_SIZE)
     if "\0" in head:
-        raise InputError("it is not UTF-8 text; save it as CSV UTF-8.")
-    lines = io.StringIO(head).readlines()
-    start, separator = _find_header(lines, {header_key(header) for header in expected})
-    records = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
-    headers = [header.strip() for header in next(records)]
-    skipped = start + records.line_num
-    sample: list[list[str]] = []
-    with suppress(csv.Error):  # pandas reads longer cells, and names the row of an open quote
-        sample.extend(islice(records, 1000))
+        raise UnicodeError
+    top = read_header(_head(head), expected)
+    headers, sample = top.names, top.sample
     width = max(map(len, [headers, *sample]))
     _require_size(0, width)
-    while headers and not headers[-1]:
-        headers.pop()
     kept = _positions(headers, choose(headers))
 
     cells = {i: {row[i].strip() for row in sample if i < len(row)} - {*MISSING} for i in kept}
@@ -195,34 +219,15 @@ def _read_file(
     numbers = list(chain.from_iterable(cells[i] for i in kept.keys() - text))
     marks = [m for m in ".," if any(m in n and not may_group_thousands(n) for n in numbers)]
     decimal = marks[0] if len(marks) == 1 else None
-    layout = _Layout(skipped, start + 2, separator, decimal, len(headers), width + 1, kept)
-    frame = _read_rows(path, layout, text)
+    exact = any(map(_MANY_DIGITS.search, numbers))
+    layout = _Layout(
+        top.lines, top.row + 1, top.separator, decimal, exact, len(headers), width + 1, kept
+    )
+    frame = _read_rows(opened, layout, text)
     if damaged := {i for i in ids - text if not _holds_exact_integers(frame[kept[i]])}:
         del frame
-        frame = _read_rows(path, layout, text | damaged)
-    return frame, decimal
-
-
-def _find_header(lines: list[str], expected: set[str]) -> tuple[int, str]:
-    """The line and separator that give the most expected headers, or else the most cells."""
-    best, found = (0, 0), None
-    for index, whole in enumerate(lines[:_TITLE_LINES]):
-        line = whole[: csv.field_size_limit()]
-        for separator in _SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            keys = [key for key in map(header_key, cells) if key]
-            score = (len(expected.intersection(keys)), 0)
-            if separator == " ":  # the words of a title are no headers
-                if any(mark in line for mark in _SEPARATORS[:-1]) or score[0] < 2:
-                    continue
-                score = (score[0] - 1, -len(keys))
-            elif not score[0]:
-                score = (0, len(keys))
-            if score > best:
-                best, found = score, (index, separator)
-    if found is None:
-        raise InputError(f"it is empty, or has no header in its first {_TITLE_LINES} lines.")
-    return found
+        frame = _read_rows(opened, layout, text | damaged)
+    return Table(name, frame, decimal)
 
 
 @dataclass(frozen=True)
@@ -231,12 +236,13 @@ class _Layout:
     first_row: int
     separator: str
     decimal: str | None
+    exact: bool  # whether numbers need the slow parser
     headed: int  # columns under the header
     width: int  # with a spare column, to notice cells beyond it
     kept: dict[int, str]
 
 
-def _read_rows(path: str | os.PathLike[str], layout: _Layout, text: set[int]) -> "pd.DataFrame":
+def _read_rows(opened: _Opener, layout: _Layout, text: set[int]) -> "pd.DataFrame":
     """Read in chunks, so that other columns never fill memory and a limit is noticed early."""
     import pandas as pd
 
@@ -245,7 +251,7 @@ def _read_rows(path: str | os.PathLike[str], layout: _Layout, text: set[int]) ->
     missing: Any = {
         i: MISSING if i in layout.kept.keys() - text else [""] for i in range(layout.width)
     }
-    with open(path, encoding="utf-8-sig") as file:
+    with opened() as file:
         for _ in range(layout.skipped):
             file.readline()
         try:
@@ -253,6 +259,7 @@ def _read_rows(path: str | os.PathLike[str], layout: _Layout, text: set[int]) ->
                 file,
                 sep=layout.separator,
                 decimal="," if layout.decimal == "," != layout.separator else ".",
+                float_precision="round_trip" if layout.exact else None,
                 names=range(layout.width),
                 index_col=False,
                 dtype=dict.fromkeys(text, object),
@@ -273,7 +280,7 @@ def _read_rows(path: str | os.PathLike[str], layout: _Layout, text: set[int]) ->
                 for index, parts in pieces.items():
                     parts.append(_compact(chunk[index].to_numpy()[used]))
         except pd.errors.ParserError:
-            raise InputError(_malformed_row(path, layout)) from None
+            raise InputError(_malformed_row(opened, layout)) from None
     labels, columns = pd.Index(np.concatenate(rows)), {}
     for index, header in layout.kept.items():
         values = np.concatenate(pieces.pop(index) or [[]])
@@ -281,10 +288,10 @@ def _read_rows(path: str | os.PathLike[str], layout: _Layout, text: set[int]) ->
     return pd.DataFrame(columns, copy=False)
 
 
-def _malformed_row(path: str | os.PathLike[str], layout: _Layout) -> str:
+def _malformed_row(opened: _Opener, layout: _Layout) -> str:
     """What stopped pandas: a row with too many cells, or a quotation that takes in the rest."""
     row = layout.first_row - 1
-    with open(path, encoding="utf-8-sig") as file:
+    with opened() as file:
         lines = islice(file, layout.skipped, None)
         try:
             for cells in csv.reader(lines, delimiter=layout.separator, skipinitialspace=True):
