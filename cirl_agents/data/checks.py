@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cirl_agents.data.costs import contradicted, shared_costs
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.endings import ending_chance
 from cirl_agents.data.starts import FALSE_ALARM_RATE, start_p_value
@@ -27,19 +28,28 @@ def align(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
 
     An unknown label, a number out of range and a forbidden action are each a ValueError.
     """
-    require_demonstrations(demos)
-    changes = _renumbered(cmdp, demos, "state") | _renumbered(cmdp, demos, "action")
-    if changes or demos.provisional:
-        demos = replace(demos, provisional=False, **changes)
-    require_range(demos, cmdp.n_states, cmdp.n_actions, "model")
+    demos = renumber(cmdp, demos)
     if not cmdp.allowed.all() and (bad := ~cmdp.allowed[demos.states, demos.actions]).any():
         raise InputError(
             f"{demos.place(bad.argmax())}: the model forbids {_move(demos, bad.argmax())} "
             f"({bad.sum():,} such steps). Correct the log, or the model's `allowed`."
         )
-    if cmdp.state_names and cmdp.state_names[-1] == END and cmdp.terminal[-1]:
-        return with_added_end(demos, cmdp.terminal)
+    return with_added_end(demos, cmdp.terminal) if has_added_end(cmdp) else demos
+
+
+def renumber(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
+    """The part of `align` that gives labels the model's numbers, and refuses other numbers."""
+    require_demonstrations(demos)
+    changes = _renumbered(cmdp, demos, "state") | _renumbered(cmdp, demos, "action")
+    if changes or demos.provisional:
+        demos = replace(demos, provisional=False, **changes)
+    require_range(demos, cmdp.n_states, cmdp.n_actions, "model")
     return demos
+
+
+def has_added_end(cmdp: CMDP) -> bool:
+    """Whether the model's last state stands for the endings that have no state of their own."""
+    return bool(cmdp.state_names and cmdp.state_names[-1] == END and cmdp.terminal[-1])
 
 
 def require_demonstrations(demos: object) -> None:
@@ -80,9 +90,10 @@ def require_range(demos: Demonstrations, n_states: int, n_actions: int, owner: s
 
 
 def check_demonstrations(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
-    """`align`, and warn of transitions and endings that the model calls impossible."""
+    """`align`, and warn of transitions, costs and endings that the model calls impossible."""
     demos = align(cmdp, demos)
     _warn_about_transitions(cmdp, demos)
+    _warn_about_costs(cmdp, demos)
     last = demos.offsets[1:] - 1
     if (bad := demos.terminated & (ending_chance(cmdp, demos) == 0)).any():
         DataWarning._issue(
@@ -150,14 +161,15 @@ def _renumbered(cmdp: CMDP, demos: Demonstrations, kind: str) -> dict[str, Any]:
     return changes
 
 
-def _state(demos: Demonstrations, state: int) -> str:
+def state_name(demos: Demonstrations, state: int) -> str:
+    """A state in the words of a message."""
     return f"state {demos.state_names[state] if demos.state_names else state}"
 
 
 def _move(demos: Demonstrations, position: Any) -> str:
     action = demos.actions[position]
     name = demos.action_names[action] if demos.action_names else action
-    return f"action {name} in {_state(demos, demos.states[position])}"
+    return f"action {name} in {state_name(demos, demos.states[position])}"
 
 
 def _warn_about_transitions(cmdp: CMDP, demos: Demonstrations) -> None:
@@ -189,8 +201,26 @@ def _warn_about_transitions(cmdp: CMDP, demos: Demonstrations) -> None:
         DataWarning._issue(
             f"{bad.size:,} logged transitions are impossible in the model, first at "
             f"{demos.place(bad[0])}: {_move(demos, bad[0])} cannot lead to "
-            f"{_state(demos, targets[bad[0]])}. Check that the log numbers its states and "
+            f"{state_name(demos, targets[bad[0]])}. Check that the log numbers its states and "
             "actions as the model does."
+        )
+
+
+def _warn_about_costs(cmdp: CMDP, demos: Demonstrations) -> None:
+    for index, logged in shared_costs(cmdp, demos).items():
+        if not (steps := contradicted(cmdp, demos, index, logged)).size:
+            continue
+        name, first = cmdp.constraint_names[index], steps[0]
+        expected = cmdp.costs[demos.states[steps], demos.actions[steps], index]
+        where = f"for {_move(demos, first)}, first at {demos.place(first)},"
+        if np.ptp(demos.states[steps]) or np.ptp(demos.actions[steps]):
+            where = "over all steps"
+        DataWarning._issue(
+            f"The log's cost {name!r} contradicts the model's: {where} it averages "
+            f"{logged[steps].mean():.4g}, against {expected.mean():.4g}. Only the model's is used.",
+            Remedy("check its units, and that it belongs to the state left and the action taken"),
+            Remedy("ignore the log's with {}", columns={"costs": None}),
+            subject=name,
         )
 
 
@@ -200,13 +230,13 @@ def _warn_about_starts(cmdp: CMDP, demos: Demonstrations) -> None:
     if (never := cmdp.initial[starts] == 0).any():
         evidence = (
             f"{never.sum():,} of {len(demos):,} episodes start where the model never does, "
-            f"first in {_state(demos, starts[never][0])} at "
+            f"first in {state_name(demos, starts[never][0])} at "
             f"{demos.place(demos.offsets[never.argmax()])}"
         )
     elif start_p_value(counts, cmdp.initial) < FALSE_ALARM_RATE:
         state = int((counts - len(demos) * cmdp.initial).argmax())
         evidence = (
-            f"{counts[state]:,} of {len(demos):,} episodes start in {_state(demos, state)}, "
+            f"{counts[state]:,} of {len(demos):,} episodes start in {state_name(demos, state)}, "
             f"where it expects {len(demos) * cmdp.initial[state]:.3g}"
         )
     else:

@@ -7,7 +7,7 @@ from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Floats, Ints
 from cirl_envs.cmdp import CMDP
 
-_CERTAIN = 1 - 1e-12  # a chance of one, but for the rounding of a sum of probabilities
+CERTAIN = 1 - 1e-12  # a chance of one, but for the rounding of a sum of probabilities
 _COINCIDENCE = 1e-3  # if the longest episodes are less likely to all end at once, a limit cut them
 
 
@@ -54,7 +54,7 @@ def _inferred_endings(cmdp: CMDP, demos: Demonstrations, chance: Floats) -> Floa
     By Bayes' rule it is p / (p + (1 − p) h), with p the model's chance of ending and h the rate at
     which the log cuts episodes off: one at a time limit, and otherwise as seen where p is zero.
     """
-    certain = chance > _CERTAIN
+    certain = chance > CERTAIN
     if cmdp.terminal[demos.states[demos.times > 0]].any():
         return certain.astype(float)  # this log gives a terminal state a row when it reaches one
     longest = demos.lengths == demos.lengths.max()

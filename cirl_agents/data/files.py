@@ -10,7 +10,7 @@ import numpy as np
 from cirl_agents.data.checks import align
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.minari_datasets import is_minari, is_minari_id, read_minari, write_minari
-from cirl_agents.data.tables.logs import read_log, warn_about_labels
+from cirl_agents.data.tables.logs import read_log
 from cirl_agents.data.tables.writing import write_table
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError
@@ -28,17 +28,20 @@ _KIND = "demonstrations"
 def load_demonstrations(
     path: "TableSource | MinariDataset", *, columns: Headers | None = None, cmdp: CMDP | None = None
 ) -> Demonstrations:
-    """Read a CSV or TSV file, a DataFrame, a dict of columns, an .npz file or a Minari data set.
+    """Read a table's file, a DataFrame, a dict of columns, an .npz file or a Minari data set.
 
     A table has a row for each step, with the columns `episode`, `state` (or `row` and `column`)
-    and `action`, and optionally `step`, `next_state`, `terminated`, `reward`, `group`, and costs
-    as `cost` or `cost_NAME`.
+    and `action`, and optionally `step`, `next_state`, `terminated`, `truncated`, `done`, `reward`,
+    `group`, and costs as `cost` or `cost_NAME`. Offline RL's names, such as `observations` and
+    `terminals`, work too. Flags or `next_state` can stand in for `episode`, and `cmdp` for `action`
+    if only one action can make each move. A file is CSV, which may be compressed, .xlsx, .parquet
+    or .dta.
 
     Args:
         path: the file or table, or a Minari data set, its id or its folder. An .npz file is one
             that `save_demonstrations` wrote, or holds a table's columns as arrays.
         columns: the table's own headers, as in `{"state": "mileage_bin", "costs": ["wear"]}`.
-            None in place of a header ignores that column.
+            None in place of a header ignores that column. A state may be a list of headers.
         cmdp: the model whose numbers the labels take, and whose states and allowed actions the
             log must keep to. Without it, labels are numbered in sorted order until a model is met.
     """
@@ -52,8 +55,6 @@ def load_demonstrations(
     else:
         table = NamedColumns(str(path), stored.arrays) if stored else cast(TableSource, path)
         demos = read_log(table, columns, cmdp)
-        if cmdp is None:
-            warn_about_labels(demos)
     return demos if cmdp is None else align(cmdp, demos)
 
 

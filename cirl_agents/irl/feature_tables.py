@@ -9,10 +9,11 @@ from cirl_agents.irl.features import Features
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Ints, frozen
 from cirl_envs.errors import InputError, Remedy
-from cirl_envs.labels import cell_label, has_numerals, listing, look_up, model_labels
+from cirl_envs.labels import has_numerals, listing, look_up, model_labels
 from cirl_envs.tables import cells
 from cirl_envs.tables.reading import Table, TableSource, is_number, read_table
-from cirl_envs.tables.roles import FeatureRoles, Headers
+from cirl_envs.tables.roles import FeatureRoles, Headers, state_headers
+from cirl_envs.tables.tuples import read_tuples
 
 MAX_VALUES = 500_000_000
 
@@ -111,11 +112,8 @@ def _places(
         coded = cells.read_labels(table, headers[kind])
         cells.require_cells(table, headers[kind], coded.codes < 0)
     else:
-        parts = [cells.read_whole_numbers(table, headers[part]) for part in ("row", "column")]
-        for part, values in zip(("row", "column"), parts, strict=True):
-            cells.require_cells(table, headers[part], np.isnan(values))
-        labels = [cell_label(int(row), int(column)) for row, column in zip(*parts, strict=True)]
-        coded = cells.Coded(np.arange(len(labels)), labels)
+        (codes,), labels = read_tuples(table, state_headers(headers, kind))
+        coded = cells.Coded(codes, labels)
     names: Sequence[str] | None = model_labels(cmdp, kind, coded.labels)
     if names is None or (all(map(is_number, coded.labels)) and not has_numerals(cmdp, kind)):
         names = [str(index) for index in range(getattr(cmdp, f"n_{kind}s"))]

@@ -238,7 +238,7 @@ def as_flag(argument: str, value: Any) -> str | None:
         return None
     flag = "--intervals" if argument == "method" else f"--{argument.replace('_', '-')}"
     if isinstance(value, dict):
-        pairs = (f"{k}={x if isinstance(x, str) else ','.join(x)}" for k, x in value.items())
+        pairs = (f"{k}={x if isinstance(x, str) else ','.join(x or ())}" for k, x in value.items())
         return " ".join([flag, *pairs])
     if value in (..., None) or isinstance(value, str | int | float):
         return flag if value is ... else f"{flag} {'none' if value is None else value}"

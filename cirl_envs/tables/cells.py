@@ -49,6 +49,12 @@ def holds_numbers(table: Table, header: str) -> bool:
     return table.frame[header].dtype.kind in "iuf"
 
 
+def has_words(table: Table, header: str) -> bool:
+    """Whether any cell is neither a number nor empty."""
+    labels = [] if holds_numbers(table, header) else read_labels(table, header).labels
+    return not all(map(is_number, labels))
+
+
 def read_numbers(table: Table, header: str) -> Any:
     """Finite numbers, as integers if they are stored so. An empty cell is NaN."""
     column = table.frame[header]

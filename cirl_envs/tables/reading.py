@@ -38,7 +38,7 @@ _CHUNK_CELLS = 2_000_000
 _CHUNK_ROWS = 100_000  # numbers parse faster in small chunks, but text is shared within one
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d{0,14}")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_MANY_DIGITS = re.compile(r"\.\d{17,}e")  # pandas' fast parser can miss such a whole number
+_LONG_WHOLE = re.compile(r"-?\d\.\d{9}0{8,}e\+\d+")  # pandas 2 can miss it by a rounding
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")
 
 
@@ -216,13 +216,11 @@ def _read_text(
     ids = {i for i in kept if header_key(kept[i]) in verbatim}
     text = {i for i in kept if not cells[i] or not all(map(is_number, cells[i]))}
     text |= {i for i in ids if not all(map(_PLAIN_INTEGER.fullmatch, cells[i]))}
+    text |= {i for i in kept if all(map(_LONG_WHOLE.fullmatch, cells[i]))}
     numbers = list(chain.from_iterable(cells[i] for i in kept.keys() - text))
     marks = [m for m in ".," if any(m in n and not may_group_thousands(n) for n in numbers)]
     decimal = marks[0] if len(marks) == 1 else None
-    exact = any(map(_MANY_DIGITS.search, numbers))
-    layout = _Layout(
-        top.lines, top.row + 1, top.separator, decimal, exact, len(headers), width + 1, kept
-    )
+    layout = _Layout(top.lines, top.row + 1, top.separator, decimal, len(headers), width + 1, kept)
     frame = _read_rows(opened, layout, text)
     if damaged := {i for i in ids - text if not _holds_exact_integers(frame[kept[i]])}:
         del frame
@@ -236,7 +234,6 @@ class _Layout:
     first_row: int
     separator: str
     decimal: str | None
-    exact: bool  # whether numbers need the slow parser
     headed: int  # columns under the header
     width: int  # with a spare column, to notice cells beyond it
     kept: dict[int, str]
@@ -259,7 +256,6 @@ def _read_rows(opened: _Opener, layout: _Layout, text: set[int]) -> "pd.DataFram
                 file,
                 sep=layout.separator,
                 decimal="," if layout.decimal == "," != layout.separator else ".",
-                float_precision="round_trip" if layout.exact else None,
                 names=range(layout.width),
                 index_col=False,
                 dtype=dict.fromkeys(text, object),

@@ -10,9 +10,21 @@ from cirl_envs.tables.reading import header_key
 
 Headers: TypeAlias = Mapping[str, str | Sequence[str] | None]
 
-_STEP_PARTS = ("episode", "step", "state", "action", "next_state", "terminated", "reward", "group")
+FLAGS = ("terminated", "truncated", "done")
+
+_STEP_PARTS = ("episode", "step", "state", "action", "next_state", "reward", "group")
 _ALIASES = {"episode": "episode_id", "step": "timestep", "column": "col", "next_column": "next_col"}
 _CELLS = {"state": ("row", "column"), "next_state": ("next_row", "next_column")}
+_LOG_SYNONYMS = {
+    "episode": "episodes episode_index ep eps_id trajectory trajectory_id traj traj_id",
+    "state": "states observation observations obs",
+    "action": "actions act acts",
+    "reward": "rewards rew rews",
+    "terminated": "terminations terminal terminals is_terminal",
+    "truncated": "truncated truncations timeout timeouts TimeLimit.truncated",
+    "done": "done dones is_done",
+}
+_STATE_NAMES = ("state", *_LOG_SYNONYMS["state"].split())
 _COST = re.compile(r"costs?(?:[ _.:-]+(?=\d+$)\d+|\d*|[ _.:-]+(.+))", re.IGNORECASE | re.DOTALL)
 
 
@@ -27,12 +39,19 @@ def _cost_name(header: str) -> str | None:
     return match and (match[1] or header)
 
 
+def state_headers(headers: Mapping[str, str], role: str) -> list[str]:
+    """The columns of the state or next state (`role`) among `Roles.headers`, if it has any."""
+    parts = (role, *_CELLS[role], *(part for part in headers if part.startswith(f"{role}[")))
+    return [headers[part] for part in parts if part in headers]
+
+
 class Roles:
     """The user's `columns`, and after a subclass's `match` the header that plays each part.
 
     Attributes:
         parts: the keys of `columns` that take one header.
         list_keys: the spellings of the one key that takes a list of headers.
+        any_width: whether a state may have other columns than one or two; see `state_headers`.
         given: the headers asked for, with None for a part that is switched off.
         listed: the list asked for, or None to find those columns by their headers.
         headers: part -> header.
@@ -40,6 +59,7 @@ class Roles:
 
     parts: ClassVar[tuple[str, ...]]
     list_keys: ClassVar[tuple[str, ...]]
+    any_width: ClassVar[bool] = False
 
     def __init__(self, columns: Headers | None) -> None:
         self.given: dict[str, str | None] = {}
@@ -58,19 +78,24 @@ class Roles:
                 self.given[role] = header
             elif role in _CELLS and isinstance(header, Sequence) and len(header) == 2:
                 self.given |= {role: None, **dict(zip(_CELLS[role], header, strict=True))}
+            elif role in _CELLS and isinstance(header, Sequence) and header and self.any_width:
+                parts = [f"{role}[{i}]" for i in range(len(header))] if header[1:] else [role]
+                self.given |= dict.fromkeys((role, *_CELLS[role]))
+                self.given |= zip(parts, header, strict=True)
             else:
                 raise InputError(f"columns[{role!r}] is {header!r}, but must be a header.")
-        for role, parts in _CELLS.items():
-            if any(map(self.given.get, parts)):
+        for role, pair in _CELLS.items():
+            if any(map(self.given.get, pair)):
                 self.given.setdefault(role, None)
 
     def candidates(self, *roles: str) -> list[str]:
         """The headers that may play these parts, or any part."""
-        roles = roles or self.parts
-        names = [
-            self.given.get(role, name) for role in roles for name in (role, _ALIASES.get(role))
-        ]
+        roles = roles or (*self.parts, *self.given)
+        names = [self.given.get(role, name) for role in roles for name in self._names(role)]
         return [name for name in names if name]
+
+    def _names(self, role: str) -> list[str]:
+        return [role, _ALIASES.get(role, role)]
 
     def _assign(self, headers: list[str], required: Sequence[str]) -> list[str]:
         """Give each part its header, if it has one, and return the headers of those `listed`."""
@@ -86,35 +111,60 @@ class Roles:
         for role, parts in _CELLS.items():
             if role in found or not found.keys() >= {*parts}:
                 found = {name: header for name, header in found.items() if name not in parts}
+        self.headers = found
+        self._require_parts(headers, required)
+        return listed
+
+    def _require_parts(self, headers: list[str], required: Sequence[str]) -> None:
         for role in required:
-            if role not in found and not (role == "state" and "row" in found):
+            if not (state_headers(self.headers, role) if role in _CELLS else role in self.headers):
                 raise InputError(
                     f"it has no {role!r} column among {listing(headers, 20)}.",
                     Remedy("add one"),
                     Remedy("say which it is with {}", columns={role: "HEADER"}),
                 )
-        self.headers = found
-        return listed
 
 
 class LogRoles(Roles):
-    """The columns of a log. After `match`, `costs` maps each cost's name to its header."""
+    """The columns of a log.
 
-    parts = (*_STEP_PARTS, *_CELLS["state"], *_CELLS["next_state"])
+    Attributes, after `match`:
+        costs: each cost's name -> its header.
+        guessed: the parts whose header, such as `timeout`, could as well mean something else.
+        unread: the headers that play no part.
+    """
+
+    parts = (*_STEP_PARTS, *FLAGS, *_CELLS["state"], *_CELLS["next_state"])
     list_keys = ("costs", "cost")
+    any_width = True
 
-    def __init__(self, columns: Headers | None, constraint_names: Sequence[str]) -> None:
+    def __init__(
+        self, columns: Headers | None, constraint_names: Sequence[str], needs_action: bool = True
+    ) -> None:
         super().__init__(columns)
         self.costs: dict[str, str] = {}
+        self.guessed: set[str] = set()
+        self.unread: list[str] = []
         self._constraint_names = constraint_names
+        self._required = ("state", "action") if needs_action else ("state",)
 
     def match(self, headers: list[str]) -> list[str]:
         """Give each part its header, and return the headers in use."""
-        costs = self._assign(headers, ("episode", "state", "action"))
+        costs = self._assign(headers, ())
+        for role in {"truncated", "done"} - self.given.keys():  # A cost of that name comes first.
+            self.headers.pop(role, None)
         known = {header_key(name): name for name in self._constraint_names}
         if self.listed is None:
             costs = [h for h in headers if _cost_name(h) or header_key(h) in known]
             costs = [header for header in costs if header not in self.headers.values()]
+        self.unread = [h for h in headers if h and h not in (*self.headers.values(), *costs)]
+        for role, synonyms in _LOG_SYNONYMS.items():
+            self._guess(role, synonyms.split())
+        # Beside `state`, a column `next_obs` follows something else.
+        if header_key(state := self.headers.get("state")) in _STATE_NAMES:
+            self._guess("next_state", _next_names(str(state)))
+        shows_ends = state_headers(self.headers, "next_state") or self.headers.keys() & FLAGS
+        self._require_parts(headers, self._required if shows_ends else ("episode", *self._required))
         for header in costs:
             name = header if header in self._constraint_names else _cost_name(header) or header
             name = name if name in self._constraint_names else known.get(header_key(name), name)
@@ -125,12 +175,34 @@ class LogRoles(Roles):
                 )
         return [*self.headers.values(), *costs]
 
+    def _names(self, role: str) -> list[str]:
+        if role == "next_state":
+            return [name for state in _STATE_NAMES for name in _next_names(state)]
+        return [*super()._names(role), *_LOG_SYNONYMS.get(role, "").split()]
+
+    def _guess(self, role: str, names: list[str]) -> None:
+        """Give a part that has no header yet the unread one with any of these `names`."""
+        if {role, *_CELLS.get(role, ())} & self.headers.keys() or role in self.given:
+            return
+        keys = {*map(header_key, names)}
+        matches = [header for header in self.unread if header_key(header) in keys]
+        if len(matches) > 1:
+            raise InputError(
+                f"the columns {listing(matches)} could each be {role!r}.",
+                Remedy("choose with {}", columns={role: matches[0]}),
+            )
+        if matches:
+            self.headers[role] = matches[0]
+            self.unread.remove(matches[0])
+            self.guessed.add(role)
+
 
 class FeatureRoles(Roles):
     """The columns of a table of features. After `match`, `features` lists the features' headers."""
 
     parts = ("state", "action", "row", "column")
     list_keys = ("features",)
+    any_width = True
     features: list[str]
 
     def __init__(self, columns: Headers | None) -> None:
@@ -146,6 +218,10 @@ class FeatureRoles(Roles):
         if not self.features:
             raise InputError(f"it has no feature beside {listing(headers)}; add a column for each.")
         return [*self.headers.values(), *self.features]
+
+
+def _next_names(state: str) -> list[str]:
+    return [f"next_{state}", f"{state}_next", f"new_{state}"]
 
 
 def _find(name: str, headers: list[str]) -> str | None:

@@ -266,8 +266,8 @@ def test_columns_saved_by_numpy(tmp_path):
     demos = load_demonstrations(path, columns={"state": "obs"})
     assert (demos.states.tolist(), demos.actions.tolist()) == ([0, 1, 2], [1, 0, 1])
     assert (demos.costs[:, 1].tolist(), demos.cost_names) == ([1, 3, 5], ("cost_0", "cost_1"))
-    np.savez(path, state=np.zeros((3, 2)), **arrays)
-    with pytest.raises(ValueError, match=r"log.npz: 'state' has shape \(3, 2\)"):
+    np.savez(path, reward=np.zeros((3, 2)), **arrays)
+    with pytest.raises(ValueError, match=r"log.npz: 'reward' has shape \(3, 2\)"):
         load_demonstrations(path)
     np.savez(path, state=np.array([0, None, 1]), **arrays)
     with pytest.raises(ValueError, match="no objects"):

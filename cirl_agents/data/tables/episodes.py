@@ -1,0 +1,84 @@
+"""Which episode each row of a log belongs to, by its id, and the order of its rows."""
+
+from typing import Any
+
+import numpy as np
+
+from cirl_agents.data.demonstrations import MAX_INDEX
+from cirl_agents.errors import DataWarning
+from cirl_envs.arrays import Bools, Ints
+from cirl_envs.tables import cells
+from cirl_envs.tables.reading import Table
+from cirl_envs.tables.roles import LogRoles
+
+
+def read_ids(table: Table, header: str, needed: Any = True) -> tuple[Ints, Any]:
+    """A code for each row, and the distinct ids in order of first appearance."""
+    import pandas as pd
+
+    column = table.frame[header]
+    if column.dtype.kind in "iu":
+        codes, distinct = pd.factorize(column)
+        ids = np.asarray(distinct)
+    else:
+        coded = cells.read_labels(table, header)
+        codes, ids = np.asarray(coded.codes), np.array(coded.labels, object)
+        if all(text.isdecimal() and len(text) < 19 and str(int(text)) == text for text in ids):
+            ids = ids.astype(np.int64)
+    cells.require_cells(table, header, (codes < 0) & needed)
+    return codes.astype(np.int32, copy=False), ids
+
+
+def row_order(table: Table, headers: dict[str, str], episodes: Ints, names: Any) -> Ints:
+    """The positions of the rows, by episode and then by step."""
+    positions = np.arange(len(episodes), dtype=np.int32)
+    grouped = (episodes[1:] >= episodes[:-1]).all()
+    if "step" not in headers:
+        if grouped:
+            return positions
+        return (np.sort(episodes.astype(np.int64) << 32 | positions) & MAX_INDEX).astype(np.int32)
+    steps = cells.read_whole_numbers(table, headers["step"])
+    cells.require_cells(table, headers["step"], np.isnan(steps))
+    steps = steps if steps.dtype.kind == "i" and steps.itemsize >= 4 else steps.astype(float)
+    if grouped and ((np.diff(steps) == 1) | (episodes[1:] != episodes[:-1])).all():
+        return positions
+
+    # Where each episode counts up by one, every row's place is known without sorting.
+    lengths, first = np.bincount(episodes), np.full(len(names), steps.max())
+    np.minimum.at(first, episodes, steps)
+    times = steps - first[episodes]
+    if ((times >= 0) & (times < lengths[episodes])).all():
+        order = np.full(len(episodes), -1, np.int32)
+        order[(lengths.cumsum() - lengths)[episodes] + times.astype(np.int32)] = positions
+        if order.min() >= 0:
+            return order
+
+    order = np.lexsort((steps, episodes)).astype(np.int32)
+    jumps = np.where(np.diff(episodes[order]) == 0, np.diff(steps[order]), 1)
+    before, after = order[(jumps == 0 if (jumps == 0).any() else jumps != 1).argmax() :][:2]
+    episode, rows = names[episodes[after]], table.frame.index
+    if (jumps == 0).any():
+        raise table.error(
+            after,
+            f"step {steps[after]:.0f} of episode {episode} is repeated from row {rows[before]}. "
+            "Remove one, or give each episode its own id.",
+        )
+    DataWarning._issue(
+        f"{table.name}, row {rows[after]}: episode {episode} jumps from step {steps[before]:.0f} "
+        f"to {steps[after]:.0f} ({(jumps != 1).sum():,} such gaps). The rows are read as "
+        "consecutive steps; if some are missing, start a new episode after each gap."
+    )
+    return order
+
+
+def read_groups(table: Table, roles: LogRoles, episodes: Ints, first: Ints, is_step: Bools) -> Any:
+    """Each episode's group. A column that is merely called `group` counts only if it fits."""
+    if (header := roles.headers.get("group")) is None:
+        return None
+    asked = "group" in roles.given
+    codes, names = read_ids(table, header, is_step & asked)
+    changes = ((codes != codes[first][episodes]) | (codes < 0)) & is_step
+    if changes.any() and asked:
+        problem = f"{header!r} changes within an episode; give each episode its own id."
+        raise table.error(changes.argmax(), problem)
+    return None if changes.any() else names[codes[first]]
