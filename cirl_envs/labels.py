@@ -46,7 +46,7 @@ def fold(label: str) -> str:
 
     A tuple is written as by `cell_label`, whether it came as (0,1), [0, 1] or [0. 1.].
     """
-    text = unicodedata.normalize("NFKC", label).strip().casefold()
+    text = unicodedata.normalize("NFKC", label).strip().casefold().replace("\N{MINUS SIGN}", "-")
     if not (match := _TUPLE.fullmatch(text)):
         return text
     inside = _NUMPY_SCALAR.sub(r"\1", match[1])

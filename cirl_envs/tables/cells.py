@@ -108,6 +108,8 @@ def require_cells(table: Table, header: str, empty: Any) -> None:
 
 def _tidy(cell: object) -> str:
     text = unicodedata.normalize("NFC", str(cell)).strip()
+    if text[:1] == "\N{MINUS SIGN}" and is_number(text[1:]):
+        text = f"-{text[1:]}"
     if text[-1:] == "0" and (whole := _WHOLE.fullmatch(text)):
         return whole[1]
     if "e+" in text and _SCIENTIFIC.fullmatch(text) and not Decimal(text) % 1:

@@ -67,8 +67,18 @@ def test_done_alone_is_settled_by_the_model_or_the_final_states():
     assert_same(found[truth.lengths < 6], truth[truth.lengths < 6])
     assert not (found.terminated & ~truth.terminated).any()
     assert load(log, columns={"terminated": "done"}).terminated.all()
-    assert not load(log, columns={"truncated": "done"}).terminated.any()
+    cut = load(log, columns={"truncated": "done"})
+    assert (cut.endings_logged, cut.terminated.any()) == (True, False)
     assert not load(log, columns={"terminated": None}).endings_logged
+
+
+def test_terminals_that_mark_the_time_limit_too():
+    truth, arrays = rollouts()
+    log = without(arrays, "timeouts") | {"terminals": truth.following == -1}
+    with pytest.warns(ca.DataWarning, match="'terminals' marks all .* most steps, 6"):
+        assert load(log).terminated.all()
+    assert_same(load(log, columns={"done": "terminals"}, cmdp=LAKE), truth)
+    assert load(log, columns={"terminated": "terminals"}).terminated.all()
 
 
 def test_done_in_a_state_that_is_never_left_needs_no_warning():
@@ -92,7 +102,7 @@ def test_done_in_a_state_that_is_never_left_needs_no_warning():
 def test_a_column_that_only_sounds_like_a_part(column, part, fault):
     with pytest.warns(ca.DataWarning, match=fault) as caught:
         demos = load(PLAIN | column)
-    assert (demos.endings_logged, demos.rewards) == (False, None)
+    assert (demos.endings_logged, demos.rewards, caught[0].filename) == (False, None, __file__)
     load(PLAIN | column, **caught[0].message.remedies[0].arguments)
     with pytest.raises(ca.InputError, match=fault):
         load(PLAIN | column, columns={part: next(iter(column))})
@@ -207,6 +217,7 @@ def test_negative_actions_are_labels_in_order(tmp_path):
     assert (demos.action_names, demos.actions.tolist()) == (("-2", "-1", "2", "10"), [1, 3, 0, 2])
     ca.save_demonstrations(demos, tmp_path / "log.csv")
     assert_same(load(tmp_path / "log.csv"), demos)
+    assert_same(load(PLAIN | {"action": ["\N{MINUS SIGN}1", "10", "-2", "2"]}), demos)
     signed = PLAIN | {"state": list("dcdc"), "action": [-1, 1, 1, -1]}
     assert load(signed, cmdp=ring(action_names=["1", "-1"])).actions.tolist() == [1, 0, 0, 1]
     with pytest.raises(ca.InputError, match=r"row 0 .* no action '-1'"):

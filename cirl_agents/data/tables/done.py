@@ -1,4 +1,4 @@
-"""Whether an episode that a log only calls `done` terminated, or met a time limit."""
+"""Whether an episode that a log only calls `done` or `terminal` terminated, or met a time limit."""
 
 from dataclasses import replace
 
@@ -11,6 +11,8 @@ from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Bools
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import Remedy
+
+_PILE = 5  # episodes; fewer share the greatest length by chance too often
 
 
 def settle_done(demos: Demonstrations, header: str, cmdp: CMDP | None) -> Demonstrations:
@@ -46,6 +48,19 @@ def settle_done(demos: Demonstrations, header: str, cmdp: CMDP | None) -> Demons
             Remedy("add a `truncated` column"),
         )
     return replace(demos, terminated=ended)
+
+
+def warn_about_time_limit(demos: Demonstrations, header: str) -> None:
+    """Doubt a column such as `terminals` if it is set on a pile of the longest episodes."""
+    counts, longest = np.bincount(demos.lengths), demos.lengths == demos.lengths.max()
+    piled = counts[-1] >= max(_PILE, counts.max()) and demos.terminated[longest].all()
+    if piled and not _in_shared_dead_end(demos)[longest].all():
+        DataWarning._issue(
+            f"{demos.source}: {header!r} marks all {counts[-1]:,} episodes of the most steps, "
+            f"{len(counts) - 1:,}, as if it marked a time limit too. They count as terminated.",
+            Remedy("confirm that with {}", columns={"terminated": header}),
+            Remedy("let it mean either with {}", columns={"done": header}),
+        )
 
 
 def _in_shared_dead_end(demos: Demonstrations) -> Bools:

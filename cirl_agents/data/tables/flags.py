@@ -1,7 +1,7 @@
 """How each episode of a log ended, by the columns `terminated`, `truncated` and `done`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,30 +12,33 @@ from cirl_envs.tables import cells
 from cirl_envs.tables.reading import Table
 from cirl_envs.tables.roles import FLAGS, LogRoles
 
+_Column = TypeVar("_Column")
+
 
 def read_endings(
     table: Table, roles: LogRoles, order: Ints, offsets: Ints, idle: Bools
 ) -> tuple[Bools | None, bool]:
     """(N,) the episodes that terminated, if the log tells; and whether it only says `done`."""
-    found = {}
-    for part in FLAGS:
-        if (header := roles.headers.get(part)) is not None:
-            with ignored_if_unfit(roles, part):
-                flags = cells.read_flags(table, header)
-                cells.require_cells(table, header, np.isnan(flags) & ~idle)
-                found[part] = _by_episode(table, header, flags[order] == 1, order, offsets)
-    if "terminated" in found or "terminated" in roles.given or "done" not in found:
-        return found.get("terminated"), False
-    if "truncated" in found:
-        return found["done"] & ~found["truncated"], False
-    return found["done"], True
+
+    def read(header: str) -> Bools:
+        flags = cells.read_flags(table, header)
+        cells.require_cells(table, header, np.isnan(flags) & ~idle)
+        return _by_episode(table, header, flags[order] == 1, order, offsets)
+
+    terminated, truncated, done = (read_if_fit(roles, part, read) for part in FLAGS)
+    if terminated is not None or "terminated" in roles.given:
+        return terminated, False
+    if truncated is None:
+        return done, done is not None
+    if done is not None:
+        return done & ~truncated, False
+    return ~truncated if truncated.all() else None, False
 
 
-@contextmanager
-def ignored_if_unfit(roles: LogRoles, part: str) -> Iterator[None]:
-    """Only warn of a fault in a column that may just sound like this `part`."""
+def read_if_fit(roles: LogRoles, part: str, read: Callable[[str], _Column]) -> _Column | None:
+    """The `part`'s column, if any. A fault in one that may only sound like it is a warning."""
     try:
-        yield
+        return read(roles.headers[part]) if part in roles.headers else None
     except InputError as error:
         if part not in roles.guessed or "episode" not in roles.headers:
             raise
@@ -44,6 +47,7 @@ def ignored_if_unfit(roles: LogRoles, part: str) -> Iterator[None]:
             Remedy("if it means something else, say so with {}", columns={part: None}),
             subject=part,
         )
+        return None
 
 
 def _by_episode(table: Table, header: str, flags: Bools, order: Ints, offsets: Ints) -> Bools:

@@ -8,9 +8,9 @@ import numpy as np
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.tables.actions import infer_actions
 from cirl_agents.data.tables.boundaries import find_episodes
-from cirl_agents.data.tables.done import settle_done
+from cirl_agents.data.tables.done import settle_done, warn_about_time_limit
 from cirl_agents.data.tables.episodes import read_groups, read_ids, row_order
-from cirl_agents.data.tables.flags import ignored_if_unfit, read_endings
+from cirl_agents.data.tables.flags import read_endings, read_if_fit
 from cirl_agents.data.tables.numbering import Numbered, read_actions, read_states
 from cirl_agents.data.tables.spelling import warn_about_ids, warn_about_labels
 from cirl_envs.arrays import Bools, Ints
@@ -35,6 +35,8 @@ def read_log(source: TableSource, columns: Headers | None, cmdp: CMDP | None) ->
     warn_about_ids(demos)
     if cmdp is None:
         warn_about_labels(demos)
+        if "terminated" in roles.guessed and not roles.headers.keys() & {"truncated", "done"}:
+            warn_about_time_limit(demos, roles.headers["terminated"])
     elif "action" not in roles.headers:
         demos = infer_actions(cmdp, demos)
     return settle_done(demos, roles.headers["done"], cmdp) if only_done else demos
@@ -87,11 +89,6 @@ def _assemble(table: Table, roles: LogRoles, cmdp: CMDP | None) -> tuple[Demonst
         del table.frame[header]
         return values[order]
 
-    groups = read_groups(table, roles, episodes, order[offsets[:-1]], is_step)
-    rewards = None
-    if "reward" in headers:
-        with ignored_if_unfit(roles, "reward"):
-            rewards = amounts(headers["reward"])
     costs = {
         name: header
         for name, header in roles.costs.items()
@@ -103,8 +100,8 @@ def _assemble(table: Table, roles: LogRoles, cmdp: CMDP | None) -> tuple[Demonst
         offsets,
         terminated,
         next_states=None if following is None else following[order],
-        groups=groups,
-        rewards=rewards,
+        groups=read_groups(table, roles, episodes, order[offsets[:-1]], is_step),
+        rewards=read_if_fit(roles, "reward", amounts),
         costs=np.column_stack([amounts(header) for header in costs.values()]) if costs else None,
         cost_names=list(costs),
         state_names=states.names,
