@@ -1,6 +1,7 @@
 """Wrappers for single environments. What Gymnasium has a wrapper for is not repeated here."""
 
-from typing import Any, SupportsFloat, TypeAlias
+import sys
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
@@ -10,21 +11,18 @@ from numpy.typing import ArrayLike, NDArray
 from cirl_envs.arrays import Floats, as_floats
 from cirl_envs.errors import InputError
 from cirl_envs.spaces import table_spaces
+from cirl_envs.steps import Step, find_costs, five_values, reported_costs, with_float_costs
+from cirl_envs.wrapping import Env
 
-Env: TypeAlias = gym.Env[Any, Any]
-Step: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+__all__ = [
+    "CoordinateObservation",
+    "LearnedReward",
+    "RecordEpisodeCosts",
+    "SafetyGymnasiumStep",
+    "StandardStep",
+]
 
-__all__ = ["CoordinateObservation", "LearnedReward", "RecordEpisodeCosts", "SafetyGymnasiumStep"]
-
-
-def reported_costs(info: dict[str, Any]) -> Any:
-    """`info["costs"]`, or else `info["cost"]`. A step that reports neither is an error."""
-    if (costs := info.get("costs", info.get("cost"))) is None:
-        raise InputError(
-            f'A step\'s info has no "costs" or "cost", only {list(info)}. Have the environment '
-            "report one at every step, zeros included."
-        )
-    return costs
+_LISTED_ENTRIES = 100_000  # A reward up to this size is a list in the spec, which JSON can hold.
 
 
 class LearnedReward(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
@@ -48,7 +46,8 @@ class LearnedReward(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         full = (*spaces.shape, spaces.shape[0])
         if self.reward.shape not in (shapes := [full[:1], full[:2], full]):
             raise InputError(f"reward has shape {self.reward.shape}; give one of {shapes}.")
-        RecordConstructorArgs.__init__(self, reward=reward)
+        listed = self.reward.tolist() if self.reward.size <= _LISTED_ENTRIES else reward
+        RecordConstructorArgs.__init__(self, reward=listed)
         gym.Wrapper.__init__(self, env)
         self._first_state, self._first_action = spaces.first_state, spaces.first_action
         self._state = 0
@@ -59,10 +58,10 @@ class LearnedReward(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     ) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         self._state = int(observation) - self._first_state
-        return observation, info
+        return observation, info | {"true_reward": 0.0}
 
     def step(self, action: Any) -> Step:
-        observation, own, terminated, truncated, info = self.env.step(action)
+        observation, own, terminated, truncated, info = five_values(self.env.step(action))
         left, self._state = self._state, int(observation) - self._first_state
         move = left, int(action) - self._first_action, self._state
         reward = self.reward.item(move[: self.reward.ndim])
@@ -78,6 +77,9 @@ class RecordEpisodeCosts(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
 
     Budgets limit the mean of the latter. `discount` is by default that of the environment's
     model. For returns and lengths, add Gymnasium's `RecordEpisodeStatistics`.
+
+    Where Minari's `DataCollector` records infos, every `info` has the sums so far, since it needs
+    the same keys throughout.
     """
 
     def __init__(self, env: Env, discount: float | None = None) -> None:
@@ -89,20 +91,36 @@ class RecordEpisodeCosts(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
             raise InputError(f"discount is {discount}; give a number from 0 to 1.")
         self.discount, self._weight = discount, 1.0
         self._sums: Floats = np.zeros((2, 1))
+        self._always = False
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        self._weight, self._sums = 1.0, np.zeros((2, 1))
-        return self.env.reset(seed=seed, options=options)
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._weight, self._sums, self._always = 1.0, np.zeros((2, 1)), _minari_records_infos()
+        if self._always:
+            self._sums = np.zeros((2, 1 if (costs := find_costs(info)) is None else costs.size))
+            info = self._with_sums(info)
+        return observation, info
 
     def step(self, action: Any) -> Step:
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        observation, reward, terminated, truncated, info = five_values(self.env.step(action))
         self._sums = self._sums + np.outer([1, self._weight], reported_costs(info))
         self._weight *= self.discount
-        if terminated or truncated:
-            info = info | {"episode_costs": self._sums[0], "discounted_costs": self._sums[1]}
+        if terminated or truncated or self._always:
+            info = self._with_sums(info)
         return observation, reward, terminated, truncated, info
+
+    def _with_sums(self, info: dict[str, Any]) -> dict[str, Any]:
+        return info | {"episode_costs": self._sums[0], "discounted_costs": self._sums[1]}
+
+
+def _minari_records_infos() -> bool:
+    """Whether a `DataCollector` that records infos is calling. Only the stack shows the outside."""
+    frame: Any = sys._getframe(1) if "minari" in sys.modules else None
+    while frame and not frame.f_globals.get("__name__", "").startswith("minari."):
+        frame = frame.f_back
+    return bool(frame and getattr(frame.f_locals.get("self"), "_record_infos", False))
 
 
 class CoordinateObservation(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
@@ -136,5 +154,27 @@ class SafetyGymnasiumStep(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
     def step(  # type: ignore[override]
         self, action: Any
     ) -> tuple[Any, SupportsFloat, float, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        return observation, reward, float(np.sum(reported_costs(info))), terminated, truncated, info
+        observation, reward, terminated, truncated, info = five_values(self.env.step(action))
+        return observation, reward, float(reported_costs(info).sum()), terminated, truncated, info
+
+
+class StandardStep(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+    """Steps as Gymnasium does, with the costs as floats in `info`, whatever the form inside.
+
+    It takes Safety-Gymnasium's six values, and costs as integers or a list. `info["cost"]` is 0.0
+    at a reset that reports none. It goes inside Gymnasium's wrappers, which expect five values.
+    """
+
+    def __init__(self, env: Env) -> None:
+        RecordConstructorArgs.__init__(self)
+        gym.Wrapper.__init__(self, env)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return observation, {"cost": 0.0} | with_float_costs(info)
+
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = five_values(self.env.step(action))
+        return observation, reward, terminated, truncated, with_float_costs(info)

@@ -10,6 +10,7 @@ import shutil
 import sys
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +18,13 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations, require_size
+from cirl_agents.data.minari_notes import all_have, metadata_of, read_notes
 from cirl_agents.errors import DataWarning
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError, needing_extra
-
-VERSION = 1
+from cirl_envs.steps import find_costs
 
 _ID = re.compile(r"(\w[-\w]*/)*[-\w]+-v\d+")
-_NAMES = ("state_names", "action_names", "cost_names", "provisional", "endings_logged")
-_PER_EPISODE = ("groups", "episode_names")
 
 
 def is_minari_id(name: object) -> bool:
@@ -71,11 +70,7 @@ def write_minari(demos: Demonstrations, name: str, cmdp: CMDP | None) -> None:
     finals = np.where(unknown, demos.states[last], reached[last])
     n_states = len(demos.state_names or ()) or max(demos.states.max(), finals.max()) + 1
     n_actions = len(demos.action_names or ()) or demos.actions.max() + 1
-    kept = {field: getattr(demos, field) for field in _NAMES}
-    for field in _PER_EPISODE:
-        kept[field] = None if (labels := getattr(demos, field)) is None else labels.tolist()
-    kept |= {"version": VERSION, "episodes": len(demos), "has_rewards": demos.rewards is not None}
-    kept["unknown_finals"] = np.flatnonzero(unknown).tolist()
+    kept = metadata_of(demos, np.flatnonzero(unknown).tolist())
     try:
         # Minari warns that it was given no author, link or environment.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -121,6 +116,18 @@ def _open(source: str | os.PathLike[str]) -> Any:
         raise InputError(f"Cannot read the Minari data set {source}: {error}") from None
 
 
+def _open_part(dataset: Any, name: str) -> Any:
+    """A part of a combined data set, from beside it or from Minari's root. None if it is absent."""
+    if not _ID.fullmatch(name):
+        return None
+    above = Path(dataset.storage.data_path).absolute().parents[dataset.id.count("/") + 1 :]
+    folders = [
+        *(root / name for root in above[:1]),
+        _import_minari().storage.get_dataset_path(name),
+    ]
+    return next((_open(folder) for folder in folders if _in_folder(folder)), None)
+
+
 def _read(dataset: Any) -> Demonstrations:
     for kind in ("observation", "action"):
         if not isinstance(space := getattr(dataset, f"{kind}_space"), Discrete):
@@ -128,9 +135,6 @@ def _read(dataset: Any) -> Demonstrations:
                 f"its {kind} space is {space}, not Discrete. Number the {kind}s yourself, and "
                 "use Demonstrations.from_episodes."
             )
-    kept = dataset.storage.metadata.get("cirl", {})
-    if kept.get("version", VERSION) > VERSION:
-        raise InputError(f"its cirl format version is {kept['version']}; upgrade cirl.")
     require_size(dataset.total_steps)
     episodes = list(dataset.iterate_episodes())
     if not episodes:
@@ -146,36 +150,35 @@ def _read(dataset: Any) -> Demonstrations:
     offsets = np.cumsum([0, *(len(episode.actions) for episode in episodes)])
     visited = [episode.observations - dataset.observation_space.start for episode in episodes]
     next_states = np.concatenate([states[1:] for states in visited])
-    next_states[offsets[1:][np.isin(ids, kept.get("unknown_finals", []))] - 1] = UNKNOWN
+    labels, stored = read_notes(dataset, partial(_open_part, dataset))
+    groups, names, rewarded, logged, known = zip(*(stored[index] for index in ids), strict=True)
+    next_states[offsets[1:][~np.array(known)] - 1] = UNKNOWN
     rewards = np.concatenate([episode.rewards for episode in episodes])
-
-    extras: dict[str, Any] = {"episode_names": ids}
-    extras |= {field: kept[field] for field in _NAMES if field in kept}
-    if ids.max() < kept.get("episodes", 0):  # none was added since
-        for field in _PER_EPISODE:
-            extras |= {field: [kept[field][index] for index in ids]} if kept[field] else {}
+    endings = [bool(episode.terminations[-1]) for episode in episodes]
     costs = [_costs(episode) for episode in episodes]
     if len({None if table is None else table.shape[1] for table in costs}) > 1:
         raise InputError("its episodes do not all have the same costs in their infos.")
     if costs[0] is not None and "costs" not in episodes[0].infos:
-        extras["cost_names"] = ["cost"]
+        labels["cost_names"] = ["cost"]
     return Demonstrations(
         np.concatenate([states[:-1] for states in visited]),
         np.concatenate([episode.actions for episode in episodes]) - dataset.action_space.start,
         offsets,
-        [bool(episode.terminations[-1]) for episode in episodes],
+        endings if all_have("logged endings", logged) else None,
         next_states=next_states,
-        rewards=rewards if kept.get("has_rewards", True) or rewards.any() else None,
+        rewards=rewards if all_have("rewards", rewarded) else None,
         costs=None if costs[0] is None else np.concatenate(costs),
         source=dataset.id,
-        **extras,
+        groups=groups if all_have("groups", [group is not None for group in groups]) else None,
+        episode_names=ids if None in names else names,
+        **labels,
     )
 
 
 def _costs(episode: Any) -> Any:
     """(T, K) from infos that have a row for the reset or do not, or None."""
-    infos, steps = episode.infos or {}, len(episode.actions)
-    if (costs := infos.get("costs", infos.get("cost"))) is None or not np.size(costs):
+    costs, steps = find_costs(episode.infos or {}), len(episode.actions)
+    if costs is None or not costs.size:
         return None
     if len(costs) not in (steps, steps + 1):
         raise InputError(f"episode {episode.id} has {len(costs)} costs for {steps} actions.")

@@ -2,8 +2,6 @@
 
 from typing import Any, cast
 
-import gymnasium as gym
-
 from cirl_agents.learners import sampled_npg
 from cirl_agents.learners.results import Learned
 from cirl_agents.planning.regularizers import Regularizer
@@ -24,5 +22,4 @@ def learn(name: str, cmdp: CMDP, regularizer: Regularizer | None, **options: Any
         from cirl_agents.learners.sb3.training import train_ppo
 
         return train_ppo(cmdp, **options)
-    envs = gym.make_vec("cirl/Tabular-v0", sampled_npg.ENVIRONMENTS, cmdp=cmdp)
-    return sampled_npg.train_sampled_npg(envs, regularizer=cast(Any, regularizer), **options)
+    return sampled_npg.train_sampled_npg(cmdp, regularizer=cast(Any, regularizer), **options)

@@ -5,13 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from cirl_agents.learners.numbering import Numbering
+from cirl_agents.learners.tabular import own_actions
 from cirl_agents.planning.budgets import broken_budgets
 from cirl_agents.planning.evaluation import Evaluation, evaluate_policy
 from cirl_agents.planning.policies import Acting, policy_of
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_envs import CMDP
-from cirl_envs.arrays import Floats
+from cirl_envs.arrays import Floats, as_distributions
+from cirl_envs.spaces import table_spaces
+from cirl_envs.wrapping import Env
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,16 +32,25 @@ class Report:
     multipliers: Floats
     estimated_return: float
     estimated_costs: Floats
+    _numbering: Numbering = field(default=Numbering(), repr=False)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Learned(Acting):
-    """A tabular learner's (S, A) `policy` after `steps` environment steps. `grade` scores it."""
+    """A tabular learner's (S, A) `policy` after `steps` environment steps. `grade` scores it.
+
+    Rows and columns count from 0. `predict` takes and gives the environment's own numbers.
+    """
 
     policy: Floats = field(repr=False)
     multipliers: Floats
     steps: int
     estimated_costs: Floats
+    _numbering: Numbering = field(default=Numbering(), repr=False)
+
+    @property
+    def _firsts(self) -> tuple[int, int]:
+        return self._numbering.first_state, self._numbering.first_action
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -65,16 +78,16 @@ def grade(
     regularizer: Regularizer | None = None,
     *,
     optimum: Solution | None = None,
+    env: Env | None = None,
 ) -> Grade:
     """Score an (S, A) policy, a result or a Stable-Baselines3 model exactly.
 
-    `optimum` is `solve(cmdp, regularizer)`, for a caller who has it already.
+    Args:
+        cmdp: the model of the environment inside the agent's wrappers.
+        optimum: `solve(cmdp, regularizer)`, for a caller who has it already.
+        env: the wrapped environment that the agent acts in; by default the one it trained on.
     """
-    policy = getattr(agent, "policy", agent)
-    if hasattr(agent, "predict") and not isinstance(policy, np.ndarray):
-        from cirl_agents.learners.tabular import tabular_policy
-
-        policy = tabular_policy(agent)
+    policy = _table(agent, env, cmdp.allowed.shape)
     if isinstance(agent, Learned | Report) and np.shape(policy) == cmdp.allowed.shape:
         policy = policy_of(policy * cmdp.allowed)  # it cannot know the mask of a state it never saw
     found, best = evaluate_policy(cmdp, policy, regularizer), optimum or solve(cmdp, regularizer)
@@ -87,3 +100,17 @@ def grade(
         budgets=cmdp.budgets,
         broken_budgets=broken_budgets(cmdp, found.expected_costs),
     )
+
+
+def _table(agent: Any, env: Env | None, shape: tuple[int, ...]) -> Any:
+    """The agent's policy in the states and actions of a model of this shape."""
+    policy = getattr(agent, "policy", agent)
+    if hasattr(agent, "predict") and not isinstance(policy, np.ndarray):
+        policy, moves = own_actions(agent, env, deterministic=False)
+        return Numbering(rows=np.arange(len(policy)), moves=moves).table_for(policy, shape)
+    if env is not None:
+        spaces = table_spaces(env.observation_space, env.action_space, "Leave env out.")
+        return Numbering.of(env).table_for(as_distributions("policy", policy, spaces.shape), shape)
+    if isinstance(agent, Learned | Report) and agent.policy is not None:
+        return agent._numbering.table_for(agent.policy, shape)
+    return policy

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cirl_agents.learners.numbering import Numbering
 from cirl_agents.learners.results import Learned
 from cirl_agents.planning.policies import policy_of
 from cirl_envs.arrays import Floats, as_floats
-from cirl_envs.errors import InputError
-from cirl_envs.wrappers import reported_costs
+from cirl_envs.errors import InputError, ModelWarning
+from cirl_envs.steps import reported_costs
 
 
 def as_budgets(budgets: ArrayLike) -> Floats:
@@ -25,13 +26,22 @@ def step_costs(infos: list[dict[str, Any]], n_envs: int, n_budgets: int) -> Floa
     """One step's costs (N, K), from an `info` for each environment or one for all of them."""
     if not n_budgets:
         return np.zeros((n_envs, 0))
-    costs = np.array([reported_costs(info) for info in infos], np.float64).reshape(n_envs, -1)
-    if costs.shape[1] != n_budgets:
-        raise InputError(
-            f"The environment reports {costs.shape[1]} costs, but budgets has {n_budgets}; give "
-            "one for each, with inf for no limit."
-        )
-    return costs
+    found = [reported_costs(info) for info in infos]
+    for size in {costs.size for costs in found}:
+        if (count := size * len(infos) // n_envs) != n_budgets:
+            raise InputError(
+                f"The environment reports {count} costs, but budgets has {n_budgets}; give one "
+                "for each, with inf for no limit."
+            )
+    return np.concatenate(found, axis=None).reshape(n_envs, n_budgets)
+
+
+def warn_of_normalized_rewards() -> None:
+    """Gymnasium's `NormalizeReward` keeps no trace of the reward that it was given."""
+    ModelWarning._issue(
+        "NormalizeReward hides the environment's rewards, so the returns and multipliers are in "
+        "its drifting units. Leave it out: the learner scales rewards itself."
+    )
 
 
 def as_signals(rewards: Floats, *costs: Floats) -> Floats:
@@ -58,11 +68,12 @@ class RoundMean:
         self.costs += costs
         self.count += 1
 
-    def learned(self, latest: Floats, steps: int) -> Learned:
+    def learned(self, latest: Floats, steps: int, numbering: Numbering) -> Learned:
         """The mean so far, with the `latest` policy (S, A) in the states that no round visited."""
         return Learned(
             policy=policy_of(np.asarray(self.occupancy), latest),
             multipliers=np.asarray(self.multipliers / self.count),
             steps=steps,
             estimated_costs=np.asarray(self.costs / self.count),
+            _numbering=numbering,
         )

@@ -1,14 +1,14 @@
 """The natural policy gradient primal-dual method (Algorithm 1) from samples alone."""
 
 from collections.abc import Callable
-from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import xlogy
 
-from cirl_agents.errors import Interrupted
+from cirl_agents.errors import BudgetWarning, Interrupted
+from cirl_agents.learners.copies import ENVIRONMENTS as ENVIRONMENTS
+from cirl_agents.learners.copies import Source, copies_of, numbering_of
 from cirl_agents.learners.prices import PriceController
 from cirl_agents.learners.results import Learned, Report
 from cirl_agents.learners.rounds import RoundMean, as_budgets
@@ -19,7 +19,6 @@ from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.time_limit import steps_until
 
-ENVIRONMENTS = 256
 LEAST_ROUNDS = 5
 STEP_SIZE = 10.0  # of the policy's step, in units of one over the largest reward
 DEFAULT_ENTROPY = 0.003  # the entropy weight if there is no regularizer, over the largest reward
@@ -27,6 +26,7 @@ MAX_SHRINKAGE = 0.3  # the share of a logit that the entropy may take away in on
 LEAST_LOGIT = -20  # below the best action's, so that an action can recover when prices change
 SAMPLE_DECAY = 0.7  # the weight of a round's samples after one more round
 CRITIC_SWEEPS = 5  # over each round's samples
+MAX_GUESSED = 0.01  # the share of the discounted time that may be guessed without a warning
 
 
 def refusal(regularizer: object) -> str | None:
@@ -46,7 +46,7 @@ def require_steps(steps: int, discount: float, n_envs: int) -> None:
 
 
 def train_sampled_npg(
-    env: str | gym.vector.VectorEnv[Any, Any, Any],
+    env: Source,
     *,
     budgets: ArrayLike,
     discount: float,
@@ -62,39 +62,52 @@ def train_sampled_npg(
     result has the mean occupancy of the last two thirds of the steps.
 
     Args:
-        env: a vector environment with discrete spaces whose `info` has `costs` or `cost`, or an id.
+        env: an id, a model to simulate, a function that makes one environment, or a Gymnasium
+            vector environment. Its spaces are `Discrete`, and its `info` has `costs` or `cost`.
         budgets: (K,) expected discounted sums; inf switches one off.
         steps: the most environment steps to take.
     """
     if problem := refusal(regularizer):
         raise InputError(f"Sampled NPG {problem}; use solve for the others.")
     limits = as_budgets(budgets)
-    envs = gym.make_vec(env, ENVIRONMENTS) if isinstance(env, str) else env
-    sampler = Sampler(envs, discount, len(limits), seed)
-    require_steps(steps, discount, envs.num_envs)
-    agent, mean = _Agent(sampler, limits, regularizer), RoundMean()
+    with copies_of(env, discount, masked_resets=False) as envs:
+        sampler = Sampler(envs, discount, len(limits), seed)
+        require_steps(steps, discount, envs.num_envs)
+        return _train(_Agent(sampler, limits, regularizer), steps, callback)
+
+
+def _train(agent: "_Agent", steps: int, callback: Callable[[Report], object] | None) -> Learned:
+    sampler, mean, guessed = agent.sampler, RoundMean(), 0.0
+    numbering = numbering_of(sampler.envs)
     try:
         while sampler.taken + sampler.round_steps <= steps:
             early, batch = sampler.taken < steps / 3, sampler.roll_out(agent.policy)
             if early:
-                mean = RoundMean()
-            costs = batch.sums[1:]
+                mean, guessed = RoundMean(), 0.0
+            costs, guessed = batch.sums[1:], guessed + batch.guessed
             mean.add(batch.visits[:, None] * agent.policy, agent.controller.multipliers, costs)
             agent.improve(batch)
             if callback is not None:
                 report = Report(
                     step=sampler.taken,
-                    policy=mean.learned(agent.policy, sampler.taken).policy,
+                    policy=mean.learned(agent.policy, sampler.taken, numbering).policy,
                     multipliers=agent.controller.multipliers,
                     estimated_return=float(batch.sums[0]),
                     estimated_costs=costs,
+                    _numbering=numbering,
                 )
                 callback(report)
     except KeyboardInterrupt:
         if not mean.count:
             raise
-        raise Interrupted(mean.learned(agent.policy, sampler.taken)) from None
-    return mean.learned(agent.policy, sampler.taken)
+        raise Interrupted(mean.learned(agent.policy, sampler.taken, numbering)) from None
+    if (share := guessed / mean.count) > MAX_GUESSED:
+        BudgetWarning._issue(
+            f"The time limit cuts episodes off in states that no step was seen to leave, so "
+            f"{share:.0%} of the discounted time is a guess, and the return and costs may be far "
+            f"off. Raise the limit to {steps_until(sampler.discount, ROUND_TAIL):,} steps."
+        )
+    return mean.learned(agent.policy, sampler.taken, numbering)
 
 
 class _Agent:

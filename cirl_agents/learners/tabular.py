@@ -1,13 +1,18 @@
 """A Stable-Baselines3 model as an (S, A) table."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from cirl_agents.data.rollouts.agents import require_known_start, training_env
+from cirl_agents.learners.numbering import action_moves
 from cirl_agents.planning.policies import row_sums
-from cirl_envs.arrays import Floats
+from cirl_envs.arrays import Floats, Sparse
 from cirl_envs.errors import InputError
+from cirl_envs.spaces import shifted
+from cirl_envs.wrapping import around_table, numbers, observer
 
 _ENTRIES = 2**22  # of one-hot observations at a time
 
@@ -17,12 +22,20 @@ def tabular_policy(
 ) -> Floats:
     """The (S, A) probabilities with which `model.predict` acts in each state.
 
+    States and actions are those of the environment inside the wrappers, counted from 0.
+
     Args:
         model: PPO, A2C, DQN, or another Stable-Baselines3 model without memory.
-        env: where the model does not see state numbers, the environment whose observation
-            wrappers make what it sees. By default the one it trains on.
+        env: the environment with the model's wrappers of observations and actions. By default
+            the one it trains on.
         deterministic: as for `predict`. Without it, DQN keeps its `exploration_rate`.
     """
+    table, moves = own_actions(model, env, deterministic)
+    return np.asarray(table @ moves)
+
+
+def own_actions(model: Any, env: Any, deterministic: bool) -> tuple[Floats, Sparse]:
+    """The table with a column for each of the model's own actions, and their `action_moves`."""
     network: Any = getattr(model, "policy", None)
     if not hasattr(network, "obs_to_tensor") or hasattr(network, "lstm_actor"):
         raise InputError(
@@ -32,22 +45,21 @@ def tabular_policy(
         raise InputError(f"The model's actions are {model.action_space}; a table needs Discrete.")
     import torch
 
-    states, wrappers = _states_and_wrappers(model, env)
+    states, observe, moves = _inside(model, training_env(model) if env is None else env)
     normalizer, n_actions = model.get_vec_normalize_env(), int(model.action_space.n)
     size = max(_ENTRIES // gym.spaces.flatdim(model.observation_space), 1)
     table = np.empty((len(states), n_actions))
     training = network.training
     network.set_training_mode(False)
     for first in range(0, len(states), size):
-        seen: Any = states[first : first + size]
-        for wrapper in wrappers:
-            seen = [wrapper.observation(one) for one in seen]
+        seen: Any = [observe(state) for state in states[first : first + size]]
         if isinstance(seen[0], dict):
             seen = {key: np.array([one[key] for one in seen]) for key in seen[0]}
         else:
             seen = np.asarray(seen)
         if normalizer is not None:
             seen = normalizer.normalize_obs(seen)
+        seen = shifted(seen, model.observation_space, -1)
         if deterministic or not hasattr(network, "get_distribution"):
             rows = network.predict(seen, deterministic=True)[0][:, None] == np.arange(n_actions)
         else:
@@ -57,26 +69,22 @@ def tabular_policy(
         table[first : first + size] = rows
     network.set_training_mode(training)
     noise = 0.0 if deterministic else getattr(model, "exploration_rate", 0.0)
-    return np.asarray((1 - noise) * table / row_sums(table)[:, None] + noise / n_actions)
+    return (1 - noise) * table / row_sums(table)[:, None] + noise / n_actions, moves
 
 
-def _states_and_wrappers(model: Any, env: Any) -> tuple[Any, list[Any]]:
-    """Every state, and the wrappers that turn one into an observation, innermost first."""
-    if env is None and model.get_env() is not None:
-        env = getattr(model.get_env().unwrapped, "envs", [None])[0]
-    space = model.observation_space
-    wrappers: list[Any] = []
-    shown = getattr(env, "observation_space", space)
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, gym.ObservationWrapper):
-            wrappers.insert(0, env)
-            space = env.env.observation_space
-        elif env.observation_space != env.env.observation_space:
-            break
-        env = env.env
-    if not isinstance(space, gym.spaces.Discrete) or shown != model.observation_space:
+def _inside(model: Any, env: Any) -> tuple[list[int], Callable[[int], Any], Sparse]:
+    """Every state, the function that shows one to the model, and where the model's actions go."""
+    env = model if env is None else env  # It has the spaces, and no wrappers.
+    wrappers, inner = around_table(env)
+    states, actions = inner.observation_space, inner.action_space
+    if not isinstance(states, gym.spaces.Discrete) or (
+        (env.observation_space, env.action_space) != (model.observation_space, model.action_space)
+    ):
         raise InputError(
-            f"The model sees {model.observation_space}. Call tabular_policy(model, env) with an "
-            "environment whose observation wrappers make that from a Discrete state alone."
+            f"The model sees {model.observation_space} and acts in {model.action_space}. Call "
+            "tabular_policy(model, env), or give grade env=, with an environment that has those "
+            "spaces, and whose observation wrappers work from a Discrete state alone."
         )
-    return np.arange(space.start, space.start + space.n), wrappers
+    require_known_start(model)
+    moves = action_moves(wrappers, model.action_space, actions)
+    return numbers(states).tolist(), observer(wrappers, states), moves

@@ -6,12 +6,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
+from scipy import sparse
 
 from cirl_agents.learners.rounds import as_signals, step_costs
 from cirl_agents.planning.policies import draw_actions
 from cirl_envs.arrays import Bools, Floats, Ints
 from cirl_envs.errors import InputError
 from cirl_envs.spaces import table_spaces
+from cirl_envs.steps import five_values
 from cirl_envs.time_limit import steps_until
 
 ROUND_TAIL = 1e-3  # the weight of the steps that a round leaves out
@@ -28,6 +30,7 @@ class Batch:
         signals: (N, 1 + K) the reward and the costs.
         sums, absolute_sums: (1 + K,) the mean discounted sum of the signals, and of their sizes.
         visits: (S,) the mean discounted visits.
+        guessed: the share of the discounted time that no sample shows; see `_beyond_limit`.
     """
 
     pairs: Ints
@@ -37,6 +40,7 @@ class Batch:
     sums: Floats
     absolute_sums: Floats
     visits: Floats
+    guessed: float
 
 
 class Sampler:
@@ -52,7 +56,7 @@ class Sampler:
         self.shape, self._first_state, self._first_action = table_spaces(
             getattr(envs, "single_observation_space", None),
             getattr(envs, "single_action_space", None),
-            "It must be a vector environment with such spaces; see gym.make_vec.",
+            "Sampled NPG learns a table; LagrangianPPO takes any.",
         )
         self.envs, self.discount, self._n_costs = envs, discount, n_costs
         self.allowed = np.ones(self.shape, bool)
@@ -78,19 +82,51 @@ class Sampler:
                 self.allowed[states[live]] = info["action_mask"][live]
                 chances = (chances + LEAST_CHANCE) * self.allowed[states]
             actions = draw_actions(chances, self._random)
-            observed, rewards, terminated, truncated, info = self.envs.step(
-                actions + self._first_action
+            observed, rewards, terminated, truncated, info = five_values(
+                self.envs.step(actions + self._first_action)
             )
             costs = step_costs([info], len(live), self._n_costs)
-            outcome = rewards, costs, observed - self._first_state, terminated
+            outcome = rewards, costs, observed - self._first_state, terminated, truncated
             steps.append((live, weights, states, actions, *map(np.array, outcome)))
             weights, live = weights * self.discount, live & ~(terminated | truncated)
             self.taken += len(live)
             if not live.any():
                 break
         real, *columns = map(np.concatenate, zip(*steps, strict=True))
-        weights, states, actions, rewards, costs, following, ended = (x[real] for x in columns)
-        signals = as_signals(rewards, costs)
+        weights, states, actions, rewards, costs, reached, ended, cut = (x[real] for x in columns)
+        signals, guessed = as_signals(rewards, costs), 0.0
+        if (cut & ~ended).any():
+            own = weights > 0  # the steps that followed the policy
+            later, guessed = self._beyond_limit(
+                states[own], reached[own], ended[own], (weights * cut)[own]
+            )
+            weights[own] += later
         visits = np.bincount(states, weights, self.shape[0]).astype(np.float64)
         sums = weights @ signals, weights @ np.abs(signals)
-        return Batch(states * self.shape[1] + actions, signals, following, ended, *sums, visits)
+        pairs = states * self.shape[1] + actions
+        return Batch(pairs, signals, reached, ended, *sums, visits, guessed)
+
+    def _beyond_limit(
+        self, states: Ints, reached: Ints, ended: Bools, cut: Floats
+    ) -> tuple[Floats, float]:
+        """The weight (N,) that each step has in the parts of episodes that a time limit hid.
+
+        An episode whose last step had the weight `cut` goes on as the round's other steps from its
+        state did. If none left that state, it stays in the one before. That is a guess, and the
+        second value is its share of the discounted time.
+        """
+        known, origins, counts = np.unique(states, return_inverse=True, return_counts=True)
+        seen = np.isin(reached, known)
+        targets = np.where(seen, np.searchsorted(known, reached), origins)
+        onward, size = self.discount * ~ended, len(known)
+
+        def visits(going: Any) -> Floats:
+            flow = sparse.csr_array((going / counts[origins], (targets, origins)), (size, size))
+            total = arriving = np.bincount(targets, going * cut, size)
+            for _ in range(self._length):
+                arriving = flow @ arriving
+                total = total + arriving
+            return np.asarray((total / counts)[origins])
+
+        guessed = (cut + visits(onward * seen)) @ (onward * ~seen)
+        return visits(onward), float(guessed)

@@ -109,23 +109,24 @@ class Acting:
         state: Any = None,
         episode_start: Any = None,
         deterministic: bool = False,
-    ) -> tuple[NDArray[np.intp], Any]:
+    ) -> tuple[Any, Any]:
         """Actions for one state or an array of them, as a Stable-Baselines3 model gives them.
 
-        The draws start from a fixed seed. Meeting a budget can take randomization, so the
-        `deterministic` policy may break one.
+        One state gets a NumPy integer, which any `step` takes. The draws start from a fixed seed.
+        Meeting a budget can take randomization, so the `deterministic` policy may break one.
         """
-        states = np.asarray(observation)
-        if (
-            states.dtype.kind not in "iu"
-            or (states < 0).any()
-            or (states >= len(self.policy)).any()
-        ):
-            raise InputError(f"observation must hold states from 0 to {len(self.policy) - 1}.")
-        rows = self.policy[states]
-        if deterministic:
-            return np.asarray(rows.argmax(axis=-1)), state
-        return draw_actions(rows, self._random), state
+        states, (first, first_action) = np.asarray(observation), self._firsts
+        last = first + len(self.policy) - 1
+        if states.dtype.kind not in "iu" or (states < first).any() or (states > last).any():
+            raise InputError(f"observation must hold states from {first} to {last}.")
+        rows = self.policy[states.astype(np.intp) - first]
+        actions = rows.argmax(axis=-1) if deterministic else draw_actions(rows, self._random)
+        return actions + first_action, state
+
+    @property
+    def _firsts(self) -> tuple[int, int]:
+        """The environment's numbers for the policy's first row and first column."""
+        return 0, 0
 
     @cached_property
     def _random(self) -> np.random.Generator:

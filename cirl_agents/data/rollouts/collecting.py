@@ -3,14 +3,22 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import lru_cache
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from cirl_agents.data.demonstrations import Demonstrations, require_size
+from cirl_agents.data.rollouts.agents import Actor
+from cirl_agents.data.rollouts.generators import keeping_global_generators
+from cirl_agents.data.rollouts.states import (
+    may_be_renumbered,
+    numbered_layer,
+    warn_if_renumbered,
+    watching,
+)
 from cirl_agents.data.rollouts.walks import draw_episodes
 from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import as_distributions, require_count
@@ -19,8 +27,9 @@ from cirl_envs.environment import TabularEnv
 from cirl_envs.errors import InputError
 from cirl_envs.labels import has_numerals
 from cirl_envs.spaces import TableSpaces, table_spaces
+from cirl_envs.steps import find_costs, five_values
 from cirl_envs.time_limit import horizon
-from cirl_envs.wrappers import Env
+from cirl_envs.wrapping import Env, wrappers_of
 
 FALLBACK_STEPS = 1_000
 LEAST_BATCH = 10  # With fewer episodes, NumPy's overhead outweighs advancing them together.
@@ -41,17 +50,19 @@ def collect(
     distribution, but gives other episodes for the same seed.
 
     Args:
-        env: any environment with `Discrete` spaces. States and actions are recorded from 0,
-            whatever the spaces' `start`. Costs come from `info["costs"]` or `info["cost"]`.
+        env: any environment with `Discrete` spaces, which may be inside observation wrappers.
+            States and actions are recorded from 0, whatever the spaces' `start`. Costs come from
+            `info["costs"]` or `info["cost"]`, or are the third of a step's six values.
         policy: (S, A) probabilities, an object with such a `policy`, or one with
-            Stable-Baselines3's `predict()`.
+            Stable-Baselines3's `predict()`. A model brings the wrappers that it was trained with.
         episodes: how many.
-        seed: seeds the environment and the policy (an agent through its `set_random_seed`).
+        seed: seeds the environment and the policy (an agent through its `set_random_seed`), and
+            leaves the global generators as they were.
         max_steps: cuts episodes off. By default the environment's time limit does; without one
             they stop at its model's horizon or, with a warning, at 1,000 steps.
     """
     remedy = "collect needs one environment, wrapped so that each state and action is a number."
-    spaces = table_spaces(env.observation_space, env.action_space, remedy)
+    spaces = table_spaces(numbered_layer(env).observation_space, env.action_space, remedy)
     cmdp = getattr(env.unwrapped, "cmdp", None)
     cmdp = cmdp if isinstance(cmdp, CMDP) else None
     require_size(require_count("episodes", episodes, 1))
@@ -65,10 +76,10 @@ def collect(
     if episodes >= LEAST_BATCH and isinstance(policy, np.ndarray) and _is_plain(env):
         assert cmdp is not None and limit is not None  # noqa: PT018
         env.reset(seed=seed)
-        limits = (x._max_episode_steps for x in _layers(env) if isinstance(x, TimeLimit))
+        limits = (x._max_episode_steps for x in wrappers_of(env) if isinstance(x, TimeLimit))
         steps = draw_episodes(cmdp, policy, episodes, min([limit, *limits]), env.np_random)
     else:
-        steps = _one_by_one(env, spaces, policy, episodes, limit, seed)
+        steps = _stepped(env, spaces, policy, episodes, limit, seed)
 
     costs = steps["costs"]
     if cmdp is not None and costs is not None and cmdp.n_constraints == costs.shape[1]:
@@ -80,13 +91,9 @@ def collect(
     return Demonstrations(**steps, copy=False)
 
 
-def _layers(env: Env) -> list[Env]:
-    return [env, *_layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
-
-
 def _is_plain(env: Env) -> bool:
     """Whether stepping `env` does what its model says and nothing else. Subclasses may not."""
-    *wrappers, inner = layers = _layers(env)
+    *wrappers, inner = layers = [*wrappers_of(env), env.unwrapped]
     return (
         all(type(wrapper) in (TimeLimit, OrderEnforcing, PassiveEnvChecker) for wrapper in wrappers)
         and isinstance(inner, TabularEnv)
@@ -95,28 +102,53 @@ def _is_plain(env: Env) -> bool:
     )
 
 
-def _one_by_one(
+def _stepped(
     env: Env, spaces: TableSpaces, policy: Any, episodes: int, limit: int | None, seed: int | None
+) -> dict[str, Any]:
+    """`_one_by_one`, with an eye on the layers inside `env` and on the global generators."""
+    with ExitStack() as stack:
+        if seed is not None and hasattr(policy, "set_random_seed"):
+            stack.enter_context(keeping_global_generators())
+        layer, inner = numbered_layer(env), env.unwrapped
+        hidden = None if layer is env else stack.enter_context(watching(layer))
+        own = stack.enter_context(watching(inner)) if may_be_renumbered(env) else None
+        state_of: Callable[[Any], int] = int if hidden is None else lambda _: hidden.state
+        steps = _one_by_one(env, spaces, state_of, policy, episodes, limit, seed)
+    if own is not None:
+        warn_if_renumbered(steps, inner, own)
+    return steps
+
+
+def _one_by_one(
+    env: Env,
+    spaces: TableSpaces,
+    state_of: Callable[[Any], int],
+    policy: Any,
+    episodes: int,
+    limit: int | None,
+    seed: int | None,
 ) -> dict[str, Any]:
     """The arguments of `Demonstrations`, from the environment's own `reset` and `step`."""
     first_state, first_action = spaces.first_state, spaces.first_action
-    choose = _chooser(policy, env.observation_space, env.action_space, seed)
+    choose = _chooser(policy, env, seed)
     states, actions, next_states = array("q"), array("q"), array("q")
     rewards, costs, steps_with_costs = array("d"), array("d"), array("q")
-    offsets, endings, cut = [0], [], 0
+    offsets, endings, widths, cut = [0], [], set(), 0
     for episode in range(episodes):
         observation, _ = env.reset(seed=None if episode else seed)
-        state = int(observation) - first_state
-        for _ in range(limit or FALLBACK_STEPS):
-            action = choose(state)
-            observation, reward, terminated, truncated, info = env.step(action + first_action)
-            if (cost := info.get("costs", info.get("cost"))) is not None:
-                costs.frombytes(np.asarray(cost, np.float64).tobytes())
+        state = state_of(observation) - first_state
+        for time in range(limit or FALLBACK_STEPS):
+            action = choose(state, observation, not time)
+            step = five_values(env.step(action + first_action))
+            observation, reward, terminated, truncated, info = step
+            if (cost := find_costs(info)) is not None:
+                costs.frombytes(cost.tobytes())
+                widths.add(cost.size)
                 steps_with_costs.append(len(states))
             states.append(state)
             actions.append(action)
             rewards.append(float(reward))
-            next_states.append(state := int(observation) - first_state)
+            next_states.append(state := state_of(observation) - first_state)
             if terminated or truncated:
                 break
         else:
@@ -130,6 +162,11 @@ def _one_by_one(
             f"{FALLBACK_STEPS:,} steps. Pass max_steps to choose the length."
         )
 
+    if len(widths) > 1:
+        raise InputError(
+            f"Steps report {min(widths)} costs and {max(widths)}. Have the environment report the "
+            "same ones each time, zeros included."
+        )
     table = None
     if costs:
         table = np.zeros((len(states), len(costs) // len(steps_with_costs)))
@@ -147,22 +184,13 @@ def _step_limit(env: Env, cmdp: CMDP | None, max_steps: int | None) -> int | Non
     return None if cmdp is None else horizon(cmdp.discount)
 
 
-def _chooser(policy: Any, observations: Any, moves: Any, seed: int | None) -> Callable[[int], int]:
-    """A function that samples an action for a state, both counted from 0 in their spaces."""
+def _chooser(policy: Any, env: Env, seed: int | None) -> Callable[[int, Any, bool], int]:
+    """Samples an action from a state, its observation, and whether it is an episode's first."""
     # Gymnasium would turn the same seed into the same stream, tying actions to transitions.
     rng = np.random.default_rng(seed).spawn(1)[0]
     if hasattr(policy, "predict"):
-        if seed is not None and hasattr(policy, "set_random_seed"):
-            policy.set_random_seed(int(rng.integers(2**31)))
-
-        def ask(state: int) -> int:
-            answer = policy.predict(observations.start + state, deterministic=False)
-            action = np.asarray(answer[0] if isinstance(answer, tuple) else answer).item()
-            if not moves.contains(action):
-                raise InputError(f"predict() chose {action!r}, which is not in {moves}.")
-            return int(action - moves.start)
-
-        return ask
+        actor = Actor(policy, env, None if seed is None else int(rng.integers(2**31)))
+        return lambda _, observation, starting: actor(observation, starting)
 
     uniforms = _uniforms(rng)
 
@@ -171,7 +199,7 @@ def _chooser(policy: Any, observations: Any, moves: Any, seed: int | None) -> Ca
         sums = policy[state].cumsum()
         return list((sums / sums[-1]).tolist())
 
-    return lambda state: bisect_right(thresholds(state), next(uniforms))
+    return lambda state, *_: bisect_right(thresholds(state), next(uniforms))
 
 
 def _uniforms(rng: np.random.Generator) -> Iterator[float]:

@@ -9,12 +9,14 @@ from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.solvers.forward import solve
 from cirl_envs import CMDP
 from cirl_envs.errors import InputError
+from cirl_envs.wrapping import Env
 
 
 class GradeCallback(BaseCallback):
     """Grades the model in `cmdp` at the start, about every `every` steps, and at the end.
 
-    The figures go to the model's logger under `exact/`, and to `callback(step, grade)`.
+    The figures go to the model's logger under `exact/`, and to `callback(step, grade)`. `env` is
+    as for `grade`.
 
     Attributes:
         grades: each `Grade`, by the number of environment steps taken.
@@ -27,6 +29,7 @@ class GradeCallback(BaseCallback):
         *,
         every: int = 10_000,
         callback: Callable[[int, Grade], object] | None = None,
+        env: Env | None = None,
     ) -> None:
         super().__init__()
         if not every >= 1:
@@ -34,7 +37,7 @@ class GradeCallback(BaseCallback):
         self.cmdp, self.regularizer, self.every = cmdp, regularizer, every
         self.optimum = solve(cmdp, regularizer)
         self.grades: dict[int, Grade] = {}
-        self._callback, self._due = callback, 0
+        self._callback, self._due, self._env = callback, 0, env
 
     def _on_training_start(self) -> None:
         self._grade()
@@ -52,7 +55,7 @@ class GradeCallback(BaseCallback):
 
     def _grade(self) -> None:
         step = self.model.num_timesteps
-        found = grade(self.cmdp, self.model, self.regularizer, optimum=self.optimum)
+        found = grade(self.cmdp, self.model, self.regularizer, optimum=self.optimum, env=self._env)
         self.grades[step], self._due = found, step + self.every
         self.logger.record("exact/return", found.expected_return)
         self.logger.record("exact/share_of_optimum", found.share_of_optimum)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
@@ -13,13 +14,22 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 
 from cirl_agents.errors import BudgetWarning
 from cirl_agents.learners.prices import PriceController
-from cirl_agents.learners.rounds import as_budgets, as_signals, step_costs
+from cirl_agents.learners.rounds import (
+    as_budgets,
+    as_signals,
+    step_costs,
+    warn_of_normalized_rewards,
+)
 from cirl_agents.learners.sb3.episode_sums import EpisodeSums
+from cirl_envs import horizon
 from cirl_envs.arrays import Floats, as_floats, require_discount
 from cirl_envs.errors import InputError
+from cirl_envs.spaces import is_shifted, shifted
+from cirl_envs.wrappers import StandardStep
 
 VERSION = 1  # of `price_state`, which `save` stores as JSON
 LASTING_COST_CAP = 6.0  # in multiples of the budget; see `_capped`
+MAX_DOUBT = 0.05  # the share of a cost that may rest on a guess past the time limit
 
 
 class LagrangianPPO(PPO):
@@ -28,6 +38,9 @@ class LagrangianPPO(PPO):
     After each rollout the multipliers follow the costs of the episodes that ended in it. The
     policy swings about the budgets, and it is its mean over time that meets them. `save` and
     `load` keep the multipliers and the controller's state; `load(..., budgets=)` changes a budget.
+
+    Every figure is in the environment's own units, also under `VecNormalize`. A discrete space may
+    have any `start`: the network counts from 0, and `predict` and the environment do not.
 
     Args:
         budgets: (K,) expected sums, discounted by `gamma`; inf switches one off.
@@ -40,6 +53,8 @@ class LagrangianPPO(PPO):
         estimated_return, estimated_costs: discounted sums from the last rollout in which an
             episode ended; None before that.
     """
+
+    _follows_start = True
 
     def __init__(
         self,
@@ -57,7 +72,13 @@ class LagrangianPPO(PPO):
         self.estimated_return: float | None = None
         self.estimated_costs: Floats | None = None
         self._sums: EpisodeSums | None = None
+        self._doubted = False
         super().__init__(policy, env, **options)
+
+    @staticmethod
+    def _wrap_env(env: Any, *arguments: Any, **options: Any) -> VecEnv:
+        standard = StandardStep(env) if isinstance(env, gym.Env) else env
+        return PPO._wrap_env(standard, *arguments, **options)
 
     def _setup_model(self) -> None:
         if self.budgets is None:
@@ -76,6 +97,12 @@ class LagrangianPPO(PPO):
                 raise InputError(
                     f"The saved model has {len(state['levels'])} budgets; give as many."
                 )
+            spaces = self.observation_space, self.action_space
+            if not state.get("follows_start") and any(is_shifted(x) for x in spaces):
+                raise InputError(
+                    f"This model was saved by a cirl that counted from 0 in {spaces[0]} and "
+                    f"{spaces[1]}, so it learned with the wrong numbers; train it again."
+                )
             priced = np.isfinite(limits)
             self._controller.levels = np.array(state["levels"]) * priced
             self._controller.prices = np.array(state["prices"]) * priced
@@ -86,10 +113,23 @@ class LagrangianPPO(PPO):
     def multipliers(self) -> Floats:
         return self._controller.multipliers
 
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+    ) -> tuple[Any, Any]:
+        """As `PPO.predict`, but one discrete action is a NumPy integer, which any `step` takes."""
+        seen = shifted(observation, self.observation_space, -1)
+        actions, state = super().predict(seen, state, episode_start, deterministic)
+        return shifted(actions, self.action_space, 1)[()], state
+
     def save(self, *arguments: Any, **options: Any) -> None:
         """As `PPO.save`."""
         self.price_state = {
             "version": VERSION,
+            "follows_start": True,
             "levels": self._controller.levels.tolist(),
             "prices": self._controller.prices.tolist(),
             "sizes": self._controller.sizes.tolist(),
@@ -97,7 +137,7 @@ class LagrangianPPO(PPO):
         super().save(*arguments, **options)
 
     def _excluded_save_params(self) -> list[str]:
-        own = ["_controller", "_sums", "estimated_return", "estimated_costs"]
+        own = ["_controller", "_sums", "_doubted", "estimated_return", "estimated_costs"]
         return super()._excluded_save_params() + own
 
     def _setup_learn(
@@ -112,6 +152,8 @@ class LagrangianPPO(PPO):
             self._last_obs = None  # forces a reset, since the sums need whole episodes
             survival = getattr(self.env, "survival", 1.0)
             self._sums = EpisodeSums(self.n_envs, 1 + 2 * len(self.budgets), self.gamma, survival)
+        if self.env is not None and any(self.env.env_is_wrapped(gym.wrappers.NormalizeReward)):
+            warn_of_normalized_rewards()
         return super()._setup_learn(
             total_timesteps, callback, reset_num_timesteps, *arguments, **options
         )
@@ -125,9 +167,13 @@ class LagrangianPPO(PPO):
     ) -> bool:
         """As PPO's, with priced rewards; then move the multipliers."""
         assert self._sums is not None
-        going = super().collect_rollouts(
-            _PricedEnv(env, self), callback, rollout_buffer, n_rollout_steps
-        )
+        self._last_obs = shifted(self._last_obs, self.observation_space, -1)
+        try:
+            going = super().collect_rollouts(
+                _PricedEnv(env, self), callback, rollout_buffer, n_rollout_steps
+            )
+        finally:
+            self._last_obs = shifted(self._last_obs, self.observation_space, 1)
         if going and (sums := self._sums.take_mean()) is not None:
             costs, absolute = np.split(sums[1:], 2)
             self._controller.update(self._capped(costs), absolute)
@@ -146,6 +192,15 @@ class LagrangianPPO(PPO):
                 "No episode has ended, so the budgets had no effect. Train for longer, or give "
                 "the environment a time limit."
             )
+        assert self._sums is not None
+        of_sizes = self._sums.doubt()[1 + len(self.budgets) :]
+        if not self._doubted and (of_sizes[np.isfinite(self.budgets)] > MAX_DOUBT).any():
+            self._doubted = True
+            BudgetWarning._issue(
+                "The time limit cuts episodes off while a cost is still rising or falling, so the "
+                "rest of its sum is a guess, and its budget may be missed. Raise the limit to "
+                f"{horizon(self.gamma):,} steps."
+            )
         return self
 
     def _capped(self, costs: Floats) -> Floats:
@@ -161,7 +216,7 @@ class LagrangianPPO(PPO):
     def _price(self, rewards: Any, ended: Any, infos: list[dict[str, Any]]) -> Floats:
         """Add a step to the episodes' sums, and give the priced rewards (N,) to learn from."""
         assert self._sums is not None
-        costs = step_costs(infos, len(infos), len(self.budgets))
+        rewards, costs = self._original(rewards), step_costs(infos, len(infos), len(self.budgets))
         signals = as_signals(rewards, costs, np.abs(costs))
         truncated, restarted = np.zeros((2, len(infos)), bool)
         for copy in np.flatnonzero(ended).tolist():
@@ -177,21 +232,39 @@ class LagrangianPPO(PPO):
             priced[restarted] += self.gamma * values.cpu().numpy()[:, 0]
         return priced
 
+    def _original(self, rewards: Any) -> Any:
+        """The rewards before `VecNormalize`, whose drifting scale would pass into the prices."""
+        if (normalizer := self.get_vec_normalize_env()) is None or not normalizer.norm_reward:
+            return rewards
+        original = normalizer.get_original_reward()
+        if not np.allclose(normalizer.normalize_reward(original), rewards, equal_nan=True):
+            raise InputError(
+                "A wrapper outside VecNormalize changes the rewards, so their units are lost. Put "
+                "it inside, or give VecNormalize norm_reward=False."
+            )
+        return original
+
     def _reward_scale(self) -> float:
         """Keeps the critic's targets of one size, however high the prices go."""
         return float(self._controller.reward_size * (1 + np.expm1(self._controller.levels).sum()))
 
 
 class _PricedEnv(VecEnvWrapper):
-    """The model's environment during a rollout, which pays the Lagrangian reward."""
+    """The model's environment during a rollout, which pays r − ξ·c and counts from 0."""
 
     def __init__(self, env: VecEnv, model: LagrangianPPO) -> None:
         super().__init__(env)
         self._model = model
 
     def reset(self) -> VecEnvObs:
-        return self.venv.reset()
+        return shifted(self.venv.reset(), self.observation_space, -1)  # type: ignore[no-any-return]
+
+    def step_async(self, actions: Any) -> None:
+        self.venv.step_async(shifted(actions, self.action_space, 1))
 
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, ended, infos = self.venv.step_wait()
+        if is_shifted(space := self.observation_space):
+            observations, key = shifted(observations, space, -1), "terminal_observation"
+            infos = [x | {key: shifted(x[key], space, -1)} if key in x else x for x in infos]
         return observations, self._model._price(rewards, ended, infos), ended, infos

@@ -2,28 +2,26 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, TypeAlias
+from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from stable_baselines3.common.logger import Logger
 
+from cirl_agents.data.rollouts.generators import keeping_global_generators
 from cirl_agents.errors import Interrupted
+from cirl_agents.learners.copies import Source, copies_of, numbering_of
+from cirl_agents.learners.numbering import Numbering
 from cirl_agents.learners.results import Learned, Report
 from cirl_agents.learners.rounds import RoundMean
 from cirl_agents.learners.sb3.lagrangian import LagrangianPPO
 from cirl_agents.learners.sb3.table_policy import TablePolicy
 from cirl_agents.learners.sb3.vector import RestartingVecEnv
 from cirl_agents.planning.policies import policy_of
-from cirl_envs import CMDP, horizon
+from cirl_envs import CMDP
 from cirl_envs.errors import InputError, Remedy
 
-Vector: TypeAlias = gym.vector.VectorEnv[Any, Any, Any]
-Source: TypeAlias = str | CMDP | Callable[[], gym.Env[Any, Any]] | Vector
-
-ENVIRONMENTS = 256
 ROLLOUT_STEPS = 2048  # over all environments
 LEAST_ROUNDS = 200  # a short run has smaller rollouts, since the prices need about this many
 PPO_SETTINGS: dict[str, Any] = {
@@ -57,13 +55,13 @@ def train_ppo(
             vector environment. Its spaces are `Discrete`; `info["action_mask"]` is obeyed.
         budgets: (K,) expected discounted sums; inf switches one off.
         steps: the most environment steps to take.
-        seed: as in Stable-Baselines3, it also seeds the global generators.
+        seed: repeats a run. The global generators are left as they were.
         options: replace the settings of `LagrangianPPO`, such as `learning_rate`.
     """
     with ExitStack() as stack:
-        envs = _vectorized(env, horizon(discount))
-        if envs is not env:
-            stack.callback(envs.close)
+        envs = stack.enter_context(copies_of(env, discount, masked_resets=True))
+        if seed is not None:
+            stack.enter_context(keeping_global_generators())
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
         copies = RestartingVecEnv(envs, discount)
@@ -89,30 +87,17 @@ def train_ppo(
             **{"batch_size": size} | PPO_SETTINGS | options,
         )
         model.set_logger(Logger(None, []))
-        found = _train(model, steps // size, callback)
+        found = _train(model, steps // size, numbering_of(envs), callback)
     if found is None:
         raise InputError(f"No episode ended in {steps:,} steps; give more, or a lower discount.")
     return found
 
 
-def _vectorized(env: Source, limit: int) -> Vector:
-    if isinstance(env, gym.vector.VectorEnv):
-        return env
-    if isinstance(env, CMDP):
-        return gym.make_vec("cirl/Tabular-v0", ENVIRONMENTS, cmdp=env, max_episode_steps=limit)
-    if isinstance(env, str):
-        mode = None if "cirl/" in env else "sync"  # other vector classes may lack `reset_mask`
-        return gym.make_vec(env, ENVIRONMENTS, mode, max_episode_steps=limit)
-    if not callable(env):
-        raise InputError(
-            f"env is {env!r}, but PPO needs many copies: give an id, a CMDP, a vector environment, "
-            "or a function that makes one environment."
-        )
-    return gym.vector.SyncVectorEnv([env] * ENVIRONMENTS)
-
-
 def _train(
-    model: LagrangianPPO, rounds: int, callback: Callable[[Report], object] | None
+    model: LagrangianPPO,
+    rounds: int,
+    numbering: Numbering,
+    callback: Callable[[Report], object] | None,
 ) -> Learned | None:
     """The mean over the second half of `rounds` rollouts, or None if no episode ended."""
     table: Any = model.policy
@@ -135,7 +120,7 @@ def _train(
                 mean = RoundMean()
             visits = np.bincount(model.rollout_buffer.observations.ravel(), minlength=len(policy))
             mean.add(visits[:, None] * policy_of(played), multipliers, model.estimated_costs)
-            found = mean.learned(policy, model.num_timesteps)
+            found = mean.learned(policy, model.num_timesteps, numbering)
             if callback is not None:
                 report = Report(
                     step=found.steps,
@@ -143,6 +128,7 @@ def _train(
                     multipliers=model.multipliers,
                     estimated_return=model.estimated_return,
                     estimated_costs=model.estimated_costs,
+                    _numbering=numbering,
                 )
                 callback(report)
     except KeyboardInterrupt:

@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 from cirl_envs.arrays import Ints
 from cirl_envs.errors import InputError
 from cirl_envs.spaces import table_spaces
+from cirl_envs.steps import find_costs, five_values
 
 
 class RestartingVecEnv(VecEnv):
@@ -44,11 +45,14 @@ class RestartingVecEnv(VecEnv):
         self._actions = actions + self._first_action
 
     def step_wait(self) -> VecEnvStepReturn:
-        observed, rewards, terminated, truncated, info = self.vector.step(self._actions)
+        observed, rewards, terminated, truncated, info = five_values(
+            self.vector.step(self._actions)
+        )
         states, infos = self._observe(observed, info), [{} for _ in rewards]  # type: ignore[var-annotated]
-        if (key := "costs" if "costs" in info else "cost") in info:
-            given = zip(info[key].tolist(), info[f"_{key}"].tolist(), strict=True)
-            infos = [{key: costs} if present else {} for costs, present in given]
+        if (costs := find_costs(info)) is not None:
+            present: Any = info.get("_costs", info.get("_cost", np.ones(self.num_envs, bool)))
+            given = zip(costs.reshape(self.num_envs, -1), present.tolist(), strict=True)
+            infos = [{"costs": row} if reported else {} for row, reported in given]
         restarted = (self._random.random(self.num_envs) >= self.survival) & ~terminated
         ended = terminated | truncated | restarted
         for copy in ended.nonzero()[0].tolist():
