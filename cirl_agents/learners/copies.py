@@ -29,15 +29,16 @@ _VECTOR_WRAPPERS = (
 
 
 @contextmanager
-def copies_of(env: Source, discount: float, *, masked_resets: bool) -> Iterator[Vector]:
+def copies_of(env: Source, count: int, discount: float, *, masked_resets: bool) -> Iterator[Vector]:
     """A vector environment that reports its costs in full. One that is made here is closed.
 
     Args:
+        count: how many copies to make.
         discount: its horizon replaces the registered time limit of an id.
         masked_resets: whether `reset_mask` is needed, which other people's vector classes may lack.
     """
     if not isinstance(env, gym.vector.VectorEnv):
-        with closing(_vectorized(env, horizon(discount), masked_resets)) as envs:
+        with closing(_vectorized(env, count, horizon(discount), masked_resets)) as envs:
             yield envs
         return
     # The copies may be in other processes, but their infos are always merged by this method.
@@ -74,15 +75,15 @@ def _layers(envs: Vector) -> list[Vector]:
     return [envs, *_layers(envs.env)] if isinstance(envs, VectorWrapper) else [envs]
 
 
-def _vectorized(env: Any, limit: int, masked_resets: bool) -> Vector:
+def _vectorized(env: Any, count: int, limit: int, masked_resets: bool) -> Vector:
     if isinstance(env, CMDP):
-        return gym.make_vec("cirl/Tabular-v0", ENVIRONMENTS, cmdp=env, max_episode_steps=limit)
+        return gym.make_vec("cirl/Tabular-v0", count, cmdp=env, max_episode_steps=limit)
     if isinstance(env, str):
         if "cirl/" in env:
-            return gym.make_vec(env, ENVIRONMENTS, max_episode_steps=limit)
+            return gym.make_vec(env, count, max_episode_steps=limit)
         if not masked_resets:
             with suppress(gym.error.Error):
-                return gym.make_vec(env, ENVIRONMENTS, "vector_entry_point")
+                return gym.make_vec(env, count, "vector_entry_point")
     elif not callable(env):
         raise InputError(
             f"env is {env!r}, but the learner needs many copies: give an id, a CMDP, a vector "
@@ -95,4 +96,4 @@ def _vectorized(env: Any, limit: int, masked_resets: bool) -> Vector:
         bare = gym.make(env, max_episode_steps=-1, disable_env_checker=True)  # both want 5 values
         return gym.wrappers.TimeLimit(StandardStep(bare), limit)
 
-    return gym.vector.SyncVectorEnv([make] * ENVIRONMENTS)
+    return gym.vector.SyncVectorEnv([make] * count)

@@ -7,8 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import xlogy
 
 from cirl_agents.errors import BudgetWarning, Interrupted
-from cirl_agents.learners.copies import ENVIRONMENTS as ENVIRONMENTS
-from cirl_agents.learners.copies import Source, copies_of, numbering_of
+from cirl_agents.learners.copies import ENVIRONMENTS, Source, copies_of, numbering_of
 from cirl_agents.learners.prices import PriceController
 from cirl_agents.learners.results import Learned, Report
 from cirl_agents.learners.rounds import RoundMean, as_budgets
@@ -19,7 +18,10 @@ from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.time_limit import steps_until
 
-LEAST_ROUNDS = 5
+LEAST_ROUNDS = 5  # of all the copies
+SETTLING_ROUNDS = 128  # The prices need about this many, so a short run has fewer copies.
+LEAST_COPIES = 16
+MAX_EXCESS = 0.1  # the share of a budget that a run with fewer rounds may exceed without a warning
 STEP_SIZE = 10.0  # of the policy's step, in units of one over the largest reward
 DEFAULT_ENTROPY = 0.003  # the entropy weight if there is no regularizer, over the largest reward
 MAX_SHRINKAGE = 0.3  # the share of a logit that the entropy may take away in one step
@@ -34,12 +36,12 @@ def refusal(regularizer: object) -> str | None:
     return None if isinstance(regularizer, Entropy | None) else "takes Entropy or no regularizer"
 
 
-def require_steps(steps: int, discount: float, n_envs: int) -> None:
+def require_steps(steps: int, discount: float, n_envs: int = ENVIRONMENTS) -> None:
     """Refuse a run that is too short to learn anything."""
     each = n_envs * steps_until(discount, ROUND_TAIL)
     if steps < LEAST_ROUNDS * each:
         raise InputError(
-            f"{steps:,} steps are too few to learn anything: the policy moves once in {each:,}.",
+            f"{steps:,} steps are too few to learn anything at this discount.",
             Remedy(f"give at least {LEAST_ROUNDS * each:,} as {{}}", steps=...),
             Remedy("leave it at 5 million"),
         )
@@ -70,10 +72,23 @@ def train_sampled_npg(
     if problem := refusal(regularizer):
         raise InputError(f"Sampled NPG {problem}; use solve for the others.")
     limits = as_budgets(budgets)
-    with copies_of(env, discount, masked_resets=False) as envs:
+    count = int(
+        np.clip(
+            steps / SETTLING_ROUNDS / steps_until(discount, ROUND_TAIL), LEAST_COPIES, ENVIRONMENTS
+        )
+    )
+    with copies_of(env, count, discount, masked_resets=False) as envs:
         sampler = Sampler(envs, discount, len(limits), seed)
-        require_steps(steps, discount, envs.num_envs)
-        return _train(_Agent(sampler, limits, regularizer), steps, callback)
+        require_steps(steps, discount, envs.num_envs if envs is env else ENVIRONMENTS)
+        learned = _train(_Agent(sampler, limits, regularizer), steps, callback)
+    over = learned.estimated_costs > limits + MAX_EXCESS * np.abs(limits)
+    if over.any() and sampler.rounds < SETTLING_ROUNDS:
+        BudgetWarning._issue(
+            f"The policy's costs are about {learned.estimated_costs.round(4)} for the budgets "
+            f"{limits}: {sampler.rounds} rounds were too few for the multipliers to settle.",
+            Remedy(f"give {SETTLING_ROUNDS * sampler.round_steps:,} or more as {{}}", steps=...),
+        )
+    return learned
 
 
 def _train(agent: "_Agent", steps: int, callback: Callable[[Report], object] | None) -> Learned:

@@ -61,7 +61,7 @@ class Sampler:
         self.envs, self.discount, self._n_costs = envs, discount, n_costs
         self.allowed = np.ones(self.shape, bool)
         self._length = steps_until(discount, ROUND_TAIL)
-        self.round_steps, self.taken = self._length * envs.num_envs, 0
+        self.round_steps, self.taken, self.rounds = self._length * envs.num_envs, 0, 0
         self._seed = seed
         self._random = np.random.default_rng(np.random.SeedSequence(seed).spawn(1)[0])
         if envs.metadata.get("autoreset_mode") not in (None, AutoresetMode.NEXT_STEP):
@@ -92,6 +92,7 @@ class Sampler:
             self.taken += len(live)
             if not live.any():
                 break
+        self.rounds += 1
         real, *columns = map(np.concatenate, zip(*steps, strict=True))
         weights, states, actions, rewards, costs, reached, ended, cut = (x[real] for x in columns)
         signals, guessed = as_signals(rewards, costs), 0.0

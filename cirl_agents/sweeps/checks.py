@@ -83,7 +83,7 @@ def _check_solver(config: TrainConfig, discount: float | None, *, local: bool) -
         with needing_extra("sb3", "ppo"):
             import stable_baselines3  # noqa: F401
     if config.solver == "sampled-npg" and discount is not None and config.steps is not None:
-        sampled_npg.require_steps(config.steps, discount, sampled_npg.ENVIRONMENTS)
+        sampled_npg.require_steps(config.steps, discount)
 
 
 def _warn_of_unlike_problems(configs: Sequence[TrainConfig]) -> None:

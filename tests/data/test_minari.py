@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 import warnings
 
@@ -9,7 +10,8 @@ import pytest
 from minari.data_collector import EpisodeBuffer
 
 import cirl_agents as ca
-import cirl_envs  # noqa: F401
+import cirl_envs
+from cirl_envs import wrappers
 
 
 @pytest.fixture(autouse=True)
@@ -136,3 +138,85 @@ def test_what_is_missing_or_cannot_be_held_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "minari", None)
     with pytest.raises(ImportError, match=r"cirl\[minari\]"):
         ca.load_demonstrations("absent-v0")
+
+
+def collected(env, policy, name, **options):
+    """Episodes as `collect` saw them from outside a `DataCollector`, and its data set."""
+    collector = minari.DataCollector(env, **options)
+    demos = ca.collect(wrappers.SafetyGymnasiumStep(collector), policy, 3, seed=0)
+    with warnings.catch_warnings(action="ignore"):  # of no author, and of Minari's own folders
+        dataset = collector.create_dataset(name)
+        collector.close()
+        del collector
+    return demos, dataset
+
+
+@pytest.mark.parametrize("record_infos", [True, False])
+def test_our_wrappers_work_under_the_data_collector(record_infos):
+    reward = np.arange(36.0)
+    env = wrappers.StandardStep(gym.make("cirl/PaperGrid-v0", max_episode_steps=30))
+    env = wrappers.RecordEpisodeCosts(wrappers.LearnedReward(env, reward))
+    demos, dataset = collected(env, np.full((36, 4), 0.25), "wrapped-v0", record_infos=record_infos)
+    loaded = ca.load_demonstrations("wrapped-v0")
+    assert np.array_equal([loaded.states, loaded.rewards], [demos.states, reward[demos.states]])
+    assert dataset.recover_environment().get_wrapper_attr("reward").tolist() == reward.tolist()
+    if record_infos:
+        assert np.array_equal(loaded.costs, demos.costs)
+        last = dataset[0].infos["discounted_costs"][-1]
+        assert last == pytest.approx(0.9 ** np.arange(30) @ demos.costs[:30])
+    assert "episode_costs" not in env.reset()[1]
+
+
+@pytest.mark.filterwarnings("ignore:env_spec is not serializable")
+def test_a_model_with_masks_and_no_costs_works_under_the_data_collector():
+    cmdp = cirl_envs.CMDP(np.tile(np.eye(2), (2, 1, 1)), [1, 0], 0.1, allowed=np.eye(2)[::-1])
+    env = gym.make("cirl/Tabular-v0", cmdp=cmdp)
+    demos, _ = collected(env, cmdp.allowed * 1.0, "plain-v0", record_infos=True)
+    assert ca.load_demonstrations("plain-v0").states.tolist() == demos.states.tolist()
+
+
+def saved(name, states, **columns):
+    table = {"episode": [name] * len(states), "state": states, "action": ["go"] * len(states)}
+    with warnings.catch_warnings(action="ignore"):
+        ca.save_demonstrations(ca.load_demonstrations(table | columns), f"{name}-v0")
+    return minari.load_dataset(f"{name}-v0")
+
+
+def test_a_combined_data_set_keeps_its_labels_and_gaps(root, monkeypatch):
+    parts = [saved("mon", ["ward", "hall"], group=["p"] * 2)]
+    parts += [saved("tue", ["hall", "ward"], group=["q"] * 2)]
+    minari.combine_datasets([minari.combine_datasets(parts, "both-v0"), parts[0]], "all-v0")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(root / "elsewhere"))
+    demos = ca.load_demonstrations(root / "all-v0")
+    assert "".join(demos.state_names[state][0] for state in demos.states) == "whhwwh"
+    assert demos.next_states.tolist() == [0, -1, 1, -1, 0, -1]
+    assert demos.groups.tolist() == ["p", "q", "p"]
+    assert demos.episode_names.tolist() == ["mon", "tue", "mon"]
+    assert (demos.rewards, demos.endings_logged, demos.provisional) == (None, False, True)
+
+
+def test_what_only_some_parts_have_is_left_out():
+    parts = [saved("mon", ["a", "b"]), saved("tue", ["b", "a"], reward=[1, 2])]
+    both = minari.combine_datasets(parts, "both-v0")
+    with pytest.warns(ca.DataWarning, match="Only 1 of the data set's 2 episodes have rewards"):
+        assert ca.load_demonstrations(both).rewards is None
+    rewarded = both.filter_episodes(lambda episode: episode.id == 1)
+    assert ca.load_demonstrations(rewarded).rewards.tolist() == [1, 2]
+
+
+def test_parts_that_cannot_be_joined_or_found_are_refused(root):
+    monday = saved("mon", ["a", "b"])
+    minari.combine_datasets([monday, saved("tue", ["b", "c"])], "mixed-v0")
+    with pytest.raises(ca.InputError, match="tue-v0 differs from those before in state_names"):
+        ca.load_demonstrations("mixed-v0")
+    minari.combine_datasets([monday, foreign([1, 3, 2], {})], "shifted-v0")
+    with pytest.raises(ca.InputError, match="other-v0 has the observation_space"):
+        ca.load_demonstrations("shifted-v0")
+    twice = minari.combine_datasets([monday, monday], "twice-v0")
+    shutil.rmtree(root / "mon-v0")
+    for change in (lambda: None, lambda: saved("mon", ["b", "a"])):
+        change()
+        with pytest.raises(ca.InputError, match="mon-v0 is missing or has changed"):
+            ca.load_demonstrations("twice-v0")
+    twice.storage.update_metadata({"combined_datasets": []})
+    assert len(ca.load_demonstrations("twice-v0")) == 2

@@ -5,15 +5,15 @@ import numpy as np
 from cirl_agents.planning.units import Units
 from cirl_envs.arrays import Bools, Floats
 
-LEAST_EPISODES = 30  # before a drift is told from noise
-STANDARD_ERRORS = 4  # of a drift, which may be noise
+LEAST_EPISODES = 30  # before an error is told from noise
+STANDARD_ERRORS = 4  # of an error that may be noise
 
 
 class EpisodeSums:
     """Sums C signals over the episodes of N copies.
 
     A time limit hides the rest of a discounted sum. The rest is taken to go on at the episode's
-    recent rate, which is exact for a constant signal. `doubt` checks that.
+    recent rate, which is exact for a constant signal that never ends. `doubt` checks that.
 
     Args:
         survival: the chance that an episode is not restarted at random after a step. Restarts
@@ -27,27 +27,30 @@ class EpisodeSums:
         self._recent = np.zeros((n_envs, n_signals))
         self._recent_steps = np.zeros((n_envs, 1))
         self._total, self._episodes = np.zeros(n_signals), 0
-        self._steps = np.zeros((n_envs, 1))  # weighted, as the sums are
-        self._drifts = np.zeros((2, n_signals))  # their sum and sum of squares, over all episodes
-        self._all_sums, self._all_episodes = np.zeros(n_signals), 0
+        # These run over all rollouts.
+        self._errors, self._squared_errors, self._all_sums = np.zeros((3, n_signals))
+        self._all_episodes = self._steps = self._terminations = 0
 
-    def add(self, signals: Floats, ended: Bools, truncated: Bools) -> None:
+    def add(self, signals: Floats, ended: Bools, truncated: Bools, restarted: Bools) -> None:
         """Add one step's `signals` (N, C)."""
         self._sums += self._weights * signals
         self._recent = self._discount * self._recent + signals
         self._recent_steps = self._discount * self._recent_steps + 1
-        self._steps += self._weights
+        self._steps += len(ended)
+        self._terminations += int((ended & ~truncated & ~restarted).sum())
         if truncated.any():
             rest = Units(self._discount).total(self._weights * self._decay)
-            rate = self._recent / self._recent_steps
-            drift = (rest * (rate - self._sums / self._steps))[truncated]
-            self._drifts += drift.sum(axis=0), (drift**2).sum(axis=0)
-            self._sums += truncated[:, None] * rest * rate
+            guess = truncated[:, None] * rest * self._recent / self._recent_steps
+            self._sums += guess
+            lasting = Units(self._discount * (1 - self._terminations / self._steps))
+            errors = (guess - lasting.total(self._weights * self._decay) * signals)[truncated]
+            self._errors += errors.sum(axis=0)
+            self._squared_errors += (errors**2).sum(axis=0)
         self._weights *= self._decay
         self._total += self._sums[ended].sum(axis=0)
         self._episodes += int(ended.sum())
         self._weights[ended] = 1
-        self._sums[ended] = self._recent[ended] = self._recent_steps[ended] = self._steps[ended] = 0
+        self._sums[ended] = self._recent[ended] = self._recent_steps[ended] = 0
 
     def take_mean(self) -> Floats | None:
         """The (C,) mean over the episodes that ended since the last call; None if none has."""
@@ -60,13 +63,12 @@ class EpisodeSums:
         return mean
 
     def doubt(self) -> Floats:
-        """(C,) how far the sums so far move, relative to them, at a cut episode's mean rate.
+        """(C,) the share by which all sums so far would move under another guess at their rest.
 
-        It is zero where that could be noise. Otherwise the signal drifts in time, so the recent
-        rate does not tell what lies past the limit.
+        In that guess the last step's signal goes on, and episodes end as often as they have so
+        far. A difference that could be noise counts as zero.
         """
-        drift = np.abs(self._drifts[0])
-        noise = np.sqrt(np.maximum(self._drifts[1] - drift**2 / max(self._all_episodes, 1), 0))
-        real = (drift > STANDARD_ERRORS * noise) & (self._all_episodes >= LEAST_EPISODES)
-        size = np.abs(self._all_sums)
-        return np.asarray(np.divide(drift, size, out=np.zeros(len(size)), where=real & (size > 0)))
+        error, size = np.abs(self._errors), np.abs(self._all_sums)
+        variance = self._squared_errors - error**2 / max(self._all_episodes, 1)
+        real = (error**2 > STANDARD_ERRORS**2 * variance) & (self._all_episodes >= LEAST_EPISODES)
+        return np.asarray(np.divide(error, size, out=np.zeros(len(size)), where=real & (size > 0)))

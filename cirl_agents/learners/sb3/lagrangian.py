@@ -197,9 +197,9 @@ class LagrangianPPO(PPO):
         if not self._doubted and (of_sizes[np.isfinite(self.budgets)] > MAX_DOUBT).any():
             self._doubted = True
             BudgetWarning._issue(
-                "The time limit cuts episodes off while a cost is still rising or falling, so the "
-                "rest of its sum is a guess, and its budget may be missed. Raise the limit to "
-                f"{horizon(self.gamma):,} steps."
+                "The time limit cuts episodes off while a cost is still changing, or they might "
+                "yet end, so much of its sum is a guess and its budget may be missed. Raise the "
+                f"limit to {horizon(self.gamma):,} steps."
             )
         return self
 
@@ -222,7 +222,7 @@ class LagrangianPPO(PPO):
         for copy in np.flatnonzero(ended).tolist():
             truncated[copy] = infos[copy].get("TimeLimit.truncated", False)
             restarted[copy] = infos[copy].get("restarted", False)
-        self._sums.add(signals, ended, truncated)
+        self._sums.add(signals, ended, truncated, restarted)
         self._controller.observe(signals[:, : 1 + len(self.budgets)])
         priced: Floats = (rewards - costs @ self.multipliers) / self._reward_scale()
         if restarted.any():  # PPO would bootstrap these one at a time

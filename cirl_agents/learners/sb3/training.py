@@ -11,7 +11,7 @@ from stable_baselines3.common.logger import Logger
 
 from cirl_agents.data.rollouts.generators import keeping_global_generators
 from cirl_agents.errors import Interrupted
-from cirl_agents.learners.copies import Source, copies_of, numbering_of
+from cirl_agents.learners.copies import ENVIRONMENTS, Source, copies_of, numbering_of
 from cirl_agents.learners.numbering import Numbering
 from cirl_agents.learners.results import Learned, Report
 from cirl_agents.learners.rounds import RoundMean
@@ -59,7 +59,7 @@ def train_ppo(
         options: replace the settings of `LagrangianPPO`, such as `learning_rate`.
     """
     with ExitStack() as stack:
-        envs = stack.enter_context(copies_of(env, discount, masked_resets=True))
+        envs = stack.enter_context(copies_of(env, ENVIRONMENTS, discount, masked_resets=True))
         if seed is not None:
             stack.enter_context(keeping_global_generators())
         stack.callback(torch.set_num_threads, torch.get_num_threads())
