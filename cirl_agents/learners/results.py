@@ -32,7 +32,7 @@ class Report:
     multipliers: Floats
     estimated_return: float
     estimated_costs: Floats
-    _numbering: Numbering = field(default=Numbering(), repr=False)
+    _numbering: Numbering | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -46,11 +46,12 @@ class Learned(Acting):
     multipliers: Floats
     steps: int
     estimated_costs: Floats
-    _numbering: Numbering = field(default=Numbering(), repr=False)
+    _numbering: Numbering | None = field(default=None, repr=False)
 
     @property
     def _firsts(self) -> tuple[int, int]:
-        return self._numbering.first_state, self._numbering.first_action
+        numbering = self._numbering or Numbering()
+        return numbering.first_state, numbering.first_action
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -104,13 +105,13 @@ def grade(
 
 def _table(agent: Any, env: Env | None, shape: tuple[int, ...]) -> Any:
     """The agent's policy in the states and actions of a model of this shape."""
-    policy = getattr(agent, "policy", agent)
+    policy: Any = getattr(agent, "policy", agent)
     if hasattr(agent, "predict") and not isinstance(policy, np.ndarray):
         policy, moves = own_actions(agent, env, deterministic=False)
         return Numbering(rows=np.arange(len(policy)), moves=moves).table_for(policy, shape)
     if env is not None:
         spaces = table_spaces(env.observation_space, env.action_space, "Leave env out.")
         return Numbering.of(env).table_for(as_distributions("policy", policy, spaces.shape), shape)
-    if isinstance(agent, Learned | Report) and agent.policy is not None:
-        return agent._numbering.table_for(agent.policy, shape)
+    if isinstance(agent, Learned | Report) and agent._numbering is not None:
+        return agent._numbering.table_for(policy, shape)
     return policy

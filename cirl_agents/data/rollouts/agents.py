@@ -15,13 +15,21 @@ from cirl_envs.wrapping import Env, Wrapper, around_table, inner_actions, observ
 _KINDS: tuple[Any, ...] = (gym.ObservationWrapper, gym.ActionWrapper)
 
 
+def is_wrapped(envs: Any, kind: type) -> bool:
+    """Whether a copy in an SB3 `VecEnv` has such a wrapper. A class without copies may not say."""
+    try:
+        return any(envs.env_is_wrapped(kind))
+    except NotImplementedError:
+        return False
+
+
 def training_env(model: Any) -> Env | None:
-    """A copy of the environment that an SB3 model trains on; None if it has none to show."""
+    """The first of the environments that an SB3 model trains on; None if it has none to show."""
     if (envs := model.get_env()) is None:
         return None
     if hasattr(envs.unwrapped, "envs"):
         return envs.unwrapped.envs[0]  # type: ignore[no-any-return]
-    if any(any(envs.env_is_wrapped(kind)) for kind in _KINDS):
+    if any(is_wrapped(envs, kind) for kind in _KINDS):
         raise InputError(
             "The model's environment has wrappers of its observations or actions, which are out "
             "of reach in other processes. Give one such wrapped environment as env."
@@ -54,9 +62,9 @@ class Actor:
             require_known_start(agent)
             self._normalizer = agent.get_vec_normalize_env()
             self._follow_wrappers(agent, env)
-            agent = copy(agent)  # Seeding the model itself would reseed its environment too.
-            agent.env, agent.action_space = None, deepcopy(agent.action_space)
-        if seed is not None and hasattr(agent, "set_random_seed"):
+            if seed is not None:
+                agent = _seeded_copy(agent, seed)
+        elif seed is not None and hasattr(agent, "set_random_seed"):
             agent.set_random_seed(seed)
         self._agent = agent
 
@@ -97,6 +105,15 @@ class Actor:
                 f"The model sees {model.observation_space}, but the environment shows {shown}. "
                 "Give an environment with the observation wrappers that it was trained with."
             )
+
+
+def _seeded_copy(model: Any, seed: int) -> Any:
+    """Seeding the model itself would reseed its environment and that one's action space too."""
+    seeded = copy(model)
+    seeded.env, seeded.action_space = None, deepcopy(model.action_space)
+    seeded.set_random_seed(seed)
+    seeded.env = model.env
+    return seeded
 
 
 def _lacking(model: Any, env: Env) -> list[Wrapper]:

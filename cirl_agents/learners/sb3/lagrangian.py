@@ -12,6 +12,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
+from cirl_agents.data.rollouts.agents import is_wrapped
 from cirl_agents.errors import BudgetWarning
 from cirl_agents.learners.prices import PriceController
 from cirl_agents.learners.rounds import (
@@ -152,7 +153,7 @@ class LagrangianPPO(PPO):
             self._last_obs = None  # forces a reset, since the sums need whole episodes
             survival = getattr(self.env, "survival", 1.0)
             self._sums = EpisodeSums(self.n_envs, 1 + 2 * len(self.budgets), self.gamma, survival)
-        if self.env is not None and any(self.env.env_is_wrapped(gym.wrappers.NormalizeReward)):
+        if self.env is not None and is_wrapped(self.env, gym.wrappers.NormalizeReward):
             warn_of_normalized_rewards()
         return super()._setup_learn(
             total_timesteps, callback, reset_num_timesteps, *arguments, **options
