@@ -1,14 +1,13 @@
 """The natural policy gradient primal-dual method (Algorithm 1) from samples alone."""
 
 from collections.abc import Callable
-from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import xlogy
 
-from cirl_agents.errors import Interrupted
+from cirl_agents.errors import BudgetWarning, Interrupted
+from cirl_agents.learners.copies import ENVIRONMENTS, Source, copies_of, numbering_of
 from cirl_agents.learners.prices import PriceController
 from cirl_agents.learners.results import Learned, Report
 from cirl_agents.learners.rounds import RoundMean, as_budgets
@@ -19,14 +18,17 @@ from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.time_limit import steps_until
 
-ENVIRONMENTS = 256
-LEAST_ROUNDS = 5
+LEAST_ROUNDS = 5  # of all the copies
+SETTLING_ROUNDS = 128  # The prices need about this many, so a short run has fewer copies.
+LEAST_COPIES = 16
+MAX_EXCESS = 0.1  # the share of a budget that a run with fewer rounds may exceed without a warning
 STEP_SIZE = 10.0  # of the policy's step, in units of one over the largest reward
 DEFAULT_ENTROPY = 0.003  # the entropy weight if there is no regularizer, over the largest reward
 MAX_SHRINKAGE = 0.3  # the share of a logit that the entropy may take away in one step
 LEAST_LOGIT = -20  # below the best action's, so that an action can recover when prices change
 SAMPLE_DECAY = 0.7  # the weight of a round's samples after one more round
 CRITIC_SWEEPS = 5  # over each round's samples
+MAX_GUESSED = 0.01  # the share of the discounted time that may be guessed without a warning
 
 
 def refusal(regularizer: object) -> str | None:
@@ -34,19 +36,19 @@ def refusal(regularizer: object) -> str | None:
     return None if isinstance(regularizer, Entropy | None) else "takes Entropy or no regularizer"
 
 
-def require_steps(steps: int, discount: float, n_envs: int) -> None:
+def require_steps(steps: int, discount: float, n_envs: int = ENVIRONMENTS) -> None:
     """Refuse a run that is too short to learn anything."""
     each = n_envs * steps_until(discount, ROUND_TAIL)
     if steps < LEAST_ROUNDS * each:
         raise InputError(
-            f"{steps:,} steps are too few to learn anything: the policy moves once in {each:,}.",
+            f"{steps:,} steps are too few to learn anything at this discount.",
             Remedy(f"give at least {LEAST_ROUNDS * each:,} as {{}}", steps=...),
             Remedy("leave it at 5 million"),
         )
 
 
 def train_sampled_npg(
-    env: str | gym.vector.VectorEnv[Any, Any, Any],
+    env: Source,
     *,
     budgets: ArrayLike,
     discount: float,
@@ -62,39 +64,65 @@ def train_sampled_npg(
     result has the mean occupancy of the last two thirds of the steps.
 
     Args:
-        env: a vector environment with discrete spaces whose `info` has `costs` or `cost`, or an id.
+        env: an id, a model to simulate, a function that makes one environment, or a Gymnasium
+            vector environment. Its spaces are `Discrete`, and its `info` has `costs` or `cost`.
         budgets: (K,) expected discounted sums; inf switches one off.
         steps: the most environment steps to take.
     """
     if problem := refusal(regularizer):
         raise InputError(f"Sampled NPG {problem}; use solve for the others.")
     limits = as_budgets(budgets)
-    envs = gym.make_vec(env, ENVIRONMENTS) if isinstance(env, str) else env
-    sampler = Sampler(envs, discount, len(limits), seed)
-    require_steps(steps, discount, envs.num_envs)
-    agent, mean = _Agent(sampler, limits, regularizer), RoundMean()
+    count = int(
+        np.clip(
+            steps / SETTLING_ROUNDS / steps_until(discount, ROUND_TAIL), LEAST_COPIES, ENVIRONMENTS
+        )
+    )
+    with copies_of(env, count, discount, masked_resets=False) as envs:
+        sampler = Sampler(envs, discount, len(limits), seed)
+        require_steps(steps, discount, envs.num_envs if envs is env else ENVIRONMENTS)
+        learned = _train(_Agent(sampler, limits, regularizer), steps, callback)
+    over = learned.estimated_costs > limits + MAX_EXCESS * np.abs(limits)
+    if over.any() and sampler.rounds < SETTLING_ROUNDS:
+        BudgetWarning._issue(
+            f"The policy's costs are about {learned.estimated_costs.round(4)} for the budgets "
+            f"{limits}: {sampler.rounds} rounds were too few for the multipliers to settle.",
+            Remedy(f"give {SETTLING_ROUNDS * sampler.round_steps:,} or more as {{}}", steps=...),
+        )
+    return learned
+
+
+def _train(agent: "_Agent", steps: int, callback: Callable[[Report], object] | None) -> Learned:
+    sampler, mean, guessed = agent.sampler, RoundMean(), 0.0
+    numbering = numbering_of(sampler.envs)
     try:
         while sampler.taken + sampler.round_steps <= steps:
             early, batch = sampler.taken < steps / 3, sampler.roll_out(agent.policy)
             if early:
-                mean = RoundMean()
-            costs = batch.sums[1:]
+                mean, guessed = RoundMean(), 0.0
+            costs, guessed = batch.sums[1:], guessed + batch.guessed
             mean.add(batch.visits[:, None] * agent.policy, agent.controller.multipliers, costs)
             agent.improve(batch)
             if callback is not None:
                 report = Report(
                     step=sampler.taken,
-                    policy=mean.learned(agent.policy, sampler.taken).policy,
+                    policy=mean.learned(agent.policy, sampler.taken, numbering).policy,
                     multipliers=agent.controller.multipliers,
                     estimated_return=float(batch.sums[0]),
                     estimated_costs=costs,
+                    _numbering=numbering,
                 )
                 callback(report)
     except KeyboardInterrupt:
         if not mean.count:
             raise
-        raise Interrupted(mean.learned(agent.policy, sampler.taken)) from None
-    return mean.learned(agent.policy, sampler.taken)
+        raise Interrupted(mean.learned(agent.policy, sampler.taken, numbering)) from None
+    if (share := guessed / mean.count) > MAX_GUESSED:
+        BudgetWarning._issue(
+            f"The time limit cuts episodes off in states that no step was seen to leave, so "
+            f"{share:.0%} of the discounted time is a guess, and the return and costs may be far "
+            f"off. Raise the limit to {steps_until(sampler.discount, ROUND_TAIL):,} steps."
+        )
+    return mean.learned(agent.policy, sampler.taken, numbering)
 
 
 class _Agent:

@@ -5,12 +5,15 @@ import numpy as np
 from cirl_agents.planning.units import Units
 from cirl_envs.arrays import Bools, Floats
 
+LEAST_EPISODES = 30  # before an error is told from noise
+STANDARD_ERRORS = 4  # of an error that may be noise
+
 
 class EpisodeSums:
     """Sums C signals over the episodes of N copies.
 
     A time limit hides the rest of a discounted sum. The rest is taken to go on at the episode's
-    recent rate, which is exact for a constant signal.
+    recent rate, which is exact for a constant signal that never ends. `doubt` checks that.
 
     Args:
         survival: the chance that an episode is not restarted at random after a step. Restarts
@@ -24,15 +27,25 @@ class EpisodeSums:
         self._recent = np.zeros((n_envs, n_signals))
         self._recent_steps = np.zeros((n_envs, 1))
         self._total, self._episodes = np.zeros(n_signals), 0
+        # These run over all rollouts.
+        self._errors, self._squared_errors, self._all_sums = np.zeros((3, n_signals))
+        self._all_episodes = self._steps = self._terminations = 0
 
-    def add(self, signals: Floats, ended: Bools, truncated: Bools) -> None:
+    def add(self, signals: Floats, ended: Bools, truncated: Bools, restarted: Bools) -> None:
         """Add one step's `signals` (N, C)."""
         self._sums += self._weights * signals
         self._recent = self._discount * self._recent + signals
         self._recent_steps = self._discount * self._recent_steps + 1
+        self._steps += len(ended)
+        self._terminations += int((ended & ~truncated & ~restarted).sum())
         if truncated.any():
             rest = Units(self._discount).total(self._weights * self._decay)
-            self._sums += truncated[:, None] * rest * self._recent / self._recent_steps
+            guess = truncated[:, None] * rest * self._recent / self._recent_steps
+            self._sums += guess
+            lasting = Units(self._discount * (1 - self._terminations / self._steps))
+            errors = (guess - lasting.total(self._weights * self._decay) * signals)[truncated]
+            self._errors += errors.sum(axis=0)
+            self._squared_errors += (errors**2).sum(axis=0)
         self._weights *= self._decay
         self._total += self._sums[ended].sum(axis=0)
         self._episodes += int(ended.sum())
@@ -44,5 +57,18 @@ class EpisodeSums:
         if not self._episodes:
             return None
         mean = self._total / self._episodes
+        self._all_sums += self._total
+        self._all_episodes += self._episodes
         self._total, self._episodes = np.zeros_like(mean), 0
         return mean
+
+    def doubt(self) -> Floats:
+        """(C,) the share by which all sums so far would move under another guess at their rest.
+
+        In that guess the last step's signal goes on, and episodes end as often as they have so
+        far. A difference that could be noise counts as zero.
+        """
+        error, size = np.abs(self._errors), np.abs(self._all_sums)
+        variance = self._squared_errors - error**2 / max(self._all_episodes, 1)
+        real = (error**2 > STANDARD_ERRORS**2 * variance) & (self._all_episodes >= LEAST_EPISODES)
+        return np.asarray(np.divide(error, size, out=np.zeros(len(size)), where=real & (size > 0)))
