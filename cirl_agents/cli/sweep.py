@@ -17,6 +17,7 @@ from cirl_agents.cli import terminal
 from cirl_agents.runs.settings import Tracking
 
 if TYPE_CHECKING:
+    from cirl_agents.sweeps.publishing import Publisher
     from cirl_agents.sweeps.running import Sweep
     from cirl_agents.sweeps.store import Cell
 
@@ -47,33 +48,35 @@ class Arguments(Tracking, Placement):
 
 def run(config: Arguments) -> int:
     """Check the file, run what is missing, and report. The status is 1 if a cell failed."""
+    from cirl_agents.runs.reporting.events import Entered
+    from cirl_agents.sweeps.publishing import Publisher
+
     out = config.out or Path("runs", config.file.stem)
+    group = config.wandb_group or os.environ.get("WANDB_RUN_GROUP") or out.resolve().name
+    options = {"wandb": config.wandb, "wandb_project": config.wandb_project, "wandb_group": group}
     try:
-        with _importing_from(config.file.parent, Path()):
-            done, places = _run(config, out)
+        with Publisher(out, options) as publisher:
+            with _importing_from(config.file.parent, Path()):
+                done = _run(config, out, publisher)
+            _report(done)
+            with terminal.progress() as show:
+                show(Entered("Waiting for W&B"))
+                places = publisher.wait()
     except KeyboardInterrupt:
         terminal.say("Interrupted", f"The finished cells are in {out}. Run again to go on.")
         return 130
-    _report(done)
-    if places and all(place.startswith("http") for place in places):
-        terminal.tracked_at(places[0].rpartition("/runs/")[0])
-    elif places:
-        home = Path(os.environ.get("WANDB_DIR") or out / "cells" / "*")
-        terminal.tracked_at(str(home / "wandb" / "offline-run-*"))
+    for place in places:
+        terminal.tracked_at(place)
     return 1 if done.failed else 0
 
 
-def _run(config: Arguments, out: Path) -> tuple["Sweep", list[str]]:
-    """The sweep, and where W&B has its runs."""
+def _run(config: Arguments, out: Path, publisher: "Publisher") -> "Sweep":
     from cirl_agents.runs.reporting.events import Entered
     from cirl_agents.sweeps import running, tables, training
     from cirl_agents.sweeps.file import read_sweep
 
     file = read_sweep(config.file, local=config.scheduler is None)
-    group = config.wandb_group or os.environ.get("WANDB_RUN_GROUP") or out.resolve().name
-    options = {"wandb": config.wandb, "wandb_project": config.wandb_project, "wandb_group": group}
     varied = dict.fromkeys([*(name for grid in file.grids for name in grid), "seed"])
-    places: dict[Path | None, str | None] = {}
     arrived = count(1)
     failed: list[Cell] = []
 
@@ -85,7 +88,7 @@ def _run(config: Arguments, out: Path) -> tuple["Sweep", list[str]]:
                 failed.append(cell)
             trouble = f", {len(failed):,} failed: {failed[-1].error!s:.80}" if failed else ""
             show(Entered(f"{next(arrived):,} of {len(file.cells):,} cells{trouble}"))
-            places[cell.folder] = training.publish_cell(cell, name, options)
+            publisher.add(cell, name)
 
         show(Entered(f"0 of {len(file.cells):,} cells"))
         try:
@@ -105,7 +108,7 @@ def _run(config: Arguments, out: Path) -> tuple["Sweep", list[str]]:
             for kind in tables.failures(failed, list(varied)):
                 terminal.say("Failed", kind)
             raise
-    return done, [place for cell in done.cells if (place := places[cell.folder])]
+    return done
 
 
 def _report(done: "Sweep") -> None:

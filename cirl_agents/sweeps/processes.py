@@ -47,12 +47,14 @@ class Process:
         self._home = tempfile.mkdtemp(prefix="cirl-sweep-")
         write_files(Path(self._home), modules)
         path = os.pathsep.join([self._home, *map(os.path.abspath, sys.path)])
+        # With this variable, the W&B runs that the cells open would all be one run.
+        inherited = {name: x for name, x in os.environ.items() if name != "WANDB_RUN_ID"}
         self._worker = subprocess.Popen(
             [sys.executable, "-c", _SERVE],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=self._home,
-            env={**variables, **os.environ, **ONE_THREAD, "PYTHONPATH": path},
+            env={**variables, **inherited, **ONE_THREAD, "PYTHONPATH": path},
             start_new_session=True,
         )
         self._guard = subprocess.Popen(

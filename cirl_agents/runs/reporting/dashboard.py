@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from cirl_agents.runs import metrics
+from cirl_agents.runs.reporting.sending import choose_mode
 from cirl_envs.errors import InputError, needing_extra
 
 
@@ -84,11 +85,8 @@ def workspace(entity: str, project: str, constraint_names: Sequence[str]) -> Any
 
 def save_workspace(entity: str, project: str, constraint_names: Sequence[str]) -> str:
     """Add the workspace to a W&B project as a saved view, and return its URL. Never prompts."""
-    import wandb
-
     view = workspace(entity, project, constraint_names)
-    offline = wandb.setup().settings.mode in ("offline", "dryrun", "disabled")
-    if offline or not wandb.login(prompt=False, verify=False):
+    if choose_mode(None) in ("offline", "disabled"):
         raise InputError(
             "Saving a dashboard needs W&B's server: run `wandb login`, and leave offline mode. "
             "Without --entity the panels are only listed."

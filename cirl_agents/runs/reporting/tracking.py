@@ -2,10 +2,7 @@
 
 import math
 import os
-import threading
-from collections.abc import Callable, Iterable
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any, Self
 
 from cirl_agents.errors import RunWarning
@@ -17,6 +14,7 @@ from cirl_agents.runs import metrics
 from cirl_agents.runs.metrics import Metrics
 from cirl_agents.runs.reporting.curves import Curves
 from cirl_agents.runs.reporting.events import Ended, Event, Measured, Started, Stepped
+from cirl_agents.runs.reporting.sending import Job, Sender, attach, choose_mode, new_run_id
 from cirl_agents.runs.storage.folder import (
     FILES,
     FORMAT,
@@ -32,111 +30,123 @@ from cirl_envs.errors import InputError
 
 
 class Tracker:
-    """Sends events from a thread of its own, so that a slow server never holds the work up.
+    """Sends a run's events to W&B. Leaving its `with` block waits for them, for a bounded time.
 
-    Leaving its `with` block waits for them. `place` is then the run's URL or, offline, the folder
+    `place` is then the run's URL or, if it is offline or the server did not take it all, the folder
     to give to `wandb sync`. It stays None if W&B is disabled, or failed, which is a warning.
     """
 
-    def __init__(self, name: str | None = None) -> None:
+    def __init__(self) -> None:
         self.place: str | None = None
-        self._name, self._jobs = name, SimpleQueue[Callable[[Any], object] | None]()
-        self._thread: threading.Thread | None = None
-        self._failure: Exception | None = None
-        self._unfinished = False
+        self._sender: Sender | None = None
+        self._exit_code = 0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._thread is not None:
-            self._jobs.put(None)
-            self._thread.join()
-        if self._failure is not None:
-            RunWarning._issue(f"W&B failed, but the run is safe in {self._path}. {self._failure}")
-        self._thread = self._failure = None
+        if (sender := self._sender) is None:
+            return
+        sender.close(self._exit_code)
+        self.place = sender.place
+        if sender.failure is not None:
+            warn_of_failure(self._path, sender.failure)
+        elif sender.shortfall is not None:
+            RunWarning._issue(f"{sender.shortfall} The whole run is kept offline for `wandb sync`.")
 
     def __call__(self, event: Event) -> None:
         match event:
             case Started(path, config):
-                self._unfinished = True
+                self._exit_code = 1
                 self.open(path, config, config["task"])
-                self.do(lambda tracked: tracked.define_metric("*", step_metric=metrics.STEP))
+                self.do(_chart_by_step)
             case Stepped(point, charted=True):
                 self.do(lambda tracked: tracked.log(_finite(point)))
             case Measured(found) if found:
                 self.do(lambda tracked: tracked.summary.update(found))
-            case Ended(None):
-                self.__exit__()  # now, since its files are in the folder
+            case Ended(None) if self._sender is not None:
+                self._sender.close(1)  # now, since its files are in a folder that is to be removed
+                self._sender = None
             case Ended(status):
-                self._unfinished = status != "finished"
-                self.do(self._conclude)
+                self._exit_code = int(status != "finished")
+                self.do(lambda tracked: _conclude(tracked, self._path))
 
-    def do(self, job: Callable[[Any], object]) -> None:
-        """Have the thread call `job` with W&B's run, if there is one."""
-        if self._thread is not None and self._failure is None:
-            self._jobs.put(job)
+    def do(self, job: Job) -> None:
+        """Have `job` called with W&B's run, if there is one."""
+        if self._sender is not None:
+            self._sender.do(job)
 
     def open(self, path: Path, config: dict[str, Any], kind: str) -> None:
         """Begin a W&B run of this kind for the folder `path`. It never prompts."""
         self._path = path.resolve()
         try:
-            mode = _mode(config["wandb"] or os.environ.get("WANDB_MODE") or None)
+            mode = choose_mode(config["wandb"])
         except Exception as error:
-            self._failure, mode = error, "disabled"
+            warn_of_failure(self._path, error)
+            return
         if mode != "disabled":
-            self._thread = threading.Thread(
-                target=self._send, args=(config, kind, mode), daemon=True
-            )
-            self._thread.start()
+            name = os.environ.get("WANDB_NAME") or self._path.name
+            run_id = os.environ.get("WANDB_RUN_ID") or new_run_id()
+            self._sender = Sender(mode, init_arguments(self._path, config, kind, name, run_id))
 
-    def _send(self, config: dict[str, Any], kind: str, mode: Any) -> None:
-        import wandb
 
-        try:
-            with wandb.init(
-                project=project_name(config["wandb_project"]),
-                name=self._name or os.environ.get("WANDB_NAME") or self._path.name,
-                group=config.get("wandb_group"),
-                job_type=kind,
-                config=config,
-                dir=os.environ.get("WANDB_DIR") or self._path,
-                mode=mode,
-                reinit="create_new",
-            ) as tracked:
-                place = os.path.dirname(tracked.dir) if tracked.offline else tracked.url
-                for job in iter(self._jobs.get, None):
-                    job(tracked)
-                tracked.finish(exit_code=int(self._unfinished))
-            self.place = place
-        except Exception as error:
-            self._failure = error
+def warn_of_failure(path: Path, error: Exception) -> None:
+    """Say that W&B has nothing of what is in the folder `path`, not even offline."""
+    RunWarning._issue(f"W&B failed, but the results are safe in {path}. {error}")
 
-    def _conclude(self, tracked: Any) -> None:
-        import wandb
 
-        record, files = read_record(self._path), [self._path / name for name in FILES]
-        summary, picture = numbers(record.summary), self._path / PICTURE
-        # A W&B sweep looks for its metric among the logged ones, so the final figures are too.
-        curves = read_curves(self._path) or [{}]
-        final: dict[str, Any] = {k: x for k, x in _finite(summary).items() if k not in curves[-1]}
-        if picture.exists():
-            final[metrics.PICTURE] = wandb.Image(str(picture))
-        if final:
-            tracked.log(final)
-        tracked.summary.update(summary | {"status": record.status, "warnings": record.warnings})
-        if record.verdict is not None:
-            tracked.summary.update({f"verdict/{k}": x for k, x in record.verdict})
-        if record.coverage is not None:
-            tracked.summary["coverage"] = record.coverage
-        attach(tracked, FORMAT, filter(Path.exists, files))
+def init_arguments(
+    path: Path, config: dict[str, Any], kind: str, name: str, run_id: str
+) -> dict[str, Any]:
+    """What `wandb.init` is told of the run in the folder `path`."""
+    return {
+        "id": run_id,
+        "name": name,
+        "project": project_name(config["wandb_project"]),
+        "group": config.get("wandb_group"),
+        "job_type": kind,
+        "config": config,
+        "dir": os.environ.get("WANDB_DIR") or path,
+    }
+
+
+def log_stored_run(tracked: Any, path: Path) -> None:
+    """Log the run in the folder `path` as a `Tracker` would have while it ran."""
+    _chart_by_step(tracked)
+    for point in read_curves(path):
+        tracked.log(_finite(point))
+    _conclude(tracked, path)
+
+
+def _chart_by_step(tracked: Any) -> None:
+    tracked.define_metric("*", step_metric=metrics.STEP)
+
+
+def _conclude(tracked: Any, path: Path) -> None:
+    import wandb
+
+    record, files = read_record(path), [path / name for name in FILES]
+    summary, picture = numbers(record.summary), path / PICTURE
+    # A W&B sweep looks for its metric among the logged ones, so the final figures are too.
+    curves = read_curves(path) or [{}]
+    final: dict[str, Any] = {k: x for k, x in _finite(summary).items() if k not in curves[-1]}
+    if picture.exists():
+        final[metrics.PICTURE] = wandb.Image(str(picture))
+    if final:
+        tracked.log(final)
+    tracked.summary.update(summary | {"status": record.status, "warnings": record.warnings})
+    if record.verdict is not None:
+        tracked.summary.update({f"verdict/{k}": x for k, x in record.verdict})
+    if record.coverage is not None:
+        tracked.summary["coverage"] = record.coverage
+    attach(tracked, FORMAT, filter(Path.exists, files))
 
 
 class WandbCallback:
     """The `callback` of `solve`, `fit_reward` or a learner. It logs every step at once.
 
     The metrics are those of train.py, so the runs share charts. Make a new one for each call,
-    since `seconds` counts from its creation.
+    since `seconds` counts from its creation. Only these metrics are charted against `step`.
 
     Args:
         cmdp: the model. With it a learner's policy is scored exactly; without, only the
@@ -163,11 +173,16 @@ class WandbCallback:
         self._run: Any = run or wandb.run
         if self._run is None:
             raise InputError("No W&B run is open; call wandb.init() first, or pass run=.")
-        self._run.define_metric("*", step_metric=metrics.STEP)
+        self._defined = {metrics.STEP}
         self._curves = Curves(cmdp, rewards, expert, regularizer)
 
     def __call__(self, reached: Progress | Report) -> None:
-        self._run.log(_finite(self._curves.point(reached)))
+        point = _finite(self._curves.point(reached))
+        for name in sorted(point.keys() - self._defined):
+            start, star, _ = name.partition("*")  # W&B takes a star only at a name's end.
+            self._run.define_metric(start + star, step_metric=metrics.STEP)
+        self._defined.update(point)
+        self._run.log(point)
 
 
 def _finite(point: Metrics) -> Metrics:
@@ -178,30 +193,3 @@ def _finite(point: Metrics) -> Metrics:
 def project_name(given: str | None) -> str:
     """The W&B project to use."""
     return given or os.environ.get("WANDB_PROJECT") or "cirl"
-
-
-def attach(tracked: Any, kind: str, files: Iterable[Path]) -> None:
-    """Log `files` as one artifact of this type."""
-    import wandb
-
-    artifact = wandb.Artifact(f"run-{tracked.id}", type=kind)
-    for file in files:
-        # The files never change, so W&B need not keep copies of them elsewhere.
-        artifact.add_file(str(file.resolve()), policy="immutable", skip_cache=True)
-    tracked.log_artifact(artifact)
-
-
-def _mode(asked: str | None) -> str:
-    """The mode that needs no prompt: offline in place of online, for a user with no login."""
-    if asked == "disabled":
-        return asked
-    import wandb
-
-    settings: dict[str, Any] = {"silent": True, "console": "off", "symlink": False}
-    settings |= {"x_disable_stats": True} | ({} if asked is None else {"mode": asked})
-    mode = wandb.setup(wandb.Settings(**settings)).settings.mode
-    if mode in ("offline", "dryrun", "disabled") or wandb.login(prompt=False, verify=False):
-        return mode
-    if asked is not None:
-        RunWarning._issue("W&B logs offline, since you have not run `wandb login`.")
-    return "offline"
