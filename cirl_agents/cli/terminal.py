@@ -36,8 +36,13 @@ def paragraph(label: str, text: str) -> None:
 
 def tracked_at(place: str | None) -> None:
     """Where W&B has a run: a URL, or offline a folder. Nothing for None."""
-    if place is not None:
-        line(f"W&B: {place}" if place.startswith("http") else f"W&B is offline: wandb sync {place}")
+    if place is None:
+        return
+    if place.startswith("http"):
+        line(f"W&B: {place}")
+    else:
+        quoted = "*".join(f'"{part}"' if " " in part else part for part in place.split("*"))
+        line(f"W&B is offline: wandb sync {quoted}")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) -> None:

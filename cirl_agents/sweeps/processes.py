@@ -24,6 +24,9 @@ from cirl_agents.sweeps.worker import Files, Outcome, Request, write_files
 _LIBRARIES = ("OMP", "MKL", "OPENBLAS", "BLIS", "NUMBA", "NUMEXPR")
 ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in _LIBRARIES} | {"VECLIB_MAXIMUM_THREADS": "1"}
 
+# These name or resume a single W&B run, so with them all of a sweep's cells would be that run.
+OF_ONE_RUN = ("WANDB_RUN_ID", "WANDB_RESUME", "WANDB_SWEEP_ID", "WANDB_SWEEP_PARAM_PATH")
+
 _SERVE = "from cirl_agents.sweeps.worker import serve; serve()"
 
 # The guard kills the worker when its own input closes, which happens however the parent ends.
@@ -47,8 +50,7 @@ class Process:
         self._home = tempfile.mkdtemp(prefix="cirl-sweep-")
         write_files(Path(self._home), modules)
         path = os.pathsep.join([self._home, *map(os.path.abspath, sys.path)])
-        # With this variable, the W&B runs that the cells open would all be one run.
-        inherited = {name: x for name, x in os.environ.items() if name != "WANDB_RUN_ID"}
+        inherited = {name: x for name, x in os.environ.items() if name not in OF_ONE_RUN}
         self._worker = subprocess.Popen(
             [sys.executable, "-c", _SERVE],
             stdin=subprocess.PIPE,

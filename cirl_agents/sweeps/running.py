@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from cirl_agents.data.tables.writing import write_rows
 from cirl_agents.errors import RunWarning
 from cirl_agents.runs.reporting.pictures import save_picture
+from cirl_agents.runs.reporting.sending import error_reporting
 from cirl_agents.sweeps import plot, tables
 from cirl_agents.sweeps.cluster import Cluster
 from cirl_agents.sweeps.grid import SEED, Grid, Job, JobList, expand, list_jobs
@@ -131,7 +132,7 @@ def _cells(
             f"The code or a package's version has changed since the last sweep in {store.path}. "
             "The cells from then stay in the folder, but are not used."
         )
-    variables = {"WANDB_RUN_GROUP": store.path.resolve().name}
+    variables = {"WANDB_RUN_GROUP": store.path.resolve().name} | error_reporting()
     place = Local(plan, variables) if scheduler is None else Cluster(scheduler, plan, variables)
 
     def finish(job: Job) -> tuple[Job, Cell]:

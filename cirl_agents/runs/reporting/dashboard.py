@@ -85,8 +85,9 @@ def workspace(entity: str, project: str, constraint_names: Sequence[str]) -> Any
 
 def save_workspace(entity: str, project: str, constraint_names: Sequence[str]) -> str:
     """Add the workspace to a W&B project as a saved view, and return its URL. Never prompts."""
+    mode = choose_mode(None)
     view = workspace(entity, project, constraint_names)
-    if choose_mode(None) in ("offline", "disabled"):
+    if mode in ("offline", "disabled"):
         raise InputError(
             "Saving a dashboard needs W&B's server: run `wandb login`, and leave offline mode. "
             "Without --entity the panels are only listed."

@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
@@ -11,11 +10,12 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from cirl_agents.errors import RunWarning
+from cirl_agents.errors import Remedy, RunWarning
+from cirl_envs.errors import Message
 
-# The seconds that the server gets to open a run, to accept an artifact, and to take what is left
-# at the end. With the offline copy and the process's exit, all three fit in 30.
-INIT_SECONDS, ARTIFACT_SECONDS, FINISH_SECONDS = 10.0, 4.0, 12.0
+# The server's seconds to open a run, and to take what is left at the end. It has a third of the
+# latter to accept an artifact. With the offline copy and the process's exit, all that fits in 30.
+INIT_SECONDS, FINISH_SECONDS = 10.0, 12.0
 
 Job = Callable[[Any], object]  # It is called with W&B's run.
 
@@ -25,8 +25,7 @@ def choose_mode(asked: str | None) -> str:
     asked = asked or os.environ.get("WANDB_MODE") or None
     if asked == "disabled":
         return asked
-    # W&B's core reads this as it starts, which is before the mode is known.
-    os.environ["WANDB_ERROR_REPORTING"] = os.environ.get("WANDB_ERROR_REPORTING") or "false"
+    os.environ.update(error_reporting())  # W&B's core reads it before the mode is known.
     import wandb
 
     settings: dict[str, Any] = {"silent": True, "console": "off", "symlink": False}
@@ -41,13 +40,16 @@ def choose_mode(asked: str | None) -> str:
     return "offline"
 
 
-def new_run_id() -> str:
-    """An id that no other run has."""
-    return secrets.token_hex(6)
+def error_reporting() -> dict[str, str]:
+    """The variable that keeps W&B's own error reports off, unless the user has turned them on."""
+    return {"WANDB_ERROR_REPORTING": os.environ.get("WANDB_ERROR_REPORTING") or "false"}
 
 
 class Sender:
     """Does jobs on one W&B run from a thread of its own, so that a server never holds the work up.
+
+    The online run's own folder would not do for `wandb sync`: it lacks a run that never opened,
+    and an artifact that the server was not there to accept.
 
     Attributes:
         place: after `close`, the run's URL, or else the folder to give to `wandb sync`.
@@ -58,7 +60,7 @@ class Sender:
     def __init__(self, mode: str, arguments: dict[str, Any], *, copy: bool = True) -> None:
         """`arguments` go to `wandb.init`. With `copy`, a shortfall leads to an offline run."""
         self.place: str | None = None
-        self.shortfall: str | None = None
+        self.shortfall: Message | None = None
         self.failure: Exception | None = None
         self._mode, self._arguments, self._copy = mode, arguments, copy
         self._jobs, self._exit_code = SimpleQueue[Job | None](), 1
@@ -82,7 +84,7 @@ class Sender:
             if self._mode != "offline":
                 self.shortfall = self._upload(jobs, begun)
             if self.place is None and self._copy:
-                with self._init("offline") as tracked:
+                with self._init("offline", finish_timeout=0) as tracked:
                     folder = os.path.dirname(tracked.dir)
                     for job in chain(begun, jobs):
                         job(tracked)
@@ -91,7 +93,7 @@ class Sender:
         except Exception as error:
             self.failure = error
 
-    def _upload(self, jobs: Iterator[Job], begun: list[Job]) -> str | None:
+    def _upload(self, jobs: Iterator[Job], begun: list[Job]) -> Message | None:
         """Do `jobs` online, noting them in `begun`, and return the shortfall if there is one."""
         import wandb
 
@@ -103,30 +105,32 @@ class Sender:
                 finish_timeout=patience,
                 finish_timeout_raises=True,
             )
-        except (wandb.errors.CommError, TimeoutError) as error:
+        except Exception as error:
             # W&B's core holds on to the id of a run that failed to open, and the copy needs it.
             wandb.setup().assert_service().inform_finish(self._arguments["id"])
-            return f"W&B got nothing of the run: {_first_line(error)}."
-        url, log, reasons = tracked.url, Path(tracked.settings.log_internal), []
+            return Message(f"W&B did not open the run, so it has none of it: {_gist(error)}.")
+        url, log, errors = tracked.url, Path(tracked.settings.log_internal), list[Exception]()
         for job in jobs:
             begun.append(job)
             try:
                 job(tracked)
             except Exception as error:
-                reasons.append(_first_line(error))
-        lost = {"files"} if reasons else set()  # Only `attach` waits for the server.
+                errors.append(error)
+        lost = {"files"} if errors else set()  # Of the jobs, only `attach` asks the server.
         try:
             tracked.finish(self._exit_code)
         except TimeoutError:
-            reasons.append(f"the upload was still going after {patience:g} seconds")
+            errors.append(TimeoutError(f"the upload was still going after {patience:g} seconds"))
         logged, status = _read_losses(log)
-        if not (lost := lost | logged) and not reasons:
+        if not logged and not errors:
             self.place = url
             return None
-        reasons += [f"the server answered {status}"] if status else []
-        parts = " and ".join(sorted(lost)) or "data"
-        why = ", and ".join(dict.fromkeys(reasons)) or f"see {log}"
-        return f"W&B did not get all of the run's {parts}: {why}."
+        reasons = [*map(_gist, errors[:1]), *([f"the server answered {status}"] if status else [])]
+        parts = " and ".join(sorted(lost | logged)) or "data"
+        why = ", and ".join(reasons) or f"see {log}"
+        slow = not status and any(isinstance(error, TimeoutError) for error in errors)
+        remedies = [Remedy("raise WANDB_FINISH_TIMEOUT if the connection is just slow")] * slow
+        return Message(f"W&B did not get all of the run's {parts}: {why}.", *remedies)
 
     def _init(self, mode: Any, **settings: Any) -> Any:
         import wandb
@@ -143,7 +147,7 @@ def attach(tracked: Any, kind: str, files: Iterable[Path]) -> None:
     for file in files:
         # The files never change, so W&B need not keep copies of them elsewhere.
         artifact.add_file(str(file.resolve()), policy="immutable", skip_cache=True)
-    logged = Future[object]()
+    logged, patience = Future[object](), tracked.settings.finish_timeout / 3
 
     def log() -> None:
         try:
@@ -153,8 +157,8 @@ def attach(tracked: Any, kind: str, files: Iterable[Path]) -> None:
 
     # Before it queues the upload, W&B asks the server questions that a run's timeouts do not cover.
     threading.Thread(target=log, daemon=True).start()
-    if not wait([logged], None if tracked.offline else ARTIFACT_SECONDS).done:
-        raise TimeoutError(f"the artifact was not accepted in {ARTIFACT_SECONDS:g} seconds")
+    if not wait([logged], patience or None).done:
+        raise TimeoutError(f"the artifact was not accepted in {patience:.2g} seconds")
     logged.result()
 
 
@@ -164,16 +168,14 @@ def _read_losses(log: Path) -> tuple[set[str], int | None]:
     for line in log.read_bytes().split(b"\n")[:-1]:  # The last may be half written.
         entry = json.loads(line)
         if isinstance(entry.get("status"), int) and entry["status"] >= 400:
-            status = entry["status"]
-        if entry["level"] == "ERROR+4":  # The core's level for a fatal end of the metrics' stream.
+            status = entry["status"]  # No loss yet, since the request may be tried again.
+        elif entry["level"] == "ERROR+4":  # The core's level for a fatal end of the metrics.
             lost.add("metrics")
-        elif entry["level"] == "ERROR":
-            refused = entry.get("status") in (401, 403) and entry["url"].endswith("/graphql")
-            if refused or "task" in entry or "artifactID" in entry:
-                lost.add("files")
+        elif entry["level"] == "ERROR" and (status or "task" in entry or "artifactID" in entry):
+            lost.add("files")
     return lost, status
 
 
-def _first_line(error: Exception) -> str:
-    """W&B's further lines give advice on calling it from Python."""
+def _gist(error: Exception) -> str:
+    """The first line. W&B's further ones give advice on calling it from Python."""
     return str(error).partition("\n")[0].rstrip(".") or type(error).__name__

@@ -2,10 +2,11 @@
 
 import math
 import os
+import secrets
 from pathlib import Path
 from typing import Any, Self
 
-from cirl_agents.errors import RunWarning
+from cirl_agents.errors import Remedy, RunWarning
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.learners.results import Report
 from cirl_agents.planning.evaluation import check_model
@@ -14,7 +15,7 @@ from cirl_agents.runs import metrics
 from cirl_agents.runs.metrics import Metrics
 from cirl_agents.runs.reporting.curves import Curves
 from cirl_agents.runs.reporting.events import Ended, Event, Measured, Started, Stepped
-from cirl_agents.runs.reporting.sending import Job, Sender, attach, choose_mode, new_run_id
+from cirl_agents.runs.reporting.sending import Job, Sender, attach, choose_mode
 from cirl_agents.runs.storage.folder import (
     FILES,
     FORMAT,
@@ -39,7 +40,7 @@ class Tracker:
     def __init__(self) -> None:
         self.place: str | None = None
         self._sender: Sender | None = None
-        self._exit_code = 0
+        self._exit_code, self._axes = 0, StepAxes()
 
     def __enter__(self) -> Self:
         return self
@@ -52,16 +53,19 @@ class Tracker:
         if sender.failure is not None:
             warn_of_failure(self._path, sender.failure)
         elif sender.shortfall is not None:
-            RunWarning._issue(f"{sender.shortfall} The whole run is kept offline for `wandb sync`.")
+            RunWarning._issue(
+                f"{sender.shortfall.problem} The whole run is kept in {sender.place}.",
+                Remedy("give that folder to `wandb sync`"),
+                *sender.shortfall.remedies,
+            )
 
     def __call__(self, event: Event) -> None:
         match event:
             case Started(path, config):
                 self._exit_code = 1
                 self.open(path, config, config["task"])
-                self.do(_chart_by_step)
             case Stepped(point, charted=True):
-                self.do(lambda tracked: tracked.log(_finite(point)))
+                self.do(self._axes.logging(point))
             case Measured(found) if found:
                 self.do(lambda tracked: tracked.summary.update(found))
             case Ended(None) if self._sender is not None:
@@ -86,7 +90,7 @@ class Tracker:
             return
         if mode != "disabled":
             name = os.environ.get("WANDB_NAME") or self._path.name
-            run_id = os.environ.get("WANDB_RUN_ID") or new_run_id()
+            run_id = os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)
             self._sender = Sender(mode, init_arguments(self._path, config, kind, name, run_id))
 
 
@@ -112,14 +116,31 @@ def init_arguments(
 
 def log_stored_run(tracked: Any, path: Path) -> None:
     """Log the run in the folder `path` as a `Tracker` would have while it ran."""
-    _chart_by_step(tracked)
+    axes = StepAxes()
     for point in read_curves(path):
-        tracked.log(_finite(point))
+        axes.logging(point)(tracked)
     _conclude(tracked, path)
 
 
-def _chart_by_step(tracked: Any) -> None:
-    tracked.define_metric("*", step_metric=metrics.STEP)
+class StepAxes:
+    """Charts our metrics against `step` by name, since a run may hold the user's own as well."""
+
+    def __init__(self) -> None:
+        self._charted = {metrics.STEP}
+
+    def logging(self, point: Metrics) -> Job:
+        """The job that logs the next point."""
+        point = _finite(point)
+        new = sorted(point.keys() - self._charted)
+        self._charted.update(new)
+
+        def log(tracked: Any) -> None:
+            for name in new:
+                start, star, _ = name.partition("*")  # W&B takes a star only at a name's end.
+                tracked.define_metric(start + star, step_metric=metrics.STEP)
+            tracked.log(point)
+
+        return log
 
 
 def _conclude(tracked: Any, path: Path) -> None:
@@ -173,16 +194,10 @@ class WandbCallback:
         self._run: Any = run or wandb.run
         if self._run is None:
             raise InputError("No W&B run is open; call wandb.init() first, or pass run=.")
-        self._defined = {metrics.STEP}
-        self._curves = Curves(cmdp, rewards, expert, regularizer)
+        self._curves, self._axes = Curves(cmdp, rewards, expert, regularizer), StepAxes()
 
     def __call__(self, reached: Progress | Report) -> None:
-        point = _finite(self._curves.point(reached))
-        for name in sorted(point.keys() - self._defined):
-            start, star, _ = name.partition("*")  # W&B takes a star only at a name's end.
-            self._run.define_metric(start + star, step_metric=metrics.STEP)
-        self._defined.update(point)
-        self._run.log(point)
+        self._axes.logging(self._curves.point(reached))(self._run)
 
 
 def _finite(point: Metrics) -> Metrics:
