@@ -22,6 +22,7 @@ class Server(ThreadingHTTPServer):
         self.faults, self.requests, self.closing = {}, [], threading.Event()
         self.runs, self.exit_codes, self.history = defaultdict(dict), {}, defaultdict(dict)
         self.files, self.artifacts = set(), set()
+        self.on_silence = lambda: None
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -31,6 +32,11 @@ class Server(ThreadingHTTPServer):
         self.closing.set()
         self.shutdown()
         self.server_close()
+
+    def axes(self, run):
+        """The metric along the x-axis of each metric's chart. The keys are protobuf's numbers."""
+        defined = json.loads(self.runs[run]["config"])["_wandb"]["value"]["m"]
+        return {x.get("1") or x["2"]: defined[x["5"] - 1]["1"] for x in defined if "5" in x}
 
     def stream(self, run, sent):
         chunk = sent.get("files", {}).get("wandb-history.jsonl", {"content": [], "offset": 0})
@@ -93,6 +99,7 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(kind)
         fault = self.server.faults.get(kind, self.server.faults.get("all"))
         if fault == SILENCE:
+            self.server.on_silence()
             self.server.closing.wait()
         elif fault is not None:
             self.reply(fault, {"errors": [{"message": self.responses[fault][0]}]})

@@ -32,6 +32,7 @@ def run(config: Arguments) -> int:
         if done is None:
             raise
         terminal.say("Interrupted", f"W&B may lack the end of the run, which is in {done.path}.")
+        terminal.tracked_at(tracker.place)
         return 130
     terminal.tracked_at(tracker.place)
     return {"finished": 0, "interrupted": 130}.get(done.status, 1)

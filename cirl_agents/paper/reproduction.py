@@ -13,8 +13,7 @@ from cirl_agents.paper.setting import SAMPLED_METHODS
 from cirl_agents.paper.table import Entry, exact_fits, table_one
 from cirl_agents.runs.reporting.events import Entered, Listener
 from cirl_agents.runs.reporting.pictures import save_picture
-from cirl_agents.runs.reporting.sending import attach
-from cirl_agents.runs.reporting.tracking import Tracker
+from cirl_agents.runs.reporting.tracking import Tracker, attach
 from cirl_agents.runs.settings import ReproduceConfig
 from cirl_agents.runs.storage import records
 from cirl_agents.sweeps.running import sweep

@@ -10,8 +10,9 @@ from time import monotonic
 from typing import Self
 
 from cirl_agents.errors import Remedy, RunWarning
-from cirl_agents.runs.reporting.sending import Sender, choose_mode
+from cirl_agents.runs.reporting.sending import Sender
 from cirl_agents.runs.reporting.tracking import init_arguments, log_stored_run, warn_of_failure
+from cirl_agents.runs.reporting.wandb_core import choose_mode
 from cirl_agents.runs.storage.folder import RECORD, load_run
 from cirl_agents.sweeps.processes import OF_ONE_RUN
 from cirl_agents.sweeps.store import CELLS, Cell
@@ -22,7 +23,7 @@ PLACE_FILE = "wandb.txt"  # In a cell that was published: its URL, or its offlin
 
 # Once a failed upload and the offline copies after it have held a sweep up for so long, no further
 # copy is begun. The last one and the process's exit then fit in 30 seconds.
-COPYING_SECONDS = 24.0
+COPYING_SECONDS = 25.0
 
 
 class Publisher:
@@ -35,6 +36,7 @@ class Publisher:
     def __init__(self, out: Path, options: Mapping[str, str | None]) -> None:
         self._out, self._options, self._thread = out, options, ThreadPoolExecutor(1)
         self._mode: str | None = None
+        self._sender: Sender | None = None
         self._trouble: Message | None = None  # the first failure
         self._added = self._uploaded = self._offline = 0
         self._project_url: str | None = None
@@ -46,6 +48,9 @@ class Publisher:
 
     def __exit__(self, *_: object) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
+        if self._sender is not None:
+            self._sender.stop_waiting()
+        self._thread.shutdown()
         os.environ.update(self._hidden)
 
     def add(self, cell: Cell, name: str) -> None:
@@ -63,7 +68,7 @@ class Publisher:
     def wait(self) -> list[str | None]:
         """Warn of what was not sent, and return the project's URL and the offline runs' pattern."""
         self._waiting_since = monotonic()
-        self._thread.shutdown()
+        self._thread.submit(lambda: None).result()  # A join that Ctrl-C breaks cannot be repeated.
         if self._trouble is not None:
             remedies = [Remedy("run the sweep again to send them"), *self._trouble.remedies]
             if self._offline:
@@ -97,24 +102,27 @@ class Publisher:
         mode = "offline" if self._trouble else str(self._mode)
         if self._trouble is None:
             self._last_try = monotonic()
-        held_up = monotonic() - max(self._last_try, self._waiting_since)
-        if (copy and mode == "offline") or held_up > COPYING_SECONDS:
+        elif monotonic() - max(self._last_try, self._waiting_since) > COPYING_SECONDS:
+            return None
+        if copy and mode == "offline":
             return None
 
         stored = load_run(folder).config
         # Show the input files by the user's paths, not by those of the worker's copies.
         files = {k: x for k, x in cell.settings.items() if str(stored[k]).startswith(INPUTS)}
         config = stored | files | {"out": str(cell.folder), **self._options}
-        # The record has the run's settings and times, so a cell is one run however often it is sent.
+        # The record holds settings and times, so each cell has one id however often it is sent.
         run_id = hashlib.sha256((folder / RECORD).read_bytes()).hexdigest()[:12]
         arguments = init_arguments(folder, config, config["task"], name, run_id)
-        sender = Sender(mode, arguments, copy=not copy)
+        self._sender = sender = Sender(mode, arguments)
         sender.do(lambda tracked: log_stored_run(tracked, folder))
         sender.close(0)
         if sender.shortfall is not None:
-            self._trouble = Message(f"{name}. {sender.shortfall.problem}", *sender.shortfall.remedies)
-        if sender.failure is not None:
-            raise sender.failure
+            self._trouble = Message(
+                f"{name}. {sender.shortfall.problem}", *sender.shortfall.remedies
+            )
+            if not copy:
+                sender.copy_offline()
         if sender.place is not None:
             (folder / PLACE_FILE).write_text(sender.place, encoding="utf-8")
             if copy:  # W&B's own mark, with which `wandb sync` passes over the copy.

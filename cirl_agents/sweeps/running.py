@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from cirl_agents.data.tables.writing import write_rows
 from cirl_agents.errors import RunWarning
 from cirl_agents.runs.reporting.pictures import save_picture
-from cirl_agents.runs.reporting.sending import error_reporting
+from cirl_agents.runs.reporting.wandb_core import error_reporting
 from cirl_agents.sweeps import plot, tables
 from cirl_agents.sweeps.cluster import Cluster
 from cirl_agents.sweeps.grid import SEED, Grid, Job, JobList, expand, list_jobs

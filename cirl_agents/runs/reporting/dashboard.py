@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from cirl_agents.runs import metrics
-from cirl_agents.runs.reporting.sending import choose_mode
+from cirl_agents.runs.reporting.wandb_core import choose_mode
 from cirl_envs.errors import InputError, needing_extra
 
 

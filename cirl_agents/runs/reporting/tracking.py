@@ -3,6 +3,8 @@
 import math
 import os
 import secrets
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +17,8 @@ from cirl_agents.runs import metrics
 from cirl_agents.runs.metrics import Metrics
 from cirl_agents.runs.reporting.curves import Curves
 from cirl_agents.runs.reporting.events import Ended, Event, Measured, Started, Stepped
-from cirl_agents.runs.reporting.sending import Job, Sender, attach, choose_mode
+from cirl_agents.runs.reporting.sending import Job, Sender
+from cirl_agents.runs.reporting.wandb_core import choose_mode
 from cirl_agents.runs.storage.folder import (
     FILES,
     FORMAT,
@@ -46,18 +49,24 @@ class Tracker:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if (sender := self._sender) is None:
-            return
-        sender.close(self._exit_code)
-        self.place = sender.place
-        if sender.failure is not None:
-            warn_of_failure(self._path, sender.failure)
-        elif sender.shortfall is not None:
-            RunWarning._issue(
-                f"{sender.shortfall.problem} The whole run is kept in {sender.place}.",
-                Remedy("give that folder to `wandb sync`"),
-                *sender.shortfall.remedies,
-            )
+        if self._sender is not None:
+            try:
+                self._close(self._sender)
+            except Exception as error:
+                warn_of_failure(self._path, error)
+
+    def _close(self, sender: Sender) -> None:
+        try:
+            sender.close(self._exit_code)
+        finally:  # After Ctrl-C too.
+            if sender.shortfall is not None:
+                sender.copy_offline()
+                RunWarning._issue(
+                    f"{sender.shortfall.problem} The whole run is kept in {sender.place}.",
+                    Remedy("give that folder to `wandb sync`"),
+                    *sender.shortfall.remedies,
+                )
+            self.place = sender.place
 
     def __call__(self, event: Event) -> None:
         match event:
@@ -69,8 +78,10 @@ class Tracker:
             case Measured(found) if found:
                 self.do(lambda tracked: tracked.summary.update(found))
             case Ended(None) if self._sender is not None:
-                self._sender.close(1)  # now, since its files are in a folder that is to be removed
-                self._sender = None
+                # Now, since its folder is to go, and briefly, since the error is yet to be shown.
+                sender, self._sender = self._sender, None
+                with suppress(Exception):
+                    sender.close(1, seconds=5)
             case Ended(status):
                 self._exit_code = int(status != "finished")
                 self.do(lambda tracked: _conclude(tracked, self._path))
@@ -208,3 +219,14 @@ def _finite(point: Metrics) -> Metrics:
 def project_name(given: str | None) -> str:
     """The W&B project to use."""
     return given or os.environ.get("WANDB_PROJECT") or "cirl"
+
+
+def attach(tracked: Any, kind: str, files: Iterable[Path]) -> None:
+    """Log `files` as one artifact of this type."""
+    import wandb
+
+    artifact = wandb.Artifact(f"run-{tracked.id}", type=kind)
+    for file in files:
+        # The files never change, so W&B need not keep copies of them elsewhere.
+        artifact.add_file(str(file.resolve()), policy="immutable", skip_cache=True)
+    tracked.log_artifact(artifact)
