@@ -30,7 +30,7 @@ class Publisher:
     """Sends cells in turn from a thread. After a failure it leaves the server alone.
 
     `options` are the wandb settings of `TrainConfig`. Leaving its `with` block drops the cells
-    whose turn has not come, and the next sweep in the folder `out` sends them.
+    whose turn has not come, and warns of a failure. The next sweep in `out` sends what is missing.
     """
 
     def __init__(self, out: Path, options: Mapping[str, str | None]) -> None:
@@ -52,6 +52,15 @@ class Publisher:
             self._sender.stop_waiting()
         self._thread.shutdown()
         os.environ.update(self._hidden)
+        if self._trouble is not None:
+            remedies = [Remedy("run the sweep again to send them"), *self._trouble.remedies]
+            if self._offline:
+                remedies.insert(1, Remedy(f"`wandb sync` the {self._offline:,} kept offline"))
+            RunWarning._issue(
+                f"{self._added - self._uploaded:,} of {self._added:,} cells were not uploaded. "
+                f"The first was {self._trouble.problem}",
+                *remedies,
+            )
 
     def add(self, cell: Cell, name: str) -> None:
         """Queue a cell to be sent under `name`, unless it failed."""
@@ -66,18 +75,9 @@ class Publisher:
             self._thread.submit(self._publish, cell, cell.folder.resolve(), name)
 
     def wait(self) -> list[str | None]:
-        """Warn of what was not sent, and return the project's URL and the offline runs' pattern."""
+        """Wait for all cells, and return the project's URL and the offline runs' pattern."""
         self._waiting_since = monotonic()
         self._thread.submit(lambda: None).result()  # A join that Ctrl-C breaks cannot be repeated.
-        if self._trouble is not None:
-            remedies = [Remedy("run the sweep again to send them"), *self._trouble.remedies]
-            if self._offline:
-                remedies.insert(1, Remedy(f"`wandb sync` the {self._offline:,} kept offline"))
-            RunWarning._issue(
-                f"{self._added - self._uploaded:,} of {self._added:,} cells were not uploaded. "
-                f"The first was {self._trouble.problem}",
-                *remedies,
-            )
         home = Path(os.environ.get("WANDB_DIR") or self._out / CELLS / "*")
         return [self._project_url, str(home / "wandb" / "offline-run-*") if self._offline else None]
 
@@ -113,7 +113,7 @@ class Publisher:
         config = stored | files | {"out": str(cell.folder), **self._options}
         # The record holds settings and times, so each cell has one id however often it is sent.
         run_id = hashlib.sha256((folder / RECORD).read_bytes()).hexdigest()[:12]
-        arguments = init_arguments(folder, config, config["task"], name, run_id)
+        arguments = init_arguments(folder, config, stored["task"], name, run_id)
         self._sender = sender = Sender(mode, arguments)
         sender.do(lambda tracked: log_stored_run(tracked, folder))
         sender.close(0)
