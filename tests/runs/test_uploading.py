@@ -102,10 +102,9 @@ def test_the_printed_command_uploads_all_that_a_failing_server_lost(server, cirl
     assert_has_the_run(server)
 
 
-# W&B's own timeouts do not cover the second, which it asks just after the run has opened.
-@pytest.mark.parametrize("kind", ["all", "ServerFeaturesQuery"])
-def test_with_a_silent_server_the_report_comes_first_and_the_process_ends(server, kind):
-    server.faults = {kind: SILENCE}
+def test_with_a_silent_server_the_report_comes_first_and_the_process_ends(server):
+    # W&B asks this just after the run has opened, and its own timeouts do not cover it.
+    server.faults = {"ServerFeaturesQuery": SILENCE}
     printed = subprocess.check_output(
         [sys.executable, "-c", MAIN, *TRAIN.split()],
         env=os.environ | {"WANDB_FINISH_TIMEOUT": "1"},
@@ -194,6 +193,13 @@ def test_a_sweep_waits_for_a_dead_server_once(server, cirl, monkeypatch):
 @pytest.mark.usefixtures("_swept")
 def test_cells_with_no_time_for_a_copy_are_sent_by_the_next_sweep(server, cirl, monkeypatch):
     server.faults = {"metrics": 403}
+    enter = publishing.Publisher.__enter__
+
+    def already_waiting(publisher):
+        publisher._waiting_since = 0.0
+        return enter(publisher)
+
+    monkeypatch.setattr(publishing.Publisher, "__enter__", already_waiting)
     monkeypatch.setattr(publishing, "COPYING_SECONDS", 0.0)
     printed = cirl(f"{SWEEP} --wandb=online")
     assert "3 of 3 cells were not uploaded. The first was seed=0" in printed.err

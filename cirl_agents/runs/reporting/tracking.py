@@ -165,7 +165,7 @@ def _conclude(tracked: Any, path: Path) -> None:
     if picture.exists():
         final[metrics.PICTURE] = wandb.Image(str(picture))
     if final:
-        tracked.log(final)
+        tracked.log({k: x for k, x in curves[-1].items() if k == metrics.STEP} | final)
     tracked.summary.update(summary | {"status": record.status, "warnings": record.warnings})
     if record.verdict is not None:
         tracked.summary.update({f"verdict/{k}": x for k, x in record.verdict})
