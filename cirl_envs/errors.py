@@ -123,8 +123,10 @@ def needing_extra(extra: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        message = f'{purpose} needs an extra: pip install "cirl[{extra}]" ({error})'
-        raise MissingExtraError(message) from None
+        raise MissingExtraError(
+            f"{purpose} needs the extra cirl[{extra}] ({error}). In cirl's source folder, run "
+            f'pip install ".[{extra}]"'
+        ) from None
 
 
 @contextmanager

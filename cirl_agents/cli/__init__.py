@@ -3,6 +3,7 @@
 Nothing heavy is imported before the arguments are parsed, so that --help is instant.
 """
 
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -23,6 +24,8 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None, *, command: str | None = None) -> int:
     """Run `cirl COMMAND ...`, or a script that is one `command`, and return the exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Windows redirects in a code page with no Greek.
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     prog = f"{command}.py"
     if command is None:

@@ -4,15 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from cirl_agents.errors import ConvergenceError, Interrupted
 from cirl_agents.planning.regularizers import Regularizer, require_positive
 from cirl_agents.solvers.balls import L2Ball
+from cirl_agents.solvers.blas import one_blas_thread
 from cirl_agents.solvers.feasibility import require_feasible
 from cirl_agents.solvers.problem import Iterate, Problem
 from cirl_envs.arrays import Floats
@@ -166,16 +166,11 @@ def _sparing_blas(problem: Problem, iterates: Iterator[Reached]) -> Iterator[Rea
     """
     dense = any(isinstance(term.dynamics.transitions, np.ndarray) for term in problem.terms)
     while True:
-        with nullcontext() if dense or 200 < problem.size <= 2_500 else _blas().limit(limits=1):
+        with nullcontext() if dense or 200 < problem.size <= 2_500 else one_blas_thread():
             iterate = next(iterates, None)
         if iterate is None:
             return
         yield iterate
-
-
-@cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
 
 
 def _soaring(problem: Problem, iterate: Iterate) -> bool:

@@ -11,6 +11,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from cirl_envs.compiling import compiler
 from cirl_envs.sampling import STRIDE, scramble
 
 LANES = 16  # Episodes that advance together, so that their waits for memory overlap.
@@ -21,7 +22,7 @@ _ONE = np.uint64(1)
 _SPAN = np.uint64(3)  # A short row may lie across two cache lines.
 _AHEAD = np.uint64(48)  # How many steps ahead a row of rewards or costs is prefetched.
 
-_compiled: Any = njit(cache=True, nogil=True)
+_compiled: Any = compiler()
 _inlined: Any = njit(inline="always")
 _intrinsic: Any = intrinsic
 _scramble = _inlined(scramble)

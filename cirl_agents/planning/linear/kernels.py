@@ -8,12 +8,13 @@ the matrix alone, so results do not depend on the number of threads.
 from typing import Any
 
 import numpy as np
-from numba import njit
+
+from cirl_envs.compiling import compiler
 
 Array = Any
 Matrix = tuple[Array, ...]
 
-compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+compiled = compiler(error_model="numpy", fastmath={"reassoc", "contract"})
 
 
 def block_edges(size: int) -> Array:
