@@ -79,6 +79,25 @@ def as_distributions(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Fl
     return array if error.max() < SUM_ROUNDING else frozen(array / totals[..., None])
 
 
+def as_policy_table(policy: ArrayLike, shape: tuple[int, ...]) -> Floats:
+    """A table of this (S, A) `shape`, from one or from a vector (S,) of each state's action."""
+    given = as_floats("policy", policy)
+    if given.shape == shape:
+        return given
+    if given.shape != shape[:1]:
+        raise InputError(
+            f"policy has shape {given.shape}, but this model needs {shape} probabilities, or "
+            f"{shape[:1]} actions."
+        )
+    chosen = given[:, None] == np.arange(shape[1])
+    if (bad := ~chosen.any(axis=1)).any():
+        raise InputError(
+            f"{first_place('policy', bad)} is {given[bad][0]:g}, but a vector must hold each "
+            f"state's action, from 0 to {shape[1] - 1}."
+        )
+    return frozen(chosen.astype(np.float64))
+
+
 def require_choice(name: str, value: object, choices: Sequence[object]) -> None:
     """Refuse a value that is not among two or more `choices`."""
     if value not in choices:

@@ -29,7 +29,7 @@ from cirl_envs.arrays import (
 from cirl_envs.errors import InputError, ModelWarning
 from cirl_envs.layout import Layout
 from cirl_envs.tally import Tally
-from cirl_envs.transitions import absorbing, as_rows, checked_rows, require_moves
+from cirl_envs.transitions import absorbing, as_rows, checked_rows, pairs_that_risk, require_moves
 
 MAX_CONSTRAINTS = 1_000
 END = "(end)"  # names a last, terminal state, added for endings that have no state of their own
@@ -42,10 +42,12 @@ class CMDP:
     """A validated, immutable model with S states, A actions and K constraints.
 
     Args:
-        transitions: dense (S, A, S), or SciPy sparse (S*A, S) with row s*A + a.
+        transitions: dense (S, A, S), SciPy sparse (S*A, S) with row s*A + a, or a list of one
+            sparse (S, S) matrix for each action.
         initial: (S,) start distribution.
         discount: γ in [0, 1).
-        reward: (S,), (S, A) or (S, A, S). IRL needs none.
+        reward: (S,), (S, A) or (S, A, S). IRL needs none. In the last two shapes −inf takes its
+            action out of `allowed`, where it stays under any later reward, and is stored as zero.
         costs: (S, K), (S, A, K) or (S, A, S, K).
         budgets: (K,), required with costs. Infinity switches a constraint off.
         terminal: bool (S,). It masks those states' rows, which `replace` can bring back.
@@ -157,7 +159,7 @@ class CMDP:
         ended = self.terminal[:, None, None]
         if values.ndim == 4:
             moves = self.given_transitions.tocoo()
-            table = np.zeros((self.allowed.size, shape[2]))
+            table = np.zeros((self.n_states * self.n_actions, shape[2]))
             outcomes = values[*divmod(moves.row, self.n_actions), moves.col]
             np.add.at(table, moves.row, moves.data[:, None] * outcomes)
             values = table.reshape(shape)
@@ -223,6 +225,10 @@ class CMDP:
             given = self._unmasked | given
         if "allowed" in given:
             self._set_dynamics(given)
+        if "reward" in given:
+            self._set_reward(given["reward"])
+        if "allowed" in given or "reward" in given:
+            self._set_allowed(changed="allowed" in given)
         if "counts" in given:
             store(counts=None if given["counts"] is None else as_floats("counts", given["counts"]))
             if self.counts is not None:
@@ -231,14 +237,6 @@ class CMDP:
             store(initial=as_distributions("initial", given["initial"], (self.n_states,)))
         if "discount" in given:
             store(discount=require_discount(as_floats("discount", given["discount"])))
-        if "reward" in given:
-            if given["reward"] is None:
-                store(reward=None, given_reward=None)
-                self._unmasked["reward"] = None
-            else:
-                reward = self._checked("reward", given["reward"], ())
-                table = frozen(self.tabulate(reward[..., None]))
-                store(given_reward=reward, reward=table[..., 0])
         if "costs" in given:
             costs = np.zeros((self.n_states, 0)) if given["costs"] is None else given["costs"]
             costs = self._checked("costs", costs, ("K",))
@@ -258,7 +256,7 @@ class CMDP:
             store(layout=given["layout"])
 
     def _set_dynamics(self, given: dict[str, Any]) -> None:
-        """Store `allowed`, and with it any new transitions and terminal states."""
+        """Store any new transitions and terminal states, and `allowed` as it was given."""
         store = vars(self).update
         rows = as_rows(given["transitions"]) if "transitions" in given else self.given_transitions
         shape = (rows.shape[1], rows.shape[0] // rows.shape[1])
@@ -267,14 +265,35 @@ class CMDP:
             store(terminal=frozen(as_mask("terminal", ends, shape[:1])))
             vars(self).pop("transitions", None)
         mask = np.ones(shape, bool) if given["allowed"] is None else given["allowed"]
-        self._unmasked["allowed"] = mask = as_mask("allowed", mask, shape)
-        store(n_states=shape[0], n_actions=shape[1], allowed=frozen(mask | self.terminal[:, None]))
-        if (stuck := ~self.allowed.any(axis=1)).any():
-            raise InputError(
-                f"allowed leaves state {stuck.argmax()} no action; allow one, or make it terminal."
-            )
+        self._unmasked["allowed"] = as_mask("allowed", mask, shape)
+        store(n_states=shape[0], n_actions=shape[1])
         if "transitions" in given:
             store(given_transitions=checked_rows(rows, self.terminal))
+
+    def _set_reward(self, given: ArrayLike | None) -> None:
+        if given is None:
+            vars(self).update(reward=None, given_reward=None)
+            self._unmasked["reward"] = None
+        else:
+            reward = self._checked("reward", given, ())
+            table = frozen(self.tabulate(reward[..., None]))
+            vars(self).update(given_reward=reward, reward=table[..., 0])
+
+    def _set_allowed(self, *, changed: bool) -> None:
+        """Store `allowed` without the pairs that the reward rules out, and check what is left."""
+        mask, reward, cause = self._unmasked["allowed"], self._unmasked["reward"], "allowed"
+        if reward is not None and (marked := reward == -np.inf).any():
+            if marked.ndim == 3:
+                marked = pairs_that_risk(self.given_transitions, marked)
+            mask, cause = mask & ~marked, "allowed, with the rewards of -inf,"
+        elif not changed:
+            return
+        self._unmasked["allowed"] = mask
+        vars(self).update(allowed=frozen(mask | self.terminal[:, None]))
+        if (stuck := ~self.allowed.any(axis=1)).any():
+            raise InputError(
+                f"{cause} leaves state {stuck.argmax()} no action; allow one, or make it terminal."
+            )
         require_moves(self.given_transitions, mask & ~self.terminal[:, None])
 
     def _warn_of_traps(self, reopened: Bools) -> None:
@@ -288,9 +307,12 @@ class CMDP:
                 return
 
     def _checked(self, name: str, given: ArrayLike, last: tuple[str, ...]) -> Floats:
-        """A reward (`last` empty) or costs in a valid shape, with the ignored rows zeroed."""
+        """A reward (`last` empty) or costs in a valid shape, with what is ignored zeroed."""
         kept = given is self._unmasked.get(name)
-        values = self._unmasked[name] = as_floats(name, given, copy=not kept)
+        values = self._unmasked[name] = as_floats(name, given, infinite=not last, copy=not kept)
+        if not last and np.isinf(values).any():
+            forbidding = (values == -np.inf) & (values.ndim > 1)
+            values = as_floats(name, np.where(forbidding, 0.0, values), copy=False)
         full = (self.n_states, self.n_actions, self.n_states)
         columns = values if last else values[..., None]
         if columns.ndim < 2 or columns.shape[:-1] != full[: columns.ndim - 1]:

@@ -16,7 +16,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cirl_envs.arrays import Bools, Floats, as_distributions, as_floats, require_shape
+from cirl_envs.arrays import (
+    Bools,
+    Floats,
+    as_distributions,
+    as_floats,
+    as_policy_table,
+    require_shape,
+)
 from cirl_envs.cmdp import CMDP
 from cirl_envs.landmarks import Landmarks, find_landmarks
 
@@ -80,12 +87,13 @@ def views(
 
     Args:
         values: (S,), or (S, A) to be averaged over the allowed actions. The default is the reward.
-        policy: (S, A), drawn on grids only.
+        policy: (S, A), or (S,) actions, drawn on grids only.
         agent, centre: the states in which the agent is, and around which a close-up is.
     """
     marks = find_landmarks(cmdp, agent)
     values = _by_state(cmdp, values)
-    chances = None if policy is None else as_distributions("policy", policy, cmdp.allowed.shape)
+    table = None if policy is None else as_policy_table(policy, cmdp.allowed.shape)
+    chances = None if table is None else as_distributions("policy", table, table.shape)
     side = max(marks.height, marks.width)
     whole = side * _SMALLEST_CELL <= _SIDE
     window = marks.window(centre, side if whole else _CLOSE_UP)

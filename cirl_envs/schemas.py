@@ -43,10 +43,14 @@ class Section(Schema):
         return given
 
 
-def otherwise(remedy: str) -> GetPydanticSchema:
-    """An annotation: whatever is wrong with the value, `remedy` follows it in the message."""
+def otherwise(remedy: str, *, unquoted: bool = False) -> GetPydanticSchema:
+    """An annotation: whatever is wrong with the value, `remedy` follows it in the message.
+
+    A value that must be `unquoted`, and is text, is told so too.
+    """
+    fault = "unquoted" if unquoted else "ours"
     return GetPydanticSchema(
-        lambda kind, build: custom_error_schema(build(kind), "ours", custom_error_message=remedy)
+        lambda kind, build: custom_error_schema(build(kind), fault, custom_error_message=remedy)
     )
 
 
@@ -61,11 +65,14 @@ def validated(schema: type[Checked], document: object) -> Checked:
     place = " ".join([f"[{first}]" if keys else str(first), *words])
     given = fault["input"]
     value = "NaN" if isinstance(given, float) and math.isnan(given) else f"{given!r:.60}"
+    examples = getattr(schema.model_fields.get(str(first)), "examples", None)
+    where = "; put it above the first [table]" if issubclass(schema, Section) else ""
     problems = {
-        "missing": "is missing" + "; put it above the first [table]." * issubclass(schema, Section),
+        "missing": f"is missing{where}" + (f", as in {examples[0]}." if examples else "."),
         "value_error": str(fault.get("ctx", {}).get("error")),
         "dict_type": f"is {value}, but must be a table such as {{ name = value }}.",
         "ours": f"is {value}{fault['msg']}.",
+        "unquoted": f"is {value}{fault['msg']}{', without quotes' * isinstance(given, str)}.",
     }
     problem = problems.get(fault["type"], f"is {value}. {fault['msg']}.")
     raise InputError(f"{place} {problem}")

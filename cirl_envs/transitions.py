@@ -1,5 +1,7 @@
 """Checking a transition law and bringing it into its one stored form."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
@@ -11,7 +13,9 @@ MAX_PAIRS = 100_000_000
 
 
 def as_rows(transitions: ArrayLike | Sparse) -> Sparse:
-    """A CSR copy (S*A, S) of dense (S, A, S) or sparse (S*A, S) transitions."""
+    """A CSR copy (S*A, S) of dense (S, A, S), sparse (S*A, S) or A sparse (S, S) transitions."""
+    if _is_list(transitions) and any(map(sparse.issparse, transitions)):
+        transitions = _interleaved(transitions)
     if sparse.issparse(transitions):
         given: Sparse = transitions
         valid = given.ndim == 2 and min(given.shape) > 0 and given.shape[0] % given.shape[1] == 0
@@ -19,9 +23,12 @@ def as_rows(transitions: ArrayLike | Sparse) -> Sparse:
         given = as_floats("transitions", transitions)
         valid = given.ndim == 3 and given.size > 0 and given.shape[0] == given.shape[2]
     if not valid:
+        by_action = given.ndim == 3 and given.shape[1] == given.shape[2]
         raise InputError(
-            f"transitions has shape {given.shape}; give a dense (S, A, S) array, or a sparse "
-            "(S*A, S) matrix with row s*A + a."
+            f"transitions has shape {given.shape}; give a dense (S, A, S) array, a sparse "
+            "(S*A, S) matrix with row s*A + a, or a list of A sparse (S, S) matrices."
+            + " If this is (A, S, S), give np.swapaxes(transitions, 0, 1)."
+            * by_action
         )
     if given.ndim == 3:
         given = given.reshape(-1, given.shape[2])
@@ -71,6 +78,14 @@ def require_moves(rows: Sparse, used: Bools) -> None:
     _refuse_sums(used.ravel() & (lengths == 0), lengths, used.shape[1])
 
 
+def pairs_that_risk(rows: Sparse, marked: Bools) -> Bools:
+    """The pairs (S, A) that may make a `marked` move (S, A, S), or have a mark and no moves."""
+    marks = marked.reshape(rows.shape)
+    risky: Bools = rows.multiply(marks).sum(axis=1) > 0
+    risky |= (np.diff(rows.indptr) == 0) & marks.any(axis=1)
+    return risky.reshape(marked.shape[:2])
+
+
 def absorbing(rows: Sparse, terminal: Bools) -> Sparse:
     """A read-only copy of `rows` in which the `terminal` states (S,) stay where they are."""
     n_actions = rows.shape[0] // len(terminal)
@@ -95,6 +110,25 @@ def reached(rows: Sparse, used: Bools, starts: Bools) -> Bools:
     found = np.zeros(len(starts) + 1, bool)
     found[breadth_first_order(graph, len(starts), return_predecessors=False)] = True
     return found[:-1]
+
+
+def _is_list(given: Any) -> bool:
+    """True also for the array of objects in which pymdptoolbox may keep its matrices."""
+    boxed = isinstance(given, np.ndarray) and given.dtype == object and given.ndim == 1
+    return boxed or isinstance(given, list | tuple)
+
+
+def _interleaved(matrices: Any) -> Sparse:
+    """The rows s*A + a of one (S, S) matrix for each action."""
+    size = next(filter(sparse.issparse, matrices)).shape[-1]
+    for action, matrix in enumerate(matrices):
+        if np.shape(matrix) != (size, size):
+            raise InputError(
+                f"transitions[{action}] has shape {np.shape(matrix)}, but a list needs one square "
+                f"matrix for each action, here {(size, size)}."
+            )
+    stacked = sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
+    return stacked[np.arange(stacked.shape[0]).reshape(-1, size).T.ravel()]
 
 
 def _refuse_sums(bad: Bools, totals: Floats, n_actions: int) -> None:

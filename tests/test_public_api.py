@@ -20,7 +20,8 @@ MODULES = ("cirl_envs", "cirl_envs.wrappers", "cirl_agents")
 
 def signature(function):
     found = inspect.signature(function)
-    bare = [p.replace(annotation=p.empty) for p in found.parameters.values() if p.name != "self"]
+    named = [p for p in found.parameters.values() if p.name != "self" and p.name[0] != "_"]
+    bare = [p.replace(annotation=p.empty) for p in named]
     return str(found.replace(parameters=bare, return_annotation=found.empty))
 
 

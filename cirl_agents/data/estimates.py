@@ -9,7 +9,7 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.endings import terminal_arrivals
 from cirl_agents.errors import DataWarning
 from cirl_agents.planning.units import Units
-from cirl_envs.arrays import Floats, as_distributions, as_floats
+from cirl_envs.arrays import Floats, as_distributions, as_floats, as_policy_table
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError
 
@@ -61,14 +61,17 @@ def log_likelihood(policy: Any, demos: Demonstrations, *, cmdp: CMDP | None = No
     """Σ log π(a | s) over all steps, in nats; -inf if the policy never takes a logged action.
 
     Args:
-        policy: (S, A) probabilities, or a result with such a `policy`.
+        policy: (S, A) probabilities, (S,) actions, or a result with such a `policy`.
         demos: the steps.
         cmdp: the policy's model. It numbers the log's labels, and rows in its terminal states,
             where nothing is chosen, are left out.
     """
     table = as_floats("policy", getattr(policy, "policy", policy))
+    if table.ndim == 1 and table.size:
+        shown = (len(table), int(max(table.max(), demos.actions.max())) + 1)
+        table = as_policy_table(table, shown if cmdp is None else cmdp.allowed.shape)
     if table.ndim != 2 or not table.size:
-        raise InputError(f"policy has shape {table.shape}, but must be (S, A).")
+        raise InputError(f"policy has shape {table.shape}, but must be (S, A) or (S,).")
     table = as_distributions("policy", table, table.shape if cmdp is None else cmdp.allowed.shape)
     if cmdp is not None:
         demos, table = align(cmdp, demos), np.where(cmdp.terminal[:, None], 1.0, table)

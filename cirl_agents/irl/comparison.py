@@ -15,7 +15,7 @@ from cirl_agents.planning.regularizers import Entropy, Regularizer
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.loop import Progress
 from cirl_envs import CMDP
-from cirl_envs.arrays import Floats
+from cirl_envs.arrays import Floats, as_floats
 from cirl_envs.errors import CirlWarning, ModelWarning
 
 DEFAULT_REGULARIZER = Entropy(1.0)  # gives way to the regularizer of a fit
@@ -56,7 +56,7 @@ def compare_rewards(
         if regularizer is DEFAULT_REGULARIZER:
             regularizer = reward.regularizer
         reward = np.asarray(rewarded(cmdp, reward.rewards, reward.weights).given_reward)
-    expert, other = solve(cmdp, regularizer), cmdp.replace(reward=reward)
+    expert, other = solve(cmdp, regularizer), cmdp.replace(reward=as_floats("reward", reward))
     assert other.reward is not None
     return compare_optima(cmdp, other.reward, solve(other, regularizer), expert)
 

@@ -65,7 +65,8 @@ def ready_features(cmdp: CMDP, kind: FeatureKind) -> Features:
             names = tuple(f"{state}, {action}" for state in names for action in actions)
         return Features(sparse.eye_array(len(names), format="csr"), names)
     if layout is None:
-        raise InputError(f'"{kind}" features need a model made from a map; use "states".')
+        problem = f'"{kind}" features need a model made from a map.'
+        raise InputError(problem, Remedy("use {}", kind="states"))
     if kind == "boundary":
         edge = np.ones(layout.kinds.shape, bool)
         edge[1:-1, 1:-1] = False
@@ -74,7 +75,7 @@ def ready_features(cmdp: CMDP, kind: FeatureKind) -> Features:
         return Features(values, _state_names(cmdp, states))
     present = [k for k in np.unique(layout.kinds) if layout.symbols[k] not in layout.walls]
     values = sparse.eye_array(len(layout.symbols), format="csr")[:, present][layout.kinds.ravel()]
-    cells = Features(values, tuple(layout.symbols[k] for k in present), layout)
+    cells = Features(values, tuple(layout.symbols[k].strip() or "space" for k in present), layout)
     return cells if kind == "cells" else _contrasts(cmdp, cells)
 
 

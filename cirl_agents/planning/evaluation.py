@@ -1,6 +1,7 @@
 """Exact evaluation of a policy."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
-from cirl_agents.planning.policies import Acting, as_policy
+from cirl_agents.planning.policies import Acting, as_policy, averages
 from cirl_agents.planning.regularizers import Regularizer, allowed_under
 from cirl_agents.planning.units import Units
 from cirl_envs import CMDP
@@ -34,6 +35,21 @@ class Evaluation(Acting):
     objective: float | None
     expected_return: float | None
     expected_costs: Floats
+    # The model and its (S, A) reward, so that only those who ask for `values` pay for them.
+    _rewarded_model: tuple[CMDP, Floats] | None = field(default=None, repr=False)
+
+    @cached_property
+    def values(self) -> Floats | None:
+        """The policy's return from each state, (S,), or None if the model has no reward.
+
+        `initial @ values` is `expected_return`: neither the regularizer nor a cost counts.
+        """
+        if self._rewarded_model is None:
+            return None
+        cmdp, reward = self._rewarded_model
+        dynamics = Dynamics(cmdp)
+        paid = dynamics.live(averages(self.policy, reward))
+        return dynamics.live(dynamics.system(self.policy).values(paid))
 
     @property
     def visits(self) -> Floats:
@@ -64,6 +80,7 @@ def measure(
         "objective": objective,
         "expected_return": expected_return,
         "expected_costs": total(costs / mass),
+        "_rewarded_model": None if reward is None else (dynamics.cmdp, reward),
     }
 
 
@@ -87,7 +104,7 @@ def check_model(cmdp: CMDP, regularizer: object) -> None:
 def evaluate_policy(
     cmdp: CMDP, policy: ArrayLike | Evaluation, regularizer: Regularizer | None = None
 ) -> Evaluation:
-    """The exact occupancy, objective, return and costs of an (S, A) policy or of a result's."""
+    """Exactly what a policy does: (S, A) probabilities, (S,) actions, or a result's."""
     check_model(cmdp, regularizer)
     dynamics, table = Dynamics(cmdp), as_policy(cmdp, policy)
     occupancy = dynamics.occupancy(table)

@@ -8,15 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from cirl_envs import CMDP
-from cirl_envs.arrays import (
-    Bools,
-    Floats,
-    Sparse,
-    as_distributions,
-    as_floats,
-    frozen,
-    require_shape,
-)
+from cirl_envs.arrays import Bools, Floats, Sparse, as_distributions, as_policy_table, frozen
 from cirl_envs.errors import InputError
 
 
@@ -79,9 +71,8 @@ def draw_actions(chances: Floats, random: np.random.Generator) -> NDArray[np.int
 
 
 def as_policy(cmdp: CMDP, policy: ArrayLike | Any) -> Floats:
-    """A checked (S, A) policy, from a table or a result that has one. Terminal rows are even."""
-    table = as_floats("policy", getattr(policy, "policy", policy))
-    require_shape("policy", table, cmdp.allowed.shape)
+    """A checked (S, A) policy, from a table, (S,) actions or a result. Terminal rows are even."""
+    table = as_policy_table(getattr(policy, "policy", policy), cmdp.allowed.shape)
     table = np.where(cmdp.terminal[:, None], 1 / cmdp.n_actions, table)
     table = as_distributions("policy", table, table.shape)
     refuse_forbidden(cmdp, "policy", table)

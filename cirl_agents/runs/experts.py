@@ -46,7 +46,7 @@ def _policy(path: Path, cmdp: CMDP) -> Floats:
     if path.suffix.lower() != ".npy":
         raise InputError(
             f"--expert is {path}; give a run folder, a Stable-Baselines3 .zip file, or an .npy "
-            "file of (S, A) probabilities."
+            "file of (S, A) probabilities or (S,) actions."
         )
     try:
         # Mapped, so that the shape is checked before any memory is taken.

@@ -51,7 +51,7 @@ class TrainConfig:
     """A file of demonstrations, or a Minari id. Without one, the optimal policy is rolled out."""
     expert: Path | None = None
     """A policy to roll out in place of the optimal one: a run folder, a Stable-Baselines3 .zip
-    file, or an .npy file of (S, A) probabilities."""
+    file, or an .npy file of (S, A) probabilities or (S,) actions."""
     columns: tuple[str, ...] = ()
     """The log's own headers, as in: episode=bus state=mileage costs=wear,fuel"""
     episodes: int | None = None

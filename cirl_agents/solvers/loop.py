@@ -186,5 +186,5 @@ def _soaring(problem: Problem, iterate: Iterate) -> bool:
 
 def _progress(problem: Problem, iterate: Iterate, step: int) -> Progress:
     fields = problem.describe(iterate)
-    del fields["discount"]
+    del fields["discount"], fields["_rewarded_model"]
     return Progress(step=step, weights=iterate.parameters[: problem.n_weights].copy(), **fields)

@@ -9,7 +9,7 @@ from pydantic import Field, FiniteFloat, field_validator, model_validator
 
 from cirl_envs.arrays import Ints
 from cirl_envs.cmdp import CMDP, MAX_CONSTRAINTS
-from cirl_envs.errors import InputError, about
+from cirl_envs.errors import InputError, ModelWarning, about
 from cirl_envs.gridworld.dynamics import DIRECTIONS, MAX_CELLS, grid_transitions
 from cirl_envs.layout import Layout
 from cirl_envs.schemas import Section, otherwise, read_toml, validated
@@ -19,10 +19,12 @@ MAX_COST_ENTRIES = 100_000_000
 
 _WIND_ROUNDING = 1e-12  # chances that sum to one on paper may exceed it in floating point
 _ROWS_ADVICE = 'must be rows of symbols between """ and """, one row to a line'
-_Number = Annotated[FiniteFloat, otherwise("; give a finite number, without quotes")]
-_Budget = Annotated[float, Field(gt=-math.inf), otherwise("; give a number or inf, without quotes")]
-_Chance = Annotated[float, Field(ge=0, le=1), otherwise("; give a probability, from 0 to 1")]
-_Flag = Annotated[bool, otherwise("; write true or false, without quotes")]
+_Number = Annotated[FiniteFloat, otherwise("; give a finite number", unquoted=True)]
+_Budget = Annotated[float, Field(gt=-math.inf), otherwise("; give a number or inf", unquoted=True)]
+_Chance = Annotated[
+    float, Field(ge=0, le=1), otherwise("; give a probability, from 0 to 1", unquoted=True)
+]
+_Flag = Annotated[bool, otherwise("; write true or false", unquoted=True)]
 
 
 class _Wind(Section):
@@ -62,7 +64,7 @@ class _Cell(Section):
 class _Map(Section):
     cells: dict[str, _Cell] = Field({})
     budgets: dict[str, _Budget] = Field({})
-    discount: _Number
+    discount: _Number = Field(examples=["discount = 0.95"])
     slip: _Chance = 0.0
     map: Annotated[str, otherwise(f", but {_ROWS_ADVICE}")]
 
@@ -72,8 +74,8 @@ class _Map(Section):
         for symbol in cells if isinstance(cells, dict) else ():
             if symbol in cls.model_fields:
                 raise ValueError(f"holds {symbol}; move it above the first [table].")
-            if len(symbol) != 1 or symbol.isspace():
-                raise ValueError(f"has {symbol!r}; name it by one character, other than a space.")
+            if len(symbol) != 1 or (symbol.isspace() and symbol != " "):
+                raise ValueError(f"has {symbol!r}; name it by one character, visible or a space.")
         return cells
 
 
@@ -88,7 +90,7 @@ def _model(grid: _Map) -> CMDP:
     cells, budgets = grid.cells, grid.budgets
     if len(budgets) > MAX_CONSTRAINTS:
         raise InputError(f"[budgets] has more than the limit of {MAX_CONSTRAINTS:,} constraints.")
-    rows = _rows(grid.map)
+    rows = _rows(grid.map, spaces_count=" " in cells)
     if max(len(rows) * len(rows[0]), len(cells)) * len(budgets) > MAX_COST_ENTRIES:
         raise InputError(f"cells × budgets is above the limit of {MAX_COST_ENTRIES:,}.")
     for symbol, cell in cells.items():
@@ -130,11 +132,13 @@ def _model(grid: _Map) -> CMDP:
     )
 
 
-def _rows(text: str) -> list[str]:
-    """The map's rows, without blank lines and the space around each row."""
+def _rows(text: str, *, spaces_count: bool) -> list[str]:
+    """The map's rows. Blank lines and the space around a row are dropped, unless `spaces_count`."""
     if not text.strip():
         raise InputError(f"map {_ROWS_ADVICE}.")
     rows = [row for line in text.split("\n") if (row := line.strip())]
+    if spaces_count and " " in text:
+        rows = text.removesuffix("\n").split("\n")
     if (size := sum(map(len, rows))) > MAX_CELLS:
         raise InputError(f"the map has {size:,} cells; the limit is {MAX_CELLS:,}.")
     for index, row in enumerate(rows):
@@ -142,7 +146,14 @@ def _rows(text: str) -> list[str]:
             raise InputError(
                 f"map row {index} has {len(row)} cells, but row 0 has {len(rows[0])} (rows count "
                 "from 0); make the rows equally long."
+                + " A space is a cell here, also at either end of a row."
+                * spaces_count
             )
+    if any(all(row[end] == " " for row in rows) for end in (0, -1)):
+        ModelWarning._issue(
+            "Every row of the map begins with a space, or every row ends with one, and these "
+            "count as cells. Remove them if they are only a margin."
+        )
     return rows
 
 
@@ -155,8 +166,10 @@ def _kinds(rows: list[str], symbols: tuple[str, ...]) -> Ints:
         row, column = divmod(int(kinds.argmin()), kinds.shape[1])
         symbol = rows[row][column]
         remedy = f"add `{symbol!r} = {{}}` there for a plain cell"
+        if symbol.isspace():
+            remedy = "leave no space between cells" + f", or {remedy}" * (symbol == " ")
         raise InputError(
             f"map row {row}, column {column} (counting from 0) has the symbol {symbol!r}, which "
-            f"[cells] lacks; {'leave no space between cells' if symbol.isspace() else remedy}."
+            f"[cells] lacks; {remedy}."
         )
     return kinds

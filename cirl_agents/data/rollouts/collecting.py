@@ -13,7 +13,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from cirl_agents.data.demonstrations import Demonstrations, require_size
 from cirl_agents.data.rollouts.walks import draw_episodes
 from cirl_agents.errors import DataWarning
-from cirl_envs.arrays import as_distributions, require_count
+from cirl_envs.arrays import as_distributions, as_policy_table, require_count
 from cirl_envs.cmdp import CMDP
 from cirl_envs.environment import TabularEnv
 from cirl_envs.errors import InputError
@@ -43,7 +43,7 @@ def collect(
     Args:
         env: any environment with `Discrete` spaces. States and actions are recorded from 0,
             whatever the spaces' `start`. Costs come from `info["costs"]` or `info["cost"]`.
-        policy: (S, A) probabilities, an object with such a `policy`, or one with
+        policy: (S, A) probabilities, (S,) actions, an object with such a `policy`, or one with
             Stable-Baselines3's `predict()`.
         episodes: how many.
         seed: seeds the environment and the policy (an agent through its `set_random_seed`).
@@ -59,7 +59,7 @@ def collect(
     if isinstance(getattr(policy, "policy", None), np.ndarray):
         policy = policy.policy
     if not hasattr(policy, "predict"):
-        policy = as_distributions("policy", policy, spaces.shape)
+        policy = as_distributions("policy", as_policy_table(policy, spaces.shape), spaces.shape)
     seed = None if seed is None else int(seed)
 
     if episodes >= LEAST_BATCH and isinstance(policy, np.ndarray) and _is_plain(env):

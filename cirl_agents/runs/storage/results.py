@@ -113,6 +113,7 @@ def load_result(path: Path, cmdp: CMDP, *, finished: bool, by_cell: bool = False
             as_distributions("policy", parts["policy"], cmdp.allowed.shape)
             for name in _FINITE & parts.keys():
                 as_floats(name, parts[name])
+        parts["_rewarded_model"] = cmdp, parts["reward"] if is_fit else cmdp.reward
         return Fit(**parts) if is_fit else Solution(**parts)
 
 
