@@ -1,29 +1,78 @@
-"""Reading a model from a .toml map or an .npz file, and writing the latter."""
+"""Reading a model from a .toml map, an .npz file or a table, and writing an .npz file."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from cirl_envs.cmdp import CMDP
-from cirl_envs.errors import InputError, masking_quietly
+from cirl_envs.errors import InputError, Remedy, masking_quietly
 from cirl_envs.layout import Layout
 from cirl_envs.storage import Stored, interpreting, read_arrays, write_arrays
+from cirl_envs.tables.models import read_transitions
+from cirl_envs.tables.reading import TableSource
+from cirl_envs.tables.roles import Headers
 from cirl_envs.tally import Tally
 
 _KIND = "model"
 _NAMES = ("constraint_names", "state_names", "action_names")
 
 
-def load_cmdp(path: str | os.PathLike[str]) -> CMDP:
-    """Read a `.toml` map, or an `.npz` model that `save_cmdp` wrote."""
-    suffix = Path(path).suffix.lower()
-    if suffix == ".toml":
+def load_cmdp(
+    path: TableSource,
+    discount: float | None = None,
+    *,
+    budgets: ArrayLike | Mapping[str, float] | None = None,
+    initial: ArrayLike | Mapping[Any, float] | None = None,
+    terminal: ArrayLike | None = None,
+    columns: Headers | None = None,
+) -> CMDP:
+    """Read a `.toml` map, an `.npz` model that `save_cmdp` wrote, or a table of transitions.
+
+    A table has the columns state, action and next_state, and may have probability, reward,
+    cost_NAME, terminated and initial. A pair that it leaves out is forbidden.
+
+    Args:
+        path: a file. A table may also be a DataFrame or a dict of columns.
+        discount: γ. A table needs it, and in another file it replaces the file's own.
+        budgets: (K,), or some of them by name, likewise. A table's are otherwise infinite.
+        initial: (S,), or for a table some states' probabilities by name. A table's start is
+            otherwise its `initial` column, or else uniform over the states that are not terminal.
+        terminal: bool (S,), or for a table the names of the states that end an episode.
+        columns: a table's own headers, as in `{"state": "from", "costs": ["wear"]}`.
+    """
+    given = {"discount": discount, "budgets": budgets, "initial": initial, "terminal": terminal}
+    if is_table(path):
+        if discount is None:
+            name = path if isinstance(path, str | os.PathLike) else "The table"
+            raise InputError(
+                f"{name} must be a .toml map or an .npz model to state its own discount. A table "
+                "of transitions needs to be given one.",
+                Remedy("add {}, say", discount=0.95),
+            )
+        cmdp = read_transitions(path, discount, columns, initial, terminal)
+        return cmdp if budgets is None else cmdp.replace(budgets=budgets)
+    if columns:
+        raise InputError(f"{path} is no table, and has no headers.", Remedy("drop {}", columns=...))
+    assert isinstance(path, str | os.PathLike)
+    changes = {name: value for name, value in given.items() if value is not None}
+    return _read(path).replace(**changes) if changes else _read(path)
+
+
+def is_table(source: TableSource) -> bool:
+    """Whether `load_cmdp` reads this as a table of transitions."""
+    named = isinstance(source, str | os.PathLike)
+    return not named or not os.fspath(source).lower().endswith((".toml", ".npz"))  # type: ignore[arg-type]
+
+
+def _read(path: str | os.PathLike[str]) -> CMDP:
+    if Path(path).suffix.lower() == ".toml":
         from cirl_envs.gridworld.maps import read_map
 
         return read_map(path)
-    if suffix != ".npz":
-        raise InputError(f"{path} must be a .toml map, or an .npz model from save_cmdp.")
     stored = read_arrays(path, _KIND)
     with interpreting(path), masking_quietly():
         return _model(stored)

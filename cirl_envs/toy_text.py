@@ -6,12 +6,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
-from cirl_envs.arrays import Floats, as_distributions, as_floats
-from cirl_envs.cmdp import CMDP, END
-from cirl_envs.errors import InputError, ModelWarning, masking_quietly
-from cirl_envs.transitions import reached
+from cirl_envs.arrays import as_distributions, as_floats
+from cirl_envs.cmdp import CMDP
+from cirl_envs.errors import InputError, ModelWarning
+from cirl_envs.outcomes import Outcomes
 
 
 def from_gymnasium(
@@ -60,41 +59,17 @@ def from_gymnasium(
     chances, ended = table[:, 4], table[:, 5] != 0
     origin = [inner.observation_space.start, inner.action_space.start]
     states, actions, targets = (table[:, :3].astype(np.int64) - [*origin, origin[0]]).T
-
-    terminal = np.zeros(n_states, bool)
-    terminal[targets[ended]] = True
-    going = (chances[~ended], (states[~ended], targets[~ended]))
-    onward = sparse.csr_array(going, (n_states, n_states))
-    terminal &= ~reached(onward, np.ones((n_states, 1), bool), start > 0)
-    names = None
-    if (elsewhere := ended & ~terminal[targets] & ~terminal[states]).any():
-        targets = np.where(elsewhere, n_states, targets)
-        names = [*map(str, range(n_states)), END]
-        terminal, start, n_states = np.append(terminal, True), np.append(start, 0), n_states + 1
-    pairs, shape = states * n_actions + actions, (n_states, n_actions)
-
-    def expected(values: Floats) -> Floats:
-        totals = np.zeros((n_states * n_actions, values.shape[1]))
-        np.add.at(totals, pairs, chances[:, None] * values)
-        return totals.reshape(*shape, -1)
-
-    costs = None
+    paid = None
     if cost is not None:
         paid = as_floats("cost", [np.ravel(cost(*outcome[:4])) for outcome in outcomes])
-        costs = expected(paid)
-    with masking_quietly():
-        return CMDP(
-            sparse.csr_array((chances, (pairs, targets)), (n_states * n_actions, n_states)),
-            start,
-            discount,
-            reward=expected(table[:, 3:4])[..., 0],
-            costs=costs,
-            budgets=budgets,
-            terminal=terminal,
-            allowed=np.bincount(pairs, minlength=n_states * n_actions).reshape(shape) > 0,
-            constraint_names=constraint_names,
-            state_names=names,
-        )
+    shape, rewards = (n_states, n_actions), table[:, 3]
+    return Outcomes(shape, states, actions, targets, chances, ended, rewards, paid).model(
+        start,
+        np.zeros(n_states, bool),
+        discount=discount,
+        budgets=budgets,
+        constraint_names=constraint_names,
+    )
 
 
 def _outcomes(env: Any) -> Iterator[tuple[int, int, int, float, float, bool]]:

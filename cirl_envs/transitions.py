@@ -14,7 +14,7 @@ MAX_PAIRS = 100_000_000
 
 def as_rows(transitions: ArrayLike | Sparse) -> Sparse:
     """A CSR copy (S*A, S) of dense (S, A, S), sparse (S*A, S) or A sparse (S, S) transitions."""
-    if _is_list(transitions) and any(map(sparse.issparse, transitions)):
+    if _lists_matrices(transitions):
         transitions = _interleaved(transitions)
     if sparse.issparse(transitions):
         given: Sparse = transitions
@@ -112,10 +112,10 @@ def reached(rows: Sparse, used: Bools, starts: Bools) -> Bools:
     return found[:-1]
 
 
-def _is_list(given: Any) -> bool:
+def _lists_matrices(given: Any) -> bool:
     """True also for the array of objects in which pymdptoolbox may keep its matrices."""
     boxed = isinstance(given, np.ndarray) and given.dtype == object and given.ndim == 1
-    return boxed or isinstance(given, list | tuple)
+    return (boxed or isinstance(given, list | tuple)) and any(map(sparse.issparse, given))
 
 
 def _interleaved(matrices: Any) -> Sparse:

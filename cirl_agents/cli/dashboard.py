@@ -24,7 +24,7 @@ def run(given: Arguments) -> int:
     from cirl_agents.runs.reporting.dashboard import panels, save_workspace
     from cirl_agents.runs.reporting.tracking import project_name
 
-    names = load_model(given.env).constraint_names
+    names = load_model(given.env, discount=0).constraint_names
     for section, shown in panels(names).items():
         terminal.line(section)
         for panel in shown:

@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from cirl_agents.irl.rewards import RewardClass, features_of
+from cirl_agents.irl.features import Features
+from cirl_agents.irl.rewards import RewardClass, feature_parts, features_of
 from cirl_agents.irl.tasks import Task, about_task
 from cirl_agents.planning.advantages import triangular
 from cirl_envs import CMDP
@@ -51,11 +52,14 @@ class Basis:
 
     def posed(self, tasks: Sequence[Task], rewards: RewardClass) -> list[Task]:
         """The tasks, each with its features in this basis."""
-        given = [features_of(rewards, task.cmdp, task.features) for task in tasks]
-        changes = (
-            sparse.csr_array(self.matrix) if sparse.issparse(x) else self.matrix for x in given
-        )
-        return [replace(t, features=x @ c) for t, x, c in zip(tasks, given, changes, strict=True)]
+        posed = []
+        for task in tasks:
+            values, entered = feature_parts(rewards, task.cmdp, task.features)
+            change = sparse.csr_array(self.matrix) if sparse.issparse(values) else self.matrix
+            entered = None if entered is None else entered @ self.matrix
+            features = Features(values @ change, tuple(rewards.names), entered=entered)
+            posed.append(replace(task, features=features))
+        return posed
 
     def widest(self, errors: Floats) -> Floats:
         """The most by which each w moves if each u moves by its `errors` (D,)."""

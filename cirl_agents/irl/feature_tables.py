@@ -1,13 +1,14 @@
-"""Features from a table with a row for each state, or for each state and action."""
+"""Features from a table whose rows are states, states and actions, or states entered."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from cirl_agents.errors import DataWarning
 from cirl_agents.irl.features import Features
 from cirl_envs import CMDP
-from cirl_envs.arrays import Bools, Ints, frozen
+from cirl_envs.arrays import Bools, Floats, Ints, frozen
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.labels import cell_label, has_numerals, listing, look_up, model_labels
 from cirl_envs.tables import cells
@@ -25,8 +26,12 @@ def load_features(path: TableSource, cmdp: CMDP, *, columns: Headers | None = No
     state that nothing leads to, or a forbidden action. Rows that the model has no place for are
     skipped with a warning.
 
+    Two more kinds of row add to those of the pairs. One with an empty `action` counts for each
+    step from its state, or on entry if that is terminal. One with only a `next_state` counts for
+    each step into it.
+
     Args:
-        path: a CSV or TSV file, a DataFrame or a dict of columns.
+        path: a file, a DataFrame or a dict of columns.
         cmdp: the model whose states and actions the rows name.
         columns: the table's own headers, as in `{"state": "bin", "features": ["wear", "price"]}`.
     """
@@ -34,17 +39,66 @@ def load_features(path: TableSource, cmdp: CMDP, *, columns: Headers | None = No
         raise InputError("load_features takes the table first, and then the CMDP.")
     roles = FeatureRoles(columns)
     named = [kind for kind in ("state", "action") if has_numerals(cmdp, kind)]
+    named += ["next_state"] * ("state" in named)
     verbatim = roles.candidates(*named) if named else ()
     table = read_table(path, roles.candidates(), roles.match, verbatim=verbatim)
-    needed = _in_use(cmdp)
-    places, states = _places(table, roles.headers, cmdp, "state")
-    keys = {"state": states}
-    if "action" in roles.headers:
-        actions, keys["action"] = _places(table, roles.headers, cmdp, "action")
-        places = np.where((places < 0) | (actions < 0), -1, places * cmdp.n_actions + actions)
-        needed = needed[:, None] & cmdp.allowed
-    if needed.size * len(roles.features) > MAX_VALUES:
+    headers, names = roles.headers, tuple(roles.features)
+    by_state = {role: header for role, header in headers.items() if role != "action"}
+    if cmdp.n_states * cmdp.n_actions ** ("action" in headers) * len(names) > MAX_VALUES:
         raise InputError(f"{table.name} exceeds the limit of {MAX_VALUES:,} feature values.")
+
+    def filled(role: str) -> Bools:
+        if role not in headers:
+            return np.zeros(len(table.frame), bool)
+        return cells.read_labels(table, headers[role]).codes >= 0
+
+    def block(rows: Bools, keys: dict[str, str], needed: Bools) -> Floats:
+        if not rows.any():
+            return np.zeros((*needed.shape, len(names)))
+        return _values(replace(table, frame=table.frame[rows]), keys, names, cmdp, needed, mixed)
+
+    acting = filled("action")
+    entering = filled("next_state") & ~acting & ~filled("state") & ~filled("row")
+    in_use, nowhere = _in_use(cmdp), np.zeros(cmdp.n_states, bool)
+    mixed = bool(entering.any() or (acting.any() and not acting.all()))
+    if not acting.any():
+        in_states = block(~entering, by_state, in_use & ~entering.all())
+        if not mixed:
+            return Features(frozen(in_states), names)
+        values = np.zeros((*cmdp.allowed.shape, len(names)))
+    else:
+        values = block(acting, headers, in_use[:, None] & cmdp.allowed)
+        if values[cmdp.terminal].any():
+            DataWarning._issue(
+                f"{table.name}: the rows of terminal states are ignored, since no action is taken "
+                "there. To count one on entry, give it a single row with an empty `action`."
+            )
+        if not mixed:
+            return Features(frozen(values), names)
+        in_states = block(~acting & ~entering, by_state, nowhere)
+    entered = block(entering, {"state": headers.get("next_state", "")}, nowhere)
+    entered[cmdp.terminal] += in_states[cmdp.terminal]
+    values[~cmdp.terminal] += in_states[~cmdp.terminal, None]
+    return Features(frozen(values), names, entered=frozen(entered) if entered.any() else None)
+
+
+def _values(
+    table: Table,
+    headers: dict[str, str],
+    features: Sequence[str],
+    cmdp: CMDP,
+    needed: Bools,
+    mixed: bool,
+) -> Floats:
+    """(S, D) or (S, A, D) from rows of one kind, which must cover what is `needed`.
+
+    In a table of `mixed` kinds, a column that is empty in all of these rows is zero.
+    """
+    places, states = _places(table, headers, cmdp, "state")
+    keys = {"state": states}
+    if "action" in headers:
+        actions, keys["action"] = _places(table, headers, cmdp, "action")
+        places = np.where((places < 0) | (actions < 0), -1, places * cmdp.n_actions + actions)
 
     def describe(place: int) -> str:
         parts = zip(keys.items(), np.unravel_index(place, needed.shape), strict=True)
@@ -57,7 +111,9 @@ def load_features(path: TableSource, cmdp: CMDP, *, columns: Headers | None = No
         raise table.error(
             second,
             f"{describe(places[first])} is repeated from row {rows[first]}. Keep one row for each"
-            + ("." if "action" in keys else ", or add an `action` column."),
+            + ("." if "action" in keys else ", or add an `action` column.")
+            + " A feature of the state entered needs rows with a `next_state` alone."
+            * ("next_state" in headers),
         )
     skipped = ""
     if len(kept) < len(places):
@@ -75,24 +131,19 @@ def load_features(path: TableSource, cmdp: CMDP, *, columns: Headers | None = No
             f"missing in all). Add one, with zeros if no feature applies.{skipped}",
             *[forbid] * unseen,
         )
-    values = np.zeros((needed.size, len(roles.features)))
-    for index, header in enumerate(roles.features):
+    values = np.zeros((needed.size, len(features)))
+    for index, header in enumerate(features):
         try:
             numbers = cells.read_numbers(table, header)
         except InputError as error:
             advice = "if it is no feature, list those that are with {}"
             raise InputError(str(error), Remedy(advice, columns={"features": ["HEADER"]})) from None
-        cells.require_cells(table, header, np.isnan(numbers) & (places >= 0))
-        values[places[kept], index] = numbers[kept]
+        if not (mixed and np.isnan(numbers).all()):
+            cells.require_cells(table, header, np.isnan(numbers) & (places >= 0))
+            values[places[kept], index] = numbers[kept]
     if skipped:
         DataWarning._issue(f"{table.name}:{skipped}")
-    values = values.reshape(*needed.shape, -1)
-    if values.ndim == 3 and values[cmdp.terminal].any():
-        DataWarning._issue(
-            f"{table.name}: the rows of terminal states are ignored, since no action is taken "
-            "there. Put their features on the steps that lead to them, or leave out `action`."
-        )
-    return Features(frozen(values), tuple(roles.features))
+    return values.reshape(*needed.shape, -1)
 
 
 def _in_use(cmdp: CMDP) -> Bools:

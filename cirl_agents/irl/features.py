@@ -19,12 +19,14 @@ class Features:
     """A feature matrix in a form that `LinearRewards` takes, with a name for each column.
 
     Features that depend on a cell's symbol alone have their map's `layout`, and follow the symbols
-    to another map.
+    to another map. `entered`, (S, D), is added to (S, A, D) `values` for the state that a step
+    leads to, in whichever model they are used.
     """
 
     values: Floats | Sparse
     names: tuple[str, ...]
     layout: Layout | None = None
+    entered: Floats | None = None
 
 
 def on_another_map(values: Floats | Sparse, source: Layout, target: Layout) -> Sparse:

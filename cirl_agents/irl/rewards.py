@@ -53,6 +53,9 @@ class LinearRewards:
         features: Φ as (S, D), (S, A, D) or (S, A, S, D), sparse with S or S*A rows, or what
             `ready_features` returns. Given per state, it is charged on entry to a terminal state.
         bound, ridge, names: as in `RewardClass`. The names default to those of `features`.
+
+    Attributes:
+        entered: as in `Features`, or None.
     """
 
     features: Floats | Sparse = field(repr=False)
@@ -60,6 +63,7 @@ class LinearRewards:
     ridge: float
     names: tuple[str, ...] = field(repr=False)
     _layout: Layout | None = field(repr=False)
+    entered: Floats | None = field(repr=False)
 
     def __init__(
         self,
@@ -78,10 +82,12 @@ class LinearRewards:
         vars(self).update(features=values, bound=bound, ridge=ridge, names=labels)
         require_reward_class(self)
         layout = features.layout if isinstance(features, Features) else None
-        vars(self).update(ridge=float(ridge), _layout=layout)
+        vars(self).update(ridge=float(ridge), _layout=layout, entered=_entered(features, values))
 
-    def features_in(self, cmdp: CMDP) -> Floats | Sparse:
+    def features_in(self, cmdp: CMDP) -> Floats | Sparse | Features:
         """The features, which on another map follow the cells' symbols if they depend on those."""
+        if self.entered is not None:
+            return Features(self.features, self.names, entered=self.entered)
         if self._layout and cmdp.layout and cmdp.layout is not self._layout:
             return on_another_map(self.features, self._layout, cmdp.layout)
         return self.features
@@ -137,13 +143,24 @@ def features_of(
     rewards: RewardClass, cmdp: CMDP, features: FeatureInput | None = None
 ) -> Floats | Sparse:
     """The class's features in `cmdp`, or those given in their place, checked against both."""
+    values, entered = feature_parts(rewards, cmdp, features)
+    if entered is None:
+        return values
+    return values + (cmdp.given_transitions @ entered).reshape(values.shape)
+
+
+def feature_parts(
+    rewards: RewardClass, cmdp: CMDP, features: FeatureInput | None = None
+) -> tuple[Floats | Sparse, Floats | None]:
+    """`features_of` without what depends on the state entered, and that part, (S, D) or None."""
     given = rewards.features_in(cmdp) if features is None else features
     checked = features is None and type(rewards) is LinearRewards
-    values: Any = given if checked else as_features(given, copy=False)
-    count = len(rewards.names)
+    values: Any = getattr(given, "values", given) if checked else as_features(given, copy=False)
+    count, entered = len(rewards.names), _entered(given, values)
     named = not isinstance(rewards.names, _Numbered)
     if isinstance(given, Features) and (named or set(given.names) == set(rewards.names)):
         values = _in_order(values, given.names, rewards.names)
+        entered = None if entered is None else _in_order(entered, given.names, rewards.names)
     full = (cmdp.n_states, cmdp.n_actions, cmdp.n_states)
     rows = (
         [full[:1], (cmdp.allowed.size,)] if sparse.issparse(values) else [full[:1], full[:2], full]
@@ -154,7 +171,7 @@ def features_of(
             f"features has shape {values.shape}, but a model with {cmdp.n_states} states and "
             f"{cmdp.n_actions} actions needs {forms}. Give each model its own `features`."
         )
-    return values
+    return values, entered
 
 
 def rewarded(
@@ -168,6 +185,18 @@ def rewarded(
     if reward.ndim > 1:
         reward[cmdp.terminal] = 0
     return cmdp.replace(reward=reward)
+
+
+def _entered(features: FeatureInput, values: Floats | Sparse) -> Floats | None:
+    if not isinstance(features, Features) or features.entered is None:
+        return None
+    entered = as_floats("entered", features.entered)
+    if values.ndim != 3 or entered.shape != values.shape[::2]:
+        raise InputError(
+            f"entered has shape {entered.shape} and the values have {values.shape}; give (S, D) "
+            "and (S, A, D)."
+        )
+    return entered
 
 
 def _in_order(values: Floats | Sparse, names: Sequence[str], order: Sequence[str]) -> Any:

@@ -96,7 +96,9 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
     result, report = run.result, Reporter(listeners)
     if result is None or run.status != "finished":
         raise InputError(f"The run in {run.path} is unfinished; train again.")
-    cmdp = run.cmdp if config.env is None else load_model(config.env, config.env_options)
+    cmdp = run.cmdp
+    if config.env is not None:
+        cmdp = load_model(config.env, config.env_options, run.cmdp.discount)
     cmdp = with_budgets(cmdp.unconstrained() if config.unconstrained else cmdp, config.budgets)
     learned, features = None, None
     if isinstance(result, Fit):

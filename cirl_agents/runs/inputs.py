@@ -13,6 +13,7 @@ from cirl_agents.data.files import load_demonstrations
 from cirl_agents.data.minari_datasets import is_minari_id
 from cirl_agents.data.models import estimate_model
 from cirl_agents.data.rollouts.collecting import collect
+from cirl_agents.data.starts import FALSE_ALARM_RATE, start_p_value
 from cirl_agents.errors import DataWarning
 from cirl_agents.irl.comparison import yardstick
 from cirl_agents.irl.feature_tables import load_features
@@ -39,9 +40,11 @@ from cirl_agents.runs.settings import (
 )
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.loop import Callback
-from cirl_envs import CMDP, horizon, load_cmdp
+from cirl_envs import CMDP, from_gymnasium, horizon, load_cmdp
 from cirl_envs.errors import InputError, about
+from cirl_envs.files import is_table
 
+TOY_TEXT_DISCOUNT = 0.99
 _NEED_A_FILE = ("cirl/Gridworld-v0", "cirl/Tabular-v0")
 # Past both, a log's states and actions hardly repeat, and are likely to be ids or measurements.
 MANY_DEFAULT_FEATURES, FEATURES_PER_STEP = 100_000, 30
@@ -127,15 +130,31 @@ def _model_and_log(config: TrainConfig) -> tuple[CMDP, Demonstrations | None, st
         budgets = named_budgets(config.budgets or ()) or config.budgets
         model = estimate_model(demos, config.discount, budgets=budgets, unseen=config.unseen)
         return model.cmdp, model.demonstrations, str(model.coverage)
-    cmdp = with_budgets(load_model(config.env or DEFAULT_ENV, config.env_options), config.budgets)
+    env = config.env or DEFAULT_ENV
+    cmdp = with_budgets(load_model(env, config.env_options, config.discount), config.budgets)
     if config.discount is not None:
         cmdp = cmdp.replace(discount=config.discount)
     if config.demos is not None:
-        return cmdp, _read_log(config, config.demos, cmdp), None
+        demos = _read_log(config, config.demos, cmdp)
+        if _is_file(env) and is_table(env):
+            _warn_of_an_assumed_start(env, cmdp, demos)
+        return cmdp, demos, None
     if cmdp.reward is None and config.expert is None:
         remedy = "add one" if config.task == "rl" else "add one, or give --demos or --expert"
         raise InputError(f"{config.env} states no reward to act on; {remedy}.")
     return cmdp, None, None
+
+
+def _warn_of_an_assumed_start(env: str, cmdp: CMDP, demos: Demonstrations) -> None:
+    """A table's start is uniform by default, and the price of a budget depends on the start."""
+    if np.ptp(cmdp.initial[~cmdp.terminal]) == 0 and np.isfinite(cmdp.budgets).any():
+        starts = np.bincount(demos.states[demos.offsets[:-1]], minlength=cmdp.n_states)
+        if start_p_value(starts, cmdp.initial) < FALSE_ALARM_RATE:
+            DataWarning._issue(
+                f"The budgets count from a uniform start, but the log's episodes do not start so. "
+                f"If the expert's did not either, the weights are wrong: give {env} an `initial` "
+                "column with each state's share of the starts."
+            )
 
 
 def _read_log(config: TrainConfig, path: Path, cmdp: CMDP | None) -> Demonstrations:
@@ -150,10 +169,18 @@ def read_features(path: str | Path, cmdp: CMDP, columns: Iterable[str]) -> Featu
         return load_features(path, cmdp, columns=headers)
 
 
-def load_model(env: str, options: Iterable[str] = ()) -> CMDP:
-    """The model of a Gymnasium id with its --env-options, a .toml map or an .npz file."""
+def _is_file(env: str) -> bool:
+    """An id may have points too, as in module.name:Env-v0, but no letters alone after its last."""
+    return Path(env).is_file() or (":" not in Path(env).name and Path(env).suffix[1:].isalpha())
+
+
+def load_model(env: str, options: Iterable[str] = (), discount: float | None = None) -> CMDP:
+    """The model of --env with its --env-options. `discount` is for one that states none."""
     arguments = parse_env_options(options)
-    if Path(env).suffix.lower() in (".toml", ".npz") or Path(env).is_file():
+    if _is_file(env) and is_table(env):
+        with about("", columns="env_options"):
+            return load_cmdp(env, discount, columns=parse_columns(options, "--env-options"))
+    if _is_file(env):
         if arguments:
             raise InputError(f"--env-options is for a Gymnasium id, but {env} is a file; drop it.")
         return load_cmdp(env)
@@ -168,13 +195,18 @@ def load_model(env: str, options: Iterable[str] = ()) -> CMDP:
         )
         raise InputError(
             f"--env {env} cannot be made: {error} "
-            f"Give a .toml map, an .npz model, or one of {known}."
+            f"Give a .toml map, an .npz model, a table of transitions, or one of {known}."
         ) from None
     made.close()
     cmdp = getattr(made.unwrapped, "cmdp", None)
-    if not isinstance(cmdp, CMDP):
-        raise InputError(f"--env {env} has no CMDP. Build one and write it with save_cmdp.")
-    return cmdp
+    if isinstance(cmdp, CMDP):
+        return cmdp
+    if hasattr(made.unwrapped, "P") and hasattr(made.unwrapped, "initial_state_distrib"):
+        return from_gymnasium(made, TOY_TEXT_DISCOUNT if discount is None else discount)
+    raise InputError(
+        f"--env {env} has no CMDP, and no table `P` with a start as FrozenLake has. Give a table "
+        "of its transitions, or drop --env to estimate the model from --demos."
+    )
 
 
 def with_budgets(cmdp: CMDP, budgets: tuple[float | str, ...] | None) -> CMDP:

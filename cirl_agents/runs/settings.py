@@ -43,10 +43,11 @@ class TrainConfig:
     task: Literal["irl", "rl"] = "irl"
     """irl learns a reward; rl finds the best policy for the model's own reward."""
     env: str | None = None
-    """A Gymnasium id, a .toml map or an .npz model. By default the model is estimated from
-    --demos, or without those it is cirl/PaperGrid-v0."""
+    """A Gymnasium id, a .toml map, an .npz model or a table of transitions. By default the model
+    is estimated from --demos, or without those it is cirl/PaperGrid-v0."""
     env_options: tuple[str, ...] = ()
-    """Arguments of the environment that --env names, as in: size=1000 map_seed=3"""
+    """Arguments of the environment that --env names, as in: size=1000 map_seed=3. For a table, its
+    own headers, as in: state=from next_state=to"""
     demos: Path | None = None
     """A file of demonstrations, or a Minari id. Without one, the optimal policy is rolled out."""
     expert: Path | None = None
@@ -60,7 +61,8 @@ class TrainConfig:
     """One budget for each cost, in place of the model's, or NAME=VALUE for some of them; inf
     switches one off."""
     discount: float | None = None
-    """A discount in place of the model's. An estimated model needs one."""
+    """A discount in place of the model's. A table or an estimated model needs one, and Gymnasium's
+    toy-text environments have 0.99."""
     unseen: Literal["pool", "forbid", "stay"] = "pool"
     """In an estimated model, whether an action never logged in a state moves as that state and
     that action do elsewhere, is forbidden there, or stays in place. pool also steadies the rarely
@@ -185,7 +187,8 @@ class EvaluateConfig:
     """Score a run exactly and by rollouts, under its own or other budgets, or on another map."""
 
     env: str | None = None
-    """A Gymnasium id, a .toml map or an .npz model in place of the run's, with its own budgets."""
+    """A Gymnasium id, a .toml map, an .npz model or a table of transitions in place of the run's,
+    with its own budgets. One that states no discount takes the run's."""
     env_options: tuple[str, ...] = ()
     """Arguments of the environment that --env names, as in: size=1000 map_seed=4"""
     budgets: tuple[float | str, ...] | None = None

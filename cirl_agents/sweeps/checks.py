@@ -54,12 +54,14 @@ def _checked_discount(config: TrainConfig, known: dict[tuple[object, ...], float
     if config.env is None and config.demos is not None:  # The model is yet to be estimated.
         return config.discount
     env = config.env or DEFAULT_ENV
-    key = (env, config.env_options, config.budgets is None, len(config.budgets or ()))
+    given = config.discount is None, config.budgets is None, len(config.budgets or ())
+    key = (env, config.env_options, *given)
     if key not in known:
         for x in parse_env_options(config.env_options).values():
             if isinstance(x, str) and os.path.isfile(x):
                 raise InputError(f"A file in env_options is not sent to workers; give env = {x!r}.")
-        known[key] = with_budgets(load_model(env, config.env_options), config.budgets).discount
+        model = load_model(env, config.env_options, config.discount)
+        known[key] = with_budgets(model, config.budgets).discount
     discount = known[key] if config.discount is None else config.discount
     if not 0 <= discount < 1:
         raise InputError(f"discount is {discount}, but must be at least 0 and below 1.")

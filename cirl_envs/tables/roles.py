@@ -1,4 +1,4 @@
-"""Which column of a table plays which part in a log, or in a table of features."""
+"""Which column plays which part in a log, a table of transitions or a table of features."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -12,6 +12,7 @@ Headers: TypeAlias = Mapping[str, str | Sequence[str] | None]
 
 _STEP_PARTS = ("episode", "step", "state", "action", "next_state", "terminated", "reward", "group")
 _ALIASES = {"episode": "episode_id", "step": "timestep", "column": "col", "next_column": "next_col"}
+_ALIASES |= {"probability": "prob"}
 _CELLS = {"state": ("row", "column"), "next_state": ("next_row", "next_column")}
 _COST = re.compile(r"costs?(?:[ _.:-]+(?=\d+$)\d+|\d*|[ _.:-]+(.+))", re.IGNORECASE | re.DOTALL)
 
@@ -100,17 +101,18 @@ class Roles:
 class LogRoles(Roles):
     """The columns of a log. After `match`, `costs` maps each cost's name to its header."""
 
-    parts = (*_STEP_PARTS, *_CELLS["state"], *_CELLS["next_state"])
+    parts: ClassVar[tuple[str, ...]] = (*_STEP_PARTS, *_CELLS["state"], *_CELLS["next_state"])
     list_keys = ("costs", "cost")
+    required: ClassVar[tuple[str, ...]] = ("episode", "state", "action")
 
-    def __init__(self, columns: Headers | None, constraint_names: Sequence[str]) -> None:
+    def __init__(self, columns: Headers | None, constraint_names: Sequence[str] = ()) -> None:
         super().__init__(columns)
         self.costs: dict[str, str] = {}
         self._constraint_names = constraint_names
 
     def match(self, headers: list[str]) -> list[str]:
         """Give each part its header, and return the headers in use."""
-        costs = self._assign(headers, ("episode", "state", "action"))
+        costs = self._assign(headers, self.required)
         known = {header_key(name): name for name in self._constraint_names}
         if self.listed is None:
             costs = [h for h in headers if _cost_name(h) or header_key(h) in known]
@@ -126,10 +128,17 @@ class LogRoles(Roles):
         return [*self.headers.values(), *costs]
 
 
+class TransitionRoles(LogRoles):
+    """The columns of a table of transitions, whose costs are found as a log's are."""
+
+    required = ("state", "action", "next_state")
+    parts = (*required, "probability", "reward", "terminated", "initial")
+
+
 class FeatureRoles(Roles):
     """The columns of a table of features. After `match`, `features` lists the features' headers."""
 
-    parts = ("state", "action", "row", "column")
+    parts = ("state", "action", "next_state", "row", "column")
     list_keys = ("features",)
     features: list[str]
 

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import cirl_agents as ca
+from cirl_agents.irl.rewards import rewarded
 from cirl_envs import CMDP
 
 MOVES = np.tile([[0.5, 0.25, 0.25]], (3, 2, 1))
@@ -84,3 +85,50 @@ def test_dropped_terminal_rows_are_voiced(load):
 def test_mistakes_are_named(load, text, message):
     with pytest.raises(ValueError, match=message):
         load(text)
+
+
+MIXED = "state,action,next_state,dose,gain\ngood,run,,0,\ngood,repair,,1,\nworn,run,,2,\n"
+
+
+@pytest.mark.parametrize(
+    ("rows", "gains"),
+    [
+        (",,sold,,8\n", [2, 2]),
+        ("sold,,,,8\n", [2, 2]),
+        (",,worn,,4\nworn,,,,10\nsold,,,,8\n", [3, 13]),
+    ],
+)
+def test_pairs_and_states_entered_add_up(load, rows, gains):
+    rewards = ca.LinearRewards(load(MIXED + rows))
+    table = rewarded(NAMED, rewards, np.array([100.0, 1.0])).reward
+    assert [*table[0], table[1, 0]] == [gains[0], 100 + gains[0], 200 + gains[1]]
+    certain = NAMED.replace(transitions=np.tile([0, 0, 1.0], (3, 2, 1)))
+    assert rewarded(certain, rewards, np.array([0.0, 1.0])).reward[0].tolist() == [8, 8]
+
+
+def test_a_mixed_table_still_needs_every_pair_and_cell(load):
+    with pytest.raises(ca.InputError, match="no row for state 'worn', action 'run'"):
+        load(MIXED.replace("worn,run", "worn,"))
+    with pytest.raises(ca.InputError, match="row 3: the 'dose' cell is missing"):
+        load(MIXED.replace("repair,,1", "repair,,") + ",,sold,,8\n")
+
+
+@pytest.mark.filterwarnings("ignore::cirl_agents.FitWarning")
+@pytest.mark.parametrize("alike", [0, 1e5])
+def test_what_is_entered_has_the_error_bars_of_features_per_transition(alike):
+    rng = np.random.default_rng(0)
+    own, entered = rng.normal(size=(6, 2, 2)), rng.normal(size=(6, 2))
+    whole = own[:, :, None] + entered
+    true = CMDP(rng.dirichlet(np.ones(6), (6, 2)), np.full(6, 1 / 6), 0.8, reward=whole @ [1, -2])
+    demos = ca.collect(
+        gym.make("cirl/Tabular-v0", cmdp=true), ca.solve(true, ca.Entropy()), 20, seed=0
+    )
+    cmdp, mixing = ca.estimate_model(demos, 0.8).cmdp, np.array([[1, alike], [0, 1]])
+
+    def intervals(features):
+        fit = ca.fit_reward(cmdp, demos, ca.LinearRewards(features), estimator="likelihood")
+        return ca.uncertainty(fit, cmdp, demos).intervals
+
+    apart = ca.Features(own @ mixing, ("a", "b"), entered=entered @ mixing)
+    assert intervals(apart) == pytest.approx(intervals(whole @ mixing), rel=1e-4)
+    assert intervals(apart) != pytest.approx(intervals(cmdp.tabulate(whole @ mixing)), rel=1e-2)

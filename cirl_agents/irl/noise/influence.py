@@ -55,6 +55,7 @@ class Influence:
         values: (S, M), the worths from each state on.
         by_pair: (S*A, M, D), the derivative in each pair's mean worths.
         by_start: (S, D), that in the start distribution.
+        on_entry: (S,), a reward for entering each state, of which the model has only the mean.
     """
 
     model: CMDP
@@ -63,13 +64,14 @@ class Influence:
     values: Floats
     by_pair: Floats
     by_start: Floats
+    on_entry: Floats | None = None
 
     def worths(self, pairs: Ints, targets: Ints) -> Floats:
         """(n, M) of n moves."""
         states, actions = np.divmod(pairs, self.model.n_actions)
         rewards, costs = self.model.paid(states, actions, targets)
         worths = costs @ self.pricing + self.model.discount * self.values[targets]
-        worths[:, 0] += rewards
+        worths[:, 0] += rewards if self.on_entry is None else rewards + self.on_entry[targets]
         return worths
 
     def of(self, error: ModelError) -> Floats:

@@ -11,7 +11,7 @@ from cirl_agents.irl.estimators.likelihood.information import Information
 from cirl_agents.irl.estimators.likelihood.model import Likelihood, LikelihoodPoint
 from cirl_agents.irl.noise.influence import Influence, ModelError, influences
 from cirl_agents.irl.noise.sampling import drawn_error, sharing
-from cirl_agents.irl.rewards import RewardClass, rewarded
+from cirl_agents.irl.rewards import RewardClass, feature_parts, rewarded
 from cirl_agents.irl.tasks import Task, problem_of
 from cirl_agents.planning.bellman import SoftPlan, soft
 from cirl_agents.planning.policies import row_sums
@@ -57,7 +57,12 @@ class Refits:
         """Those of the `models` at a point in them, whose information has this `inverse`."""
         pairs = zip(models, self.tasks, strict=True)
         priced = [rewarded(cmdp, self.rewards, there.weights, x.features) for cmdp, x in pairs]
-        return influences(there, inverse, priced)
+        found = influences(there, inverse, priced)
+        for index, own in found.items():
+            _, entered = feature_parts(self.rewards, models[index], self.tasks[index].features)
+            if entered is not None:
+                found[index] = replace(own, on_entry=entered @ there.weights)
+        return found
 
     def largest_shift(self, rivals: Sequence[Sequence[CMDP]]) -> Floats:
         """(D,) how far the tasks' `rivals` move each weight; infinite if one loses it."""

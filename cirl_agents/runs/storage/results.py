@@ -79,6 +79,8 @@ def save_result(result: Solution, path: Path, source: str) -> None:
             stored = (*_AGREEMENT_COLUMNS, "episodes", "p_value")
             arrays |= {f"agreement_{x}": getattr(result.agreement, x) for x in stored}
         assert isinstance(rewards, LinearRewards)
+        if rewards.entered is not None:
+            arrays["features_entered"] = rewards.entered
         if sparse.issparse(rewards.features):
             arrays |= {f"features_{x}": getattr(rewards.features, x) for x in _SPARSE_PARTS}
         else:
@@ -121,7 +123,8 @@ def _fit_parts(stored: Stored, cmdp: CMDP, by_cell: bool) -> dict[str, Any]:
     given = validated(_Fitted, stored.metadata)
     count, bound = len(given.features), _rebuilt(given.bound, BOUNDS)
     features = stored.arrays["features"] if "features" in stored.arrays else _sparse(stored, count)
-    named = Features(features, tuple(given.features), cmdp.layout if by_cell else None)
+    layout, entered = cmdp.layout if by_cell else None, stored.arrays.get("features_entered")
+    named = Features(features, tuple(given.features), layout, entered)
     rewards = LinearRewards(named, bound=bound, ridge=given.ridge)
     features_of(rewards, cmdp)  # Their shape must suit the model.
     agreement = _agreement(stored, cmdp.constraint_names, rewards.names)
