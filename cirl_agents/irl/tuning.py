@@ -22,6 +22,7 @@ from cirl_agents.irl.rewards import RewardClass, is_limited, with_limits
 from cirl_agents.irl.tasks import Task, clusters_of
 from cirl_agents.planning.regularizers import Regularizer, weight_of
 from cirl_agents.solvers.balls import Ball, L1Ball
+from cirl_agents.solvers.descent.dual import DENSE_PARAMETERS
 from cirl_agents.solvers.loop import Callback
 from cirl_envs import CMDP
 from cirl_envs.errors import CirlWarning, InputError, Remedy
@@ -38,9 +39,12 @@ def is_large(cmdp: CMDP) -> bool:
     return cmdp.allowed.size > LARGE_PAIRS
 
 
-def default_ball(cmdp: CMDP, estimator: object, *, regularized: bool) -> type[Ball] | None:
+def default_ball(
+    cmdp: CMDP, estimator: object, n_features: int, *, regularized: bool
+) -> type[Ball] | None:
     """The kind of bound for a class that has none, or None where a weak ridge takes its place."""
-    return None if estimator == "likelihood" or (regularized and is_large(cmdp)) else L1Ball
+    slow = is_large(cmdp) or n_features > DENSE_PARAMETERS
+    return None if estimator == "likelihood" or (regularized and slow) else L1Ball
 
 
 @dataclass(frozen=True)
@@ -81,9 +85,9 @@ class Tuner:
         rewards = self.limited(rewards)
         if rewards.bound is None:
             FitWarning._issue(
-                f"With {self.cmdp.n_states:,} states the search for a radius is skipped, and a "
-                "weak ridge keeps the weights finite. The weight of a feature that acts like a "
-                "cost can then be far off.",
+                f"With {self.cmdp.n_states:,} states and {len(rewards.names):,} features the search "
+                "for a radius is skipped, and a weak ridge keeps the weights finite. The weight of "
+                "a feature that acts like a cost can then be far off.",
                 Remedy("if there is one, give a {} and its {}", bound=..., radius=...),
                 Remedy("use {}", estimator="likelihood"),
             )
@@ -91,7 +95,8 @@ class Tuner:
 
     def limited(self, rewards: RewardClass) -> RewardClass:
         """The class in the `default_ball`, or else with the ridge of a wide normal prior."""
-        if ball := default_ball(self.cmdp, self.estimator, regularized=bool(self.regularizer)):
+        count, regularized = len(rewards.names), bool(self.regularizer)
+        if ball := default_ball(self.cmdp, self.estimator, count, regularized=regularized):
             return self.in_least_ball(rewards, ball)
         tasks, likelihood = [Task(self.cmdp, self.demos)], self.estimator == "likelihood"
         return with_limits(

@@ -249,14 +249,15 @@ def _resolved(config: TrainConfig, cmdp: CMDP, demos: Demonstrations | None) -> 
     if config.intervals == "auto":
         method = "information" if demos is None or demos.groups is None else "clustered"
         chosen["intervals"] = method if estimator == "likelihood" else "none"
+    if (features := config.features) == "auto":
+        features = chosen["features"] = "state-actions" if cmdp.layout is None else "contrasts"
     if config.bound == "auto":
-        ball = default_ball(cmdp, estimator, regularized=regularizer != "none")
+        count = {"states": cmdp.n_states, "state-actions": cmdp.allowed.size}.get(features, 0)
+        ball = default_ball(cmdp, estimator, count, regularized=regularizer != "none")
         if config.radius is not None or (ball and config.ridge != "cv"):
             chosen["bound"] = "l1"
         elif config.ridge:
             chosen["bound"] = "none"
-    if config.features == "auto":
-        chosen["features"] = "state-actions" if cmdp.layout is None else "contrasts"
     config = replace(config, **chosen, discount=cmdp.discount, budgets=tuple(cmdp.budgets.tolist()))
     searched = config.bound in BOUNDS and config.radius is None and regularizer != "none"
     if config.task == "irl" and searched and is_large(cmdp):

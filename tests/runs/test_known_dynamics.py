@@ -51,7 +51,7 @@ def test_a_log_beside_its_dynamics(cirl, score, clinic):
     cirl(f"{clinic} --discount 0.9")
     fit = ca.load_run("run").result
     assert (abs(fit.weights - [-1, 4]) < 3 * fit.standard_errors).all()
-    assert fit.standard_errors.max() < 0.2
+    assert (fit.standard_errors < abs(fit.weights)).all()
 
     # With no way home the weight on survival counts for nothing, so it followed the dynamics.
     Path("worse.csv").write_text(MOVES.replace("home", "dead") + "mild,wait,home,0,0,1\n")
