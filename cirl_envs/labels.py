@@ -54,6 +54,15 @@ def fold(label: str) -> str:
     return cell_label(*(_ZERO_DECIMALS.sub("", part.strip(" '\"")) for part in parts))
 
 
+def misspelled(names: Sequence[str]) -> tuple[str, str] | None:
+    """The first name that differs from another only in how it is typed, and words for that."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (first := spellings.setdefault(fold(name).rstrip("."), name)) != name:
+            return name, f"looks like another spelling of {first!r}"
+    return None
+
+
 def look_up(labels: Sequence[str], names: Sequence[str]) -> Ints:
     """Each label's position in `names`, or -1. Spelling counts only where names differ by it."""
     exact = {name: index for index, name in enumerate(names)}

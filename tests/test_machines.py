@@ -76,4 +76,7 @@ def test_the_test_extra_asks_for_pytorch_only_where_there_is_one(platform, machi
     needed = map(Requirement, project["optional-dependencies"]["test"])
     place = {"sys_platform": platform, "platform_machine": machine}
     chosen = [x for x in needed if x.marker is None or x.marker.evaluate(place)]
-    assert any(x.name in ("torch", "stable-baselines3") or "sb3" in x.extras for x in chosen) is expected
+    assert (
+        any(x.name in ("torch", "stable-baselines3") or "sb3" in x.extras for x in chosen)
+        is expected
+    )

@@ -19,12 +19,14 @@ class Features:
     """A feature matrix in a form that `LinearRewards` takes, with a name for each column.
 
     Features that depend on a cell's symbol alone have their map's `layout`, and follow the symbols
-    to another map.
+    to another map. `entered`, (S, D), is added to (S, A, D) `values` for the state that a step
+    leads to, in whichever model they are used.
     """
 
     values: Floats | Sparse
     names: tuple[str, ...]
     layout: Layout | None = None
+    entered: Floats | None = None
 
 
 def on_another_map(values: Floats | Sparse, source: Layout, target: Layout) -> Sparse:
@@ -65,7 +67,8 @@ def ready_features(cmdp: CMDP, kind: FeatureKind) -> Features:
             names = tuple(f"{state}, {action}" for state in names for action in actions)
         return Features(sparse.eye_array(len(names), format="csr"), names)
     if layout is None:
-        raise InputError(f'"{kind}" features need a model made from a map; use "states".')
+        problem = f'"{kind}" features need a model made from a map.'
+        raise InputError(problem, Remedy("use {}", kind="states"))
     if kind == "boundary":
         edge = np.ones(layout.kinds.shape, bool)
         edge[1:-1, 1:-1] = False
@@ -74,7 +77,7 @@ def ready_features(cmdp: CMDP, kind: FeatureKind) -> Features:
         return Features(values, _state_names(cmdp, states))
     present = [k for k in np.unique(layout.kinds) if layout.symbols[k] not in layout.walls]
     values = sparse.eye_array(len(layout.symbols), format="csr")[:, present][layout.kinds.ravel()]
-    cells = Features(values, tuple(layout.symbols[k] for k in present), layout)
+    cells = Features(values, tuple(layout.symbols[k].strip() or "space" for k in present), layout)
     return cells if kind == "cells" else _contrasts(cmdp, cells)
 
 

@@ -1,4 +1,4 @@
-"""Which column of a table plays which part in a log, or in a table of features."""
+"""Which column plays which part in a log, a table of transitions or a table of features."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,7 @@ FLAGS = ("terminated", "truncated", "done")
 _STEP_PARTS = ("episode", "step", "state", "action", "next_state", "reward", "group")
 _ALIASES = {"episode": "episode_id", "step": "timestep", "column": "col", "next_column": "next_col"}
 _CELLS = {"state": ("row", "column"), "next_state": ("next_row", "next_column")}
+_CELL_PARTS = (*_CELLS["state"], *_CELLS["next_state"])
 _LOG_SYNONYMS = {
     "episode": "episodes episode_index ep eps_id trajectory trajectory_id traj traj_id",
     "state": "states observation observations obs",
@@ -134,8 +135,9 @@ class LogRoles(Roles):
         unread: the headers that play no part.
     """
 
-    parts = (*_STEP_PARTS, *FLAGS, *_CELLS["state"], *_CELLS["next_state"])
+    parts: ClassVar[tuple[str, ...]] = (*_STEP_PARTS, *FLAGS, *_CELL_PARTS)
     list_keys = ("costs", "cost")
+    synonyms: ClassVar[Mapping[str, str]] = _LOG_SYNONYMS
     any_width = True
 
     def __init__(
@@ -146,7 +148,7 @@ class LogRoles(Roles):
         self.guessed: set[str] = set()
         self.unread: list[str] = []
         self._constraint_names = constraint_names
-        self._required = ("state", "action") if needs_action else ("state",)
+        self._required = ["state", *["action"] * needs_action]
 
     def match(self, headers: list[str]) -> list[str]:
         """Give each part its header, and return the headers in use."""
@@ -158,13 +160,14 @@ class LogRoles(Roles):
             costs = [h for h in headers if _cost_name(h) or header_key(h) in known]
             costs = [header for header in costs if header not in self.headers.values()]
         self.unread = [h for h in headers if h and h not in (*self.headers.values(), *costs)]
-        for role, synonyms in _LOG_SYNONYMS.items():
+        for role, synonyms in self.synonyms.items():
             self._guess(role, synonyms.split())
         # Beside `state`, a column `next_obs` follows something else.
         if header_key(state := self.headers.get("state")) in _STATE_NAMES:
             self._guess("next_state", _next_names(str(state)))
         shows_ends = state_headers(self.headers, "next_state") or self.headers.keys() & FLAGS
-        self._require_parts(headers, self._required if shows_ends else ("episode", *self._required))
+        needs_ids = "episode" in self.parts and not shows_ends
+        self._require_parts(headers, ["episode"] * needs_ids + self._required)
         for header in costs:
             name = header if header in self._constraint_names else _cost_name(header) or header
             name = name if name in self._constraint_names else known.get(header_key(name), name)
@@ -178,7 +181,7 @@ class LogRoles(Roles):
     def _names(self, role: str) -> list[str]:
         if role == "next_state":
             return [name for state in _STATE_NAMES for name in _next_names(state)]
-        return [*super()._names(role), *_LOG_SYNONYMS.get(role, "").split()]
+        return [*super()._names(role), *self.synonyms.get(role, "").split()]
 
     def _guess(self, role: str, names: list[str]) -> None:
         """Give a part that has no header yet the unread one with any of these `names`."""
@@ -197,10 +200,26 @@ class LogRoles(Roles):
             self.guessed.add(role)
 
 
+class TransitionRoles(LogRoles):
+    """The columns of a table of transitions, whose costs are found as a log's are."""
+
+    parts = ("state", "action", "next_state", "probability", "reward", "terminated", "initial")
+    parts += _CELL_PARTS
+    synonyms: ClassVar[Mapping[str, str]] = {
+        **{role: _LOG_SYNONYMS[role] for role in ("state", "action", "reward")},
+        "probability": "probabilities prob probs p",
+        "terminated": f"{_LOG_SYNONYMS['terminated']} {_LOG_SYNONYMS['done']}",
+    }
+
+    def __init__(self, columns: Headers | None) -> None:
+        super().__init__(columns, ())
+        self._required.append("next_state")
+
+
 class FeatureRoles(Roles):
     """The columns of a table of features. After `match`, `features` lists the features' headers."""
 
-    parts = ("state", "action", "row", "column")
+    parts = ("state", "action", "next_state", "row", "column")
     list_keys = ("features",)
     any_width = True
     features: list[str]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.errors import DataWarning
-from cirl_envs.labels import fold, listing
+from cirl_envs.labels import listing, misspelled
 from cirl_envs.tables import cells
 from cirl_envs.tables.reading import Table, is_number
 
@@ -39,7 +39,7 @@ def warn_about_parts(table: Table, headers: Sequence[str]) -> None:
 def warn_about_ids(demos: Demonstrations) -> None:
     """Point out an episode or a group that two spellings of its id may have split."""
     for kind, ids in (("episode", demos.episode_names), ("group", demos.groups)):
-        if ids is not None and ids.dtype == object and (odd := _twin(ids.tolist())):
+        if ids is not None and ids.dtype == object and (odd := misspelled(ids.tolist())):
             _warn(demos.place(demos.offsets[(ids == odd[0]).argmax()]), kind, *odd)
 
 
@@ -47,17 +47,11 @@ def _odd_one(names: Sequence[str]) -> tuple[str, str] | None:
     """A name that looks mistyped, and why."""
     words = [name for name in names if not is_number(name)]
     if 0 < len(words) <= len(names) / 2:
-        return _twin(names) or (words[0], "is no number, so the numbers beside it are labels too")
-    return _twin(names)
-
-
-def _twin(names: Sequence[str]) -> tuple[str, str] | None:
-    """The first name that differs from another only in how it is typed, and words for that."""
-    spellings: dict[str, str] = {}
-    for name in names:
-        if (first := spellings.setdefault(fold(name).rstrip("."), name)) != name:
-            return name, f"looks like another spelling of {first!r}"
-    return None
+        return misspelled(names) or (
+            words[0],
+            "is no number, so the numbers beside it are labels too",
+        )
+    return misspelled(names)
 
 
 def _has_missing_code(demos: Demonstrations, names: Sequence[str]) -> bool:
