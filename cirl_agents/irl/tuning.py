@@ -85,9 +85,9 @@ class Tuner:
         rewards = self.limited(rewards)
         if rewards.bound is None:
             FitWarning._issue(
-                f"With {self.cmdp.n_states:,} states and {len(rewards.names):,} features the search "
-                "for a radius is skipped, and a weak ridge keeps the weights finite. The weight of "
-                "a feature that acts like a cost can then be far off.",
+                f"With {self.cmdp.n_states:,} states and {len(rewards.names):,} features the "
+                "search for a radius is skipped, and a weak ridge keeps the weights finite. The "
+                "weight of a feature that acts like a cost can then be far off.",
                 Remedy("if there is one, give a {} and its {}", bound=..., radius=...),
                 Remedy("use {}", estimator="likelihood"),
             )

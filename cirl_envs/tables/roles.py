@@ -203,8 +203,8 @@ class LogRoles(Roles):
 class TransitionRoles(LogRoles):
     """The columns of a table of transitions, whose costs are found as a log's are."""
 
-    parts = ("state", "action", "next_state", "probability", "reward", "terminated", "initial")
-    parts += _CELL_PARTS
+    _own_parts = ("state", "action", "next_state", "probability", "reward", "terminated", "initial")
+    parts = (*_own_parts, *_CELL_PARTS)
     synonyms: ClassVar[Mapping[str, str]] = {
         **{role: _LOG_SYNONYMS[role] for role in ("state", "action", "reward")},
         "probability": "probabilities prob probs p",
