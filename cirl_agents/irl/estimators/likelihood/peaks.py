@@ -20,6 +20,7 @@ FAR_NATS = 20.0  # how far below the best peak the quadratic model must put a pi
 SAME_PEAK_NATS = 0.05  # the divergence between two fits' policies within which they have met
 NEAREST_SETS = 6
 TRIAL_STEPS = 40
+PATIENT_STEPS = 10_000  # at its present pace, in which an ascent must be able to catch up
 
 
 def other_peaks(first: Ascent) -> list[Ascent]:
@@ -28,7 +29,7 @@ def other_peaks(first: Ascent) -> list[Ascent]:
     for start in _starts(found):
         ascent = Ascent(first.here.likelihood.at(start.point.parameters, start), first.tol)
         for _ in islice(ascent.run(), TRIAL_STEPS):
-            if any(_has_joined(ascent.here, other.here) for other in found):
+            if _is_hopeless(ascent, found) or any(_has_joined(ascent.here, x.here) for x in found):
                 break
         else:
             found.append(ascent)
@@ -72,6 +73,12 @@ def _starts(found: Sequence[Ascent]) -> Iterator[LikelihoodPoint]:
         start = with_free_prices(free, held)
         if start.nats > max(x.here.nats for x in found) - DECISIVE_NATS:
             yield start
+
+
+def _is_hopeless(ascent: Ascent, found: Sequence[Ascent]) -> bool:
+    """Whether it has all but stopped, too far below another peak to be its rival."""
+    room = PATIENT_STEPS * max(ascent.step.gain, 0) * ascent.here.likelihood.steps
+    return ascent.here.nats + room < max(x.here.nats for x in found) - DECISIVE_NATS - 1
 
 
 def _has_joined(here: LikelihoodPoint, peak: LikelihoodPoint) -> bool:
