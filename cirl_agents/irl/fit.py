@@ -46,6 +46,7 @@ AT_BOUND = 1e-6  # of the radius: weights this near the bound's edge count as on
 STAND_IN: dict[str, Any] = {"tol": 1e-4, "max_steps": 40}  # near enough to test its choices
 QUICK_PAIRS = 20_000
 MANY_WEIGHTS = 1_000  # past which a fit in a wide L1 ball is slow
+_WEIGHTS_ALONE = Conditioned(MaximumLikelihood(with_errors=False))
 
 
 def fit_reward(
@@ -225,7 +226,8 @@ def _finite_fit(
     if sum(task.cmdp.allowed.size for task in tasks) <= QUICK_PAIRS:
         trial = with_limits(rewards, None, ridge)
         with warnings.catch_warnings(action="ignore", category=CirlWarning):
-            fit = unchecked_fit(tasks, trial, regularizer, estimator, strict=False, max_steps=40)
+            quick = _WEIGHTS_ALONE if likelihood else estimator
+            fit = unchecked_fit(tasks, trial, regularizer, quick, strict=False, max_steps=40)
         ball = L1Ball if len(fit.weights) <= MANY_WEIGHTS else L2Ball
         if radius := float(f"{1.05 * ball(1.0).norm(fit.weights):.2g}"):
             yield Remedy("give the reward class a bound, such as {}", bound=ball(radius))
@@ -240,6 +242,6 @@ def _most_likely(fit: SharedFit, tasks: Sequence[Task]) -> SharedFit | None:
     """The likelihood's fit of the same class, if it has one."""
     try:
         with warnings.catch_warnings(action="ignore", category=CirlWarning):
-            return unchecked_fit(tasks, fit.rewards, fit.regularizer, "likelihood", **STAND_IN)
+            return unchecked_fit(tasks, fit.rewards, fit.regularizer, _WEIGHTS_ALONE, **STAND_IN)
     except CirlError:
         return None

@@ -1,7 +1,7 @@
 """The likelihood behind the estimators' protocol."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cirl_agents.data.estimates import count_choices
@@ -20,8 +20,11 @@ from cirl_agents.solvers.loop import Solver
 from cirl_agents.solvers.newton import Newton
 
 
+@dataclass(frozen=True)
 class MaximumLikelihood:
     """The weights under whose constrained optimal policy the logged actions are most likely."""
+
+    with_errors: bool = True
 
     def refusal(self, regularizer: Regularizer | None, solver: Solver | None) -> str | None:
         if not isinstance(regularizer, Entropy | KL):
@@ -41,7 +44,7 @@ class MaximumLikelihood:
         def result(iterate: ScoringIterate, steps: int, converged: bool) -> Estimate:
             found = estimate_at(problem, iterate, steps, converged)
             found = replace(found, log_likelihoods=iterate.here.log_likelihoods)
-            if not (converged and is_small(problem)):
+            if not (self.with_errors and converged and is_small(problem)):
                 return found
             information = Information.of(iterate.here)
             errors = checked_errors(iterate.here, information, information.errors())
