@@ -10,14 +10,22 @@ import pytest
 for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[variable] = "1"
 
-# The test extra leaves Stable-Baselines3 out on Intel Macs.
-NO_SB3 = find_spec("stable_baselines3") is None
-collect_ignore_glob = ["*ppo.py", "*sb3.py", "*test_experts.py"] * NO_SB3
+if find_spec("stable_baselines3") is None:  # The test extra leaves it out on Intel Macs.
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report():
+        return _skipped_if_missing((yield))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport():
+        return _skipped_if_missing((yield))
 
 
-def pytest_runtest_setup(item):
-    if NO_SB3 and re.search(r"(?<![a-z])ppo|sb3|agents\.md", item.name):
-        pytest.skip("Stable-Baselines3 is not installed")
+def _skipped_if_missing(report):
+    missing = r"(named|import of) '?(stable_baselines3|torch)|cirl\[sb3\]"
+    if report.failed and re.search(missing, report.longreprtext + report.capstderr):
+        report.outcome, report.longrepr = "skipped", (report.fspath, 0, "needs PyTorch")
+    return report
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -49,10 +49,13 @@ def public():
 
 
 def test_nothing_public_has_changed():
+    pytest.importorskip("stable_baselines3")
     assert sorted(public()) == PINNED.read_text("utf-8").splitlines()
 
 
 def test_every_released_call_still_means_the_same():
+    pytest.importorskip("stable_baselines3")
+
     def parsed(lines):
         parts = (line.removesuffix(")").partition("(") for line in lines)
         return {name: [x for x in given.split(", ") if x] for name, _, given in parts}

@@ -153,6 +153,7 @@ def collected(env, policy, name, **options):
 
 @pytest.mark.parametrize("record_infos", [True, False])
 def test_our_wrappers_work_under_the_data_collector(record_infos):
+    pytest.importorskip("jax")
     reward = np.arange(36.0)
     env = wrappers.StandardStep(gym.make("cirl/PaperGrid-v0", max_episode_steps=30))
     env = wrappers.RecordEpisodeCosts(wrappers.LearnedReward(env, reward))
