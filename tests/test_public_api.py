@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 
 import gymnasium as gym
+import pytest
 
 from cirl_agents.runs import settings as config
 

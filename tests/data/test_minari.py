@@ -170,6 +170,7 @@ def test_our_wrappers_work_under_the_data_collector(record_infos):
 
 @pytest.mark.filterwarnings("ignore:env_spec is not serializable")
 def test_a_model_with_masks_and_no_costs_works_under_the_data_collector():
+    pytest.importorskip("jax")
     cmdp = cirl_envs.CMDP(np.tile(np.eye(2), (2, 1, 1)), [1, 0], 0.1, allowed=np.eye(2)[::-1])
     env = gym.make("cirl/Tabular-v0", cmdp=cmdp)
     demos, _ = collected(env, cmdp.allowed * 1.0, "plain-v0", record_infos=True)

@@ -248,3 +248,18 @@ def test_a_rare_outcome_with_a_large_weight_is_flagged():
             missed.append(found.doubtful.all() and "rare outcome" in " ".join(found.notes))
     assert len(missed) > 1
     assert all(missed)
+
+
+@pytest.mark.parametrize("unseen", ["pool", "forbid"])
+@pytest.mark.parametrize("seed", range(3))
+def test_error_bars_do_not_depend_on_the_labels(seed, unseen):
+    rng = np.random.default_rng(seed)
+    world, states, actions = budgeted(rng, 0.65), rng.permutation(8), rng.permutation(3)
+    demos = log_of(world, 20, seed)
+    renamed = {"states": states[demos.states], "next_states": states[demos.next_states]}
+    other = replace(demos, actions=actions[demos.actions], **renamed)
+    features = world.features[states.argsort()][:, actions.argsort()]
+    found = bars(model_of(world, demos, unseen), demos, world.features)
+    again = bars(model_of(world, other, unseen), other, features)
+    assert again.intervals == pytest.approx(found.intervals, abs=1e-4)
+    assert np.array_equal(again.doubtful, found.doubtful)

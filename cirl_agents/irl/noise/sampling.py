@@ -30,21 +30,38 @@ def drawn_error(cmdp: CMDP, tally: Tally, seed: int) -> ModelError:
     by_move, by_cost, by_start = np.random.default_rng(seed).spawn(3)
     rows, sequels = cmdp.given_transitions, tally.sequels.round().astype(np.int64)
     errors, lengths = np.zeros(rows.nnz), np.diff(rows.indptr) * (sequels > 0)
+    marks, order = _unlabelled(tally)
     for length in np.unique(lengths[lengths > 0]):
-        pairs = np.flatnonzero(lengths == length)
+        pairs = order[lengths[order] == length]
         entries = rows.indptr[pairs, None] + np.arange(length)
+        entries = np.take_along_axis(entries, marks[rows.indices[entries]].argsort(axis=1), 1)
         chances = rows.data[entries] / rows.data[entries].sum(axis=1, keepdims=True)
         drawn = by_move.multinomial(sequels[pairs], chances) / sequels[pairs, None]
         errors[entries] = drawn - rows.data[entries]
     costs = initial = None
     if tally.cost_variances is not None:
-        costs = np.sqrt(tally.cost_variances) * by_cost.normal(size=cmdp.costs.shape)
+        normal = by_cost.normal(size=(len(order), cmdp.n_constraints))[order.argsort()]
+        costs = np.sqrt(tally.cost_variances) * normal.reshape(cmdp.costs.shape)
         costs *= (cmdp.budgets != 0) & ~cmdp.terminal[:, None, None]  # Zero stays within reach.
     if tally.episodes:
-        starts = by_start.multinomial(tally.episodes, cmdp.initial / cmdp.initial.sum())
-        initial = starts / tally.episodes - cmdp.initial
+        states = marks.argsort()
+        starts = by_start.multinomial(tally.episodes, cmdp.initial[states] / cmdp.initial.sum())
+        initial = starts[states.argsort()] / tally.episodes - cmdp.initial
     moves = sparse.csr_array((errors, rows.indices, rows.indptr), rows.shape, copy=True)
     return ModelError(moves, costs, initial)
+
+
+def _unlabelled(tally: Tally) -> tuple[Floats, Ints]:
+    """A mark for each state (S,) and an order of the pairs (S*A,), which no label affects.
+
+    They mix each one's logged moves with its neighbours' marks, so that few are tied.
+    """
+    marks, moves = np.ones(len(tally.counts)), tally.moves.sqrt()
+    for _ in range(3):
+        pairs = np.log1p(moves @ marks + np.sqrt(tally.counts.ravel()))
+        pairs += np.repeat(marks, tally.counts.shape[1])
+        marks = np.sqrt(1 + pairs.reshape(tally.counts.shape).sum(axis=1) + pairs @ moves)
+    return marks, pairs.argsort()
 
 
 class SamplingNoise:
