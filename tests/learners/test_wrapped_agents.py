@@ -53,7 +53,30 @@ class Relative(gym.ActionWrapper):
         return (self.unwrapped.state + action) % 3
 
 
+class Twice(gym.Wrapper):
+    def step(self, action):
+        first = self.env.step(action)
+        return first if first[2] else self.env.step(action)
+
+
+class MirroredInStep(gym.Wrapper):
+    def step(self, action):
+        state, *rest = self.env.step(action)
+        return 2 - state, *rest
+
+
+class OneBuffer(gym.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.observation_space, self.buffer = gym.spaces.Box(0, 1, (3,)), np.zeros(3, np.float32)
+
+    def observation(self, state):
+        self.buffer[:] = np.eye(3)[state]
+        return self.buffer
+
+
 WRAPS = {
+    "one buffer": OneBuffer,
     "actions": turned,
     "actions in step": TurnedInStep,
     "fewer actions": lambda env: TransformAction(env, lambda x: 2 * x, gym.spaces.Discrete(2)),
@@ -121,6 +144,8 @@ def test_a_model_of_the_wrapped_environment_is_still_taken():
         (Relative, "without stepping"),
         (lambda env: gym.wrappers.RepeatAction(env, 2), "several steps"),
         (lambda env: TransformAction(env, lambda x: x + 1, None), "action 3, which is not in"),
+        (Twice, "several steps"),
+        (MirroredInStep, "does not follow from the state"),
         (lambda env: DelayObservation(env, 1), "does not follow from the state"),
         (lambda env: TransformObservation(env, lambda _: 0, None), "does not follow"),
     ],
@@ -132,6 +157,12 @@ def test_wrappers_that_no_table_describes_are_refused(wrap, message):
     assert ca.grade(RING, model, env=ring()).policy.shape == (3, 3)
     with pytest.warns(ca.DataWarning, match="acts without them"):
         ca.collect(ring(), model, 1)
+
+
+def test_a_model_that_sees_the_time_is_refused():
+    env = gym.wrappers.TimeAwareObservation(gym.wrappers.TimeLimit(FlattenObservation(ring()), 9))
+    with pytest.raises(ca.InputError, match="TimeAwareObservation.*does not follow"):
+        ca.grade(RING, decided(env))
 
 
 def test_a_learner_trains_behind_such_wrappers_but_is_not_graded():
