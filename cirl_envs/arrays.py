@@ -1,6 +1,6 @@
 """Array types, and the checks of a caller's arrays and simple arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,6 +27,14 @@ def first_place(name: str, mask: Bools) -> str:
     """Name the first true entry of `mask`, as in `reward[3, 1]`."""
     index = np.unravel_index(mask.argmax(), mask.shape)
     return f"{name}[{', '.join(map(str, index))}]" if index else name
+
+
+def by_label(values: Any) -> dict[Any, Any] | None:
+    """A mapping, or a pandas Series whose index is not just its positions, as a dict; or None."""
+    if isinstance(values, Mapping):
+        return dict(values)
+    labelled = hasattr(values, "to_dict") and np.ndim(values) == 1
+    return values.to_dict() if labelled and list(values.index) != [*range(len(values))] else None
 
 
 def as_floats(name: str, values: ArrayLike, *, infinite: bool = False, copy: bool = True) -> Floats:

@@ -22,6 +22,7 @@ from cirl_envs.arrays import (
     as_distributions,
     as_floats,
     as_mask,
+    by_label,
     frozen,
     require_discount,
     require_shape,
@@ -29,7 +30,15 @@ from cirl_envs.arrays import (
 from cirl_envs.errors import InputError, ModelWarning
 from cirl_envs.layout import Layout
 from cirl_envs.tally import Tally
-from cirl_envs.transitions import absorbing, as_rows, checked_rows, pairs_that_risk, require_moves
+from cirl_envs.transitions import (
+    absorbing,
+    as_rows,
+    checked_rows,
+    interleaved,
+    lists_matrices,
+    pairs_that_risk,
+    require_moves,
+)
 
 MAX_CONSTRAINTS = 1_000
 END = "(end)"  # names a last, terminal state, added for endings that have no state of their own
@@ -130,7 +139,10 @@ class CMDP:
             for name in ("budgets", "constraint_names"):
                 changes.setdefault(name, getattr(self, name) if same else None)
         other = copy.copy(self)
-        if isinstance(named := changes.get("budgets"), Mapping):
+        named = by_label(changes.get("budgets"))
+        # A Series with none of the names is taken in order, as any array is.
+        known = named is not None and not named.keys().isdisjoint(self.constraint_names)
+        if named is not None and (known or isinstance(changes["budgets"], Mapping)):
             if unknown := named.keys() - set(self.constraint_names):
                 raise InputError(
                     f"budgets has {min(unknown)!r}; the costs are {self.constraint_names}."
@@ -275,6 +287,9 @@ class CMDP:
             vars(self).update(reward=None, given_reward=None)
             self._unmasked["reward"] = None
         else:
+            if lists_matrices(given):
+                paid = self.given_transitions.multiply(interleaved("reward", given))
+                given = paid.sum(axis=1).reshape(self.n_states, self.n_actions)
             reward = self._checked("reward", given, ())
             table = frozen(self.tabulate(reward[..., None]))
             vars(self).update(given_reward=reward, reward=table[..., 0])
@@ -317,7 +332,11 @@ class CMDP:
         columns = values if last else values[..., None]
         if columns.ndim < 2 or columns.shape[:-1] != full[: columns.ndim - 1]:
             forms = ", ".join(str(full[:axes] + last).replace("'", "") for axes in (1, 2, 3))
-            raise InputError(f"{name} has shape {values.shape}, but must be one of {forms}.")
+            by_action = columns.shape[:-1] == (full[1], full[0], full[0])
+            raise InputError(
+                f"{name} has shape {values.shape}, but must be one of {forms}."
+                + f" If it starts with the action, give np.swapaxes({name}, 0, 1)." * by_action
+            )
         if columns.shape[-1] > MAX_CONSTRAINTS:
             raise InputError(f"{name} has more than the limit of {MAX_CONSTRAINTS:,} constraints.")
         if columns.ndim > 2 and columns[self.terminal].any():

@@ -14,8 +14,8 @@ MAX_PAIRS = 100_000_000
 
 def as_rows(transitions: ArrayLike | Sparse) -> Sparse:
     """A CSR copy (S*A, S) of dense (S, A, S), sparse (S*A, S) or A sparse (S, S) transitions."""
-    if _lists_matrices(transitions):
-        transitions = _interleaved(transitions)
+    if lists_matrices(transitions):
+        transitions = interleaved("transitions", transitions)
     if sparse.issparse(transitions):
         given: Sparse = transitions
         valid = given.ndim == 2 and min(given.shape) > 0 and given.shape[0] % given.shape[1] == 0
@@ -112,19 +112,19 @@ def reached(rows: Sparse, used: Bools, starts: Bools) -> Bools:
     return found[:-1]
 
 
-def _lists_matrices(given: Any) -> bool:
+def lists_matrices(given: Any) -> bool:
     """True also for the array of objects in which pymdptoolbox may keep its matrices."""
     boxed = isinstance(given, np.ndarray) and given.dtype == object and given.ndim == 1
     return (boxed or isinstance(given, list | tuple)) and any(map(sparse.issparse, given))
 
 
-def _interleaved(matrices: Any) -> Sparse:
+def interleaved(name: str, matrices: Any) -> Sparse:
     """The rows s*A + a of one (S, S) matrix for each action."""
     size = next(filter(sparse.issparse, matrices)).shape[-1]
     for action, matrix in enumerate(matrices):
         if np.shape(matrix) != (size, size):
             raise InputError(
-                f"transitions[{action}] has shape {np.shape(matrix)}, but a list needs one square "
+                f"{name}[{action}] has shape {np.shape(matrix)}, but a list needs one square "
                 f"matrix for each action, here {(size, size)}."
             )
     stacked = sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")

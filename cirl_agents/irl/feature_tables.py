@@ -51,7 +51,10 @@ def load_features(path: TableSource, cmdp: CMDP, *, columns: Headers | None = No
     def filled(header: str | None) -> Bools:
         if header is None:
             return np.zeros(len(table.frame), bool)
-        return cells.read_labels(table, header).codes >= 0
+        coded = cells.read_labels(table, header)
+        labels = (*(cmdp.state_names or ()), *(cmdp.action_names or ()))
+        blank = [x == "NA" and x not in labels for x in coded.labels]  # as R writes an empty cell
+        return ~np.array([*blank, True])[coded.codes]
 
     def block(rows: Bools, keys: dict[str, str], needed: Bools) -> Floats:
         if not rows.any():

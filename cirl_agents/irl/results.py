@@ -10,6 +10,7 @@ from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
+from cirl_envs.errors import ModelWarning, Remedy
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -32,9 +33,24 @@ class _Learned:
         `features` are the same D features in that model, if they differ. `options` go to `solve`.
         """
         check_model(cmdp, self.regularizer)
+        if features is None and (own := getattr(self, "_rewarded_model", None)):
+            _warn_of_moved_names(own[0], cmdp)
         return solve(
             rewarded(cmdp, self.rewards, self.weights, features), self.regularizer, **options
         )
+
+
+def _warn_of_moved_names(fitted: CMDP, other: CMDP) -> None:
+    """Features go by position, and a model from a table numbers its labels in sorted order."""
+    for kind in ("state_names", "action_names") if fitted.layout is None else ():
+        before, now = getattr(fitted, kind) or (), getattr(other, kind) or ()
+        places = {name: place for place, name in enumerate(before)}
+        if moved := [name for place, name in enumerate(now) if places.get(name, place) != place]:
+            ModelWarning._issue(
+                f"{moved[0]!r} has another place in this model's {kind} than in the fit's, so it "
+                "gets the features of something else.",
+                Remedy("pass this model's own as {}", features=...),
+            )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

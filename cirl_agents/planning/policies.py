@@ -8,8 +8,17 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from cirl_envs import CMDP
-from cirl_envs.arrays import Bools, Floats, Sparse, as_distributions, as_policy_table, frozen
+from cirl_envs.arrays import (
+    Bools,
+    Floats,
+    Sparse,
+    as_distributions,
+    as_policy_table,
+    by_label,
+    frozen,
+)
 from cirl_envs.errors import InputError
+from cirl_envs.labels import listing
 
 
 def row_sums(table: Floats) -> Floats:
@@ -72,7 +81,13 @@ def draw_actions(chances: Floats, random: np.random.Generator) -> NDArray[np.int
 
 def as_policy(cmdp: CMDP, policy: ArrayLike | Any) -> Floats:
     """A checked (S, A) policy, from a table, (S,) actions or a result. Terminal rows are even."""
-    table = as_policy_table(getattr(policy, "policy", policy), cmdp.allowed.shape)
+    given = getattr(policy, "policy", policy)
+    if actions := by_label(given):
+        actions = {str(state): action for state, action in actions.items()}
+        if actions.keys() != {*(names := cmdp.state_names or list(map(str, range(cmdp.n_states))))}:
+            raise InputError(f"policy has labels, but not the model's states: {listing(names)}.")
+        given = [actions[state] for state in names]
+    table = as_policy_table(given, cmdp.allowed.shape)
     table = np.where(cmdp.terminal[:, None], 1 / cmdp.n_actions, table)
     table = as_distributions("policy", table, table.shape)
     refuse_forbidden(cmdp, "policy", table)

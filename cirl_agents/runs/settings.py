@@ -293,7 +293,7 @@ def parse_env_options(pairs: Iterable[str]) -> dict[str, Any]:
                 f"--env-options has {pair!r}; give each once, as NAME=VALUE, such as size=100."
             )
         try:
-            found[name] = json.loads(value.lower() if value in ("True", "False") else value)
+            found[name] = json.loads(value.lower() if value.lower() in ("true", "false") else value)
         except ValueError:
             found[name] = value
     return found

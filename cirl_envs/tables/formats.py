@@ -107,7 +107,9 @@ def read_data_frame(path: Path) -> "pd.DataFrame":
 
     with open(path, "rb") as file, _decoding(path):
         if path.suffix.lower() == ".dta":
-            return pd.read_stata(file)
+            frame = pd.read_stata(file)
+            counted = frame.columns[0] == "index" and (frame["index"] == frame.index).all()
+            return frame.iloc[:, int(counted) :]  # pandas writes its row numbers as a column.
         with needing_extra("parquet", "a Parquet file"):
             return pd.read_parquet(file, engine="pyarrow")
 

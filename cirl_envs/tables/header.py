@@ -12,6 +12,7 @@ from cirl_envs.errors import InputError
 _SEPARATORS = ",;\t| "
 _TITLE_LINES = 100
 _SAMPLE_ROWS = 1000
+_NUMBERS = re.compile(r"[-+.,;\d\seEnaif]*")  # with nan and inf
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Header:
         row: the header's own, from 1.
         lines: how many lie above the data.
         sample: the first rows of the data.
+        padded: whether spaces before a cell mean nothing. If not, two enclose an empty cell.
+        comment: the mark of lines to skip among the data, or None.
     """
 
     names: list[str]
@@ -31,6 +34,8 @@ class Header:
     row: int
     lines: int
     sample: list[list[str]]
+    padded: bool
+    comment: str | None
 
 
 def header_key(header: object) -> str:
@@ -57,10 +62,12 @@ def read_header(lines: list[str], expected: Collection[str]) -> Header:
         # numpy.savetxt writes its header as given, whatever separates the numbers.
         separator = max(_SEPARATORS, key=lambda mark: len(_cells(first, mark)))
 
-    sample: list[list[str]] = []
-    with suppress(csv.Error):  # pandas reads longer cells, and names the row of an open quote
-        rows = csv.reader(below, delimiter=separator, skipinitialspace=True)
-        sample.extend(islice(rows, _SAMPLE_ROWS))
+    data = ["\n" if line.startswith("#") else line for line in below[:_SAMPLE_ROWS]]
+    # Among numbers, a marked header may come again, and so may a footer.
+    comment = "#" if lines[start][0] == "#" and _NUMBERS.fullmatch("".join(data)) else None
+    below = data if comment else below
+    padded = separator != " " or not _is_single_spaced(below, len(names) - marked)
+    sample = _sample(below, separator, padded)
     filled = [row for row in map(_trimmed, sample) if row]
     width = max(map(len, filled), default=len(names))
     if marked and width < len(names):  # The mark of a comment is no column.
@@ -72,12 +79,41 @@ def read_header(lines: list[str], expected: Collection[str]) -> Header:
         )
     elif not commented and width == len(names) + 1 and _has_row_names(filled, first, separator):
         names = ["", *names]
+    if separator == " " and padded:
+        _refuse_gaps(below, start + records.line_num, len(names), lines[start])
     if separator == " " and width < len(names):
         raise InputError(
             f"its header has {len(names)} names, but its rows have {width} cells. Quote the "
             "names that contain a space, or separate the cells with commas."
         )
-    return Header(names, separator, start + 1, start + records.line_num, sample)
+    return Header(names, separator, start + 1, start + records.line_num, sample, padded, comment)
+
+
+def _sample(lines: list[str], separator: str, padded: bool) -> list[list[str]]:
+    sample: list[list[str]] = []
+    with suppress(csv.Error):  # pandas reads longer cells, and names the row of an open quote
+        rows = csv.reader(lines, delimiter=separator, skipinitialspace=padded)
+        sample.extend(islice(rows, _SAMPLE_ROWS))
+    return sample
+
+
+def _is_single_spaced(lines: list[str], count: int) -> bool:
+    """Whether single spaces cut every row into `count` cells, or into those and a row's name."""
+    rows = [row for row in _sample(lines, " ", padded=False) if any(row)]
+    named = all(row[0] for row in rows) and any(row[-1] for row in rows)
+    return {*map(len, rows)} in ({count}, {count + named})
+
+
+def _refuse_gaps(lines: list[str], above: int, count: int, header: str) -> None:
+    """Refuse a row of aligned cells that lacks one, and yet reaches the last column."""
+    last = len(header.rstrip()) - len(header.split()[-1])
+    for row, line in enumerate(lines[:_SAMPLE_ROWS], above + 1):
+        cells = _trimmed(_cells(line, " "))
+        if cells and len(cells) < count and "  " in line.strip() and len(line.rstrip()) > last:
+            raise InputError(
+                f"row {row} has {len(cells)} cells for {count} names, and spaces do not show which "
+                "is empty. Separate the cells with commas."
+            )
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -93,15 +129,13 @@ def _trimmed(cells: Iterable[str]) -> list[str]:
 
 
 def _has_row_names(rows: list[list[str]], first_line: str, separator: str) -> bool:
-    """Whether rows begin with names as R writes them: quoted and distinct, or counting from 1.
+    """Whether rows begin with distinct names, as R and pandas write them: quoted, or whole numbers.
 
-    Between commas a count is not enough, since the extra cell may come from a decimal comma.
+    Between commas numbers are not enough, since the extra cell may come from a decimal comma.
     """
     names = [row[0] for row in rows]
-    if first_line.startswith('"'):
-        return len(set(names)) == len(names) > 1
-    counting = names == [str(number + 1) for number in range(len(names))]
-    return counting and len(names) > 1 and separator != ","
+    numbered = separator != "," and all(map(str.isdecimal, names))
+    return (numbered or first_line.startswith('"')) and len(set(names)) == len(names) > 1
 
 
 def _find_header(lines: list[str], expected: set[str]) -> tuple[int, str]:

@@ -1,11 +1,11 @@
 """A model from a table of transitions, with a row for each outcome of an action in a state."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from cirl_envs.arrays import SUM_TOLERANCE, Bools, Floats, Ints, as_distributions, as_mask
+from cirl_envs.arrays import SUM_TOLERANCE, Bools, Floats, Ints, as_distributions, as_mask, by_label
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError, ModelWarning, Remedy, about
 from cirl_envs.labels import listing, look_up, misspelled
@@ -154,14 +154,24 @@ def _amounts(table: Table, header: str, kept: Bools) -> Floats:
 def _terminal(outcomes: Outcomes, names: list[str], given: Any, listed: Ints) -> Bools:
     """The `given` states, and those where nothing more happens. The `listed` ones have rows."""
     said = np.zeros(len(names), bool)
-    if given is not None and np.asarray(given).dtype == bool:
-        said = as_mask("terminal", given, said.shape)
+    if (flags := by_label(given)) is not None and np.isin(list(flags.values()), (0, 1)).all():
+        said[_positions("terminal", list(flags), names)] = list(flags.values())
     elif given is not None:
-        said[_positions("terminal", np.ravel(given).tolist(), names)] = True
-    idle = outcomes.ended & (outcomes.states == outcomes.targets)
+        marks = np.ravel(list(given) if isinstance(given, set) else given)
+        if marks.dtype == bool or (marks.shape == said.shape and np.isin(marks, (0, 1)).all()):
+            said = as_mask("terminal", marks, said.shape)
+        else:
+            said[_positions("terminal", marks.tolist(), names)] = True
+    paying = np.zeros(len(outcomes.states), bool)
     for amounts in (outcomes.rewards, outcomes.costs):
         if amounts is not None:
-            idle &= ~np.any(amounts != 0, axis=tuple(range(1, amounts.ndim)))
+            paying |= np.any(amounts != 0, axis=tuple(range(1, amounts.ndim)))
+    idle = outcomes.ended & (outcomes.states == outcomes.targets) & ~paying
+    if (lost := outcomes.states[paying & said[outcomes.states]]).size:
+        ModelWarning._issue(
+            f"What the rows of the terminal state {names[lost[0]]!r} pay is ignored, since nothing "
+            "accrues there. Put it on the rows that lead to that state."
+        )
 
     def among(states: Ints) -> Bools:
         return np.bincount(states, minlength=len(names)) > 0
@@ -186,8 +196,8 @@ def _terminal(outcomes: Outcomes, names: list[str], given: Any, listed: Ints) ->
 
 def _given_start(initial: Any, names: list[str]) -> Floats:
     """From (S,) probabilities, or a mapping of some states to theirs."""
-    if isinstance(initial, Mapping):
-        given, initial = initial, np.zeros(len(names))
+    if (given := by_label(initial)) is not None:
+        initial = np.zeros(len(names))
         np.add.at(initial, _positions("initial", list(given), names), list(given.values()))
     return as_distributions("initial", initial, (len(names),))
 

@@ -17,7 +17,7 @@ from cirl_envs.arrays import Bools
 from cirl_envs.errors import InputError, about
 from cirl_envs.labels import listing
 from cirl_envs.tables import formats
-from cirl_envs.tables.header import has_header, read_header
+from cirl_envs.tables.header import Header, has_header, read_header
 from cirl_envs.tables.header import header_key as header_key
 from cirl_envs.tables.vectors import components, wrong_shape
 
@@ -220,7 +220,7 @@ def _read_text(
     numbers = list(chain.from_iterable(cells[i] for i in kept.keys() - text))
     marks = [m for m in ".," if any(m in n and not may_group_thousands(n) for n in numbers)]
     decimal = marks[0] if len(marks) == 1 else None
-    layout = _Layout(top.lines, top.row + 1, top.separator, decimal, len(headers), width + 1, kept)
+    layout = _Layout(top, decimal, width + 1, kept)
     frame = _read_rows(opened, layout, text)
     if damaged := {i for i in ids - text if not _holds_exact_integers(frame[kept[i]])}:
         del frame
@@ -230,11 +230,8 @@ def _read_text(
 
 @dataclass(frozen=True)
 class _Layout:
-    skipped: int  # lines above the data
-    first_row: int
-    separator: str
+    top: Header
     decimal: str | None
-    headed: int  # columns under the header
     width: int  # with a spare column, to notice cells beyond it
     kept: dict[int, str]
 
@@ -249,26 +246,27 @@ def _read_rows(opened: _Opener, layout: _Layout, text: set[int]) -> "pd.DataFram
         i: MISSING if i in layout.kept.keys() - text else [""] for i in range(layout.width)
     }
     with opened() as file:
-        for _ in range(layout.skipped):
+        for _ in range(layout.top.lines):
             file.readline()
         try:
             for chunk in pd.read_csv(
                 file,
-                sep=layout.separator,
-                decimal="," if layout.decimal == "," != layout.separator else ".",
+                sep=layout.top.separator,
+                decimal="," if layout.decimal == "," != layout.top.separator else ".",
                 names=range(layout.width),
                 index_col=False,
                 dtype=dict.fromkeys(text, object),
                 na_values=missing,
                 keep_default_na=False,
                 skip_blank_lines=False,
-                skipinitialspace=True,
+                skipinitialspace=layout.top.padded,
+                comment=layout.top.comment,
                 low_memory=False,
                 chunksize=min(_CHUNK_CELLS // layout.width, MAX_ROWS if text else _CHUNK_ROWS),
             ):
-                numbers = np.arange(len(chunk), dtype=np.int32) + (layout.first_row + count)
+                numbers = np.arange(len(chunk), dtype=np.int32) + (layout.top.row + 1 + count)
                 _require_size(count := count + len(chunk), 0)
-                beyond = chunk.iloc[:, layout.headed :].notna().to_numpy().any(axis=1)
+                beyond = chunk.iloc[:, len(layout.top.names) :].notna().to_numpy().any(axis=1)
                 if beyond.any():
                     raise InputError(_too_long(numbers[beyond.argmax()], layout))
                 used = ~(_empty_rows(chunk) | _header_rows(chunk, layout.kept))
@@ -286,11 +284,12 @@ def _read_rows(opened: _Opener, layout: _Layout, text: set[int]) -> "pd.DataFram
 
 def _malformed_row(opened: _Opener, layout: _Layout) -> str:
     """What stopped pandas: a row with too many cells, or a quotation that takes in the rest."""
-    row = layout.first_row - 1
+    row = layout.top.row
     with opened() as file:
-        lines = islice(file, layout.skipped, None)
+        lines = islice(file, layout.top.lines, None)
         try:
-            for cells in csv.reader(lines, delimiter=layout.separator, skipinitialspace=True):
+            separator, padded = layout.top.separator, layout.top.padded
+            for cells in csv.reader(lines, delimiter=separator, skipinitialspace=padded):
                 row += 1
                 if len(cells) > layout.width:
                     return _too_long(row, layout)
@@ -302,8 +301,8 @@ def _malformed_row(opened: _Opener, layout: _Layout) -> str:
 def _too_long(row: int, layout: _Layout) -> str:
     return (
         f"row {row} has more cells than the header ({listing(list(layout.kept.values()))}, "
-        f"{layout.headed} in all). Name every column, and quote cells that contain "
-        f"{layout.separator!r}."
+        f"{len(layout.top.names)} in all). Name every column, and quote cells that contain "
+        f"{layout.top.separator!r}."
     )
 
 

@@ -21,8 +21,8 @@ _LOG_SYNONYMS = {
     "state": "states observation observations obs",
     "action": "actions act acts",
     "reward": "rewards rew rews",
-    "terminated": "terminations terminal terminals is_terminal",
-    "truncated": "truncated truncations timeout timeouts TimeLimit.truncated",
+    "terminated": "terminations terminateds terminal terminals is_terminal",
+    "truncated": "truncated truncations truncateds timeout timeouts TimeLimit.truncated",
     "done": "done dones is_done",
 }
 _STATE_NAMES = ("state", *_LOG_SYNONYMS["state"].split())
@@ -163,8 +163,9 @@ class LogRoles(Roles):
         for role, synonyms in self.synonyms.items():
             self._guess(role, synonyms.split())
         # Beside `state`, a column `next_obs` follows something else.
-        if header_key(state := self.headers.get("state")) in _STATE_NAMES:
-            self._guess("next_state", _next_names(str(state)))
+        if (state := header_key(self.headers.get("state"))) in _STATE_NAMES:
+            alike = [name for name in _STATE_NAMES if name[:3] == state[:3]]
+            self._guess("next_state", [x for name in alike for x in _next_names(name)])
         shows_ends = state_headers(self.headers, "next_state") or self.headers.keys() & FLAGS
         needs_ids = "episode" in self.parts and not shows_ends
         self._require_parts(headers, ["episode"] * needs_ids + self._required)
@@ -206,7 +207,9 @@ class TransitionRoles(LogRoles):
     _own_parts = ("state", "action", "next_state", "probability", "reward", "terminated", "initial")
     parts = (*_own_parts, *_CELL_PARTS)
     synonyms: ClassVar[Mapping[str, str]] = {
-        **{role: _LOG_SYNONYMS[role] for role in ("state", "action", "reward")},
+        **{role: _LOG_SYNONYMS[role] for role in ("state", "action")},
+        "reward": f"{_LOG_SYNONYMS['reward']} r",
+        "initial": "start initial_probability start_probability",
         "probability": "probabilities prob probs p",
         "terminated": f"{_LOG_SYNONYMS['terminated']} {_LOG_SYNONYMS['done']}",
     }

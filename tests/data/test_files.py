@@ -234,7 +234,7 @@ def test_round_trips(tmp_path, suffix):
     plain = collect(gym.make("cirl/PaperGrid-v0"), np.full((36, 4), 0.25), 3, seed=0)
     labelled = Demonstrations(
         [0, 1, 2],
-        [0, 1, 1],
+        [1, 0, 1],
         [0, 2, 3],
         next_states=[1, 2, -1],
         costs=[[0.5, 1], [2, 3], [4, 5]],

@@ -301,3 +301,46 @@ def test_from_the_command_line(tmp_path, monkeypatch, capsys):
     assert len(ca.load_run("run").demonstrations) == 40
     printed = capsys.readouterr()
     assert "--columns truncated=done" in " ".join((printed.out + printed.err).split())
+
+
+def test_the_reset_rows_of_a_vector_environment_are_doubted():
+    envs = gym.make_vec("FrozenLake-v1", 1, vectorization_mode="sync")
+    envs.action_space.seed(0)
+    state, rows = envs.reset(seed=0)[0], []
+    for _ in range(300):
+        following, _, terminated, truncated, _ = envs.step(action := envs.action_space.sample())
+        rows.append([state[0], action[0], following[0], terminated[0], truncated[0]])
+        state = following
+    log = pd.DataFrame(rows, columns=["obs", "action", "next_obs", "terminateds", "truncateds"])
+    with pytest.warns(ca.DataWarning, match="resets itself"):
+        load(log)
+    mended = load(log[~log.terminateds.shift(fill_value=False)])
+    assert set(mended.states[mended.offsets[:-1]]) == {0}
+
+
+def test_ids_that_start_again_in_each_group_are_doubted():
+    log = {name: values * 2 for name, values in PLAIN.items()} | {"group": list("aaaabbbb")}
+    with pytest.warns(ca.DataWarning, match="ids start again"):
+        load(log)
+
+
+def test_an_empty_cell_between_spaces_shifts_nothing(tmp_path):
+    log = pd.DataFrame({"episode": 0, "note": [7, None, 9], "state": [0, 1, 2], "action": 3})
+    log["extra"] = 5
+    log.to_csv(path := tmp_path / "log.txt", sep=" ", index=False)
+    assert load(path).states.tolist() == [0, 1, 2]
+    path.write_text(log.to_string(index=False, na_rep=""))
+    with pytest.raises(ca.InputError, match="spaces do not show which is empty"):
+        load(path)
+
+
+def test_savetxt_appended_twice_with_a_footer(tmp_path):
+    with open(path := tmp_path / "log.txt", "w") as file:
+        for rows in np.split(np.transpose(list(PLAIN.values())), 2):
+            np.savetxt(file, rows, header=" ".join(PLAIN), footer="the end")
+    assert_same(load(path), load(PLAIN))
+
+
+def test_an_action_that_r_left_empty_is_doubted():
+    with pytest.warns(ca.DataWarning, match="'NA' may be a code for no action"):
+        load(PLAIN | {"action": ["go", "NA", "stop", "NA"]})

@@ -90,3 +90,11 @@ def test_values_are_the_returns_from_each_state(name):
         assert result.values == pytest.approx(exact, abs=1e-9)
         assert cmdp.initial @ result.values == pytest.approx(result.expected_return)
     assert ca.evaluate_policy(cmdp.replace(reward=None), best).values is None
+
+
+def test_a_reward_matrix_for_each_action():
+    paid = np.arange(18.0).reshape(2, 3, 3)
+    cmdp = FOREST.replace(reward=[sparse.csr_array(matrix) for matrix in paid])
+    assert cmdp.reward == pytest.approx((paid * [GROW, CUT]).sum(axis=2).T)
+    with pytest.raises(ca.InputError, match=r"np\.swapaxes\(reward, 0, 1\)"):
+        FOREST.replace(reward=paid)

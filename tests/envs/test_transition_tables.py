@@ -152,3 +152,38 @@ def test_other_headers_and_a_state_in_two_columns():
     cmdp = load_cmdp(table, 0.5, columns={"state": ["ward", "day"], "next_state": ["to", "then"]})
     assert cmdp.state_names == ("(a, 0)", "(a, 1)", "(b, 0)")
     assert ca.solve(cmdp, None).values == pytest.approx([2, 2, 0])
+
+
+SALE = "state,action,next_state,r\nnew,use,old,1\nold,use,sold,2\nsold,use,sold,0\n"
+
+
+@pytest.mark.parametrize(
+    "terminal", [["sold"], {"sold"}, [0, 0, 1], pd.Series({"sold": True, "new": False})]
+)
+def test_terminal_states_and_starts_by_label_or_as_a_mask(terminal):
+    start = pd.Series({"old": 0.25, "new": 0.75})
+    cmdp = load_cmdp(frame(SALE), discount=0.5, terminal=terminal, initial=start)
+    assert cmdp.terminal.tolist() == [False, False, True]
+    assert cmdp.initial @ ca.solve(cmdp, None).values == pytest.approx(0.75 * 2 + 0.25 * 2)
+    assert cmdp.initial.tolist() == [0.75, 0.25, 0]
+
+
+def test_what_a_terminal_state_pays_is_not_dropped_silently():
+    with pytest.warns(ca.ModelWarning, match="terminal state 'sold' pay"):
+        load_cmdp(frame(SALE.replace("sold,0", "sold,9")), discount=0.5, terminal=["sold"])
+
+
+def test_a_policy_and_budgets_in_a_series_go_by_label():
+    table = frame(MACHINE).assign(cost_noise=1)
+    cmdp = load_cmdp(table, discount=0.5).replace(budgets=pd.Series({"noise": 9, "wear": 7}))
+    assert dict(zip(cmdp.constraint_names, cmdp.budgets, strict=True)) == {"wear": 7, "noise": 9}
+    found = ca.evaluate_policy(cmdp, pd.Series({"worn": 0, "good": 1}))
+    assert found.policy.tolist() == [[0, 1], [1, 0]]
+
+
+def test_a_fit_says_when_another_table_numbers_its_states_otherwise():
+    cmdp = load_cmdp(frame(MACHINE), discount=0.5)
+    expert = ca.solve(cmdp, ca.Entropy(1.0)).occupancy
+    fit = ca.fit_reward(cmdp, expert, ca.LinearRewards([[1.0], [0.0]]))
+    with pytest.warns(ca.ModelWarning, match="'worn' has another place"):
+        fit.solve(load_cmdp(frame(MACHINE.replace("good", "young")), discount=0.5))

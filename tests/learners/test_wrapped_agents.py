@@ -161,7 +161,7 @@ def test_wrappers_that_no_table_describes_are_refused(wrap, message):
 
 def test_a_model_that_sees_the_time_is_refused():
     env = gym.wrappers.TimeAwareObservation(gym.wrappers.TimeLimit(FlattenObservation(ring()), 9))
-    with pytest.raises(ca.InputError, match="TimeAwareObservation.*does not follow"):
+    with pytest.raises(ca.InputError, match=r"TimeAwareObservation.*does not follow"):
         ca.grade(RING, decided(env))
 
 

@@ -16,7 +16,7 @@ _REMEDIES = Remedy("log the actions"), Remedy("name their column in {}", columns
 
 def infer_actions(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
     """The log with the only allowed action that can make each move. Any other move is refused."""
-    demos = renumber(cmdp, demos)
+    demos = renumber(cmdp, replace(demos, action_names=cmdp.action_names))
     states, targets = demos.states, successors(demos)
     live = ~cmdp.terminal[states]
     if (bad := live & (targets == UNKNOWN)).any():
@@ -42,4 +42,4 @@ def infer_actions(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
             *_REMEDIES,
         )
     taken = sparse.csr_array((actions, places), shape)[states, targets]
-    return replace(demos, actions=np.where(live, taken, 0), action_names=cmdp.action_names)
+    return replace(demos, actions=np.where(live, taken, 0))

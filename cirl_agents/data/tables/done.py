@@ -1,4 +1,4 @@
-"""Whether an episode that a log only calls `done` or `terminal` terminated, or met a time limit."""
+"""What a log's flags leave open: an ending or a time limit, and a step or a reset."""
 
 from dataclasses import replace
 
@@ -60,6 +60,26 @@ def warn_about_time_limit(demos: Demonstrations, header: str) -> None:
             f"{len(counts) - 1:,}, as if it marked a time limit too. They count as terminated.",
             Remedy("confirm that with {}", columns={"terminated": header}),
             Remedy("let it mean either with {}", columns={"done": header}),
+        )
+
+
+def warn_about_resets(demos: Demonstrations) -> None:
+    """Doubt first rows that look like the step in which a vector environment only resets."""
+    firsts = demos.offsets[1:-1][demos.terminated[:-1]]
+    if len(firsts) < _PILE:
+        return
+    starts = demos.states[firsts]
+    if demos.next_states is not None:
+        resets = (starts == demos.next_states[firsts - 1]).all() and demos.states[0] not in starts
+    else:  # They would be in terminal states, and lead to the real starts.
+        later = np.delete(demos.states, demos.offsets[1:-1])
+        seconds = demos.states[np.minimum(firsts + 1, len(demos.states) - 1)]
+        resets = not np.isin(starts, later).any() and demos.states[0] in seconds
+    if resets:
+        DataWarning._issue(
+            f"{demos.place(firsts[0])}: after each termination, the next episode starts where "
+            "that one ended. A vector environment logs such a row when it resets itself, and it is "
+            "no step. If so, remove the row after each ending."
         )
 
 

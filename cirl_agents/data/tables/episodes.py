@@ -7,6 +7,7 @@ import numpy as np
 from cirl_agents.data.demonstrations import MAX_INDEX
 from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Bools, Ints
+from cirl_envs.errors import Remedy
 from cirl_envs.tables import cells
 from cirl_envs.tables.reading import Table
 from cirl_envs.tables.roles import LogRoles
@@ -78,6 +79,14 @@ def read_groups(table: Table, roles: LogRoles, episodes: Ints, first: Ints, is_s
     asked = "group" in roles.given
     codes, names = read_ids(table, header, is_step & asked)
     changes = ((codes != codes[first][episodes]) | (codes < 0)) & is_step
+    # Ids that start again in each group put a group's change where an episode's rows resume.
+    resumed = np.append(False, np.diff(episodes) != 0)
+    if not asked and (joined := changes & resumed & (codes >= 0)).any():
+        DataWarning._issue(
+            f"{table.error(joined.argmax(), 'an episode goes on')} in another {header!r}. If the "
+            "ids start again in each, its episodes are joined: give each episode its own id.",
+            Remedy("if the column means something else, say so with {}", columns={"group": None}),
+        )
     if changes.any() and asked:
         problem = f"{header!r} changes within an episode; give each episode its own id."
         raise table.error(changes.argmax(), problem)

@@ -8,7 +8,7 @@ import numpy as np
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.tables.actions import infer_actions
 from cirl_agents.data.tables.boundaries import find_episodes
-from cirl_agents.data.tables.done import settle_done, warn_about_time_limit
+from cirl_agents.data.tables.done import settle_done, warn_about_resets, warn_about_time_limit
 from cirl_agents.data.tables.episodes import read_groups, read_ids, row_order
 from cirl_agents.data.tables.flags import read_endings, read_if_fit
 from cirl_agents.data.tables.numbering import Numbered, read_actions, read_states
@@ -33,6 +33,7 @@ def read_log(source: TableSource, columns: Headers | None, cmdp: CMDP | None) ->
         read_table(source, roles.candidates(), roles.match, verbatim=ids, vectors=wide), roles, cmdp
     )
     warn_about_ids(demos)
+    warn_about_resets(demos)
     if cmdp is None:
         warn_about_labels(demos)
         if "terminated" in roles.guessed and not roles.headers.keys() & {"truncated", "done"}:

@@ -21,6 +21,8 @@ def warn_about_labels(demos: Demonstrations) -> None:
         odd = _odd_one(names)
         if kind == "action" and _has_missing_code(demos, names):
             odd = names[0], "may be a code for no action, which an empty cell would say"
+        elif kind == "action" and "NA" in names and _only_ends(demos, names.index("NA")):
+            odd = "NA", "may be a code for no action, which an empty cell would say"
         if odd:
             found = values == names.index(odd[0])
             _warn(demos.place(found.argmax()) if found.any() else demos.source, kind, *odd)
@@ -58,8 +60,12 @@ def _has_missing_code(demos: Demonstrations, names: Sequence[str]) -> bool:
     """Whether a lone negative action does not mirror the largest, or only ever ends episodes."""
     if not all(map(_WHOLE.fullmatch, names)) or sum(int(name) < 0 for name in names) != 1:
         return False
-    lowest = demos.actions == 0
-    return int(names[0]) != -int(names[-1]) or lowest.sum() == lowest[demos.offsets[1:] - 1].sum()
+    return int(names[0]) != -int(names[-1]) or _only_ends(demos, 0)
+
+
+def _only_ends(demos: Demonstrations, action: int) -> bool:
+    taken = demos.actions == action
+    return bool(taken.sum() == taken[demos.offsets[1:] - 1].sum())
 
 
 def _warn(place: str | None, kind: str, label: str, doubt: str) -> None:
