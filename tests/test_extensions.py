@@ -115,6 +115,7 @@ class Says:
         (ca.Estimate([1.0]), ca.InputError, "weights has shape"),
         (ca.Estimate([np.nan, 0]), ca.InputError, "NaN"),
         (ca.Estimate([3, 0]), ca.InputError, "outside L1Ball"),
+        (ca.Estimate(TRUTH, log_likelihoods=[-1, -2]), ca.InputError, "one for each task"),
         (ca.Estimate(TRUTH, converged=False), ca.ConvergenceError, "did not converge"),
     ],
 )

@@ -174,6 +174,9 @@ def _as_fit(
 ) -> SharedFit:
     if not isinstance(estimate, Estimate):
         raise InputError("An estimator must return an Estimate; wrap the weights in one.")
+    for name in ("solutions", "log_likelihoods"):
+        if (given := getattr(estimate, name)) is not None and len(given) != len(tasks):
+            raise InputError(f"The estimate has {len(given)} {name}; give one for each task.")
     weights, bound = as_floats("The estimate's weights", estimate.weights).copy(), rewards.bound
     models = [rewarded(task.cmdp, rewards, weights, task.features) for task in tasks]
     size = bound.norm(weights) / bound.radius if bound else 0.0
