@@ -8,10 +8,11 @@ import numpy as np
 from cirl_envs.arrays import SUM_TOLERANCE, Bools, Floats, Ints, as_distributions, as_mask, by_label
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError, ModelWarning, Remedy, about
-from cirl_envs.labels import listing, look_up, misspelled
+from cirl_envs.labels import listing, look_up
 from cirl_envs.outcomes import Outcomes
 from cirl_envs.tables import cells
-from cirl_envs.tables.reading import Table, TableSource, is_number, read_table
+from cirl_envs.tables.ids import read_shared_ids
+from cirl_envs.tables.reading import Table, TableSource, read_table
 from cirl_envs.tables.roles import Headers, TransitionRoles, state_headers
 from cirl_envs.tables.tuples import read_tuples
 from cirl_envs.transitions import MAX_PAIRS
@@ -28,7 +29,7 @@ def read_transitions(
     table = read_table(source, roles.candidates(), roles.match, verbatim=keys)
     headers = roles.headers
     (states, targets), names = _states(table, headers)
-    (actions,), action_names = _numbered(table, headers["action"])
+    (actions,), action_names = read_shared_ids(table, headers["action"])
     if len(names) * len(action_names) > MAX_PAIRS:
         raise InputError(
             f"{table.name} has {len(names):,} states and {len(action_names):,} actions; the limit "
@@ -76,27 +77,10 @@ def _states(table: Table, headers: dict[str, str]) -> tuple[list[Ints], list[str
     if len(origin) != len(target):
         raise InputError(f"{table.name}: give the state and the next state in as many columns.")
     if len(origin) == 1:
-        return _numbered(table, *origin, *target)
+        return read_shared_ids(table, *origin, *target)
     columns, names = read_tuples(table, origin, target)
     cells.require_cells(table, target[0], columns[1] < 0)
     return [column.astype(np.int64) for column in columns], names
-
-
-def _numbered(table: Table, *headers: str) -> tuple[list[Ints], list[str]]:
-    """Columns that share their labels, as positions among those in sorted order."""
-    columns = [cells.read_labels(table, header) for header in headers]
-    for header, coded in zip(headers, columns, strict=True):
-        cells.require_cells(table, header, coded.codes < 0)
-    names = sorted({label for coded in columns for label in coded.labels})
-    if all(map(is_number, names)):
-        names.sort(key=lambda name: float(name.replace(",", ".")))
-    elif odd := misspelled(names):
-        ModelWarning._issue(
-            f"{table.name}: the {headers[0]} {odd[0]!r} {odd[1]}. It counts as one of its own; "
-            "correct it if that is a mistake.",
-            subject=headers[0],
-        )
-    return [look_up(x.labels, names).astype(np.int64)[x.codes] for x in columns], names
 
 
 def _unless_indices(names: list[str]) -> list[str] | None:

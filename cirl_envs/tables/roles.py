@@ -56,16 +56,22 @@ class Roles:
         given: the headers asked for, with None for a part that is switched off.
         listed: the list asked for, or None to find those columns by their headers.
         headers: part -> header.
+        synonyms: the other headers under which a part is found, with spaces between them.
+        guessed: the parts found so, whose header could as well mean something else.
+        unread: the headers that play no part.
     """
 
     parts: ClassVar[tuple[str, ...]]
     list_keys: ClassVar[tuple[str, ...]]
     any_width: ClassVar[bool] = False
+    synonyms: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, columns: Headers | None) -> None:
         self.given: dict[str, str | None] = {}
         self.listed: list[str] | None = None
         self.headers: dict[str, str] = {}
+        self.guessed: set[str] = set()
+        self.unread: list[str] = []
         for role, header in (columns or {}).items():
             if role in self.list_keys:
                 self.listed = [header] if isinstance(header, str) else list(header or ())
@@ -96,7 +102,7 @@ class Roles:
         return [name for name in names if name]
 
     def _names(self, role: str) -> list[str]:
-        return [role, _ALIASES.get(role, role)]
+        return [role, _ALIASES.get(role, role), *self.synonyms.get(role, "").split()]
 
     def _assign(self, headers: list[str], required: Sequence[str]) -> list[str]:
         """Give each part its header, if it has one, and return the headers of those `listed`."""
@@ -116,6 +122,22 @@ class Roles:
         self._require_parts(headers, required)
         return listed
 
+    def _guess(self, role: str, names: list[str]) -> None:
+        """Give a part that has no header yet the unread one with any of these `names`."""
+        if {role, *_CELLS.get(role, ())} & self.headers.keys() or role in self.given:
+            return
+        keys = {*map(header_key, names)}
+        matches = [header for header in self.unread if header_key(header) in keys]
+        if len(matches) > 1:
+            raise InputError(
+                f"the columns {listing(matches)} could each be {role!r}.",
+                Remedy("choose with {}", columns={role: matches[0]}),
+            )
+        if matches:
+            self.headers[role] = matches[0]
+            self.unread.remove(matches[0])
+            self.guessed.add(role)
+
     def _require_parts(self, headers: list[str], required: Sequence[str]) -> None:
         for role in required:
             if not (state_headers(self.headers, role) if role in _CELLS else role in self.headers):
@@ -131,8 +153,6 @@ class LogRoles(Roles):
 
     Attributes, after `match`:
         costs: each cost's name -> its header.
-        guessed: the parts whose header, such as `timeout`, could as well mean something else.
-        unread: the headers that play no part.
     """
 
     parts: ClassVar[tuple[str, ...]] = (*_STEP_PARTS, *FLAGS, *_CELL_PARTS)
@@ -145,8 +165,6 @@ class LogRoles(Roles):
     ) -> None:
         super().__init__(columns)
         self.costs: dict[str, str] = {}
-        self.guessed: set[str] = set()
-        self.unread: list[str] = []
         self._constraint_names = constraint_names
         self._required = ["state", *["action"] * needs_action]
 
@@ -182,23 +200,7 @@ class LogRoles(Roles):
     def _names(self, role: str) -> list[str]:
         if role == "next_state":
             return [name for state in _STATE_NAMES for name in _next_names(state)]
-        return [*super()._names(role), *self.synonyms.get(role, "").split()]
-
-    def _guess(self, role: str, names: list[str]) -> None:
-        """Give a part that has no header yet the unread one with any of these `names`."""
-        if {role, *_CELLS.get(role, ())} & self.headers.keys() or role in self.given:
-            return
-        keys = {*map(header_key, names)}
-        matches = [header for header in self.unread if header_key(header) in keys]
-        if len(matches) > 1:
-            raise InputError(
-                f"the columns {listing(matches)} could each be {role!r}.",
-                Remedy("choose with {}", columns={role: matches[0]}),
-            )
-        if matches:
-            self.headers[role] = matches[0]
-            self.unread.remove(matches[0])
-            self.guessed.add(role)
+        return super()._names(role)
 
 
 class TransitionRoles(LogRoles):

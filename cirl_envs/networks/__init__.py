@@ -1,0 +1,1 @@
+"""Road networks: links, the turns between them, and their attributes."""

@@ -1,0 +1,165 @@
+"""Directed links between nodes, the turns from one link to the next, and their attributes."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from cirl_envs.arrays import Bools, Floats, Ints, as_floats, by_label, frozen, require_shape
+from cirl_envs.errors import InputError
+from cirl_envs.labels import listing, look_up
+from cirl_envs.tables.cells import Coded
+
+MAX_TURNS = 50_000_000
+U_TURN = "u_turn"
+
+
+@dataclass(frozen=True, eq=False)
+class Attribute:
+    """A column of the table of links, or of turns.
+
+    Attributes:
+        numbers: one for each row, or None if some cell holds none.
+        labels, refusal: the cells of such a column as text, and why they are no numbers.
+    """
+
+    name: str
+    of_turns: bool
+    numbers: Floats | None
+    labels: Coded | None = None
+    refusal: str = ""
+
+    def values(self, label: str | None) -> Floats:
+        """The numbers, or with a `label`, 1 in the rows that have it."""
+        if label is None:
+            if self.numbers is None:
+                raise InputError(self.refusal)
+            return self.numbers
+        if self.labels is not None:
+            known, codes = self.labels.labels, self.labels.codes
+        else:
+            distinct, codes = np.unique(self.values(None), return_inverse=True)
+            known = [np.format_float_positional(number, trim="-") for number in distinct]
+        if (code := look_up([label], known)[0]) < 0:
+            raise InputError(f"{self.name!r} is never {label!r}; it has {listing(known)}.")
+        return np.asarray(codes == code, float)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """L links between N nodes, with T turns. It is immutable, and `load_network` makes one.
+
+    Attributes:
+        link_names, node_names: the ids, as text. Links keep the order of their table.
+        tails, heads: (L,) the node that each link leaves, and the one that it enters.
+        turns: (T, 2) each link with one that may follow it, in sorted order.
+        coordinates: (N, 2) x and y, or None.
+        closed: (L,) the links that may not be used.
+    """
+
+    link_names: tuple[str, ...]
+    node_names: tuple[str, ...]
+    tails: Ints
+    heads: Ints
+    turns: Ints
+    coordinates: Floats | None
+    closed: Bools
+    _attributes: tuple[Attribute, ...] = field(default=())
+
+    def __post_init__(self) -> None:
+        arrays = [*vars(self).values(), *(column.numbers for column in self._attributes)]
+        for array in arrays:
+            if isinstance(array, np.ndarray):
+                frozen(array)
+
+    def __repr__(self) -> str:
+        closed = f" ({self.closed.sum():,} closed)" * bool(self.closed.any())
+        return (
+            f"Network({len(self.link_names):,} links{closed}, {len(self.node_names):,} nodes, "
+            f"{len(self.turns):,} turns, attributes {listing(self.attribute_names)})"
+        )
+
+    @property
+    def attribute_names(self) -> tuple[str, ...]:
+        """The columns of both tables, and `u_turn`."""
+        return tuple(dict.fromkeys(column.name for column in self._attributes))
+
+    def attribute(self, name: str) -> Floats:
+        """(T,) what each turn pays: the value of the link entered, plus that of the turn.
+
+        `"kind=lane"` gives 1 where the column `kind` holds `lane`, and 0 elsewhere.
+        """
+        header, label = name, None
+        if "=" in name and self._spelled(name) is None:
+            header, label = map(str.strip, name.split("=", 1))
+        if (found := self._spelled(header)) is None:
+            known = listing(self.attribute_names, 20)
+            raise InputError(f"The network has no attribute {header!r}, only {known}.")
+        paid = np.zeros(len(self.turns))
+        for column in self._attributes:
+            if column.name == found:
+                paid += column.values(label)[slice(None) if column.of_turns else self.turns[:, 1]]
+        return paid
+
+    def close(self, links: Iterable[Any] | str | int) -> "Network":
+        """The network with these links closed too. Links and turns keep their numbers."""
+        ids = list(links) if isinstance(links, Iterable) and not isinstance(links, str) else [links]
+        closed = self.closed.copy()
+        closed[self._positions("links", ids)] = True
+        return replace(self, closed=closed)
+
+    def replace(self, attributes: Mapping[str, Any] | None = None, /, **more: Any) -> "Network":
+        """The network with attributes of its links changed or added.
+
+        Each is a number for all links, an (L,) array, or a mapping of some links to theirs. A new
+        attribute is zero on the other links.
+        """
+        network = self
+        for name, given in {**(attributes or {}), **more}.items():
+            network = network._with_attribute(network._spelled(name) or name, given)
+        return network
+
+    def _with_attribute(self, name: str, given: Any) -> "Network":
+        old = next((x for x in self._attributes if x.name == name and not x.of_turns), None)
+        if old is None and name in self.attribute_names:
+            raise InputError(f"{name!r} belongs to the turns; change it in their table.")
+        numbers = np.zeros(len(self.link_names))
+        if (some := by_label(given)) is not None:
+            numbers += 0 if old is None else old.values(None)
+            numbers[self._positions(name, list(some))] = as_floats(name, list(some.values()))
+        else:
+            values = as_floats(name, given)
+            if values.ndim:
+                require_shape(name, values, numbers.shape)
+            numbers += values
+        new = Attribute(name, False, numbers)
+        kept = [new if column is old else column for column in self._attributes]
+        return replace(self, _attributes=(*kept, *[new] * (old is None)))
+
+    def _spelled(self, name: str) -> str | None:
+        place = look_up([name], names := self.attribute_names)[0]
+        return names[place] if place >= 0 else None
+
+    def _positions(self, argument: str, links: list[Any]) -> Ints:
+        found = look_up([str(link) for link in links], self.link_names)
+        if (found < 0).any():
+            raise InputError(
+                f"{argument} has {str(links[found.argmin()])!r}, which is no link. Give ids, such "
+                f"as {listing(self.link_names[:3])}."
+            )
+        return found
+
+
+def turns_at_nodes(tails: Ints, heads: Ints, passable: Bools) -> Ints:
+    """(T, 2) every pair of links that meet at one of the (N,) `passable` nodes, in sorted order."""
+    leaving = np.bincount(tails, minlength=len(passable))
+    counts = (leaving * passable)[heads]
+    if (total := int(counts.sum())) > MAX_TURNS:
+        raise InputError(
+            f"The links meet in {total:,} turns, and the limit is {MAX_TURNS:,}. Give a table of "
+            "the turns that exist."
+        )
+    firsts = (np.cumsum(leaving) - leaving)[heads] - (np.cumsum(counts) - counts)
+    following = np.argsort(tails, kind="stable")[np.repeat(firsts, counts) + np.arange(total)]
+    return np.column_stack([np.repeat(np.arange(len(heads)), counts), following])
