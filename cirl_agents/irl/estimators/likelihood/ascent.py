@@ -153,7 +153,9 @@ class Ascent:
             there = here.likelihood.at(here.point.parameters + step.change, here)
             for _ in range(3 if len(step.kinks) else 0):
                 parameters = there.point.parameters + step.back_onto_kinks(there)
-                there = min(there, here.likelihood.at(parameters, there), key=lambda p: p.value)
+                if (nearer := here.likelihood.at(parameters, there)).value >= there.value:
+                    break
+                there = nearer
             fall = here.value - there.value
             gone = here.point.length(step.change * problem.is_weight)
             binding, moved = there.binding(), step.change[: problem.n_weights]

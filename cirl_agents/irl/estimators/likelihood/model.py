@@ -6,7 +6,7 @@ budgets. The score of a step is its advantage over β: d log π(a | s) = A(s, a)
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -105,6 +105,9 @@ class ActiveSet:
     margins: Floats
     slopes: Floats
 
+    def margins_after(self, step: Floats) -> Floats:
+        return self.margins + self.slopes @ step
+
     def lift(self, step: Floats) -> Floats:
         """dθ for dw, (D,) or (D, N), without the drift."""
         return np.concatenate([step, self.prices @ step])
@@ -125,6 +128,7 @@ class LikelihoodPoint:
     likelihood: Likelihood
     point: DualPoint
     depth: int
+    _active_sets: dict[bytes, ActiveSet] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def weights(self) -> Floats:
@@ -187,10 +191,16 @@ class LikelihoodPoint:
     def binding(self, active: Bools | None = None) -> ActiveSet:
         """The model in which `active` bind; by default the budgets that have a price now."""
         count = self.point.problem.n_weights
-        prices, slack = self.point.parameters[count:], self.point.gradient[count:]
         if active is None:
-            sizes = prices * self.point.problem.scales[count:]
+            sizes = (self.point.parameters * self.point.problem.scales)[count:]
             active = sizes > EPSILON * self.point.regularizer.weight
+        if (key := active.tobytes()) not in self._active_sets:
+            self._active_sets[key] = self._under(active)
+        return self._active_sets[key]
+
+    def _under(self, active: Bools) -> ActiveSet:
+        count = self.point.problem.n_weights
+        prices, slack = self.point.parameters[count:], self.point.gradient[count:]
         by_weight, by_price = self._slack_slopes[:, :count], self._slack_slopes[:, count:]
         drift, moves = np.where(active, 0.0, -prices), np.zeros((len(prices), count))
         if active.any():

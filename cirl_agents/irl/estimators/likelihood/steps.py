@@ -11,6 +11,7 @@ from cirl_agents.solvers.descent.secant import bfgs_update
 from cirl_envs.arrays import Floats, Ints
 
 NO_GAIN = 1e-13  # in nats a step
+SETTLED_FORCE = 1e-10  # of the force that holds a step on a kink: a smaller change is rounding
 
 
 @dataclass(frozen=True)
@@ -89,18 +90,20 @@ def _step_under(
     step = region.minimize(curvature, gradient, weights)
     held, force = np.zeros(len(binding.margins)), gradient
     easiest = np.zeros_like(binding.slopes)
-    if (binding.margins + binding.slopes @ step < 0).any():
+    if (binding.margins_after(step) < 0).any():
         # The method of multipliers keeps the margins from turning negative.
         everything = np.ones(len(weights), bool)
         easiest = np.array([curvature.solve(everything, row) for row in binding.slopes])
         ease = (easiest * binding.slopes).sum(axis=1)
         penalty = np.divide(1e4, ease, out=np.zeros(len(ease)), where=ease > 1e-200)
         for _ in range(8):
-            stiff = penalty * (held > penalty * (binding.margins + binding.slopes @ step))
+            stiff = penalty * (held > penalty * binding.margins_after(step))
             pull = np.where(stiff > 0, held - stiff * binding.margins, 0)
             rows = np.sqrt(stiff)[:, None] * binding.slopes
             step = region.minimize(curvature.plus(rows), gradient - pull @ binding.slopes, weights)
-            held = np.maximum(held - penalty * (binding.margins + binding.slopes @ step), 0)
+            last, held = held, np.maximum(held - penalty * binding.margins_after(step), 0)
+            if (np.abs(held - last) <= SETTLED_FORCE * held).all():
+                break
         force = gradient - held @ binding.slopes
     gain = -float(step @ (gradient + model @ step / 2) + drift @ (here.gradient + bent / 2))
     # A budget excuses the gradient only once it binds, so the way to its kink counts as well.
