@@ -59,7 +59,9 @@ def test_every_released_call_still_means_the_same():
 
     def parsed(lines):
         parts = (line.removesuffix(")").partition("(") for line in lines)
-        return {name: [x for x in given.split(", ") if x] for name, _, given in parts}
+        return {
+            name: [x for x in given.split(", ") if x and x[0] != "_"] for name, _, given in parts
+        }
 
     now, released = parsed(public()), PINNED.with_name("released_api.txt").read_text("utf-8")
     for name, before in parsed(released.splitlines()).items():

@@ -1,32 +1,30 @@
-"""Keeping BLAS to one thread while any solve asks for that.
+"""Keeping BLAS to one thread during a step of a solve.
 
-The limit is the whole process's, so the first thread to enter sets it and the last lifts it.
+The limit is the whole process's, and threadpoolctl may ignore any thread but the one that set it.
+So one thread at a time sets it and lifts it, and the others work under whatever limit there is.
 """
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-_lock, _limit, _holders = threading.Lock(), ExitStack(), list[None]()
+_owner = threading.Lock()
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    with _lock:
-        if not _holders:
-            _limit.enter_context(_libraries().limit(limits=1))
-        _holders.append(None)
-    try:
+    if not _owner.acquire(blocking=False):
         yield
+        return
+    try:
+        with _libraries().limit(limits=1):
+            yield
     finally:
-        with _lock:
-            _holders.pop()
-            if not _holders:
-                _limit.close()
+        _owner.release()
 
 
 @cache
