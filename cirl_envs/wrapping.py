@@ -3,11 +3,9 @@
 The wrappers are asked through copies, and the environment inside is never stepped or reset.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from copy import copy, deepcopy
-from itertools import cycle, islice
+from functools import partial
 from typing import Any, NoReturn, TypeAlias
 
 import gymnasium as gym
@@ -17,6 +15,7 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from cirl_envs.arrays import Ints
 from cirl_envs.errors import InputError, ModelWarning
+from cirl_envs.rehearsal import REPEATS, UNSTEADY, UNTOLD, rehearse
 
 Env: TypeAlias = gym.Env[Any, Any]
 Wrapper: TypeAlias = gym.Wrapper[Any, Any, Any, Any]
@@ -25,9 +24,6 @@ Wrapper: TypeAlias = gym.Wrapper[Any, Any, Any, Any]
 _KNOWN_PACKAGES = ("gymnasium.", "stable_baselines3.", "minari.", "cirl_envs.")
 _SKIPPING = ("RepeatAction", "MaxAndSkipObservation", "MaxAndSkipEnv")
 _TRIALS = 256  # questions to a wrapper, which find one that is random in 3% of its answers
-_REHEARSALS = 8  # whole steps of a wrapper's copy
-_REPEATS = "several steps for one action"
-_UNTOLD = "an observation that does not follow from the state's number alone"
 
 
 def wrappers_of(env: Env | None) -> list[Wrapper]:
@@ -80,7 +76,7 @@ def observer(wrappers: Sequence[Wrapper], states: Any) -> Callable[[int], Any]:
         seen, again = ([observe(x) for x in order] for order in (tried, tried[::-1]))
         blind = states.n > 1 and all(data_equivalence(seen[0], x) for x in seen)
         if blind or not all(map(data_equivalence, seen, again[::-1])):
-            _refuse(copies, _UNTOLD)
+            _refuse(copies, UNTOLD)
     return observe
 
 
@@ -89,11 +85,13 @@ def inner_actions(wrappers: Sequence[Wrapper], actions: Any) -> Ints:
     passed: list[Any] = numbers(actions).tolist()
     for wrapper in wrappers:
         if type(wrapper).__name__ in _SKIPPING:
-            _refuse([wrapper], _REPEATS)
-        if not only_bookkeeping(wrapper) and type(wrapper).step is not gym.ObservationWrapper.step:
-            if fault := _rehearse(wrapper, passed):
-                _refuse([wrapper], fault)
-            passed = _passed_on(wrapper, passed)
+            _refuse([wrapper], REPEATS)
+        kind, plain = type(wrapper), gym.ObservationWrapper
+        if only_bookkeeping(wrapper) or (kind.step, kind.reset) == (plain.step, plain.reset):
+            continue
+        given, passed = passed, passed if kind.step is plain.step else _passed_on(wrapper, passed)
+        if fault := rehearse(partial(_copied, wrapper), wrapper.env, given, passed):
+            _refuse([wrapper], fault)
     return np.array([np.asarray(action).item() for action in passed])
 
 
@@ -116,51 +114,11 @@ def _passed_on(wrapper: Wrapper, actions: list[Any]) -> list[Any]:
         )
         return actions
     if not all(map(np.array_equal, passed, passed[len(actions) :])):
-        _refuse([wrapper], "an action that depends on chance or on the past")
+        _refuse([wrapper], UNSTEADY)
     for action in passed[: len(actions)]:
         if isinstance(inner.action_space, Discrete) and action not in numbers(inner.action_space):
             _refuse([wrapper], f"the action {action}, which is not in {inner.action_space}")
     return passed[: len(actions)]
-
-
-def _rehearse(wrapper: Wrapper, actions: list[Any]) -> str | None:
-    """What else a wrapper's own `step` does that no table describes, seen on made-up steps."""
-    inner = _MadeUpSteps(wrapper.env)
-    # Code that cannot run on such steps shows nothing, and `_passed_on` reports the rest.
-    with suppress(Exception):
-        asked = _copied(wrapper, inner)
-        for action in islice(cycle(actions), _REHEARSALS):
-            inner.steps, inner.shown = 0, inner.observation_space.sample()
-            expected = inner.shown
-            if isinstance(asked, gym.ObservationWrapper):
-                expected = deepcopy(asked.observation(expected))
-            if not _same(asked.step(action)[0], expected) and inner.steps == 1:
-                return _UNTOLD
-    return _REPEATS if inner.steps > 1 else None
-
-
-def _same(first: Any, second: Any) -> bool:
-    return bool(data_equivalence(first, second) or np.array_equal(first, second))
-
-
-class _MadeUpSteps(gym.Wrapper[Any, Any, Any, Any]):
-    """Answers one step with `shown`, and raises at a second, which ends a wrapper's loop."""
-
-    def __init__(self, env: Env) -> None:
-        super().__init__(copy(env.unwrapped))  # The wrapper may assign to what is inside.
-        self.action_space = env.action_space
-        self.observation_space = deepcopy(env.observation_space)
-        self.observation_space.seed(0)
-        self.steps, self.shown = 0, None
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self.steps += 1
-        if self.steps > 1:
-            raise _Intercepted(action)
-        return self.shown, 0.0, False, False, defaultdict(float)
-
-    def reset(self, **options: Any) -> NoReturn:
-        raise RuntimeError("it resets the environment inside")
 
 
 class _Intercepted(Exception):

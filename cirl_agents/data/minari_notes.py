@@ -101,4 +101,6 @@ def _require_part(dataset: Any, first: int, part: Any, name: str) -> None:
 
 
 def _same_episode(one: dict[str, Any], other: dict[str, Any]) -> bool:
-    return all(np.array_equal(one[key], other[key]) for key in ("observations", "actions"))
+    return all(
+        np.array_equal(one[key], other[key]) for key in ("observations", "actions", "rewards")
+    )

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from cirl_agents.data.rollouts.agents import require_known_start, training_env
+from cirl_agents.data.rollouts.agents import normalizer_of, require_known_start, training_env
 from cirl_agents.learners.numbering import action_moves
 from cirl_agents.planning.policies import row_sums
 from cirl_envs.arrays import Floats, Sparse
@@ -46,7 +46,7 @@ def own_actions(model: Any, env: Any, deterministic: bool) -> tuple[Floats, Spar
     import torch
 
     states, observe, moves = _inside(model, training_env(model) if env is None else env)
-    normalizer, n_actions = model.get_vec_normalize_env(), int(model.action_space.n)
+    normalizer, n_actions = normalizer_of(model, "norm_obs"), int(model.action_space.n)
     size = max(_ENTRIES // gym.spaces.flatdim(model.observation_space), 1)
     table = np.empty((len(states), n_actions))
     training = network.training

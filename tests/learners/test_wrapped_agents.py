@@ -65,6 +65,31 @@ class MirroredInStep(gym.Wrapper):
         return 2 - state, *rest
 
 
+class Shield(gym.Wrapper):
+    def step(self, action):
+        return self.env.step(0 if self.unwrapped.state == 2 else action)
+
+
+class Battery(gym.Wrapper):
+    spent = 0.0
+
+    def step(self, action):
+        step = self.env.step(0 if self.spent > 50 else action)
+        self.spent += step[-1].get("cost", 0)
+        return step
+
+
+class TurnedAtReset(gym.ObservationWrapper):
+    turn = 0
+
+    def reset(self, **options):
+        self.turn = int(self.np_random.integers(3))
+        return super().reset(**options)
+
+    def observation(self, state):
+        return (state + self.turn) % 3
+
+
 class OneBuffer(gym.ObservationWrapper):
     def __init__(self, env):
         super().__init__(env)
@@ -145,6 +170,8 @@ def test_a_model_of_the_wrapped_environment_is_still_taken():
         (lambda env: gym.wrappers.RepeatAction(env, 2), "several steps"),
         (lambda env: TransformAction(env, lambda x: x + 1, None), "action 3, which is not in"),
         (Twice, "several steps"),
+        (Battery, "on the past"),
+        (TurnedAtReset, "does not follow from the state"),
         (MirroredInStep, "does not follow from the state"),
         (lambda env: DelayObservation(env, 1), "does not follow from the state"),
         (lambda env: TransformObservation(env, lambda _: 0, None), "does not follow"),
@@ -157,6 +184,28 @@ def test_wrappers_that_no_table_describes_are_refused(wrap, message):
     assert ca.grade(RING, model, env=ring()).policy.shape == (3, 3)
     with pytest.warns(ca.DataWarning, match="acts without them"):
         ca.collect(ring(), model, 1)
+
+
+def test_a_shield_in_a_state_other_than_the_present_is_refused():
+    (env := Shield(ring())).reset(seed=0)
+    with pytest.raises(ca.InputError, match="depends on the state"):
+        ca.grade(RING, np.eye(3), env=env)
+    assert env.unwrapped.state == 0
+
+
+def test_collect_doubts_an_environment_with_only_some_of_the_wrappers():
+    model = decided(TransformObservation(FlattenObservation(ring()), lambda x: 1 - x, None))
+    with pytest.warns(ca.DataWarning, match="behind 2 of ObservationWrapper"):
+        ca.collect(FlattenObservation(ring()), model, 1)
+
+
+def test_one_normalizer_inside_another_is_refused():
+    envs = VecNormalize(VecNormalize(DummyVecEnv([lambda: FlattenObservation(ring())])))
+    model = ca.LagrangianPPO("MlpPolicy", envs, budgets=[], n_steps=64)
+    with pytest.raises(ca.InputError, match="norm_obs=True"):
+        ca.tabular_policy(model)
+    with pytest.raises(ca.InputError, match="norm_reward=True"):
+        model.learn(64)
 
 
 def test_a_model_that_sees_the_time_is_refused():

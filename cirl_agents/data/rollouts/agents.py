@@ -37,6 +37,18 @@ def training_env(model: Any) -> Env | None:
     return None
 
 
+def normalizer_of(model: Any, switch: str) -> Any:
+    """The model's `VecNormalize`, or None. One inside it must have this `switch` off."""
+    inner = outer = model.get_vec_normalize_env()
+    while (inner := getattr(inner, "__dict__", {}).get("venv")) is not None:
+        if vars(inner).get(switch):
+            raise InputError(
+                f"One VecNormalize lies inside another and has {switch}=True, which hides the "
+                "environment's own values. Use one for both observations and rewards."
+            )
+    return outer
+
+
 def require_known_start(model: Any) -> None:
     """Refuse a stock SB3 model whose spaces do not start at 0, which it takes no notice of."""
     for space in (model.observation_space, model.action_space):
@@ -60,7 +72,7 @@ class Actor:
         self._remembers = "state" in signature(agent.predict).parameters
         if hasattr(agent, "get_vec_normalize_env"):
             require_known_start(agent)
-            self._normalizer = agent.get_vec_normalize_env()
+            self._normalizer = normalizer_of(agent, "norm_obs")
             self._follow_wrappers(agent, env)
             if seed is not None:
                 agent = _seeded_copy(agent, seed)
@@ -129,6 +141,13 @@ def _lacking(model: Any, env: Env) -> list[Wrapper]:
     if own is None:
         return []
     wrappers, inner = around_table(own)
+    for kind in present:
+        has, needs = (sum(isinstance(x, kind) for x in each) for each in (given, wrappers))
+        if has < needs:
+            DataWarning._issue(
+                f"The model was trained behind {needs} of {kind.__name__}, and the environment has "
+                f"{has}, which are taken to do the same. If they do not, give it all or none."
+            )
     if env.observation_space != inner.observation_space:
         present.append(gym.ObservationWrapper)
     if env.action_space != inner.action_space:

@@ -12,7 +12,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from cirl_agents.data.rollouts.agents import is_wrapped
+from cirl_agents.data.rollouts.agents import is_wrapped, normalizer_of
 from cirl_agents.errors import BudgetWarning
 from cirl_agents.learners.prices import PriceController
 from cirl_agents.learners.rounds import (
@@ -235,7 +235,7 @@ class LagrangianPPO(PPO):
 
     def _original(self, rewards: Any) -> Any:
         """The rewards before `VecNormalize`, whose drifting scale would pass into the prices."""
-        if (normalizer := self.get_vec_normalize_env()) is None or not normalizer.norm_reward:
+        if (normalizer := normalizer_of(self, "norm_reward")) is None or not normalizer.norm_reward:
             return rewards
         original = normalizer.get_original_reward()
         if not np.allclose(normalizer.normalize_reward(original), rewards, equal_nan=True):
