@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 
 from cirl_agents.cli import main
-from cirl_agents.paper.sampled import episode_steps, figure_four_cell
+from cirl_agents.paper.sampled import _demonstrations, episode_steps, figure_four_cell
+from cirl_agents.paper.setting import SAMPLED_METHODS, expert
 
 SMALL = ["reproduce", "--seeds=3", "--episodes", "10", "100"]
 
@@ -76,8 +77,12 @@ def test_policy_errors_at_a_thousand_episodes(method, median):
 
 def test_the_likelihood_needs_a_fifth_of_the_episodes():
     # The medians differ by a tenth, and that of 60 seeds varies by about as much.
+    def policy_error(method, episodes, seed):
+        fit = SAMPLED_METHODS[method].fit(_demonstrations(episodes, seed))
+        return np.abs(fit.policy - expert().policy).sum()
+
     ours, papers = (
-        np.median([figure_four_cell(method, episodes, seed)["policy_error"] for seed in range(240)])
+        np.median([policy_error(method, episodes, seed) for seed in range(240)])
         for method, episodes in (("l1-likelihood", 200), ("l1-constrained", 1000))
     )
     assert ours < papers
