@@ -122,7 +122,7 @@ def require_count(name: str, value: object, least: int, most: int | None = None)
 
 
 def require_discount(discount: float | Floats) -> float:
-    """`discount` as a float. Anything but one number in [0, 1) is refused."""
-    if np.ndim(discount) or not 0 <= discount < 1:
-        raise InputError(f"discount is {discount}, but must lie in [0, 1); try 0.99.")
+    """`discount` as a float. Anything but one number in [0, 1] is refused."""
+    if np.ndim(discount) or not 0 <= discount <= 1:
+        raise InputError(f"discount is {discount}, but must lie in [0, 1].")
     return float(discount)

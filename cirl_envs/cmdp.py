@@ -3,6 +3,7 @@
 Returns, costs and budgets are expected discounted sums, E Σ γᵗ x, without the paper's factor
 (1 − γ). A step's reward and costs belong to the state left and the action taken. A terminal state
 ends the episode on arrival: a value given per state is charged on entry, and nothing accrues after.
+A horizon ends it after so many steps, wherever it is, and charges nothing for the state reached.
 """
 
 import copy
@@ -24,10 +25,11 @@ from cirl_envs.arrays import (
     as_mask,
     by_label,
     frozen,
+    require_count,
     require_discount,
     require_shape,
 )
-from cirl_envs.errors import InputError, ModelWarning
+from cirl_envs.errors import InputError, ModelWarning, Remedy
 from cirl_envs.layout import Layout
 from cirl_envs.tally import Tally
 from cirl_envs.transitions import (
@@ -41,10 +43,12 @@ from cirl_envs.transitions import (
 )
 
 MAX_CONSTRAINTS = 1_000
+MAX_HORIZON = 1_000_000
 END = "(end)"  # names a last, terminal state, added for endings that have no state of their own
 
 _ARGUMENTS = {"transitions", "initial", "discount", "reward", "costs", "budgets", "terminal"}
 _ARGUMENTS |= {"allowed", "constraint_names", "state_names", "action_names", "layout", "counts"}
+_ARGUMENTS |= {"horizon"}
 
 
 class CMDP:
@@ -54,7 +58,8 @@ class CMDP:
         transitions: dense (S, A, S), SciPy sparse (S*A, S) with row s*A + a, or a list of one
             sparse (S, S) matrix for each action.
         initial: (S,) start distribution.
-        discount: γ in [0, 1).
+        discount: γ in [0, 1]. At 1 sums are totals over an episode, which `terminal` or `horizon`
+            must end.
         reward: (S,), (S, A) or (S, A, S). IRL needs none. In the last two shapes −inf takes its
             action out of `allowed`, where it stays under any later reward, and is stored as zero.
         costs: (S, K), (S, A, K) or (S, A, S, K).
@@ -65,6 +70,7 @@ class CMDP:
         layout: the grid on which the states lie.
         counts: (S, A), the logged steps behind each row, if the model is estimated from a log.
             Error bars then count its noise.
+        horizon: H, the most steps in an episode. Policies then have a first axis of length H.
 
     Attributes:
         given_transitions: CSR (S*A, S), shared by the models that `replace` makes from this one.
@@ -78,6 +84,7 @@ class CMDP:
     given_transitions: Sparse
     initial: Floats
     discount: float
+    horizon: int | None = None
     reward: Floats | None
     costs: Floats
     given_reward: Floats | None
@@ -109,6 +116,7 @@ class CMDP:
         action_names: Sequence[str] | None = None,
         layout: Layout | None = None,
         counts: ArrayLike | None = None,
+        horizon: int | None = None,
     ) -> None:
         self._set({name: value for name, value in locals().items() if name in _ARGUMENTS})
 
@@ -219,9 +227,10 @@ class CMDP:
 
     def __repr__(self) -> str:
         budgets = dict(zip(self.constraint_names, self.budgets.tolist(), strict=True))
+        horizon = f"horizon={self.horizon}, " * (self.horizon is not None)
         return (
             f"CMDP({self.n_states} states, {self.n_actions} actions, "
-            f"discount={self.discount}, budgets={budgets})"
+            f"discount={self.discount}, {horizon}budgets={budgets})"
         )
 
     def _tallied(self, tally: Tally) -> "CMDP":
@@ -247,8 +256,7 @@ class CMDP:
                 require_shape("counts", self.counts, self.allowed.shape)
         if "initial" in given:
             store(initial=as_distributions("initial", given["initial"], (self.n_states,)))
-        if "discount" in given:
-            store(discount=require_discount(as_floats("discount", given["discount"])))
+        self._set_duration(given)
         if "costs" in given:
             costs = np.zeros((self.n_states, 0)) if given["costs"] is None else given["costs"]
             costs = self._checked("costs", costs, ("K",))
@@ -281,6 +289,22 @@ class CMDP:
         store(n_states=shape[0], n_actions=shape[1])
         if "transitions" in given:
             store(given_transitions=checked_rows(rows, self.terminal))
+
+    def _set_duration(self, given: dict[str, Any]) -> None:
+        """Store any new discount and horizon, and check that the sums of an episode can end."""
+        store = vars(self).update
+        if "discount" in given:
+            store(discount=require_discount(as_floats("discount", given["discount"])))
+        if "horizon" in given:
+            steps = given["horizon"]
+            store(horizon=None if steps is None else require_count("horizon", steps, 1, MAX_HORIZON))
+        if self.discount == 1 and self.horizon is None and not self.terminal.any():
+            raise InputError(
+                "discount is 1, but no state is terminal, so no episode ends and no sum is finite.",
+                Remedy("name the states that end it with {}", terminal=...),
+                Remedy("limit its steps with {}", horizon=...),
+                Remedy("use {}, say", discount=0.99),
+            )
 
     def _set_reward(self, given: ArrayLike | None) -> None:
         if given is None:

@@ -15,7 +15,7 @@ MAX_STEPS = 50_000_000
 MAX_INDEX = 2**31 - 1
 UNKNOWN = -1  # in `next_states`
 
-_PER_STEP = ("states", "actions", "next_states", "rewards", "costs", "rows")
+_PER_STEP = ("states", "actions", "next_states", "rewards", "costs", "rows", "steps")
 _PER_EPISODE = ("terminated", "groups", "episode_names")
 
 
@@ -48,6 +48,7 @@ class Demonstrations:
         groups: (N,) labels by which episodes cluster, such as the subject, or None.
         episode_names: (N,) the log's ids, or None.
         source, rows: the table's name and each step's row in it (T,), for messages, or None.
+        steps: (T,) the log's own number for each step, or None. A horizon places the steps by it.
 
     The arrays given are copied. With `copy=False` they may be kept, and made read-only.
     """
@@ -68,6 +69,7 @@ class Demonstrations:
     episode_names: NDArray[Any] | None
     source: str | None
     rows: Ints | None
+    steps: Ints | None
 
     def __init__(
         self,
@@ -88,28 +90,30 @@ class Demonstrations:
         episode_names: ArrayLike | None = None,
         source: str | None = None,
         rows: ArrayLike | None = None,
+        steps: ArrayLike | None = None,
         copy: bool = True,
     ) -> None:
         store = vars(self).update
         store(offsets=_offsets(offsets, np.size(states)), source=source, provisional=provisional)
-        steps, episodes = int(self.offsets[-1]), len(self)
+        count, episodes = int(self.offsets[-1]), len(self)
         for name, labels in (("groups", groups), ("episode_names", episode_names)):
             store({name: None if labels is None else _labels(name, labels, episodes)})
-        store(rows=None if rows is None else frozen(_vector("rows", rows, steps).astype(np.int32)))
+        store(rows=None if rows is None else frozen(_vector("rows", rows, count).astype(np.int32)))
         for name, names in (("state_names", state_names), ("action_names", action_names)):
             store({name: None if names is None else as_names(name, names, len(names))})
         store(states=self._indices("state", states, 0, self.state_names, copy))
         store(actions=self._indices("action", actions, 0, self.action_names, copy))
+        store(steps=None if steps is None else self._indices("step", steps, 0, None, copy))
         store(next_states=None, rewards=None, costs=None, cost_names=None)
         if next_states is not None:
             reached = self._indices("next_state", next_states, UNKNOWN, self.state_names, copy)
             store(next_states=reached)
         if rewards is not None:
-            store(rewards=as_floats("rewards", _vector("rewards", rewards, steps), copy=copy))
+            store(rewards=as_floats("rewards", _vector("rewards", rewards, count), copy=copy))
         if costs is not None:
             table = as_floats("costs", costs, copy=copy)
-            if table.ndim not in (1, 2) or len(table) != steps:
-                raise InputError(f"costs has shape {table.shape}, but must be ({steps}, K).")
+            if table.ndim not in (1, 2) or len(table) != count:
+                raise InputError(f"costs has shape {table.shape}, but must be ({count}, K).")
             table = table[:, None] if table.ndim == 1 else table
             if cost_names is None:
                 cost_names = [f"cost_{index}" for index in range(table.shape[1])]
