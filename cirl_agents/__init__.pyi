@@ -26,6 +26,7 @@ from .errors import CirlError as CirlError
 from .errors import CirlWarning as CirlWarning
 from .errors import ConvergenceError as ConvergenceError
 from .errors import DataWarning as DataWarning
+from .errors import EndlessError as EndlessError
 from .errors import FitWarning as FitWarning
 from .errors import InfeasibleError as InfeasibleError
 from .errors import InputError as InputError
@@ -50,6 +51,10 @@ from .irl.results import Fit as Fit
 from .irl.results import SharedFit as SharedFit
 from .irl.rewards import LinearRewards as LinearRewards
 from .irl.rewards import RewardClass as RewardClass
+from .irl.routes.tasks import RouteTasks as RouteTasks
+from .irl.routes.tasks import route_tasks as route_tasks
+from .irl.solutions import RouteSolution as RouteSolution
+from .irl.solutions import SharedSolution as SharedSolution
 from .irl.tasks import Task as Task
 from .irl.trainer import IRLTrainer as IRLTrainer
 from .irl.trainer import Training as Training

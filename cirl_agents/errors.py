@@ -22,6 +22,10 @@ class UnboundedError(CirlError, ValueError):
     """The fit improves for ever as the weights grow, so no weights are best."""
 
 
+class EndlessError(InputError):
+    """At discount 1, an episode cannot be sure to end, or a loop pays for ever."""
+
+
 class ConvergenceError(CirlError, RuntimeError):
     """A solver stopped short of its tolerance. `result` is what it had reached."""
 
@@ -55,7 +59,7 @@ class RunWarning(CirlWarning):
 
 
 class LingeringWarning(ModelWarning):
-    """An entropy bonus pays the agent never to end its episode."""
+    """An entropy bonus, a trap or a free loop makes it worth more never to end an episode."""
 
 
 class OtherExpertWarning(DataWarning):

@@ -183,7 +183,7 @@ class CMDP:
             outcomes = values[*divmod(moves.row, self.n_actions), moves.col]
             np.add.at(table, moves.row, moves.data[:, None] * outcomes)
             values = table.reshape(shape)
-        elif values.ndim == 2 and ended.any():
+        elif values.ndim == 2 and values[self.terminal].any():
             on_entry = self.given_transitions @ (values * ended[:, 0])
             values = values[:, None] + on_entry.reshape(shape)
         elif values.ndim == 2:
@@ -297,7 +297,9 @@ class CMDP:
             store(discount=require_discount(as_floats("discount", given["discount"])))
         if "horizon" in given:
             steps = given["horizon"]
-            store(horizon=None if steps is None else require_count("horizon", steps, 1, MAX_HORIZON))
+            store(
+                horizon=None if steps is None else require_count("horizon", steps, 1, MAX_HORIZON)
+            )
         if self.discount == 1 and self.horizon is None and not self.terminal.any():
             raise InputError(
                 "discount is 1, but no state is terminal, so no episode ends and no sum is finite.",

@@ -11,6 +11,7 @@ import numpy as np
 from cirl_agents.analysis.fitting_set import RANK_MARGIN, FittingSet, Reading
 from cirl_agents.analysis.optimality import column_sizes, shares, used_pairs
 from cirl_agents.analysis.verdict import budgets, listing
+from cirl_agents.planning.unrolling import state_in_words
 from cirl_agents.solvers.descent.selection import ZERO_ADVANTAGE
 from cirl_agents.solvers.problem import EPSILON
 from cirl_envs.arrays import Bools, Floats, Sparse
@@ -61,9 +62,10 @@ class Doubts:
                 state, action = np.unravel_index(np.where(faint, mass, -1).argmax(), mass.shape)
                 task = f" of task {index}" * (len(evidence.tasks) > 1)
                 self.reasons.append(
-                    f"action {action} in state {state}{task} has an occupancy of "
-                    f"{mass[state, action]:.2g}, which may be a solver's noise (pass the expert's "
-                    "occupancy, with exact zeros on the actions that it never takes)"
+                    f"action {action} in {state_in_words(dynamics.cmdp, int(state))}{task} has "
+                    f"an occupancy of {mass[state, action]:.2g}, which may be a solver's noise "
+                    "(pass the expert's occupancy, with exact zeros on the actions that it never "
+                    "takes)"
                 )
         return found
 

@@ -1,23 +1,26 @@
 """Models, experts and a reward class, reduced to one reward that fits and its behaviour."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from cirl_agents.analysis.optimality import budget_margins, column_sizes, live_mass, used_pairs
+from cirl_agents.analysis.optimality import column_sizes, live_mass, used_pairs
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.irl.comparison import DEFAULT_REGULARIZER
 from cirl_agents.irl.estimators.occupancy import aimed_at
 from cirl_agents.irl.fit import fit_shared_reward
+from cirl_agents.irl.posing import prepared
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import RewardClass, with_limits
+from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.tasks import Task, problem_of, require_tasks
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.policies import policy_of
 from cirl_agents.planning.regularizers import Regularizer, is_steep
+from cirl_agents.planning.unrolling import at_each_step
 from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.problem import Problem
 from cirl_agents.solvers.terms import TaskTerm
@@ -128,7 +131,7 @@ class Evidence:
         parameters = np.r_[weights, np.zeros(len(self.problem.budgets))]
         for term, result in zip(self.problem.terms, results, strict=True):
             parameters[term.prices] = result.multipliers[term.priced]
-        policies, occupancies = [x.policy for x in results], [x.occupancy for x in results]
+        policies, occupancies = [x._table for x in results], [x._mass for x in results]
         found = self.observed(parameters, policies, occupancies)
         return replace(found, converged=all(result.converged for result in results))
 
@@ -157,10 +160,21 @@ class Evidence:
 
 
 def gather(
-    models: Models, rewards: RewardClass, regularizer: Regularizer | None, expert: Any
+    models: Models,
+    rewards: RewardClass,
+    regularizer: Regularizer | None,
+    expert: Any,
+    pooled_budgets: Mapping[str, float] | None = None,
 ) -> Evidence:
     """Check the arguments, and fit the experts unless a fit is given."""
+    if isinstance(models, RouteTasks):
+        separate = prepared(models, rewards, None, None, merge=False)
+        if expert is None:
+            expert = fit_shared_reward(models, rewards, regularizer, pooled_budgets=pooled_budgets)
+        models = separate
     fit = expert if isinstance(expert, Fit | SharedFit) else None
+    if pooled_budgets is None and isinstance(fit, SharedFit):
+        pooled_budgets = fit.pooled_budgets
     if fit is not None:
         if regularizer is not DEFAULT_REGULARIZER and repr(regularizer) != repr(fit.regularizer):
             raise InputError(
@@ -169,7 +183,9 @@ def gather(
             )
         regularizer = fit.regularizer
     tasks = _tasks(models, None if fit else expert)
-    evidence = unobserved(tasks, rewards, regularizer)
+    evidence = unobserved(
+        prepared(tasks, rewards, regularizer, pooled_budgets), rewards, regularizer
+    )
     if fit is not None:
         return _from_fit(evidence, fit)
     if all(task.expert is not None for task in tasks):
@@ -218,13 +234,16 @@ def _from_experts(evidence: Evidence) -> Evidence:
     aimed, experts = aimed_at(problem, tasks)
     dynamics = [term.dynamics for term in problem.terms]
     if aimed.feasible and problem.regularizer is None:  # A reward of zero explains such experts.
-        policies = [policy_of(x, own.uniform()) for own, x in zip(dynamics, experts, strict=True)]
+        policies = [
+            policy_of(x, own.policy_on(own.allowed))
+            for own, x in zip(dynamics, experts, strict=True)
+        ]
         return evidence.observed(np.zeros(problem.size), policies, experts)
     if aimed.feasible:  # An exact expert has no noise, so a ridge would only bias the fit.
         rewards = with_limits(rewards, rewards.bound, 0.0)
     fit = fit_shared_reward(tasks, rewards, problem.regularizer)
     triples = list(zip(dynamics, experts, fit.tasks, strict=True))
-    misses = [float(np.abs(own.live(x - found.occupancy)).sum()) for own, x, found in triples]
+    misses = [float(np.abs(own.live(x - found._mass)).sum()) for own, x, found in triples]
     share = max(miss / live_mass(own, x) for miss, (own, x, _) in zip(misses, triples, strict=True))
     evidence = _from_fit(replace(evidence, experts=experts if share <= NEAR_FIT else ()), fit)
     if share <= EXACT_FIT:
@@ -236,32 +255,35 @@ def _from_experts(evidence: Evidence) -> Evidence:
 
 
 def _from_fit(evidence: Evidence, fit: Fit | SharedFit) -> Evidence:
-    problem, results = evidence.problem, fit.tasks if isinstance(fit, SharedFit) else [fit]
+    problem, results = evidence.problem, [*fit.tasks] if isinstance(fit, SharedFit) else [fit]
     pairs = list(zip(problem.terms, results, strict=False))
     if len(results) == len(problem.terms) and all(_same_reward(problem, *pair) for pair in pairs):
         found = replace(evidence.solved(fit.weights, results), fitted=True)
-        if all(_belongs(term, own, found.reward_size) for term, own in pairs):
+        margins = problem.margins(found.occupancies)
+        if all(_belongs(term, own, found.reward_size, margins) for term, own in pairs):
             return found
     raise InputError("expert is a fit to other models, budgets or features; pass the fit's own.")
 
 
 def _same_reward(problem: Problem, term: TaskTerm, fit: Fit) -> bool:
     """Whether the fit has this term's shapes, and its features on the pairs that a policy takes."""
-    dynamics, shapes = term.dynamics, (fit.policy.shape, len(fit.weights), len(fit.multipliers))
+    dynamics, shapes = term.dynamics, (fit._table.shape, len(fit.weights), len(fit.multipliers))
     if shapes != (dynamics.shape, term.features.count, term.cmdp.n_constraints):
         return False
-    errors = np.abs(term.stated_reward(fit.weights) - fit.reward)[dynamics.possible]
+    errors = np.abs(term.stated_reward(fit.weights) - at_each_step(term.cmdp, fit.reward))[
+        dynamics.possible
+    ]
     scales, origins = problem.scales[: problem.n_weights], np.abs(term.features.origins)
     allowance = (SAME_REWARD * scales + REWARD_ROUNDING * origins) @ np.abs(fit.weights)
     return bool((errors <= allowance).all())
 
 
-def _belongs(term: TaskTerm, fit: Fit, reward_size: float) -> bool:
-    """Whether the fit was made for this term's dynamics and budgets."""
+def _belongs(term: TaskTerm, fit: Fit, reward_size: float, margins: Floats) -> bool:
+    """Whether the fit was made for this term's dynamics, and for the budgets with these margins."""
     dynamics, cmdp = term.dynamics, term.cmdp
-    flow = dynamics.live(np.abs(dynamics.outflow(fit.occupancy) - dynamics.start)).sum()
+    flow = dynamics.live(np.abs(dynamics.outflow(fit._mass) - dynamics.start)).sum()
     left = np.full(cmdp.n_constraints, np.inf)
-    left[term.priced] = budget_margins(term, fit.occupancy)
+    left[term.priced] = margins[term.prices - term.features.count]
     left[list(term.excluding)] = 0
     feasible = flow < FIT_TOLERANCE * dynamics.start.sum() and (left > -FIT_MARGINS).all()
     sizes = Columns(dynamics, [cmdp.given_costs]).centred().ranges.sizes

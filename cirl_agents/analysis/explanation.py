@@ -15,9 +15,11 @@ from cirl_agents.errors import InfeasibleError
 from cirl_agents.irl.estimators.occupancy import as_occupancy
 from cirl_agents.planning.budgets import BUDGET_TOLERANCE
 from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.policies import policy_of, row_sums
 from cirl_agents.planning.regularizers import Entropy, Regularizer, is_steep
+from cirl_agents.planning.unrolling import state_in_words
 from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, as_floats
@@ -79,28 +81,29 @@ def explains(
     dynamics, given = term.dynamics, as_occupancy(cmdp, occupancy, "occupancy")
     try:
         best = optimality.optimum(model, regularizer)
-    except InfeasibleError as error:
+    except (InfeasibleError, PayingLoop) as error:
         return Explanation(explained=False, distance=np.inf, reason=str(error))
-    errors = dynamics.live(np.abs(given - best.occupancy))
-    close = bool((errors <= _noise(dynamics, best.occupancy, tol)).all())
-    close = close and bool(errors.sum() <= _total_noise(dynamics, best.occupancy, tol))
+    optimal, optimal_policy = best._mass, best._table
+    errors = dynamics.live(np.abs(given - optimal))
+    close = bool((errors <= _noise(dynamics, optimal, tol)).all())
+    close = close and bool(errors.sum() <= _total_noise(dynamics, optimal, tol))
     if not close and (flaw := _flaw(term, given, max(tol, LEAST_FLOW_TOLERANCE))):
         return Explanation(explained=False, distance=np.inf, reason=flaw)
-    policy = best.policy if close else policy_of(given * dynamics.allowed, best.policy)
-    given, pairs = best.occupancy if close else given, dynamics.possible
+    policy = optimal_policy if close else policy_of(given * dynamics.allowed, optimal_policy)
+    given, pairs = optimal if close else given, dynamics.possible
     if is_steep(regularizer):
         used = pairs & (policy > CLIPPED_PROBABILITY) & (given > NEAR_UNDERFLOW)
-        if not close and (never := pairs & (given == 0) & (best.occupancy > NEAR_UNDERFLOW)).any():
+        if not close and (never := pairs & (given == 0) & (optimal > NEAR_UNDERFLOW)).any():
             state, action = np.argwhere(never)[0]
             reason = (
-                f"The occupancy never takes action {action} in state {state}, but under "
-                f"{type(regularizer).__name__} every optimum takes every action."
+                f"The occupancy never takes action {action} in {state_in_words(term.cmdp, state)}, "
+                f"but under {type(regularizer).__name__} every optimum takes every action."
             )
             return Explanation(explained=False, distance=np.inf, reason=reason)
     else:
         shares = optimality.shares(dynamics, regularizer, policy, given)
         used = optimality.used_pairs(dynamics, policy, shares)
-        policy = np.where(used.any(axis=1, keepdims=True), policy, best.policy)
+        policy = np.where(used.any(axis=1, keepdims=True), policy, optimal_policy)
     splitter = Splitter(term, best)
     if regularizer is None:
         used = _without_noise(dynamics, splitter, given, used, tol)
@@ -142,17 +145,18 @@ def _flaw(term: TaskTerm, occupancy: Floats, tol: float) -> str | None:
     """Why the occupancy is not feasible, if it is not."""
     dynamics, cmdp, noise = term.dynamics, term.cmdp, _noise(term.dynamics, occupancy, tol)
     errors = dynamics.live(np.abs(dynamics.outflow(occupancy) - dynamics.start))
+    worst = int(errors.argmax())
     local = (errors > 2 * row_sums(noise) - dynamics.outflow(noise)).any()
     if local or errors.sum() > _total_noise(dynamics, occupancy, tol):
         return (
             "No policy has this occupancy under the model's dynamics, start and discount: the flow "
-            f"is off by {errors.sum():.2g}, most of all in state {errors.argmax()}."
+            f"is off by {errors.sum():.2g}, most of all in {state_in_words(cmdp, worst)}."
         )
     if (excluded := ~dynamics.allowed & (occupancy > noise)).any():
         state, action = np.argwhere(excluded)[0]
         return (
-            f"The occupancy takes action {action} in state {state}, which a budget of zero or the "
-            "reference policy rules out."
+            f"The occupancy takes action {action} in {state_in_words(cmdp, state)}, which a budget "
+            "of zero or the reference policy rules out."
         )
     for index in term.priced[_margins(term, occupancy, tol) < -1]:
         return f"The occupancy breaks the budget {cmdp.constraint_names[index]!r}."

@@ -21,8 +21,8 @@ from cirl_agents.analysis.optimality import subgradient, used_pairs
 from cirl_agents.analysis.subspaces import outside, simplest, span
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.planning.advantages import advantage_chunks, advantage_factor
-from cirl_agents.planning.bellman import best_response
-from cirl_agents.planning.policies import averages, mixing, policy_of
+from cirl_agents.planning.plans import FIT_ERROR, best_response
+from cirl_agents.planning.policies import averages, mixing
 from cirl_agents.planning.regularizers import PolicyRegularizer
 from cirl_agents.solvers.descent.selection import ZERO_ADVANTAGE, flat_directions, stacked_factor
 from cirl_agents.solvers.mixture import linear_program
@@ -247,8 +247,11 @@ class FittingSet:
             behaviour = evidence.policies[index], evidence.occupancies[index]
             slope = subgradient(dynamics, problem.regularizer, *behaviour)
             reward = term.total_reward(evidence.scaled / problem.scales)
-            slack = np.maximum(-best_response(dynamics, reward - slope).advantages, 0) * pairs
-            policy = policy_of(used.astype(np.float64), behaviour[0])
+            best = best_response(dynamics, reward - slope, error=FIT_ERROR)
+            slack, policy = (
+                np.maximum(-best.advantages, 0) * pairs,
+                dynamics.policy_on(used, behaviour[0]),
+            )
             values = dynamics.system(policy).values(term.columns.under(policy))
             directions = (self.basis / problem.scales[:, None])[entries]
             blocks = [

@@ -1,5 +1,6 @@
 """Whether behaviour pins down the reward (Corollaries 4.7 and 4.10, Proposition 4.14)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -75,6 +76,7 @@ def identifiability(
     regularizer: Regularizer | None = DEFAULT_REGULARIZER,
     *,
     expert: Any = None,
+    pooled_budgets: Mapping[str, float] | None = None,
 ) -> Identifiability:
     """Which changes of the weights leave the expert's behaviour as it is, and why.
 
@@ -83,8 +85,9 @@ def identifiability(
         regularizer: by default `Entropy(1.0)`, or that of a fit passed as `expert`.
         expert: an (S, A) occupancy or `Demonstrations` (a list of them for a list of models), which
             are fitted here, or a finished fit. Without one, every finite budget counts as active.
+        pooled_budgets: as in `fit_shared_reward`; by default those of a fit passed as `expert`.
     """
-    evidence = gather(cmdp, rewards, regularizer, expert)
+    evidence = gather(cmdp, rewards, regularizer, expert, pooled_budgets)
     fitting, problem = FittingSet(evidence), evidence.problem
     sources = Sources(fitting)
     angles, angle_directions = principal_angles(fitting)

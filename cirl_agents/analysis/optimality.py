@@ -10,6 +10,7 @@ from cirl_agents.errors import LingeringWarning
 from cirl_agents.planning.columns import dense
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.regularizers import PolicyRegularizer, Regularizer
+from cirl_agents.planning.unrolling import unrolled
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.problem import Problem
 from cirl_agents.solvers.terms import TaskTerm
@@ -82,10 +83,10 @@ def optimum(model: CMDP, regularizer: Regularizer | None) -> Solution:
 
 
 def with_reward(cmdp: CMDP, reward: ArrayLike, name: str = "reward") -> tuple[CMDP, Floats]:
-    """The model with an (S,), (S, A) or (S, A, S) reward, and its (S, A) table (Corollary C.4)."""
+    """The unrolled model with a reward in any shape, and its (S, A) table (Corollary C.4)."""
     values = as_floats(name, reward).copy()
     if values.ndim > 1 and len(values) == cmdp.n_states:
         values[cmdp.terminal] = 0
-    model = cmdp.replace(reward=values)
+    model = unrolled(cmdp.replace(reward=values))
     assert model.reward is not None
     return model, model.reward

@@ -1,12 +1,15 @@
 """The nearest shaping (equation 12) or point of the normal cone, by sparse least squares."""
 
+from contextlib import suppress
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from cirl_agents.errors import ConvergenceError
-from cirl_agents.planning.bellman import best_response
 from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.planning.ending import PayingLoop
+from cirl_agents.planning.plans import FIT_ERROR, best_response
 from cirl_agents.planning.policies import averages
 from cirl_envs.arrays import Bools, Floats
 
@@ -27,7 +30,7 @@ class Shaping:
         self._factors = splu(
             gram, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True}
         )
-        self._passes = 2 if dynamics.units.lookahead < 2000 else 5
+        self._passes = 2 if dynamics.lookahead < 2000 else 5
 
     def potentials(self, values: Floats) -> Floats:
         """The η, (S,) or (S, N), whose shaping is nearest to `values`, with one row per pair."""
@@ -55,8 +58,9 @@ def onto_normal_cone(
     rest, potential = table - costs @ prices, np.zeros(len(table))
     unused, costs = ~used[pairs], costs[pairs]
     if unused.any():
-        plan = best_response(dynamics, rest)
-        potential = plan.system.values(averages(plan.policy, rest))
+        with suppress(PayingLoop):  # It is only a start.
+            plan = best_response(dynamics, rest, error=FIT_ERROR)
+            potential = plan.system.values(dynamics.live(averages(plan.policy, rest)))
     left = (rest + dynamics.shaping(potential))[pairs]
     matrix, hard = dynamics.flow_matrix()[np.flatnonzero(pairs)], pairs.copy()
 

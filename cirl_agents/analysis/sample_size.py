@@ -113,8 +113,8 @@ def sample_guarantee(
         )
     demos = check_demonstrations(cmdp, demonstrations)
     noise = math.sqrt(_episodes_at_ratio_one(rewards, failure_probability) / len(demos))
-    units = Units(cmdp.discount)
-    gap = units.total(largest * max(noise, 8 * units.missing(estimate_occupancy(cmdp, demos))))
+    missing = 1 - float(estimate_occupancy(cmdp, demos).sum())
+    gap = Units(cmdp.discount).total(largest * max(noise, 8 * missing))
     return _guarantee(cmdp, regularizer, largest, gap, failure_probability)
 
 
@@ -132,6 +132,11 @@ def _largest_reward(cmdp: CMDP, rewards: RewardClass, regularizer: Regularizer |
     """R, after refusing what the theorem does not cover."""
     check_model(cmdp, regularizer)
     require_reward_class(rewards)
+    if Units.of(cmdp).episodic:
+        raise InputError(
+            "Theorem 5.1 holds for a discount below 1 and no horizon. For this model, fit with "
+            'estimator="likelihood" and get error bars from `uncertainty`.'
+        )
     if not isinstance(rewards.bound, L1Ball) or rewards.ridge:
         raise InputError(
             "Theorem 5.1 holds for weights in an L1 ball with no ridge, but this class has "

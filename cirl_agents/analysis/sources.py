@@ -18,6 +18,7 @@ from cirl_agents.analysis.subspaces import (
     span,
 )
 from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.planning.unrolling import at_each_step, source_of, unrolled
 from cirl_agents.solvers.descent.selection import ZERO_ADVANTAGE
 from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
@@ -85,7 +86,7 @@ class Sources:
 
     def _causes(self) -> Iterator[tuple[Source, Floats, tuple[str, ...]]]:
         fitting, problem, evidence = self.fitting, self.problem, self.fitting.evidence
-        cmdps = [task.cmdp for task in evidence.tasks]
+        cmdps = [unrolled(task.cmdp) for task in evidence.tasks]
         everything = [np.ones(cmdp.allowed.shape, bool) for cmdp in cmdps]
         yield "repeated features", self._unseen(everything), ()
         yield "unreachable states", self._unseen([Dynamics(c).possible for c in cmdps]), ()
@@ -146,7 +147,8 @@ class _CentredFeatures:
 
 def _existing_pairs(cmdp: CMDP) -> Bools:
     """The allowed pairs of the states that are neither terminal nor walls."""
+    cmdp = source_of(cmdp)
     places = ~cmdp.terminal
     if (layout := cmdp.layout) is not None:
         places &= ~layout.blocked.ravel()
-    return cmdp.allowed & places[:, None]
+    return at_each_step(cmdp, cmdp.allowed & places[:, None])

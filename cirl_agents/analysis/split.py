@@ -6,7 +6,8 @@ import numpy as np
 
 from cirl_agents.analysis.optimality import cost_table, used_pairs
 from cirl_agents.analysis.projection import onto_normal_cone
-from cirl_agents.planning.bellman import best_response
+from cirl_agents.planning.plans import FIT_ERROR, best_response
+from cirl_agents.planning.unrolling import by_step
 from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.problem import EPSILON, Problem
 from cirl_agents.solvers.terms import TaskTerm
@@ -18,7 +19,7 @@ MAX_SIZE = 1e3  # in weights of the regularizer, so that a wide reward excuses n
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Split:
-    """Five (S, A) tables that add up to a reward.
+    """Five (S, A) tables that add up to a reward. With a horizon they are (H, S, A).
 
     Attributes:
         shaping: η(s) − γ E η(s′) for the `potential` η, (S,).
@@ -49,12 +50,12 @@ class Splitter:
         assert term.given_reward is not None
         self._term, self._stated, dynamics = term, term.given_reward, term.dynamics
         self._costs, self._prices = cost_table(term), best.multipliers[term.priced]
-        commonest = (best.occupancy * dynamics.possible).argmax()
+        commonest = (best._mass * dynamics.possible).argmax()
         self._level = self._stated.flat[commonest] * dynamics.fixed_length
         self._table = np.where(dynamics.possible, self._stated - self._level, 0.0)
         sizes = np.abs(self._table)
         gaps = sizes[sizes > ROUNDING * abs(self._level)]
-        collected = sizes[used_pairs(dynamics, best.policy, best.policy)]
+        collected = sizes[used_pairs(dynamics, best._table, best._table)]
         self.size = float(collected.max(initial=gaps.min() if gaps.size else 0.0))
         if best.regularizer is not None:
             weight = Problem.of([term], best.regularizer).smoothing.weight
@@ -63,7 +64,7 @@ class Splitter:
     def losses(self) -> Floats:
         """With no regularizer: what each pair loses against the best at these prices, (S, A)."""
         priced = self._table - self._costs @ self._prices
-        return -best_response(self._term.dynamics, priced).advantages
+        return -best_response(self._term.dynamics, priced, error=FIT_ERROR).advantages
 
     def split(self, slope: Floats, used: Bools, active: Bools) -> tuple[Split, Floats]:
         """The reward less `slope` projected onto the normal cone, and the remainder's rounding."""
@@ -79,18 +80,15 @@ class Splitter:
         rounding = ROUNDING * (terms + (abs(flow) @ np.abs(potential)).reshape(table.shape))
         remainder = rest * (pairs & (used | (rest > rounding)))
         # The split is of the reward as it was given, with its offset and its fillers.
-        potential = potential + dynamics.units.total(self._level - origin) * ~cmdp.terminal
+        steps_left = dynamics.units.total(1.0) * ~cmdp.terminal
+        if cmdp.horizon is not None:
+            steps_left = dynamics.system(dynamics.uniform()).values(1.0 * ~cmdp.terminal)
+        potential = potential + (self._level - origin) * steps_left
         multipliers = np.zeros(cmdp.n_constraints)
         multipliers[self._term.priced[active]] = prices
         shaping, paid = -dynamics.shaping(potential), cmdp.costs @ multipliers
         unused = np.where(pairs, np.minimum(rest, 0) * ~used, self._stated - slope - shaping - paid)
-        split = Split(
-            subgradient=slope,
-            shaping=shaping,
-            active_costs=paid,
-            unused_actions=unused,
-            remainder=remainder,
-            potential=potential,
-            multipliers=multipliers,
-        )
-        return split, rounding
+        tables = {"subgradient": slope, "shaping": shaping, "active_costs": paid}
+        tables |= {"unused_actions": unused, "remainder": remainder, "potential": potential}
+        shown = {name: by_step(cmdp, table) for name, table in tables.items()}
+        return Split(**shown, multipliers=multipliers), by_step(cmdp, rounding)

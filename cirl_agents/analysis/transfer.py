@@ -5,7 +5,7 @@ explain that solution, which is when one set of weights lies inside another. Nea
 proof takes the widest set that may fit, and a witness comes from the narrowest.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, product, repeat
 from typing import Any
@@ -25,14 +25,18 @@ from cirl_agents.errors import ConvergenceError
 from cirl_agents.irl.comparison import DEFAULT_REGULARIZER, occupancy_error
 from cirl_agents.irl.rewards import FeatureInput, RewardClass, rewarded
 from cirl_agents.irl.tasks import Task
+from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.planning.evaluation import evaluate_policy
 from cirl_agents.planning.regularizers import Regularizer
+from cirl_agents.planning.units import Units
+from cirl_agents.planning.unrolling import unrolled
 from cirl_agents.solvers.balls import Ball
 from cirl_agents.solvers.feasibility import require_feasible
 from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
 
+UNSOLVED = (ConvergenceError, PayingLoop)
 MAX_LIMITS = 500  # inequalities of the new model that are each checked by a linear program
 TRIED_DIRECTIONS = 2  # directions along which a witness is sought, of each kind
 ROUNDING = 1e-9  # a relative change of a weight or of an inequality that counts as none
@@ -88,6 +92,7 @@ def transferability(
     *,
     expert: Any = None,
     features: FeatureInput | None = None,
+    pooled_budgets: Mapping[str, float] | None = None,
 ) -> Transferability:
     """Whether every reward that fits in `cmdp` has the same optimum in `new_cmdp`.
 
@@ -98,7 +103,7 @@ def transferability(
     Raises:
         InfeasibleError: no policy meets the new budgets.
     """
-    here = gather(cmdp, rewards, regularizer, expert)
+    here = gather(cmdp, rewards, regularizer, expert, pooled_budgets)
     regularizer, no_expert = here.problem.regularizer, np.zeros(0)
     there = unobserved([Task(new_cmdp, no_expert, features)], rewards, regularizer)
     require_feasible(there.problem)
@@ -248,7 +253,7 @@ class _Comparison:
             if len(weights) == 2 and not np.allclose(weights[0], weights[1], rtol=ROUNDING, atol=0):
                 try:
                     yield self._compared(weights)
-                except ConvergenceError:  # an extreme reward that cannot be solved proves nothing
+                except UNSOLVED:  # An extreme reward that cannot be solved proves nothing.
                     continue
 
     def _compared(self, weights: Floats) -> Witness:
@@ -273,6 +278,10 @@ class _Comparison:
 
         def holds(task: Task, occupancy: Floats, weights: Floats) -> bool | None:
             model = self._model(task, weights)
+            if task._pooled:  # At the common price, a task is optimal within its own spending.
+                spent = np.tensordot(occupancy, unrolled(model).costs, 2)
+                own = zip(model.constraint_names, Units.of(model).total(spent), strict=True)
+                model = model.replace(budgets={x: cost for x, cost in own if x in task._pooled})
             assert model.reward is not None
             return explains(model, occupancy, model.reward, self.regularizer).explained
 
@@ -282,7 +291,7 @@ class _Comparison:
             return any(all(map(holds, here.tasks, x, repeat(weights))) for x in behaviours)
 
         dynamics = self.there.problem.terms[0].dynamics
-        first, second = (one.occupancy for one in witness.solutions)
+        first, second = (one._mass for one in witness.solutions)
         gap = dynamics.live(np.abs(first - second)).sum() / live_mass(dynamics, first)
         # A regularized optimum is unique, so two rewards that share one solution behave alike.
         enough = any if self.regularizer is None else all
@@ -293,7 +302,7 @@ class _Comparison:
                 and enough(holds(new, one.occupancy, other) is False for one, other in swapped)
                 and all(map(fits, witness.weights))
             )
-        except ConvergenceError:
+        except UNSOLVED:
             return False
 
     def _model(self, task: Task, weights: Floats) -> CMDP:

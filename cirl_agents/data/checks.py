@@ -1,18 +1,22 @@
 """Holding demonstrations against a model: errors for what cannot be, warnings for what is odd."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cirl_agents.data.costs import contradicted, shared_costs
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
-from cirl_agents.data.endings import ending_chance
+from cirl_agents.data.endings import ending_chance, terminal_arrivals
+from cirl_agents.data.placing import Placed, placed
 from cirl_agents.data.starts import FALSE_ALARM_RATE, start_p_value
 from cirl_agents.errors import BudgetWarning, DataWarning
 from cirl_agents.planning.budgets import broken_budgets
 from cirl_agents.planning.dynamics import cheapest_form
+from cirl_agents.planning.routes.roads import RoadModel
 from cirl_agents.planning.units import Units
+from cirl_agents.planning.unrolling import Unrolled, state_in_words
 from cirl_envs.arrays import Bools, Floats, Ints
 from cirl_envs.cmdp import CMDP, END
 from cirl_envs.errors import InputError, Remedy
@@ -21,13 +25,17 @@ from cirl_envs.time_limit import steps_until
 
 MISSING_MASS = 1e-3  # the share of an occupancy that truncated episodes may lack with no warning
 _ROUNDING = 1e-9  # relative; episodes of exactly the advised length must not draw the warning
+_ANY_EPISODES = Remedy("use {}, which needs no long episodes", estimator="likelihood")
 
 
 def align(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
     """The demonstrations in the model's numbering.
 
-    An unknown label, a number out of range and a forbidden action are each a ValueError.
+    An unknown label, a number out of range and a forbidden action are each a ValueError. In an
+    unrolled model each row goes to the layer of its step.
     """
+    if isinstance(cmdp, Unrolled):
+        return demos if isinstance(demos, Placed) else placed(cmdp, align(cmdp.source, demos))
     demos = renumber(cmdp, demos)
     if not cmdp.allowed.all() and (bad := ~cmdp.allowed[demos.states, demos.actions]).any():
         raise InputError(
@@ -91,6 +99,9 @@ def require_range(demos: Demonstrations, n_states: int, n_actions: int, owner: s
 
 def check_demonstrations(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
     """`align`, and warn of transitions, costs and endings that the model calls impossible."""
+    if isinstance(cmdp, Unrolled):
+        checked = demos if isinstance(demos, Placed) else check_demonstrations(cmdp.source, demos)
+        return align(cmdp, checked)
     demos = align(cmdp, demos)
     _warn_about_transitions(cmdp, demos)
     _warn_about_costs(cmdp, demos)
@@ -107,7 +118,7 @@ def check_demonstrations(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
 def warn_about_estimate(cmdp: CMDP, demos: Demonstrations, occupancy: Floats) -> None:
     """Warn where equation 22's `occupancy` (S, A) is one that no policy of the model can have."""
     demos = align(cmdp, demos)
-    units = Units(cmdp.discount)
+    units = Units.of(cmdp)
     spent = units.total(np.einsum("sa,sak->k", occupancy, cmdp.costs))
     broken = broken_budgets(cmdp, spent)
     for name, cost, budget in zip(cmdp.constraint_names, spent, cmdp.budgets, strict=True):
@@ -119,16 +130,41 @@ def warn_about_estimate(cmdp: CMDP, demos: Demonstrations, occupancy: Floats) ->
                 "raise the budget.",
                 subject=name,
             )
-    if (missing := units.missing(occupancy)) > MISSING_MASS * (1 + _ROUNDING):
+    if units.episodic:
+        if not isinstance(cmdp, RoadModel):  # A trip is whole by definition.
+            _warn_about_cuts(cmdp, demos)
+    elif (missing := 1 - occupancy.sum()) > MISSING_MASS * (1 + _ROUNDING):
         needed = steps_until(cmdp.discount, MISSING_MASS)
         DataWarning._issue(
             f"Truncated episodes are too short for the discount {cmdp.discount:g}: the missing "
             f"mass is {missing:.3g} ({missing:.1%} of the occupancy), which biases the fit.",
-            Remedy("use {}, which needs no long episodes", estimator="likelihood"),
+            _ANY_EPISODES,
             Remedy(f"use episodes of at least {needed:,} steps"),
             Remedy("lower the {}", discount=...),
         )
     _warn_about_starts(cmdp, demos)
+
+
+def _warn_about_cuts(cmdp: CMDP, demos: Demonstrations) -> None:
+    """With no discount to make their rest small, episodes count only if they are whole."""
+    ended = terminal_arrivals(cmdp, demos, np.ones(len(demos))).sum()
+    last = demos.offsets[1:] - 1
+    if demos.steps is not None and cmdp.horizon is not None:
+        lacking = demos.steps[last] + 1 - demos.lengths > demos.steps[demos.offsets[:-1]]
+        if lacking.any():
+            DataWarning._issue(
+                f"{lacking.sum():,} of {len(demos):,} episodes lack rows between their first and "
+                f"last step, first before {demos.place(last[lacking][0])}, which biases the fit.",
+                _ANY_EPISODES,
+            )
+    if (cut := len(demos) - ended) > MISSING_MASS * len(demos):
+        goal = "a terminal state" + " or the horizon" * (cmdp.horizon is not None)
+        DataWarning._issue(
+            f"{cut:,.0f} of {len(demos):,} episodes are cut off before {goal}, so their sums are "
+            "too small, which biases the fit.",
+            _ANY_EPISODES,
+            Remedy("log whole episodes"),
+        )
 
 
 def _renumbered(cmdp: CMDP, demos: Demonstrations, kind: str) -> dict[str, Any]:
@@ -226,17 +262,18 @@ def _warn_about_costs(cmdp: CMDP, demos: Demonstrations) -> None:
 
 def _warn_about_starts(cmdp: CMDP, demos: Demonstrations) -> None:
     starts = demos.states[demos.offsets[:-1]]
+    name = partial(state_in_words, cmdp) if cmdp.horizon else partial(state_name, demos)
     counts = np.bincount(starts, minlength=cmdp.n_states)
     if (never := cmdp.initial[starts] == 0).any():
         evidence = (
             f"{never.sum():,} of {len(demos):,} episodes start where the model never does, "
-            f"first in {state_name(demos, starts[never][0])} at "
+            f"first in {name(starts[never][0])} at "
             f"{demos.place(demos.offsets[never.argmax()])}"
         )
     elif start_p_value(counts, cmdp.initial) < FALSE_ALARM_RATE:
         state = int((counts - len(demos) * cmdp.initial).argmax())
         evidence = (
-            f"{counts[state]:,} of {len(demos):,} episodes start in {state_name(demos, state)}, "
+            f"{counts[state]:,} of {len(demos):,} episodes start in {name(state)}, "
             f"where it expects {len(demos) * cmdp.initial[state]:.3g}"
         )
     else:

@@ -4,6 +4,7 @@ import numpy as np
 
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.errors import DataWarning
+from cirl_agents.planning.dynamics import moves_of
 from cirl_envs.arrays import Floats, Ints
 from cirl_envs.cmdp import CMDP
 
@@ -31,13 +32,14 @@ def terminal_arrivals(cmdp: CMDP, demos: Demonstrations, weights: Floats) -> Flo
         ended = demos.terminated if demos.endings_logged else _inferred_endings(cmdp, demos, chance)
         pairs = (demos.states[last] * cmdp.n_actions + demos.actions[last])[silent]
         shares = (weights * ended)[silent] / chance[silent]
-        arrivals = arrivals + np.bincount(pairs, shares, cmdp.allowed.size) @ cmdp.given_transitions
+        leaving = np.bincount(pairs, shares, cmdp.allowed.size)
+        arrivals = arrivals + moves_of(cmdp).T @ leaving
     return np.where(cmdp.terminal, arrivals, 0.0)
 
 
 def _entry_chance(cmdp: CMDP) -> Floats:
-    """(S, A) the chance of stepping into a terminal state."""
-    chance = cmdp.given_transitions @ cmdp.terminal.astype(float)
+    """(S, A) the chance of stepping into a terminal state, the end of a horizon aside."""
+    chance = moves_of(cmdp) @ cmdp.terminal.astype(float)
     return np.where(cmdp.terminal[:, None], 1.0, chance.reshape(cmdp.allowed.shape))
 
 

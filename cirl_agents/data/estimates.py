@@ -7,8 +7,12 @@ import numpy as np
 from cirl_agents.data.checks import align, require_range
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.endings import terminal_arrivals
+from cirl_agents.data.placing import Placed
+from cirl_agents.data.times import times_within
 from cirl_agents.errors import DataWarning
+from cirl_agents.planning.evaluation import shown_occupancy
 from cirl_agents.planning.units import Units
+from cirl_agents.planning.unrolling import unrolled
 from cirl_envs.arrays import Floats, as_distributions, as_floats, as_policy_table
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError
@@ -19,18 +23,25 @@ def estimate_occupancy(cmdp: CMDP, demos: Demonstrations) -> Floats:
 
     An episode that terminates after T steps puts its remaining mass γᵀ / N on the terminal state,
     even over the actions. One that is cut off loses that mass, so the sum is then below one.
+
+    With a horizon or at discount 1 it is the episodes' visits over their sum, as in `Evaluation`.
     """
-    demos = align(cmdp, demos)
-    return weighted_occupancy(cmdp, demos, np.ones(len(demos))) / len(demos)
+    model = unrolled(cmdp)
+    return np.asarray(
+        shown_occupancy(model, mean_occupancy(model, align(model, demos)))["occupancy"]
+    )
 
 
-def weighted_occupancy(cmdp: CMDP, demos: Demonstrations, weights: Floats) -> Floats:
-    """The sum of the episodes' own occupancies, with `weights` (N,)."""
-    powers = cmdp.discount ** np.arange(demos.lengths.max() + 1)
-    visits = _by_pair(cmdp, demos, powers[demos.times] * np.repeat(weights, demos.lengths))
-    mass = Units(cmdp.discount).normalized(visits)
-    if cmdp.terminal.any():
-        ended = mass.sum(axis=1) + terminal_arrivals(cmdp, demos, weights * powers[demos.lengths])
+def mean_occupancy(cmdp: CMDP, demos: Demonstrations) -> Floats:
+    """The same in the solvers' units, for a log in the numbering of an unrolled model."""
+    units, times = Units.of(cmdp), demos.steps if isinstance(demos, Placed) else demos.times
+    assert times is not None
+    powers = cmdp.discount ** np.arange(times.max() + 2) / len(demos)
+    mass = units.normalized(_by_pair(cmdp, demos, powers[times]))
+    if units.episodic:
+        mass[cmdp.terminal] = 0
+    elif cmdp.terminal.any():
+        ended = mass.sum(axis=1) + terminal_arrivals(cmdp, demos, powers[demos.lengths])
         mass[cmdp.terminal] = ended[cmdp.terminal, None] / cmdp.n_actions
     return mass
 
@@ -61,7 +72,8 @@ def log_likelihood(policy: Any, demos: Demonstrations, *, cmdp: CMDP | None = No
     """Σ log π(a | s) over all steps, in nats; -inf if the policy never takes a logged action.
 
     Args:
-        policy: (S, A) probabilities, (S,) actions, or a result with such a `policy`.
+        policy: (S, A) probabilities, (S,) actions, or a result with such a `policy`. Under a
+            horizon it is (H, S, A), and each row of the log counts at its step.
         demos: the steps.
         cmdp: the policy's model. It numbers the log's labels, and rows in its terminal states,
             where nothing is chosen, are left out.
@@ -70,9 +82,10 @@ def log_likelihood(policy: Any, demos: Demonstrations, *, cmdp: CMDP | None = No
     if table.ndim == 1 and table.size:
         shown = (len(table), int(max(table.max(), demos.actions.max())) + 1)
         table = as_policy_table(table, shown if cmdp is None else cmdp.allowed.shape)
-    if table.ndim != 2 or not table.size:
-        raise InputError(f"policy has shape {table.shape}, but must be (S, A) or (S,).")
-    table = as_distributions("policy", table, table.shape if cmdp is None else cmdp.allowed.shape)
+    if table.ndim not in (2, 3) or not table.size:
+        raise InputError(f"policy has shape {table.shape}, but must be (S, A), (S,) or (H, S, A).")
+    shape = table.shape if cmdp is None else (*table.shape[:-2], *cmdp.allowed.shape)
+    table = as_distributions("policy", table, shape)
     if cmdp is not None:
         demos, table = align(cmdp, demos), np.where(cmdp.terminal[:, None], 1.0, table)
     elif demos.provisional:
@@ -80,6 +93,7 @@ def log_likelihood(policy: Any, demos: Demonstrations, *, cmdp: CMDP | None = No
             "These demonstrations number their labels in sorted order, which may not be the "
             "policy's. Pass cmdp= to match them to its model."
         )
-    require_range(demos, table.shape[0], table.shape[1], "policy")
+    require_range(demos, table.shape[-2], table.shape[-1], "policy")
+    times = [times_within(demos, len(table))] if table.ndim == 3 else []
     with np.errstate(divide="ignore"):
-        return float(np.log(table[demos.states, demos.actions]).sum())
+        return float(np.log(table[*times, demos.states, demos.actions]).sum())

@@ -15,6 +15,7 @@ from cirl_agents.irl.features import Features
 from cirl_agents.irl.rewards import RewardClass, feature_parts, features_of
 from cirl_agents.irl.tasks import Task, about_task
 from cirl_agents.planning.advantages import triangular
+from cirl_agents.planning.unrolling import source_of
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Sparse
 
@@ -44,10 +45,10 @@ class Basis:
         tables, magnitudes = [], np.zeros(count)
         for index, task in enumerate(tasks):
             with about_task(index, len(tasks)):
-                values = features_of(rewards, task.cmdp, task.features)
-            if len(table := _sample(task.cmdp, values, max(10, SAMPLED_ROWS // len(tasks)))):
+                values = features_of(rewards, cmdp := source_of(task.cmdp), task.features)
+            if len(table := _sample(cmdp, values, max(10, SAMPLED_ROWS // len(tasks)))):
                 magnitudes += (table**2).sum(axis=0)
-                tables.append(table if task.cmdp.terminal.any() else table - table.mean(axis=0))
+                tables.append(table if cmdp.terminal.any() else table - table.mean(axis=0))
         return _from_table(np.vstack(tables), np.sqrt(magnitudes)) if tables else None
 
     def posed(self, tasks: Sequence[Task], rewards: RewardClass) -> list[Task]:

@@ -12,6 +12,7 @@ from cirl_agents.irl.rewards import rewarded
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.evaluation import Evaluation, measure
 from cirl_agents.planning.regularizers import Entropy, Regularizer
+from cirl_agents.planning.unrolling import at_each_step
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.loop import Progress
 from cirl_envs import CMDP
@@ -82,12 +83,13 @@ def compare_optima(cmdp: CMDP, reward: Floats, solution: Solution, expert: Solut
     """As `compare_rewards`, given the optima for an (S, A) `reward` and for the true one."""
     assert cmdp.reward is not None
     dynamics = Dynamics(cmdp)
-    truth = measure(dynamics, cmdp.reward, expert.regularizer, solution.policy, solution.occupancy)
+    behaviour, change = (solution._table, solution._mass), reward - cmdp.reward
+    truth = measure(dynamics, dynamics.cmdp.reward, expert.regularizer, *behaviour)
     return Comparison(
         occupancy_error=occupancy_error(solution, expert),
         objective_gap=expert.objective - truth["objective"],
-        policy_error=float(np.abs(solution.policy - expert.policy)[dynamics.possible].sum()),
-        reward_error=dynamics.distance(reward - cmdp.reward),
+        policy_error=float(np.abs(behaviour[0] - expert._table)[dynamics.possible].sum()),
+        reward_error=dynamics.distance(at_each_step(cmdp, change)),
         solution=solution,
         expert=expert,
     )

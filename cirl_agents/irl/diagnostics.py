@@ -12,6 +12,7 @@ from cirl_agents.data.estimates import (
 )
 from cirl_agents.errors import OtherExpertWarning
 from cirl_agents.irl.results import Fit
+from cirl_agents.planning.unrolling import at_each_step
 from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP
 
@@ -21,7 +22,10 @@ CHANCE_SLACK = 3.0  # standard errors by which a sample's cost may fall short of
 
 
 def prices_as_penalties(cmdp: CMDP, demos: Demonstrations, fit: Fit) -> Iterator[str]:
-    """A note for each hazard that `fit` penalizes while its budget is slack, but only by chance."""
+    """A note for each hazard that `fit` penalizes while its budget is slack, but only by chance.
+
+    `demos` are in the numbering of the unrolled model.
+    """
     slack = np.isfinite(cmdp.budgets) & (fit.multipliers == 0)
     live = cmdp.allowed & ~cmdp.terminal[:, None]
     for index in np.flatnonzero(slack) if len(demos) > 1 else ():
@@ -30,7 +34,8 @@ def prices_as_penalties(cmdp: CMDP, demos: Demonstrations, fit: Fit) -> Iterator
         hazard, safe = fit.reward[live & (costs > 0)], fit.reward[live & (costs <= 0)]
         if not (hazard.size and safe.size and np.median(safe) > np.median(hazard) + 1e-9):
             continue
-        sums = episode_sums(demos, cmdp.discount, costs[demos.states, demos.actions])
+        paid = at_each_step(cmdp, costs)[demos.states, demos.actions]
+        sums = episode_sums(demos, cmdp.discount, paid)
         error = sums.std(ddof=1) / np.sqrt(len(demos))
         if 0.01 * error < budget - spent < CHANCE_SLACK * error:
             yield (

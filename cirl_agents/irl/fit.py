@@ -1,13 +1,15 @@
 """Learning a reward from an expert (problem IRL)."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any, Literal, cast
 
 import numpy as np
 
 from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.data.estimates import log_likelihood
 from cirl_agents.errors import (
     CirlError,
     CirlWarning,
@@ -24,14 +26,19 @@ from cirl_agents.irl.estimators.occupancy import OccupancyMatching
 from cirl_agents.irl.estimators.protocol import Estimate, Estimator
 from cirl_agents.irl.intervals import with_model_noise
 from cirl_agents.irl.limits import weak_ridge
+from cirl_agents.irl.posing import is_merged, prepared
+from cirl_agents.irl.replanning import prices_of
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import RewardClass, rewarded, with_limits
-from cirl_agents.irl.tasks import Expert, Task, require_tasks
+from cirl_agents.irl.routes.tasks import RouteTasks
+from cirl_agents.irl.solutions import OnDemand, over_tasks
+from cirl_agents.irl.tasks import Expert, Task, own_budgets
 from cirl_agents.planning.regularizers import Entropy, Regularizer
 from cirl_agents.solvers.balls import L1Ball, L2Ball
 from cirl_agents.solvers.descent.existence import FEWER_FEATURES
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.loop import Callback, Solver
+from cirl_agents.solvers.newton import Newton
 from cirl_envs import CMDP
 from cirl_envs.arrays import as_floats
 from cirl_envs.errors import InputError, Message, Remedy
@@ -46,6 +53,8 @@ AT_BOUND = 1e-6  # of the radius: weights this near the bound's edge count as on
 STAND_IN: dict[str, Any] = {"tol": 1e-4, "max_steps": 40}  # near enough to test its choices
 QUICK_PAIRS = 20_000
 MANY_WEIGHTS = 1_000  # past which a fit in a wide L1 ball is slow
+_OF_ALL_TASKS = {"weights", "rewards", "at_bound", "standard_errors", "doubts"}
+_OF_ALL_TASKS |= {"converged", "residuals", "steps"}
 _WEIGHTS_ALONE = Conditioned(MaximumLikelihood(with_errors=False))
 
 
@@ -93,6 +102,7 @@ def fit_shared_reward(
     regularizer: Regularizer | None = Entropy(1.0),
     *,
     estimator: EstimatorChoice = "occupancy",
+    pooled_budgets: Mapping[str, float] | None = None,
     solver: Solver | None = None,
     tol: float | None = None,
     max_steps: int | None = None,
@@ -103,19 +113,74 @@ def fit_shared_reward(
 
     Each expert has its own multipliers, and counts by its amount of data. The other arguments are
     those of `fit_reward`. `identifiability(tasks, rewards)` says how well they pin the reward down.
+
+    Args:
+        pooled_budgets: for some costs by name, a limit on the mean over all the tasks' episodes.
+            It has one price, and takes the place of each model's own budget for that cost.
     """
     options: dict[str, Any] = {"solver": solver, "tol": tol, "max_steps": max_steps}
     options |= {"callback": callback, "strict": strict}
+    given, tasks = (
+        tasks,
+        for_estimator(tasks, rewards, regularizer, estimator, pooled_budgets, solver),
+    )
     try:
         fit = unchecked_fit(tasks, rewards, regularizer, estimator, **options)
+    except (ConvergenceError, Interrupted) as stop:
+        if isinstance(stop.result, SharedFit) and is_merged(tasks):
+            stop.result = _by_destination(stop.result, given)
+        raise
     except UnboundedError as error:
         if estimator not in tuple(ESTIMATORS):
             raise
         remedies = _finite_fit(tasks, rewards, regularizer, estimator)
         raise UnboundedError(Message(error.args[0]).problem, *remedies) from None
-    if not fit.converged:
-        return fit
-    return _with_doubts(with_model_noise(fit, tasks, most_likely=estimator == "likelihood"), tasks)
+    if fit.converged:
+        fit = _with_doubts(
+            with_model_noise(fit, tasks, most_likely=estimator == "likelihood"), tasks
+        )
+    return _by_destination(fit, given) if is_merged(tasks) else fit
+
+
+def for_estimator(
+    tasks: Sequence[Task],
+    rewards: RewardClass,
+    regularizer: Regularizer | None,
+    estimator: EstimatorChoice,
+    pooled_budgets: Mapping[str, float] | None,
+    solver: Solver | None = None,
+) -> Sequence[Task]:
+    """The tasks, `prepared` as far as this estimator and this solver can take them."""
+    built_in = isinstance(_as_estimator(estimator), Conditioned)
+    merge = built_in and solver in (None, Newton())
+    found = prepared(tasks, rewards, regularizer, pooled_budgets, merge=merge)
+    if isinstance(tasks, RouteTasks):
+        tasks._require_features(rewards, fitting=True)
+    if found[0]._pooled and not built_in:
+        raise InputError(
+            f"The estimator {type(estimator).__name__} is given no pooled budgets.",
+            Remedy("use {}", estimator="likelihood"),
+            Remedy("leave out {}", pooled_budgets=...),
+        )
+    return found
+
+
+def _by_destination(fit: SharedFit, tasks: Sequence[Task]) -> SharedFit:
+    """A fit to merged routes, with one for each of their `tasks` in place of the merged one."""
+    bare = replace(fit, tasks=())
+    return replace(fit, tasks=OnDemand(partial(_of_destination, bare, tasks), len(tasks)))
+
+
+def _of_destination(fit: SharedFit, tasks: Sequence[Task], index: int) -> Fit:
+    task = tasks[index]
+    best = fit._reward.at_prices([task], prices_of(vars(fit)), 0)
+    own = {field.name: getattr(best, field.name) for field in fields(Solution)}
+    own |= {name: getattr(fit, name) for name in _OF_ALL_TASKS}
+    assert isinstance(task.expert, Demonstrations)
+    if fit.log_likelihood is not None:
+        own["log_likelihood"] = log_likelihood(best, task.expert, cmdp=task.cmdp)
+    reward = rewarded(task.cmdp, fit.rewards, fit.weights, task.features).reward
+    return Fit(**own, reward=np.array(reward))
 
 
 def unchecked_fit(
@@ -130,8 +195,7 @@ def unchecked_fit(
     callback: Callback | None = None,
     strict: bool = True,
 ) -> SharedFit:
-    """`fit_shared_reward` without holding the fit against its logs, for fits that nobody sees."""
-    require_tasks(tasks, rewards, regularizer)
+    """`fit_shared_reward` on `prepared` tasks, without holding the fit against its logs."""
     if refusal := refusal_of(estimator, regularizer, solver):
         name = estimator if isinstance(estimator, str) else type(estimator).__name__
         remedies = Remedy("change that"), Remedy("use {}", estimator="occupancy")
@@ -194,6 +258,7 @@ def _as_fit(
         own["log_likelihood"] = None if scores is None else scores[index]
         fits.append(Fit(**own, reward=np.array(model.reward)))
     total = None if scores is None else sum(scores)
+    shared |= over_tasks(tasks, solutions)
     return SharedFit(**shared, log_likelihood=total, tasks=tuple(fits))
 
 
@@ -205,7 +270,8 @@ def _with_doubts(fit: SharedFit, tasks: Sequence[Task]) -> SharedFit:
     agreement, jointly, findings = hold_against_logs(fit, tasks, lambda: _most_likely(fit, tasks))
     for index, (demos, own_agreement, poor) in findings.items():
         own, place = fits[index], f"Task {index}: " * (len(tasks) > 1)
-        notes = (*filter(None, [poor]), *prices_as_penalties(tasks[index].cmdp, demos, own))
+        cmdp = tasks[index].cmdp if len(tasks) == 1 else own_budgets(tasks[index])
+        notes = (*filter(None, [poor]), *prices_as_penalties(cmdp, demos, own))
         fits[index] = replace(own, doubts=(*own.doubts, *notes), agreement=own_agreement)
         doubts += (Message(place + x.problem, *x.remedies) for x in map(Message, notes))
         if poor and not warned:
@@ -226,7 +292,7 @@ def _finite_fit(
     """A weak ridge, and where a fit with it is quick, a ball that holds that fit."""
     likelihood = estimator == "likelihood"
     ridge = float(f"{weak_ridge(tasks, rewards, regularizer, likelihood=likelihood):.1g}")
-    if sum(task.cmdp.allowed.size for task in tasks) <= QUICK_PAIRS:
+    if sum(task.cmdp.allowed.size * (task.cmdp.horizon or 1) for task in tasks) <= QUICK_PAIRS:
         trial = with_limits(rewards, None, ridge)
         with warnings.catch_warnings(action="ignore", category=CirlWarning):
             quick = _WEIGHTS_ALONE if likelihood else estimator

@@ -1,6 +1,7 @@
 """Standard errors and intervals for the weights of a likelihood fit."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
@@ -12,10 +13,14 @@ from scipy.special import ndtri, stdtrit
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import count_choices
-from cirl_agents.errors import ConvergenceError, DataWarning, UnboundedError
+from cirl_agents.errors import ConvergenceError, DataWarning, InfeasibleError, UnboundedError
 from cirl_agents.irl.basis import Basis
 from cirl_agents.irl.estimators.conditioning import as_fitted
-from cirl_agents.irl.estimators.likelihood.information import Information, logged_scores
+from cirl_agents.irl.estimators.likelihood.information import (
+    Information,
+    logged_scores,
+    trip_scores,
+)
 from cirl_agents.irl.estimators.likelihood.model import (
     Likelihood,
     LikelihoodPoint,
@@ -26,11 +31,17 @@ from cirl_agents.irl.estimators.likelihood.rivals import contested, spanning
 from cirl_agents.irl.estimators.likelihood.scoring import fisher_scoring
 from cirl_agents.irl.noise.assessment import ModelNoise, model_noise
 from cirl_agents.irl.noise.guesses import guessed_options
+from cirl_agents.irl.noise.influence import summed
 from cirl_agents.irl.noise.sampling import sharing
+from cirl_agents.irl.posing import is_merged, prepared
 from cirl_agents.irl.results import Fit, SharedFit
-from cirl_agents.irl.tasks import Task, as_tasks, clusters_of, require_tasks
-from cirl_agents.solvers.descent.dual import is_small
+from cirl_agents.irl.routes.tasks import RouteTasks
+from cirl_agents.irl.tasks import Task, as_tasks, clusters_of
+from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.planning.routes.roads import RoadModel
+from cirl_agents.solvers.descent.dual import has_few_weights
 from cirl_agents.solvers.descent.existence import FINITE_FIT
+from cirl_agents.solvers.problem import Problem
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, Ints
 from cirl_envs.errors import InputError, Remedy
@@ -39,6 +50,7 @@ Method = Literal["information", "outer-product", "clustered", "bootstrap"]
 Doubts = dict[str, Bools | bool]  # each note, with the weights that it is about
 
 FEW_CLUSTERS = 20
+FEW_BUDGETS = 16  # near their kinks, each of which is tried on its other side
 OTHER_ERROR = 1.2  # the factor by which an error may change with a budget's binding, unflagged
 
 
@@ -109,14 +121,23 @@ def uncertainty(
             scores; both trust the model of the choices. "clustered" is the sandwich estimate and
             "bootstrap" fits again to resampled clusters; these allow dependence within a cluster.
         groups: a label for each episode, by which they cluster. By default `demos.groups`, or else
-            each episode is a cluster.
+            each episode is a cluster. For routes they go in the order of `trip_names`.
         seed: of the bootstrap, and of the simulated models that measure the bias.
     """
     if method not in get_args(Method):
         raise InputError(f"method is {method!r}, but must be one of {get_args(Method)}.")
     if not 0 < level < 1 or replications < 10:
         raise InputError("level must lie between 0 and 1, and replications be at least 10.")
-    here, logs, tasks, basis = _point_of(fit, as_tasks(cmdp, demos))
+    _require_most_likely(fit)
+    pooled = getattr(fit, "pooled_budgets", None)
+    tasks = prepared(as_tasks(cmdp, demos), fit.rewards, fit.regularizer, pooled)
+    if (
+        isinstance(cmdp, RouteTasks)
+        and not is_merged(tasks)
+        and np.shape(groups) == cmdp._task_of.shape
+    ):
+        groups = np.asarray(groups)[cmdp._task_of.argsort(kind="stable")]
+    here, logs, tasks, basis = _point_of(fit, tasks)
     if not np.isclose(sum(here.log_likelihoods), fit.log_likelihood or 0.0, rtol=1e-6):
         raise InputError("The fit was made on other data or another model; pass the same ones.")
     given, fit = fit.weights, replace(fit, weights=here.weights)
@@ -190,22 +211,25 @@ def with_model_noise(fit: SharedFit, tasks: Sequence[Task], *, most_likely: bool
     return replace(fit, standard_errors=errors, doubts=(*fit.doubts, *doubts), tasks=tuple(fits))
 
 
+def _require_most_likely(fit: Fit | SharedFit) -> None:
+    if getattr(fit, "log_likelihood", None) is None or not fit.converged:
+        remedy = Remedy("fit with {}", estimator="likelihood")
+        raise InputError("Error bars need a converged fit that maximizes the likelihood.", remedy)
+
+
 def _point_of(
     fit: Fit | SharedFit, tasks: Sequence[Task]
 ) -> tuple[LikelihoodPoint, list[Demonstrations], Sequence[Task], Basis | None]:
     """The fit's point of the likelihood, with its logs, and the tasks and basis `as_fitted`."""
-    if getattr(fit, "log_likelihood", None) is None or not fit.converged:
-        remedy = Remedy("fit with {}", estimator="likelihood")
-        raise InputError("Error bars need a converged fit that maximizes the likelihood.", remedy)
-    require_tasks(tasks, fit.rewards, fit.regularizer)
     tasks, basis = as_fitted(tasks, fit.rewards, fit.weights, fit.regularizer)
     weights = fit.weights if basis is None else np.linalg.solve(basis.matrix, fit.weights)
     problem, logs = likelihood_problem(tasks, fit.rewards, fit.regularizer)
-    if not is_small(problem):
+    if not has_few_weights(problem):
         raise InputError(f"{problem.n_weights:,} features are too many for error bars; use fewer.")
     counts = [count_choices(task.cmdp, demos) for task, demos in zip(tasks, logs, strict=True)]
     start: Floats = np.concatenate([weights, np.zeros(problem.size - problem.n_weights)])
-    for term, own in zip(problem.terms, getattr(fit, "tasks", [fit]), strict=False):
+    each: Sequence[Fit | SharedFit] = [fit] if is_merged(tasks) else getattr(fit, "tasks", [fit])
+    for term, own in zip(problem.terms, each, strict=False):
         if len(own.multipliers) == term.cmdp.n_constraints:  # At a kink they say which side holds.
             start[term.prices] = np.nan_to_num(own.multipliers[term.priced], posinf=0)
     return Likelihood(problem, counts).at(start), logs, tasks, basis
@@ -264,6 +288,8 @@ def _cluster_scores(
     here: LikelihoodPoint, logs: Sequence[Demonstrations], clusters: Sequence[Ints], count: int
 ) -> Floats:
     """The sum of the scores in each cluster, (count, D)."""
+    if (by_trip := trip_scores(here)) is not None:
+        return summed(clusters[0], by_trip, count)
     sums, taken = np.zeros((count, len(here.weights))), []
     for term, demos, labels in zip(here.point.problem.terms, logs, clusters, strict=True):
         pairs = demos.states.astype(np.intp) * term.cmdp.n_actions + demos.actions
@@ -295,13 +321,22 @@ def _bootstrap(
         counts = [count_choices(t.cmdp, demos, repeats[labels]) for t, demos, labels in triples]
         try:
             start = here.point.parameters
-            found = fisher_scoring(problem, counts, lambda x, *_: x.parameters, start, tol=1e-7)
-        except (UnboundedError, ConvergenceError):
+            own = _resampled(problem, repeats[clusters[0]])
+            found = fisher_scoring(own, counts, lambda x, *_: x.parameters, start, tol=1e-7)
+        except (UnboundedError, ConvergenceError, InfeasibleError):
             continue
         draws.append(found[: problem.n_weights] + (repeats - 1) @ model_sums)
     if len(draws) < max(5, replications / 2):
         raise UnboundedError("Most resamples have no finite fit.", *FINITE_FIT)
     return np.array(draws)
+
+
+def _resampled(problem: Problem, repeats: Floats) -> Problem:
+    """Routes are planned for the trips' own ends, so their model follows a resample's `repeats`."""
+    if not isinstance(model := (term := problem.terms[0]).cmdp, RoadModel):
+        return problem
+    dynamics = Dynamics(model.with_trips(repeats=repeats), term.dynamics.allowed)
+    return replace(problem, terms=[replace(term, dynamics=dynamics)])
 
 
 def _limit_doubts(
@@ -328,11 +363,18 @@ def _budget_doubts(here: LikelihoodPoint, spread: _Spread, noise: ModelNoise) ->
     binding, doubts = here.binding(), Doubts()
     variances = np.einsum("kd,de,ke->k", binding.slopes, spread.covariance, binding.slopes)
     reach = spread.quantile * np.sqrt(np.maximum(variances, 0) + noise.margin_variances)
-    for index in np.flatnonzero(binding.margins <= reach).tolist():
-        other = binding.active ^ (np.arange(len(reach)) == index)
-        now, then = (Information.of(here, active=x).errors() for x in (binding.active, other))
-        name = here.point.problem.budgets[index].name
-        state = "barely" if binding.active[index] else "almost"
+    near, budgets = np.flatnonzero(binding.margins <= reach), here.point.problem.budgets
+    sets = [[index] for index in near.tolist()]
+    if len(near) > FEW_BUDGETS:  # Those that have one name and one state are then turned together.
+        alike = defaultdict(list)
+        for index in near.tolist():
+            alike[budgets[index].name, binding.active[index]].append(index)
+        sets = [*alike.values()]
+    now = Information.of(here).errors() if sets else np.zeros(0)
+    for turned in sets:
+        other = binding.active ^ np.isin(np.arange(len(reach)), turned)
+        then = Information.of(here, active=other).errors()
+        name, state = budgets[turned[0]].name, "barely" if binding.active[turned[0]] else "almost"
         note = f"The budget {name!r} is {state} active: the log cannot tell whether it binds."
         matters = np.maximum(now, then) > OTHER_ERROR * np.minimum(now, then)
         doubts[note] = doubts.get(note, False) | matters

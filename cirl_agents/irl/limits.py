@@ -11,6 +11,7 @@ from cirl_agents.irl.shunned import without_shunned
 from cirl_agents.irl.tasks import Task, problem_of
 from cirl_agents.planning.regularizers import Regularizer, weight_of
 from cirl_agents.planning.units import Units
+from cirl_agents.planning.unrolling import source_of
 from cirl_envs.arrays import Floats
 
 PRIOR_SPREAD = 2.5  # in log-odds: one standard deviation turns even odds into twelve to one
@@ -29,10 +30,10 @@ def weak_ridge(
     for task in tasks:  # The sum of the log-likelihood is the objective times `nats`.
         log = task.expert if isinstance(task.expert, Demonstrations) else None
         if likelihood and log is not None:
-            nats += live_steps(task.cmdp, log)
+            nats += live_steps(source_of(task.cmdp), log)
         else:
             episodes = EXACT_EPISODES if log is None else len(log)
-            nats += Units(task.cmdp.discount).total(episodes) / weight
+            nats += Units.of(task.cmdp).total(episodes) / weight
     # The smallest feature sets the prior's scale, so that it is at least as weak for the rest.
     return float(feature_sizes(tasks, rewards).min() / (PRIOR_SPREAD * weight)) ** 2 / nats
 

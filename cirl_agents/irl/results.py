@@ -1,16 +1,23 @@
 """What a fit returns."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, overload
 
+from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.irl.agreement.result import Agreement
+from cirl_agents.irl.replanning import Reward, prices_of
 from cirl_agents.irl.rewards import FeatureInput, RewardClass, rewarded
+from cirl_agents.irl.routes.tasks import RouteTasks
+from cirl_agents.irl.solutions import OverTasks, RouteSolution, SharedSolution
+from cirl_agents.irl.tasks import Task, as_tasks, with_pooled
 from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.regularizers import Regularizer
+from cirl_agents.planning.unrolling import source_of
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
-from cirl_envs.errors import ModelWarning, Remedy
+from cirl_envs.errors import InputError, ModelWarning, Remedy
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,17 +34,64 @@ class _Learned:
     doubts: tuple[str, ...] = ()
     agreement: Agreement | None = field(default=None, repr=False)
 
-    def solve(self, cmdp: CMDP, features: FeatureInput | None = None, **options: Any) -> Solution:
-        """Plan in another model with these weights and this regularizer.
+    @overload
+    def solve(
+        self, cmdp: CMDP, features: FeatureInput | None = None, **options: Any
+    ) -> Solution: ...
+    @overload
+    def solve(self, cmdp: RouteTasks, features: None = None, **options: Any) -> RouteSolution: ...
+    @overload
+    def solve(
+        self, cmdp: Sequence[Task], features: None = None, **options: Any
+    ) -> SharedSolution: ...
+    def solve(
+        self,
+        cmdp: CMDP | Sequence[Task],
+        features: FeatureInput | None = None,
+        *,
+        pooled_budgets: Mapping[str, float] | None = None,
+        **options: Any,
+    ) -> Solution | SharedSolution:
+        """Plan in another model, or in a list of tasks, with these weights and this regularizer.
 
-        `features` are the same D features in that model, if they differ. `options` go to `solve`.
+        Args:
+            features: the same D features in that model, if they differ. Tasks bring their own.
+            pooled_budgets: limits on the mean costs over the tasks' episodes. By default they are
+                those of the fit, and `{}` lifts them. One model has only its own budgets.
+            options: those of `solve`.
         """
+        if isinstance(cmdp, Sequence) and not isinstance(cmdp, str):
+            if features is not None:
+                raise InputError("Give each task its own features: Task(cmdp, expert, features).")
+            tasks = cmdp if isinstance(cmdp, RouteTasks) else [*map(_as_task, cmdp)]
+            pooled = (
+                getattr(self, "pooled_budgets", {}) if pooled_budgets is None else pooled_budgets
+            )
+            return self._reward.plan(tasks, pooled, **options)
         check_model(cmdp, self.regularizer)
+        cmdp = with_pooled([Task(cmdp, ())], pooled_budgets)[0].cmdp
         if features is None and (own := getattr(self, "_rewarded_model", None)):
-            _warn_of_moved_names(own[0], cmdp)
+            _warn_of_moved_names(source_of(own[0]), cmdp)
         return solve(
             rewarded(cmdp, self.rewards, self.weights, features), self.regularizer, **options
         )
+
+    def score(self, cmdp: CMDP | Sequence[Task], demos: Demonstrations | None = None) -> float:
+        """The log-likelihood of a model's episodes, or of some tasks', summed over steps in nats.
+
+        Each model is solved under its own budgets. A pooled cost keeps the price that was fitted,
+        since a few other episodes need not meet a budget for the mean of all.
+        """
+        prices = prices_of(vars(self)) if isinstance(self, SharedFit) else {}
+        return float(self._reward.score(as_tasks(cmdp, demos), prices).sum())
+
+    @property
+    def _reward(self) -> Reward:
+        return Reward(self.rewards, self.weights, self.regularizer)
+
+
+def _as_task(given: Task | CMDP) -> Task:
+    return Task(given, ()) if isinstance(given, CMDP) else given
 
 
 def _warn_of_moved_names(fitted: CMDP, other: CMDP) -> None:
@@ -74,10 +128,11 @@ class Fit(_Learned, Solution):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class SharedFit(_Learned):
+class SharedFit(_Learned, OverTasks):
     """One set of `weights` for several experts. `tasks[i]` is the `Fit` in the i-th model.
 
-    Its `agreement` is over the episodes of all the tasks.
+    Its `agreement` is over the episodes of all the tasks, as are the fields of `OverTasks`. The
+    fit to one destination of a network is solved when it is asked for, and has no agreement.
     """
 
-    tasks: tuple[Fit, ...] = field(repr=False)
+    tasks: Sequence[Fit] = field(repr=False)

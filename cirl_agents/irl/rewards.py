@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from cirl_agents.irl.features import Features, on_another_map
+from cirl_agents.planning.unrolling import Unrolled, source_of
 from cirl_agents.solvers.balls import Ball
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Sparse, as_floats, require_shape
@@ -108,6 +109,11 @@ def numbered_names(count: int) -> tuple[str, ...]:
     return _Numbered(f"feature_{index}" for index in range(count))
 
 
+def has_names(rewards: RewardClass) -> bool:
+    """Whether the class's features were given names, by which others are matched to them."""
+    return not isinstance(rewards.names, _Numbered)
+
+
 def require_reward_class(rewards: object) -> None:
     """Refuse anything else, and a bound or ridge that is none."""
     if isinstance(rewards, type) or not isinstance(rewards, RewardClass):
@@ -143,6 +149,8 @@ def features_of(
     rewards: RewardClass, cmdp: CMDP, features: FeatureInput | None = None
 ) -> Floats | Sparse:
     """The class's features in `cmdp`, or those given in their place, checked against both."""
+    if isinstance(cmdp, Unrolled):
+        return cmdp.tiled(features_of(rewards, cmdp.source, features))
     values, entered = feature_parts(rewards, cmdp, features)
     if entered is None:
         return values
@@ -153,12 +161,14 @@ def feature_parts(
     rewards: RewardClass, cmdp: CMDP, features: FeatureInput | None = None
 ) -> tuple[Floats | Sparse, Floats | None]:
     """`features_of` without what depends on the state entered, and that part, (S, D) or None."""
+    cmdp = source_of(cmdp)
     given = rewards.features_in(cmdp) if features is None else features
     checked = features is None and type(rewards) is LinearRewards
     values: Any = getattr(given, "values", given) if checked else as_features(given, copy=False)
     count, entered = len(rewards.names), _entered(given, values)
-    named = not isinstance(rewards.names, _Numbered)
-    if isinstance(given, Features) and (named or set(given.names) == set(rewards.names)):
+    if isinstance(given, Features) and (
+        has_names(rewards) or set(given.names) == set(rewards.names)
+    ):
         values = _in_order(values, given.names, rewards.names)
         entered = None if entered is None else _in_order(entered, given.names, rewards.names)
     full = (cmdp.n_states, cmdp.n_actions, cmdp.n_states)

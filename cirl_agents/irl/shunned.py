@@ -15,6 +15,7 @@ from cirl_agents.irl.rewards import RewardClass, features_of
 from cirl_agents.irl.tasks import Task
 from cirl_agents.planning.centring import Ranges
 from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.planning.unrolling import source_of, unrolled
 from cirl_agents.solvers.exclusion import avoiding
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, Sparse
@@ -27,9 +28,9 @@ NO_MASS = 1e-12  # what a solver may leave on an action that its optimum never t
 def without_shunned(task: Task, rewards: RewardClass) -> Task | None:
     """The task with those actions forbidden. It is itself if it has none, and None if they stay."""
     cmdp, expert = task.cmdp, task.expert
-    tables = features_of(rewards, cmdp, task.features), cmdp.given_costs[..., cmdp.budgets < np.inf]
-    if not (uneven := [table for table in tables if _is_uneven(table)]):
+    if not _uneven_tables(source_of(cmdp), task, rewards):
         return task
+    uneven = _uneven_tables(cmdp := unrolled(cmdp), task, rewards)
     taken = np.zeros(cmdp.allowed.shape, bool)
     if isinstance(expert, Demonstrations):
         demos = align(cmdp, expert)
@@ -37,7 +38,7 @@ def without_shunned(task: Task, rewards: RewardClass) -> Task | None:
     else:
         taken = (mass := as_occupancy(cmdp, expert)) > NO_MASS
         expert = mass * taken
-    huge = np.any([_huge(cmdp, table, taken) for table in uneven], axis=0) & cmdp.allowed
+    huge = cmdp.allowed & np.any([_huge(cmdp, table, taken) for table in uneven], axis=0)
     if not huge.any():
         return task
     visited = np.flatnonzero(taken.any(axis=1))
@@ -46,6 +47,11 @@ def without_shunned(task: Task, rewards: RewardClass) -> Task | None:
     if (safe := avoiding(cmdp, huge)) is None or (taken & ~safe).any():
         return None
     return replace(task, cmdp=cmdp.replace(allowed=safe), expert=expert)
+
+
+def _uneven_tables(cmdp: CMDP, task: Task, rewards: RewardClass) -> list[Floats | Sparse]:
+    tables = features_of(rewards, cmdp, task.features), cmdp.given_costs[..., cmdp.budgets < np.inf]
+    return [table for table in tables if _is_uneven(table)]
 
 
 def _is_uneven(table: Floats | Sparse) -> bool:

@@ -1,8 +1,9 @@
 """Experts with their models, as the terms of one problem."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Sized
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,11 +18,14 @@ from cirl_agents.irl.rewards import (
 )
 from cirl_agents.planning.evaluation import Evaluation, check_model
 from cirl_agents.planning.regularizers import Regularizer
+from cirl_agents.planning.units import Units
+from cirl_agents.planning.unrolling import unrolled
 from cirl_agents.solvers.problem import Problem
 from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
-from cirl_envs.arrays import Ints
+from cirl_envs.arrays import Floats, Ints, as_floats, by_label
 from cirl_envs.errors import InputError, about
+from cirl_envs.labels import listing
 
 Expert = Demonstrations | Evaluation | ArrayLike
 
@@ -33,10 +37,78 @@ class Task:
     cmdp: CMDP
     expert: Expert
     features: FeatureInput | None = None
+    _pooled: frozenset[str] = field(default=frozenset(), repr=False, kw_only=True)
 
 
-def as_tasks(cmdp: CMDP | Sequence[Task], expert: Expert | None) -> Sequence[Task]:
+def posed(tasks: Sequence[Task]) -> list[Task]:
+    """The tasks with their models unrolled."""
+    return [x if x.cmdp.horizon is None else replace(x, cmdp=unrolled(x.cmdp)) for x in tasks]
+
+
+def with_pooled(tasks: Sequence[Task], budgets: Mapping[str, float] | None) -> Sequence[Task]:
+    """The tasks with these budgets in place of their own, each marked as one for all."""
+    if budgets is None or (isinstance(budgets, Mapping) and not budgets):
+        return tasks
+    found = []
+    for index, task in enumerate(tasks):
+        with about_task(index, len(tasks)):
+            limits = _pooled_limits(budgets, task.cmdp.constraint_names)
+        cmdp = task.cmdp.replace(budgets=limits)
+        found.append(replace(task, cmdp=cmdp, _pooled=frozenset(limits)))
+    return found
+
+
+def pooled_of(tasks: Sequence[Task]) -> dict[str, float]:
+    """The budgets that `with_pooled` gave the tasks."""
+    pairs = zip(tasks[0].cmdp.constraint_names, tasks[0].cmdp.budgets.tolist(), strict=True)
+    return {name: limit for name, limit in pairs if name in tasks[0]._pooled}
+
+
+def _pooled_limits(given: Any, cost_names: Sequence[str]) -> dict[str, float]:
+    """`pooled_budgets`, checked against a model's costs."""
+    if (named := by_label(given)) is None:
+        raise InputError('pooled_budgets must map names of costs to limits, as in {"toll": 0.4}.')
+    for name, limit in named.items():
+        if name not in cost_names:
+            known = f"the costs are {listing(cost_names)}" if cost_names else "there are no costs"
+            raise InputError(f"pooled_budgets has {name!r}, but {known}.")
+        if (
+            np.ndim(limit)
+            or as_floats(f"pooled_budgets[{name!r}]", limit, infinite=True) == -np.inf
+        ):
+            raise InputError(f"pooled_budgets[{name!r}] must be one number, or inf for no limit.")
+    return {name: float(limit) for name, limit in named.items()}
+
+
+def own_budgets(task: Task) -> CMDP:
+    """The task's model without the pooled budgets, which it alone need not keep."""
+    return (
+        task.cmdp.replace(budgets=dict.fromkeys(task._pooled, np.inf))
+        if task._pooled
+        else task.cmdp
+    )
+
+
+def episodes_of(tasks: Sequence[Task]) -> Floats:
+    """How many episodes each task stands for. One with no log counts like the largest."""
+    sizes = np.array([len(t.expert) if isinstance(t.expert, Demonstrations) else 0 for t in tasks])
+    return np.where(sizes > 0, sizes, max(1.0, sizes.max()))
+
+
+def shares_of(tasks: Sequence[Task], *, evenly: bool = False) -> Floats:
+    """Each task's weight in the sum over them. A pooled budget needs every visit to count alike."""
+    sizes = episodes_of(tasks)
+    if tasks[0]._pooled:
+        sizes = sizes * [Units.of(task.cmdp).total(1.0) for task in tasks]
+    elif evenly:
+        sizes = np.ones(len(tasks))
+    return np.asarray(sizes / sizes.sum())
+
+
+def as_tasks(cmdp: CMDP | Task | Sequence[Task], expert: Expert | None) -> Sequence[Task]:
     """A model with its expert, or a list of tasks and no expert, as a list of tasks."""
+    if isinstance(cmdp, Task) and expert is None:
+        return [cmdp]
     if isinstance(cmdp, CMDP) == (expert is None):
         raise InputError("Give a model with its demonstrations, or a list of tasks alone.")
     return [Task(cmdp, expert)] if isinstance(cmdp, CMDP) and expert is not None else cmdp  # type: ignore[return-value]
@@ -63,7 +135,11 @@ def require_tasks(
 ) -> None:
     """Refuse what is no list of tasks, no reward class or no regularizer for their models."""
     require_reward_class(rewards)
-    if isinstance(tasks, Task) or not len(tasks) or not all(isinstance(t, Task) for t in tasks):
+    if (
+        not isinstance(tasks, Sized)
+        or not len(tasks)
+        or not all(isinstance(t, Task) for t in tasks)
+    ):
         raise InputError("tasks must be a list of at least one Task(cmdp, expert).")
     for index, task in enumerate(tasks):
         with about_task(index, len(tasks)):
@@ -80,20 +156,17 @@ def problem_of(
 ) -> Problem:
     """Equation 124 for the tasks' models, with no expert's feature sums in it yet.
 
-    Tasks count `evenly` or by their episodes, an exact occupancy like the largest sample.
     `also_from` has, for each, more states that count as reachable.
     """
-    sizes = np.array([len(t.expert) if isinstance(t.expert, Demonstrations) else 0 for t in tasks])
-    sizes[(sizes == 0) | evenly] = max(1, sizes.max())
-    terms = []
-    for index, (task, share) in enumerate(zip(tasks, sizes / sizes.sum(), strict=True)):
+    terms, shares = [], shares_of(tasks, evenly=evenly)
+    for index, (task, share) in enumerate(zip(posed(tasks), shares, strict=True)):
         with about_task(index, len(tasks)):
             features = features_of(rewards, task.cmdp, task.features)
         starts = also_from[index] if also_from else None
         term = TaskTerm.of(task.cmdp, None, features, regularizer, share=share, also_from=starts)
         terms.append(term)
     limits = {"bound": rewards.bound, "ridge": rewards.ridge, "attained": is_limited(rewards)}
-    return Problem.of(terms, regularizer, (), **limits)
+    return Problem.of(terms, regularizer, tasks[0]._pooled, **limits)
 
 
 def about_task(index: int, count: int) -> AbstractContextManager[None]:

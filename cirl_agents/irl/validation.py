@@ -1,22 +1,25 @@
 """Comparing fits with no ground truth, by the likelihood of episodes that they did not see."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from cirl_agents.data.checks import check_demonstrations
 from cirl_agents.data.demonstrations import Demonstrations
-from cirl_agents.data.estimates import log_likelihood
 from cirl_agents.errors import FitWarning
-from cirl_agents.irl.fit import EstimatorChoice, unchecked_fit
+from cirl_agents.irl.fit import EstimatorChoice, for_estimator, unchecked_fit
+from cirl_agents.irl.folds import Folds, HoldOut, choices_in
 from cirl_agents.irl.rewards import RewardClass, features_of, with_limits
-from cirl_agents.irl.tasks import Task, clusters_of, require_tasks
+from cirl_agents.irl.routes.tasks import RouteTasks
+from cirl_agents.irl.tasks import Task, as_tasks
 from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.regularizers import Entropy, Regularizer, weight_of
 from cirl_envs import CMDP
 from cirl_envs.errors import CirlWarning, InputError
+
+_NOT_GIVEN: Any = ...
 
 
 @dataclass(frozen=True)
@@ -39,71 +42,61 @@ class RidgeChoice:
 
 
 def cross_validate(
-    cmdp: CMDP,
-    demos: Demonstrations,
-    rewards: RewardClass,
+    cmdp: CMDP | Sequence[Task],
+    demos: Demonstrations | RewardClass | None = None,
+    rewards: RewardClass | Regularizer | None = _NOT_GIVEN,
     regularizer: Regularizer | None = Entropy(1.0),
     *,
     estimator: EstimatorChoice = "likelihood",
     folds: int = 5,
     seed: int | None = 0,
+    hold_out: HoldOut = "episodes",
+    pooled_budgets: Mapping[str, float] | None = None,
 ) -> HeldOut:
     """Score each of `folds` shares of the episodes under a fit to the others.
 
-    Episodes of one of `demos.groups` stay together. The same seed gives the same split.
+    Episodes of one of `demos.groups` stay together. The same seed gives the same split. A list of
+    tasks takes the place of both `cmdp` and `demos`, as in `cross_validate(tasks, rewards)`.
+
+    Args:
+        hold_out: "tasks" keeps each task's episodes together, to ask how well the weights carry
+            over to a model or a destination that the fit did not see.
+        pooled_budgets: as in `fit_shared_reward`. Held-out episodes get the fitted prices.
     """
-    check_model(cmdp, regularizer)
-    demos = check_demonstrations(cmdp, demos)
-    (clusters,) = clusters_of([demos])
-    if not 2 <= folds <= (count := int(clusters.max()) + 1):
-        raise InputError(
-            f"folds is {folds}, but must lie from 2 to the {count} episodes or groups."
-        )
-    fold_of = (np.random.default_rng(seed).permutation(count) % folds)[clusters]
-    sums, steps = np.zeros(folds), np.zeros(folds)
-    for fold in range(folds):
-        seen, unseen = (demos[np.flatnonzero(x)] for x in (fold_of != fold, fold_of == fold))
-        # A fit to all the episodes gives the same warnings.
-        with warnings.catch_warnings(action="ignore", category=CirlWarning):
-            fit = unchecked_fit([Task(cmdp, seen)], rewards, regularizer, estimator).tasks[0]
-        sums[fold] = log_likelihood(fit.policy, unseen, cmdp=cmdp)
-        steps[fold] = np.count_nonzero(~cmdp.terminal[unseen.states])
-    if np.isneginf(sums).any():
-        FitWarning._issue(
-            "A held-out action has probability zero under the fit; use Entropy or KL."
-        )
-        return HeldOut(-np.inf, np.inf, int(steps.sum()))
-    mean = sums.sum() / steps.sum()
-    error = np.std(sums - mean * steps, ddof=1) * np.sqrt(folds) / steps.sum()
-    return HeldOut(float(mean), float(error), int(steps.sum()))
+    tasks, rewards, regularizer = _arguments(cmdp, demos, rewards, regularizer)
+    split = Folds.of(tasks, rewards, regularizer, hold_out, folds, seed)
+    return _scored(split, rewards, regularizer, estimator, pooled_budgets)
 
 
 def choose_ridge(
-    cmdp: CMDP,
-    demos: Demonstrations,
-    rewards: RewardClass,
+    cmdp: CMDP | Sequence[Task],
+    demos: Demonstrations | RewardClass | None = None,
+    rewards: RewardClass | Regularizer | None = _NOT_GIVEN,
     regularizer: Regularizer | None = Entropy(1.0),
     *,
     ridges: Sequence[float] | None = None,
     estimator: EstimatorChoice = "likelihood",
     folds: int = 5,
     seed: int | None = 0,
+    hold_out: HoldOut = "episodes",
+    pooled_budgets: Mapping[str, float] | None = None,
 ) -> RidgeChoice:
-    """The ridge with the best `cross_validate` score.
+    """The ridge with the best `cross_validate` score, whose arguments it takes.
 
     By default it tries powers of ten, downwards from one that suits the features' size, until the
     score stops rising.
     """
-    require_tasks([Task(cmdp, demos)], rewards, regularizer)
-    size = (abs(features_of(rewards, cmdp)).max() / weight_of(regularizer)) ** 2
+    tasks, rewards, regularizer = _arguments(cmdp, demos, rewards, regularizer)
+    split = Folds.of(tasks, rewards, regularizer, hold_out, folds, seed)
+    each = [tasks._merged()] if isinstance(tasks, RouteTasks) else tasks
+    largest = max(abs(features_of(rewards, x.cmdp, x.features)).max() for x in each)
+    size = (largest / weight_of(regularizer)) ** 2
     ladder = 10.0 ** (np.round(np.log10(size or 1.0)) - np.arange(10))
     tried: dict[float, tuple[HeldOut, RewardClass]] = {}
     best = None
     for ridge in map(float, ladder if ridges is None else ridges):
         other = with_limits(rewards, rewards.bound, ridge)
-        score = cross_validate(
-            cmdp, demos, other, regularizer, estimator=estimator, folds=folds, seed=seed
-        )
+        score = _scored(split, other, regularizer, estimator, pooled_budgets)
         tried[ridge] = score, other
         if best is None or score.log_likelihood > tried[best][0].log_likelihood:
             best = ridge
@@ -112,3 +105,39 @@ def choose_ridge(
     if best is None:
         raise InputError("ridges is empty; give some to try, or None.")
     return RidgeChoice(best, tried[best][1], tuple(tried), tuple(s for s, _ in tried.values()))
+
+
+def _scored(
+    split: Folds,
+    rewards: RewardClass,
+    regularizer: Regularizer | None,
+    estimator: EstimatorChoice,
+    pooled_budgets: Mapping[str, float] | None,
+) -> HeldOut:
+    sums, steps = np.zeros((2, split.count))
+    for fold in range(split.count):
+        seen, unseen = split.apart(fold)
+        # A fit to all the episodes gives the same warnings.
+        with warnings.catch_warnings(action="ignore", category=CirlWarning):
+            tasks = for_estimator(seen, rewards, regularizer, estimator, pooled_budgets)
+            sums[fold] = unchecked_fit(tasks, rewards, regularizer, estimator).score(unseen)
+        steps[fold] = choices_in(unseen)
+    if np.isneginf(sums).any():
+        FitWarning._issue(
+            "A held-out action has probability zero under the fit; use Entropy or KL."
+        )
+        return HeldOut(-np.inf, np.inf, int(steps.sum()))
+    mean = sums.sum() / steps.sum()
+    error = np.std(sums - mean * steps, ddof=1) * np.sqrt(split.count) / steps.sum()
+    return HeldOut(float(mean), float(error), int(steps.sum()))
+
+
+def _arguments(
+    cmdp: Any, demos: Any, rewards: Any, regularizer: Any
+) -> tuple[Sequence[Task], RewardClass, Regularizer | None]:
+    """With a list of tasks, the arguments after it come one place earlier."""
+    if isinstance(cmdp, Sequence) and isinstance(demos, RewardClass):
+        return cmdp, demos, regularizer if rewards is _NOT_GIVEN else rewards
+    if not isinstance(cmdp, Sequence):
+        check_model(cmdp, regularizer)
+    return as_tasks(cmdp, demos), rewards, regularizer

@@ -10,7 +10,6 @@ import numpy as np
 
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.linear.direct import System
-from cirl_agents.planning.policies import policy_of
 from cirl_envs.arrays import Bools, Floats
 
 CHUNK_ENTRIES = 1 << 20
@@ -36,7 +35,8 @@ def advantage_chunks(
         table *= dynamics.discount
         columns.add_action_terms(table, states)
         table -= centre[states, None] @ table
-        table[dynamics.cmdp.terminal[states]] = 0
+        idle = dynamics.idle[slice(*dynamics.idle.searchsorted([first, states.stop]))]
+        table[idle - first] = 0
         yield states, table
 
 
@@ -58,13 +58,13 @@ def triangular(rows: Floats) -> Floats:
 
 
 def advantage_factor(columns: Columns, counted: Bools) -> Floats:
-    """R with RᵀR = Σ A Aᵀ over the (S, A) pairs in `counted`, under the policy even on them.
+    """R with RᵀR = Σ A Aᵀ over the (S, A) pairs in `counted`, under the `policy_on` them.
 
     R θ = 0 exactly when Fθ is potential shaping there. The factor keeps twice the digits of the
     sum itself, and an even policy treats rare states like common ones.
     """
     dynamics = columns.dynamics
-    policy = policy_of(counted.astype(np.float64), dynamics.uniform())
+    policy = dynamics.policy_on(counted)
     values = dynamics.system(policy).values(columns.under(policy))
     factor = np.zeros((0, columns.count))
     for states, table in advantage_chunks(columns, values, policy):

@@ -183,6 +183,10 @@ class BarrierPlan:
         """The derivative (S, A) of the live occupancy along a change of the reward."""
         return self._penalty.table(self._system.solve(change.ravel()[self._pairs])[0])
 
+    def log_growth(self, change: Floats) -> Floats:
+        """(S, A) how a change of the reward moves the occupancy's logarithm, to first order."""
+        return self.response(change) / np.maximum(self.occupancy, 1e-300)
+
     @property
     def _barrier(self) -> float:
         return self.regularizer.strength / max(1, len(self._pairs))

@@ -16,8 +16,8 @@ from cirl_agents.planning.barrier import Barrier, BarrierPlan, Smoothing
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.linear.direct import System
-from cirl_agents.planning.policies import averages, policy_of, row_sums
-from cirl_agents.planning.regularizers import KL, PolicyRegularizer, Unregularized
+from cirl_agents.planning.policies import averages, policy_of, row_sums, uniform_policy
+from cirl_agents.planning.regularizers import KL, PolicyRegularizer
 from cirl_envs.arrays import Floats
 
 MAX_ROUNDS = 500
@@ -25,7 +25,6 @@ MAX_ROUNDS = 500
 # below which a round that fails to halve it has met rounding too.
 ROUNDING_CHANGE, STALLED_CHANGE = 4e-15, 1e-11
 PLANNING_NOISE = 1e-14  # of the largest value: what policy iteration may leave in an advantage
-SHUNNED = 1e-3  # of a reward's range: a policy that collects no more makes the rest irrelevant
 ROUGH_SHARE = 0.1  # the share of a residual that an iterative solve may leave to the next round
 
 
@@ -45,7 +44,7 @@ class SoftPlan:
         self.policy = dynamics.uniform()
         self.advantages = np.zeros(dynamics.shape)
         self.residual = np.inf
-        self._rough = ROUGH_SHARE * min(1.0, 100 / dynamics.units.lookahead)
+        self._rough = ROUGH_SHARE * min(1.0, 100 / dynamics.lookahead)
         self._sketches: dict[Columns, Floats] = {}  # rough values, shared with this plan's copies
         self._flow_tolerance = 0.0
         self._mass: Floats | None = None  # of the last policy whose occupancy was found
@@ -62,6 +61,11 @@ class SoftPlan:
         self._mass = self.system.visits(self.dynamics.start, self._flow_tolerance, self._mass)
         return self.dynamics.occupancy_from(self._mass, self.policy)
 
+    @cached_property
+    def lookahead(self) -> float:
+        """The most by which an error in each step can grow in this policy's values."""
+        return self.dynamics.lookahead
+
     @property
     def value(self) -> float:
         gained = row_sums(self.occupancy) @ self._surplus
@@ -70,7 +74,7 @@ class SoftPlan:
     @property
     def ceiling(self) -> float:
         """A value that no policy exceeds, once the plan is optimized."""
-        gained = self.dynamics.units.mass * max(0, self._surplus.max())
+        gained = self.dynamics.units.normalized(self.lookahead) * max(0, self._surplus.max())
         return float(self._level + self.dynamics.start @ self._values + gained)
 
     def release(self) -> None:
@@ -112,11 +116,11 @@ class SoftPlan:
     def optimized(self, accuracy: float) -> Self:
         """Run policy iteration from evaluated values until `residual` ≤ `accuracy` or rounding."""
         plan, dynamics = copy.copy(self), self.dynamics
-        unit, lookahead = self.regularizer.weight, dynamics.units.lookahead
-        error, rounds = np.inf, 0
+        unit, error, rounds = self.regularizer.weight, np.inf, 0
         while rounds < MAX_ROUNDS:
             policy, surplus = plan._greedy()
             plan._adopt(policy, surplus)
+            lookahead = plan.lookahead
             last, error, rounds = error, float(np.abs(surplus).max()) / unit, rounds + 1
             stalled = error < ROUNDING_CHANGE or last / 2 < error < STALLED_CHANGE
             if stalled or error * lookahead <= accuracy:
@@ -164,8 +168,20 @@ class SoftPlan:
         states, actions = np.nonzero(counts)
         logs = (self.advantages[states, actions] - self._surplus[states]) / self.regularizer.weight
         if isinstance(self.regularizer, KL):
-            logs += np.log(self.regularizer.reference[states, actions])
+            logs += np.log(self.regularizer._rows(len(counts))[states, actions])
         return float(counts[states, actions] @ logs)
+
+    def logged_mass(self, counts: Floats) -> Floats:
+        """(S,) the steps in each state by which a log with these `counts` (S, A) is informative."""
+        return row_sums(counts)
+
+    def surprise(self, counts: Floats) -> Floats:
+        """(S, A) β times the derivative of `log_likelihood` in the reward."""
+        return self.carried(counts - row_sums(counts)[:, None] * self.policy)
+
+    def log_growth(self, change: Floats) -> Floats:
+        """(S, A) how a change of the reward moves log π to first order, however small π is."""
+        return (self.nudged(change).advantages - self.advantages) / self.regularizer.weight
 
     def carried(self, moved: Floats) -> Floats:
         """The change (S, A) of the live occupancy when mass is `moved` among a state's actions."""
@@ -176,13 +192,13 @@ class SoftPlan:
     def measured(self) -> Self:
         """An evaluated plan, whose `residual` is its policy's distance from the greedy one."""
         plan, distances = copy.copy(self), row_sums(np.abs(self._greedy()[0] - self.policy))
-        plan.residual = float(distances.max()) * self.dynamics.units.lookahead
+        plan.residual = float(distances.max()) * self.lookahead
         return plan
 
     def _greedy(self) -> tuple[Floats, Floats]:
         policy, surplus = self.regularizer._greedy(self.dynamics.masked(self.advantages))
-        if len(terminal := self.dynamics.terminal):
-            policy[terminal], surplus[terminal] = 1 / self.dynamics.shape[1], 0
+        if len(idle := self.dynamics.idle):
+            policy[idle], surplus[idle] = uniform_policy(self.dynamics.allowed[idle]), 0
         return policy, surplus
 
     def _sensitivity(self, mass: Floats | None) -> tuple[Floats, Floats]:
@@ -192,7 +208,7 @@ class SoftPlan:
 
     def _adopt(self, policy: Floats, surplus: Floats) -> None:
         self.policy, self._surplus = policy, surplus
-        for stale in ("occupancy", "system"):
+        for stale in ("occupancy", "system", "lookahead"):
             vars(self).pop(stale, None)
 
     def _absorb(self, surplus: Floats, share: float) -> None:
@@ -226,15 +242,3 @@ def spread(dynamics: Dynamics, reward: Floats) -> float:
     low, high = values.min(), values.max()
     width = high - low if dynamics.fixed_length else max(high, 0) - min(low, 0)
     return float(width or np.abs(reward[dynamics.allowed]).max() or 1.0)
-
-
-def best_response(dynamics: Dynamics, reward: Floats, start: SoftPlan | None = None) -> SoftPlan:
-    """An optimal policy for an (S, A) reward, with no regularizer and no budget."""
-    greedy = Unregularized(spread(dynamics, reward))
-    plan = (start or SoftPlan(dynamics, greedy)).evaluated(reward, greedy, rough=True)
-    plan = plan.optimized(1e-12)
-    # Once the policy shuns the large entries, plan afresh to the digits of those that it collects.
-    while 0 < (size := np.abs(reward[plan.policy > 0]).max()) < SHUNNED * greedy.weight:
-        greedy = Unregularized(float(size))
-        plan = SoftPlan(dynamics, greedy).following(plan.policy).evaluated(reward).optimized(1e-12)
-    return plan

@@ -39,8 +39,9 @@ def broken_budgets(cmdp: CMDP, costs: Floats) -> tuple[str, ...]:
     """The names of the budgets that these (K,) discounted sums exceed."""
     if not len(over := np.flatnonzero(costs > cmdp.budgets)):
         return ()
-    columns = Columns(Dynamics(cmdp), [cmdp.given_costs[..., over]]).centred()
-    offsets = columns.dynamics.units.total(columns.origins)
+    dynamics = Dynamics(cmdp)
+    columns = Columns(dynamics, [dynamics.cmdp.given_costs[..., over]]).centred()
+    offsets = dynamics.units.total(columns.origins)
     limits, unspent = cmdp.budgets[over] - offsets, (cmdp.budgets - costs)[over]
     left = in_margins(unspent, limits, budget_units(limits, columns.ranges), offsets)
     return tuple(cmdp.constraint_names[index] for index in over[left < -1])

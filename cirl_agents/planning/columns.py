@@ -52,7 +52,7 @@ class Columns:
                 source = cmdp.tabulate(source) if source.ndim == 4 else source
                 source = source.reshape(-1, source.shape[-1])
             self._blocks.append(_Block(cheapest_form(source), span, per_state))
-            if per_state and len(terminal):
+            if per_state and len(terminal) and abs(source[terminal]).sum():
                 entering = cmdp.given_transitions[:, terminal]
                 on_entry = entering @ sparse.csr_array(source[terminal])
                 if on_entry.nnz:
@@ -112,7 +112,7 @@ class Columns:
                 means[:, block.span] += (policy[:, None] @ cube)[:, 0]
             else:
                 means[:, block.span] += dense(mixing(policy) @ block.matrix)
-        means[self.dynamics.terminal] = 0
+        means[self.dynamics.idle] = 0
         return means
 
     def add_action_terms(self, table: NDArray[Any], states: slice) -> None:

@@ -9,22 +9,33 @@ from numpy.typing import ArrayLike
 
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.planning.paths import leading_to
 from cirl_agents.planning.policies import Acting, as_policy, averages
-from cirl_agents.planning.regularizers import Regularizer, allowed_under
+from cirl_agents.planning.regularizers import (
+    KL,
+    Entropy,
+    PolicyRegularizer,
+    Regularizer,
+    allowed_under,
+)
 from cirl_agents.planning.units import Units
+from cirl_agents.planning.unrolling import at_each_step, by_step, flattened
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
-from cirl_envs.errors import InputError
+from cirl_envs.errors import InputError, Remedy
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Evaluation(Acting):
     """What a policy does in a model. Returns and costs are expected discounted sums.
 
+    With a horizon, `policy`, `occupancy`, `visits` and `values` have a first axis for the step.
+
     Attributes:
         policy: (S, A) action probabilities.
-        occupancy: (S, A) measure of equation 4, which sums to one.
-        objective: the return less the regularizer, (reward·μ − f(μ)) / (1 − γ).
+        occupancy: (S, A) measure of equation 4, which sums to one. With a horizon or at discount
+            1 it is `visits` over their sum, and zero in terminal states.
+        objective: the return less the regularizer's discounted sum.
         expected_return: like `objective`, None if the model has no reward.
         expected_costs: (K,).
     """
@@ -37,24 +48,56 @@ class Evaluation(Acting):
     expected_costs: Floats
     # The model and its (S, A) reward, so that only those who ask for `values` pay for them.
     _rewarded_model: tuple[CMDP, Floats] | None = field(default=None, repr=False)
+    _visits_sum: float | None = field(default=None, repr=False)  # in an episodic model
 
     @cached_property
     def values(self) -> Floats | None:
         """The policy's return from each state, (S,), or None if the model has no reward.
 
-        `initial @ values` is `expected_return`: neither the regularizer nor a cost counts.
+        `initial @ values` is `expected_return`: neither the regularizer nor a cost counts. At
+        discount 1 it is zero in a state from which the policy may never end.
         """
         if self._rewarded_model is None:
             return None
-        cmdp, reward = self._rewarded_model
+        (cmdp, reward), policy = self._rewarded_model, self._table
         dynamics = Dynamics(cmdp)
-        paid = dynamics.live(averages(self.policy, reward))
-        return dynamics.live(dynamics.system(self.policy).values(paid))
+        if dynamics.units.open_ended:
+            stuck = ~leading_to(cmdp, policy > 0, cmdp.terminal)
+            ending = ~leading_to(cmdp, policy > 0, stuck)
+            dynamics = Dynamics(cmdp, None, np.flatnonzero(ending))
+            policy = policy * ending[:, None]
+        paid = dynamics.live(averages(policy, at_each_step(cmdp, reward)))
+        return by_step(cmdp, dynamics.live(dynamics.system(policy).values(paid)))
 
     @property
     def visits(self) -> Floats:
         """The expected discounted number of visits to each pair, (S, A)."""
-        return Units(self.discount).total(self.occupancy)
+        if self._visits_sum is None:
+            return Units(self.discount).total(self.occupancy)
+        return self._visits_sum * self.occupancy
+
+    @property
+    def _table(self) -> Floats:
+        """The policy over the states of the unrolled model."""
+        even = 1 / self.policy.shape[-1]
+        return self.policy if self.policy.ndim == 2 else flattened(self.policy, even)
+
+    @property
+    def _mass(self) -> Floats:
+        """The occupancy over those states, in the solvers' units."""
+        if self._visits_sum is None:
+            return self.occupancy
+        if self.occupancy.ndim == 2:
+            return self.visits
+        return Units(self.discount, len(self.occupancy)).normalized(flattened(self.visits))
+
+
+def shown_occupancy(cmdp: CMDP, occupancy: Floats) -> dict[str, Any]:
+    """The fields that give users an occupancy which is in the solvers' units."""
+    if not (units := Units.of(cmdp)).episodic:
+        return {"occupancy": occupancy, "_visits_sum": None}
+    mass = float(occupancy.sum())
+    return {"occupancy": by_step(cmdp, occupancy / (mass or 1)), "_visits_sum": units.total(mass)}
 
 
 def measure(
@@ -66,21 +109,20 @@ def measure(
 ) -> dict[str, Any]:
     """The fields of an `Evaluation`. This is where normalized values become discounted sums."""
     # Dividing by the mass keeps its last digits from multiplying an offset.
-    total, mass = dynamics.units.total, 1 - dynamics.units.missing(occupancy)
+    total, mass, cmdp = dynamics.units.total, 1 - dynamics.missing(occupancy), dynamics.cmdp
     objective = expected_return = None
     if reward is not None:
         objective = expected_return = total(float(np.einsum("sa,sa->", reward, occupancy)) / mass)
         if regularizer is not None:
             objective -= total(regularizer.value(dynamics.live(occupancy)))
-    costs = Columns(dynamics, [dynamics.cmdp.given_costs]).expectations(occupancy)
-    return {
-        "policy": policy,
-        "occupancy": occupancy,
+    costs = Columns(dynamics, [cmdp.given_costs]).expectations(occupancy)
+    return shown_occupancy(cmdp, occupancy) | {
+        "policy": by_step(cmdp, policy),
         "discount": dynamics.discount,
         "objective": objective,
         "expected_return": expected_return,
         "expected_costs": total(costs / mass),
-        "_rewarded_model": None if reward is None else (dynamics.cmdp, reward),
+        "_rewarded_model": None if reward is None else (cmdp, reward),
     }
 
 
@@ -98,14 +140,25 @@ def check_model(cmdp: CMDP, regularizer: object) -> None:
             f"regularizer is {regularizer!r}; give one such as Entropy(1.0), an object with "
             "the methods `value` and `gradient`, or None."
         )
-    allowed_under(cmdp, regularizer)
+    if not isinstance(regularizer, PolicyRegularizer | None) and Units.of(cmdp).episodic:
+        raise InputError(
+            f"{type(regularizer).__name__} is a function of the discounted occupancy, and takes "
+            "neither discount 1 nor a horizon. Entropy, KL, Tsallis and no regularizer take both.",
+            Remedy("use {}", regularizer=Entropy(1.0)),
+        )
+    if isinstance(regularizer, KL):
+        allowed_under(cmdp, regularizer)
 
 
 def evaluate_policy(
     cmdp: CMDP, policy: ArrayLike | Evaluation, regularizer: Regularizer | None = None
 ) -> Evaluation:
-    """Exactly what a policy does: (S, A) probabilities, (S,) actions, or a result's."""
+    """Exactly what a policy does: (S, A) probabilities, (S,) actions, or a result's.
+
+    With a horizon it may also have a first axis for the step. At discount 1 it must be sure to end.
+    """
     check_model(cmdp, regularizer)
     dynamics, table = Dynamics(cmdp), as_policy(cmdp, policy)
+    table = table if table.ndim == 2 else flattened(table, 1 / cmdp.n_actions)
     occupancy = dynamics.occupancy(table)
-    return Evaluation(**measure(dynamics, cmdp.reward, regularizer, table, occupancy))
+    return Evaluation(**measure(dynamics, dynamics.cmdp.reward, regularizer, table, occupancy))

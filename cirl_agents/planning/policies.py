@@ -13,9 +13,11 @@ from cirl_envs.arrays import (
     Floats,
     Sparse,
     as_distributions,
+    as_floats,
     as_policy_table,
     by_label,
     frozen,
+    require_shape,
 )
 from cirl_envs.errors import InputError
 from cirl_envs.labels import listing
@@ -80,24 +82,40 @@ def draw_actions(chances: Floats, random: np.random.Generator) -> NDArray[np.int
 
 
 def as_policy(cmdp: CMDP, policy: ArrayLike | Any) -> Floats:
-    """A checked (S, A) policy, from a table, (S,) actions or a result. Terminal rows are even."""
+    """A checked (S, A) policy, from a table, (S,) actions or a result. Terminal rows are even.
+
+    With a horizon it is (H, S, A), and may also be given as that or as (H, S) actions.
+    """
     given = getattr(policy, "policy", policy)
     if actions := by_label(given):
         actions = {str(state): action for state, action in actions.items()}
         if actions.keys() != {*(names := cmdp.state_names or list(map(str, range(cmdp.n_states))))}:
             raise InputError(f"policy has labels, but not the model's states: {listing(names)}.")
         given = [actions[state] for state in names]
-    table = as_policy_table(given, cmdp.allowed.shape)
+    table = _for_each_step(cmdp, given)
     table = np.where(cmdp.terminal[:, None], 1 / cmdp.n_actions, table)
     table = as_distributions("policy", table, table.shape)
     refuse_forbidden(cmdp, "policy", table)
     return table
 
 
+def _for_each_step(cmdp: CMDP, given: Any) -> Floats:
+    shape, steps = cmdp.allowed.shape, cmdp.horizon
+    if steps is None:
+        return as_policy_table(given, shape)
+    table = as_floats("policy", given)
+    if table.shape == (steps, shape[0]) != shape:
+        return np.array([as_policy_table(actions, shape) for actions in table])
+    if table.ndim < 3:
+        return np.broadcast_to(as_policy_table(table, shape), (steps, *shape))
+    require_shape("policy", table, (steps, *shape))
+    return table
+
+
 def refuse_forbidden(cmdp: CMDP, name: str, table: Floats) -> None:
-    """Refuse an (S, A) table that puts mass on a forbidden pair."""
+    """Refuse an (S, A) or (H, S, A) table that puts mass on a forbidden pair."""
     if (used := (table > 0) & ~cmdp.allowed).any():
-        state, action = np.argwhere(used)[0]
+        state, action = np.argwhere(used)[0][-2:]
         raise InputError(
             f"{name} uses action {action} in state {state}, which the model's `allowed` forbids; "
             "set that entry to zero."
@@ -105,7 +123,7 @@ def refuse_forbidden(cmdp: CMDP, name: str, table: Floats) -> None:
 
 
 class Acting:
-    """Gives a result with an (S, A) `policy` the interface of an agent."""
+    """Gives a result with an (S, A) or (H, S, A) `policy` the interface of an agent."""
 
     policy: Floats
 
@@ -120,14 +138,33 @@ class Acting:
 
         One state gets a NumPy integer, which any `step` takes. The draws start from a fixed seed.
         Meeting a budget can take randomization, so the `deterministic` policy may break one.
+
+        With a horizon, `state` is the step of each observation, and the next one is returned. It
+        is zero if it is None, and wherever `episode_start` is true.
         """
         states, (first, first_action) = np.asarray(observation), self._firsts
-        last = first + len(self.policy) - 1
+        last = first + self.policy.shape[-2] - 1
         if states.dtype.kind not in "iu" or (states < first).any() or (states > last).any():
             raise InputError(f"observation must hold states from {first} to {last}.")
-        rows = self.policy[states.astype(np.intp) - first]
+        places: tuple[Any, ...] = (states.astype(np.intp) - first,)
+        if self.policy.ndim == 3:
+            steps = self._steps(states.shape, state, episode_start)
+            places, state = (steps, *places), steps + 1
+        rows = self.policy[places]
         actions = rows.argmax(axis=-1) if deterministic else draw_actions(rows, self._random)
         return actions + first_action, state
+
+    def _steps(self, shape: tuple[int, ...], state: Any, episode_start: Any) -> NDArray[np.intp]:
+        steps = np.asarray(0 if state is None else state)
+        if episode_start is not None and steps.dtype.kind in "iu":
+            steps = np.where(episode_start, 0, steps)
+        fits = steps.dtype.kind in "iu" and steps.size in (1, np.prod(shape, dtype=int))
+        if not fits or (steps < 0).any() or (steps >= len(self.policy)).any():
+            raise InputError(
+                f"state must hold each observation's step, from 0 to {len(self.policy) - 1}. Pass "
+                "on the one that predict last returned, and mark a new episode in episode_start."
+            )
+        return np.resize(steps, shape).astype(np.intp)
 
     @property
     def _firsts(self) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """What a regularizer is, and those of the form f(μ) = Σₛ ν(s) Ω(π(· | s)) (Proposition 3.1)."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ import numpy as np
 from scipy.special import rel_entr, xlogy
 
 from cirl_agents.planning.policies import averages, onto_simplex, policy_of, row_maxima, row_sums
+from cirl_agents.planning.unrolling import source_of, state_in_words, unrolled
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, as_distributions, as_floats, require_shape
 from cirl_envs.errors import InputError
@@ -77,6 +79,10 @@ class PolicyRegularizer(ABC):
             yield replace(self, weight=weight)  # type: ignore[type-var]
             weight /= 5
 
+    def _at(self, step: int) -> Self:
+        """The regularizer of one step of a horizon."""
+        return self
+
     @abstractmethod
     def _penalty(self, policy: Floats) -> Floats:
         """Ω(π(· | s)), shape (S,)."""
@@ -129,7 +135,7 @@ class Entropy(PolicyRegularizer):
 class KL(PolicyRegularizer):
     """Ω(d) = β Σ d log(d / reference), for an (S, A) `reference` policy and β = `weight`.
 
-    An action that the reference never takes is forbidden.
+    An action that the reference never takes is forbidden. With a horizon it may be (H, S, A).
     """
 
     reference: Floats = field(repr=False)
@@ -139,31 +145,46 @@ class KL(PolicyRegularizer):
     def __post_init__(self) -> None:
         super().__post_init__()
         table = as_floats("reference", getattr(self.reference, "policy", self.reference))
-        if table.ndim != 2 or not table.size:
+        if table.ndim not in (2, 3) or not table.size:
             raise InputError(f"reference has shape {table.shape}, but must be an (S, A) policy.")
         vars(self).update(reference=as_distributions("reference", table, table.shape))
 
+    def _at(self, step: int) -> Self:
+        if self.reference.ndim == 2:
+            return self
+        vars(other := copy.copy(self)).update(reference=self.reference[step])
+        return other
+
+    def _rows(self, count: int) -> Floats:
+        """The reference for so many states, which in an unrolled model repeat at each step."""
+        shape = count, self.reference.shape[-1]
+        return self.reference if self.reference.shape == shape else np.resize(self.reference, shape)
+
     def _penalty(self, policy: Floats) -> Floats:
-        return self.weight * row_sums(rel_entr(policy, self.reference))
+        return self.weight * row_sums(rel_entr(policy, self._rows(len(policy))))
 
     def _slope(self, policy: Floats) -> Floats:
         with np.errstate(divide="ignore"):
-            return np.asarray(self.weight * np.log(policy / np.maximum(self.reference, 1e-300)))
+            reference = np.maximum(self._rows(len(policy)), 1e-300)
+            return np.asarray(self.weight * np.log(policy / reference))
 
     def _greedy(self, scores: Floats) -> tuple[Floats, Floats]:
         with np.errstate(divide="ignore"):
-            policy, values = softmax(scores / self.weight + np.log(self.reference))
+            policy, values = softmax(scores / self.weight + np.log(self._rows(len(scores))))
         return policy, self.weight * values
 
 
 def allowed_under(cmdp: CMDP, regularizer: object) -> Bools:
-    """The (S, A) pairs that the model allows and on which the regularizer is finite."""
+    """The (S, A) pairs that the unrolled model allows and on which the regularizer is finite."""
     if not isinstance(regularizer, KL):
         return cmdp.allowed
-    require_shape("reference", regularizer.reference, cmdp.allowed.shape)
-    allowed = cmdp.allowed & ((regularizer.reference > 0) | cmdp.terminal[:, None])
+    steps = (cmdp.horizon,) if cmdp.horizon and regularizer.reference.ndim == 3 else ()
+    require_shape("reference", regularizer.reference, (*steps, *source_of(cmdp).allowed.shape))
+    cmdp = unrolled(cmdp)
+    allowed = cmdp.allowed & ((regularizer._rows(cmdp.n_states) > 0) | cmdp.terminal[:, None])
     if (stuck := ~allowed.any(axis=1)).any():
-        raise InputError(f"reference takes no allowed action in state {stuck.argmax()}; add one.")
+        where = state_in_words(cmdp, int(stuck.argmax()))
+        raise InputError(f"reference takes no allowed action in {where}; add one.")
     return allowed
 
 

@@ -1,33 +1,58 @@
 """The scale between the paper's normalized quantities and the sums that users see.
 
-Inside the solvers an occupancy sums to one (equation 4). At the boundary, returns, costs and
-budgets are expected discounted sums. No other module knows the factor between the two.
+Inside the solvers a discounted occupancy sums to one (equation 4), with what ends in a terminal
+state staying there. At the boundary, returns, costs and budgets are expected discounted sums. No
+other module knows the factor between the two.
+
+An *episodic* model has a horizon or a discount of 1, and its terminal states hold no mass. Under a
+horizon an occupancy sums to one if no episode ends early. Otherwise it is the visits themselves.
 """
 
+import math
 from dataclasses import dataclass
-from typing import ClassVar, TypeVar
+from typing import TypeVar
 
+from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
 
 Amount = TypeVar("Amount", float, Floats)
 
+MAX_LENGTH = 1e10  # expected steps, past which float64 cannot tell an episode from an endless one
+
 
 @dataclass(frozen=True)
 class Units:
-    """The units of a model with this discount. `mass` is the sum of any occupancy in it."""
+    """The units of a model with this discount and horizon."""
 
     discount: float
-    mass: ClassVar[float] = 1.0
+    horizon: int | None = None
+
+    @staticmethod
+    def of(cmdp: CMDP) -> "Units":
+        return Units(cmdp.discount, cmdp.horizon)
+
+    @property
+    def episodic(self) -> bool:
+        return self.discount == 1 or self.horizon is not None
+
+    @property
+    def open_ended(self) -> bool:
+        """Whether only terminal states keep the sums finite, so that a policy must reach one."""
+        return self.discount == 1 and self.horizon is None
 
     @property
     def per_visit(self) -> float:
         """The occupancy that one discounted visit amounts to."""
-        return 1 - self.discount
+        if self.discount == 1:
+            return 1 / (self.horizon or 1)
+        if self.horizon is None or self.discount == 0:
+            return 1 - self.discount
+        return (self.discount - 1) / math.expm1(self.horizon * math.log(self.discount))
 
     @property
     def lookahead(self) -> float:
         """The most by which an error in each step can grow in the values, ‖(I − γP)⁻¹‖."""
-        return self.mass / self.per_visit
+        return MAX_LENGTH if self.open_ended else 1 / self.per_visit
 
     def total(self, normalized: Amount) -> Amount:
         """A normalized amount as a discounted sum."""
@@ -36,7 +61,3 @@ class Units:
     def normalized(self, total: Amount) -> Amount:
         """A discounted sum as a normalized amount."""
         return total * self.per_visit
-
-    def missing(self, occupancy: Floats) -> float:
-        """The share of its mass that an estimate from truncated episodes lacks."""
-        return 1 - float(occupancy.sum()) / self.mass

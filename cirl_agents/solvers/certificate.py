@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cirl_agents.planning.bellman import SoftPlan, best_response, spread
+from cirl_agents.planning.bellman import SoftPlan, spread
+from cirl_agents.planning.plans import best_response
 from cirl_agents.planning.policies import policy_of
 from cirl_agents.solvers.problem import EPSILON, Iterate, Problem
 from cirl_envs.arrays import Floats
@@ -20,7 +21,7 @@ class Certifier:
         self.bound = np.inf
         self.parameters = np.zeros(problem.size)
         self.responses: Sequence[SoftPlan | None] = [None] * len(problem.terms)
-        self._fallbacks = [term.dynamics.uniform() for term in problem.terms]
+        self._fallbacks = [x.dynamics.policy_on(x.dynamics.allowed) for x in problem.terms]
 
     def probe(self, parameters: Floats) -> list[SoftPlan]:
         """The best response of each term to θ."""
@@ -43,12 +44,18 @@ class Certifier:
         """
         problem, policies, exact = self.problem, [], []
         for term, mass, fallback in zip(problem.terms, occupancies, self._fallbacks, strict=True):
-            policies.append(policy := policy_of(term.dynamics.live(mass), fallback))
+            dynamics = term.dynamics
+            policy = policy_of(dynamics.live(mass), fallback)
+            if dynamics.units.open_ended:  # A linear program may hold a loop that is never entered.
+                policy = np.where(dynamics.reached_by(policy > 0)[:, None], policy, fallback)
+            policies.append(policy)
             exact.append(term.dynamics.occupancy(policy, mass))
         gradient = problem.gradient(exact)
-        residuals = problem.residuals(self.parameters, gradient)
+        residuals = problem.residuals(self.parameters, gradient, problem.steps(exact))
+        pairs = zip(problem.terms, exact, strict=True)
+        lookahead, per_visit = max((t.steps(x), t.dynamics.units.per_visit) for t, x in pairs)
         del residuals["slackness"]  # it is part of the gap
-        blur = 1e-15 * float(np.abs(self.parameters) @ problem.scales)
+        blur = 1e-15 * float(np.abs(self.parameters) @ problem.scales) * per_visit * lookahead
         if problem.n_weights:
             weights = self.parameters * problem.is_weight
             value = float(gradient @ weights)
@@ -57,10 +64,10 @@ class Certifier:
             value = problem.payoff(exact)
             # Relative to the optimum, unless a constant in the reward makes that large or zero.
             width = max(spread(t.dynamics, t.own_reward(self.parameters)) for t in problem.terms)
-            least = 1e-3 * width / problem.lookahead
-            size = float(np.clip(max(abs(value), abs(self.bound)), least, width))
+            least, most = 1e-3 * width * per_visit, width * per_visit * lookahead
+            size = float(np.clip(max(abs(value), abs(self.bound)), least, most))
             # The bound rests on differences of values, which are large even if the optimum is not.
-            blur += EPSILON * width * problem.lookahead
-        rounding = 1e-15 * abs(value) * problem.lookahead + min(blur, MOST_BLUR * size)
+            blur += EPSILON * most * lookahead
+        rounding = 1e-15 * abs(value) * lookahead + min(blur, MOST_BLUR * size)
         gap = max(0.0, float(self.bound - value - rounding)) / size
         return Iterate(self.parameters, policies, exact, {"gap": gap} | residuals, provisional)

@@ -16,6 +16,11 @@ FASTEST_FIRST = (LP(), Newton(), NPG(), OccupancyGDA())
 def choose(demands: Demands, solver: Solver | None) -> Solver:
     """`solver` if it meets the demands, or for None the fastest that does."""
     able = [known for known in FASTEST_FIRST if known._refusal(demands) is None]
+    if solver is None and not able:
+        raise InputError(
+            "No solver takes a ridge or an L2Ball at discount 1 with no regularizer.",
+            Remedy("use {}", regularizer=Entropy(1.0)),
+        )
     if solver is None:
         return able[0]
     if not isinstance(solver, Solver):

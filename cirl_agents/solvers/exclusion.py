@@ -2,8 +2,11 @@
 
 import numpy as np
 
-from cirl_agents.planning.bellman import PLANNING_NOISE, best_response
+from cirl_agents.planning.bellman import PLANNING_NOISE
 from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.planning.paths import lasting, sure_to_end
+from cirl_agents.planning.plans import best_response
+from cirl_agents.planning.routes.roads import RoadModel
 from cirl_agents.planning.units import Units
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, Ints
@@ -34,15 +37,12 @@ def within_zero_budgets(cmdp: CMDP) -> tuple[Bools, Ints, Ints]:
 
 def avoiding(cmdp: CMDP, pairs: Bools) -> Bools | None:
     """The largest (S, A) mask under which no policy takes these `pairs`, if there is one."""
-    safe = cmdp.allowed & ~pairs
+    if isinstance(cmdp, RoadModel):
+        return None if cmdp.stranded(cmdp.allowed & ~pairs).any() else cmdp.allowed & ~pairs
+    safe = lasting(cmdp, cmdp.allowed & ~pairs) if cmdp.discount > 0 else cmdp.allowed & ~pairs
+    if Units.of(cmdp).open_ended:
+        safe = sure_to_end(cmdp, safe)
     doomed = np.asarray(~safe.any(axis=1))
-    arrivals, newly = cmdp.transitions.T.tocsr(), np.flatnonzero(doomed)
-    while len(newly) and cmdp.discount > 0:
-        states, actions = np.divmod(arrivals[newly].indices, cmdp.n_actions)
-        safe[states, actions] = False
-        states = np.unique(states)
-        newly = states[~doomed[states] & ~safe[states].any(axis=1)]
-        doomed[newly] = True
     if cmdp.initial[doomed].any():
         return None
     safe[doomed] = cmdp.allowed[doomed]  # never entered, but a policy needs a row there
@@ -55,7 +55,9 @@ def without_unaffordable(cmdp: CMDP, reward: Floats | None) -> tuple[CMDP, Ints]
     A budget pays for next to none of them, so forbidding them changes nothing that float64 holds.
     With it come the indices of the budgets that then have no cost left, and act like ones of zero.
     """
-    spent, units = [], Units(cmdp.discount)
+    spent, units = [], Units.of(cmdp)
+    if isinstance(cmdp, RoadModel):  # Its plans multiply weights, and a tiny one drowns nothing.
+        return cmdp, np.zeros(0, int)
     for index in np.flatnonzero(np.isfinite(cmdp.budgets) & (cmdp.budgets != 0)).tolist():
         given = cmdp.given_costs[..., index]
         if np.ptp(given) <= HUGE_COST * (cmdp.budgets[index] - units.total(max(given.min(), 0))):
@@ -63,13 +65,15 @@ def without_unaffordable(cmdp: CMDP, reward: Floats | None) -> tuple[CMDP, Ints]
         dynamics = Dynamics(cmdp)
         costs = cmdp.costs[..., index] * dynamics.possible
         least = costs.min(where=dynamics.possible, initial=np.inf if dynamics.fixed_length else 0)
+        if least < 0 and units.open_ended:  # Nothing bounds how often a negative cost is paid.
+            continue
         costs = (costs - least) * dynamics.possible
         room = cmdp.budgets[index] - units.total(least)
         if room <= 0 or not (huge := costs > HUGE_COST * room).any():
             continue
         ordinary = float(costs.max(where=~huge, initial=0))
         losses = -best_response(dynamics, -costs * huge).advantages * dynamics.possible
-        noise = PLANNING_NOISE * max(100, units.lookahead) * costs.max()
+        noise = PLANNING_NOISE * max(100, dynamics.lookahead) * costs.max()
         limit = UNAFFORDABLE * max(room, ordinary) if ordinary else UNAFFORDABLE_ALONE * room
         masked = cmdp.replace(allowed=cmdp.allowed & (losses <= max(limit, noise)))
         left = Dynamics(masked).possible

@@ -1,11 +1,13 @@
 """Whether the budgets can be met, and if not, the nearest that can."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from weakref import WeakSet
 
 import numpy as np
 
 from cirl_agents.errors import InfeasibleError
+from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.solvers.mixture import MET_EXCESS, Mixture
 from cirl_agents.solvers.problem import Problem
 from cirl_agents.solvers.terms import TaskTerm
@@ -23,7 +25,8 @@ def require_feasible(problem: Problem) -> None:
         if any(len(term.priced) for term in members):
             terms = [TaskTerm.of(term.cmdp, share=term.share, exclude=False) for term in members]
             owners = [f" of task {index}" * (len(problem.terms) > 1) for index in group]
-            _check(Problem.of(terms, None, pooled), owners)
+            with suppress(PayingLoop):  # A loop lowers the costs without limit.
+                _check(Problem.of(terms, None, pooled), owners)
     _SHOWN_FEASIBLE.add(problem)
 
 
@@ -49,8 +52,12 @@ def _check(problem: Problem, owners: Sequence[str]) -> None:
         ", ".join(f"{name} {b:.6g}" for name, b in zip(cmdp.constraint_names, budgets, strict=True))
         for budgets in (cmdp.budgets, shown)
     )
+    short = [budget for budget, x in zip(problem.budgets, raised, strict=True) if x]
+    pooled = all(budget.task is None for budget in short)
+    kind = "pooled budgets" if pooled else f"budgets{owner}"
+    sums = "means over all episodes" if pooled else "expected discounted sums"
     raise InfeasibleError(
-        f"No policy meets the budgets{owner} ({asked}). The nearest that can be met are {found}. "
-        "Budgets are expected discounted sums; inf switches one off.",
+        f"No policy meets the {kind} ({asked}). The nearest that can be met are {found}. "
+        f"Budgets are {sums}; inf switches one off.",
         nearest,
     )

@@ -1,18 +1,18 @@
 """The forward problem (P): the best policy within the budgets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from cirl_agents.errors import InfeasibleError, LingeringWarning
-from cirl_agents.planning.bellman import best_response
+from cirl_agents.errors import ConvergenceError, InfeasibleError, Interrupted
 from cirl_agents.planning.evaluation import Evaluation, check_model
-from cirl_agents.planning.occupancy_regularizers import OccupancyEntropy
-from cirl_agents.planning.regularizers import Entropy, Regularizer, Tsallis
+from cirl_agents.planning.regularizers import Regularizer
+from cirl_agents.planning.unrolling import unrolled
 from cirl_agents.solvers.choice import choose
+from cirl_agents.solvers.lingering import check_lingering
 from cirl_agents.solvers.loop import Callback, Demands, Solver
 from cirl_agents.solvers.penalties import Penalties
 from cirl_agents.solvers.problem import Iterate, Problem
@@ -65,6 +65,7 @@ def solve(
 
     Raises:
         InfeasibleError: no policy meets the budgets.
+        EndlessError: at discount 1, a start cannot be sure to end, or a loop pays for ever.
     """
     check_model(cmdp, regularizer)
     if cmdp.reward is None:
@@ -72,21 +73,53 @@ def solve(
             "The model has no reward to maximize. Give it one with replace(reward=...), or learn "
             "one from demonstrations with fit_reward."
         )
-    options: dict[str, Any] = {"tol": tol, "max_steps": max_steps}
+    cmdp = unrolled(cmdp)
+    options: dict[str, Any] = {"solver": solver, "tol": tol, "max_steps": max_steps}
     options |= {"callback": callback, "strict": strict}
 
     def solved(term: TaskTerm) -> Solution:
         problem = Problem.of([replace(term, given_reward=cmdp.reward)], regularizer)
-
-        def result(iterate: Iterate, steps: int, converged: bool) -> Solution:
-            if converged and isinstance(regularizer, Entropy | Tsallis | OccupancyEntropy):
-                _warn_if_paid_to_linger(term, iterate)
-            fields = problem.describe(iterate)
-            return Solution(**fields, converged=converged, steps=steps, regularizer=regularizer)
-
-        return choose(Demands.of(problem), solver)._run(problem, result, **options)
+        try:
+            return _solutions(problem, **options)[0]
+        except (ConvergenceError, Interrupted) as stop:
+            stop.result = stop.result and stop.result[0]
+            raise
 
     return _despite_penalties(cmdp, regularizer, solved)
+
+
+def solve_together(
+    models: Sequence[CMDP],
+    shares: Floats,
+    pooled: Collection[str],
+    regularizer: Regularizer | None,
+    **options: Any,
+) -> list[Solution]:
+    """`solve` for models with rewards, whose `pooled` budgets limit their mean costs."""
+    terms = [
+        TaskTerm.of(cmdp, cmdp.reward, regularizer=regularizer, share=share)
+        for cmdp, share in zip(map(unrolled, models), shares, strict=True)
+    ]
+    return _solutions(Problem.of(terms, regularizer, pooled), **options)
+
+
+def solutions_at(problem: Problem, iterate: Iterate, steps: int, converged: bool) -> list[Solution]:
+    """Each term's part of an iterate."""
+    ending: dict[str, Any] = {"converged": converged, "steps": steps}
+    return [
+        Solution(**problem.describe(iterate, index), **ending, regularizer=problem.regularizer)
+        for index in range(len(problem.terms))
+    ]
+
+
+def _solutions(problem: Problem, solver: Solver | None = None, **options: Any) -> list[Solution]:
+    def result(iterate: Iterate, steps: int, converged: bool) -> list[Solution]:
+        for term, occupancy in zip(problem.terms, iterate.occupancies, strict=True):
+            if converged:
+                check_lingering(term, problem.regularizer, iterate.parameters, occupancy)
+        return solutions_at(problem, iterate, steps, converged)
+
+    return choose(Demands.of(problem), solver)._run(problem, result, **options)
 
 
 def _despite_penalties(
@@ -100,12 +133,12 @@ def _despite_penalties(
     if (hopeless := penalties.hopeless()).any():
         with suppress(InfeasibleError):
             found = _despite_penalties(penalties.masked(), regularizer, solved)
-            if penalties.hopeless(found.multipliers[term.priced])[hopeless].all():
+            if penalties.hopeless(found.multipliers[term.priced], found._table)[hopeless].all():
                 solution = found
     if solution is None:
         solution = solved(term)
         noise = max(noise, -max(solution.residuals.values()) * float(penalties.amounts.min()))
-    paid = -float(np.vdot(penalties.amounts, solution.occupancy))
+    paid = -float(np.vdot(penalties.amounts, solution._mass))
     if min(paid, noise) > LOST_DIGITS * penalties.size:
         ModelWarning._issue(
             f"The plan cannot avoid rewards as low as {penalties.amounts.min():.3g}, and beside "
@@ -114,22 +147,3 @@ def _despite_penalties(
             "`allowed`."
         )
     return solution
-
-
-def _warn_if_paid_to_linger(term: TaskTerm, iterate: Iterate) -> None:
-    """Warn if the agent shuns an end that the reward alone would take it to."""
-    dynamics = term.dynamics
-    if not len(dynamics.terminal):
-        return
-    # The mass on terminal states is E γᵀ, for the time T of the end.
-    ends = iterate.occupancies[0][dynamics.terminal].sum()
-    if ends >= 0.8 * dynamics.occupancy(dynamics.uniform())[dynamics.terminal].sum():
-        return
-    plain = best_response(dynamics, term.total_reward(iterate.parameters))
-    if ends < 0.5 * (would := plain.occupancy[dynamics.terminal].sum()):
-        LingeringWarning._issue(
-            "The regularizer's entropy bonus pays the agent never to reach a terminal state, where "
-            f"the bonus stops: terminal states hold {ends:.2g} of its occupancy, against "
-            f"{would:.2g} without it. Lower the weight, charge for each step, or pay more at "
-            "the end."
-        )

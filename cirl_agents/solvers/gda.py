@@ -13,8 +13,9 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from cirl_agents.planning.bellman import SoftPlan, best_response
+from cirl_agents.planning.bellman import SoftPlan
 from cirl_agents.planning.occupancy_regularizers import Restricted
+from cirl_agents.planning.plans import best_response
 from cirl_agents.planning.regularizers import Entropy, require_positive
 from cirl_agents.solvers.descent.dual import ROUGH_HESSIANS, DualPoint
 from cirl_agents.solvers.descent.search import damped_step
@@ -52,7 +53,7 @@ class OccupancyGDA(Solver):
             require_positive("step_size", self.step_size)
 
     def _refusal(self, demands: Demands) -> str | None:
-        return None
+        return "takes discount 1 only with a horizon" if demands.open_ended else None
 
     def _default_tol(self, problem: Problem) -> float:
         return 1e-6

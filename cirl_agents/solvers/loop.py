@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from cirl_agents.errors import ConvergenceError, Interrupted
 from cirl_agents.planning.regularizers import Regularizer, require_positive
+from cirl_agents.planning.routes.roads import RoadModel
 from cirl_agents.solvers.balls import L2Ball
 from cirl_agents.solvers.blas import one_blas_thread
 from cirl_agents.solvers.feasibility import require_feasible
@@ -21,6 +22,7 @@ from cirl_envs.errors import InputError, Message, Remedy
 PATIENCE = 40  # steps after which it pays to ask whether the budgets can be met at all
 
 SOARING = 1e7  # a price of a cost, in regularizer weights, that suggests it cannot be met
+SOARING_ON_ROADS = 30.0  # where plans grow slow as prices soar
 
 _MORE_STEPS = Remedy("raise {} or {}", max_steps=..., tol=...)
 
@@ -33,6 +35,10 @@ class Progress:
     """What a callback is told after each step. `weights` is empty in a forward solve.
 
     The other fields are those of the result. With several experts they describe the first.
+
+    Attributes:
+        tasks: the same for each task; the routes of a network count as one.
+        share: the task's weight in the sum over them.
     """
 
     step: int
@@ -44,6 +50,8 @@ class Progress:
     weights: Floats
     policy: Floats = field(repr=False)
     occupancy: Floats = field(repr=False)
+    tasks: tuple["Progress", ...] = field(default=(), repr=False)
+    share: float = 1.0
 
 
 Callback = Callable[[Progress], object]
@@ -58,6 +66,7 @@ class Demands:
         curved: they have a ridge or an `L2Ball`.
         limited: single ones have limits.
         pairs: the state-action pairs of the largest model.
+        open_ended: a model has discount 1 and no horizon.
     """
 
     regularizer: Regularizer | None
@@ -65,13 +74,15 @@ class Demands:
     curved: bool = False
     limited: bool = False
     pairs: int = 0
+    open_ended: bool = False
 
     @staticmethod
     def of(problem: Problem) -> "Demands":
         curved = bool(problem.ridge) or isinstance(problem.bound, L2Ball)
         pairs = max(term.cmdp.allowed.size for term in problem.terms)
         fits, limited = problem.n_weights > 0, problem.limits is not None
-        return Demands(problem.regularizer, fits, curved, limited, pairs)
+        open_ended = any(term.dynamics.units.open_ended for term in problem.terms)
+        return Demands(problem.regularizer, fits, curved, limited, pairs, open_ended)
 
 
 class Solver(ABC):
@@ -133,7 +144,7 @@ def run(
             if converged or step >= max_steps:
                 break
             if iterate.residuals["violation"] > tol and (
-                step >= PATIENCE or _soaring(problem, iterate)
+                step >= PATIENCE or is_soaring(problem, iterate.parameters)
             ):
                 require_feasible(problem)
     except KeyboardInterrupt:
@@ -173,13 +184,17 @@ def _sparing_blas(problem: Problem, iterates: Iterator[Reached]) -> Iterator[Rea
         yield iterate
 
 
-def _soaring(problem: Problem, iterate: Iterate) -> bool:
+def is_soaring(problem: Problem, parameters: Floats) -> bool:
     """Whether the prices of the costs dwarf the regularizer, as they do when no policy will do."""
-    prices = (iterate.parameters * problem.scales)[problem.n_weights :]
-    return bool(prices.max() > SOARING * problem.smoothing.weight)
+    prices = (parameters * problem.scales)[problem.n_weights :]
+    limit = SOARING_ON_ROADS if isinstance(problem.terms[0].cmdp, RoadModel) else SOARING
+    return bool(prices.max(initial=0) > limit * problem.smoothing.weight)
 
 
 def _progress(problem: Problem, iterate: Iterate, step: int) -> Progress:
-    fields = problem.describe(iterate)
-    del fields["discount"], fields["_rewarded_model"]
-    return Progress(step=step, weights=iterate.parameters[: problem.n_weights].copy(), **fields)
+    weights, tasks = iterate.parameters[: problem.n_weights].copy(), []
+    for index, term in enumerate(problem.terms):
+        fields = problem.describe(iterate, index, final=False)
+        del fields["discount"], fields["_rewarded_model"], fields["_visits_sum"]
+        tasks.append(Progress(step=step, weights=weights, share=term.share, **fields))
+    return replace(tasks[0], tasks=tuple(tasks))

@@ -8,6 +8,8 @@ from scipy import sparse
 
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.planning.bellman import spread
+from cirl_agents.planning.ending import PayingLoop
+from cirl_agents.planning.unrolling import source_of
 from cirl_agents.solvers.balls import L1Ball
 from cirl_agents.solvers.certificate import Certifier
 from cirl_agents.solvers.descent.existence import unbounded
@@ -39,10 +41,19 @@ class LP(Solver):
         return 2_000
 
     def _iterates(self, problem: Problem, tol: float) -> Iterator[Iterate]:
+        models = [source_of(term.cmdp) for term in problem.terms]
+        entries = sum(cmdp.given_transitions.nnz * (cmdp.horizon or 1) for cmdp in models)
+        at_once = bool(problem.n_weights or (problem.size and entries <= WHOLE_ENTRIES))
+        try:
+            yield from self._solved(problem, at_once)
+        except PayingLoop:  # Only a budget can then bound the loop, and no policy alone keeps it.
+            if at_once or not problem.size:
+                raise
+            yield from self._solved(problem, at_once=True)
+
+    def _solved(self, problem: Problem, at_once: bool) -> Iterator[Iterate]:
         certifier, prices, found = Certifier(problem), np.zeros(problem.size), []
-        entries = sum(term.cmdp.given_transitions.nnz for term in problem.terms)
-        moving = any(term.dynamics.possible.any() for term in problem.terms)
-        if moving and (problem.n_weights or (problem.size and entries <= WHOLE_ENTRIES)):
+        if at_once and any(term.dynamics.possible.any() for term in problem.terms):
             if whole := _solve_whole(problem):
                 prices, occupancies = whole
                 certifier.probe(prices)
@@ -76,7 +87,7 @@ def _solve_whole(problem: Problem) -> tuple[Floats, list[Floats]] | None:
     terms, n_weights, units = problem.terms, problem.n_weights, problem.residual_units
     step, nothing = terms[0].dynamics.units.per_visit, np.zeros(problem.size)
     size = max(spread(term.dynamics, term.own_reward(nothing)) for term in terms)
-    masks = [term.dynamics.allowed & ~term.cmdp.terminal[:, None] for term in terms]
+    masks = [term.dynamics.live(term.dynamics.allowed) for term in terms]
     flows, columns, losses = [], [], []
     for term, mask in zip(terms, masks, strict=True):
         used, weight = np.flatnonzero(mask), term.dynamics.units.normalized(term.share)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from cirl_agents.errors import ConvergenceError
-from cirl_agents.planning.bellman import SoftPlan, best_response
+from cirl_agents.planning.bellman import SoftPlan
+from cirl_agents.planning.plans import best_response
 from cirl_agents.solvers.problem import EPSILON, Problem
 from cirl_envs.arrays import Floats
 

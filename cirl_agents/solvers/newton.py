@@ -27,7 +27,9 @@ class Newton(Solver):
         bellman = isinstance(demands.regularizer, PolicyRegularizer)
         if demands.pairs > MAX_BARRIER_PAIRS and not bellman:
             return f"takes this regularizer on at most {MAX_BARRIER_PAIRS:,} state-action pairs"
-        return "needs a regularizer" if demands.regularizer is None and not demands.curved else None
+        if demands.regularizer is None and (demands.open_ended or not demands.curved):
+            return "needs a regularizer"
+        return None
 
     def _iterates(self, problem: Problem, tol: float) -> Iterator[Iterate]:
         # Telling a minimum from a levelling off takes a small gradient, whatever was asked for.

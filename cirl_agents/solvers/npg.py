@@ -46,6 +46,8 @@ class NPG(Solver):
             require_positive("step_size", self.step_size)
 
     def _refusal(self, demands: Demands) -> str | None:
+        if demands.open_ended and (demands.regularizer is None or self.step_size is not None):
+            return "needs a regularizer and no step_size at discount 1, unless there is a horizon"
         if demands.regularizer is None:
             return "needs a regularizer to fit a reward" if demands.fits else None
         entropic = isinstance(demands.regularizer, Entropy | KL)
@@ -103,7 +105,9 @@ def _policy_step(plan: SoftPlan, log_policy: Floats, entropy: float, step_size: 
         )
     log_policy += rate * (plan.advantages - entropy * log_policy)
     if isinstance(plan.regularizer, KL):
-        log_policy += rate * entropy * np.log(np.maximum(plan.regularizer.reference, 1e-300))
+        log_policy += (
+            rate * entropy * np.log(np.maximum(plan.regularizer._rows(len(log_policy)), 1e-300))
+        )
     log_policy[dynamics.terminal] = 0
     policy, total = softmax(np.array(dynamics.masked(log_policy)))
     log_policy -= total[:, None]

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cirl_agents.planning.bellman import PLANNING_NOISE, best_response, spread
+from cirl_agents.planning.bellman import PLANNING_NOISE, spread
+from cirl_agents.planning.plans import best_response
 from cirl_agents.planning.regularizers import Regularizer
+from cirl_agents.planning.routes.roads import RoadModel
 from cirl_agents.solvers.problem import Problem
 from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
@@ -42,13 +44,15 @@ class Penalties:
     @staticmethod
     def of(term: TaskTerm, regularizer: Regularizer | None) -> "Penalties | None":
         """None unless the term's reward has some."""
+        if isinstance(term.cmdp, RoadModel):  # Its plans multiply weights, and add no penalty.
+            return None
         dynamics, reward = term.dynamics, term.reward
         weight = 0.0 if regularizer is None else Problem.of([term], regularizer).smoothing.weight
         if reward is None or (floor := _least_ordinary(reward, dynamics.possible, weight)) is None:
             return None
         amounts = np.minimum(reward - floor, 0) * dynamics.possible
         losses = -best_response(dynamics, amounts).advantages * dynamics.possible
-        noise = -PLANNING_NOISE * max(100, dynamics.units.lookahead) * float(amounts.min())
+        noise = -PLANNING_NOISE * max(100, dynamics.lookahead) * float(amounts.min())
         ordinary = dynamics.live(np.maximum(reward, floor))
         return Penalties(term, ordinary, amounts, losses * (losses > noise), noise, weight)
 
@@ -57,12 +61,17 @@ class Penalties:
         """That of the ordinary rewards, or the regularizer's weight if it is larger."""
         return max(spread(self.term.dynamics, self.ordinary), self.weight)
 
-    def hopeless(self, prices: Floats | None = None) -> Bools:
-        """The (S, A) pairs that no optimum takes at these `prices` of the term's costs."""
-        dynamics = self.term.dynamics
+    def hopeless(self, prices: Floats | None = None, policy: Floats | None = None) -> Bools:
+        """The (S, A) pairs that no optimum takes at these `prices` of the term's costs.
+
+        Where no discount bounds what ordinary rewards add up to, the optimal `policy` does.
+        """
+        dynamics, steps = self.term.dynamics, self.term.dynamics.lookahead
+        if dynamics.ends_first and policy is not None:
+            steps = max(steps, dynamics.lengths(dynamics.system(policy)).max(initial=0))
         priced = self.ordinary if prices is None else self.ordinary + self.term.change(prices)
         gain = 2 * spread(dynamics, priced) + REGULARIZER_RANGE * self.weight
-        gain *= dynamics.units.lookahead * (HEADROOM if prices is None else 1)
+        gain *= steps * (HEADROOM if prices is None else 1)
         return self.losses > gain
 
     def masked(self) -> CMDP:

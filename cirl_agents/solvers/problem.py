@@ -10,7 +10,7 @@ budget share its ξ, so that it limits their mean cost.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,12 +18,14 @@ import numpy as np
 
 from cirl_agents.planning.advantages import triangular
 from cirl_agents.planning.barrier import Barrier, Smoothing
-from cirl_agents.planning.bellman import spread
+from cirl_agents.planning.bellman import Plan, soft, spread
 from cirl_agents.planning.budgets import OFFSET_ROUNDING, budget_units, in_margins
 from cirl_agents.planning.centring import Ranges
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.evaluation import measure
+from cirl_agents.planning.plans import everywhere
 from cirl_agents.planning.regularizers import PolicyRegularizer, Regularizer
+from cirl_agents.planning.routes.roads import RoadModel
 from cirl_agents.solvers.balls import Ball
 from cirl_agents.solvers.region import Region
 from cirl_agents.solvers.terms import TaskTerm
@@ -57,6 +59,7 @@ class Iterate:
     occupancies: Sequence[Floats]
     residuals: dict[str, float]
     provisional: bool = False
+    plans: Sequence[Plan] = field(default=(), repr=False)  # if the method has them
 
     @property
     def residual(self) -> float:
@@ -185,7 +188,12 @@ class Problem:
 
     @cached_property
     def lookahead(self) -> float:
-        return max(term.dynamics.units.lookahead for term in self.terms)
+        return max(term.dynamics.lookahead for term in self.terms)
+
+    def steps(self, occupancies: Sequence[Floats]) -> Floats:
+        """For each entry of θ, over how many steps rounding adds up in its sums."""
+        pairs = zip(self.terms, occupancies, strict=True)
+        return self.total([term.steps(occupancy) for term, occupancy in pairs]) / self.shares
 
     @cached_property
     def smoothing(self) -> Smoothing:
@@ -261,7 +269,7 @@ class Problem:
         return in_margins(self.unspent(occupancies), self.budget_limits, self.budget_units, offsets)
 
     def residuals(
-        self, parameters: Floats, gradient: Floats, grain: Floats | float = 0.0
+        self, parameters: Floats, gradient: Floats, steps: Floats, grain: Floats | float = 0.0
     ) -> dict[str, float]:
         """How far θ is from optimal, in `residual_units`, beyond what rounding can explain.
 
@@ -269,12 +277,8 @@ class Problem:
         a priced cost falls short of it, and `features` the summed mismatch with the expert.
         """
         errors = self.region.unexplained(parameters, gradient)
-        size = (
-            np.abs(self.target)
-            + np.abs(gradient)
-            + 1e-3 * self.residual_units / self.per_visit * self.shares
-        )
-        rounding = 8 * EPSILON * self.shares / self.per_visit * size + grain
+        size = np.abs(self.target) + np.abs(gradient) + 1e-3 * self.residual_units * steps
+        rounding = 8 * EPSILON * steps * size + grain
         sizes = np.maximum(np.abs(errors) - rounding, 0) / self.residual_units
         gaps = np.copysign(sizes, errors)[self.n_weights :]
         found = {"violation": abs(gaps.min(initial=0)), "slackness": abs(gaps.max(initial=0))}
@@ -282,11 +286,17 @@ class Problem:
             found["features"] = sizes[: self.n_weights].sum()
         return {name: float(value) for name, value in found.items()}
 
-    def describe(self, iterate: Iterate, index: int = 0) -> dict[str, Any]:
+    def describe(self, iterate: Iterate, index: int = 0, *, final: bool = True) -> dict[str, Any]:
         """The fields of an `Evaluation` for one term, with its multipliers and the residuals."""
-        term, at = self.terms[index], iterate.parameters
-        behaviour = iterate.policies[index], iterate.occupancies[index]
+        term, at, policy = self.terms[index], iterate.parameters, iterate.policies[index]
+        if final and term.dynamics.units.open_ended:
+            policy = everywhere(term.dynamics, self.regularizer, term.total_reward(at), policy)
+        behaviour = policy, iterate.occupancies[index]
         fields = measure(term.dynamics, term.stated_reward(at), self.regularizer, *behaviour)
+        if isinstance(term.cmdp, RoadModel):  # Its entropy is not that of the summed flows.
+            plan = soft(iterate.plans[index])
+            bonus = plan.value - np.vdot(plan.advantages, plan.occupancy)
+            fields["objective"] = fields["expected_return"] + float(bonus)
         return fields | {"multipliers": term.multipliers(at), "residuals": dict(iterate.residuals)}
 
     def _mean_where_positive(self, vectors: Sequence[Floats]) -> Floats:

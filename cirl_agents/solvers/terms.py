@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from cirl_agents.planning.columns import Columns
-from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.planning.dynamics import DETOURS, Dynamics
 from cirl_agents.planning.regularizers import Regularizer, allowed_under
+from cirl_agents.planning.unrolling import unrolled
 from cirl_agents.solvers.exclusion import within_zero_budgets, without_unaffordable
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints, Sparse
@@ -54,7 +55,11 @@ class TaskTerm:
         exclude: bool = True,
         also_from: Ints | None = None,
     ) -> "TaskTerm":
-        """With `exclude`, budgets of zero or next to it forbid actions, and need no multipliers."""
+        """With `exclude`, budgets of zero or next to it forbid actions, and need no multipliers.
+
+        The reward, the features and `also_from` are over the states of the `unrolled` model.
+        """
+        cmdp = unrolled(cmdp)
         if (allowed := allowed_under(cmdp, regularizer)) is not cmdp.allowed:
             cmdp = cmdp.replace(allowed=allowed)
         met = excluding = np.zeros(0, int)
@@ -97,6 +102,12 @@ class TaskTerm:
     @cached_property
     def columns(self) -> Columns:
         return self.features.joined(self.costs) if self.features.count else self.costs
+
+    def steps(self, occupancy: Floats) -> float:
+        """Over how many steps rounding adds up in the sums of an (S, A) occupancy."""
+        dynamics, units = self.dynamics, self.dynamics.units
+        taken = units.total(dynamics.live(occupancy).sum()) if dynamics.ends_first else np.inf
+        return float(min(units.lookahead, max(100, DETOURS * taken)))
 
     def change(self, step: Floats) -> Floats:
         """Fθ, (S, A), for a whole θ or a step in it."""

@@ -25,11 +25,13 @@ class Schedule:
     """The `starts` (N,) of a log's episodes, and the most steps that each could take (N,).
 
     `regular` says that one time limit made every cut. Other cuts may depend on what the expert did.
+    `whole` says that there was none.
     """
 
     starts: Ints
     limits: Ints
     regular: bool
+    whole: bool
 
     @staticmethod
     def of(cmdp: CMDP, demos: Demonstrations, rng: np.random.Generator) -> "Schedule":
@@ -44,7 +46,7 @@ class Schedule:
             chances = uncut[lengths[ended] - 1] * rng.random(ended.sum())
             drawn = np.searchsorted(-uncut, -chances)
             limits[ended] = np.where(drawn > longest, OPEN_ENDED * longest, drawn)
-        return Schedule(starts, limits, bool((lengths[~ended] == longest).all()))
+        return Schedule(starts, limits, bool((lengths[~ended] == longest).all()), bool(ended.all()))
 
     def expected(self, cmdp: CMDP, policy: Floats) -> tuple[Floats, float] | None:
         """An episode's discounted visits (S, A) and its steps, or None if simulating is faster.
@@ -54,8 +56,13 @@ class Schedule:
         if not cmdp.terminal.any() and self.limits.min() >= horizon(cmdp.discount):
             starts = np.bincount(self.starts, minlength=cmdp.n_states) / len(self.starts)
             visits = np.maximum(Dynamics(cmdp).system(policy).visits(starts), 0)
-            mass = Units(cmdp.discount).total(1 - np.mean(cmdp.discount**self.limits))
+            mass = Units.of(cmdp).total(1 - np.mean(cmdp.discount**self.limits))
             return visits[:, None] * policy * (mass / visits.sum()), float(self.limits.mean())
+        if cmdp.discount == 1 and self.whole:
+            starts = np.bincount(self.starts, minlength=cmdp.n_states) / len(self.starts)
+            dynamics = Dynamics(cmdp.replace(initial=starts))
+            visits = dynamics.units.total(dynamics.occupancy(policy))
+            return visits, float(visits.sum())
         moves, longest = cheapest_form(cmdp.given_transitions), int(self.limits.max())
         if longest * (STEP_WORK + moves.size) > LITTLE_WORK + SIMULATED_WORK * self.limits.sum():
             return None

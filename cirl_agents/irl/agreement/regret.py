@@ -29,7 +29,7 @@ def regret_p_value(
     cmdp: CMDP, demos: Demonstrations, counts: Floats, fit: Fit, rng: np.random.Generator
 ) -> float:
     """For a log with these `counts` (S, A). It is one if the episodes are too few or too short."""
-    count, regularizer, units = len(demos), fit.regularizer, Units(cmdp.discount)
+    count, regularizer, units = len(demos), fit.regularizer, Units.of(cmdp)
     missing = np.mean(cmdp.discount**demos.lengths * (1 - ending_chance(cmdp, demos)))
     if regularizer is None or count < LEAST_EPISODES or missing > MISSING_MASS:
         return 1.0

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.special import stdtr
 
 from cirl_envs.arrays import Floats
 
@@ -69,6 +70,25 @@ def outcome_of(p_value: float) -> str:
 def in_errors(gaps: Floats, errors: Floats) -> Floats:
     """The size of each gap in standard errors, or zero where the error is."""
     return np.asarray(np.abs(gaps) / np.where(errors > 0, errors, np.inf))
+
+
+def pooled_p_value(parts: Sequence[Agreement], cost: str) -> float:
+    """Of the gap in a cost that every task has, summed over all their episodes.
+
+    The variance is each episode's squared distance from its task's fit. Too few rare events would
+    understate it, so it is raised by the ratio of the fitted to the logged cost.
+    """
+    rows = []
+    for part in parts:
+        row, count = part.cost_names.index(cost), part.episodes
+        logged, fitted, error = part.logged[row], part.fitted[row], part.errors[row]
+        own = (count - 1) * error**2 if count > 1 else 0.0
+        rows.append(count * np.array([1, logged, fitted, own + (logged - fitted) ** 2]))
+    count, logged, fitted, squares = np.sum(rows, axis=0)
+    if not logged or squares <= (1e-7 * logged) ** 2:
+        return 1.0
+    score = abs(logged - fitted) / np.sqrt(squares * max(1, abs(fitted / logged)))
+    return float(2 * stdtr(count - 1, -score))
 
 
 def pooled(parts: Sequence[Agreement], p_value: float) -> Agreement:

@@ -8,14 +8,14 @@ class stands in, and where that cannot be had the expert's regret is tested.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from cirl_agents.data.checks import align
 from cirl_agents.data.demonstrations import Demonstrations
-from cirl_agents.data.estimates import count_choices
+from cirl_agents.data.estimates import count_choices, episode_sums
 from cirl_agents.irl.agreement.choices import (
     MOST_PRICES,
     PRICES,
@@ -27,13 +27,16 @@ from cirl_agents.irl.agreement.choices import (
 )
 from cirl_agents.irl.agreement.episodes import Schedule
 from cirl_agents.irl.agreement.regret import regret_p_value
-from cirl_agents.irl.agreement.result import LEVEL, Agreement, in_errors, pooled
+from cirl_agents.irl.agreement.result import LEVEL, Agreement, in_errors, pooled, pooled_p_value
 from cirl_agents.irl.agreement.sums import Sums, compare_sums
+from cirl_agents.irl.agreement.trips import compare_trips
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import features_of
-from cirl_agents.irl.tasks import Task
+from cirl_agents.irl.tasks import Task, own_budgets
 from cirl_agents.planning.regularizers import KL, Entropy
+from cirl_agents.planning.routes.roads import RoadModel
 from cirl_agents.planning.units import Units
+from cirl_agents.planning.unrolling import at_each_step, unrolled
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, Ints
 from cirl_envs.errors import Message, Remedy
@@ -51,6 +54,7 @@ _CHOICES = {
 _FEATURES = Remedy("try richer {}", features=...)
 _LIMITS = Remedy("loosen the {} or the {}", bound=..., ridge=...)
 _BUDGETS = Remedy("give the {} that the expert faced", budgets=...)
+_POOLED = Remedy("give the {} that the experts faced", pooled_budgets=...)
 _DELIBERATE = Remedy("leave out episodes with random actions")
 _GUESSES = Remedy("estimate the model with another {}", unseen=...)
 _MODEL = Remedy("check the model's transitions and the {}", discount=...)
@@ -77,21 +81,27 @@ def hold_against_logs(
         return None, None, {}
     soft, findings = isinstance(fit.regularizer, Entropy | KL), {}
     by_likelihood, stand_in = soft and fit.log_likelihood is not None, cache(most_likely)
-    entries = sum(task.cmdp.allowed.size for task in tasks) * len(fit.weights)
+    entries = sum(x.cmdp.allowed.size * (x.cmdp.horizon or 1) for x in tasks) * len(fit.weights)
     affordable = soft and entries <= STAND_IN_ENTRIES
     level, rng = LEVEL / TESTS / len(logs), np.random.default_rng(SEED)
     ratios = np.zeros(SHARED_RIVALS)  # Independent logs multiply their likelihood ratios.
     for index, log in logs.items():
-        cmdp, own = tasks[index].cmdp, fit.tasks[index]
+        cmdp = unrolled(own_budgets(tasks[index]))
+        own = _unrolled(cmdp, fit.tasks[index])
         demos, features = align(cmdp, log), features_of(own.rewards, cmdp, tasks[index].features)
-        schedule, counts = Schedule.of(cmdp, demos, rng), count_choices(cmdp, demos)
-        leeway = _leeway(cmdp, own, schedule)
-        sums = compare_sums(cmdp, demos, features, own.policy, schedule, leeway, level, rng)
-        choices = Choices(cmdp, counts, own, _farthest(cmdp, sums), sums.errors)
-        kinds = np.ones(PRICES + cmdp.n_constraints)
-        if by_likelihood or not affordable or _in_doubt(choices, demos):
+        kinds, counts = np.ones(PRICES + cmdp.n_constraints), count_choices(cmdp, demos)
+        if isinstance(cmdp, RoadModel):
+            sums, choices = compare_trips(cmdp, features, own)
+        else:
+            schedule = Schedule.of(cmdp, demos, rng)
+            leeway = _leeway(cmdp, own, schedule)
+            sums = compare_sums(cmdp, demos, features, own.policy, schedule, leeway, level, rng)
+            choices = Choices(cmdp, counts, own, _farthest(cmdp, sums), sums.errors)
+        if isinstance(cmdp, RoadModel):  # On routes both estimators follow the logged choices.
+            kinds = choices.p_values(level, rng)
+        elif by_likelihood or not affordable or _in_doubt(choices, demos):
             if best := fit if by_likelihood else affordable and stand_in():
-                choices = replace(choices, fit=best.tasks[index])
+                choices = replace(choices, fit=_unrolled(cmdp, best.tasks[index]))
                 kinds = choices.p_values(level, rng)
                 ratios += choices.ratios[:SHARED_RIVALS] * (cmdp.counts is None)
             else:
@@ -105,17 +115,34 @@ def hold_against_logs(
             errors=sums.errors,
             p_value=min(1.0, LEVEL / level * float(min(sums.p_values.min(), kinds.min()))),
         )
+        shown = tasks[index] if len(tasks) == 1 else replace(tasks[index], cmdp=cmdp)
         failed = sums.p_values <= level, kinds <= level
-        findings[index] = Finding(demos, agreement, _doubt(cmdp, own, agreement, *failed))
-    parts, jointly = (
-        [x.agreement for x in findings.values()],
-        np.exp(-max(evidence_of(ratios).max(), 0)),
-    )
-    whole = pooled(parts, min(TESTS * float(jointly), *(x.p_value for x in parts)))
+        findings[index] = Finding(demos, agreement, _doubt(shown, own, agreement, *failed))
+    parts = [finding.agreement for finding in findings.values()]
+    in_choices = TESTS * float(np.exp(-max(evidence_of(ratios).max(), 0)))
+    names = [*fit.pooled_budgets] if 1 < len(parts) == len(tasks) and by_likelihood else []
+    in_costs = {name: TESTS * len(names) * pooled_p_value(parts, name) for name in names}
+    whole = pooled(parts, min(in_choices, *in_costs.values(), *(x.p_value for x in parts)))
     if not whole.rejected or any(x.doubt for x in findings.values()):
         return whole, None, findings
+    for name in (name for name, p_value in in_costs.items() if p_value <= LEVEL):
+        figures = _figures(whole, whole.cost_names.index(name))
+        problem = f"{_POORLY}: over all the tasks, the cost {name!r} is {figures}."
+        return whole, Message(problem, _POOLED, _FEATURES), findings
     problem = f"{_POORLY}: over all the tasks, {_CHOICES[SHARES]}."
     return whole, Message(problem, _FEATURES, _MODEL), findings
+
+
+def _unrolled(cmdp: CMDP, fit: Fit) -> Fit:
+    """The fit over the states of the unrolled model, with its occupancy in the solvers' units."""
+    if not (units := Units.of(cmdp)).episodic:
+        return fit
+    tables = {
+        "policy": fit._table,
+        "occupancy": fit._mass,
+        "reward": at_each_step(cmdp, fit.reward),
+    }
+    return replace(fit, **tables, _visits_sum=units.total(1.0))
 
 
 def _leeway(cmdp: CMDP, fit: Fit, schedule: Schedule) -> Floats:
@@ -139,8 +166,7 @@ def _in_doubt(choices: Choices, demos: Demonstrations) -> bool:
 
     Each weight costs half a nat over as many steps as the discount leaves, and more over all steps.
     """
-    discount = choices.cmdp.discount
-    discounted = Units(discount).total(float((1 - discount**demos.lengths).sum()))
+    discounted = episode_sums(demos, choices.cmdp.discount, np.ones(len(demos.states))).sum()
     noise = len(choices.fit.weights) / 2 * choices.counts.sum() / discounted
     return bool(evidence_of(choices.ratios).max() > noise)
 
@@ -151,16 +177,17 @@ def _farthest(cmdp: CMDP, sums: Sums) -> Ints:
     return np.argsort(-gaps, kind="stable")[:MOST_PRICES]
 
 
-def _doubt(cmdp: CMDP, fit: Fit, agreement: Agreement, rows: Bools, kinds: Bools) -> Message | None:
+def _figures(agreement: Agreement, row: int) -> str:
+    logged, error, fitted = agreement.logged[row], agreement.errors[row], agreement.fitted[row]
+    return f"{logged:.4g} ± {error:.2g} in the log and {fitted:.4g} in the fit"
+
+
+def _doubt(task: Task, fit: Fit, agreement: Agreement, rows: Bools, kinds: Bools) -> Message | None:
     """What disagrees, from the `rows` of the table and the `kinds` of departure that were found."""
     if not (rows.any() or kinds.any()):
         return None
-    count, found = cmdp.n_constraints, []
-
-    def figures(row: int) -> str:
-        logged, error, fitted = agreement.logged[row], agreement.errors[row], agreement.fitted[row]
-        return f"{logged:.4g} ± {error:.2g} in the log and {fitted:.4g} in the fit"
-
+    count, found = (cmdp := task.cmdp).n_constraints, []
+    figures = partial(_figures, agreement)
     costs = np.flatnonzero(rows[:count] | kinds[PRICES:])
     for row in costs[:NAMED]:
         budget = f", on a budget of {cmdp.budgets[row]:.4g}" * bool(cmdp.budgets[row] < np.inf)
@@ -178,13 +205,13 @@ def _doubt(cmdp: CMDP, fit: Fit, agreement: Agreement, rows: Bools, kinds: Bools
     if kinds[:PRICES].any():
         found.append(_CHOICES[RANDOM if kinds[RANDOM] else SHARES])
     remedies = {
-        _BUDGETS: np.isfinite(cmdp.budgets[costs]).any(),
+        _POOLED if task._pooled else _BUDGETS: np.isfinite(cmdp.budgets[costs]).any(),
         _LIMITS: fit.at_bound or fit.rewards.ridge,
         _LIKELIHOOD: len(features) and fit.log_likelihood is None,
         _DELIBERATE: kinds[RANDOM],
         _GUESSES: cmdp.counts is not None,
         _FEATURES: True,
-        _MODEL: True,
+        _MODEL: not isinstance(cmdp, RoadModel),
     }
     helpful = (remedy for remedy, helps in remedies.items() if helps)
     return Message(f"{_POORLY}: {'; '.join(found)}.", *helpful)

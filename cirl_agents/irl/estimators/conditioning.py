@@ -14,7 +14,7 @@ from cirl_agents.irl.estimators.occupancy import OccupancyMatching
 from cirl_agents.irl.estimators.protocol import Estimate
 from cirl_agents.irl.rewards import RewardClass, is_limited, rewarded
 from cirl_agents.irl.shunned import without_shunned
-from cirl_agents.irl.tasks import Task, about_task
+from cirl_agents.irl.tasks import Task, about_task, own_budgets, posed
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.loop import Solver
@@ -48,6 +48,7 @@ class Conditioned:
         regularizer: Regularizer | None,
         **options: Any,
     ) -> Estimate:
+        tasks = posed(tasks)
         masked = _masked(tasks, rewards) if regularizer is not None else tasks
         if masked is not None:
             found = self._in_basis(masked, rewards, regularizer, **options)
@@ -91,7 +92,7 @@ def as_fitted(
     tasks: Sequence[Task], rewards: RewardClass, weights: Floats, regularizer: Regularizer | None
 ) -> tuple[Sequence[Task], Basis | None]:
     """The tasks as they were posed to the fit that found `weights`, and its basis if it had one."""
-    masked = _masked(tasks, rewards)
+    masked = _masked(tasks := posed(tasks), rewards)
     if masked is not None and _shuns(tasks, masked, rewards, weights, regularizer):
         tasks = masked
     basis = None if is_limited(rewards) else Basis.of(tasks, rewards)
@@ -119,12 +120,12 @@ def _shuns(
 
     def optimum(task: Task) -> Solution:
         with warnings.catch_warnings(action="ignore", category=CirlWarning):
-            model = rewarded(task.cmdp, rewards, weights, task.features)
+            model = rewarded(own_budgets(task), rewards, weights, task.features)
             return solve(model, regularizer, strict=False)
 
     pairs = zip(tasks, masked, strict=True)
     return all(
-        own is task or optimum(task).occupancy[~own.cmdp.allowed].sum() < SHUNNED_MASS
+        own is task or optimum(task)._mass[~own.cmdp.allowed].sum() < SHUNNED_MASS
         for task, own in pairs
     )
 

@@ -10,15 +10,16 @@ from numpy.typing import ArrayLike
 
 from cirl_agents.data.checks import check_demonstrations, warn_about_estimate
 from cirl_agents.data.demonstrations import Demonstrations
-from cirl_agents.data.estimates import estimate_occupancy
+from cirl_agents.data.estimates import mean_occupancy
 from cirl_agents.errors import BudgetWarning, DataWarning, FitWarning
 from cirl_agents.irl.estimators.protocol import Estimate, estimate_at
 from cirl_agents.irl.rewards import RewardClass
-from cirl_agents.irl.tasks import Expert, Task, about_task, problem_of
+from cirl_agents.irl.tasks import Task, about_task, own_budgets, problem_of
 from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.planning.policies import policy_of, refuse_forbidden, row_sums
 from cirl_agents.planning.regularizers import Entropy, Regularizer, is_steep
 from cirl_agents.planning.units import Units
+from cirl_agents.planning.unrolling import Unrolled, flattened, unrolled
 from cirl_agents.solvers.choice import choose
 from cirl_agents.solvers.loop import Demands, Solver
 from cirl_agents.solvers.problem import Problem
@@ -31,21 +32,26 @@ OCCUPANCY_NOISE = 1e-6  # what another solver may leave in an occupancy that cou
 
 
 def as_occupancy(cmdp: CMDP, given: Evaluation | ArrayLike, name: str = "expert") -> Floats:
-    """A checked (S, A) occupancy measure. A policy is refused with the remedy."""
+    """A checked occupancy in the solvers' units and states. A policy is refused with the remedy."""
     remedy = (
         "pass demonstrations, from collect(env, policy, episodes), or its exact occupancy, "
         "evaluate_policy(cmdp, policy).occupancy (a solution's is solution.occupancy)."
     )
     if hasattr(given, "predict"):
         raise InputError(f"{name} is a policy or an agent. Instead {remedy}")
-    table = as_floats(name, given)
+    table, cmdp = as_floats(name, given), unrolled(cmdp)
+    if isinstance(cmdp, Unrolled) and table.shape != cmdp.allowed.shape:
+        require_shape(name, table, (cmdp.horizon, *cmdp.source.allowed.shape))
+        table = flattened(table)
     require_shape(name, table, cmdp.allowed.shape)
     if (negative := table < -OCCUPANCY_NOISE).any():
         raise InputError(f"{first_place(name, negative)} is negative; give an occupancy measure.")
     total, live = table.sum(), row_sums(table)[~cmdp.terminal]
     if total > 1.5 and np.allclose(live, 1, atol=1e-4):
         raise InputError(f"{name} is a policy, since each row sums to one. Instead {remedy}")
-    if total <= 0 or Units(cmdp.discount).missing(table) < -1e-4:
+    if Units.of(cmdp).episodic and total > 0:
+        table = _in_solvers_units(cmdp, table * ~cmdp.terminal[:, None], name)
+    elif not 0 < total <= 1 + 1e-4:
         raise InputError(
             f"{name} sums to {total:.6g}, but an occupancy measure sums to one. Multiply "
             "discounted visits by (1 − discount); pass counts of steps as Demonstrations."
@@ -53,6 +59,20 @@ def as_occupancy(cmdp: CMDP, given: Evaluation | ArrayLike, name: str = "expert"
     table = np.where(cmdp.allowed | (table > OCCUPANCY_NOISE), np.maximum(table, 0), 0)
     refuse_forbidden(cmdp, name, table)
     return table
+
+
+def _in_solvers_units(cmdp: CMDP, table: Floats, name: str) -> Floats:
+    """Visits at any scale, scaled so that as many episodes pass through them as start."""
+    starting = Units.of(cmdp).normalized(float(cmdp.initial @ ~cmdp.terminal))
+    if isinstance(cmdp, Unrolled):
+        passing = table[: cmdp.source.n_states].sum()
+    else:
+        passing = table.ravel() @ (cmdp.given_transitions @ cmdp.terminal.astype(float))
+    if passing <= 0:
+        raise InputError(
+            f"{name} holds no episode that starts and ends; give whole episodes' visits."
+        )
+    return np.asarray(table * (starting / passing))
 
 
 class OccupancyMatching:
@@ -89,7 +109,7 @@ def aimed_at(problem: Problem, tasks: Sequence[Task]) -> tuple[Problem, list[Flo
     occupancies, flowing, count = [], [], problem.n_weights
     for index, (term, task) in enumerate(zip(problem.terms, tasks, strict=True)):
         with about_task(index, len(tasks)):
-            occupancy, flows = _observed(term, task.expert)
+            occupancy, flows = _observed(term, task)
         occupancies.append(occupancy)
         flowing.append(flows)
     sampled = problem.total([isinstance(task.expert, Demonstrations) for task in tasks])[count:] > 0
@@ -99,6 +119,8 @@ def aimed_at(problem: Problem, tasks: Sequence[Task]) -> tuple[Problem, list[Flo
     for index, budget in enumerate(budgets):
         if abs(margins[index]) <= 1 and not rough[index]:  # It is met, but for the last digits.
             budgets[index] = replace(budget, limit=budget.limit - unspent[index])
+        elif margins[index] < -1 and budget.task is None and sampled[index]:
+            warn_of_pooled_excess(budget.name, -unspent[index])
         elif margins[index] < -1 and not sampled[index]:
             BudgetWarning._issue(
                 f"The expert breaks the budget {budget.name!r} by {-unspent[index]:.3g}, so no "
@@ -109,7 +131,7 @@ def aimed_at(problem: Problem, tasks: Sequence[Task]) -> tuple[Problem, list[Flo
     terms = []
     for term, occupancy in zip(problem.terms, occupancies, strict=True):
         # Missing mass would make the fit depend on the features' origins.
-        whole = occupancy / (1 - term.dynamics.units.missing(occupancy))
+        whole = occupancy / (1 - term.dynamics.missing(occupancy))
         sums = term.features.expectations(whole)
         terms.append(replace(term, feature_sums=sums, expert=whole if exact else None))
     # Under a steep regularizer, only an expert who takes every action has a finite reward.
@@ -119,18 +141,31 @@ def aimed_at(problem: Problem, tasks: Sequence[Task]) -> tuple[Problem, list[Flo
     return aimed, occupancies
 
 
-def _observed(term: TaskTerm, expert: Expert) -> tuple[Floats, bool]:
+def warn_of_pooled_excess(name: str, excess: float) -> None:
+    """Warn that the logged episodes' mean cost is over a pooled budget."""
+    BudgetWarning._issue(
+        f"The demonstrations break the pooled budget {name!r} by {excess:.3g}, so no feasible "
+        "policy matches them. Sampling noise does this to a budget that binds; otherwise raise "
+        "the budget.",
+        subject=name,
+    )
+
+
+def _observed(term: TaskTerm, task: Task) -> tuple[Floats, bool]:
     """The expert's occupancy, and whether some policy of the model has it.
 
     If so, it is cleaned of another solver's last digits, which would make a rich fit unbounded.
     """
-    dynamics, cmdp = term.dynamics, term.cmdp
+    dynamics, cmdp, expert = term.dynamics, term.cmdp, task.expert
     if isinstance(expert, Demonstrations):
         demos = check_demonstrations(cmdp, expert)
-        warn_about_estimate(cmdp, demos, occupancy := estimate_occupancy(cmdp, demos))
+        occupancy = mean_occupancy(cmdp, demos)
+        warn_about_estimate(own_budgets(replace(task, cmdp=cmdp)), demos, occupancy)
         return occupancy, False
     occupancy = as_occupancy(cmdp, expert)
-    policy = policy_of(dynamics.live(occupancy * dynamics.allowed), dynamics.uniform())
+    policy = policy_of(
+        dynamics.live(occupancy * dynamics.allowed), dynamics.policy_on(dynamics.allowed)
+    )
     cleaned = dynamics.occupancy(policy, occupancy)
     if (distance := np.abs(dynamics.live(cleaned - occupancy)).sum()) <= OCCUPANCY_NOISE:
         return cleaned, True

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.irl.tasks import Task
 from cirl_agents.planning.regularizers import Regularizer
-from cirl_agents.solvers.forward import Solution
+from cirl_agents.solvers.forward import Solution, solutions_at
 from cirl_agents.solvers.problem import Iterate, Problem
 from cirl_envs.arrays import Floats
 
@@ -58,9 +58,6 @@ class Estimator(Protocol):
 def estimate_at(problem: Problem, iterate: Iterate, steps: int, converged: bool) -> Estimate:
     """An iterate of the problem as an estimate, with the policies that it holds."""
     ending: dict[str, Any] = {"converged": converged, "steps": steps}
-    solutions = [
-        Solution(**problem.describe(iterate, index), **ending, regularizer=problem.regularizer)
-        for index in range(len(problem.terms))
-    ]
+    solutions = solutions_at(problem, iterate, steps, converged)
     weights = iterate.parameters[: problem.n_weights]
     return Estimate(weights, **ending, residuals=iterate.residuals, solutions=solutions)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cirl_agents.data.pooling import scaled_rows
-from cirl_agents.errors import InfeasibleError
+from cirl_agents.errors import EndlessError, InfeasibleError
 from cirl_agents.irl.estimators.likelihood.information import Information, logged_scores
 from cirl_agents.irl.estimators.likelihood.model import Likelihood, LikelihoodPoint
 from cirl_agents.irl.noise.influence import Influence, ModelError, influences
@@ -14,6 +14,8 @@ from cirl_agents.irl.noise.sampling import drawn_error, sharing
 from cirl_agents.irl.rewards import RewardClass, feature_parts, rewarded
 from cirl_agents.irl.tasks import Task, problem_of
 from cirl_agents.planning.bellman import SoftPlan, soft
+from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.planning.plans import first_plan
 from cirl_agents.planning.policies import row_sums
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats
@@ -138,14 +140,20 @@ class Refits:
             if problem.size != point.problem.size:
                 return None
             plans = [
-                SoftPlan(term.dynamics, soft(plan).regularizer).following(plan.policy)
+                _like(soft(plan), term.dynamics)
                 for term, plan in zip(problem.terms, point.plans, strict=True)
             ]
             likelihood = Likelihood(problem, counts)
             near = LikelihoodPoint(likelihood, replace(point, problem=problem, plans=plans), 0)
             return likelihood.at(point.parameters, near)
-        except InfeasibleError:
+        except (InfeasibleError, EndlessError):
             return None
+
+
+def _like(plan: SoftPlan, dynamics: Dynamics) -> SoftPlan:
+    """A start for planning in another model: the same policy, unless that might not end there."""
+    first = first_plan(dynamics, plan.regularizer)
+    return first if dynamics.units.open_ended else first.following(plan.policy)
 
 
 def _score(point: LikelihoodPoint) -> Floats:

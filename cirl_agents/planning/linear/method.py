@@ -53,7 +53,8 @@ def method_for(transitions: Floats | Sparse, units: Units) -> Method:
     order, width = _narrowest(moves)
     work = min(size * float(width) ** 2, size**3 / 10)
     # Iterations grow with the horizon only where the chain mixes slowly, as a narrow one does.
-    slowness = np.sqrt(units.lookahead / 100) if width < 4 * np.sqrt(size) else 1.0
+    steps = size if units.open_ended else units.lookahead
+    slowness = np.sqrt(steps / 100) if width < 4 * np.sqrt(size) else 1.0
     costly = work > max(LITTLE_WORK, WORK_PER_ENTRY * moves.nnz * slowness) or size * width > 5e7
     if costly if _FORCED.get() is None else _FORCED.get() == "iterative":
         from cirl_agents.planning.linear.krylov import Pattern

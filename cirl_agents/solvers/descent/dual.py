@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from cirl_agents.planning.barrier import Barrier, BarrierPlan, Smoothing
-from cirl_agents.planning.bellman import Plan, SoftPlan
+from cirl_agents.planning.bellman import Plan
+from cirl_agents.planning.plans import first_plan
 from cirl_agents.solvers.curvature import Curvature, DenseCurvature, ImplicitCurvature
 from cirl_agents.solvers.problem import Iterate, Problem
 from cirl_agents.solvers.terms import TaskTerm
@@ -15,6 +17,7 @@ from cirl_envs.arrays import Floats
 
 MANY_TERMS = 8  # beyond this, only one term's factors are in memory at a time
 DENSE_PARAMETERS = 2_500
+SPARSE_ACCURACY = 1e-8  # of a solve with a Hessian whose products are cheap
 ROUGH_HESSIANS = 20  # A method needs more steps only if they mislead it, and then gets exact ones.
 
 
@@ -34,11 +37,11 @@ class DualPoint:
 
     @staticmethod
     def origin(problem: Problem, regularizer: Smoothing) -> "DualPoint":
-        """θ = 0 and the uniform policy, which is yet to be improved by `moved`."""
+        """θ = 0 and a first policy, which is yet to be improved by `moved`."""
         plans: list[Plan] = [
             BarrierPlan(term.dynamics, regularizer)
             if isinstance(regularizer, Barrier)
-            else SoftPlan(term.dynamics, regularizer)
+            else first_plan(term.dynamics, regularizer)
             for term in problem.terms
         ]
         return DualPoint(problem, regularizer, np.zeros(problem.size), plans, problem.ridge)
@@ -57,7 +60,7 @@ class DualPoint:
     def moved(
         self, step: Floats, accuracy: float, regularizer: Smoothing | None = None
     ) -> "DualPoint":
-        """The point θ + `step`, planned to `accuracy` from these plans."""
+        """The point θ + `step`, planned to `accuracy` from these plans. Raises `PayingLoop`."""
         parameters = self.problem.region.project(aimed := self.parameters + step)
         step = step + (parameters - aimed)  # This keeps the digits of a step that is not cut short.
         small = np.abs(step) @ self.problem.scales < 1e-2 * self.regularizer.weight
@@ -91,7 +94,8 @@ class DualPoint:
     @cached_property
     def residuals(self) -> dict[str, float]:
         """The residuals in θ."""
-        return self.problem.residuals(self.parameters, self.gradient, self.grain)
+        steps = self.problem.steps(self.occupancies)
+        return self.problem.residuals(self.parameters, self.gradient, steps, self.grain)
 
     @property
     def error(self) -> float:
@@ -108,7 +112,9 @@ class DualPoint:
         blur = float(self.regularizer is not self.problem.smoothing)
         residuals = {"optimality": self.planning_error + blur} | self.residuals
         policies = [plan.policy for plan in self.plans]
-        return Iterate(self.parameters, policies, self.occupancies, residuals, provisional)
+        return Iterate(
+            self.parameters, policies, self.occupancies, residuals, provisional, self.plans
+        )
 
     def length(self, step: Floats) -> float:
         """The size of a step in θ: the change of the reward over the regularizer's weight."""
@@ -126,6 +132,14 @@ class DualPoint:
                 block = plan.hessian(term.columns, mass, rough)
                 matrix[term.entries[:, None], term.entries] += term.share * block
             return DenseCurvature(matrix)
+        if has_few_weights(problem):  # Each task's multipliers meet only its own and the weights.
+            blocks, places = [], []
+            for (term, plan), mass in zip(self.each(), masses, strict=True):
+                blocks.append(term.share * plan.hessian(term.columns, mass, rough).ravel())
+                places.append(np.reshape(np.meshgrid(term.entries, term.entries), (2, -1)))
+            table = sparse.csr_array((np.concatenate(blocks), tuple(np.hstack(places))))
+            floor = 1e-12 * problem.shares * problem.scales**2 / self.regularizer.weight
+            return ImplicitCurvature(table.dot, table.diagonal() + floor, ridge, SPARSE_ACCURACY)
 
         def product(direction: Floats) -> Floats:
             pairs = zip(self.each(), masses, strict=True)
@@ -142,7 +156,12 @@ class DualPoint:
 
 def is_small(problem: Problem) -> bool:
     """Whether tables of θ × θ, and of states × θ for one term, are affordable."""
-    return problem.size <= DENSE_PARAMETERS and all(
-        term.columns.count <= 100 or term.columns.count * term.cmdp.n_states <= 3_000_000
-        for term in problem.terms
+    return problem.size <= DENSE_PARAMETERS and has_few_weights(problem)
+
+
+def has_few_weights(problem: Problem) -> bool:
+    """Whether they are for each term alone, however many multipliers all the terms have."""
+    sizes = ((term.columns.count, term.cmdp.n_states) for term in problem.terms)
+    return all(
+        n <= 100 or (n <= DENSE_PARAMETERS and n * states <= 3_000_000) for n, states in sizes
     )

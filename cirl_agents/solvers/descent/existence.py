@@ -4,10 +4,12 @@ It has one when the expert's features lie in the relative interior of what polic
 budgets can produce. Outside, g falls without limit. On the edge, g levels off as the weights grow.
 """
 
+from contextlib import suppress
+
 import numpy as np
 
 from cirl_agents.errors import UnboundedError
-from cirl_agents.planning.bellman import SoftPlan
+from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.solvers.certificate import Certifier
 from cirl_agents.solvers.descent.search import Descent
 from cirl_agents.solvers.feasibility import require_feasible
@@ -37,7 +39,8 @@ def refuse_endless_descent(problem: Problem, direction: Floats) -> None:
     """Raise if the expert beats every policy on the reward F·direction, so that g has no floor."""
     direction = problem.region.project(direction)
     certifier = Certifier(problem)
-    certifier.probe(direction)
+    with suppress(PayingLoop):  # The bound then stays infinite.
+        certifier.probe(direction)
     if certifier.bound < -1e-14 * problem.lookahead * (np.abs(direction) @ problem.scales):
         require_feasible(problem)
         raise unbounded()
@@ -50,10 +53,6 @@ def refuse_levelling_off(descent: Descent) -> None:
     if descent.point.length(step * descent.problem.is_weight) < VANISHING_STEP:
         return
     for term, plan in descent.point.each():
-        change = term.change(step)
-        if isinstance(plan, SoftPlan):  # by its logarithms, which do not underflow
-            growth = (plan.nudged(change).advantages - plan.advantages) / plan.regularizer.weight
-        else:
-            growth = plan.response(change) / np.maximum(plan.occupancy, 1e-300)
+        growth = plan.log_growth(term.change(step))
         if growth.ravel()[term.dynamics.free_pairs].min(initial=0) < FALLING_LOG_PROBABILITY:
             raise unbounded()

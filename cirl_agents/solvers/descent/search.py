@@ -8,6 +8,7 @@ point where the slope turns, which is on the kink.
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -16,10 +17,13 @@ import numpy as np
 
 from cirl_agents.planning.barrier import Barrier
 from cirl_agents.planning.bellman import Plan, SoftPlan, soft
+from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.planning.policies import averages, policy_of
 from cirl_agents.planning.regularizers import Unregularized
+from cirl_agents.planning.routes.roads import RoadModel
 from cirl_agents.solvers.curvature import Curvature, DenseCurvature
 from cirl_agents.solvers.descent.dual import DualPoint
+from cirl_agents.solvers.descent.start import with_finite_value
 from cirl_agents.solvers.problem import EPSILON, Problem
 from cirl_agents.solvers.region import Region
 from cirl_envs.arrays import Floats
@@ -88,10 +92,10 @@ class Descent:
                 for term, plan in self.point.each()
                 if term.expert is not None
             ]
-            guessed = replace(self.point, plans=experts).moved(
-                guess, self._accuracy(aim), self._goal
-            )
-            if guessed.value < self.point.value:
+            guessed = start = replace(self.point, plans=experts)
+            with suppress(PayingLoop):
+                guessed = start.moved(guess - start.parameters, self._accuracy(aim), self._goal)
+            if guessed is not start and guessed.value < self.point.value:
                 self.point = guessed
                 yield guessed
         for taken, point in enumerate(self.converge(self.tol, aim)):
@@ -104,9 +108,8 @@ class Descent:
     def resume(self, parameters: Floats, plans: Sequence[Plan]) -> Iterator[DualPoint]:
         """As `run`, from the θ and the plans of a like problem."""
         start = DualPoint(self.problem, self._goal, parameters, plans, self.problem.ridge)
-        self.point = start.moved(
-            np.zeros(len(parameters)), self.aim / 10 if self.problem.direct else 1e-3, self._goal
-        )
+        accuracy = self.aim / 10 if self.problem.direct else 1e-3
+        self.point = with_finite_value(start, accuracy, self._goal)
         yield from self.converge(self.tol, self.aim)
 
     def faint_ridge(self, pull: float) -> float:
@@ -120,9 +123,12 @@ class Descent:
 
     def _cool(self) -> Iterator[DualPoint]:
         """Descend under ever weaker regularizers, and end on a point under the problem's own."""
-        problem, stay = self.problem, np.zeros(self.problem.size)
+        problem = self.problem
         for stage in self._goal._stages(self._typical_advantage()) if problem.size else ():
-            self.point = self.point.moved(stay, 1e-4, stage)
+            try:
+                self.point = with_finite_value(self.point, 1e-4, stage)
+            except PayingLoop:  # This stage's bonus is too large for an episode to end.
+                continue
             yield self.point
             if isinstance(stage, Barrier) and problem.n_weights and not problem.ridge:
                 # A barrier drives the reward of an unused action down for ever. A ridge that fades
@@ -136,9 +142,8 @@ class Descent:
             if self._outgrown():
                 yield from self._cool()
                 return
-        self.point = replace(
-            self.point.moved(stay, 1e-2 if problem.direct else 1.0, self._goal), ridge=problem.ridge
-        )
+        point = with_finite_value(self.point, 1e-2 if problem.direct else 1.0, self._goal)
+        self.point = replace(point, ridge=problem.ridge)
         self._reach = FIRST_REACH
         yield self.point
 
@@ -199,7 +204,12 @@ class Descent:
         low, high = _Probe(0.0, start.value, slope), None
         found, fraction = None, 1.0
         for _ in range(40):
-            trial = start.moved(fraction * step, accuracy)
+            try:
+                trial = start.moved(fraction * step, accuracy)
+            except PayingLoop:
+                high = _Probe(fraction, np.inf, np.inf)
+                fraction = low.towards(high, noise)
+                continue
             probe = _Probe(fraction, trial.value, float(trial.gradient @ step))
             lower = probe.value <= start.value + 1e-4 * fraction * slope + noise
             if lower and trial.error < start.error / 2:
@@ -231,7 +241,8 @@ class Descent:
         """The root mean square advantage of the present reward under the present policy."""
         largest = 0.0
         for term, plan in self.point.each():
-            if (reward := term.total_reward(self.point.parameters)).any():
+            reward = term.total_reward(self.point.parameters)
+            if reward.any() and not isinstance(term.cmdp, RoadModel):
                 plain = SoftPlan(term.dynamics, Unregularized(1.0)).following(plan.policy)
                 scores = plain.evaluated(reward, rough=True).advantages
                 scores = (scores - averages(plan.policy, scores)[:, None])[term.dynamics.possible]
@@ -249,6 +260,8 @@ class _Probe(NamedTuple):
     def towards(self, other: "_Probe", noise: float) -> float:
         """Where to look for the minimum between this probe and a later one that climbs."""
         width, turn = other.fraction - self.fraction, other.slope - self.slope
+        if other.value == np.inf:
+            return self.fraction + width / 2
         secant = -self.slope / turn
         if turn * width < 100 * noise:
             return self.fraction + width * float(np.clip(secant, 0.1, 0.9))

@@ -9,6 +9,8 @@ import numpy as np
 from cirl_agents.planning.advantages import advantage_factor
 from cirl_agents.planning.barrier import Barrier
 from cirl_agents.planning.regularizers import KL, Entropy
+from cirl_agents.planning.routes.plan import spread_of
+from cirl_agents.planning.routes.roads import Roads
 from cirl_agents.solvers.curvature import Curvature, DenseCurvature
 from cirl_agents.solvers.descent.dual import DualPoint, is_small
 from cirl_agents.solvers.descent.search import Descent
@@ -65,6 +67,8 @@ def is_strict(point: DualPoint, curvature: Curvature | None, tol: float) -> bool
 
 def stacked_factor(problem: Problem) -> Floats:
     """R, with a column for each entry of θ, such that Rθ = 0 when θ changes no term's behaviour."""
+    if isinstance(roads := problem.terms[0].dynamics, Roads):
+        return problem.stacked([spread_of(roads.recent[-1], problem.terms[0].columns).factor])
     counted = [term.dynamics.allowed & term.dynamics.reachable[:, None] for term in problem.terms]
     pairs = zip(problem.terms, counted, strict=True)
     return problem.stacked([advantage_factor(term.columns, used) for term, used in pairs])

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from cirl_agents.irl.estimators.likelihood.model import LikelihoodPoint
 from cirl_agents.irl.estimators.likelihood.steps import NO_GAIN, ScoringStep, scoring_step
-from cirl_agents.planning.bellman import soft
+from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.planning.policies import row_sums
 from cirl_agents.solvers.descent.existence import VANISHING_STEP
 from cirl_agents.solvers.problem import Iterate
 from cirl_envs.arrays import Floats
 
-FIRST_REACH = 10.0
+FIRST_REACH, LEAST_REACH = 10.0, 1e-13
 VALUE_NOISE = 1e-9  # a fall of the objective that the inner solves could fake or hide
 SEPARATING = -0.1  # a fall of a log-probability after the tolerance is met, which shows a runaway
 OWN_GAIN = 1e-3  # of a step's gain: an action with a smaller share of the log cannot be its cause
@@ -87,7 +87,7 @@ class Ascent:
         here, weights = self.here, self.here.point.parameters * self.here.point.problem.is_weight
         if here.point.problem.attained or (size := here.point.length(weights)) < LARGE_WEIGHTS / 2:
             return False
-        ahead = Ascent(here.likelihood.at(here.point.parameters + weights, here), self.tol)
+        ahead = Ascent(here.likelihood.towards(here.point.parameters + weights, here), self.tol)
         for _ in range(SLOW_STEPS):
             if ahead.here.value <= here.value + VALUE_NOISE or not ahead._advance():
                 break
@@ -105,7 +105,7 @@ class Ascent:
         here, anchor, self._anchor = self.here, self._anchor, self.here.point.parameters
         if self._taken < SLOW_STEPS or self.residual <= self.tol:
             return
-        ahead = Ascent(here.likelihood.at(3 * self._anchor - 2 * anchor, here), self.tol)
+        ahead = Ascent(here.likelihood.towards(3 * self._anchor - 2 * anchor, here), self.tol)
         for _ in range(STRIDE - 1):
             ahead._advance()
         # Where no slope is left at all, a runaway could no longer be told from a peak.
@@ -139,10 +139,10 @@ class Ascent:
         if flat or point.length(drift * point.problem.is_weight) < VANISHING_STEP:
             return False
         for (term, plan), counts in zip(point.each(), self.here.likelihood.counts, strict=True):
-            change = soft(plan).nudged(term.change(drift)).advantages - soft(plan).advantages
+            change = plan.log_growth(term.change(drift))
             shares = row_sums(counts)[:, None] * plan.policy / self.here.likelihood.steps
             counted = shares > OWN_GAIN * max(self.step.gain, 0)
-            if change[counted].min(initial=0) < SEPARATING * point.regularizer.weight:
+            if change[counted].min(initial=0) < SEPARATING:
                 return True
         return False
 
@@ -150,14 +150,19 @@ class Ascent:
         here, problem = self.here, self.here.point.problem
         for _ in range(25):
             step = self.step
-            there = here.likelihood.at(here.point.parameters + step.change, here)
+            gone = here.point.length(step.change * problem.is_weight)
+            try:
+                there = here.likelihood.at(here.point.parameters + step.change, here)
+            except PayingLoop:
+                if self._shorten(gone):
+                    continue
+                return False
             for _ in range(3 if len(step.kinks) else 0):
                 parameters = there.point.parameters + step.back_onto_kinks(there)
-                if (nearer := here.likelihood.at(parameters, there)).value >= there.value:
+                if (nearer := here.likelihood.towards(parameters, there)).value >= there.value:
                     break
                 there = nearer
             fall = here.value - there.value
-            gone = here.point.length(step.change * problem.is_weight)
             binding, moved = there.binding(), step.change[: problem.n_weights]
             gradient = binding.lower(there.gradient) + problem.ridge * there.weights
             better = fall >= 0.1 * max(step.gain, 0)
@@ -166,11 +171,8 @@ class Ascent:
                 better = not smooth or bool((gradient + step.gradient) @ moved <= 0)
             if better and _keeps_budgets(there, here):
                 break
-            self.reach = min(self.reach, gone) / 3
-            self._secants.clear()
-            if self.reach < 1e-13:
+            if not self._shorten(gone):
                 return False
-            self.step = scoring_step(here, self.reach, ())
         else:
             return False
         self.reach = max(self.reach, (4 if fall > step.gain / 2 - VALUE_NOISE else 1.5) * gone)
@@ -180,6 +182,14 @@ class Ascent:
             self._secants.clear()
         self.here, self.step = there, scoring_step(there, self.reach, self._secants)
         return True
+
+    def _shorten(self, gone: float) -> bool:
+        """Plan a shorter step than one of this length, which failed. False if none is left."""
+        self.reach = min(self.reach, gone) / 3
+        self._secants.clear()
+        if self.reach >= LEAST_REACH:
+            self.step = scoring_step(self.here, self.reach, ())
+        return self.reach >= LEAST_REACH
 
 
 def _keeps_budgets(there: LikelihoodPoint, here: LikelihoodPoint) -> bool:

@@ -15,7 +15,7 @@ from cirl_agents.irl.estimators.protocol import Estimate, estimate_at
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.irl.tasks import Task
 from cirl_agents.planning.regularizers import KL, Entropy, Regularizer
-from cirl_agents.solvers.descent.dual import is_small
+from cirl_agents.solvers.descent.dual import has_few_weights
 from cirl_agents.solvers.loop import Solver
 from cirl_agents.solvers.newton import Newton
 
@@ -44,7 +44,7 @@ class MaximumLikelihood:
         def result(iterate: ScoringIterate, steps: int, converged: bool) -> Estimate:
             found = estimate_at(problem, iterate, steps, converged)
             found = replace(found, log_likelihoods=iterate.here.log_likelihoods)
-            if not (self.with_errors and converged and is_small(problem)):
+            if not (self.with_errors and converged and has_few_weights(problem)):
                 return found
             information = Information.of(iterate.here)
             errors = checked_errors(iterate.here, information, information.errors())

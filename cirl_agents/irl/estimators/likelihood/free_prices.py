@@ -4,12 +4,14 @@ Any weights, with the multipliers that they lead to, are among its choices. So i
 the likelihood under the budgets, and it has no kinks on which a search could stop.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from cirl_agents.irl.estimators.likelihood.ascent import FIRST_REACH
-from cirl_agents.irl.estimators.likelihood.model import LikelihoodPoint
+from cirl_agents.irl.estimators.likelihood.model import FAINT_PRICE, MAX_HALVINGS, LikelihoodPoint
+from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.solvers.curvature import Curvature, DenseCurvature
 from cirl_agents.solvers.descent.search import damped_step
 from cirl_envs.arrays import Bools, Floats
@@ -30,6 +32,8 @@ def with_free_prices(here: LikelihoodPoint, held: Bools | None = None) -> Likeli
         drop, curvature = start - here.point.parameters, _curvature(here)
         damped = curvature.shifted(1e-6 * _diagonal(here))
         here = _moved(here, drop + region.minimize(damped, curvature @ drop, start))
+        if (here.point.parameters[fixed] > FAINT_PRICE * -drop[fixed]).any():
+            return here  # Only a price keeps the values finite there.
     for _ in range(MAX_STEPS):
         curvature = _curvature(here)
         gradient = here.gradient + problem.ridge * problem.is_weight * here.point.parameters
@@ -71,5 +75,11 @@ def _diagonal(here: LikelihoodPoint) -> Floats:
 
 
 def _moved(here: LikelihoodPoint, step: Floats) -> LikelihoodPoint:
-    point = here.point.moved(step, 1e-10 if here.point.problem.direct else 1e-6)
-    return LikelihoodPoint(here.likelihood, point, here.depth + 1)
+    """The point θ + `step`, or if a loop pays for ever there, one on the way."""
+    for halvings in range(MAX_HALVINGS):
+        with suppress(PayingLoop):
+            point = here.point.moved(
+                step / 2**halvings, 1e-10 if here.point.problem.direct else 1e-6
+            )
+            return LikelihoodPoint(here.likelihood, point, here.depth + 1)
+    return here

@@ -8,7 +8,9 @@ import numpy as np
 from cirl_agents.irl.estimators.likelihood.model import LikelihoodPoint
 from cirl_agents.planning.advantages import advantage_chunks, triangular
 from cirl_agents.planning.bellman import soft
+from cirl_agents.planning.columns import dense
 from cirl_agents.planning.policies import row_sums
+from cirl_agents.planning.routes.plan import RoutePlan
 from cirl_envs.arrays import Bools, Floats, Ints
 
 ZERO_SCORE = 1e-8  # a typical score, in the features' own scale, that counts as none
@@ -33,6 +35,32 @@ def logged_scores(
             yield index, states.start + np.flatnonzero(logged[states]), scores
 
 
+def trip_scores(here: LikelihoodPoint, active: Bools | None = None) -> Floats | None:
+    """On a network, each trip's d log P / dw, (N, D). None for any other model."""
+    term, plan = here.point.problem.terms[0], here.point.plans[0]
+    if not isinstance(plan, RoutePlan):
+        return None
+    logged = dense(plan.dynamics.cmdp.taken @ term.columns.matrix())
+    scores = (logged - plan.spread(term.columns).means) / plan.regularizer.weight
+    return here.binding(active).lower(scores)
+
+
+def _rows(here: LikelihoodPoint, active: Bools | None, *, outer_product: bool) -> Iterator[Floats]:
+    """Matrices (n, D) whose squares add up to the information."""
+    term, plan = here.point.problem.terms[0], here.point.plans[0]
+    if not isinstance(plan, RoutePlan):
+        for index, states, scores in logged_scores(here, active):
+            counts = here.likelihood.counts[index][states]
+            if not outer_product:
+                counts = row_sums(counts)[:, None] * here.point.plans[index].policy[states]
+            yield (np.sqrt(counts)[..., None] * scores).reshape(-1, len(here.weights))
+    elif outer_product:
+        yield np.asarray(trip_scores(here, active))
+    else:
+        scale = np.sqrt(plan.dynamics.cmdp.repeats.sum()) / plan.regularizer.weight
+        yield here.binding(active).lower(scale * plan.spread(term.columns).factor)
+
+
 @dataclass(frozen=True)
 class Information:
     """The inverse (D, D) of an information matrix, and the directions (D, n) that it misses."""
@@ -53,12 +81,8 @@ class Information:
         count = problem.n_weights
         scales = problem.scales[:count] / here.point.regularizer.weight
         factor = np.zeros((0, count))
-        for index, states, scores in logged_scores(here, active):
-            counts = here.likelihood.counts[index][states]
-            if not outer_product:
-                counts = row_sums(counts)[:, None] * here.point.plans[index].policy[states]
-            rows = np.sqrt(counts / steps)[..., None] * scores / scales
-            factor = triangular(np.vstack([factor, rows.reshape(-1, count)]))
+        for rows in _rows(here, active, outer_product=outer_product):
+            factor = triangular(np.vstack([factor, rows / scales / np.sqrt(steps)]))
         _, sizes, directions = np.linalg.svd(factor)
         rank = int((sizes > ZERO_SCORE).sum())
         seen = directions[:rank].T / scales[:, None]

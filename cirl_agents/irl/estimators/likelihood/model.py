@@ -6,6 +6,7 @@ budgets. The score of a step is its advantage over β: d log π(a | s) = A(s, a)
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,22 +14,26 @@ import numpy as np
 
 from cirl_agents.data.checks import check_demonstrations
 from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.errors import EndlessError
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.irl.tasks import Task, about_task, problem_of
 from cirl_agents.planning.bellman import Plan, soft
-from cirl_agents.planning.policies import row_sums
+from cirl_agents.planning.dynamics import FINITE_SUMS, Dynamics
+from cirl_agents.planning.ending import PayingLoop
+from cirl_agents.planning.paths import sure_to_end
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.solvers.curvature import Curvature
 from cirl_agents.solvers.descent.dual import MANY_TERMS, ROUGH_HESSIANS, DualPoint
 from cirl_agents.solvers.descent.search import Descent
 from cirl_agents.solvers.descent.secant import HessianModel
 from cirl_agents.solvers.feasibility import require_feasible
-from cirl_agents.solvers.loop import PATIENCE
+from cirl_agents.solvers.loop import PATIENCE, is_soaring
 from cirl_agents.solvers.problem import EPSILON, Problem
-from cirl_envs.arrays import Bools, Floats
+from cirl_envs.arrays import Bools, Floats, Ints
 from cirl_envs.errors import InputError, Remedy
 
 FAINT_PRICE = 1e-9  # of the regularizer's weight: with less, a budget is on its kink
+MAX_HALVINGS = 20
 NO_RESPONSE = 1e-14  # of the occupancy to a price: the rounding left by a cost that no choice moves
 
 
@@ -48,6 +53,15 @@ def likelihood_problem(
             logs.append(check_demonstrations(task.cmdp, task.expert))
     problem = problem_of(tasks, rewards, regularizer, also_from=[demos.states for demos in logs])
     for index, (term, demos) in enumerate(zip(problem.terms, logs, strict=True)):
+        if (bad := _trapping(term.dynamics, demos)).any():
+            with about_task(index, len(tasks)):
+                raise EndlessError(
+                    f"{demos.place(bad.argmax())}: after this step the model may never reach a "
+                    f"terminal state ({bad.sum():,} such steps), so at discount 1 no reward makes "
+                    "the log likely.",
+                    Remedy("mark every state that ends an episode in {}", terminal=...),
+                    *FINITE_SUMS,
+                )
         if (bad := ~term.dynamics.allowed[demos.states, demos.actions]).any():
             with about_task(index, len(tasks)):
                 raise InputError(
@@ -56,6 +70,13 @@ def likelihood_problem(
                     "Raise that budget, or give the reference some probability there."
                 )
     return problem, logs
+
+
+def _trapping(dynamics: Dynamics, demos: Demonstrations) -> Bools:
+    """(T,) the steps that risk a state from which no policy is sure to end."""
+    if not dynamics.trapped.any():
+        return np.zeros(0, bool)
+    return ~sure_to_end(dynamics.cmdp, dynamics.cmdp.allowed)[demos.states, demos.actions]
 
 
 class Likelihood:
@@ -68,7 +89,10 @@ class Likelihood:
             raise InputError("The demonstrations hold no step outside terminal states.")
 
     def at(self, parameters: Floats, near: "LikelihoodPoint | None" = None) -> "LikelihoodPoint":
-        """Solve each term under the weights of θ, from its multipliers and the `near` plans."""
+        """Solve each term under the weights of θ, from its multipliers and the `near` plans.
+
+        Raises `PayingLoop` if no multipliers make the values finite.
+        """
         problem, plans = self.problem, list[Plan]()
         parameters = problem.region.project(parameters)
         for group in problem.groups():
@@ -76,8 +100,8 @@ class Likelihood:
             starts = [] if near is None else [near.point.plans[index] for index in group]
             descent = Descent(forward, HessianModel(), self.tol)
             path = descent.resume(parameters[prices], starts) if near else descent.run(descent.aim)
-            for taken, _ in enumerate(path):
-                if taken == PATIENCE:
+            for taken, reached in enumerate(path):
+                if taken == PATIENCE or is_soaring(forward, reached.parameters):
                     require_feasible(problem)
                 if taken == 10 * PATIENCE:
                     break
@@ -89,6 +113,14 @@ class Likelihood:
                 plan.release()
         point = DualPoint(problem, problem.smoothing, parameters, plans, 0.0)
         return LikelihoodPoint(self, point, near.depth + 1 if near else 0)
+
+    def towards(self, parameters: Floats, near: "LikelihoodPoint") -> "LikelihoodPoint":
+        """`at` θ, or if no value is finite there, at some point on the way to it from `near`."""
+        start = near.point.parameters
+        for halvings in range(MAX_HALVINGS):
+            with suppress(PayingLoop):
+                return self.at(start + (parameters - start) / 2**halvings, near)
+        return self.at(start, near)
 
 
 @dataclass(frozen=True)
@@ -161,32 +193,39 @@ class LikelihoodPoint:
         """In θ, without the ridge."""
         problem, sums = self.point.problem, []
         for (term, plan), counts in zip(self.point.each(), self.likelihood.counts, strict=True):
-            surprise = counts - row_sums(counts)[:, None] * plan.policy
-            sums.append(term.columns.expectations(soft(plan).carried(surprise)) / term.share)
+            sums.append(term.columns.expectations(soft(plan).surprise(counts)) / term.share)
         return -problem.total(sums) / (self.likelihood.steps * self.point.regularizer.weight)
 
     @cached_property
     def information(self) -> Curvature:
         """Fisher's matrix of a mean step, in θ: g's Hessian, weighted by the logged states."""
         scale = self.likelihood.steps * self.point.regularizer.weight
-        pairs = zip(self.point.problem.terms, self.likelihood.counts, strict=True)
-        masses = [row_sums(counts) / (scale * term.share) for term, counts in pairs]
+        each = zip(self.point.problem.terms, self.point.plans, self.likelihood.counts, strict=True)
+        masses = [soft(plan).logged_mass(x) / (scale * term.share) for term, plan, x in each]
         return self.point.hessian(masses, rough=self.depth < ROUGH_HESSIANS)
 
     @cached_property
-    def _slack_slopes(self) -> Floats:
-        """The derivative in θ of each budget's slack: the multipliers' rows of g's Hessian."""
-        problem = self.point.problem
-        rows = np.zeros((problem.size - problem.n_weights, problem.size))
+    def _slack_slopes(self) -> list[tuple[Ints, Floats, Floats]]:
+        """The derivatives of the budgets' slacks: the multipliers' rows of g's Hessian.
+
+        Each group of terms gives its B budgets, with those in w (B, D) and in their prices (B, B).
+        """
+        problem, count, found = self.point.problem, len(self.weights), []
         rounding = NO_RESPONSE * problem.lookahead * problem.scales / self.point.regularizer.weight
-        for term, plan in self.point.each():
-            for entry, unit in zip(term.prices, np.eye(len(term.prices)), strict=True):
-                response = plan.response(term.costs.combine(unit))
-                if np.abs(response).sum() > rounding[entry]:
-                    change = term.columns.expectations(response)
-                    rows[entry - problem.n_weights, term.entries] += term.share * change
-        rows[:, problem.n_weights :] *= rows.any(axis=1)
-        return rows
+        for group in problem.groups():
+            entries = np.unique(np.concatenate([problem.terms[index].prices for index in group]))
+            rows = np.zeros((len(entries), count + len(entries)))
+            for term, plan in ((problem.terms[x], self.point.plans[x]) for x in group):
+                own = entries.searchsorted(term.prices)
+                for row, unit in zip(own, np.eye(len(own)), strict=True):
+                    response = plan.response(term.costs.combine(unit))
+                    if np.abs(response).sum() > rounding[entries[row]]:
+                        change = term.columns.expectations(response)
+                        rows[row, np.r_[:count, count + own]] += term.share * change
+                if len(problem.terms) > MANY_TERMS:
+                    plan.release()
+            found.append((entries - count, rows[:, :count], rows[:, count:] * rows.any(axis=1)))
+        return found
 
     def binding(self, active: Bools | None = None) -> ActiveSet:
         """The model in which `active` bind; by default the budgets that have a price now."""
@@ -201,15 +240,19 @@ class LikelihoodPoint:
     def _under(self, active: Bools) -> ActiveSet:
         count = self.point.problem.n_weights
         prices, slack = self.point.parameters[count:], self.point.gradient[count:]
-        by_weight, by_price = self._slack_slopes[:, :count], self._slack_slopes[:, count:]
         drift, moves = np.where(active, 0.0, -prices), np.zeros((len(prices), count))
-        if active.any():
-            block = by_price[active][:, active]
-            sizes = np.sqrt(np.maximum(block.diagonal(), 1e-300))
-            scale = np.outer(sizes, sizes)
-            inverse = np.linalg.pinv(block / scale, 1e-10, hermitian=True) / scale
-            drift[active] = -inverse @ (slack + by_price @ drift)[active]
-            moves[active] = -inverse @ by_weight[active]
-        margins = np.where(active, prices + drift, slack + by_price @ drift)
-        slopes = np.where(active[:, None], moves, by_weight + by_price @ moves)
+        margins, slopes = np.zeros_like(drift), np.zeros_like(moves)
+        for own, by_weight, by_price in self._slack_slopes:
+            if (bound := active[own]).any():
+                block = by_price[bound][:, bound]
+                sizes = np.sqrt(np.maximum(block.diagonal(), 1e-300))
+                scale = np.outer(sizes, sizes)
+                inverse = np.linalg.pinv(block / scale, 1e-10, hermitian=True) / scale
+                drift[own[bound]] = -inverse @ (slack[own] + by_price @ drift[own])[bound]
+                moves[own[bound]] = -inverse @ by_weight[bound]
+            margins[own], slopes[own] = (
+                slack[own] + by_price @ drift[own],
+                by_weight + by_price @ moves[own],
+            )
+        margins[active], slopes[active] = (prices + drift)[active], moves[active]
         return ActiveSet(active, drift, moves, margins, slopes)

@@ -12,12 +12,18 @@ import numpy as np
 
 from cirl_agents.errors import CirlError
 from cirl_agents.irl.estimators.likelihood.ascent import Ascent
-from cirl_agents.irl.estimators.likelihood.information import Information, logged_scores
+from cirl_agents.irl.estimators.likelihood.information import (
+    Information,
+    logged_scores,
+    trip_scores,
+)
 from cirl_agents.irl.estimators.likelihood.model import Likelihood, LikelihoodPoint
+from cirl_agents.planning.ending import PayingLoop
 from cirl_envs.arrays import Bools, Floats
 
 NEAR_ENOUGH = 0.9  # of the root that an interval's end should have: with this much, it stays
 SMALL_SHIFT = 0.3  # of a logged action's log-probability, up to which the quadratic model holds
+TRIP_SHIFT = 0.5  # the same for a logged trip, which is the largest of many choices
 SETTLED_NATS, MAX_STEPS = 0.01, 25  # of the search over the other weights
 VAST = 1e4  # in the regularizer's weight: an interval on the reward this wide claims nothing
 MAX_TRIALS = 12
@@ -97,6 +103,8 @@ def _nears_kink(here: LikelihoodPoint, moves: Floats) -> Bools:
 
 def _shifts_choices(here: LikelihoodPoint, moves: Floats) -> Bools:
     """Whether each column of `moves` changes the odds of some choice in a logged state much."""
+    if (by_trip := trip_scores(here)) is not None:
+        return np.asarray(np.abs(by_trip @ moves).max(axis=0) > TRIP_SHIFT)
     shifts = np.zeros(len(moves))
     for index, states, scores in logged_scores(here):
         allowed = here.point.problem.terms[index].dynamics.allowed[states]
@@ -112,7 +120,12 @@ def _reach(here: LikelihoodPoint, index: int, move: Floats, root: float) -> tupl
     inside, inside_root, last, direction = 0.0, 0.0, here, move
     outside, outside_root, distance = np.inf, np.inf, root
     for _ in range(MAX_TRIALS):
-        there = _profile(last, index, last.weights + (distance - inside) * direction)
+        try:
+            there = _profile(last, index, last.weights + (distance - inside) * direction)
+        except PayingLoop:  # The likelihood falls without limit on the way there.
+            outside, outside_root = distance, 2 * root
+            distance = (inside + outside) / 2
+            continue
         if there is None:
             break
         reached = float(np.sqrt(2 * max(sum(here.log_likelihoods) - there.nats, 0)))
@@ -154,6 +167,8 @@ def _profile(near: LikelihoodPoint, index: int, weights: Floats) -> LikelihoodPo
         for _ in islice(ascent.run(), MAX_STEPS):
             if ascent.step.gain * likelihood.steps < SETTLED_NATS:
                 return ascent.here
+    except PayingLoop:
+        raise
     except CirlError:
         return None
     return ascent.here if ascent.ended else None

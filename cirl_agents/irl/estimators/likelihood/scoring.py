@@ -11,9 +11,10 @@ from cirl_agents.errors import UnboundedError
 from cirl_agents.irl.estimators.likelihood.ascent import Ascent, ScoringIterate
 from cirl_agents.irl.estimators.likelihood.model import Likelihood, LikelihoodPoint
 from cirl_agents.irl.estimators.likelihood.peaks import TIED_NATS, highest, other_peaks
-from cirl_agents.solvers.descent.dual import is_small
+from cirl_agents.solvers.descent.dual import DualPoint, is_small
 from cirl_agents.solvers.descent.existence import FINITE_FIT
 from cirl_agents.solvers.descent.selection import is_strict, least_norm_step
+from cirl_agents.solvers.descent.start import with_finite_value
 from cirl_agents.solvers.loop import Result, run
 from cirl_agents.solvers.problem import Problem
 from cirl_envs.arrays import Floats
@@ -34,14 +35,20 @@ def fisher_scoring(
 
     From a θ given as `start`, it only climbs the nearest.
     """
-    first = np.zeros(problem.size) if start is None else start
 
     def iterates(tol: float) -> Iterator[ScoringIterate]:
-        here = Likelihood(problem, counts, tol).at(first)
+        here = Likelihood(problem, counts, tol).at(_finite(problem) if start is None else start)
         ascent = Ascent(here, tol if problem.attained else min(tol, 1e-6))
         yield from _to_the_maximum(ascent, widely=start is None)
 
     return run(problem, "Fisher scoring", iterates, result, (1e-6, 500), **options)
+
+
+def _finite(problem: Problem) -> Floats:
+    """θ = 0, or the nearest under which every value is finite."""
+    if not any(term.dynamics.units.open_ended for term in problem.terms):
+        return np.zeros(problem.size)
+    return with_finite_value(DualPoint.origin(problem, problem.smoothing), 1.0).parameters
 
 
 def _to_the_maximum(first: Ascent, *, widely: bool) -> Iterator[ScoringIterate]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from cirl_agents.irl.estimators.likelihood.model import ActiveSet, LikelihoodPoint
 from cirl_agents.solvers.curvature import Curvature, DenseCurvature, ImplicitCurvature
+from cirl_agents.solvers.descent.dual import SPARSE_ACCURACY
 from cirl_agents.solvers.descent.secant import bfgs_update
 from cirl_envs.arrays import Floats, Ints
 
@@ -119,6 +120,9 @@ def in_weights(information: Curvature, binding: ActiveSet) -> Curvature:
         return DenseCurvature(binding.lower(binding.lower(information.matrix).T))
     assert isinstance(information, ImplicitCurvature)
     count = binding.prices.shape[1]
+    if information.accuracy <= SPARSE_ACCURACY:
+        bent = [information @ column for column in binding.lift(np.eye(count)).T]
+        return DenseCurvature(binding.lower(np.array(bent)))
     return ImplicitCurvature(
         lambda step: binding.lower(information @ binding.lift(step)),
         information.guess[:count],

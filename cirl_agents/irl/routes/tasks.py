@@ -1,0 +1,269 @@
+"""One task for each destination of some trips, all on one graph."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, overload
+
+import numpy as np
+from cirl_envs.networks.trips import Trips, read_trips
+from scipy import sparse
+
+from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.errors import EndlessError
+from cirl_agents.irl.features import Features
+from cirl_agents.irl.rewards import LinearRewards, RewardClass, has_names
+from cirl_agents.irl.tasks import Task
+from cirl_agents.planning.routes.roads import RoadModel
+from cirl_agents.solvers.balls import Ball
+from cirl_envs.arrays import Bools, Floats, Ints, frozen
+from cirl_envs.cmdp import as_names
+from cirl_envs.errors import InputError, Remedy
+from cirl_envs.labels import listing, look_up
+from cirl_envs.networks.network import Network
+
+MAX_VALUES = 200_000_000  # links × the most turns of any × features and costs
+MAX_WORK = 100_000_000  # links × destinations; a fit keeps about six tables of that size
+MAX_SEPARATE = 5_000_000  # the same, where each destination needs a model of its own
+
+
+class RouteTasks(Sequence[Task]):
+    """A `Task` for each destination, at discount 1. `route_tasks` makes them.
+
+    Links are the states, and a link's turns its actions, in the order of `network.turns`. Under
+    `Entropy` all destinations are solved together. A slice has the trips to some of them.
+
+    Attributes:
+        rewards: the `LinearRewards` of the features.
+        cost_names, trip_names, destinations: as text. Task i has the trips to `destinations[i]`.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        trips: Trips,
+        features: Sequence[str],
+        costs: Sequence[str],
+        bound: Ball | None,
+        ridge: float,
+    ) -> None:
+        self.network, self._trips, self.cost_names = network, trips, tuple(costs)
+        self._ends, self._task_of = np.unique(trips.destinations, return_inverse=True)
+        self.trip_names = tuple(trips.names.tolist())
+        self.destinations = tuple(network.link_names[link] for link in self._ends)
+        size, left = len(network.link_names), network.turns[:, 0]
+        self._actions = np.arange(len(left)) - left.searchsorted(left)
+        self._shape = size, int(self._actions.max()) + 1
+        if (values := np.prod(self._shape) * (len(features) + len(costs))) > MAX_VALUES:
+            raise InputError(
+                f"{size:,} links with up to {self._shape[1]:,} turns need {values:,} values for "
+                f"these attributes, and the limit is {MAX_VALUES:,}. Use fewer, or split the "
+                "node that has so many links."
+            )
+        self._require_size(MAX_WORK, "")
+        self._features = Features(self._table(features), tuple(features))
+        self._costs = self._table(costs)
+        self.rewards = LinearRewards(self._features, bound=bound, ridge=ridge)
+
+    def on(self, network: Network) -> "RouteTasks":
+        """The same trips on a changed network, such as `network.close(...)` gives."""
+        trips, own = self._trips, self.network
+        _require_network(network)
+        if network.link_names != own.link_names or not np.array_equal(network.turns, own.turns):
+            ids = np.array(own.link_names, object)[trips.links]
+            table = {"trip": trips.names.repeat(np.diff(trips.offsets)), "link": ids}
+            found = read_trips(network, table)
+            trips = Trips(**vars(trips) | {"links": found.links, "turns": found.turns})
+        return self._with(network, trips)
+
+    def without(self, trips: Iterable[Any]) -> "RouteTasks":
+        """The tasks without the trips that have these names."""
+        names = [str(name) for name in ([trips] if isinstance(trips, str) else trips)]
+        if ((found := look_up(names, self.trip_names)) < 0).any():
+            raise InputError(f"There is no trip {names[found.argmin()]!r}.")
+        return self._picked(np.bincount(found, minlength=len(self._trips)) == 0)
+
+    @cached_property
+    def stranded(self) -> tuple[str, ...]:
+        """The names of the trips that closed links leave with no route."""
+        if not self.network.closed.any():
+            return ()
+        lost = self._model.stranded(self._model.allowed) | self.network.closed[self._trips.origins]
+        return tuple(self._trips.names[lost].tolist())
+
+    def __len__(self) -> int:
+        return len(self._ends)
+
+    @overload
+    def __getitem__(self, index: int) -> Task: ...
+    @overload
+    def __getitem__(self, index: slice) -> "RouteTasks": ...
+    def __getitem__(self, index: Any) -> "Task | RouteTasks":
+        own = np.isin(self._task_of, np.arange(len(self))[index])
+        if not isinstance(index, int | np.integer):
+            return self._picked(own)
+        trips = self._trips[own]
+        self._require_routes(trips)
+        starts = np.bincount(trips.origins, minlength=self._shape[0]) / len(trips)
+        cmdp = self._model.towards(self._ends[index], starts)
+        return Task(cmdp, self._log(trips, np.ones(len(trips), bool)), self._features)
+
+    def __repr__(self) -> str:
+        return f"RouteTasks({len(self._trips):,} trips to {len(self):,} destinations)"
+
+    def _merged(self) -> Task:
+        """All the tasks as one."""
+        self._require_routes(self._trips)
+        return Task(self._model, self._whole_log, self._features)
+
+    def _separate(self) -> list[Task]:
+        self._require_size(MAX_SEPARATE, " for a verdict, or for any regularizer but Entropy")
+        self._require_routes(self._trips)
+        return list(self)
+
+    def _picked(self, trips: Bools) -> "RouteTasks":
+        if not trips.any():
+            raise InputError("No trip is left; keep at least one.")
+        return self._with(self.network, self._trips[trips])
+
+    def _with(self, network: Network, trips: Trips) -> "RouteTasks":
+        rewards = self.rewards
+        return RouteTasks(
+            network, trips, rewards.names, self.cost_names, rewards.bound, rewards.ridge
+        )
+
+    def _require_size(self, limit: int, purpose: str) -> None:
+        if self._shape[0] * len(self) > limit:
+            raise InputError(
+                f"{self._shape[0]:,} links and {len(self):,} destinations are too many{purpose}: "
+                f"the limit is {limit:,} for the product. Use the trips to fewer destinations."
+            )
+
+    def _require_routes(self, trips: Trips) -> None:
+        if self.stranded and (lost := [*filter({*trips.names}.__contains__, self.stranded)]):
+            raise EndlessError(
+                f"The closed links leave {len(lost):,} of {len(trips):,} trips with no route to "
+                f"their destination: {listing(lost, 20)}.",
+                Remedy("reopen a link"),
+                Remedy("leave them out with tasks.without(tasks.stranded)"),
+            )
+
+    def _require_open(self) -> None:
+        """Refuse logged trips on closed links, which no reward explains."""
+        if (shut := np.flatnonzero(self.network.closed[self._trips.links])).size:
+            name = self.network.link_names[self._trips.links[shut[0]]]
+            remedy = Remedy("fit and score on the network as it was, and only plan on this one")
+            raise self._trips.error(shut, f"link {name!r} is closed", remedy)
+
+    def _require_features(self, rewards: RewardClass, *, fitting: bool) -> None:
+        """Weights go with attributes by name, or with no names by order."""
+        own = self.rewards
+        if has_names(rewards) and {*rewards.names} != {*own.names}:
+            raise InputError(
+                f"The reward has the features {listing(rewards.names)}, and the tasks have "
+                f"{listing(own.names)}. Give route_tasks the same ones, and fit tasks.rewards."
+            )
+        given = getattr(rewards, "features", own.features)
+        if fitting and not has_names(rewards) and not np.array_equal(given, own.features):
+            raise InputError(
+                "Routes take their features from the network. Add yours with network.replace, "
+                "name them in route_tasks, and fit tasks.rewards."
+            )
+
+    def _table(self, names: Sequence[str]) -> Floats:
+        """(L, A, n) those attributes of each turn."""
+        table = np.zeros((*self._shape, len(names)))
+        for index, name in enumerate(names):
+            table[self.network.turns[:, 0], self._actions, index] = self.network.attribute(name)
+        return frozen(table)
+
+    @cached_property
+    def _pairs(self) -> Ints:
+        """(T,) each turn's row among the states and actions."""
+        return self.network.turns[:, 0].astype(np.intp) * self._shape[1] + self._actions
+
+    @cached_property
+    def _model(self) -> RoadModel:
+        (size, width), trips, entered = self._shape, self._trips, self.network.turns[:, 1]
+        ahead, allowed = np.zeros(self._shape, np.int32), np.zeros(self._shape, bool)
+        ahead.flat[self._pairs], allowed.flat[self._pairs] = entered, ~self.network.closed[entered]
+        moves = sparse.csr_array(
+            (np.ones(len(entered)), (self._pairs, entered)), (ahead.size, size)
+        )
+        model = RoadModel(
+            moves,
+            np.full(size, 1 / size),
+            1.0,
+            costs=self._costs,
+            budgets=np.full(len(self.cost_names), np.inf),
+            allowed=allowed,
+            constraint_names=self.cost_names,
+            state_names=self.network.link_names,
+        )
+        steps = np.ones(len(trips.turns)), self._pairs[trips.turns], _step_offsets(trips)
+        return model.with_trips(
+            ahead=ahead,
+            origins=trips.origins,
+            destinations=trips.destinations,
+            repeats=np.ones(len(trips)),
+            taken=sparse.csr_array(steps, (len(trips), size * width)),
+        )
+
+    @cached_property
+    def _whole_log(self) -> Demonstrations:
+        return self._log(self._trips, None)
+
+    def _log(self, trips: Trips, terminated: Bools | None) -> Demonstrations:
+        left, entered = self.network.turns[trips.turns].T
+        return Demonstrations(
+            left,
+            self._actions[trips.turns],
+            _step_offsets(trips),
+            terminated,
+            next_states=entered,
+            state_names=self.network.link_names,
+            groups=trips.groups,
+            episode_names=trips.names,
+            source=trips.source,
+            rows=None if trips.rows is None else np.delete(trips.rows, trips.offsets[:-1]),
+        )
+
+
+def route_tasks(
+    network: Network,
+    trips: Any,
+    features: Sequence[str],
+    costs: Sequence[str] = (),
+    *,
+    bound: Ball | None = None,
+    ridge: float = 0.0,
+    columns: Mapping[str, str | None] | None = None,
+) -> RouteTasks:
+    """The tasks of some trips on a network, for `fit_shared_reward(tasks, tasks.rewards)`.
+
+    A trip starts on its first link and ends on first entering its last. Each step pays for the link
+    entered and the turn made.
+
+    Args:
+        trips: a file, DataFrame or dict of columns with `trip`, and `link` or `node`, in order; or
+            lists of links' ids. A column `group` clusters trips, as by their driver.
+        features, costs: names of the network's attributes, as `Network.attribute` takes them.
+        bound, ridge: those of `tasks.rewards`.
+        columns: the table's own headers for `trip`, `link`, `node`, `step` and `group`.
+    """
+    _require_network(network)
+    features, costs = ([x] if isinstance(x, str) else list(x) for x in (features, costs))
+    if not features:
+        known = listing(network.attribute_names, 20)
+        raise InputError(f"features is empty; name some of the network's attributes: {known}.")
+    for argument, names in (("features", features), ("costs", costs)):
+        as_names(argument, names, len(names))
+    return RouteTasks(network, read_trips(network, trips, columns), features, costs, bound, ridge)
+
+
+def _require_network(network: object) -> None:
+    if not isinstance(network, Network):
+        raise InputError(f"network is a {type(network).__name__}; read it with load_network.")
+
+
+def _step_offsets(trips: Trips) -> Ints:
+    return trips.offsets - np.arange(len(trips) + 1)

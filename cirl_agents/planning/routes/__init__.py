@@ -1,0 +1,1 @@
+"""Planning for all the destinations of a network at once, under `Entropy`."""

@@ -1,0 +1,83 @@
+"""G = (I − M)⁻¹ for the non-negative weights M of a network's turns.
+
+While M's spectral radius is below 1, I − M factors with no exchange of rows, and a solve only adds
+terms of one sign. So the smallest entry of G has as many digits as the largest.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from cirl_envs.arrays import Floats, Sparse
+from cirl_envs.threads import share_out
+
+# Links times destinations, from which compiled solves on all cores repay loading them.
+LARGE_WORK = 2_000_000
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Factors:
+    """Those of I − `matrix`. `diverges` says that the sums over paths are infinite."""
+
+    def __init__(self, matrix: Sparse, *, compiled: bool) -> None:
+        self._compiled, self.usable, self.diverges = compiled, False, False
+        if not np.isfinite(matrix.data).all():
+            return
+        system = (sparse.eye_array(matrix.shape[0]) - matrix).tocsc()
+        try:
+            options = {"SymmetricMode": True, "Equil": False}
+            self._lu = splu(system, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options=options)
+        except RuntimeError:  # A pivot is zero.
+            self.diverges = bool(matrix.data.max() <= 1)
+            return
+        # The sums from each link are positive just if they converge.
+        sums = self._lu.solve(np.ones(matrix.shape[0]))
+        if np.isfinite(sums).all():
+            self.usable = sums.min() > 0.5 and (self._lu.perm_r == self._lu.perm_c).all()
+            self.diverges = not self.usable
+        if self.usable and compiled:
+            _ = self._triangles  # Threads share them.
+
+    def solve(self, sides: Floats, *, transposed: bool = False) -> Floats:
+        """G, or its transpose, times `sides` (L, n)."""
+        if not self._compiled:
+            return np.ascontiguousarray(self._lu.solve(sides, "T" if transposed else "N"))
+        from cirl_agents.planning.routes import kernels
+
+        lower, upper, inverse, order = self._triangles
+        found, ones = sides[order], np.ones(len(sides))
+        if transposed:
+            kernels.by_rows(upper, inverse, found, False)
+            kernels.by_rows(lower, ones, found, True)
+        else:
+            kernels.by_columns(lower, ones, found, False)
+            kernels.by_columns(upper, inverse, found, True)
+        return np.asarray(found[self._lu.perm_c])
+
+    @cached_property
+    def _triangles(self) -> tuple[Any, ...]:
+        upper = self._lu.U
+        parts = sparse.tril(self._lu.L, -1, "csc"), sparse.triu(upper, 1, "csc")
+        arrays = [(x.indptr.astype(np.uint32), x.indices.astype(np.uint32), x.data) for x in parts]
+        return *arrays, 1 / upper.diagonal(), np.argsort(self._lu.perm_c)
+
+
+def each(work: Callable[[Item], Result], items: Sequence[Item], *, threads: bool) -> list[Result]:
+    """`work` on every item, in their order. Overflow and underflow are the caller's to check."""
+    results: dict[int, Result] = {}
+
+    def some(first: int, end: int) -> None:
+        with np.errstate(all="ignore"):
+            results.update({index: work(items[index]) for index in range(first, end)})
+
+    if threads:
+        share_out(some, len(items))
+    else:
+        some(0, len(items))
+    return [results[index] for index in range(len(items))]
