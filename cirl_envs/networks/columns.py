@@ -1,4 +1,4 @@
-"""Which column plays which part in the tables of links, turns and nodes."""
+"""Which column plays which part in the tables of links, turns, nodes and trips."""
 
 from collections.abc import Mapping
 from typing import ClassVar
@@ -47,3 +47,24 @@ class NodeRoles(NetworkRoles):
         "x": "x_coord lon lng longitude",
         "y": "y_coord lat latitude",
     }
+
+
+class TripRoles(NetworkRoles):
+    parts = ("trip", "link", "node", "step", "group")
+    optional = parts[1:]
+    synonyms: ClassVar[Mapping[str, str]] = {
+        "trip": "trip_id route route_id path path_id trajectory trajectory_id episode episode_id",
+        "link": "link_id edge edge_id",
+        "node": "node_id",
+        "step": "order sequence seq link_sequence link_seq node_sequence node_seq",
+    }
+
+    def match(self, headers: list[str]) -> list[str]:
+        """Keep one of `link` and `node`: the one that was asked for, or else `link`."""
+        super().match(headers)
+        if self.given.get("node") and not self.given.get("link"):
+            self.headers.pop("link", None)
+        if "link" in self.headers or "node" not in self.headers:
+            self._require_parts(headers, ["link"])
+            self.headers.pop("node", None)
+        return list(self.headers.values())
