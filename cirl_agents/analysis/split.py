@@ -82,7 +82,7 @@ class Splitter:
         # The split is of the reward as it was given, with its offset and its fillers.
         steps_left = dynamics.units.total(1.0) * ~cmdp.terminal
         if cmdp.horizon is not None:
-            steps_left = dynamics.system(dynamics.uniform()).values(1.0 * ~cmdp.terminal)
+            steps_left = dynamics.system(dynamics.uniform()).values((~cmdp.terminal).astype(float))
         potential = potential + (self._level - origin) * steps_left
         multipliers = np.zeros(cmdp.n_constraints)
         multipliers[self._term.priced[active]] = prices

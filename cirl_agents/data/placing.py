@@ -17,5 +17,6 @@ def placed(cmdp: Unrolled, demos: Demonstrations) -> Placed:
     reached = np.full(len(times), UNKNOWN) if demos.next_states is None else demos.next_states
     reached = np.where(reached == UNKNOWN, UNKNOWN, reached + (times + 1) * size)
     reached[times == cmdp.horizon - 1] = cmdp.n_states - 1
-    parts = vars(demos) | {"states": demos.states + times * size, "next_states": reached}
-    return Placed(**parts | {"steps": times, "state_names": None})
+    parts = dict(vars(demos), states=demos.states + times * size, next_states=reached)
+    parts.update(steps=times, state_names=None)
+    return Placed(**parts)

@@ -69,4 +69,5 @@ def choices_in(tasks: Sequence[Task]) -> int:
     """The steps outside terminal states in tasks that `Folds.apart` gave."""
     if isinstance(tasks, RouteTasks):
         return len(tasks._whole_log.states)
-    return sum(int((~x.cmdp.terminal[x.expert.states]).sum()) for x in tasks)  # type: ignore[union-attr]
+    logs = ((x.cmdp, x.expert) for x in tasks if isinstance(x.expert, Demonstrations))
+    return sum(int(np.count_nonzero(~cmdp.terminal[demos.states])) for cmdp, demos in logs)

@@ -131,11 +131,8 @@ def uncertainty(
     _require_most_likely(fit)
     pooled = getattr(fit, "pooled_budgets", None)
     tasks = prepared(as_tasks(cmdp, demos), fit.rewards, fit.regularizer, pooled)
-    if (
-        isinstance(cmdp, RouteTasks)
-        and not is_merged(tasks)
-        and np.shape(groups) == cmdp._task_of.shape
-    ):
+    by_trip = isinstance(cmdp, RouteTasks) and np.size(np.asarray(groups)) == len(cmdp.trip_names)
+    if isinstance(cmdp, RouteTasks) and by_trip and not is_merged(tasks):
         groups = np.asarray(groups)[cmdp._task_of.argsort(kind="stable")]
     here, logs, tasks, basis = _point_of(fit, tasks)
     if not np.isclose(sum(here.log_likelihoods), fit.log_likelihood or 0.0, rtol=1e-6):

@@ -98,7 +98,7 @@ class Reward:
         each = np.array([prices.get(name, 0.0) for name in model.constraint_names])
         budgets = {name: 0.0 if price == np.inf else np.inf for name, price in prices.items()}
         paid = model.costs @ np.where(each < np.inf, each, 0)
-        return model.replace(reward=model.reward - paid, budgets=budgets)
+        return model.replace(reward=np.asarray(model.reward) - paid, budgets=budgets)
 
     def _quietly(self, model: CMDP) -> Solution:
         with warnings.catch_warnings(action="ignore", category=LingeringWarning):

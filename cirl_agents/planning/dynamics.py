@@ -1,8 +1,10 @@
 """A model's dynamics, prepared for repeated solves."""
 
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from cirl_agents.errors import EndlessError
@@ -185,7 +187,7 @@ class Dynamics:
         """(S, A) scores with −inf at the forbidden pairs."""
         return np.where(self.allowed, scores, -np.inf) if self._masked else scores
 
-    def live(self, table: Floats) -> Floats:
+    def live(self, table: NDArray[Any]) -> NDArray[Any]:
         """A table over states with the `idle` rows at zero."""
         if table[self.idle].any():
             table = table.copy()

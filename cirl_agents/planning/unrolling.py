@@ -30,7 +30,7 @@ class Unrolled(CMDP):
     horizon: int
 
     @cached_property
-    def given_transitions(self) -> Sparse:  # type: ignore[override]
+    def given_transitions(self) -> Sparse:
         moves, size = self.source.given_transitions, self.source.n_states
         onward = sparse.kron(sparse.eye_array(self.horizon - 1), moves, format="csr")
         count = moves.shape[0] + self.n_actions
@@ -45,7 +45,7 @@ class Unrolled(CMDP):
         """N costs or features of the source, in any of their forms, for every layer."""
         source = self.source
         per_state = values.ndim == 2 and values.shape[0] == source.n_states
-        if sparse.issparse(values):
+        if not isinstance(values, np.ndarray):
             if per_state and (ends := np.flatnonzero(source.terminal)).size:
                 own = values[np.repeat(np.arange(source.n_states), self.n_actions)]
                 values, per_state = own + source.given_transitions[:, ends] @ values[ends], False

@@ -78,7 +78,7 @@ def _check_traps(term: TaskTerm, regularizer: PolicyRegularizer | None) -> None:
     traps = ~leading_to(cmdp, options, cmdp.terminal)
     traps &= reached(cmdp.given_transitions, options, cmdp.initial > 0)
     free = lasting(cmdp, options & traps[:, None] & (limited <= 0).all(axis=2))
-    if not (traps := free.any(axis=1)).any():
+    if not (traps := np.asarray(free.any(axis=1))).any():
         return
     size = spread(dynamics, reward)
     chooser = regularizer or Unregularized(size)

@@ -9,7 +9,7 @@ class stands in, and where that cannot be had the expert's regret is tested.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -137,7 +137,7 @@ def _unrolled(cmdp: CMDP, fit: Fit) -> Fit:
     """The fit over the states of the unrolled model, with its occupancy in the solvers' units."""
     if not (units := Units.of(cmdp)).episodic:
         return fit
-    tables = {
+    tables: dict[str, Any] = {
         "policy": fit._table,
         "occupancy": fit._mass,
         "reward": at_each_step(cmdp, fit.reward),

@@ -1,11 +1,11 @@
 """One task for each destination of some trips, all on one graph."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
-from cirl_envs.networks.trips import Trips, read_trips
 from scipy import sparse
 
 from cirl_agents.data.demonstrations import Demonstrations
@@ -20,6 +20,7 @@ from cirl_envs.cmdp import as_names
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.labels import listing, look_up
 from cirl_envs.networks.network import Network
+from cirl_envs.networks.trips import Trips, read_trips
 
 MAX_VALUES = 200_000_000  # links × the most turns of any × features and costs
 MAX_WORK = 100_000_000  # links × destinations; a fit keeps about six tables of that size
@@ -72,7 +73,7 @@ class RouteTasks(Sequence[Task]):
             ids = np.array(own.link_names, object)[trips.links]
             table = {"trip": trips.names.repeat(np.diff(trips.offsets)), "link": ids}
             found = read_trips(network, table)
-            trips = Trips(**vars(trips) | {"links": found.links, "turns": found.turns})
+            trips = replace(trips, links=found.links, turns=found.turns)
         return self._with(network, trips)
 
     def without(self, trips: Iterable[Any]) -> "RouteTasks":
