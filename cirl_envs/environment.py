@@ -21,11 +21,12 @@ class TabularEnv(gym.Env[int, int]):
     """Any CMDP as an environment. It pays what `cmdp.paid` says, and 0 where there is no reward.
 
     `info` has `costs` (K,) and their sum `cost`, zeros at reset, and for a model that forbids
-    some actions the int8 `action_mask` (A,) of the state reached.
+    some actions the int8 `action_mask` (A,) of the state reached. The step that reaches the
+    model's horizon is `truncated`, whatever time limit lies around the environment.
 
     Args:
         cmdp: the model.
-        budgets, discount: replace the model's own.
+        budgets, discount, horizon: replace the model's own.
         render_mode: "ansi" or "rgb_array".
     """
 
@@ -37,20 +38,21 @@ class TabularEnv(gym.Env[int, int]):
         *,
         budgets: ArrayLike | None = None,
         discount: float | None = None,
+        horizon: int | None = None,
         render_mode: str | None = None,
     ) -> None:
         if not isinstance(cmdp, CMDP):
             raise InputError("Give the model as cmdp=CMDP(...), or cmdp=load_cmdp(path).")
         require_choice("render_mode", render_mode, [*self.metadata["render_modes"], None])
-        if budgets is not None:
-            cmdp = cmdp.replace(budgets=budgets)
-        if discount is not None:
-            cmdp = cmdp.replace(discount=discount)
+        given = {"budgets": budgets, "discount": discount, "horizon": horizon}
+        if changes := {name: value for name, value in given.items() if value is not None}:
+            cmdp = cmdp.replace(**changes)
         self._cmdp = cmdp
         self.render_mode = render_mode
         self.observation_space: gym.Space[Any] = gym.spaces.Discrete(cmdp.n_states)
         self.action_space: gym.Space[Any] = gym.spaces.Discrete(cmdp.n_actions)
         self.state: int | None = None
+        self._elapsed = 0
         self._masked = not cmdp.allowed.all()
         self._starts = np.cumsum(cmdp.initial)
 
@@ -65,6 +67,7 @@ class TabularEnv(gym.Env[int, int]):
         """Draw a state from `cmdp.initial`."""
         super().reset(seed=seed)
         self.state = int(pick(self._starts, self.np_random.random()))
+        self._elapsed = 0
         return self.state, self._info(np.zeros(self._cmdp.n_constraints))
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
@@ -74,15 +77,16 @@ class TabularEnv(gym.Env[int, int]):
             raise gym.error.ResetNeeded("Call reset() before step().")
         action = self._checked(state, action)
         self.state = reached = self._successor(state * cmdp.n_actions + action)
-        ended = cmdp.terminal.item(reached)
-        if ended:
+        self._elapsed += 1
+        truncated = cmdp.horizon is not None and self._elapsed >= cmdp.horizon
+        if cmdp.terminal.item(reached):
             rewards, all_costs = cmdp.paid(*np.array([[state], [action], [reached]]))
-            return reached, rewards.item(), True, False, self._info(all_costs[0])
+            return reached, rewards.item(), True, truncated, self._info(all_costs[0])
         # Away from terminal states, `paid` is a look-up in the arrays as they were given.
         move, given = (state, action, reached), cmdp.given_reward
         reward = 0.0 if given is None else given.item(move[: given.ndim])
         costs = cmdp.given_costs[move[: cmdp.given_costs.ndim - 1]].copy()
-        return reached, reward, False, False, self._info(costs)
+        return reached, reward, False, truncated, self._info(costs)
 
     def render(self) -> Any:
         """Text for "ansi", a uint8 (height, width, 3) picture for "rgb_array", or else None."""

@@ -25,6 +25,7 @@ def load_cmdp(
     path: TableSource,
     discount: float | None = None,
     *,
+    horizon: int | None = None,
     budgets: ArrayLike | Mapping[str, float] | None = None,
     initial: ArrayLike | Mapping[Any, float] | None = None,
     terminal: ArrayLike | None = None,
@@ -38,13 +39,13 @@ def load_cmdp(
     Args:
         path: a file. A table may also be a DataFrame or a dict of columns.
         discount: γ. A table needs it, and in another file it replaces the file's own.
+        horizon: the most steps in an episode. It replaces the file's own.
         budgets: (K,), or some of them by name, likewise. A table's are otherwise infinite.
         initial: (S,), or for a table some states' probabilities by name. A table's start is
             otherwise its `initial` column, or else uniform over the states that are not terminal.
         terminal: bool (S,), or for a table the names of the states that end an episode.
         columns: a table's own headers, as in `{"state": "from", "costs": ["wear"]}`.
     """
-    given = {"discount": discount, "budgets": budgets, "initial": initial, "terminal": terminal}
     if is_table(path):
         if discount is None:
             name = path if isinstance(path, str | os.PathLike) else "The table"
@@ -53,29 +54,29 @@ def load_cmdp(
                 "of transitions needs to be given one.",
                 Remedy("add {}, say", discount=0.95),
             )
-        cmdp = read_transitions(path, discount, columns, initial, terminal)
+        cmdp = read_transitions(path, discount, horizon, columns, initial, terminal)
         return cmdp if budgets is None else cmdp.replace(budgets=budgets)
     if columns:
         raise InputError(f"{path} is no table, and has no headers.", Remedy("drop {}", columns=...))
     assert isinstance(path, str | os.PathLike)
+    given = {"budgets": budgets, "initial": initial, "terminal": terminal}
+    # One call makes all the changes, since discount 1 may be valid only with the others.
+    given |= {"discount": discount, "horizon": horizon}
     changes = {name: value for name, value in given.items() if value is not None}
-    return _read(path).replace(**changes) if changes else _read(path)
+    if Path(path).suffix.lower() == ".toml":
+        from cirl_envs.gridworld.maps import read_map
+
+        return read_map(path, **changes)
+    stored = read_arrays(path, _KIND)
+    with interpreting(path), masking_quietly():
+        cmdp = _model(stored)
+    return cmdp.replace(**changes) if changes else cmdp
 
 
 def is_table(source: TableSource) -> bool:
     """Whether `load_cmdp` reads this as a table of transitions."""
     named = isinstance(source, str | os.PathLike)
     return not named or not os.fspath(source).lower().endswith((".toml", ".npz"))  # type: ignore[arg-type]
-
-
-def _read(path: str | os.PathLike[str]) -> CMDP:
-    if Path(path).suffix.lower() == ".toml":
-        from cirl_envs.gridworld.maps import read_map
-
-        return read_map(path)
-    stored = read_arrays(path, _KIND)
-    with interpreting(path), masking_quietly():
-        return _model(stored)
 
 
 def save_cmdp(cmdp: CMDP, path: str | os.PathLike[str]) -> None:
@@ -100,7 +101,9 @@ def save_cmdp(cmdp: CMDP, path: str | os.PathLike[str]) -> None:
     if cmdp.layout is not None:
         arrays["layout_kinds"] = cmdp.layout.kinds
         metadata |= {"layout_symbols": cmdp.layout.symbols, "layout_walls": cmdp.layout.walls}
-    write_arrays(path, _KIND, arrays, metadata)
+    if cmdp.horizon is not None:
+        metadata["horizon"] = cmdp.horizon
+    write_arrays(path, _KIND, arrays, metadata, version=2 if "horizon" in metadata else 1)
 
 
 def _model(stored: Stored) -> CMDP:
@@ -117,6 +120,7 @@ def _model(stored: Stored) -> CMDP:
         sparse.csr_array((data, indices, indptr), shape=shape),
         arrays["initial"],
         metadata["discount"],
+        horizon=metadata.get("horizon"),
         reward=arrays.get("reward"),
         counts=arrays.get("counts"),
         layout=layout,

@@ -12,7 +12,7 @@ from cirl_envs.vector import TabularVectorEnv
 
 
 class _EntryPoint:
-    """Makes an environment with its model's horizon as the time limit, unless it is to get one.
+    """Makes an environment with its model's default time limit, unless it is to get one.
 
     A registered limit could not follow the discount, and `gym.make_vec` refuses a spec that has
     a wrapper. `gym.make` does not pass its own limit on, so that is read from its arguments.

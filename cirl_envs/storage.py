@@ -25,7 +25,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cirl_envs.errors import InputError
 
-VERSION = 1
+VERSION = 2  # the latest that is read
 MAX_BYTES = 8 * 2**30
 
 DRAFTS = ".*.partial*"  # matches what `replacing` leaves behind if its process is killed
@@ -101,13 +101,17 @@ def write_arrays(
     kind: str,
     arrays: Mapping[str, ArrayLike],
     metadata: Mapping[str, Any] | None = None,
+    version: int = 1,
 ) -> None:
-    """Write a file of this `kind`. Whatever was at `path` stays until the new file is whole."""
+    """Write a file of this `kind`. Whatever was at `path` stays until the new file is whole.
+
+    `version` is the earliest whose readers understand all that the file holds.
+    """
     path = Path(path)
     if _HEADER in arrays:
         raise InputError(f"The array name {_HEADER!r} is reserved; choose another.")
     header = json.dumps(
-        {"kind": kind, "version": VERSION, "arrays": list(arrays), "metadata": dict(metadata or {})}
+        {"kind": kind, "version": version, "arrays": list(arrays), "metadata": dict(metadata or {})}
     )
     entries: dict[str, NDArray[Any]] = {_HEADER: np.frombuffer(header.encode(), np.uint8)}
     entries |= {name: np.asarray(array) for name, array in arrays.items()}

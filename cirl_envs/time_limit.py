@@ -1,4 +1,4 @@
-"""The time limit that a discount calls for."""
+"""The time limit that a model calls for."""
 
 import math
 from typing import Any
@@ -6,23 +6,37 @@ from typing import Any
 import gymnasium as gym
 
 from cirl_envs.arrays import require_discount
+from cirl_envs.cmdp import CMDP
+from cirl_envs.errors import InputError, Remedy
 
 _TAIL = 1e-6  # the share of a discounted sum that lies past the default time limit
+# At discount 1 the limit only stops a policy that never ends. A random walk on CliffWalking takes
+# about 6,500 steps, and passes this in fewer than one episode in a million.
+_UNDISCOUNTED_LIMIT = 100_000
 
 
 def horizon(discount: float) -> int:
-    """The default time limit: the fewest steps T with γ^T ≤ 1e-6, and at least one."""
-    return steps_until(discount, _TAIL)
+    """The default time limit: the fewest steps T ≥ 1 with γ^T ≤ 1e-6, or 100,000 at γ = 1."""
+    return _UNDISCOUNTED_LIMIT if discount == 1 else steps_until(discount, _TAIL)
+
+
+def default_limit(cmdp: CMDP) -> int:
+    """The model's horizon, or else the time limit of its discount."""
+    return cmdp.horizon or horizon(cmdp.discount)
 
 
 def steps_until(discount: float, tail: float) -> int:
     """The fewest steps T with γ^T ≤ `tail`, and at least one."""
-    require_discount(discount)
+    if require_discount(discount) == 1:
+        raise InputError(
+            "discount is 1, but this needs one under which late steps count for little.",
+            Remedy("use {}, say", discount=0.99),
+        )
     return 1 if discount <= tail else math.ceil(math.log(tail) / math.log(discount))
 
 
 def with_time_limit(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
-    """`env` limited to its model's horizon, unless it has a limit already. Stored specs use it."""
+    """`env` with its model's default limit, unless it has one already. Stored specs use it."""
     if isinstance(env, gym.wrappers.TimeLimit):
         return env
-    return gym.wrappers.TimeLimit(env, horizon(env.get_wrapper_attr("cmdp").discount))
+    return gym.wrappers.TimeLimit(env, default_limit(env.get_wrapper_attr("cmdp")))

@@ -17,6 +17,7 @@ def from_gymnasium(
     env: gym.Env[Any, Any],
     discount: float,
     *,
+    horizon: int | None = None,
     cost: Callable[[int, int, int, float], ArrayLike] | None = None,
     budgets: ArrayLike | None = None,
     constraint_names: Sequence[str] | None = None,
@@ -30,7 +31,8 @@ def from_gymnasium(
 
     Args:
         env: FrozenLake, CliffWalking, Taxi, or any environment with such a table.
-        discount: γ in [0, 1).
+        discount: γ in [0, 1].
+        horizon: the most steps in an episode. `env.spec.max_episode_steps` is its time limit.
         cost: `cost(state, action, next_state, reward)` gives a float or K of them.
         budgets: (K,), required with `cost`.
         constraint_names: K labels.
@@ -67,6 +69,7 @@ def from_gymnasium(
         start,
         np.zeros(n_states, bool),
         discount=discount,
+        horizon=horizon,
         budgets=budgets,
         constraint_names=constraint_names,
     )

@@ -14,7 +14,7 @@ from cirl_envs.cmdp import CMDP
 from cirl_envs.environment import TabularEnv
 from cirl_envs.errors import InputError
 from cirl_envs.sampling import RowSampler, pick
-from cirl_envs.time_limit import horizon
+from cirl_envs.time_limit import default_limit
 
 MAX_ENVS = 10_000_000
 
@@ -24,7 +24,7 @@ class TabularVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
 
     Args:
         num_envs: N.
-        max_episode_steps: the time limit; by default, and for -1, the discount's horizon.
+        max_episode_steps: the time limit; by default, and for -1, the model's. Its horizon caps it.
         autoreset_mode: an `AutoresetMode` or its value.
         options: those of the single environment.
 
@@ -47,8 +47,9 @@ class TabularVectorEnv(gym.vector.VectorEnv[Any, Any, Any]):
             require_choice("autoreset_mode", autoreset_mode, [mode.value for mode in AutoresetMode])
         self.single = single = self.single_class(**options)
         if max_episode_steps in (None, -1):
-            max_episode_steps = horizon(self.cmdp.discount)
-        self.max_episode_steps = require_count("max_episode_steps", max_episode_steps, 1)
+            max_episode_steps = default_limit(self.cmdp)
+        limit = require_count("max_episode_steps", max_episode_steps, 1)
+        self.max_episode_steps = min(limit, self.cmdp.horizon or limit)
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.metadata = single.metadata | {"autoreset_mode": self.autoreset_mode}
         self.render_mode = single.render_mode

@@ -294,6 +294,6 @@ def test_a_newer_version_asks_for_an_upgrade(name, capsys):
     if name == "run.json":
         path.write_text(json.dumps({"format": "cirl-run", "version": 2}))
     else:
-        path.write_bytes(packed(unpacked(path.read_bytes())[0] | {"version": 2}, {}))
+        path.write_bytes(packed(unpacked(path.read_bytes())[0] | {"version": 3}, {}))
     assert main(["evaluate", "fit"]) == 1
     assert re.search(rf"{name}.*upgrade\s+cirl", capsys.readouterr().err, re.S)

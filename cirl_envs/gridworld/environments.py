@@ -28,7 +28,8 @@ class GridworldEnv(TabularEnv):
     def __init__(self, map: str | os.PathLike[str] | None = None, **options: Any) -> None:
         if not isinstance(map, str | os.PathLike):
             raise InputError("Give the path of a map, as in map='my_map.toml'.")
-        super().__init__(load_cmdp(map), **options)
+        cmdp = load_cmdp(map, options.get("discount"), horizon=options.get("horizon"))
+        super().__init__(cmdp, **options)
 
 
 class BundledGridEnv(GridworldEnv):

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, FiniteFloat, field_validator, model_validator
 
-from cirl_envs.arrays import Ints
-from cirl_envs.cmdp import CMDP, MAX_CONSTRAINTS
+from cirl_envs.arrays import Ints, require_discount
+from cirl_envs.cmdp import CMDP, MAX_CONSTRAINTS, MAX_HORIZON
 from cirl_envs.errors import InputError, ModelWarning, about
 from cirl_envs.gridworld.dynamics import DIRECTIONS, MAX_CELLS, grid_transitions
 from cirl_envs.layout import Layout
@@ -23,6 +23,11 @@ _Number = Annotated[FiniteFloat, otherwise("; give a finite number", unquoted=Tr
 _Budget = Annotated[float, Field(gt=-math.inf), otherwise("; give a number or inf", unquoted=True)]
 _Chance = Annotated[
     float, Field(ge=0, le=1), otherwise("; give a probability, from 0 to 1", unquoted=True)
+]
+_Horizon = Annotated[
+    int,
+    Field(ge=1, le=MAX_HORIZON),
+    otherwise(f"; give a whole number of steps, from 1 to {MAX_HORIZON:,}", unquoted=True),
 ]
 _Flag = Annotated[bool, otherwise("; write true or false", unquoted=True)]
 
@@ -65,6 +70,7 @@ class _Map(Section):
     cells: dict[str, _Cell] = Field({})
     budgets: dict[str, _Budget] = Field({})
     discount: _Number = Field(examples=["discount = 0.95"])
+    horizon: _Horizon | None = None
     slip: _Chance = 0.0
     map: Annotated[str, otherwise(f", but {_ROWS_ADVICE}")]
 
@@ -79,14 +85,20 @@ class _Map(Section):
         return cells
 
 
-def read_map(path: str | os.PathLike[str]) -> CMDP:
-    """The model that a TOML map describes. A mistake raises `InputError` with its place."""
+def read_map(path: str | os.PathLike[str], **changes: Any) -> CMDP:
+    """The model that a TOML map describes. A mistake raises `InputError` with its place.
+
+    `changes` are those of `CMDP.replace`. A map at discount 1 may be valid only with them.
+    """
     document = read_toml(path, MAX_MAP_BYTES)
     with about(f"{path}: "):
-        return _model(validated(_Map, document))
+        grid = validated(_Map, document)
+        own = {"discount": require_discount(grid.discount), "horizon": grid.horizon}
+        return _model(grid).replace(**own | changes)
 
 
 def _model(grid: _Map) -> CMDP:
+    """The map but for its discount and horizon."""
     cells, budgets = grid.cells, grid.budgets
     if len(budgets) > MAX_CONSTRAINTS:
         raise InputError(f"[budgets] has more than the limit of {MAX_CONSTRAINTS:,} constraints.")
@@ -121,7 +133,7 @@ def _model(grid: _Map) -> CMDP:
     return CMDP(
         grid_transitions(layout, grid.slip, wind=by_kind("gusts"), absorbing=by_kind("absorbing")),
         start / start.sum(),
-        grid.discount,
+        discount=0.0,
         reward=np.array([reward or 0.0 for reward in rewards])[kinds] if stated else None,
         costs=np.array(costs)[kinds],
         budgets=list(budgets.values()),

@@ -21,7 +21,12 @@ _MINUS_INFINITY = (-np.inf, "-inf", "-Inf", "-INF", "-Infinity", "-infinity")
 
 
 def read_transitions(
-    source: TableSource, discount: float, columns: Headers | None, initial: Any, terminal: Any
+    source: TableSource,
+    discount: float,
+    horizon: int | None,
+    columns: Headers | None,
+    initial: Any,
+    terminal: Any,
 ) -> CMDP:
     """The model of `load_cmdp`, with every budget infinite."""
     roles = TransitionRoles(columns)
@@ -66,6 +71,7 @@ def read_transitions(
             _unless_indices(names),
             action_names=_unless_indices(action_names),
             discount=discount,
+            horizon=horizon,
             budgets=[np.inf] * len(costs),
             constraint_names=list(roles.costs),
         )

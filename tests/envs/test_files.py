@@ -75,7 +75,7 @@ def test_version_one_is_read_as_documented(path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"header": header(kind="model", version=2)}, "version is 2.*upgrade cirl"),
+        ({"header": header(kind="model", version=3)}, "version is 3.*upgrade cirl"),
         ({"header": header(kind="result", version=1)}, "it is a result file"),
         ({"header": header()}, "header is not one"),
         ({"header": None}, "no header"),

@@ -91,7 +91,7 @@ def test_a_map_as_editors_save_it(load_text, text):
         ("wxT", "wx", "row 1 has 2 cells, but row 0 has 3"),
         ("S#G\nwxT", "", "map must be rows"),
         ("discount = 0.9", "", "discount is missing"),
-        ("0.9", "1", "discount is 1"),
+        ("0.9", "1.5", "discount is 1.5"),
         ("0.9", '"0.9"', "without quotes"),
         ("0.9", "0,9", "not valid TOML.*line 1"),
         ("0.2", "20", "slip is 20; give a probability"),
