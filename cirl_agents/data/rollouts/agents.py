@@ -68,8 +68,9 @@ class Actor:
         self._observe: Any = lambda observation: observation
         self._passed: Any = None
         self._normalizer: Any = None
-        self._memory: dict[str, Any] = {}
-        self._remembers = "state" in signature(agent.predict).parameters
+        self._memory: Any = None
+        self._takes = signature(agent.predict).parameters
+        self._takes_any = any(x.kind is x.VAR_KEYWORD for x in self._takes.values())
         if hasattr(agent, "get_vec_normalize_env"):
             require_known_start(agent)
             self._normalizer = normalizer_of(agent, "norm_obs")
@@ -85,10 +86,15 @@ class Actor:
         seen = self._observe(observation)
         if self._normalizer is not None:
             seen = self._normalizer.normalize_obs(seen)
-        answer = self._agent.predict(seen, deterministic=False, **{} if starting else self._memory)
+        memory = {
+            "state": None if starting else self._memory,
+            "episode_start": np.array([starting]),
+        }
+        if not self._takes_any or memory["state"] is None:
+            memory = {name: value for name, value in memory.items() if name in self._takes}
+        answer = self._agent.predict(seen, deterministic=False, **memory)
         answer, *rest = answer if isinstance(answer, tuple) else (answer,)
-        if self._remembers and rest:
-            self._memory = {"state": rest[0]}
+        self._memory = rest[0] if rest else None
         action = np.asarray(answer).item()
         if self._passed is not None:
             action = self._passed[action]

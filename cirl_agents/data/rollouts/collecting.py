@@ -21,14 +21,21 @@ from cirl_agents.data.rollouts.states import (
 )
 from cirl_agents.data.rollouts.walks import draw_episodes
 from cirl_agents.errors import DataWarning
-from cirl_envs.arrays import as_distributions, as_policy_table, require_count
+from cirl_envs.arrays import (
+    Floats,
+    as_distributions,
+    as_floats,
+    as_policy_table,
+    first_place,
+    require_count,
+)
 from cirl_envs.cmdp import CMDP
 from cirl_envs.environment import TabularEnv
-from cirl_envs.errors import InputError
+from cirl_envs.errors import InputError, Remedy
 from cirl_envs.labels import has_numerals
 from cirl_envs.spaces import TableSpaces, table_spaces
 from cirl_envs.steps import find_costs, five_values
-from cirl_envs.time_limit import horizon
+from cirl_envs.time_limit import default_limit
 from cirl_envs.wrapping import Env, wrappers_of
 
 FALLBACK_STEPS = 1_000
@@ -55,22 +62,29 @@ def collect(
             `info["costs"]` or `info["cost"]`, or are the third of a step's six values.
         policy: (S, A) probabilities, (S,) actions, an object with such a `policy`, or one with
             Stable-Baselines3's `predict()`. A model brings the wrappers that it was trained with.
+            For each step of a horizon: (H, S, A) probabilities, or (H, S) actions if the
+            environment's model has that horizon. Episodes then stop at H.
         episodes: how many.
         seed: seeds the environment and the policy (an agent through its `set_random_seed`), and
             leaves the global generators as they were.
         max_steps: cuts episodes off. By default the environment's time limit does; without one
-            they stop at its model's horizon or, with a warning, at 1,000 steps.
+            they stop at its model's default limit or, with a warning, at 1,000 steps. At discount 1
+            with no horizon, any episode that is cut off without `max_steps` draws a warning.
     """
     remedy = "collect needs one environment, wrapped so that each state and action is a number."
     spaces = table_spaces(numbered_layer(env).observation_space, env.action_space, remedy)
     cmdp = getattr(env.unwrapped, "cmdp", None)
     cmdp = cmdp if isinstance(cmdp, CMDP) else None
     require_size(require_count("episodes", episodes, 1))
-    limit = _step_limit(env, cmdp, max_steps)
+    horizon = None if cmdp is None else cmdp.horizon
     if isinstance(getattr(policy, "policy", None), np.ndarray):
         policy = policy.policy
     if not hasattr(policy, "predict"):
-        policy = as_distributions("policy", as_policy_table(policy, spaces.shape), spaces.shape)
+        policy = _as_table(policy, spaces.shape, horizon)
+        horizon = len(policy) if policy.ndim == 3 else horizon
+    limit = _step_limit(env, cmdp, max_steps)
+    if horizon is not None:
+        limit = min(limit or horizon, horizon)
     seed = None if seed is None else int(seed)
 
     if episodes >= LEAST_BATCH and isinstance(policy, np.ndarray) and _is_plain(env):
@@ -88,7 +102,40 @@ def collect(
     for kind, size in zip(("state", "action"), spaces.shape, strict=True):
         if has_numerals(cmdp, kind) and getattr(cmdp, f"n_{kind}s") == size:
             steps[f"{kind}_names"] = getattr(cmdp, f"{kind}_names")
-    return Demonstrations(**steps, copy=False)
+    demos = Demonstrations(**steps, copy=False)
+    to_the_end = cmdp is not None and cmdp.discount == 1 and horizon is None and max_steps is None
+    if to_the_end and (cut := ~demos.terminated).any():
+        DataWarning._issue(
+            f"{cut.sum():,} of {episodes:,} episodes had not ended after "
+            f"{demos.lengths[cut].max():,} steps, and were cut off. At discount 1 their totals "
+            "lack all that would follow.",
+            Remedy("check that the policy reaches a terminal state"),
+            Remedy("raise the environment's time limit"),
+            Remedy("accept the cut with {}", max_steps=int(demos.lengths[cut].max())),
+        )
+    return demos
+
+
+def _as_table(policy: Any, shape: tuple[int, ...], horizon: int | None) -> Floats:
+    """Checked probabilities of this (S, A) `shape`, or (H, S, A) if given for each step."""
+    table = as_floats("policy", policy)
+    if table.shape == (horizon, shape[0]):
+        chosen = table[..., None] == np.arange(shape[1])
+        if chosen.any(axis=-1).all():
+            if table.shape == shape and (table.sum(axis=1) == 1).all():
+                raise InputError(
+                    f"policy has shape {shape}, and could be (S, A) probabilities or (H, S) "
+                    "actions. Give (H, S, A) probabilities."
+                )
+            table = chosen.astype(np.float64)
+        elif table.shape != shape:
+            raise InputError(
+                f"{first_place('policy', ~chosen.any(axis=-1))} is no action, but a table of shape "
+                f"(H, S) must hold actions from 0 to {shape[1] - 1}."
+            )
+    if table.ndim < 3:
+        return as_distributions("policy", as_policy_table(table, shape), shape)
+    return as_distributions("policy", table, (horizon or max(len(table), 1), *shape))
 
 
 def _is_plain(env: Env) -> bool:
@@ -138,7 +185,7 @@ def _one_by_one(
         observation, _ = env.reset(seed=None if episode else seed)
         state = state_of(observation) - first_state
         for time in range(limit or FALLBACK_STEPS):
-            action = choose(state, observation, not time)
+            action = choose(state, observation, time)
             step = five_values(env.step(action + first_action))
             observation, reward, terminated, truncated, info = step
             if (cost := find_costs(info)) is not None:
@@ -176,30 +223,31 @@ def _one_by_one(
 
 
 def _step_limit(env: Env, cmdp: CMDP | None, max_steps: int | None) -> int | None:
-    """The caller's limit, or else the environment's, or else the model's horizon, or else None."""
+    """The caller's limit, or else the environment's, or else the model's default, or else None."""
     if max_steps is not None:
         return require_count("max_steps", max_steps, 1)
     if env.has_wrapper_attr("_max_episode_steps"):  # TimeLimit's, also where there is no spec
         return int(env.get_wrapper_attr("_max_episode_steps"))
-    return None if cmdp is None else horizon(cmdp.discount)
+    return None if cmdp is None else default_limit(cmdp)
 
 
-def _chooser(policy: Any, env: Env, seed: int | None) -> Callable[[int, Any, bool], int]:
-    """Samples an action from a state, its observation, and whether it is an episode's first."""
+def _chooser(policy: Any, env: Env, seed: int | None) -> Callable[[int, Any, int], int]:
+    """Samples an action from a state, its observation, and the time in its episode."""
     # Gymnasium would turn the same seed into the same stream, tying actions to transitions.
     rng = np.random.default_rng(seed).spawn(1)[0]
     if hasattr(policy, "predict"):
         actor = Actor(policy, env, None if seed is None else int(rng.integers(2**31)))
-        return lambda _, observation, starting: actor(observation, starting)
+        return lambda _, observation, time: actor(observation, not time)
 
-    uniforms = _uniforms(rng)
+    uniforms, rows = _uniforms(rng), policy.reshape(-1, policy.shape[-1])
+    period = policy.shape[1] if policy.ndim == 3 else 0
 
     @lru_cache(maxsize=2**16)
-    def thresholds(state: int) -> list[float]:
-        sums = policy[state].cumsum()
+    def thresholds(row: int) -> list[float]:
+        sums = rows[row].cumsum()
         return list((sums / sums[-1]).tolist())
 
-    return lambda state, *_: bisect_right(thresholds(state), next(uniforms))
+    return lambda state, _, time: bisect_right(thresholds(time * period + state), next(uniforms))
 
 
 def _uniforms(rng: np.random.Generator) -> Iterator[float]:

@@ -109,29 +109,30 @@ def walk(first: int, end: int, plan: Any, payments: Any, outputs: Any) -> None:
     """Run the blocks of `LANES` episodes from `first` to `end`.
 
     With no `offsets` it only finds the `lengths`, and gives up once they exceed `most` in all.
+    The policy's row for a state at a time is `time * period + state`.
     At a forbidden pair it writes that into the block's entry of `refused`, and gives up.
     """
-    choices, moves, allowed, terminal, starts, streams, limit, most = plan
+    choices, moves, allowed, terminal, starts, streams, limit, period, most = plan
     lengths, refused, offsets, steps, rewards, costs = outputs
-    lanes = np.empty((6, LANES), np.uint64)
+    lanes = np.empty((7, LANES), np.uint64)
     episodes, states, counters = lanes[0], lanes[1], lanes[2]
-    actions, pairs, reached = lanes[3], lanes[4], lanes[5]
+    actions, pairs, reached, rows = lanes[3], lanes[4], lanes[5], lanes[6]
     n_actions, total = _index(len(allowed) // max(len(terminal), 1)), 0
     for block in range(first, end):
         low, high = block * LANES, min((block + 1) * LANES, len(starts))
         count = high - low
         for lane in range(count):
             episodes[lane], states[lane] = low + lane, starts[low + lane]
-            counters[lane] = streams[low + lane]
+            counters[lane], rows[lane] = streams[low + lane], states[lane]
         for time in range(limit):
-            _draw(choices, states, counters, count, actions)
+            _draw(choices, rows, counters, count, actions)
             for lane in range(count):
                 pairs[lane] = states[lane] * n_actions + actions[lane]
                 if not allowed[pairs[lane]]:
                     refused[block] = pairs[lane]
                     return
             _draw(moves, pairs, counters, count, reached)
-            kept = _index(0)
+            kept, later = _index(0), _index((time + 1) * period)
             for lane in range(count):
                 episode, state = episodes[lane], reached[lane]
                 if len(offsets):
@@ -141,9 +142,10 @@ def walk(first: int, end: int, plan: Any, payments: Any, outputs: Any) -> None:
                 else:
                     lengths[episode] = time + 1
                 episodes[kept], states[kept], counters[kept] = episode, state, counters[lane]
+                rows[kept] = row = later + state
                 kept += _index(not terminal[state])
-                _prefetch(choices.chances, state * n_actions)
-                _prefetch(choices.chances, state * n_actions + _SPAN)
+                _prefetch(choices.chances, row * n_actions)
+                _prefetch(choices.chances, row * n_actions + _SPAN)
                 _prefetch(moves.starts, state * n_actions)
                 _prefetch(allowed, state * n_actions)
             total, count = total + count, int(np.int64(kept))

@@ -24,7 +24,10 @@ _ADVANCE_COST = 400  # NumPy's fixed cost for advancing all episodes once, in st
 
 @dataclass(frozen=True, eq=False)
 class Walk:
-    """N episodes that are yet to be run, from `starts` (N,) with the counters `streams` (N,)."""
+    """N episodes that are yet to be run, from `starts` (N,) with the counters `streams` (N,).
+
+    `period` is S if `choices` has the rows of an (H, S, A) policy, and 0 for an (S, A) one.
+    """
 
     # The steps that this process may still take in NumPy, before loading Numba is worth its time.
     allowance: ClassVar[float] = 1_000_000
@@ -35,6 +38,7 @@ class Walk:
     starts: Ints
     streams: NDArray[np.uint64]
     limit: int
+    period: int = 0
 
     def in_numpy(self) -> dict[str, Any] | None:
         """All episodes advance together, and those that end drop out. None past the allowance."""
@@ -50,7 +54,7 @@ class Walk:
             Walk.allowance -= len(running) + _ADVANCE_COST
             if Walk.allowance < 0:
                 return None
-            actions = self.choices.draw(states, uniforms())
+            actions = self.choices.draw(states + time * self.period, uniforms())
             pairs = states * cmdp.n_actions + actions
             if not (permitted := cmdp.allowed.take(pairs)).all():
                 self._refuse(pairs[permitted.argmin()])
@@ -86,7 +90,7 @@ class Walk:
             steps = np.empty((3, total), np.int32)
             paid = np.empty((total, 1)), np.empty((total, cmdp.n_constraints))
             outputs = (lengths, refused, offsets, steps, *paid)
-            settings = (*plan, self.streams, self.limit, MAX_STEPS)
+            settings = (*plan, self.streams, self.limit, self.period, MAX_STEPS)
             share_out(walk, len(refused), settings, payments, outputs)
             if (refused >= 0).any():
                 self._refuse(refused[refused >= 0][0])
@@ -120,17 +124,21 @@ class Walk:
 def draw_episodes(
     cmdp: CMDP, policy: Floats, episodes: int, limit: int, rng: np.random.Generator
 ) -> dict[str, Any]:
-    """The arguments of `Demonstrations` for `episodes` of at most `limit` steps."""
+    """The arguments of `Demonstrations` for `episodes` of at most `limit` steps.
+
+    `policy` is (S, A), or (H, S, A) with H no less than `limit`.
+    """
     least = episodes
     if not cmdp.terminal.any():
         require_size(least := episodes * limit)
     walk = Walk(
         cmdp,
-        RowSampler.of(policy),
+        RowSampler.of(policy.reshape(-1, cmdp.n_actions)),
         RowSampler.of(cmdp.transitions),
         pick(cmdp.initial.cumsum(), rng.random(episodes)),
         rng.integers(2**64, size=episodes, dtype=np.uint64),
         min(limit, MAX_STEPS + 1),
+        cmdp.n_states if policy.ndim == 3 else 0,
     )
     if least > Walk.allowance:
         Walk.allowance = 0
