@@ -12,12 +12,14 @@ import pytest
 
 import cirl_agents as ca
 from cirl_agents.cli import main
+from cirl_agents.data.times import times_within
 from cirl_agents.runs.storage.sb3_files import read_sb3_policy
 from cirl_agents.sweeps.grid import Job
 from cirl_agents.sweeps.store import open_store
-from cirl_envs import load_cmdp
+from cirl_envs import load_cmdp, save_cmdp
 
 V1 = Path(__file__).parent / "fixtures" / "v1"
+V2 = V1.with_name("v2")
 KEY = "8cff3a04386cc1ec4f74"
 
 
@@ -46,6 +48,41 @@ def test_demonstrations(name):
     assert demos.rewards.tolist() == [-1, -0.5, 2, -1, -0.5]
     assert (demos.cost_names, demos.costs.T.tolist()) == (("heat",), [[0.25, 0, 0.25, 0.5, 0]])
     assert (demos.episode_names.tolist(), demos.groups.tolist()) == (["mon", "=tue"], ["x", "y"])
+
+
+@pytest.mark.parametrize("name", ["map.toml", "model.npz"])
+def test_a_model_with_a_horizon(name):
+    cmdp = load_cmdp(V2 / name)
+    assert (cmdp.discount, cmdp.horizon, cmdp.reward[:, 0].tolist()) == (1, 4, [0, 0, 1])
+
+
+@pytest.mark.parametrize("name", ["demonstrations.npz", "demonstrations.csv"])
+def test_demonstrations_with_their_own_steps(name):
+    demos = ca.load_demonstrations(V2 / name)
+    assert (demos.steps.tolist(), demos.states.tolist()) == ([1, 2, 3, 3, 4], [0, 1, 2, 1, 2])
+    assert demos.first_step == (1 if name.endswith("npz") else None)
+    assert times_within(demos, 4).tolist() == [0, 1, 2, 2, 3]
+
+
+@pytest.mark.parametrize("folder", [V1, V2])
+@pytest.mark.parametrize(
+    ("name", "load", "save"),
+    [
+        ("model.npz", load_cmdp, save_cmdp),
+        ("demonstrations.npz", ca.load_demonstrations, ca.save_demonstrations),
+    ],
+)
+def test_a_file_is_written_in_the_earliest_version_that_holds_it(
+    folder, name, load, save, tmp_path
+):
+    def outline(path):
+        with np.load(path) as file:
+            header = json.loads(file["header"].tobytes())
+            return header["version"], set(header["metadata"]), set(file)
+
+    save(load(folder / name), tmp_path / name)
+    assert outline(tmp_path / name) == outline(folder / name)
+    assert f"v{outline(tmp_path / name)[0]}" == folder.name
 
 
 def test_a_likelihood_fit():

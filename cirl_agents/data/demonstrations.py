@@ -7,12 +7,13 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cirl_envs.arrays import Bools, Floats, Ints, as_floats, as_mask, frozen
+from cirl_envs.arrays import Bools, Floats, Ints, as_floats, as_mask, frozen, require_count
 from cirl_envs.cmdp import as_names
 from cirl_envs.errors import InputError
 
 MAX_STEPS = 50_000_000
 MAX_INDEX = 2**31 - 1
+MAX_STEP_NUMBER = 2**62  # in size, so that the difference of two is an int64
 UNKNOWN = -1  # in `next_states`
 
 _PER_STEP = ("states", "actions", "next_states", "rewards", "costs", "rows", "steps")
@@ -48,7 +49,9 @@ class Demonstrations:
         groups: (N,) labels by which episodes cluster, such as the subject, or None.
         episode_names: (N,) the log's ids, or None.
         source, rows: the table's name and each step's row in it (T,), for messages, or None.
-        steps: (T,) the log's own number for each step, or None. A horizon places the steps by it.
+        steps: (T,) int64, the log's own number for each step, or None for 0, 1, 2, ... in each
+            episode. A horizon places the steps by it.
+        first_step: the number that the log gives to a horizon's first step, or None if unstated.
 
     The arrays given are copied. With `copy=False` they may be kept, and made read-only.
     """
@@ -70,6 +73,7 @@ class Demonstrations:
     source: str | None
     rows: Ints | None
     steps: Ints | None
+    first_step: int | None
 
     def __init__(
         self,
@@ -91,6 +95,7 @@ class Demonstrations:
         source: str | None = None,
         rows: ArrayLike | None = None,
         steps: ArrayLike | None = None,
+        first_step: int | None = None,
         copy: bool = True,
     ) -> None:
         store = vars(self).update
@@ -103,7 +108,10 @@ class Demonstrations:
             store({name: None if names is None else as_names(name, names, len(names))})
         store(states=self._indices("state", states, 0, self.state_names, copy))
         store(actions=self._indices("action", actions, 0, self.action_names, copy))
-        store(steps=None if steps is None else self._indices("step", steps, 0, None, copy))
+        store(steps=None if steps is None else self._step_numbers(steps))
+        if first_step is not None:
+            first_step = require_count("first_step", first_step, -MAX_STEP_NUMBER, MAX_STEP_NUMBER)
+        store(first_step=first_step)
         store(next_states=None, rewards=None, costs=None, cost_names=None)
         if next_states is not None:
             reached = self._indices("next_state", next_states, UNKNOWN, self.state_names, copy)
@@ -211,6 +219,22 @@ class Demonstrations:
     def __repr__(self) -> str:
         return f"Demonstrations({len(self):,} episodes, {len(self.states):,} steps)"
 
+    def _step_numbers(self, given: ArrayLike) -> Ints | None:
+        """None if they only count each episode's steps from 0."""
+        values, times = _vector("steps", given, len(self.states)), self.times
+        if values.dtype.kind not in "iuf":
+            raise InputError(f"steps is {values.dtype}, but must hold whole numbers.")
+        if np.array_equal(values, times):
+            return None
+        valid = (np.abs(values) < float(MAX_STEP_NUMBER)) & (values == np.floor(values))
+        valid[1:] &= (values[1:] > values[:-1]) | (times[1:] == 0)
+        if not valid.all():
+            raise InputError(
+                f"{self.place(valid.argmin())} is numbered {values[valid.argmin()]}; give whole "
+                "numbers of at most 18 digits that rise within each episode."
+            )
+        return frozen(values.astype(np.int64))
+
     def _indices(
         self, kind: str, given: ArrayLike, least: int, names: tuple[str, ...] | None, copy: bool
     ) -> Ints:
@@ -234,7 +258,10 @@ class Demonstrations:
 def require_size(steps: int) -> None:
     """Refuse more steps than the limit."""
     if steps > MAX_STEPS:
-        raise InputError(f"{steps:,} steps exceed the limit of {MAX_STEPS:,}; use fewer episodes.")
+        raise InputError(
+            f"{steps:,} steps exceed the limit of {MAX_STEPS:,}; use fewer episodes, or shorter "
+            "ones if they fail to end."
+        )
 
 
 def _vector(name: str, values: ArrayLike, length: int) -> NDArray[Any]:

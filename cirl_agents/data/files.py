@@ -1,7 +1,7 @@
 """Loading and saving demonstrations."""
 
 import os
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -12,6 +12,7 @@ from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.minari_datasets import is_minari, is_minari_id, read_minari, write_minari
 from cirl_agents.data.tables.logs import read_log
 from cirl_agents.data.tables.writing import write_table
+from cirl_agents.data.times import has_own_steps, step_numbers
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError
 from cirl_envs.storage import Stored, interpreting, read_arrays, write_arrays
@@ -26,7 +27,11 @@ _KIND = "demonstrations"
 
 
 def load_demonstrations(
-    path: "TableSource | MinariDataset", *, columns: Headers | None = None, cmdp: CMDP | None = None
+    path: "TableSource | MinariDataset",
+    *,
+    columns: Headers | None = None,
+    cmdp: CMDP | None = None,
+    first_step: int | None = None,
 ) -> Demonstrations:
     """Read a table's file, a DataFrame, a dict of columns, an .npz file or a Minari data set.
 
@@ -44,6 +49,8 @@ def load_demonstrations(
             None in place of a header ignores that column. A state may be a list of headers.
         cmdp: the model whose numbers the labels take, and whose states and allowed actions the
             log must keep to. Without it, labels are numbered in sorted order until a model is met.
+        first_step: the `step` that is a horizon's first, such as 0, 1 or a year. By default the
+            log and the horizon tell 0 from 1, with a warning if they cannot.
     """
     stored = None
     if isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".npz":
@@ -55,6 +62,8 @@ def load_demonstrations(
     else:
         table = NamedColumns(str(path), stored.arrays) if stored else cast(TableSource, path)
         demos = read_log(table, columns, cmdp)
+    if first_step is not None:
+        demos = replace(demos, first_step=first_step)
     return demos if cmdp is None else align(cmdp, demos)
 
 
@@ -96,7 +105,10 @@ def _write_arrays(demos: Demonstrations, path: Path) -> None:
             metadata[field.name] = value.tolist()
         else:
             arrays[field.name] = value
-    write_arrays(path, _KIND, arrays, metadata)
+    numbered = has_own_steps(demos)
+    if not numbered:  # A reader of version 1 refuses these entries, even as null.
+        del metadata["steps"], metadata["first_step"]
+    write_arrays(path, _KIND, arrays, metadata, version=2 if numbered else 1)
 
 
 def _from_arrays(path: object, stored: Stored) -> Demonstrations:
@@ -122,7 +134,7 @@ def _write_table(demos: Demonstrations, path: Path) -> None:
     distinct = ids is not None and len(set(ids.tolist())) == len(ids)  # resampling repeats them
     table = {
         "episode": shown(episodes, ids if distinct else None),
-        "step": demos.times,
+        "step": step_numbers(demos) - (demos.first_step or 0),
         "state": shown(demos.states, demos.state_names),
         "action": shown(demos.actions, demos.action_names),
     }

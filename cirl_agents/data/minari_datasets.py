@@ -18,7 +18,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations, require_size
-from cirl_agents.data.minari_notes import all_have, metadata_of, read_notes
+from cirl_agents.data.minari_notes import all_have, metadata_of, read_notes, steps_of
 from cirl_agents.errors import DataWarning
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError, needing_extra
@@ -151,8 +151,12 @@ def _read(dataset: Any) -> Demonstrations:
     visited = [episode.observations - dataset.observation_space.start for episode in episodes]
     next_states = np.concatenate([states[1:] for states in visited])
     labels, stored = read_notes(dataset, partial(_open_part, dataset))
-    groups, names, rewarded, logged, known = zip(*(stored[index] for index in ids), strict=True)
+    notes = [stored[index] for index in ids]
+    groups, names, rewarded, logged, known, *_ = zip(*notes, strict=True)
     next_states[offsets[1:][~np.array(known)] - 1] = UNKNOWN
+    steps, first_step = steps_of(notes, np.diff(offsets))
+    if steps is not None:  # The observation after a gap is not where the step before it led.
+        next_states[np.setdiff1d(np.flatnonzero(np.diff(steps) != 1), offsets - 1)] = UNKNOWN
     rewards = np.concatenate([episode.rewards for episode in episodes])
     endings = [bool(episode.terminations[-1]) for episode in episodes]
     costs = [_costs(episode) for episode in episodes]
@@ -171,6 +175,8 @@ def _read(dataset: Any) -> Demonstrations:
         source=dataset.id,
         groups=groups if all_have("groups", [group is not None for group in groups]) else None,
         episode_names=ids if None in names else names,
+        steps=steps,
+        first_step=first_step,
         **labels,
     )
 

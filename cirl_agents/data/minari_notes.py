@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.data.times import has_own_steps, step_numbers
 from cirl_agents.errors import DataWarning
+from cirl_envs.arrays import Ints
 from cirl_envs.errors import InputError
 
-VERSION = 1
+VERSION = 2  # the latest that is read; only a log with its own step numbers needs it
 
 _LABELS = ("state_names", "action_names", "cost_names", "provisional")
 _PER_EPISODE = ("groups", "episode_names")
@@ -26,6 +28,9 @@ class Note(NamedTuple):
     has_rewards: bool = True
     ending_logged: bool = True
     final_known: bool = True
+    steps: list[int] | None = None
+    first_step: int | None = None
+    lowest_step: int = 0  # in the episode's part of a combined data set
 
 
 def metadata_of(demos: Demonstrations, unknown_finals: list[int]) -> dict[str, Any]:
@@ -33,7 +38,10 @@ def metadata_of(demos: Demonstrations, unknown_finals: list[int]) -> dict[str, A
     kept = {field: getattr(demos, field) for field in (*_LABELS, "endings_logged")}
     for field in _PER_EPISODE:
         kept[field] = None if (labels := getattr(demos, field)) is None else labels.tolist()
-    kept |= {"version": VERSION, "episodes": len(demos), "has_rewards": demos.rewards is not None}
+    kept |= {"version": 1, "episodes": len(demos), "has_rewards": demos.rewards is not None}
+    if has_own_steps(demos):
+        steps = [part.tolist() for part in np.split(step_numbers(demos), demos.offsets[1:-1])]
+        kept |= {"version": 2, "steps": steps, "first_step": demos.first_step}
     return kept | {"unknown_finals": unknown_finals}
 
 
@@ -49,8 +57,13 @@ def read_notes(
         labels = {field: kept[field] for field in _LABELS if kept[field]}
         groups, names = (kept[field] or [None] * kept["episodes"] for field in _PER_EPISODE)
         flags, unknown = (kept["has_rewards"], kept["endings_logged"]), set(kept["unknown_finals"])
-        each = enumerate(zip(groups, names, strict=True))
-        notes = [Note(*pair, *flags, index not in unknown) for index, pair in each]
+        steps = kept.get("steps", [None] * kept["episodes"])
+        origin = kept.get("first_step"), min((min(x) for x in steps if x), default=0)
+        each = enumerate(zip(groups, names, steps, strict=True))
+        notes = [
+            Note(group, name, *flags, index not in unknown, own, *origin)
+            for index, (group, name, own) in each
+        ]
     elif "env_spec" not in metadata:  # cirl writes none, and Minari does not mix the two kinds
         for index, name in enumerate(metadata.get("combined_datasets", [])):
             part = None if name in within else open_part(name)
@@ -65,6 +78,22 @@ def read_notes(
                 )
             labels, notes = own, notes + more
     return labels, notes + [Note()] * (dataset.storage.total_episodes - len(notes))
+
+
+def steps_of(notes: Sequence[Note], lengths: Ints) -> tuple[Ints | None, int | None]:
+    """The `steps` and `first_step` of these episodes."""
+    if all(note.steps is None for note in notes):
+        return None, None
+    steps = np.concatenate([x.steps or np.arange(n) for x, n in zip(notes, lengths, strict=True)])
+    stated = {note.first_step for note in notes}
+    origins = {x.lowest_step if x.first_step is None else x.first_step for x in notes}
+    if len(origins) > 1:
+        DataWarning._issue(
+            f"One part of the data set numbers its steps from {min(origins)} and another from "
+            f"{max(origins)}, but a horizon places equal numbers at the same time. If that is "
+            "wrong, number the parts alike, or load each on its own."
+        )
+    return steps, stated.pop() if len(stated) == 1 else None
 
 
 def all_have(what: str, flags: Sequence[bool]) -> bool:

@@ -11,10 +11,21 @@ from scipy import sparse
 from cirl_agents.data.checks import require_demonstrations, with_added_end
 from cirl_agents.data.coverage import Coverage
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
+from cirl_agents.data.durations import at_horizon, logged_starts, require_endings
 from cirl_agents.data.pooling import WELL_LOGGED, Pools, pooled_means, scaled_rows
+from cirl_agents.data.times import with_first_step
 from cirl_agents.errors import DataWarning
-from cirl_envs.arrays import Bools, Floats, Ints, Sparse, frozen, require_choice
-from cirl_envs.cmdp import CMDP, END
+from cirl_envs.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    Sparse,
+    frozen,
+    require_choice,
+    require_count,
+    require_discount,
+)
+from cirl_envs.cmdp import CMDP, END, MAX_HORIZON
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.labels import listing, look_up
 from cirl_envs.tally import UNSEEN, Tally
@@ -37,6 +48,7 @@ def estimate_model(
     demos: Demonstrations,
     discount: float,
     *,
+    horizon: int | None = None,
     budgets: ArrayLike | Mapping[str, float] | None = None,
     unseen: Literal["forbid", "stay", "pool"] = "forbid",
 ) -> EstimatedModel:
@@ -53,7 +65,9 @@ def estimate_model(
 
     Args:
         demos: the log.
-        discount: γ in [0, 1).
+        discount: γ in [0, 1]. At 1 with no horizon, every logged state must be able to end.
+        horizon: the most steps in an episode. The moves of all steps are pooled, the start is that
+            of the episodes logged from the first step, and to reach the horizon is no termination.
         budgets: one for each of `demos.cost_names`, or a dict by name. Those left out are infinite.
         unseen: whether a pair that was never logged is forbidden, is allowed and stays in
             place, or is pooled. "pool" shrinks the rows with fewer than 20 logged moves toward the
@@ -69,8 +83,12 @@ def estimate_model(
             f"The log's {n_states:,} states and {n_actions:,} actions exceed the limit of "
             f"{MAX_PAIRS:,} pairs. Group them into fewer."
         )
-    demos, terminal = _endings(demos, n_states)
-    n_states, targets = len(terminal), successors(demos)
+    starts, timed_out = demos.states[demos.offsets[:-1]], np.zeros(len(demos), bool)
+    if horizon is not None:
+        demos = with_first_step(demos, require_count("horizon", horizon, 1, MAX_HORIZON))
+        starts, (demos, timed_out) = logged_starts(demos, horizon), at_horizon(demos, horizon)
+    demos, terminal = _endings(demos, n_states, horizon)
+    n_states, targets = len(terminal), successors(demos, horizon)
     pairs = demos.states.astype(np.int64) * n_actions + demos.actions
     counts = np.bincount(pairs, minlength=n_states * n_actions).reshape(n_states, n_actions)
 
@@ -94,6 +112,8 @@ def estimate_model(
     if thin.any():
         transitions, pooled = Pools.of(moves, terminal).shrink(transitions, sequels, thin)
         shares = np.where(thin, pooled, shares)
+    if require_discount(discount) == 1 and horizon is None:
+        require_endings(demos, transitions, terminal, guessed & met[:, None], pooled=pooling)
 
     def averages(values: Floats) -> Floats:
         return np.bincount(pairs, values, counts.size).reshape(counts.shape) / np.maximum(counts, 1)
@@ -115,8 +135,9 @@ def estimate_model(
     costs = [means(cost, cost.max()) for cost in columns]
     cmdp = CMDP(
         transitions,
-        np.bincount(demos.states[demos.offsets[:-1]], minlength=n_states) / len(demos),
+        np.bincount(starts, minlength=n_states) / len(starts),
         discount,
+        horizon=horizon,
         reward=None if demos.rewards is None else means(demos.rewards, demos.rewards.min()),
         costs=np.stack(costs, axis=-1) if costs else None,
         budgets=limits,
@@ -128,9 +149,9 @@ def estimate_model(
         counts=counts,
     )
     noise = np.stack([variances(cost) for cost in columns], axis=-1) if columns else None
-    tally = Tally(counts.astype(float), moves, shares, noise, len(demos), unseen)
+    tally = Tally(counts.astype(float), moves, shares, noise, len(starts), unseen)
     last = demos.offsets[1:] - 1
-    at_guess = np.where(
+    at_guess = ~timed_out & np.where(
         targets[last] == UNKNOWN, guessed.ravel()[pairs[last]], (met & ~acted)[targets[last]]
     )
     if at_guess.mean() > MAX_GUESSED_ENDINGS:
@@ -194,16 +215,24 @@ def _compact(demos: Demonstrations) -> tuple[Demonstrations, int, int]:
     return replace(demos, provisional=False, **changes), sizes[0], sizes[1]
 
 
-def successors(demos: Demonstrations) -> Ints:
-    """(T,) the logged next state, or else the state of the following step, or else UNKNOWN."""
+def successors(demos: Demonstrations, horizon: int | None = None) -> Ints:
+    """(T,) the logged next state, or else the state of the following step, or else UNKNOWN.
+
+    With a `horizon` the rows are placed by their steps, so a row after a gap does not follow.
+    """
+    following = demos.following
+    if horizon is not None and demos.steps is not None:
+        following[:-1][np.diff(demos.steps) != 1] = UNKNOWN
     if demos.next_states is None:
-        return demos.following
-    return np.where(demos.next_states == UNKNOWN, demos.following, demos.next_states)
+        return following
+    return np.where(demos.next_states == UNKNOWN, following, demos.next_states)
 
 
-def _endings(demos: Demonstrations, n_states: int) -> tuple[Demonstrations, Bools]:
+def _endings(
+    demos: Demonstrations, n_states: int, horizon: int | None
+) -> tuple[Demonstrations, Bools]:
     """The terminal states, and the log with each termination leading to one."""
-    targets, ends = successors(demos), demos.offsets[1:][demos.terminated] - 1
+    targets, ends = successors(demos, horizon), demos.offsets[1:][demos.terminated] - 1
     terminal = np.zeros(n_states + 1, bool)  # the last place takes UNKNOWN
     terminal[targets[ends]] = True
     terminal[np.delete(targets, ends)] = terminal[demos.states] = terminal[UNKNOWN] = False

@@ -71,7 +71,7 @@ def content(demos, without=("source", "rows", "episode_names")):
         CLEAN.replace("1,0,0.5", "1,1,0.5"),
         HEADER + ROWS[1] + ROWS[3] + ROWS[2] + ROWS[0],
         HEADER + ROWS[0] + ROWS[1] + HEADER + ROWS[2] + ROWS[3],
-        HEADER + "b,1,3,1,0,0.5\na,1,5,2,0,2\nb,2,4,0,1,-1.25\na,2,3,1,0,0\n",
+        HEADER + "b,0,3,1,0,0.5\na,0,5,2,0,2\nb,1,4,0,1,-1.25\na,1,3,1,0,0\n",
         (HEADER + ROWS[0] + ROWS[2] + ROWS[1] + ROWS[3]).replace("step", "other"),
     ],
 )

@@ -61,6 +61,31 @@ def test_a_round_trip_by_id_folder_and_object(root):
     assert len(ca.load_demonstrations("cliff/random-v0")) == 20
 
 
+def test_step_numbers_survive_also_a_filter_and_a_combination():
+    late = ca.Demonstrations(
+        [0, 1, 2, 1],
+        [0] * 4,
+        [0, 3, 4],
+        next_states=[1, -1, 0, 0],
+        steps=[1, 2, 5, 3],
+        first_step=1,
+    )
+    ca.save_demonstrations(late, "late-v0")
+    ca.save_demonstrations(ca.Demonstrations([2], [0], [0, 1], next_states=[1]), "plain-v0")
+    parts = [minari.load_dataset(name) for name in ("late-v0", "plain-v0")]
+    assert [part.storage.metadata["cirl"]["version"] for part in parts] == [2, 1]
+    loaded = ca.load_demonstrations("late-v0")
+    assert (loaded.steps.tolist(), loaded.first_step) == ([1, 2, 5, 3], 1)
+    assert loaded.next_states.tolist() == [1, -1, 0, 0]
+    assert ca.load_demonstrations(parts[0].filter_episodes(lambda x: x.id == 1)).steps.tolist() == [
+        3
+    ]
+    with warnings.catch_warnings(action="ignore"):
+        minari.combine_datasets(parts, "both-v0")
+    with pytest.warns(ca.DataWarning, match="from 0 and another from 1"):
+        assert ca.load_demonstrations("both-v0").steps.tolist() == [1, 2, 5, 3, 0]
+
+
 def test_labels_and_gaps_survive_also_a_filter():
     table = {"episode": ["mon", "mon", "tue"], "state": ["ward", "hall", "hall"]}
     table |= {"action": ["go", "wait", "go"], "group": ["p", "p", "q"]}
@@ -101,7 +126,7 @@ def test_unusable_data_sets(arguments, message):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda stored: stored.update(cirl={"version": 2}), "upgrade cirl"),
+        (lambda stored: stored.update(cirl={"version": 3}), "upgrade cirl"),
         (lambda stored: stored.pop("action_space"), "states no spaces"),
     ],
 )

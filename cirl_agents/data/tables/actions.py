@@ -17,7 +17,7 @@ _REMEDIES = Remedy("log the actions"), Remedy("name their column in {}", columns
 def infer_actions(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
     """The log with the only allowed action that can make each move. Any other move is refused."""
     demos = renumber(cmdp, replace(demos, action_names=cmdp.action_names))
-    states, targets = demos.states, successors(demos)
+    states, targets = demos.states, successors(demos, cmdp.horizon)
     live = ~cmdp.terminal[states]
     if (bad := live & (targets == UNKNOWN)).any():
         problem = "the log has no actions, and no next state to tell this one by."

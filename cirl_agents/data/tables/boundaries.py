@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cirl_agents.data.tables.episodes import read_steps
 from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Bools, Ints
 from cirl_envs.errors import Remedy
@@ -23,8 +24,7 @@ def find_episodes(table: Table, roles: LogRoles, states: list[Ints], idle: Bools
     flagged = np.zeros(len(idle), bool)
     for header in (headers[flag] for flag in FLAGS if flag in headers):
         flagged |= cells.read_flags(table, header) == 1
-    if "step" in headers:
-        steps = cells.read_whole_numbers(table, headers["step"])
+    if (steps := read_steps(table, headers)) is not None:
         restarts = np.append(steps[1:] <= steps[:-1], False)
     else:
         restarts = np.zeros(len(idle), bool)

@@ -7,7 +7,7 @@ import numpy as np
 from cirl_agents.data.demonstrations import MAX_INDEX
 from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Bools, Ints
-from cirl_envs.errors import Remedy
+from cirl_envs.errors import InputError, Remedy
 from cirl_envs.tables import cells
 from cirl_envs.tables.reading import Table
 from cirl_envs.tables.roles import LogRoles
@@ -30,17 +30,30 @@ def read_ids(table: Table, header: str, needed: Any = True) -> tuple[Ints, Any]:
     return codes.astype(np.int32, copy=False), ids
 
 
-def row_order(table: Table, headers: dict[str, str], episodes: Ints, names: Any) -> Ints:
+def read_steps(table: Table, headers: dict[str, str]) -> Any:
+    """Each row's whole number in the step column, or None if there is none."""
+    if "step" not in headers:
+        return None
+    try:
+        steps = cells.read_whole_numbers(table, headers["step"])
+    except InputError as error:
+        raise InputError(
+            str(error),
+            Remedy("number each episode's steps 0, 1, 2, ..."),
+            Remedy("take the rows in the table's order with {}", columns={"step": None}),
+        ) from None
+    cells.require_cells(table, headers["step"], np.isnan(steps))
+    return steps if steps.dtype.kind == "i" and steps.itemsize >= 4 else steps.astype(float)
+
+
+def row_order(table: Table, steps: Any, episodes: Ints, names: Any) -> Ints:
     """The positions of the rows, by episode and then by step."""
     positions = np.arange(len(episodes), dtype=np.int32)
     grouped = (episodes[1:] >= episodes[:-1]).all()
-    if "step" not in headers:
+    if steps is None:
         if grouped:
             return positions
         return (np.sort(episodes.astype(np.int64) << 32 | positions) & MAX_INDEX).astype(np.int32)
-    steps = cells.read_whole_numbers(table, headers["step"])
-    cells.require_cells(table, headers["step"], np.isnan(steps))
-    steps = steps if steps.dtype.kind == "i" and steps.itemsize >= 4 else steps.astype(float)
     if grouped and ((np.diff(steps) == 1) | (episodes[1:] != episodes[:-1])).all():
         return positions
 
@@ -66,8 +79,9 @@ def row_order(table: Table, headers: dict[str, str], episodes: Ints, names: Any)
         )
     DataWarning._issue(
         f"{table.name}, row {rows[after]}: episode {episode} jumps from step {steps[before]:.0f} "
-        f"to {steps[after]:.0f} ({(jumps != 1).sum():,} such gaps). The rows are read as "
-        "consecutive steps; if some are missing, start a new episode after each gap."
+        f"to {steps[after]:.0f} ({(jumps != 1).sum():,} such gaps). A horizon places the rows "
+        "by these numbers. Without one they are read as consecutive steps; if some are missing, "
+        "start a new episode after each gap."
     )
     return order
 

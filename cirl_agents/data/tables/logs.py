@@ -9,7 +9,7 @@ from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.tables.actions import infer_actions
 from cirl_agents.data.tables.boundaries import find_episodes
 from cirl_agents.data.tables.done import settle_done, warn_about_resets, warn_about_time_limit
-from cirl_agents.data.tables.episodes import read_groups, read_ids, row_order
+from cirl_agents.data.tables.episodes import read_groups, read_ids, read_steps, row_order
 from cirl_agents.data.tables.flags import read_endings, read_if_fit
 from cirl_agents.data.tables.numbering import Numbered, read_actions, read_states
 from cirl_agents.data.tables.spelling import warn_about_ids, warn_about_labels
@@ -58,7 +58,8 @@ def _assemble(table: Table, roles: LogRoles, cmdp: CMDP | None) -> tuple[Demonst
     else:
         episodes = find_episodes(table, roles, states.columns, idle)
         episode_names = np.arange(episodes[-1] + 1)
-    order = row_order(table, headers, episodes, episode_names)
+    steps = read_steps(table, headers)
+    order = row_order(table, steps, episodes, episode_names)
     offsets = np.concatenate([[0], np.bincount(episodes).cumsum()])
     last = order[offsets[1:] - 1]
     if "action" not in headers:
@@ -68,9 +69,12 @@ def _assemble(table: Table, roles: LogRoles, cmdp: CMDP | None) -> tuple[Demonst
     # A last row with no action is no step: it tells where the episode ended.
     closed = idle[last] & (np.diff(offsets) > 1)
     if "action" in headers and closed.any() and not closed.all():
-        # If only some episodes have such a row, it must be in a terminal state, or else close
-        # every terminated episode. Any other empty action is a mistake.
+        # If only some episodes have such a row, it must be in a terminal state, lie at the
+        # horizon, or else close every terminated episode. Any other empty action is a mistake.
         ends = _is_terminal(cmdp, states, last)
+        if cmdp is not None and cmdp.horizon is not None:
+            reach = np.diff(offsets) - 1 if steps is None else steps[last] - steps.min()
+            ends |= reach >= cmdp.horizon
         if terminated is not None and closed[terminated].all():
             ends |= terminated
         closed &= ends
@@ -111,6 +115,7 @@ def _assemble(table: Table, roles: LogRoles, cmdp: CMDP | None) -> tuple[Demonst
         episode_names=episode_names,
         source=table.name,
         rows=table.frame.index.to_numpy()[order],
+        steps=None if steps is None else steps[order],
     )
     return demos, only_done
 
