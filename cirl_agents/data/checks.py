@@ -11,6 +11,7 @@ from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.endings import ending_chance, terminal_arrivals
 from cirl_agents.data.placing import Placed, placed
 from cirl_agents.data.starts import FALSE_ALARM_RATE, start_p_value
+from cirl_agents.data.times import following_within, with_first_step
 from cirl_agents.errors import BudgetWarning, DataWarning
 from cirl_agents.planning.budgets import broken_budgets
 from cirl_agents.planning.dynamics import cheapest_form
@@ -42,6 +43,8 @@ def align(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
             f"{demos.place(bad.argmax())}: the model forbids {_move(demos, bad.argmax())} "
             f"({bad.sum():,} such steps). Correct the log, or the model's `allowed`."
         )
+    if cmdp.horizon is not None:
+        demos = with_first_step(demos, cmdp.horizon, cmdp.terminal)
     return with_added_end(demos, cmdp.terminal) if has_added_end(cmdp) else demos
 
 
@@ -210,7 +213,7 @@ def _move(demos: Demonstrations, position: Any) -> str:
 
 def _warn_about_transitions(cmdp: CMDP, demos: Demonstrations) -> None:
     pairs = demos.states * cmdp.n_actions + demos.actions
-    following = demos.following
+    following = following_within(demos, cmdp.horizon)
 
     def impossible(targets: Ints) -> Ints:
         known = np.flatnonzero(targets != UNKNOWN)

@@ -9,12 +9,12 @@ from cirl_agents.data.checks import state_name
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.times import times_within
 from cirl_agents.errors import DataWarning
+from cirl_agents.planning.dynamics import FINITE_SUMS
 from cirl_envs.arrays import Bools, Ints, Sparse
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.transitions import reached
 
 _POOL = Remedy("guess those moves from the others with {}", unseen="pool")
-_FINITE = Remedy("limit the steps with {}", horizon=...), Remedy("use {}, say", discount=0.99)
 
 
 def logged_starts(demos: Demonstrations, horizon: int) -> Ints:
@@ -65,7 +65,7 @@ def require_endings(
         raise InputError(
             "discount is 1, but no logged episode terminated, so none of the model's would end.",
             Remedy("mark those that ended in `terminated`"),
-            *_FINITE,
+            *FINITE_SUMS,
         )
     origins, targets = transitions.nonzero()
     edges = np.ones(len(origins)), (targets, origins // guessed.shape[1])
@@ -82,7 +82,7 @@ def require_endings(
             "stay among them for ever.",
             Remedy("mark the episodes that really ended in `terminated`"),
             *[_POOL] * (not pooled),
-            *_FINITE,
+            *FINITE_SUMS,
         )
     if guessed.any() and not pooled:
         DataWarning._issue(
@@ -90,5 +90,5 @@ def require_endings(
             f"place, first in {state_name(demos, int(guessed.any(axis=1).argmax()))}. At discount "
             "1 such a loop can go on for ever, so it rules out every reward under which it pays.",
             _POOL,
-            *_FINITE,
+            *FINITE_SUMS,
         )

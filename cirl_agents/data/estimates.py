@@ -8,7 +8,7 @@ from cirl_agents.data.checks import align, require_range
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.endings import terminal_arrivals
 from cirl_agents.data.placing import Placed
-from cirl_agents.data.times import times_within
+from cirl_agents.data.times import step_numbers, times_within
 from cirl_agents.errors import DataWarning
 from cirl_agents.planning.evaluation import shown_occupancy
 from cirl_agents.planning.units import Units
@@ -34,8 +34,7 @@ def estimate_occupancy(cmdp: CMDP, demos: Demonstrations) -> Floats:
 
 def mean_occupancy(cmdp: CMDP, demos: Demonstrations) -> Floats:
     """The same in the solvers' units, for a log in the numbering of an unrolled model."""
-    units, times = Units.of(cmdp), demos.steps if isinstance(demos, Placed) else demos.times
-    assert times is not None
+    units, times = Units.of(cmdp), step_numbers(demos) if isinstance(demos, Placed) else demos.times
     powers = cmdp.discount ** np.arange(times.max() + 2) / len(demos)
     mass = units.normalized(_by_pair(cmdp, demos, powers[times]))
     if units.episodic:
@@ -94,6 +93,6 @@ def log_likelihood(policy: Any, demos: Demonstrations, *, cmdp: CMDP | None = No
             "policy's. Pass cmdp= to match them to its model."
         )
     require_range(demos, table.shape[-2], table.shape[-1], "policy")
-    times = [times_within(demos, len(table))] if table.ndim == 3 else []
+    times = [times_within(demos, len(table), cmdp and cmdp.terminal)] if table.ndim == 3 else []
     with np.errstate(divide="ignore"):
         return float(np.log(table[*times, demos.states, demos.actions]).sum())

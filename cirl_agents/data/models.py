@@ -13,7 +13,7 @@ from cirl_agents.data.coverage import Coverage
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.durations import at_horizon, logged_starts, require_endings
 from cirl_agents.data.pooling import WELL_LOGGED, Pools, pooled_means, scaled_rows
-from cirl_agents.data.times import with_first_step
+from cirl_agents.data.times import following_within, with_first_step
 from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import (
     Bools,
@@ -216,13 +216,8 @@ def _compact(demos: Demonstrations) -> tuple[Demonstrations, int, int]:
 
 
 def successors(demos: Demonstrations, horizon: int | None = None) -> Ints:
-    """(T,) the logged next state, or else the state of the following step, or else UNKNOWN.
-
-    With a `horizon` the rows are placed by their steps, so a row after a gap does not follow.
-    """
-    following = demos.following
-    if horizon is not None and demos.steps is not None:
-        following[:-1][np.diff(demos.steps) != 1] = UNKNOWN
+    """(T,) the logged next state, or else the state of the following step, or else UNKNOWN."""
+    following = following_within(demos, horizon)
     if demos.next_states is None:
         return following
     return np.where(demos.next_states == UNKNOWN, following, demos.next_states)

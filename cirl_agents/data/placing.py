@@ -13,10 +13,10 @@ class Placed(Demonstrations):
 
 def placed(cmdp: Unrolled, demos: Demonstrations) -> Placed:
     """A log in the numbering of the model's source, with each row in the layer of its step."""
-    times, size = times_within(demos, cmdp.horizon), cmdp.source.n_states
+    times, size = times_within(demos, cmdp.horizon, cmdp.source.terminal), cmdp.source.n_states
     reached = np.full(len(times), UNKNOWN) if demos.next_states is None else demos.next_states
     reached = np.where(reached == UNKNOWN, UNKNOWN, reached + (times + 1) * size)
     reached[times == cmdp.horizon - 1] = cmdp.n_states - 1
     parts = dict(vars(demos), states=demos.states + times * size, next_states=reached)
-    parts.update(steps=times, state_names=None)
+    parts.update(steps=times, first_step=0, state_names=None)
     return Placed(**parts)

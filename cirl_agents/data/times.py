@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Bools, Ints
 from cirl_envs.errors import InputError, Remedy
@@ -21,6 +21,14 @@ def has_own_steps(demos: Demonstrations) -> bool:
 def step_numbers(demos: Demonstrations) -> Ints:
     """(T,) int64, the log's own numbers, or else 0, 1, 2, ... in each episode."""
     return demos.times.astype(np.int64) if demos.steps is None else demos.steps
+
+
+def following_within(demos: Demonstrations, horizon: int | None) -> Ints:
+    """`demos.following`. A horizon places rows by their steps, so none follows across a gap."""
+    following = demos.following
+    if horizon is not None and demos.steps is not None:
+        following[:-1][np.diff(demos.steps) != 1] = UNKNOWN
+    return following
 
 
 def times_within(demos: Demonstrations, horizon: int, terminal: Bools | None = None) -> Ints:

@@ -16,6 +16,7 @@ from cirl_envs.arrays import (
     as_floats,
     as_policy_table,
     by_label,
+    first_place,
     frozen,
     require_shape,
 )
@@ -92,23 +93,37 @@ def as_policy(cmdp: CMDP, policy: ArrayLike | Any) -> Floats:
         if actions.keys() != {*(names := cmdp.state_names or list(map(str, range(cmdp.n_states))))}:
             raise InputError(f"policy has labels, but not the model's states: {listing(names)}.")
         given = [actions[state] for state in names]
-    table = _for_each_step(cmdp, given)
+    table = as_step_table(given, cmdp.allowed.shape, cmdp.horizon)
+    if cmdp.horizon is not None:
+        table = np.broadcast_to(table, (cmdp.horizon, *cmdp.allowed.shape))
+    else:
+        require_shape("policy", table, cmdp.allowed.shape)
     table = np.where(cmdp.terminal[:, None], 1 / cmdp.n_actions, table)
     table = as_distributions("policy", table, table.shape)
     refuse_forbidden(cmdp, "policy", table)
     return table
 
 
-def _for_each_step(cmdp: CMDP, given: Any) -> Floats:
-    shape, steps = cmdp.allowed.shape, cmdp.horizon
-    if steps is None:
-        return as_policy_table(given, shape)
-    table = as_floats("policy", given)
-    if table.shape == (steps, shape[0]) != shape:
-        return np.array([as_policy_table(actions, shape) for actions in table])
+def as_step_table(policy: Any, shape: tuple[int, ...], horizon: int | None) -> Floats:
+    """A table of this (S, A) `shape`, or (H, S, A) if given for each step."""
+    table = as_floats("policy", policy)
+    if table.shape == (horizon, shape[0]):
+        chosen = table[..., None] == np.arange(shape[1])
+        if chosen.any(axis=-1).all():
+            if table.shape == shape and (table.sum(axis=1) == 1).all():
+                raise InputError(
+                    f"policy has shape {shape}, and could be (S, A) probabilities or (H, S) "
+                    "actions. Give (H, S, A) probabilities."
+                )
+            table = chosen.astype(np.float64)
+        elif table.shape != shape:
+            raise InputError(
+                f"{first_place('policy', ~chosen.any(axis=-1))} is no action, but a table of shape "
+                f"(H, S) must hold actions from 0 to {shape[1] - 1}."
+            )
     if table.ndim < 3:
-        return np.broadcast_to(as_policy_table(table, shape), (steps, *shape))
-    require_shape("policy", table, (steps, *shape))
+        return as_policy_table(table, shape)
+    require_shape("policy", table, (horizon or max(len(table), 1), *shape))
     return table
 
 

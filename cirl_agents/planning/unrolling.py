@@ -94,6 +94,11 @@ def by_step(cmdp: CMDP, table: NDArray[Any]) -> NDArray[Any]:
     return table if cmdp.horizon is None else table[:-1].reshape(cmdp.horizon, -1, *table.shape[1:])
 
 
+def summed_over_steps(cmdp: CMDP, table: Floats) -> Floats:
+    """A table over the states of `unrolled(cmdp)` as one over the model's own."""
+    return table if cmdp.horizon is None else by_step(cmdp, table).sum(axis=0)
+
+
 def state_in_words(cmdp: CMDP, state: int) -> str:
     """Such as "state 3", or in an unrolled model "state 3 at step 2"."""
     if not isinstance(cmdp, Unrolled):

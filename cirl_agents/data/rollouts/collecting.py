@@ -21,12 +21,9 @@ from cirl_agents.data.rollouts.states import (
 )
 from cirl_agents.data.rollouts.walks import draw_episodes
 from cirl_agents.errors import DataWarning
+from cirl_agents.planning.policies import as_step_table
 from cirl_envs.arrays import (
-    Floats,
     as_distributions,
-    as_floats,
-    as_policy_table,
-    first_place,
     require_count,
 )
 from cirl_envs.cmdp import CMDP
@@ -80,7 +77,8 @@ def collect(
     if isinstance(getattr(policy, "policy", None), np.ndarray):
         policy = policy.policy
     if not hasattr(policy, "predict"):
-        policy = _as_table(policy, spaces.shape, horizon)
+        policy = as_step_table(policy, spaces.shape, horizon)
+        policy = as_distributions("policy", policy, policy.shape)
         horizon = len(policy) if policy.ndim == 3 else horizon
     limit = _step_limit(env, cmdp, max_steps)
     if horizon is not None:
@@ -114,28 +112,6 @@ def collect(
             Remedy("accept the cut with {}", max_steps=int(demos.lengths[cut].max())),
         )
     return demos
-
-
-def _as_table(policy: Any, shape: tuple[int, ...], horizon: int | None) -> Floats:
-    """Checked probabilities of this (S, A) `shape`, or (H, S, A) if given for each step."""
-    table = as_floats("policy", policy)
-    if table.shape == (horizon, shape[0]):
-        chosen = table[..., None] == np.arange(shape[1])
-        if chosen.any(axis=-1).all():
-            if table.shape == shape and (table.sum(axis=1) == 1).all():
-                raise InputError(
-                    f"policy has shape {shape}, and could be (S, A) probabilities or (H, S) "
-                    "actions. Give (H, S, A) probabilities."
-                )
-            table = chosen.astype(np.float64)
-        elif table.shape != shape:
-            raise InputError(
-                f"{first_place('policy', ~chosen.any(axis=-1))} is no action, but a table of shape "
-                f"(H, S) must hold actions from 0 to {shape[1] - 1}."
-            )
-    if table.ndim < 3:
-        return as_distributions("policy", as_policy_table(table, shape), shape)
-    return as_distributions("policy", table, (horizon or max(len(table), 1), *shape))
 
 
 def _is_plain(env: Env) -> bool:

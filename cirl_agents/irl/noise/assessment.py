@@ -7,19 +7,22 @@ for either is tried under rival guesses.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import numpy as np
 
+from cirl_agents.data.checks import align
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.irl.estimators.likelihood.information import Information
 from cirl_agents.irl.estimators.likelihood.model import LikelihoodPoint
 from cirl_agents.irl.noise.attenuation import Attenuation
 from cirl_agents.irl.noise.guesses import guess_remedies, rival_models, without_missing
-from cirl_agents.irl.noise.influence import ModelError
+from cirl_agents.irl.noise.influence import MAX_SHAPES, ModelError
 from cirl_agents.irl.noise.refits import Refits
 from cirl_agents.irl.noise.sampling import SamplingNoise, sharing
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.irl.tasks import Task
+from cirl_agents.planning.unrolling import source_of, summed_over_steps
 from cirl_envs.arrays import Bools, Floats, Ints
 from cirl_envs.errors import Message, Remedy
 from cirl_envs.labels import listing
@@ -78,11 +81,18 @@ def model_noise(
 ) -> ModelNoise:
     """That of the maximum `here`, with Fisher's `information`. It is zero for exact models."""
     problem, known = here.point.problem, np.isfinite(information.errors())
+    tasks = [replace(task, cmdp=source_of(task.cmdp)) for task in tasks]
     count, models = problem.n_weights, [task.cmdp for task in tasks]
     noise = ModelNoise(np.zeros(count), np.zeros((count, count)), np.zeros(len(problem.budgets)))
     if not (groups := sharing(models)):
         return noise
-    widths = [sum(1 + len(problem.terms[index].prices) for index in group) for group in groups]
+    logs = [
+        log if task.cmdp.horizon is None else align(task.cmdp, cast(Demonstrations, task.expert))
+        for task, log in zip(tasks, logs, strict=True)
+    ]
+    shapes = [1 + MAX_SHAPES * (cmdp.horizon is not None) for cmdp in models]
+    worths = [(1 + len(term.prices)) * x for term, x in zip(problem.terms, shapes, strict=True)]
+    widths = [sum(worths[index] for index in group) for group in groups]
     sizes = zip((models[group[0]].allowed.size for group in groups), widths, strict=True)
     if sum(pairs * width * (width + count) for pairs, width in sizes) > MAX_DERIVATIVES:
         note = "The estimated model is too large for its noise to be counted in the errors."
@@ -115,10 +125,13 @@ def model_noise(
 
     spread = information.errors(information.inverse + noise.covariance)
     guessed = refits.largest_shift([rival_models(cmdp) for cmdp in models])
-    choices = here.likelihood.counts, refits.expected_choices
+    choices = [
+        [*map(summed_over_steps, models, tables)]
+        for tables in (here.likelihood.counts, refits.expected_choices)
+    ]
     closed = refits.largest_shift(list(map(without_missing, models, *choices)))
     biased = (np.abs(noise.bias) > LARGE_BIAS * spread) | (wildness > 1).any(axis=0)
-    uncounted = any(x.tally.unseen is None and x.values.shape[1] > 1 for x in found.values())
+    uncounted = any(x.tally.unseen is None and x.pricing[:, 1:].any() for x in found.values())
     more_data, forbid = guess_remedies(models), Remedy("if they were not, use {}", unseen="forbid")
     findings = [
         (guessed > TELLING_SHIFT * spread, _GUESSED, more_data),

@@ -18,10 +18,12 @@ from cirl_agents.irl.estimators.likelihood.information import logged_scores
 from cirl_agents.irl.estimators.likelihood.model import LikelihoodPoint
 from cirl_agents.planning.bellman import soft
 from cirl_agents.planning.policies import averages, row_sums
+from cirl_agents.planning.unrolling import by_step
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints, Sparse
 from cirl_envs.tally import Tally
 
+MAX_SHAPES, FAINT_SHAPE = 6, 1e-3  # of the values over a horizon: the most, and the least kept
 DEPENDENT_BUDGETS = 1e-10  # the relative curvature below which budgets count as the same one
 
 
@@ -91,6 +93,29 @@ class Influence:
         return scaled_rows(self.model.given_transitions - frequencies(self.tally.moves), pooled)
 
 
+def _over_steps(
+    model: CMDP, pricing: Floats, values: Floats, by_pair: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Those parts of an `Influence`, from the unrolled model's. An error in a row is in all steps.
+
+    The values at each step are mixes of a few shapes over the states. Each shape is one more worth,
+    and the first M keep only what a step pays at once.
+    """
+    ahead, by_pair = np.roll(by_step(model, values), -1, axis=0), by_step(model, by_pair)
+    ahead[-1] = 0
+    shapes, slopes = [np.zeros(ahead.shape[1:])], [by_pair.sum(axis=0)]
+    for worth, table in enumerate(np.moveaxis(ahead, 2, 0)):
+        mixes, sizes, basis = np.linalg.svd(table - table.mean(axis=1)[:, None], False)
+        count = min(MAX_SHAPES, int((sizes > FAINT_SHAPE * sizes[0]).sum()))
+        shapes.append(basis[:count].T)
+        slopes.append(
+            np.einsum("hr,hsad->sard", (mixes * sizes)[:, :count], by_pair[..., worth, :])
+        )
+    values = np.hstack(shapes)
+    pricing = np.pad(pricing, [(0, 0), (0, values.shape[1] - pricing.shape[1])])
+    return pricing, values, np.concatenate(slopes, axis=2)
+
+
 def summed(labels: Ints, rows: Floats, count: int) -> Floats:
     """(count, N), the sum of the `rows` (n, N) that have each of the `labels` (n,)."""
     entries = np.ones(len(labels)), labels, np.arange(len(labels) + 1)
@@ -113,7 +138,7 @@ def influences(
     """
     point, count = here.point, len(here.weights)
     # Nβ times the fall of the mean score, for a unit more of each pair's reward.
-    pulls = [np.zeros((*model.allowed.shape, count)) for model in models]
+    pulls = [np.zeros((*term.dynamics.shape, count)) for term in point.problem.terms]
     for index, states, scores in logged_scores(here):
         visits = row_sums(here.likelihood.counts[index][states])[:, None]
         pulls[index][states] = (visits * point.plans[index].policy[states])[..., None] * scores
@@ -154,6 +179,9 @@ def influences(
         by_cost = term.share * plan.occupancy[..., None, None] * spending
         by_pair = dynamics.live(np.concatenate([by_reward[:, :, None], by_cost], axis=2))
         by_start = term.share * dynamics.units.normalized(values[:, 1:] @ spending)
+        if model.horizon is not None:
+            pricing, values, by_pair = _over_steps(model, pricing, values, by_pair)
+            by_start = by_start[: model.n_states]
         by_pair = by_pair.reshape(-1, *by_pair.shape[2:])
         found[index] = Influence(model, tally, pricing, values, by_pair, by_start)
     return found

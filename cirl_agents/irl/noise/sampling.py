@@ -145,7 +145,8 @@ class SamplingNoise:
         tally, logs = self._tally, self._logs.values()
         n_actions, n_pairs = tally.counts.shape[1], tally.counts.size
         pairs = np.concatenate([x.states.astype(np.intp) * n_actions + x.actions for x in logs])
-        targets, sequels = np.concatenate([successors(log) for log in logs]), tally.sequels[pairs]
+        horizon, sequels = self._influences[0].model.horizon, tally.sequels[pairs]
+        targets = np.concatenate([successors(log, horizon) for log in logs])
         known = (targets != UNKNOWN) & (sequels > 0)
         errors = np.zeros((len(pairs), self._by_pair.shape[1]))
         errors[known] = self._deviations(pairs[known], targets[known], 1 / sequels[known])
