@@ -131,7 +131,8 @@ def _from_table(table: Table, headers: dict[str, str]) -> tuple[TripRows, str, c
             )
 
     if "group" in headers:
-        refuse("group", np.diff(group.codes[order]) != 0, "changes")
+        changes = np.diff(group.codes[order]) != 0
+        refuse("group", changes, "changes, or is spelled another way,")
     if "step" in headers:
         refuse("step", np.diff(steps[order]) == 0, "has the same value twice")
     kind = "link" if "link" in headers else "node"
