@@ -24,6 +24,7 @@ from cirl_envs.errors import Remedy
 TIE = 1e-14  # of the rewards and values: a gain that is only rounding, and so moves no policy
 SURE_ACCURACY = 1e-3  # While values still grow without limit, the residual stays near 1.
 LEAK = 1e-9  # the chance of ending that is added to each step of a loop, to find its flow
+FLOW_ERROR = 1e-6  # of what such a flow pays
 IN_THE_LOOP = 1e-3  # of the largest flow: a state with more is named
 
 
@@ -44,10 +45,11 @@ def paying_loop(
     gain = float(np.vdot(flow, reward)) + bonus
     states = np.argsort(-mass, kind="stable")[: (mass > IN_THE_LOOP * mass.max()).sum()]
     places = dynamics.in_words(states)
-    share = f", of which the regularizer's bonus is {bonus:.3g}" * (bonus > 0)
+    noise = FLOW_ERROR * (regularizer.weight + float(np.vdot(flow, np.abs(reward))))
+    amount = f"pays for ever, {gain:.3g} a step" if gain > noise else "pays for ever, if barely"
+    share = f", of which the regularizer's bonus is {bonus:.3g}" * (min(bonus, gain) > noise)
     error = PayingLoop(
-        f"At discount 1 there is no finite value: a loop through {places} pays for ever, "
-        f"{max(gain, 0):.3g} a step{share}.",
+        f"At discount 1 there is no finite value: a loop through {places} {amount}{share}.",
         Remedy("charge more for each step"),
         *[Remedy("lower the weight of the {}", regularizer=...)] * (bonus > 0),
         *FINITE_SUMS,

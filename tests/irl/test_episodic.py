@@ -101,14 +101,19 @@ def test_verdicts(kind):
     parts = [getattr(explained.split, x) for x in ("subgradient", "shaping", "active_costs")]
     used = expert.visits > 0
     assert explained
-    assert sum(parts)[used] == pytest.approx(np.broadcast_to(cmdp.reward, used.shape)[used], abs=1e-6)
+    assert sum(parts)[used] == pytest.approx(
+        np.broadcast_to(cmdp.reward, used.shape)[used], abs=1e-6
+    )
     assert not ca.explains(cmdp, expert.occupancy, 1.2 * cmdp.reward)
     mimic = ca.LinearRewards(np.dstack([rewards.features, cmdp.costs]))
     verdict = ca.identifiability(cmdp, mimic, expert=expert.occupancy)
     assert [one.source for one in verdict.ambiguities] == ["constraint"]
     moved = ca.transferability(cmdp, cmdp.unconstrained(), mimic, expert=expert.occupancy)
     assert moved.transfers is False
-    assert ca.reward_distance(cmdp, cmdp.reward, cmdp.reward - cmdp.costs[..., 0], up_to="costs") < 1e-9
+    assert (
+        ca.reward_distance(cmdp, cmdp.reward, cmdp.reward - cmdp.costs[..., 0], up_to="costs")
+        < 1e-9
+    )
 
 
 @each_kind
@@ -149,9 +154,13 @@ def test_rows_are_placed_by_their_step():
     late = ca.load_demonstrations({name: column[rows] for name, column in table.items()})
     fit = ca.fit_reward(cmdp, late, rewards, estimator="likelihood")
     logs, _ = induction(cmdp, fit.reward)
-    assert fit.log_likelihood == pytest.approx(logs[demos.times, demos.states, demos.actions][rows].sum())
+    assert fit.log_likelihood == pytest.approx(
+        logs[demos.times, demos.states, demos.actions][rows].sum()
+    )
     with pytest.warns(ca.DataWarning, match="never does, first in state . at step [12]"):
-        ca.fit_reward(cmdp, late, ca.LinearRewards(rewards.features, ridge=1.0), strict=False, max_steps=0)
+        ca.fit_reward(
+            cmdp, late, ca.LinearRewards(rewards.features, ridge=1.0), strict=False, max_steps=0
+        )
     with pytest.raises(ca.InputError, match="outside the model's horizon of 4"):
         ca.fit_reward(cmdp.replace(horizon=4), demos, rewards)
 
@@ -172,7 +181,9 @@ def test_episodes_that_are_cut_off_bias_only_the_occupancy(kind):
 def test_a_fit_finds_its_own_start_and_steps_back(estimator, scale):
     # Zero weights pay for ever, and the best ones lie within 1% of doing so.
     cmdp = chain([[0, 0, 1], [1, 1, 1]], np.zeros((2, 3)), [1])
-    demos = ca.Demonstrations.from_episodes([([0] * 101 + [1], [0, 1] * 50 + [2])] * 3, terminated=[1] * 3)
+    demos = ca.Demonstrations.from_episodes(
+        [([0] * 101 + [1], [0, 1] * 50 + [2])] * 3, terminated=[1] * 3
+    )
     fit = ca.fit_reward(cmdp, demos, ca.LinearRewards([[scale], [0]]), estimator=estimator)
     assert fit.weights[0] * scale == pytest.approx(np.log(50 / 101), rel=1e-6)
 
@@ -183,7 +194,7 @@ def test_a_class_in_which_some_loop_always_pays_is_refused():
     first = np.array([[1.0, 0, 0], [0, 0, 0]])[..., None]
     for rewards in (ca.LinearRewards(first), ca.LinearRewards([[1], [0]], bound=ca.L2Ball(0.5))):
         for estimator in ("occupancy", "likelihood"):
-            with pytest.raises(ca.EndlessError, match=r"state '0'.*No weights.*add a constant"):
+            with pytest.raises(ca.EndlessError, match=r"state '0'.*No weights.*Add a constant"):
                 ca.fit_reward(cmdp, demos, rewards, estimator=estimator)
 
 
@@ -195,12 +206,14 @@ def test_a_logged_step_that_risks_a_trap_is_named():
 
 
 @pytest.mark.parametrize("kind", ["discount 1", "horizon"])
-@pytest.mark.filterwarnings("ignore::cirl_agents.FitWarning")
+@pytest.mark.filterwarnings("ignore::cirl_agents.FitWarning", "ignore::cirl_agents.DataWarning")
 def test_the_noise_of_an_estimated_model_is_counted(kind):
     cmdp, rewards = setting(kind, budget=False)
     demos, weights, added = logged(cmdp, 2000), [], []
     for seed in range(1, 25):  # The choices stay, and only the model is estimated anew.
-        model = ca.estimate_model(logged(cmdp, 500, seed), 1.0, horizon=cmdp.horizon, unseen="pool").cmdp
+        model = ca.estimate_model(
+            logged(cmdp, 4000, seed), 1.0, horizon=cmdp.horizon, unseen="pool"
+        ).cmdp
         model = model.replace(allowed=cmdp.allowed)
         fit = ca.fit_reward(model.replace(counts=None), demos, rewards, estimator="likelihood")
         weights.append(fit.weights)

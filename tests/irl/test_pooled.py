@@ -72,31 +72,44 @@ def test_a_fit_has_one_price(world, fit):
     bars = ca.uncertainty(fit, tasks, method="clustered")
     assert bars.standard_errors == pytest.approx(fit.standard_errors, rel=0.2)
     with pytest.warns(ca.BudgetWarning, match="break the pooled budget"):
-        ca.fit_shared_reward(tasks, rewards, pooled_budgets={"cost_0": 0.9 * pooled["cost_0"]}, max_steps=0, strict=False)
+        ca.fit_shared_reward(
+            tasks,
+            rewards,
+            pooled_budgets={"cost_0": 0.9 * pooled["cost_0"]},
+            max_steps=0,
+            strict=False,
+        )
 
 
 def test_verdicts_know_of_the_one_price(world):
     tasks, rewards, pooled, _ = world
     # Each task's own price would absorb a weight on its cost. One price absorbs only their sum.
-    own = [np.dstack([rewards.features, x.cmdp.costs * (np.arange(3) == i)]) for i, x in enumerate(tasks)]
+    own = [
+        np.dstack([rewards.features, x.cmdp.costs * (np.arange(3) == i)])
+        for i, x in enumerate(tasks)
+    ]
     tasks = [ca.Task(task.cmdp, task.expert, x) for task, x in zip(tasks, own, strict=True)]
     mimic = ca.LinearRewards(own[0])
     fit = ca.fit_shared_reward(tasks, mimic, estimator="likelihood", pooled_budgets=pooled)
     verdict = ca.identifiability(tasks, mimic, expert=fit)
     assert verdict.active_constraints == ("cost_0",)
-    assert np.abs(verdict.directions) == pytest.approx(np.array([[0, 0, 0, 1, 1, 1]]) / 3**0.5, abs=1e-6)
+    assert np.abs(verdict.directions) == pytest.approx(
+        np.array([[0, 0, 0, 1, 1, 1]]) / 3**0.5, abs=1e-6
+    )
     assert np.isinf(fit.standard_errors).tolist() == [False] * 3 + [True] * 3
     moved = ca.transferability(tasks, tasks[0].cmdp, mimic, expert=fit, features=own[0])
     assert moved.transfers is False
 
 
 def test_a_wrong_budget_shows_over_many_small_tasks(world):
-    tasks, rewards, pooled, _ = world
+    tasks, rewards, _, _ = world
     demos = tasks[1].expert
     small = [ca.Task(tasks[1].cmdp, demos[first : first + 15]) for first in range(0, 900, 15)]
     spent = np.mean(tasks[1].cmdp.costs[demos.states, demos.actions]) * demos.lengths.mean()
     with pytest.warns(ca.FitWarning, match="over all the tasks, the cost 'cost_0'.*pooled_budgets"):
-        ca.fit_shared_reward(small, rewards, estimator="likelihood", pooled_budgets={"cost_0": 0.85 * spent})
+        ca.fit_shared_reward(
+            small, rewards, estimator="likelihood", pooled_budgets={"cost_0": 0.85 * spent}
+        )
 
 
 def test_whole_tasks_are_held_out(world):
@@ -105,7 +118,10 @@ def test_whole_tasks_are_held_out(world):
     tasks = [ca.Task(task.cmdp, task.expert[:150]) for task in tasks]
     found = ca.cross_validate(tasks, rewards, hold_out="tasks", folds=3)
     with pytest.warns(ca.FitWarning):
-        fits = [ca.fit_shared_reward(tasks[:i] + tasks[i + 1 :], rewards, estimator="likelihood") for i in range(3)]
+        fits = [
+            ca.fit_shared_reward(tasks[:i] + tasks[i + 1 :], rewards, estimator="likelihood")
+            for i in range(3)
+        ]
     total = sum(fit.score([task]) for fit, task in zip(fits, tasks, strict=True))
     assert found.log_likelihood * found.steps == pytest.approx(total)
     best = ca.choose_ridge(tasks, rewards, ca.Entropy(1.0), ridges=[1, 1e-4], folds=2, **options)
@@ -118,7 +134,9 @@ def test_whole_tasks_are_held_out(world):
 def test_progress_covers_every_task(world):
     tasks, rewards, pooled, _ = world
     seen = []
-    fit = ca.fit_shared_reward(tasks, rewards, estimator="likelihood", pooled_budgets=pooled, callback=seen.append)
+    fit = ca.fit_shared_reward(
+        tasks, rewards, estimator="likelihood", pooled_budgets=pooled, callback=seen.append
+    )
     assert [x.objective for x in seen[-1].tasks] == pytest.approx([x.objective for x in fit.tasks])
 
 
@@ -127,13 +145,17 @@ def test_error_bars_with_more_multipliers_than_a_dense_table_takes(world, monkey
     tasks = []
     for seed in range(12):
         cmdp = ending_model(seed, discount=0.8).replace(reward=rewards.features @ TRUTH)
-        tasks.append(ca.Task(cmdp, simulate(cmdp, ca.solve(cmdp, ca.Entropy(1.0)).policy, 60, seed)))
+        tasks.append(
+            ca.Task(cmdp, simulate(cmdp, ca.solve(cmdp, ca.Entropy(1.0)).policy, 60, seed))
+        )
     dense = ca.fit_shared_reward(tasks, rewards, estimator="likelihood")
     monkeypatch.setattr(dual, "DENSE_PARAMETERS", 10)
     fit = ca.fit_shared_reward(tasks, rewards, estimator="likelihood")
     assert fit.weights == pytest.approx(dense.weights, abs=1e-5)
     assert fit.standard_errors == pytest.approx(dense.standard_errors, rel=1e-4)
-    assert ca.uncertainty(fit, tasks).standard_errors == pytest.approx(fit.standard_errors, rel=1e-4)
+    assert ca.uncertainty(fit, tasks).standard_errors == pytest.approx(
+        fit.standard_errors, rel=1e-4
+    )
 
 
 @pytest.mark.parametrize(

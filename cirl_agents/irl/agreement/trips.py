@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import stdtr
 
 from cirl_agents.irl.agreement.choices import Choices
-from cirl_agents.irl.agreement.sums import ROUNDING, Sums
+from cirl_agents.irl.agreement.sums import Sums
 from cirl_agents.irl.results import Fit
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.policies import policy_of
@@ -15,6 +15,7 @@ from cirl_agents.planning.routes.plan import RoutePlan
 from cirl_agents.planning.routes.roads import RoadModel, Roads
 from cirl_envs.arrays import Floats
 
+SOLVED = 1e-6  # of a sum: a gap that the tolerance of a fit may leave
 MOST_STEPS = 100_000  # whose choices are tested, taken from the trips to the first destinations
 
 
@@ -34,14 +35,12 @@ def compare_trips(model: RoadModel, features: Floats, fit: Fit) -> tuple[Sums, C
         sums.std(axis=0, ddof=1) / np.sqrt(count) if count > 1 else np.full(len(logged), np.inf)
     )
     # As for other models, a gap must be large by the log's spread and by the fit's.
-    tested, spread = (
-        np.r_[: model.n_constraints, -1],
-        plan.spread(Columns(roads, [model.costs, ones])),
-    )
+    tested = np.r_[: model.n_constraints, -1]
+    spread = plan.spread(Columns(roads, [model.costs, ones]))
     variances = np.maximum(
         (sums[:, tested] - spread.means).var(axis=0), (spread.factor**2).sum(axis=0)
     )
-    gaps = np.maximum(np.abs(logged - fitted) - 1e6 * ROUNDING * np.abs(logged), 0)[tested]
+    gaps = np.maximum(np.abs(logged - fitted) - SOLVED * np.abs(logged), 0)[tested]
     scores = np.divide(gaps, np.sqrt(variances / count), out=0 * gaps, where=variances > 0)
     p_values = np.ones(len(logged))
     p_values[tested] = np.minimum(2 * len(tested) * stdtr(max(count - 1, 1), -scores), 1)
@@ -61,7 +60,7 @@ def _choices(plan: RoutePlan) -> tuple[Floats, Floats]:
         places, rows = np.unique((columns * model.n_states + links)[own], return_inverse=True)
         columns, links = np.divmod(places, model.n_states)
         counts.append(np.zeros((len(places), model.n_actions)))
-        np.add.at(counts[-1], (rows, turns[own]), 1)
+        np.add.at(counts[-1], (rows, turns[own]), taken.data[own])
         onward = batch.onward[model.ahead[links], columns[:, None]]
         # A logged detour can be so unlikely that its sums underflow. Its choices are left out.
         policies.append(policy_of(batch.weights[links] * onward))

@@ -201,12 +201,13 @@ class RouteTasks(Sequence[Task]):
             state_names=self.network.link_names,
         )
         steps = np.ones(len(trips.turns)), self._pairs[trips.turns], _step_offsets(trips)
+        (taken := sparse.csr_array(steps, (len(trips), size * width))).sum_duplicates()
         return model.with_trips(
             ahead=ahead,
             origins=trips.origins,
             destinations=trips.destinations,
             repeats=np.ones(len(trips)),
-            taken=sparse.csr_array(steps, (len(trips), size * width)),
+            taken=taken,
         )
 
     @cached_property
