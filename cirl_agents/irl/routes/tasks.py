@@ -105,7 +105,7 @@ class RouteTasks(Sequence[Task]):
         trips = self._trips[own]
         self._require_routes(trips)
         starts = np.bincount(trips.origins, minlength=self._shape[0]) / len(trips)
-        cmdp = self._model.towards(self._ends[index], starts)
+        cmdp = self._model.towards(self._ends[index], starts, self._model.allowed)
         return Task(cmdp, self._log(trips, np.ones(len(trips), bool)), self._features)
 
     def __repr__(self) -> str:

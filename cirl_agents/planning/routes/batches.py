@@ -64,9 +64,8 @@ class Batch:
     def at_ends(self, table: Floats) -> tuple[Floats, Floats]:
         """A table (L, n) at each trip's origin, and at its destination."""
         model = self.roads.cmdp
-        return tuple(
-            table[x[self.trips], self.columns] for x in (model.origins, model.destinations)
-        )  # type: ignore[return-value]
+        first, last = model.origins[self.trips], model.destinations[self.trips]
+        return table[first, self.columns], table[last, self.columns]
 
     def demand(self, first: Floats, last: Floats) -> Floats:
         """(L, n) with each trip's `first` added at its origin, and `last` taken off at its end."""
@@ -80,7 +79,12 @@ class Batch:
         """(L, A) the expected turns of all the trips, or that bilinear form in other tables."""
         backward = self.backward if backward is None else backward
         onward = self.onward if onward is None else onward
-        products = [np.einsum("ln,ln->l", backward, onward[x]) for x in self.roads.cmdp.ahead.T]
+        ahead = self.roads.cmdp.ahead
+        if self.factors.compiled:
+            from cirl_agents.planning.routes.kernels import across_turns
+
+            return np.asarray(across_turns(self.weights, ahead, backward, onward))
+        products = [np.einsum("ln,ln->l", backward, onward[x]) for x in ahead.T]
         return np.where(self.weights > 0, self.weights * np.transpose(products), 0.0)
 
     def response(self, change: Sparse, table: Floats) -> Floats:
@@ -97,14 +101,13 @@ class Batch:
         Returns the covariance (N, N) summed over the trips, the size (N,) of the terms that cancel
         in its diagonal, and each trip's means (m, N).
         """
-        repeats, shape = self.roads.cmdp.repeats[self.trips], (len(changes), *self.onward.shape)
-        moved, pulled = np.empty(shape), np.empty(shape)
+        repeats, ends = self.roads.cmdp.repeats[self.trips], []
+        across = np.empty((len(changes), len(changes)))
         for index, change in enumerate(changes):
-            moved[index] = self.factors.solve(change @ self.onward)
-            pulled[index] = change.T @ self.backward
-        slopes = np.array([self.at_ends(x) for x in moved]) / self.at_ends(self.onward)
-        first, last = slopes[:, 0], slopes[:, 1]
-        across = pulled.reshape(len(changes), -1) @ moved.reshape(len(changes), -1).T
+            moved = self.factors.solve(change @ self.onward)
+            across[index] = self.flows(None, moved).ravel() @ table
+            ends.append(self.at_ends(moved))
+        first, last = (np.array(ends) / self.at_ends(self.onward)).swapaxes(0, 1)
         own = (table.T * self.flows().ravel()) @ table
         squares = (first * repeats) @ first.T
         covariance = own + across + across.T - squares + (last * repeats) @ last.T

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
 from cirl_envs.arrays import Floats, Sparse
@@ -17,6 +18,7 @@ from cirl_envs.threads import share_out
 
 # Links times destinations, from which compiled solves on all cores repay loading them.
 LARGE_WORK = 2_000_000
+_AS_GIVEN = {"Equil": False}  # Scaled rows could underflow.
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,13 +28,17 @@ class Factors:
     """Those of I − `matrix`. `diverges` says that the sums over paths are infinite."""
 
     def __init__(self, matrix: Sparse, *, compiled: bool) -> None:
-        self._compiled, self.usable, self.diverges = compiled, False, False
+        self.compiled, self.usable, self.diverges = compiled, False, False
         if not np.isfinite(matrix.data).all():
+            return
+        # A loop that loses nothing may give a pivot of zero, and exchanging rows then fills L and U.
+        parts = connected_components(strong := matrix >= 1, connection="strong")[0]
+        if parts < matrix.shape[0] or strong.diagonal().any():
+            self.diverges = True
             return
         system = (sparse.eye_array(matrix.shape[0]) - matrix).tocsc()
         try:
-            options = {"SymmetricMode": True, "Equil": False}
-            self._lu = splu(system, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options=options)
+            self._lu = splu(system, "MMD_ATA", diag_pivot_thresh=0, relax=1, options=_AS_GIVEN)
         except RuntimeError:  # A pivot is zero.
             self.diverges = bool(matrix.data.max() <= 1)
             return
@@ -46,19 +52,19 @@ class Factors:
 
     def solve(self, sides: Floats, *, transposed: bool = False) -> Floats:
         """G, or its transpose, times `sides` (L, n)."""
-        if not self._compiled:
+        if not self.compiled:
             return np.ascontiguousarray(self._lu.solve(sides, "T" if transposed else "N"))
         from cirl_agents.planning.routes import kernels
 
         lower, upper, inverse, order = self._triangles
-        found, ones = sides[order], np.ones(len(sides))
+        found, ones = sides.take(order, axis=0), np.ones(len(sides))
         if transposed:
             kernels.by_rows(upper, inverse, found, False)
             kernels.by_rows(lower, ones, found, True)
         else:
             kernels.by_columns(lower, ones, found, False)
             kernels.by_columns(upper, inverse, found, True)
-        return np.asarray(found[self._lu.perm_c])
+        return np.asarray(found.take(self._lu.perm_c, axis=0))
 
     @cached_property
     def _triangles(self) -> tuple[Any, ...]:

@@ -50,7 +50,7 @@ class Routes:
     def __init__(
         self, roads: Roads, regularizer: PolicyRegularizer, reward: Floats, frames: Sequence[Frame]
     ) -> None:
-        self.roads, self.reward, self._regularizer = roads, reward, regularizer
+        self.roads, self.reward, self.regularizer = roads, reward, regularizer
         self.large = roads.shape[0] * len(roads.targets) >= LARGE_WORK
         self.frames, self.batches = list[Frame](), list[Batch]()
         self.values = np.zeros(len(roads.target_of))
@@ -73,9 +73,7 @@ class Routes:
             targets, used[roads.targets[frame.target]] = targets[targets == frame.target], False
         if not len(targets):
             return ~self._waiting
-        logits = (
-            self.reward / self._regularizer.weight + potential[model.ahead] - potential[:, None]
-        )
+        logits = self.reward / self.regularizer.weight + potential[model.ahead] - potential[:, None]
         with np.errstate(over="ignore"):
             weights = np.exp(logits, out=np.zeros(used.shape), where=used)
         factors = Factors(model.graph(weights), compiled=self.large)
@@ -107,14 +105,14 @@ class Routes:
         try:
             yield Frame(self._soft_values(end, origins, own), own, target)
         except PayingLoop as loop:
-            raise paying_loop(roads, self._regularizer, loop.flow, self.reward) from None
+            raise paying_loop(roads, self.regularizer, loop.flow, self.reward) from None
 
     def _soft_values(self, end: int, origins: Ints, links: Bools) -> Floats:
         """(L,) by policy iteration, in which nothing underflows."""
         starts = np.bincount(origins, minlength=len(links)) / len(origins)
-        model = self.roads.cmdp.replace(allowed=self.roads.allowed).towards(end, starts)  # type: ignore[attr-defined]
+        model = self.roads.cmdp.towards(end, starts, self.roads.allowed)
         plan = EndingPlan(Dynamics(model, None, np.flatnonzero(links)), Entropy(1.0))
-        return plan.evaluated(self.reward / self._regularizer.weight).optimized(1.0)._values
+        return plan.evaluated(self.reward / self.regularizer.weight).optimized(1.0)._values
 
     def _loop(self, weights: Floats) -> PayingLoop:
         """The error, with the flow of the policy that follows M's leading eigenvector."""
@@ -126,4 +124,4 @@ class Routes:
         policy = policy_of(weights * vector[model.ahead] * looping)
         system = sparse.eye_array(len(policy)) - (1 - LEAK) * model.graph(policy)
         mass = splu(sparse.csc_array(system.T)).solve(vector)
-        return paying_loop(self.roads, self._regularizer, mass[:, None] * policy, self.reward)
+        return paying_loop(self.roads, self.regularizer, mass[:, None] * policy, self.reward)

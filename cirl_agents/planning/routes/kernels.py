@@ -1,4 +1,4 @@
-"""Triangular solves for many right-hand sides at once. Importing this module imports Numba.
+"""Solves and flows for many destinations at once. Importing this module imports Numba.
 
 A factor is (indptr, indices, data) by columns, without its diagonal. The sides lie next to each
 other in memory, so that each entry of a factor is read once for all of them.
@@ -49,3 +49,17 @@ def by_rows(factor: tuple[Array, ...], inverse: Array, sides: Array, backward: b
                 total[n] -= weight * row[n]
         for n in range(count):
             sides[column, n] = total[n] * inverse[column]
+
+
+@compiler(error_model="numpy", fastmath={"contract", "reassoc"})
+def across_turns(weights: Array, ahead: Array, backward: Array, onward: Array) -> Array:
+    """(L, A) each turn's weight, times `backward` of the link left dotted with `onward` ahead."""
+    flows = np.zeros(weights.shape)
+    for link in range(len(weights)):
+        for turn in range(weights.shape[1]):
+            if weights[link, turn] > 0:
+                behind, beyond, total = backward[link], onward[ahead[link, turn]], 0.0
+                for n in range(len(behind)):
+                    total += behind[n] * beyond[n]
+                flows[link, turn] = weights[link, turn] * total
+    return flows

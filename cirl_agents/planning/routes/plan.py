@@ -21,9 +21,7 @@ from cirl_envs.arrays import Floats, Sparse
 
 NO_VARIANCE = 1e-12  # of the terms that cancel in it: a variance that is only their rounding
 SAMPLED_TARGETS = 64  # A rough Hessian is that of about so many destinations.
-# Changes of the reward, as the root of their mean sum of squares over a trip, in units of β:
-NEAR = 0.3  # over which the Hessian of one point will do for another
-FAR = 1.0  # past which the steps are so long that a sample's Hessian will
+NEAR = 0.3  # the distance of two rewards within which one's rough Hessian will do for the other
 
 
 @dataclass(frozen=True)
@@ -82,8 +80,9 @@ class RoutePlan(SoftPlan):
     def routes(self) -> Routes:
         roads = self.dynamics
         for routes in roads.recent:
-            if routes.reward is self.advantages and routes._regularizer == self.regularizer:
-                return routes  # type: ignore[no-any-return]
+            assert isinstance(routes, Routes)
+            if routes.reward is self.advantages and routes.regularizer == self.regularizer:
+                return routes
         roads.recent.append(found := Routes(roads, self.regularizer, self.advantages, self._frames))
         return found
 
@@ -94,20 +93,14 @@ class RoutePlan(SoftPlan):
 
     def hessian(self, columns: Columns, mass: Floats | None = None, rough: bool = False) -> Floats:
         roads, beta = self.dynamics, self.regularizer.weight
-        rough = rough and len(roads.targets) > 2 * SAMPLED_TARGETS and columns not in self._spreads
-        reward, factor, exact = roads.hessians.get(columns, (np.inf, None, False))
-        apart = (
-            np.sqrt(
-                np.vdot(self.occupancy, np.nan_to_num(self.advantages - reward, neginf=1e9) ** 2)
-            )
-            / beta
-        )
-        if not (rough and exact and apart < NEAR):
-            exact = not rough or apart < FAR
-            factor = (
-                self.spread(columns) if exact else spread_of(self.routes, columns, SAMPLED_TARGETS)
-            ).factor
-            roads.hessians[columns] = self.advantages, factor, exact
+        if not rough or len(roads.targets) <= 2 * SAMPLED_TARGETS or columns in self._spreads:
+            factor = self.spread(columns).factor
+        else:
+            key = columns, beta
+            if key not in roads.sampled or self._distance(roads.sampled[key][0]) > NEAR:
+                sample = spread_of(self.routes, columns, SAMPLED_TARGETS)
+                roads.sampled[key] = self.advantages, sample.factor
+            factor = roads.sampled[key][1]
         scale = 1.0 if mass is None else mass.sum() / self.occupancy.sum()
         return np.asarray(scale / beta * factor.T @ factor)
 
@@ -136,6 +129,11 @@ class RoutePlan(SoftPlan):
         """Of the flows, and zero where those are only rounding."""
         used = self.occupancy > 1e-14
         return np.divide(self.response(change), self.occupancy, out=0 * change, where=used)
+
+    def _distance(self, reward: Floats) -> float:
+        """The root of the squared changes in the reward that a mean trip sums, in units of β."""
+        squares = np.vdot(self.occupancy, (self.advantages - reward) ** 2)
+        return float(np.sqrt(squares)) / self.regularizer.weight
 
 
 def spread_of(routes: Routes, columns: Columns, targets: int | None = None) -> Spread:

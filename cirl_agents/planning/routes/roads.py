@@ -69,15 +69,14 @@ class RoadModel(CMDP):
         parts = connected_components(self.graph(allowed.astype(float)), connection="strong")[1]
         return np.asarray(allowed & (parts[self.ahead] == parts[:, None]))
 
-    def towards(self, destination: int, starts: Floats) -> CMDP:
+    def towards(self, destination: int, starts: Floats, allowed: Bools) -> CMDP:
         """The ordinary model of one destination. Links with no way to it are shut off."""
-        able = _from(self.graph(self.allowed.astype(float)).T.tocsr(), np.array([destination]))
+        able = _from(self.graph(allowed.astype(float)).T.tocsr(), np.array([destination]))
         ends = ~able | (np.arange(self.n_states) == destination)
-        allowed = self.allowed & able[self.ahead]
         model = object.__new__(CMDP)
         vars(model).update(vars(self))
         with masking_quietly():
-            return model.replace(initial=starts, terminal=ends, allowed=allowed)
+            return model.replace(initial=starts, terminal=ends, allowed=allowed & able[self.ahead])
 
     @property
     def _dynamics(self) -> type[Dynamics]:
@@ -102,6 +101,7 @@ class Roads(Dynamics):
         targets: (n,) the distinct destinations.
         target_of: (N,) each trip's place among them.
         recent: the solutions of the last plans, which are too large for every plan to keep.
+        sampled: the last rough Hessians, each with its reward.
     """
 
     cmdp: RoadModel
@@ -110,7 +110,7 @@ class Roads(Dynamics):
     def _keep_to_endings(self) -> None:
         self.targets, self.target_of = np.unique(self.cmdp.destinations, return_inverse=True)
         self.recent: deque[Any] = deque(maxlen=2)
-        self.hessians: dict[Any, Any] = {}
+        self.sampled: dict[Any, Any] = {}
 
     @cached_property
     def method(self) -> Method:
