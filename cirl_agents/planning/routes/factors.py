@@ -31,7 +31,7 @@ class Factors:
         self.compiled, self.usable, self.diverges = compiled, False, False
         if not np.isfinite(matrix.data).all():
             return
-        # A loop that loses nothing may give a pivot of zero, and exchanging rows then fills L and U.
+        # A loop that loses nothing may give a zero pivot, and a row exchange fills the factors.
         parts = connected_components(strong := matrix >= 1, connection="strong")[0]
         if parts < matrix.shape[0] or strong.diagonal().any():
             self.diverges = True

@@ -9,8 +9,10 @@ import numpy as np
 
 from cirl_agents.errors import UnboundedError
 from cirl_agents.irl.estimators.likelihood.ascent import Ascent, ScoringIterate
+from cirl_agents.irl.estimators.likelihood.free_prices import with_free_prices
 from cirl_agents.irl.estimators.likelihood.model import Likelihood, LikelihoodPoint
 from cirl_agents.irl.estimators.likelihood.peaks import TIED_NATS, highest, other_peaks
+from cirl_agents.planning.routes.roads import Roads
 from cirl_agents.solvers.descent.dual import DualPoint, is_small
 from cirl_agents.solvers.descent.existence import FINITE_FIT
 from cirl_agents.solvers.descent.selection import is_strict, least_norm_step
@@ -37,23 +39,35 @@ def fisher_scoring(
     """
 
     def iterates(tol: float) -> Iterator[ScoringIterate]:
-        here = Likelihood(problem, counts, tol).at(_finite(problem) if start is None else start)
+        likelihood = Likelihood(problem, counts, tol)
+        here = _first_point(likelihood) if start is None else likelihood.at(start)
         ascent = Ascent(here, tol if problem.attained else min(tol, 1e-6))
         yield from _to_the_maximum(ascent, widely=start is None)
 
     return run(problem, "Fisher scoring", iterates, result, (1e-6, 500), **options)
 
 
-def _finite(problem: Problem) -> Floats:
-    """θ = 0, or the nearest under which every value is finite."""
-    if not any(term.dynamics.units.open_ended for term in problem.terms):
-        return np.zeros(problem.size)
-    return with_finite_value(DualPoint.origin(problem, problem.smoothing), 1.0).parameters
+def _first_point(likelihood: Likelihood) -> LikelihoodPoint:
+    """θ = 0, or one near it under which every value is finite."""
+    if not _is_open_ended(problem := likelihood.problem):
+        return likelihood.at(np.zeros(problem.size))
+    finite = with_finite_value(DualPoint.origin(problem, problem.smoothing), 1.0)
+    if not isinstance(problem.terms[0].dynamics, Roads):
+        return likelihood.at(finite.parameters)
+    if problem.budgets:  # With free prices this likelihood is concave, and each step is one plan.
+        finite = with_free_prices(LikelihoodPoint(likelihood, finite, 0)).point
+    return likelihood.at(finite.parameters, LikelihoodPoint(likelihood, finite, 0))
+
+
+def _is_open_ended(problem: Problem) -> bool:
+    return any(term.dynamics.units.open_ended for term in problem.terms)
 
 
 def _to_the_maximum(first: Ascent, *, widely: bool) -> Iterator[ScoringIterate]:
     likelihood = first.here.likelihood
-    problem, binding = likelihood.problem, first.here.binding().active
+    problem = likelihood.problem
+    # Where w = 0 has no finite value, any budget may be taken to bind there.
+    binding = first.here.binding().active | _is_open_ended(problem)
     yield from islice(first.run(), FIRST_STEPS)
     others = other_peaks(first) if widely else []
     ascent = highest(first, others, binding)
