@@ -1,14 +1,22 @@
-"""A generated city, and trips through it that follow the recursive logit exactly.
+"""From trips through a city to what drivers want, and to where they go when a street is closed.
 
-`city(14)` has about 700 links, and `city(103)` about 40,000. Under `TRUE_WEIGHTS` their mean trips
-have 12 and 75 links, and their least values are about -35 and -210, far from underflow at -700.
+    python examples/city.py [FOLDER]
+
+The city is generated, and its trips follow the recursive logit exactly. A FOLDER gets the tables
+that train.py takes, and a map of the change. `city(14)` has about 700 links, `city(103)` 40,000.
 """
+
+import argparse
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
+
+import cirl_agents as ca
+from cirl_envs import load_network
 
 TRUE_WEIGHTS = {
     "km": -2.0,
@@ -114,3 +122,36 @@ def drive(
     trip, link = np.concatenate(visits).T
     table = pd.DataFrame({"trip": trip, "link": links["link"].to_numpy()[link]})
     return table.sort_values("trip", kind="stable", ignore_index=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", nargs="?", type=Path)
+    folder = parser.parse_args().folder
+
+    links, turns, nodes = city(14)
+    trips = drive(links, turns, TRUE_WEIGHTS, n_trips=1000, n_destinations=300)
+    network = load_network(links, turns, nodes=nodes)
+    tasks = ca.route_tasks(network, trips, features=list(TRUE_WEIGHTS), costs=["residential"])
+    fit = ca.fit_shared_reward(tasks, tasks.rewards, estimator="likelihood")
+    print(f"True weights: {TRUE_WEIGHTS}\n{ca.uncertainty(fit, tasks)}\n")
+
+    today = fit.solve(tasks)
+    busiest = today.table.nlargest(1, "flow")["link"].item()
+    changed = tasks.on(network.close(busiest))
+    print(f"Closing link {busiest} strands the trips {', '.join(changed.stranded) or '(none)'}.")
+    others = changed.without(changed.stranded)
+    before, after = fit.solve(others.on(network)), fit.solve(others)
+    table = after.table.assign(change=after.flows - before.flows)
+    print(f"The others move most to:\n{table.nlargest(3, 'change').round(1)}\n")
+
+    cap = 0.8 * today.expected_costs[0]
+    capped = fit.solve(tasks, pooled_budgets={"residential": cap})
+    print(f"A fifth fewer residential links, {cap:.2f} a trip, takes a price on each of")
+    print(f"{capped.multipliers[0]:.2f}, or {capped.multipliers[0] / -fit.weights[1]:.2f} minutes.")
+
+    if folder is not None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, rows in {"links": links, "turns": turns, "nodes": nodes, "trips": trips}.items():
+            rows.to_csv(folder / f"{name}.csv", index=False)
+        after.plot(before).figure.savefig(folder / "closure.png")

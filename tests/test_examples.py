@@ -27,6 +27,15 @@ def test_two_experts_tell_what_neither_does(example):
     assert both < 1e-5
 
 
+def test_the_city_gives_its_weights_back_and_detours_round_a_closure(example, tmp_path):
+    found = example("city.py", tmp_path)
+    fit, table = found["fit"], found["table"].set_index("link")
+    assert (abs(fit.weights - [*found["TRUE_WEIGHTS"].values()]) < 3 * fit.standard_errors).all()
+    assert table.loc[found["busiest"], "flow"] == 0 < table["change"].max()
+    assert found["capped"].expected_costs == pytest.approx([found["cap"]])
+    assert {"links.csv", "trips.csv", "closure.png"} < {path.name for path in tmp_path.iterdir()}
+
+
 @pytest.mark.skipif(not BUSES.exists(), reason="the bus-engine table does not come with cirl")
 def test_bus_engines_give_the_published_estimates(example):
     found = example("bus_engines.py", BUSES)

@@ -10,6 +10,7 @@ import numpy as np
 
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.linear.direct import System
+from cirl_agents.planning.policies import averages
 from cirl_envs.arrays import Bools, Floats
 
 CHUNK_ENTRIES = 1 << 20
@@ -34,7 +35,10 @@ def advantage_chunks(
         table = (rows @ values).reshape(states.stop - first, n_actions, columns.count)
         table *= dynamics.discount
         columns.add_action_terms(table, states)
-        table -= centre[states, None] @ table
+        if columns.count == 1:  # A product of matrices for each state would be slow.
+            table[..., 0] -= averages(centre[states], table[..., 0])[:, None]
+        else:
+            table -= centre[states, None] @ table
         idle = dynamics.idle[slice(*dynamics.idle.searchsorted([first, states.stop]))]
         table[idle - first] = 0
         yield states, table

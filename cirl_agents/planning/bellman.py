@@ -17,7 +17,7 @@ from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.linear.direct import System
 from cirl_agents.planning.policies import averages, policy_of, row_sums, uniform_policy
-from cirl_agents.planning.regularizers import KL, PolicyRegularizer
+from cirl_agents.planning.regularizers import KL, Entropy, PolicyRegularizer
 from cirl_envs.arrays import Floats
 
 MAX_ROUNDS = 500
@@ -204,7 +204,8 @@ class SoftPlan:
     def _sensitivity(self, mass: Floats | None) -> tuple[Floats, Floats]:
         curvature = self.regularizer._curvature(self.policy)
         mass = row_sums(self.occupancy) if mass is None else mass
-        return mass[:, None] * curvature, policy_of(curvature)
+        centre = self.policy if isinstance(self.regularizer, Entropy | KL) else policy_of(curvature)
+        return np.einsum("s,sa->sa", mass, curvature), centre
 
     def _adopt(self, policy: Floats, surplus: Floats) -> None:
         self.policy, self._surplus = policy, surplus
