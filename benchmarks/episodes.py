@@ -10,6 +10,7 @@ import runpy
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import gymnasium as gym
@@ -99,11 +100,29 @@ def horizon(seed):
     gap = np.abs(backward_pass(priced, entropy.weight)[0] - plan.policy).max()
     print(
         f"10,000 states at horizon 100: {seconds:.2f} s, or {seconds / unit:.0f} passes, at a "
-        f"price of {plan.multipliers[0]:.3f}; the policy is within {gap:.0e} of a pass at that price"
+        f"price of {plan.multipliers[0]:.3f}; a pass at that price agrees to {gap:.0e}"
     )
 
 
-CASES = {case.__name__: case for case in (town, city, horizon)}
+def coverage(seed):
+    """Of 95% intervals on the small city, over 200 sets of trips."""
+    links, turns, _ = CITY["city"](14, seed)
+    network, hits, rejected = load_network(links, turns), [], 0
+    for number in range(200):
+        trips = CITY["drive"](links, turns, TRUTH, 1_000, 300, 1_000 + number)
+        tasks = ca.route_tasks(network, trips, list(TRUTH), ["residential"])
+        with warnings.catch_warnings(action="ignore", category=ca.FitWarning):
+            found = ca.fit_shared_reward(tasks, tasks.rewards, estimator="likelihood")
+        low, high = ca.uncertainty(found, tasks).intervals.T
+        hits.append((low <= [*TRUTH.values()]) & (high >= [*TRUTH.values()]))
+        rejected += found.agreement.rejected
+    print(
+        f"Intervals hold the truth in {np.mean(hits):.1%}, and for the worst weight in "
+        f"{np.mean(hits, axis=0).min():.1%}; the test of fit rejects {rejected} of 200"
+    )
+
+
+CASES = {case.__name__: case for case in (town, city, horizon, coverage)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

@@ -13,7 +13,7 @@ import pytest
 from packaging.requirements import Requirement
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from cirl_agents.solvers.blas import one_blas_thread
+from cirl_agents.planning.linear.blas import one_blas_thread
 
 ROOT = Path(__file__).parent.parent
 

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cirl_agents.errors import ConvergenceError, Interrupted
+from cirl_agents.planning.linear.blas import one_blas_thread
 from cirl_agents.planning.regularizers import Regularizer, require_positive
 from cirl_agents.planning.routes.roads import RoadModel
 from cirl_agents.solvers.balls import L2Ball
-from cirl_agents.solvers.blas import one_blas_thread
 from cirl_agents.solvers.feasibility import require_feasible
 from cirl_agents.solvers.problem import Iterate, Problem
 from cirl_envs.arrays import Floats

@@ -13,6 +13,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
+from cirl_agents.planning.linear.blas import one_blas_thread
 from cirl_envs.arrays import Floats, Sparse
 from cirl_envs.threads import share_out
 
@@ -82,8 +83,9 @@ def each(work: Callable[[Item], Result], items: Sequence[Item], *, threads: bool
         with np.errstate(all="ignore"):
             results.update({index: work(items[index]) for index in range(first, end)})
 
-    if threads:
-        share_out(some, len(items))
-    else:
-        some(0, len(items))
+    with one_blas_thread():
+        if threads:
+            share_out(some, len(items))
+        else:
+            some(0, len(items))
     return [results[index] for index in range(len(items))]
