@@ -93,6 +93,7 @@ def log_likelihood(policy: Any, demos: Demonstrations, *, cmdp: CMDP | None = No
             "policy's. Pass cmdp= to match them to its model."
         )
     require_range(demos, table.shape[-2], table.shape[-1], "policy")
-    times = [times_within(demos, len(table), cmdp and cmdp.terminal)] if table.ndim == 3 else []
+    terminal = None if cmdp is None else cmdp.terminal
+    times = [times_within(demos, len(table), terminal)] if table.ndim == 3 else []
     with np.errstate(divide="ignore"):
         return float(np.log(table[*times, demos.states, demos.actions]).sum())

@@ -1,5 +1,7 @@
 """A log in the states of an unrolled model."""
 
+from typing import Any
+
 import numpy as np
 
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
@@ -17,6 +19,5 @@ def placed(cmdp: Unrolled, demos: Demonstrations) -> Placed:
     reached = np.full(len(times), UNKNOWN) if demos.next_states is None else demos.next_states
     reached = np.where(reached == UNKNOWN, UNKNOWN, reached + (times + 1) * size)
     reached[times == cmdp.horizon - 1] = cmdp.n_states - 1
-    parts = dict(vars(demos), states=demos.states + times * size, next_states=reached)
-    parts.update(steps=times, first_step=0, state_names=None)
-    return Placed(**parts)
+    parts: dict[str, Any] = {"states": demos.states + times * size, "next_states": reached}
+    return Placed(**vars(demos) | parts | {"steps": times, "first_step": 0, "state_names": None})
