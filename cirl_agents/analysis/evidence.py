@@ -12,6 +12,7 @@ from cirl_agents.irl.comparison import DEFAULT_REGULARIZER
 from cirl_agents.irl.estimators.occupancy import aimed_at
 from cirl_agents.irl.fit import fit_shared_reward
 from cirl_agents.irl.posing import prepared
+from cirl_agents.irl.pricing import ESTIMATE, Asked
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import RewardClass, with_limits
 from cirl_agents.irl.routes.tasks import RouteTasks
@@ -183,9 +184,10 @@ def gather(
             )
         regularizer = fit.regularizer
     tasks = _tasks(models, None if fit else expert)
-    evidence = unobserved(
-        prepared(tasks, rewards, regularizer, pooled_budgets), rewards, regularizer
-    )
+    posed = prepared(tasks, rewards, regularizer, pooled_budgets)
+    if fit is not None and fit._asked is not None:
+        posed = _as_fitted(posed, fit, fit._asked)
+    evidence = unobserved(posed, rewards, regularizer)
     if fit is not None:
         return _from_fit(evidence, fit)
     if all(task.expert is not None for task in tasks):
@@ -193,6 +195,24 @@ def gather(
     if any(task.expert is not None for task in tasks):
         raise InputError("Some models have an expert and some have none; give all or none.")
     return evidence
+
+
+def _as_fitted(tasks: Sequence[Task], fit: Fit | SharedFit, asked: Asked) -> Sequence[Task]:
+    """The tasks under the fit's budgets. An estimated one may bind at what the fit spends."""
+    fits = getattr(fit, "tasks", [fit])
+    if len(fits) != len(tasks) or not any(map(asked.of, tasks)):
+        return tasks
+    means = dict(zip(getattr(fit, "cost_names", ()), fit.expected_costs, strict=False))
+    found = []
+    for task, own in zip(tasks, fits, strict=True):
+        budgets = {x: y for x, y in asked.of(task).items() if x in task.cmdp.constraint_names}
+        for name, cost in zip(task.cmdp.constraint_names, own.expected_costs, strict=False):
+            if budgets.get(name) == ESTIMATE:
+                budgets[name] = means[name] if name in task._pooled else cost
+            elif name in task._pooled:
+                budgets.pop(name, None)
+        found.append(replace(task, cmdp=task.cmdp.replace(budgets=budgets)))
+    return found
 
 
 def unobserved(
@@ -233,7 +253,8 @@ def _from_experts(evidence: Evidence) -> Evidence:
         return _from_fit(evidence, fit_shared_reward(tasks, rewards, problem.regularizer))
     aimed, experts = aimed_at(problem, tasks)
     dynamics = [term.dynamics for term in problem.terms]
-    if aimed.feasible and problem.regularizer is None:  # A reward of zero explains such experts.
+    unknown = all(term.reward is None for term in problem.terms)
+    if aimed.feasible and unknown and problem.regularizer is None:  # A reward of zero fits.
         policies = [
             policy_of(x, own.policy_on(own.allowed))
             for own, x in zip(dynamics, experts, strict=True)

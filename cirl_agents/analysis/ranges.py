@@ -8,6 +8,7 @@ from scipy import sparse
 from cirl_agents.analysis.fitting_set import FittingSet, Inequalities
 from cirl_agents.analysis.subspaces import SUBSPACE_TOLERANCE, distinct_rows
 from cirl_agents.errors import ConvergenceError
+from cirl_agents.irl.rewards import signs_of
 from cirl_agents.solvers.balls import Ball, L1Ball, L2Ball
 from cirl_agents.solvers.mixture import linear_program
 from cirl_envs.arrays import Floats
@@ -18,7 +19,7 @@ LEAST_RAY_GAIN = 1e-10  # a ray in the unit box that gains less is rounding, not
 
 
 class Extremes:
-    """Maximizes linear functions of z over the set, within a ball and a box if they are given.
+    """Maximizes linear functions of z over the set, within the signs, and any ball and box.
 
     `reach` limits the change of each weight, in units of the scales.
     """
@@ -33,6 +34,8 @@ class Extremes:
         extra = len(moves) if isinstance(bound, L1Ball) else 0
         self._width = fitting.size + extra
         limits = self._widened(fitting.limits.rows, fitting.limits.room)
+        if (signs := signs_of(fitting.evidence.rewards)[moving]).any():
+            limits += self._widened(-signs[:, None] * moves, np.maximum(signs * start, 0))
         if reach is not None:
             scaled = moves * scales[moving, None]
             limits += self._widened(np.vstack([scaled, -scaled]), np.full(2 * len(moves), reach))

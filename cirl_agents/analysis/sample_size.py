@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from cirl_agents.data.checks import check_demonstrations
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import estimate_occupancy
-from cirl_agents.irl.rewards import RewardClass, features_of, require_reward_class
+from cirl_agents.irl.rewards import RewardClass, features_of, offset_table, require_reward_class
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.evaluation import check_model
@@ -36,7 +36,8 @@ class SampleGuarantee:
             `OccupancyEntropy`, and None under other regularizers.
         policy_error: the most that ‖π − π_E‖₁ is on average over the expert's occupancy (equation
             28), under `Entropy` and `KL`, and None under others. From 2 on it says nothing.
-        largest_reward: R, the ball's radius times the largest magnitude of a feature.
+        largest_reward: R, the ball's radius times the largest magnitude of a feature, and
+            that of any offset.
     """
 
     objective_gap: float
@@ -149,7 +150,9 @@ def _largest_reward(cmdp: CMDP, rewards: RewardClass, regularizer: Regularizer |
             "zero, for which every policy is optimal. Use one such as Entropy(1.0)."
         )
     features = Columns(Dynamics(cmdp), [features_of(rewards, cmdp)]).matrix()
-    return rewards.bound.radius * float(abs(features[cmdp.allowed.ravel()]).max())
+    offset = offset_table(rewards, cmdp)
+    known = 0.0 if offset is None else float(abs(offset[cmdp.allowed]).max())
+    return known + rewards.bound.radius * float(abs(features[cmdp.allowed.ravel()]).max())
 
 
 def _guarantee(

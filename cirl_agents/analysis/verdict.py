@@ -106,7 +106,7 @@ def findings(
         remedies.append(remedy.format(budgets=budgets(bound_by)))
     if priced[3:]:
         sentences.append(f"Likewise for {budgets([n for a in priced[3:] for n in a.constraints])}.")
-    if known and regularizer is None:
+    if known and regularizer is None and evidence.problem.terms[0].reward is None:
         sentences.append("With no regularizer the scale is free too, and a reward of zero fits.")
     if remedies := list(dict.fromkeys(filter(None, remedies))):
         sentences.append(f"To settle it, {'; and '.join(remedies)}.")

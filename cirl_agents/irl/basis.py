@@ -58,7 +58,8 @@ class Basis:
             values, entered = feature_parts(rewards, task.cmdp, task.features)
             change = sparse.csr_array(self.matrix) if sparse.issparse(values) else self.matrix
             entered = None if entered is None else entered @ self.matrix
-            features = Features(values @ change, tuple(rewards.names), entered=entered)
+            offset = task.features.offset if isinstance(task.features, Features) else None
+            features = Features(values @ change, tuple(rewards.names), None, entered, offset)
             posed.append(replace(task, features=features))
         return posed
 

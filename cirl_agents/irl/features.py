@@ -6,6 +6,7 @@ from typing import Literal, get_args
 import numpy as np
 from scipy import sparse
 
+from cirl_agents.planning.unrolling import per_pair
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints, Sparse
 from cirl_envs.errors import InputError, Remedy
@@ -20,13 +21,15 @@ class Features:
 
     Features that depend on a cell's symbol alone have their map's `layout`, and follow the symbols
     to another map. `entered`, (S, D), is added to (S, A, D) `values` for the state that a step
-    leads to, in whichever model they are used.
+    leads to, in whichever model they are used. `offset` is the known part of the reward in this
+    model, and takes the place of the reward class's.
     """
 
     values: Floats | Sparse
     names: tuple[str, ...]
     layout: Layout | None = None
     entered: Floats | None = None
+    offset: Floats | None = None
 
 
 def on_another_map(values: Floats | Sparse, source: Layout, target: Layout) -> Sparse:
@@ -46,6 +49,48 @@ def on_another_map(values: Floats | Sparse, source: Layout, target: Layout) -> S
             )
     padded = sparse.vstack([values, sparse.csr_array((1, values.shape[1]))], format="csr")
     return padded[rows[target.kinds.ravel()]]
+
+
+def side_by_side(cmdp: CMDP, *tables: Floats | Sparse) -> Floats | Sparse:
+    """The columns of features or costs in any of their forms, in the least form that holds all."""
+    if not any(map(sparse.issparse, tables)):
+        return np.concatenate(in_one_form(cmdp, *tables), axis=-1)
+    if not all(table.shape[:-1] == (cmdp.n_states,) for table in tables):
+        tables = tuple(per_pair(cmdp, table) for table in tables)
+    return sparse.hstack([sparse.csr_array(table) for table in tables], format="csr")
+
+
+def in_one_form(cmdp: CMDP, *tables: Floats) -> list[Floats]:
+    """Tables (S, N), (S, A, N) or (S, A, S, N), each with as many axes as any has."""
+    axes, found = max(table.ndim for table in tables), []
+    for table in tables:
+        if table.ndim == 2 and axes == 3:
+            table = cmdp.tabulate(table)
+        elif table.ndim == 2 and axes == 4:
+            table = table[:, None, None] + table * cmdp.terminal[:, None]
+        table = table if table.ndim == axes else table[:, :, None]
+        shape = (cmdp.n_states, cmdp.n_actions, cmdp.n_states)[: axes - 1]
+        found.append(np.broadcast_to(table, (*shape, table.shape[-1])))
+    return found
+
+
+def same_cells(one: Layout, other: Layout) -> bool:
+    """Whether two maps have the same symbol in every place."""
+    return one is other or np.array_equal(*(np.take(x.symbols, x.kinds) for x in (one, other)))
+
+
+def offset_on_another_map(offset: Floats, source: Layout, target: Layout) -> Floats:
+    """The same for a known reward, which must depend on a cell's symbol alone."""
+    alike = offset.shape == (source.kinds.size,) and all(
+        np.ptp(offset[source.kinds.ravel() == kind]) == 0 for kind in np.unique(source.kinds)
+    )
+    if not alike:
+        raise InputError(
+            "The offset is not one number for each symbol of its map, so it cannot follow the "
+            "features to another map. Give it per state, or give the other map its own, as in "
+            "Features(values, names, offset=...)."
+        )
+    return np.asarray(on_another_map(offset[:, None], source, target).toarray()[:, 0])
 
 
 def ready_features(cmdp: CMDP, kind: FeatureKind) -> Features:

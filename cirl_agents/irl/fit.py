@@ -1,5 +1,6 @@
 """Learning a reward from an expert (problem IRL)."""
 
+import copy
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
@@ -27,9 +28,11 @@ from cirl_agents.irl.estimators.protocol import Estimate, Estimator
 from cirl_agents.irl.intervals import with_model_noise
 from cirl_agents.irl.limits import weak_ridge
 from cirl_agents.irl.posing import is_merged, prepared
+from cirl_agents.irl.priced_fits import watching, with_budgets
+from cirl_agents.irl.pricing import Asked, OwnBudgets, PooledBudgets, Pricing
 from cirl_agents.irl.replanning import prices_of
 from cirl_agents.irl.results import Fit, SharedFit
-from cirl_agents.irl.rewards import RewardClass, rewarded, with_limits
+from cirl_agents.irl.rewards import RewardClass, preferences_in, rewarded, signs_of, with_limits
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.solutions import OnDemand, over_tasks
 from cirl_agents.irl.tasks import Expert, Task, own_budgets
@@ -65,6 +68,7 @@ def fit_reward(
     regularizer: Regularizer | None = Entropy(1.0),
     *,
     estimator: EstimatorChoice = "occupancy",
+    budgets: OwnBudgets | None = None,
     solver: Solver | None = None,
     tol: float | None = None,
     max_steps: int | None = None,
@@ -81,13 +85,15 @@ def fit_reward(
         estimator: "occupancy" matches the expert's discounted feature sums. "likelihood" maximizes
             the probability of the logged actions under the constrained optimal policy; it needs
             less data, and episodes may start and stop anywhere. Or give your own `Estimator`.
+        budgets: those that the expert faced, in place of the model's: a list, or some by name.
+            "estimate", for all or for one, leaves its price free and not negative.
 
     Raises:
         InfeasibleError: no policy meets the budgets.
         UnboundedError: the class has no bound or ridge, and no finite weights fit best.
     """
-    options: dict[str, Any] = {"estimator": estimator, "solver": solver, "tol": tol}
-    options |= {"max_steps": max_steps, "callback": callback, "strict": strict}
+    options: dict[str, Any] = {"estimator": estimator, "budgets": budgets, "solver": solver}
+    options |= {"tol": tol, "max_steps": max_steps, "callback": callback, "strict": strict}
     try:
         return fit_shared_reward([Task(cmdp, expert)], rewards, regularizer, **options).tasks[0]
     except (ConvergenceError, Interrupted) as stop:
@@ -102,7 +108,8 @@ def fit_shared_reward(
     regularizer: Regularizer | None = Entropy(1.0),
     *,
     estimator: EstimatorChoice = "occupancy",
-    pooled_budgets: Mapping[str, float] | None = None,
+    budgets: OwnBudgets | None = None,
+    pooled_budgets: PooledBudgets | None = None,
     solver: Solver | None = None,
     tol: float | None = None,
     max_steps: int | None = None,
@@ -116,30 +123,37 @@ def fit_shared_reward(
 
     Args:
         pooled_budgets: for some costs by name, a limit on the mean over all the tasks' episodes.
-            It has one price, and takes the place of each model's own budget for that cost.
+            It has one price, and takes the place of each model's own budget for that cost. It may
+            be "estimate". On routes every budget is pooled.
     """
     options: dict[str, Any] = {"solver": solver, "tol": tol, "max_steps": max_steps}
-    options |= {"callback": callback, "strict": strict}
-    given, tasks = (
-        tasks,
-        for_estimator(tasks, rewards, regularizer, estimator, pooled_budgets, solver),
-    )
+    asked = _asked(tasks, budgets, pooled_budgets)
+    posed = for_estimator(tasks, rewards, regularizer, estimator, asked.pooled_limits, solver)
+    pricing = Pricing.of(posed, rewards, asked)
+    options |= {"callback": watching(callback, pricing), "strict": strict}
     try:
-        fit = unchecked_fit(tasks, rewards, regularizer, estimator, **options)
+        fit = unchecked_fit(pricing.tasks, pricing.rewards, regularizer, estimator, **options)
     except (ConvergenceError, Interrupted) as stop:
-        if isinstance(stop.result, SharedFit) and is_merged(tasks):
-            stop.result = _by_destination(stop.result, given)
+        if isinstance(stop.result, SharedFit):
+            reached, _ = with_budgets(stop.result, pricing)
+            stop.result = _by_destination(reached, tasks) if is_merged(posed) else reached
         raise
     except UnboundedError as error:
         if estimator not in tuple(ESTIMATORS):
             raise
-        remedies = _finite_fit(tasks, rewards, regularizer, estimator)
+        remedies = _finite_fit(pricing.tasks, pricing.rewards, regularizer, estimator)
         raise UnboundedError(Message(error.args[0]).problem, *remedies) from None
     if fit.converged:
-        fit = _with_doubts(
-            with_model_noise(fit, tasks, most_likely=estimator == "likelihood"), tasks
-        )
-    return _by_destination(fit, given) if is_merged(tasks) else fit
+        fit = with_model_noise(fit, pricing.tasks, most_likely=estimator == "likelihood")
+    fit, solved = with_budgets(fit, pricing)
+    fit = _with_doubts(fit, solved) if fit.converged else fit
+    return _by_destination(fit, tasks) if is_merged(posed) else fit
+
+
+def _asked(tasks: Sequence[Task], own: OwnBudgets | None, pooled: PooledBudgets | None) -> Asked:
+    if own is None or not isinstance(tasks, RouteTasks):
+        return Asked(copy.copy(own), copy.copy(pooled))
+    return Asked(None, Asked(own, pooled).of(tasks._merged()))
 
 
 def for_estimator(
@@ -180,7 +194,7 @@ def _of_destination(fit: SharedFit, tasks: Sequence[Task], index: int) -> Fit:
     if fit.log_likelihood is not None:
         own["log_likelihood"] = log_likelihood(best, task.expert, cmdp=task.cmdp)
     reward = rewarded(task.cmdp, fit.rewards, fit.weights, task.features).reward
-    return Fit(**own, reward=np.array(reward))
+    return Fit(**own, reward=np.array(reward), budgets=task.cmdp.budgets)
 
 
 def unchecked_fit(
@@ -243,7 +257,9 @@ def _as_fit(
             raise InputError(f"The estimate has {len(given)} {name}; give one for each task.")
     weights, bound = as_floats("The estimate's weights", estimate.weights).copy(), rewards.bound
     models = [rewarded(task.cmdp, rewards, weights, task.features) for task in tasks]
-    size = bound.norm(weights) / bound.radius if bound else 0.0
+    if (wrong := weights * signs_of(rewards) < 0).any():
+        raise InputError(f"The estimator gave {rewards.names[wrong.argmax()]!r} the wrong sign.")
+    size = bound.norm(weights[: preferences_in(rewards)]) / bound.radius if bound else 0.0
     if size > 1 + AT_BOUND:
         raise InputError(f"The estimator's weights are outside {bound}; use its `project`.")
     shared: dict[str, Any] = {"weights": weights, "rewards": rewards, "regularizer": regularizer}
@@ -256,7 +272,7 @@ def _as_fit(
     for index, (model, solution) in enumerate(zip(models, solutions, strict=True)):
         own = {field.name: getattr(solution, field.name) for field in fields(Solution)} | shared
         own["log_likelihood"] = None if scores is None else scores[index]
-        fits.append(Fit(**own, reward=np.array(model.reward)))
+        fits.append(Fit(**own, reward=np.array(model.reward), budgets=model.budgets))
     total = None if scores is None else sum(scores)
     shared |= over_tasks(tasks, solutions)
     return SharedFit(**shared, log_likelihood=total, tasks=tuple(fits))
@@ -297,8 +313,9 @@ def _finite_fit(
         with warnings.catch_warnings(action="ignore", category=CirlWarning):
             quick = _WEIGHTS_ALONE if likelihood else estimator
             fit = unchecked_fit(tasks, trial, regularizer, quick, strict=False, max_steps=40)
-        ball = L1Ball if len(fit.weights) <= MANY_WEIGHTS else L2Ball
-        if radius := float(f"{1.05 * ball(1.0).norm(fit.weights):.2g}"):
+        weights = fit.weights[: preferences_in(rewards)]
+        ball = L1Ball if len(weights) <= MANY_WEIGHTS else L2Ball
+        if radius := float(f"{1.05 * ball(1.0).norm(weights):.2g}"):
             yield Remedy("give the reward class a bound, such as {}", bound=ball(radius))
     yield Remedy("set a ridge, such as {}", ridge=ridge)
     yield FEWER_FEATURES

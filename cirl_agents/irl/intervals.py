@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
@@ -15,6 +15,7 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import count_choices
 from cirl_agents.errors import ConvergenceError, DataWarning, InfeasibleError, UnboundedError
 from cirl_agents.irl.basis import Basis
+from cirl_agents.irl.contrasts import Contrast, Joint
 from cirl_agents.irl.estimators.conditioning import as_fitted
 from cirl_agents.irl.estimators.likelihood.information import (
     Information,
@@ -27,14 +28,16 @@ from cirl_agents.irl.estimators.likelihood.model import (
     likelihood_problem,
 )
 from cirl_agents.irl.estimators.likelihood.profile import misleads, stretched
-from cirl_agents.irl.estimators.likelihood.rivals import contested, spanning
+from cirl_agents.irl.estimators.likelihood.rivals import against_signs, contested, spanning
 from cirl_agents.irl.estimators.likelihood.scoring import fisher_scoring
 from cirl_agents.irl.noise.assessment import ModelNoise, model_noise
 from cirl_agents.irl.noise.guesses import guessed_options
 from cirl_agents.irl.noise.influence import summed
 from cirl_agents.irl.noise.sampling import sharing
-from cirl_agents.irl.posing import is_merged, prepared
+from cirl_agents.irl.posing import is_merged
+from cirl_agents.irl.priced_fits import each_fit, pricing_of, with_prices
 from cirl_agents.irl.results import Fit, SharedFit
+from cirl_agents.irl.rewards import by_weight, preferences_in, signs_of
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.tasks import Task, as_tasks, clusters_of
 from cirl_agents.planning.dynamics import Dynamics
@@ -75,6 +78,18 @@ class Uncertainty:
     notes: tuple[str, ...]
     method: Method
     level: float
+    # All the weights that were fitted, of which these are `_change` times.
+    _joint: Joint | None = field(default=None, repr=False)
+    _change: Floats | None = field(default=None, repr=False)
+    _with_prices: "Uncertainty | None" = field(default=None, repr=False)
+
+    def contrast(self, coefficients: Mapping[str, float] | ArrayLike) -> Contrast:
+        """A combination of the weights, such as {"gravel": 1, "road": -1}, with its interval."""
+        mix = by_weight("coefficients", coefficients, self.names)
+        if self._joint is None:
+            raise InputError("Stored error bars give no contrasts; call uncertainty on the fit.")
+        fitted = mix if self._change is None else mix @ self._change
+        return self._joint.of(fitted, float(mix @ self.weights))
 
     def __str__(self) -> str:
         width = max(map(len, self.names))
@@ -129,8 +144,8 @@ def uncertainty(
     if not 0 < level < 1 or replications < 10:
         raise InputError("level must lie between 0 and 1, and replications be at least 10.")
     _require_most_likely(fit)
-    pooled = getattr(fit, "pooled_budgets", None)
-    tasks = prepared(as_tasks(cmdp, demos), fit.rewards, fit.regularizer, pooled)
+    names, pricing = fit.rewards.names, pricing_of(fit, as_tasks(cmdp, demos))
+    fit, tasks = with_prices(fit, pricing), pricing.tasks
     by_trip = isinstance(cmdp, RouteTasks) and np.size(np.asarray(groups)) == len(cmdp.trip_names)
     if isinstance(cmdp, RouteTasks) and by_trip and not is_merged(tasks):
         groups = np.asarray(groups)[cmdp._task_of.argsort(kind="stable")]
@@ -156,10 +171,21 @@ def uncertainty(
         intervals[known] = (spread.percentiles - noise.bias[:, None])[known]
     doubts = spread.doubts | _limit_doubts(here, fit, spread, errors)
     doubts |= _budget_doubts(here, spread, noise) | noise.doubts
+    centre, signs = fit.weights - noise.bias, signs_of(fit.rewards)
     intervals, of_shape = _past_the_curvature(here, fit, intervals, errors, spread.quantile)
+    doubts |= of_shape | against_signs(here, information, fit.rewards.names)
+    beyond = np.zeros_like(intervals)
+    beyond[known] = (intervals - centre[:, None])[known] * [-1, 1]
+    beyond[known] = np.maximum(beyond[known] - spread.quantile * errors[known, None], 0)
+    where = {note: np.broadcast_to(x, known.shape) for note, x in doubts.items() if np.any(x)}
+    joint = Joint(centre, spread.covariance, information, signs, spread.quantile, beyond, where)
+    for index in np.flatnonzero(~known) if signs.any() else ():
+        ends = joint.of(np.eye(1, len(signs), index)[0], 0.0)
+        intervals[index] = ends.low, ends.high
     errors = np.where(np.isfinite(intervals).all(axis=1), errors, np.inf)
-    doubts |= of_shape
-    flags = {note: known & where for note, where in doubts.items() if np.any(known & where)}
+    intervals = np.where(np.sign(intervals) * signs[:, None] < 0, 0.0, intervals)
+    known = known | (np.isfinite(intervals) & (intervals != 0)).any(axis=1)
+    flags = {note: known & x for note, x in where.items() if np.any(known & x)}
     found = Uncertainty(
         names=fit.rewards.names,
         weights=fit.weights,
@@ -170,8 +196,24 @@ def uncertainty(
         notes=tuple(flags),
         method=method,
         level=level,
+        _joint=joint,
     )
+    if pricing.prices:
+        return _without_prices(found, names)
     return found if basis is None else _in_given_weights(found, basis, given)
+
+
+def _without_prices(found: Uncertainty, names: tuple[str, ...]) -> Uncertainty:
+    count = len(names)
+    rows = ("weights", "standard_errors", "intervals", "doubtful")
+    return replace(
+        found,
+        **{name: getattr(found, name)[:count] for name in rows},
+        names=names,
+        covariance=found.covariance[:count, :count],
+        _change=np.eye(count, len(found.names)),
+        _with_prices=found,
+    )
 
 
 def _in_given_weights(found: Uncertainty, basis: Basis, weights: Floats) -> Uncertainty:
@@ -185,6 +227,7 @@ def _in_given_weights(found: Uncertainty, basis: Basis, weights: Floats) -> Unce
         intervals=basis.intervals(found.intervals),
         covariance=covariance,
         doubtful=(basis.matrix != 0) @ found.doubtful,
+        _change=basis.matrix,
     )
 
 
@@ -225,8 +268,7 @@ def _point_of(
         raise InputError(f"{problem.n_weights:,} features are too many for error bars; use fewer.")
     counts = [count_choices(task.cmdp, demos) for task, demos in zip(tasks, logs, strict=True)]
     start: Floats = np.concatenate([weights, np.zeros(problem.size - problem.n_weights)])
-    each: Sequence[Fit | SharedFit] = [fit] if is_merged(tasks) else getattr(fit, "tasks", [fit])
-    for term, own in zip(problem.terms, each, strict=False):
+    for term, own in zip(problem.terms, each_fit(fit, tasks), strict=False):
         if len(own.multipliers) == term.cmdp.n_constraints:  # At a kink they say which side holds.
             start[term.prices] = np.nan_to_num(own.multipliers[term.priced], posinf=0)
     return Likelihood(problem, counts).at(start), logs, tasks, basis
@@ -342,15 +384,15 @@ def _limit_doubts(
     """The weights that the bound or the ridge keeps from being normal around the truth."""
     doubts: Doubts = {}
     if (bound := fit.rewards.bound) is not None:
-        sizes, others = np.abs(fit.weights), []
+        sizes, others = np.abs(here.preferences), []
         for index, error in enumerate(errors):
             reached = sizes.copy()
-            reached[index] += spread.quantile * error
+            reached[index] += spread.quantile * error if index < preferences_in(fit.rewards) else 0
             others.append(bound.norm(reached) >= bound.radius)
         cut = fit.at_bound | np.array(others)
         doubts["The bound on the weights cuts into the intervals."] = cut
     ridge = here.point.problem.ridge * here.likelihood.steps
-    shifted = ridge * np.abs(spread.covariance @ fit.weights) > errors / 4
+    shifted = ridge * np.abs(spread.covariance @ here.preferences) > errors / 4
     doubts["The ridge shifts the weights by more than a quarter of their error."] = shifted
     return doubts
 

@@ -4,8 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, overload
 
+import numpy as np
+
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.irl.agreement.result import Agreement
+from cirl_agents.irl.pricing import Asked
 from cirl_agents.irl.replanning import Reward, prices_of
 from cirl_agents.irl.rewards import FeatureInput, RewardClass, rewarded
 from cirl_agents.irl.routes.tasks import RouteTasks
@@ -33,6 +36,7 @@ class _Learned:
     standard_errors: Floats | None = None
     doubts: tuple[str, ...] = ()
     agreement: Agreement | None = field(default=None, repr=False)
+    _asked: Asked | None = field(default=None, repr=False)
 
     @overload
     def solve(
@@ -114,6 +118,8 @@ class Fit(_Learned, Solution):
     Attributes:
         weights: (D,), in the order of `rewards.names`.
         reward: (S, A), Φw in the model that was fitted. Only the weights move to another model.
+        budgets: (K,) those in force. An estimated one is what the fit spends if the cost has a
+            price, and otherwise infinite. `assess_budgets` gives its interval.
         at_bound: whether the weights lie on the edge of the class's bound, which then shaped them.
         log_likelihood: with estimator="likelihood", the sum over the logged steps, in nats.
         standard_errors: with it too, (D,) from the information matrix and an estimated model's
@@ -125,6 +131,7 @@ class Fit(_Learned, Solution):
     """
 
     reward: Floats = field(repr=False)
+    budgets: Floats = field(default_factory=lambda: np.zeros(0))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

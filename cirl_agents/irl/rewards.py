@@ -1,7 +1,7 @@
 """Reward classes (equation 125): what one is, the linear one, and their rewards in a model."""
 
 import copy
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -9,13 +9,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from cirl_agents.irl.features import Features, on_another_map
-from cirl_agents.planning.unrolling import Unrolled, source_of
+from cirl_agents.irl.features import (
+    Features,
+    in_one_form,
+    offset_on_another_map,
+    on_another_map,
+    same_cells,
+)
+from cirl_agents.planning.unrolling import Unrolled, at_each_step, source_of
 from cirl_agents.solvers.balls import Ball
 from cirl_envs import CMDP
-from cirl_envs.arrays import Floats, Sparse, as_floats, require_shape
+from cirl_envs.arrays import Floats, Sparse, as_floats, by_label, require_shape
 from cirl_envs.cmdp import as_names
 from cirl_envs.errors import InputError
+from cirl_envs.labels import listing
 from cirl_envs.layout import Layout
 
 FeatureInput = ArrayLike | Sparse | Features
@@ -29,6 +36,9 @@ class RewardClass(Protocol):
         names: one for each weight.
         bound: an `L1Ball`, `L2Ball` or `LinfBall` for w, or None.
         ridge: λ, which adds λ‖w‖² / 2 to the normalized objective.
+
+    Two more members are optional. `offset_in(cmdp)` gives a known reward that is added to Φw, or
+    None. `signs` has 1 for each weight that is not negative, −1 for one that is not positive, or 0.
     """
 
     @property
@@ -54,6 +64,8 @@ class LinearRewards:
         features: Φ as (S, D), (S, A, D) or (S, A, S, D), sparse with S or S*A rows, or what
             `ready_features` returns. Given per state, it is charged on entry to a terminal state.
         bound, ridge, names: as in `RewardClass`. The names default to those of `features`.
+        offset: a known part of the reward, as (S,), (S, A) or (S, A, S).
+        signs: 1 or −1 for some weights by name, as in {"time": -1}, or 1, −1 or 0 for each.
 
     Attributes:
         entered: as in `Features`, or None.
@@ -65,6 +77,8 @@ class LinearRewards:
     names: tuple[str, ...] = field(repr=False)
     _layout: Layout | None = field(repr=False)
     entered: Floats | None = field(repr=False)
+    offset: Floats | None = field(default=None, repr=False)
+    signs: Floats | None = field(default=None, repr=False)
 
     def __init__(
         self,
@@ -73,6 +87,8 @@ class LinearRewards:
         bound: Ball | None = None,
         ridge: float = 0.0,
         names: Sequence[str] | None = None,
+        offset: ArrayLike | None = None,
+        signs: Mapping[str, float] | ArrayLike | None = None,
     ) -> None:
         if names is None and isinstance(features, Features):
             names = features.names
@@ -84,6 +100,17 @@ class LinearRewards:
         require_reward_class(self)
         layout = features.layout if isinstance(features, Features) else None
         vars(self).update(ridge=float(ridge), _layout=layout, entered=_entered(features, values))
+        if offset is None and isinstance(features, Features):
+            offset = features.offset
+        vars(self).update(offset=None if offset is None else as_floats("offset", offset))
+        vars(self).update(signs=None if signs is None else as_signs(signs, labels))
+
+    def offset_in(self, cmdp: CMDP) -> Floats | None:
+        """The offset, which follows the cells' symbols to another map if the features do."""
+        source, target = self._layout, cmdp.layout
+        if self.offset is None or not source or not target or same_cells(source, target):
+            return self.offset
+        return offset_on_another_map(self.offset, source, target)
 
     def features_in(self, cmdp: CMDP) -> Floats | Sparse | Features:
         """The features, which on another map follow the cells' symbols if they depend on those."""
@@ -102,6 +129,9 @@ class _Relimited:
     features_in: Callable[..., FeatureInput]
     bound: Ball | None
     ridge: float
+    offset_in: Callable[..., ArrayLike | None] | None
+    signs: Floats
+    _n_prices: int
 
 
 def numbered_names(count: int) -> tuple[str, ...]:
@@ -138,7 +168,8 @@ def is_limited(rewards: RewardClass) -> bool:
 
 def with_limits(rewards: RewardClass, bound: Ball | None, ridge: float) -> RewardClass:
     """The same features under another bound and ridge."""
-    other: RewardClass = _Relimited(rewards.names, rewards.features_in, bound, ridge)
+    known = getattr(rewards, "offset_in", None), signs_of(rewards), getattr(rewards, "_n_prices", 0)
+    other: RewardClass = _Relimited(rewards.names, rewards.features_in, bound, ridge, *known)
     if isinstance(rewards, LinearRewards):
         vars(other := copy.copy(rewards)).update(bound=bound, ridge=ridge)
     require_reward_class(other)
@@ -187,14 +218,79 @@ def feature_parts(
 def rewarded(
     cmdp: CMDP, rewards: RewardClass, weights: Floats, features: FeatureInput | None = None
 ) -> CMDP:
-    """`cmdp` with the reward Φw."""
+    """`cmdp` with the reward Φw, plus the offset."""
     require_shape("weights", weights, (len(rewards.names),))
     reward = features_of(rewards, cmdp, features) @ weights
     if reward.shape == (cmdp.allowed.size,) != (cmdp.n_states,):
         reward = reward.reshape(cmdp.allowed.shape)
+    if (offset := offset_of(rewards, cmdp, features)) is not None:
+        reward = np.add(*in_one_form(cmdp, reward[..., None], offset[..., None]))[..., 0]
     if reward.ndim > 1:
         reward[cmdp.terminal] = 0
     return cmdp.replace(reward=reward)
+
+
+def offset_of(
+    rewards: RewardClass, cmdp: CMDP, features: FeatureInput | None = None
+) -> Floats | None:
+    """The known reward in `cmdp`: that of the given `Features` if they have one, or the class's."""
+    if isinstance(cmdp, Unrolled):
+        table = offset_table(rewards, cmdp.source, features)
+        return None if table is None else at_each_step(cmdp, table)
+    given = features.offset if isinstance(features, Features) else None
+    if given is None and (own := getattr(rewards, "offset_in", None)) is not None:
+        given = own(cmdp)
+    if given is None:
+        return None
+    offset, full = as_floats("offset", given), (cmdp.n_states, cmdp.n_actions, cmdp.n_states)
+    if not offset.ndim or offset.shape != full[: offset.ndim]:
+        raise InputError(
+            f"offset has shape {offset.shape}, but this model needs {full[:1]}, {full[:2]} or "
+            f"{full}. Give another model its own, as in Features(values, names, offset=...)."
+        )
+    return offset
+
+
+def offset_table(
+    rewards: RewardClass, cmdp: CMDP, features: FeatureInput | None = None
+) -> Floats | None:
+    """`offset_of` as the mean of each step, (S, A)."""
+    offset = offset_of(rewards, cmdp, features)
+    return None if offset is None else np.array(cmdp.tabulate(offset[..., None])[..., 0])
+
+
+def preferences_in(rewards: RewardClass) -> int:
+    """How many weights come before those that are the prices of unknown budgets."""
+    return len(rewards.names) - int(getattr(rewards, "_n_prices", 0))
+
+
+def signs_of(rewards: RewardClass) -> Floats:
+    """(D,) each weight's sign, or zero if it is free."""
+    given = getattr(rewards, "signs", None)
+    return np.zeros(len(rewards.names)) if given is None else as_signs(given, rewards.names)
+
+
+def as_signs(given: Mapping[str, float] | ArrayLike, names: Sequence[str]) -> Floats:
+    """`signs` as a vector."""
+    signs = by_weight("signs", given, names)
+    if (odd := ~np.isin(signs, (-1, 0, 1))).any():
+        raise InputError(
+            f"signs has {signs[odd.argmax()]:g} for {names[odd.argmax()]!r}; give 1 for a weight "
+            "that is not negative, or -1 for one that is not positive."
+        )
+    return signs
+
+
+def by_weight(
+    argument: str, given: Mapping[str, float] | ArrayLike, names: Sequence[str]
+) -> Floats:
+    """(D,) from a number for each weight, or for some by name. The others are then zero."""
+    if (named := by_label(given)) is not None:
+        if unknown := [name for name in named if name not in names]:
+            raise InputError(f"{argument} has {unknown[0]!r}; the features are {listing(names)}.")
+        given = [named.get(name, 0) for name in names]
+    require_shape(argument, values := as_floats(argument, given), (len(names),))
+    return values
 
 
 def _entered(features: FeatureInput, values: Floats | Sparse) -> Floats | None:

@@ -14,7 +14,10 @@ from cirl_agents.irl.rewards import (
     RewardClass,
     features_of,
     is_limited,
+    offset_table,
+    preferences_in,
     require_reward_class,
+    signs_of,
 )
 from cirl_agents.planning.evaluation import Evaluation, check_model
 from cirl_agents.planning.regularizers import Regularizer
@@ -162,10 +165,18 @@ def problem_of(
     for index, (task, share) in enumerate(zip(posed(tasks), shares, strict=True)):
         with about_task(index, len(tasks)):
             features = features_of(rewards, task.cmdp, task.features)
+            offset = offset_table(rewards, task.cmdp, task.features)
         starts = also_from[index] if also_from else None
-        term = TaskTerm.of(task.cmdp, None, features, regularizer, share=share, also_from=starts)
+        term = TaskTerm.of(task.cmdp, offset, features, regularizer, share=share, also_from=starts)
         terms.append(term)
-    limits = {"bound": rewards.bound, "ridge": rewards.ridge, "attained": is_limited(rewards)}
+    limits: dict[str, Any] = {
+        "bound": rewards.bound,
+        "ridge": rewards.ridge,
+        "attained": is_limited(rewards),
+    }
+    if (signs := signs_of(rewards)).any():
+        limits["limits"] = np.where(signs[:, None] == [1, -1], 0, [-np.inf, np.inf])
+    limits["n_prices"] = len(rewards.names) - preferences_in(rewards)
     return Problem.of(terms, regularizer, tasks[0]._pooled, **limits)
 
 

@@ -46,9 +46,8 @@ class Unrolled(CMDP):
         source = self.source
         per_state = values.ndim == 2 and values.shape[0] == source.n_states
         if not isinstance(values, np.ndarray):
-            if per_state and (ends := np.flatnonzero(source.terminal)).size:
-                own = values[np.repeat(np.arange(source.n_states), self.n_actions)]
-                values, per_state = own + source.given_transitions[:, ends] @ values[ends], False
+            if per_state and source.terminal.any():
+                values, per_state = per_pair(source, values), False
             _require_size(values.nnz, self.horizon, MAX_ENTRIES, "features and costs")
             end = sparse.csr_array((1 if per_state else self.n_actions, values.shape[1]))
             return sparse.vstack([*[values] * self.horizon, end], format="csr")
@@ -56,6 +55,16 @@ class Unrolled(CMDP):
             values = source.tabulate(values)
         _require_size(values.size, self.horizon, MAX_ENTRIES, "features and costs")
         return at_each_step(source, values)
+
+
+def per_pair(cmdp: CMDP, values: Floats | Sparse) -> Sparse:
+    """Features or costs in any form as sparse (S*A, N), with what `CMDP.tabulate` charges."""
+    if isinstance(values, np.ndarray):
+        return sparse.csr_array(cmdp.tabulate(values).reshape(cmdp.allowed.size, -1))
+    if values.shape[0] != cmdp.n_states:
+        return values
+    own, ends = np.arange(cmdp.allowed.size) // cmdp.n_actions, np.flatnonzero(cmdp.terminal)
+    return values[own] + cmdp.given_transitions[:, ends] @ values[ends]
 
 
 def unrolled(cmdp: CMDP) -> CMDP:

@@ -58,8 +58,9 @@ class Certifier:
         blur = 1e-15 * float(np.abs(self.parameters) @ problem.scales) * per_visit * lookahead
         if problem.n_weights:
             weights = self.parameters * problem.is_weight
-            value = float(gradient @ weights)
-            size = float(np.abs(weights) @ problem.scales) or 1.0
+            value = float(gradient @ weights) + problem.payoff(exact)
+            known = (np.abs(x.reward).max() for x in problem.terms if x.reward is not None)
+            size = float(np.abs(weights) @ problem.scales + max(known, default=0)) or 1.0
         else:
             value = problem.payoff(exact)
             # Relative to the optimum, unless a constant in the reward makes that large or zero.

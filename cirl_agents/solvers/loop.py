@@ -64,7 +64,6 @@ class Demands:
     Attributes:
         fits: there are weights to find.
         curved: they have a ridge or an `L2Ball`.
-        limited: single ones have limits.
         pairs: the state-action pairs of the largest model.
         open_ended: a model has discount 1 and no horizon.
     """
@@ -72,7 +71,6 @@ class Demands:
     regularizer: Regularizer | None
     fits: bool = False
     curved: bool = False
-    limited: bool = False
     pairs: int = 0
     open_ended: bool = False
 
@@ -80,9 +78,8 @@ class Demands:
     def of(problem: Problem) -> "Demands":
         curved = bool(problem.ridge) or isinstance(problem.bound, L2Ball)
         pairs = max(term.cmdp.allowed.size for term in problem.terms)
-        fits, limited = problem.n_weights > 0, problem.limits is not None
         open_ended = any(term.dynamics.units.open_ended for term in problem.terms)
-        return Demands(problem.regularizer, fits, curved, limited, pairs, open_ended)
+        return Demands(problem.regularizer, problem.n_weights > 0, curved, pairs, open_ended)
 
 
 class Solver(ABC):

@@ -33,9 +33,7 @@ class LP(Solver):
     def _refusal(self, demands: Demands) -> str | None:
         if demands.regularizer is not None:
             return "takes no regularizer"
-        if demands.curved:
-            return "takes no ridge and no L2Ball, which are not linear"
-        return "takes no limits on single weights" if demands.limited else None
+        return "takes no ridge and no L2Ball, which are not linear" if demands.curved else None
 
     def _default_steps(self) -> int:
         return 2_000
@@ -102,20 +100,25 @@ def _solve_whole(problem: Problem) -> tuple[Floats, list[Floats]] | None:
     targets, slack = problem.target / units, sparse.diags_array(step / units).tocsr()[:, :n_weights]
     if isinstance(problem.bound, L1Ball):
         slack = slack @ sparse.csr_array(np.ones((n_weights, 1)))
-    slack = slack[:, : None if problem.bound else 0]
+    slack = (
+        sparse.diags_array(1.0 * problem.is_preference) @ slack[:, : None if problem.bound else 0]
+    )
+    # Each row's dual is a positive or a negative part of θ, so a sign takes one of the two away.
+    kept = np.flatnonzero(np.r_[problem.region.upper > 0, problem.region.lower[:n_weights] < 0])
     equalities = sparse.block_diag(flows, format="csr")
     equalities.resize(equalities.shape[0], rows.shape[1] + slack.shape[1])
     radius = problem.bound.radius if problem.bound else 0.0
+    sides = [[-rows, -slack], [rows[:n_weights], -slack[:n_weights]]]
     result = linear_program(
         np.concatenate([*losses, np.full(slack.shape[1], radius)]),
-        A_ub=sparse.block_array([[-rows, -slack], [rows[:n_weights], -slack[:n_weights]]]),
-        b_ub=np.r_[-targets, targets[:n_weights]],
+        A_ub=sparse.block_array(sides, format="csr")[kept],
+        b_ub=np.r_[-targets, targets[:n_weights]][kept],
         A_eq=equalities,
         b_eq=np.concatenate([term.dynamics.live(term.cmdp.initial) for term in terms]),
     )
     if result is None:
         return None
-    duals = -result.ineqlin.marginals
+    duals = np.bincount(kept, -result.ineqlin.marginals, problem.size + n_weights)
     duals[:n_weights] -= duals[problem.size :]
     visits = np.split(np.maximum(result.x, 0), np.cumsum([len(loss) for loss in losses]))
     occupancies = [np.zeros(mask.shape) for mask in masks]

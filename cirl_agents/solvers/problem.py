@@ -5,8 +5,8 @@ Minimize over θ = (w, ξ), with w in its region and ξ ≥ 0,
     g(θ) = Σ share · [ max over μ of (r₀ + Fθ)·μ − f(μ)  −  target·θ ]  +  ridge ‖w‖² / 2,
 
 where each task's term has F = [Φ, −Ψ] and the target [Φᵀμ_E, −b], with b normalized. The gradient
-is Fᵀμ − target. Planning has no Φ, and IRL has no r₀. All terms share w, and those that share a
-budget share its ξ, so that it limits their mean cost.
+is Fᵀμ − target. Planning has no Φ, and in IRL r₀ is the known offset. All terms share w, and
+those that share a budget share its ξ, so that it limits their mean cost.
 """
 
 from collections.abc import Collection, Sequence
@@ -74,6 +74,8 @@ class Problem:
     Attributes:
         budgets: one for each multiplier in θ.
         limits: (D, 2), the least and the greatest value of each weight, with zero between them.
+        n_prices: so many of the last weights are the prices of costs whose budgets are unknown. The
+            bound, the ridge and the choice of the least norm leave them alone.
         attained, feasible: whether it is known that a minimum exists, and that the budgets can
             be met.
     """
@@ -84,6 +86,7 @@ class Problem:
     bound: Ball | None = None
     ridge: float = 0.0
     limits: Floats | None = None
+    n_prices: int = 0
     attained: bool = True
     feasible: bool = False
 
@@ -128,11 +131,16 @@ class Problem:
         return np.arange(self.size) < self.n_weights
 
     @cached_property
+    def is_preference(self) -> Bools:
+        """The entries of θ that are weights of the reward, and no prices."""
+        return np.arange(self.size) < self.n_weights - self.n_prices
+
+    @cached_property
     def region(self) -> Region:
         lower, upper = np.where(self.is_weight, -np.inf, 0.0), np.full(self.size, np.inf)
         if self.limits is not None:
             lower[self.is_weight], upper[self.is_weight] = self.limits.T
-        return Region(lower, upper, self.n_weights, self.bound, self.scales)
+        return Region(lower, upper, self.n_weights - self.n_prices, self.bound, self.scales)
 
     @cached_property
     def shares(self) -> Floats:

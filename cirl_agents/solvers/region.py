@@ -27,8 +27,12 @@ class Region:
 
     @cached_property
     def of_weights(self) -> "Region":
-        """The same region without the multipliers."""
-        lower, upper, scales = (x[: self.n_weights] for x in (self.lower, self.upper, self.scales))
+        """The same region with only the entries that the bound holds."""
+        return self.first(self.n_weights)
+
+    def first(self, count: int) -> "Region":
+        """The region of so many entries, which include those."""
+        lower, upper, scales = (x[:count] for x in (self.lower, self.upper, self.scales))
         return replace(self, lower=lower, upper=upper, scales=scales)
 
     def project(self, parameters: Floats) -> Floats:

@@ -12,7 +12,7 @@ from cirl_agents.irl.basis import Basis
 from cirl_agents.irl.estimators.likelihood.estimator import MaximumLikelihood
 from cirl_agents.irl.estimators.occupancy import OccupancyMatching
 from cirl_agents.irl.estimators.protocol import Estimate
-from cirl_agents.irl.rewards import RewardClass, is_limited, rewarded
+from cirl_agents.irl.rewards import RewardClass, is_limited, rewarded, signs_of
 from cirl_agents.irl.shunned import without_shunned
 from cirl_agents.irl.tasks import Task, about_task, own_budgets, posed
 from cirl_agents.planning.regularizers import Regularizer
@@ -65,14 +65,14 @@ class Conditioned:
         **options: Any,
     ) -> Estimate:
         basis = Basis.of(tasks, rewards)
-        if basis is None or is_limited(rewards):  # A limit is stated in the weights as given.
+        if basis is None or _keeps_basis(rewards):
             found = self.inner.estimate(tasks, rewards, regularizer, **options)
             if basis is None or basis.least > RESOLVED:
                 return found
             doubt = (
                 f"The feature {rewards.names[basis.closest]!r} differs from a combination of the "
-                f"others by only {basis.least:.1g} of its size, which a fit with a bound or a "
-                "ridge may miss. Subtract its offset, or whatever it shares with them."
+                f"others by only {basis.least:.1g} of its size, which a fit with a bound, a "
+                "ridge or signs may miss. Subtract its offset, or whatever it shares with them."
             )
             return replace(found, doubts=(*found.doubts, doubt))
         if watch := options.get("callback"):
@@ -95,8 +95,13 @@ def as_fitted(
     masked = _masked(tasks := posed(tasks), rewards)
     if masked is not None and _shuns(tasks, masked, rewards, weights, regularizer):
         tasks = masked
-    basis = None if is_limited(rewards) else Basis.of(tasks, rewards)
+    basis = None if _keeps_basis(rewards) else Basis.of(tasks, rewards)
     return (tasks, None) if basis is None else (basis.posed(tasks, rewards), basis)
+
+
+def _keeps_basis(rewards: RewardClass) -> bool:
+    """Limits are stated in the weights as given."""
+    return is_limited(rewards) or bool(signs_of(rewards).any())
 
 
 def _masked(tasks: Sequence[Task], rewards: RewardClass) -> list[Task] | None:

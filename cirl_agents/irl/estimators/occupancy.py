@@ -88,7 +88,7 @@ class OccupancyMatching:
     ) -> Estimate:
         problem, _ = aimed_at(problem_of(tasks, rewards, regularizer), tasks)
         solver, fastest = (choose(Demands.of(problem), given) for given in (solver, None))
-        if regularizer is None:
+        if regularizer is None and problem.terms[0].reward is None:
             FitWarning._issue(
                 "With no regularizer the fit can be trivial: every policy is optimal for a reward "
                 "of zero.",
@@ -136,7 +136,8 @@ def aimed_at(problem: Problem, tasks: Sequence[Task]) -> tuple[Problem, list[Flo
         terms.append(replace(term, feature_sums=sums, expert=whole if exact else None))
     # Under a steep regularizer, only an expert who takes every action has a finite reward.
     interior = not is_steep(problem.regularizer) or all(map(_takes_all, terms, occupancies))
-    attained = problem.attained or (exact and interior)
+    # Nothing limits a price, and a sample's cost may be less than any policy's.
+    attained = (problem.attained and not problem.n_prices) or (exact and interior)
     aimed = replace(problem, terms=terms, budgets=budgets, attained=attained, feasible=exact)
     return aimed, occupancies
 

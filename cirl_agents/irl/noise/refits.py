@@ -11,7 +11,7 @@ from cirl_agents.irl.estimators.likelihood.information import Information, logge
 from cirl_agents.irl.estimators.likelihood.model import Likelihood, LikelihoodPoint
 from cirl_agents.irl.noise.influence import Influence, ModelError, influences
 from cirl_agents.irl.noise.sampling import drawn_error, sharing
-from cirl_agents.irl.rewards import RewardClass, feature_parts, rewarded
+from cirl_agents.irl.rewards import RewardClass, feature_parts, offset_of, rewarded
 from cirl_agents.irl.tasks import Task, problem_of
 from cirl_agents.planning.bellman import SoftPlan, soft
 from cirl_agents.planning.dynamics import Dynamics
@@ -63,9 +63,15 @@ class Refits:
         priced = [rewarded(cmdp, self.rewards, there.weights, x.features) for cmdp, x in pairs]
         found = influences(there, inverse, priced)
         for index, own in found.items():
-            _, entered = feature_parts(self.rewards, models[index], self.tasks[index].features)
-            if entered is not None:
-                found[index] = replace(own, on_entry=entered @ there.weights)
+            given = self.rewards, models[index], self.tasks[index].features
+            (values, entered), offset = feature_parts(*given), offset_of(*given)
+            parts = [] if entered is None else [entered @ there.weights]
+            if np.ndim(own.model.given_reward) == 2:  # It has only the mean of what an end pays.
+                per_state = values.shape[:-1] == own.model.initial.shape
+                fitted = values @ there.weights if per_state else None
+                parts += [x * own.model.terminal for x in (fitted, offset) if np.ndim(x) == 1]
+            if parts:
+                found[index] = replace(own, on_entry=np.sum(parts, axis=0))
         return found
 
     def largest_shift(self, rivals: Sequence[Sequence[CMDP]]) -> Floats:

@@ -44,8 +44,7 @@ class RouteTasks(Sequence[Task]):
         trips: Trips,
         features: Sequence[str],
         costs: Sequence[str],
-        bound: Ball | None,
-        ridge: float,
+        limits: Mapping[str, Any],
     ) -> None:
         self.network, self._trips, self.cost_names = network, trips, tuple(costs)
         self._ends, self._task_of = np.unique(trips.destinations, return_inverse=True)
@@ -63,7 +62,7 @@ class RouteTasks(Sequence[Task]):
         self._require_size(MAX_WORK, "")
         self._features = Features(self._table(features), tuple(features))
         self._costs = self._table(costs)
-        self.rewards = LinearRewards(self._features, bound=bound, ridge=ridge)
+        self.rewards = LinearRewards(self._features, **limits)
 
     def on(self, network: Network) -> "RouteTasks":
         """The same trips on a changed network, such as `network.close(...)` gives."""
@@ -127,10 +126,8 @@ class RouteTasks(Sequence[Task]):
         return self._with(self.network, self._trips[trips])
 
     def _with(self, network: Network, trips: Trips) -> "RouteTasks":
-        rewards = self.rewards
-        return RouteTasks(
-            network, trips, rewards.names, self.cost_names, rewards.bound, rewards.ridge
-        )
+        limits = {name: getattr(self.rewards, name) for name in ("bound", "ridge", "signs")}
+        return RouteTasks(network, trips, self.rewards.names, self.cost_names, limits)
 
     def _require_size(self, limit: int, purpose: str) -> None:
         if self._shape[0] * len(self) > limit:
@@ -238,6 +235,7 @@ def route_tasks(
     *,
     bound: Ball | None = None,
     ridge: float = 0.0,
+    signs: Mapping[str, float] | None = None,
     columns: Mapping[str, str | None] | None = None,
 ) -> RouteTasks:
     """The tasks of some trips on a network, for `fit_shared_reward(tasks, tasks.rewards)`.
@@ -249,7 +247,7 @@ def route_tasks(
         trips: a file, DataFrame or dict of columns with `trip`, and `link` or `node`, in order; or
             lists of links' ids. A column `group` clusters trips, as by their driver.
         features, costs: names of the network's attributes, as `Network.attribute` takes them.
-        bound, ridge: those of `tasks.rewards`.
+        bound, ridge, signs: those of `tasks.rewards`.
         columns: the table's own headers for `trip`, `link`, `node`, `step` and `group`.
     """
     _require_network(network)
@@ -259,7 +257,8 @@ def route_tasks(
         raise InputError(f"features is empty; name some of the network's attributes: {known}.")
     for argument, names in (("features", features), ("costs", costs)):
         as_names(argument, names, len(names))
-    return RouteTasks(network, read_trips(network, trips, columns), features, costs, bound, ridge)
+    limits = {"bound": bound, "ridge": ridge, "signs": signs}
+    return RouteTasks(network, read_trips(network, trips, columns), features, costs, limits)
 
 
 def _require_network(network: object) -> None:

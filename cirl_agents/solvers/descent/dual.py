@@ -80,7 +80,7 @@ class DualPoint:
 
     @cached_property
     def value(self) -> float:
-        problem, weights = self.problem, self.parameters[: self.problem.n_weights]
+        problem, weights = self.problem, self.parameters[self.problem.is_preference]
         planned = sum(term.share * plan.value for term, plan in self.each())
         return float(
             planned - problem.target @ self.parameters + self.ridge * weights @ weights / 2
@@ -88,7 +88,7 @@ class DualPoint:
 
     @cached_property
     def gradient(self) -> Floats:
-        pull = self.ridge * self.problem.is_weight * self.parameters
+        pull = self.ridge * self.problem.is_preference * self.parameters
         return self.problem.gradient(self.occupancies) + pull
 
     @cached_property
@@ -125,7 +125,7 @@ class DualPoint:
         """The second derivative of g; or the same sum with other (S,) `masses` on the states."""
         problem = self.problem
         masses = masses or [None] * len(self.plans)
-        ridge = np.where(problem.is_weight, self.ridge, 0.0)
+        ridge = np.where(problem.is_preference, self.ridge, 0.0)
         if is_small(problem):
             matrix = np.diag(ridge)
             for (term, plan), mass in zip(self.each(), masses, strict=True):

@@ -5,6 +5,7 @@ budgets can produce. Outside, g falls without limit. On the edge, g levels off a
 """
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def unbounded() -> UnboundedError:
 def refuse_endless_descent(problem: Problem, direction: Floats) -> None:
     """Raise if the expert beats every policy on the reward F·direction, so that g has no floor."""
     direction = problem.region.project(direction)
-    certifier = Certifier(problem)
+    certifier = Certifier(replace(problem, terms=[replace(x, reward=None) for x in problem.terms]))
     with suppress(PayingLoop):  # The bound then stays infinite.
         certifier.probe(direction)
     if certifier.bound < -1e-14 * problem.lookahead * (np.abs(direction) @ problem.scales):

@@ -29,6 +29,7 @@ def first_guess(point: DualPoint) -> Floats | None:
         expert = term.dynamics.live(whole)
         counted = (policy_of(expert) > 1e-100) & (expert > 1e-250)
         slope = np.where(counted, problem.regularizer.gradient(expert), 0)
+        slope = slope if term.reward is None else slope - term.reward
         extra = Columns(term.dynamics, [slope[..., None]])
         columns = term.columns.joined(extra)
         if term.dynamics.method.direct or term.cmdp.n_states * columns.count <= EXACT_ENTRIES:

@@ -14,7 +14,7 @@ from cirl_agents.planning.routes.roads import Roads
 from cirl_agents.solvers.curvature import Curvature, DenseCurvature
 from cirl_agents.solvers.descent.dual import DualPoint, is_small
 from cirl_agents.solvers.descent.search import Descent
-from cirl_agents.solvers.problem import Iterate, Problem
+from cirl_agents.solvers.problem import EPSILON, Iterate, Problem
 from cirl_envs.arrays import Bools, Floats
 
 NEGLIGIBLE_SHARE = 1e-8  # of the largest curvature or gradient that there can be
@@ -110,17 +110,19 @@ def least_norm_step(problem: Problem, parameters: Floats, gradient: Floats, tol:
     # The method of multipliers holds the step to the flat directions.
     across, penalty = np.linalg.svd(flat)[0][:, flat.shape[1] :], 1e7
     curvature = DenseCurvature(penalty * across @ across.T).shifted(
-        np.where(problem.is_weight, 1.0, 1e-6)
+        np.where(problem.is_preference, 1.0, 1e-6)
     )
     held = np.zeros(across.shape[1])
     for _ in range(6):
-        slope = problem.is_weight * (parameters + step) + across @ (held + penalty * step @ across)
+        slope = across @ (held + penalty * step @ across)
+        slope += problem.is_preference * (parameters + step)
         step += problem.region.minimize(curvature, slope, problem.region.project(parameters + step))
         held += penalty * step @ across
-    # In very unlike units that is rough, so the step is made flat again and kept to prices ≥ 0.
+    # In very unlike units that is rough, so the step is made flat again and kept to the limits.
     basis = _scaled_flat(problem, factor, movable, scales)
     step = basis @ (basis.T @ (step * scales)) / scales
     rounding = ZERO_ADVANTAGE * np.abs(step * scales).max() / scales
-    negative = ~problem.is_weight & (parameters + step < -rounding)
-    step *= (parameters[negative] / -step[negative]).min(initial=1.0)
+    inside = np.clip(parameters + step, problem.region.lower, problem.region.upper) - parameters
+    outside = np.abs(step - inside) > rounding + EPSILON * np.abs(parameters)
+    step *= (inside[outside] / step[outside]).min(initial=1.0)
     return np.where(movable, step, -parameters)

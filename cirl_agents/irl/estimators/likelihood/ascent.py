@@ -164,7 +164,7 @@ class Ascent:
                 there = nearer
             fall = here.value - there.value
             binding, moved = there.binding(), step.change[: problem.n_weights]
-            gradient = binding.lower(there.gradient) + problem.ridge * there.weights
+            gradient = binding.lower(there.gradient) + problem.ridge * there.preferences
             better = fall >= 0.1 * max(step.gain, 0)
             if max(abs(fall), step.gain) < VALUE_NOISE:  # so judge by the gradients
                 smooth = not len(step.kinks) and (binding.active == step.binding.active).all()

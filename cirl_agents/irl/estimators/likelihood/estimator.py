@@ -9,7 +9,7 @@ from cirl_agents.irl.estimators.likelihood.ascent import ScoringIterate
 from cirl_agents.irl.estimators.likelihood.information import Information
 from cirl_agents.irl.estimators.likelihood.model import likelihood_problem
 from cirl_agents.irl.estimators.likelihood.profile import checked_errors
-from cirl_agents.irl.estimators.likelihood.rivals import contested
+from cirl_agents.irl.estimators.likelihood.rivals import against_signs, contested
 from cirl_agents.irl.estimators.likelihood.scoring import fisher_scoring
 from cirl_agents.irl.estimators.protocol import Estimate, estimate_at
 from cirl_agents.irl.rewards import RewardClass
@@ -48,8 +48,9 @@ class MaximumLikelihood:
                 return found
             information = Information.of(iterate.here)
             errors = checked_errors(iterate.here, information, information.errors())
-            doubts = contested(iterate.here, iterate.rivals, errors, rewards.names)
-            return replace(found, standard_errors=errors, doubts=tuple(doubts))
+            rivals = contested(iterate.here, iterate.rivals, errors, rewards.names)
+            doubts = (*rivals, *against_signs(iterate.here, information, rewards.names))
+            return replace(found, standard_errors=errors, doubts=doubts)
 
         counts = [count_choices(task.cmdp, demos) for task, demos in zip(tasks, logs, strict=True)]
         return fisher_scoring(problem, counts, result, **options)

@@ -36,7 +36,7 @@ def with_free_prices(here: LikelihoodPoint, held: Bools | None = None) -> Likeli
             return here  # Only a price keeps the values finite there.
     for _ in range(MAX_STEPS):
         curvature = _curvature(here)
-        gradient = here.gradient + problem.ridge * problem.is_weight * here.point.parameters
+        gradient = here.gradient + problem.ridge * problem.is_preference * here.point.parameters
         step = damped_step(here.point, curvature, gradient, reach, region)
         gain = -float(step @ (gradient + curvature @ step / 2))
         if gain * here.likelihood.steps < SETTLED_NATS:
@@ -64,7 +64,7 @@ def price_evidence(free: LikelihoodPoint) -> Floats:
 
 def _curvature(here: LikelihoodPoint) -> Curvature:
     problem = here.point.problem
-    return here.information.shifted(np.where(problem.is_weight, problem.ridge, 0.0))
+    return here.information.shifted(np.where(problem.is_preference, problem.ridge, 0.0))
 
 
 def _diagonal(here: LikelihoodPoint) -> Floats:

@@ -86,7 +86,8 @@ class Information:
         _, sizes, directions = np.linalg.svd(factor)
         rank = int((sizes > ZERO_SCORE).sum())
         seen = directions[:rank].T / scales[:, None]
-        inverse = np.linalg.inv(np.diag(sizes[:rank] ** 2) + problem.ridge * seen.T @ seen)
+        ridged = seen[problem.is_preference[:count]]
+        inverse = np.linalg.inv(np.diag(sizes[:rank] ** 2) + problem.ridge * ridged.T @ ridged)
         return Information(seen @ inverse @ seen.T / steps, directions[rank:].T, scales)
 
     def errors(self, covariance: Floats | None = None) -> Floats:

@@ -167,6 +167,11 @@ class LikelihoodPoint:
         return self.point.parameters[: self.point.problem.n_weights]
 
     @property
+    def preferences(self) -> Floats:
+        """The weights, with zero for those that are prices."""
+        return self.weights * self.point.problem.is_preference[: len(self.weights)]
+
+    @property
     def priced(self) -> Bools:
         """Which budgets bind, and are not just on their kinks."""
         prices = (self.point.parameters * self.point.problem.scales)[len(self.weights) :]
@@ -180,7 +185,7 @@ class LikelihoodPoint:
 
     @property
     def value(self) -> float:
-        ridge = self.point.problem.ridge * float(self.weights @ self.weights) / 2
+        ridge = self.point.problem.ridge * float(self.weights @ self.preferences) / 2
         return ridge - sum(self.log_likelihoods) / self.likelihood.steps
 
     @property

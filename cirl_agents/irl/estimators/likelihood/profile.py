@@ -60,7 +60,8 @@ def stretched(here: LikelihoodPoint, information: Information, intervals: Floats
     count, pairs = len(errors), sum(term.cmdp.allowed.size for term in here.point.problem.terms)
     if count > MAX_WEIGHTS or (count > FEW_WEIGHTS and pairs * count**3 > MAX_WORK):
         return ends
-    if (bound := here.point.problem.bound) and bound.norm(here.weights) > AT_EDGE * bound.radius:
+    bound = here.point.problem.bound
+    if bound and bound.norm(here.preferences) > AT_EDGE * bound.radius:
         return ends  # This is no peak, and its intervals are flagged.
     known = np.isfinite(intervals).all(axis=1) & (errors > 0) & np.isfinite(errors)
     roots = np.zeros_like(ends)

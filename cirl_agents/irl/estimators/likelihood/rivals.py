@@ -1,4 +1,4 @@
-"""Other peaks of the likelihood that are too high for the log to rule out."""
+"""Other weights that the log does not rule out: other peaks, and those past a sign."""
 
 from collections.abc import Sequence
 
@@ -30,6 +30,24 @@ def contested(
             )
             weights |= far
     return {note: weights} if note else {}
+
+
+def against_signs(
+    here: LikelihoodPoint, information: Information, names: Sequence[str]
+) -> dict[str, bool]:
+    """A note if a sign holds a weight at zero which the log puts clearly on its other side."""
+    limits, errors = here.point.problem.limits, information.errors()
+    if limits is None or not (held := (limits == here.weights[:, None]).any(axis=1)).any():
+        return {}
+    score = -here.likelihood.steps * here.binding().lower(here.gradient) * held
+    pulls = np.abs(score) * np.sqrt(information.inverse.diagonal()) * np.isfinite(errors)
+    if pulls.max() < np.sqrt(2 * DECISIVE_NATS):
+        return {}
+    note = (
+        f"Only its sign holds {names[pulls.argmax()]!r} at zero: the log puts it about "
+        f"{pulls.max():.1f} standard errors on the other side, and other weights make up for it."
+    )
+    return {note: True}
 
 
 def spanning(

@@ -75,11 +75,12 @@ def _step_under(
 ) -> ScoringStep:
     """The damped minimum of the model under one active set."""
     problem, weights, information = here.point.problem, here.weights, here.information
-    region, scales = problem.region.of_weights, problem.scales[: len(weights)]
+    region, scales = problem.region.first(len(weights)), problem.scales[: len(weights)]
     drift = np.concatenate([np.zeros(len(weights)), binding.drift])
     bent = information @ drift
-    gradient = binding.lower(here.gradient + bent) + problem.ridge * weights
-    model = in_weights(information, binding).shifted(np.full(len(weights), problem.ridge))
+    gradient = binding.lower(here.gradient + bent) + problem.ridge * here.preferences
+    ridges = problem.ridge * problem.is_preference[: len(weights)]
+    model = in_weights(information, binding).shifted(ridges)
     if isinstance(model, DenseCurvature):
         for step, change in secants:
             model = DenseCurvature(bfgs_update(model.matrix, step, change))
