@@ -21,6 +21,8 @@ from .data.files import save_demonstrations as save_demonstrations
 from .data.models import EstimatedModel as EstimatedModel
 from .data.models import estimate_model as estimate_model
 from .data.rollouts.collecting import collect as collect
+from .decisions.what_ifs import WhatIf as WhatIf
+from .decisions.what_ifs import what_if as what_if
 from .errors import BudgetWarning as BudgetWarning
 from .errors import CirlError as CirlError
 from .errors import CirlWarning as CirlWarning

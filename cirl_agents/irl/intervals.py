@@ -4,7 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,7 +37,7 @@ from cirl_agents.irl.noise.sampling import sharing
 from cirl_agents.irl.posing import is_merged
 from cirl_agents.irl.priced_fits import each_fit, pricing_of, with_prices
 from cirl_agents.irl.results import Fit, SharedFit
-from cirl_agents.irl.rewards import by_weight, preferences_in, signs_of
+from cirl_agents.irl.rewards import RewardClass, by_weight, preferences_in, signs_of
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.tasks import Task, as_tasks, clusters_of
 from cirl_agents.planning.dynamics import Dynamics
@@ -55,6 +55,8 @@ Doubts = dict[str, Bools | bool]  # each note, with the weights that it is about
 FEW_CLUSTERS = 20
 FEW_BUDGETS = 16  # near their kinks, each of which is tried on its other side
 OTHER_ERROR = 1.2  # the factor by which an error may change with a budget's binding, unflagged
+
+_NOT_QUADRATIC = "The likelihood is far from quadratic, so the interval follows its profile."
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -143,12 +145,41 @@ def uncertainty(
         raise InputError(f"method is {method!r}, but must be one of {get_args(Method)}.")
     if not 0 < level < 1 or replications < 10:
         raise InputError("level must lie between 0 and 1, and replications be at least 10.")
+    return examined(fit, as_tasks(cmdp, demos), method, level, groups, replications, seed).bars
+
+
+class Examined(NamedTuple):
+    """Error bars, with the peak that they describe and the `tasks` and `rewards` as posed there.
+
+    `biases` are the doubts that do not rest on the shape of the likelihood or on the class's limits.
+    """
+
+    bars: Uncertainty
+    here: LikelihoodPoint
+    tasks: Sequence[Task]
+    rewards: RewardClass
+    noise: ModelNoise
+    biases: Sequence[str]
+
+
+def examined(
+    fit: Fit | SharedFit,
+    given_tasks: Sequence[Task],
+    method: Method,
+    level: float,
+    groups: ArrayLike | None = None,
+    replications: int = 200,
+    seed: int | None = 0,
+) -> Examined:
+    """The work of `uncertainty`."""
     _require_most_likely(fit)
-    names, pricing = fit.rewards.names, pricing_of(fit, as_tasks(cmdp, demos))
+    names, pricing = fit.rewards.names, pricing_of(fit, given_tasks)
     fit, tasks = with_prices(fit, pricing), pricing.tasks
-    by_trip = isinstance(cmdp, RouteTasks) and np.size(np.asarray(groups)) == len(cmdp.trip_names)
-    if isinstance(cmdp, RouteTasks) and by_trip and not is_merged(tasks):
-        groups = np.asarray(groups)[cmdp._task_of.argsort(kind="stable")]
+    if isinstance(given_tasks, RouteTasks) and not is_merged(tasks):
+        order = given_tasks._task_of.argsort(kind="stable")
+        groups = (
+            np.asarray(groups)[order] if np.shape(np.asarray(groups)) == order.shape else groups
+        )
     here, logs, tasks, basis = _point_of(fit, tasks)
     if not np.isclose(sum(here.log_likelihoods), fit.log_likelihood or 0.0, rtol=1e-6):
         raise InputError("The fit was made on other data or another model; pass the same ones.")
@@ -169,8 +200,8 @@ def uncertainty(
     intervals = (fit.weights - noise.bias)[:, None] + np.outer(errors, [-1, 1]) * spread.quantile
     if spread.percentiles is not None:
         intervals[known] = (spread.percentiles - noise.bias[:, None])[known]
-    doubts = spread.doubts | _limit_doubts(here, fit, spread, errors)
-    doubts |= _budget_doubts(here, spread, noise) | noise.doubts
+    of_kinks = _limit_doubts(here, fit, spread, errors) | _budget_doubts(here, spread, noise)
+    doubts = spread.doubts | of_kinks | noise.doubts
     centre, signs = fit.weights - noise.bias, signs_of(fit.rewards)
     intervals, of_shape = _past_the_curvature(here, fit, intervals, errors, spread.quantile)
     doubts |= of_shape | against_signs(here, information, fit.rewards.names)
@@ -199,8 +230,11 @@ def uncertainty(
         _joint=joint,
     )
     if pricing.prices:
-        return _without_prices(found, names)
-    return found if basis is None else _in_given_weights(found, basis, given)
+        found = _without_prices(found, names)
+    elif basis is not None:
+        found = _in_given_weights(found, basis, given)
+    biases = [note for note in where if note not in (*of_kinks, _NOT_QUADRATIC)]
+    return Examined(found, here, tasks, fit.rewards, noise, biases)
 
 
 def _without_prices(found: Uncertainty, names: tuple[str, ...]) -> Uncertainty:
@@ -312,7 +346,7 @@ def _past_the_curvature(
     problem, doubts = here.point.problem, Doubts()
     wider = stretched(here, Information.of(here), intervals)
     long = misleads(here, wider, quantile * errors) & (wider != intervals).any(axis=1)
-    doubts["The likelihood is far from quadratic, so the interval follows its profile."] = long
+    doubts[_NOT_QUADRATIC] = long
     if fit.doubts and problem.budgets:  # A fit with a rival peak has a doubt.
         rivals = fisher_scoring(
             problem, here.likelihood.counts, lambda x, *_: [x.here, *x.rivals], strict=False

@@ -67,15 +67,14 @@ class _Learned:
         if isinstance(cmdp, Sequence) and not isinstance(cmdp, str):
             if features is not None:
                 raise InputError("Give each task its own features: Task(cmdp, expert, features).")
-            tasks = cmdp if isinstance(cmdp, RouteTasks) else [*map(_as_task, cmdp)]
+            tasks = cmdp if isinstance(cmdp, RouteTasks) else [*map(as_task, cmdp)]
             pooled = (
                 getattr(self, "pooled_budgets", {}) if pooled_budgets is None else pooled_budgets
             )
             return self._reward.plan(tasks, pooled, **options)
         check_model(cmdp, self.regularizer)
         cmdp = with_pooled([Task(cmdp, ())], pooled_budgets)[0].cmdp
-        if features is None and (own := getattr(self, "_rewarded_model", None)):
-            _warn_of_moved_names(source_of(own[0]), cmdp)
+        self._warn_of_moved_names(cmdp, features)
         return solve(
             rewarded(cmdp, self.rewards, self.weights, features), self.regularizer, **options
         )
@@ -89,12 +88,17 @@ class _Learned:
         prices = prices_of(vars(self)) if isinstance(self, SharedFit) else {}
         return float(self._reward.score(as_tasks(cmdp, demos), prices).sum())
 
+    def _warn_of_moved_names(self, cmdp: CMDP, features: FeatureInput | None) -> None:
+        if features is None and (own := getattr(self, "_rewarded_model", None)):
+            _warn_of_moved_names(source_of(own[0]), cmdp)
+
     @property
     def _reward(self) -> Reward:
         return Reward(self.rewards, self.weights, self.regularizer)
 
 
-def _as_task(given: Task | CMDP) -> Task:
+def as_task(given: Task | CMDP) -> Task:
+    """A model in a list of tasks stands for one with no expert."""
     return Task(given, ()) if isinstance(given, CMDP) else given
 
 

@@ -157,10 +157,13 @@ class SoftPlan:
 
     def response(self, change: Floats, mass: Floats | None = None) -> Floats:
         """The derivative (S, A) of the optimal occupancy along a change of the reward."""
-        weights, centre = self._sensitivity(mass)
         means = averages(self.policy, change)
         values = self.system.values(means, self._rough * 1e-8 * float(np.abs(means).max()))
-        scores = change + self.dynamics.shaping(values)
+        return self.response_to(change + self.dynamics.shaping(values), mass)
+
+    def response_to(self, scores: Floats, mass: Floats | None = None) -> Floats:
+        """The same for the change's advantages, which is the derivative of Σ mass · π · scores."""
+        weights, centre = self._sensitivity(mass)
         return self.carried(weights * (scores - averages(centre, scores)[:, None]))
 
     def log_likelihood(self, counts: Floats) -> float:

@@ -71,11 +71,15 @@ class Information:
 
     @staticmethod
     def of(
-        here: LikelihoodPoint, *, outer_product: bool = False, active: Bools | None = None
+        here: LikelihoodPoint,
+        *,
+        outer_product: bool = False,
+        active: Bools | None = None,
+        ridge: bool = True,
     ) -> "Information":
         """Fisher's information given the logged states, or the outer product of the steps' scores.
 
-        A ridge adds to it, but identifies nothing.
+        The `ridge` adds to it, but identifies nothing.
         """
         problem, steps = here.point.problem, here.likelihood.steps
         count = problem.n_weights
@@ -86,7 +90,7 @@ class Information:
         _, sizes, directions = np.linalg.svd(factor)
         rank = int((sizes > ZERO_SCORE).sum())
         seen = directions[:rank].T / scales[:, None]
-        ridged = seen[problem.is_preference[:count]]
+        ridged = seen[problem.is_preference[:count] & ridge]
         inverse = np.linalg.inv(np.diag(sizes[:rank] ** 2) + problem.ridge * ridged.T @ ridged)
         return Information(seen @ inverse @ seen.T / steps, directions[rank:].T, scales)
 

@@ -7,7 +7,7 @@ budgets. The score of a step is its advantage over β: d log π(a | s) = A(s, a)
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -17,24 +17,20 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.errors import EndlessError
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.irl.tasks import Task, about_task, problem_of
-from cirl_agents.planning.bellman import Plan, soft
+from cirl_agents.planning.bellman import soft
 from cirl_agents.planning.dynamics import FINITE_SUMS, Dynamics
 from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.planning.paths import sure_to_end
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.solvers.curvature import Curvature
-from cirl_agents.solvers.descent.dual import MANY_TERMS, ROUGH_HESSIANS, DualPoint
-from cirl_agents.solvers.descent.search import Descent
-from cirl_agents.solvers.descent.secant import HessianModel
-from cirl_agents.solvers.feasibility import require_feasible
-from cirl_agents.solvers.loop import PATIENCE, is_soaring
-from cirl_agents.solvers.problem import EPSILON, Problem
-from cirl_envs.arrays import Bools, Floats, Ints
+from cirl_agents.solvers.descent.dual import ROUGH_HESSIANS, DualPoint
+from cirl_agents.solvers.descent.optimum import ActiveSet, Budgets, optimum_at
+from cirl_agents.solvers.problem import Problem
+from cirl_envs.arrays import Bools, Floats
 from cirl_envs.errors import InputError, Remedy
 
 FAINT_PRICE = 1e-9  # of the regularizer's weight: with less, a budget is on its kink
 MAX_HALVINGS = 20
-NO_RESPONSE = 1e-14  # of the occupancy to a price: the rounding left by a cost that no choice moves
 
 
 def likelihood_problem(
@@ -89,29 +85,8 @@ class Likelihood:
             raise InputError("The demonstrations hold no step outside terminal states.")
 
     def at(self, parameters: Floats, near: "LikelihoodPoint | None" = None) -> "LikelihoodPoint":
-        """Solve each term under the weights of θ, from its multipliers and the `near` plans.
-
-        Raises `PayingLoop` if no multipliers make the values finite.
-        """
-        problem, plans = self.problem, list[Plan]()
-        parameters = problem.region.project(parameters)
-        for group in problem.groups():
-            forward, prices = problem.planning(group, parameters)
-            starts = [] if near is None else [near.point.plans[index] for index in group]
-            descent = Descent(forward, HessianModel(), self.tol)
-            path = descent.resume(parameters[prices], starts) if near else descent.run(descent.aim)
-            for taken, reached in enumerate(path):
-                if taken == PATIENCE or is_soaring(forward, reached.parameters):
-                    require_feasible(problem)
-                if taken == 10 * PATIENCE:
-                    break
-            if descent.point.error > self.tol:
-                require_feasible(problem)
-            parameters[prices] = descent.point.parameters
-            plans += descent.point.plans
-            for plan in (*starts, *descent.point.plans) if len(problem.terms) > MANY_TERMS else ():
-                plan.release()
-        point = DualPoint(problem, problem.smoothing, parameters, plans, 0.0)
+        """The point at the `optimum_at` θ."""
+        point = optimum_at(self.problem, parameters, near.point if near else None, self.tol)
         return LikelihoodPoint(self, point, near.depth + 1 if near else 0)
 
     def towards(self, parameters: Floats, near: "LikelihoodPoint") -> "LikelihoodPoint":
@@ -124,33 +99,6 @@ class Likelihood:
 
 
 @dataclass(frozen=True)
-class ActiveSet:
-    """The linear model of θ along dw, while the budgets in `active` bind and the others are free.
-
-    The multipliers change by `drift` + `prices` @ dw. The set holds while `margins` + `slopes` @
-    dw ≥ 0, where a margin is an active budget's multiplier or another's slack.
-    """
-
-    active: Bools
-    drift: Floats
-    prices: Floats
-    margins: Floats
-    slopes: Floats
-
-    def margins_after(self, step: Floats) -> Floats:
-        return self.margins + self.slopes @ step
-
-    def lift(self, step: Floats) -> Floats:
-        """dθ for dw, (D,) or (D, N), without the drift."""
-        return np.concatenate([step, self.prices @ step])
-
-    def lower(self, gradient: Floats) -> Floats:
-        """A derivative in θ, along the last axis, as one in w."""
-        count = self.prices.shape[1]
-        return gradient[..., :count] + gradient[..., count:] @ self.prices
-
-
-@dataclass(frozen=True)
 class LikelihoodPoint:
     """Weights with their constrained optimum, and the derivatives there as if θ were free.
 
@@ -160,7 +108,6 @@ class LikelihoodPoint:
     likelihood: Likelihood
     point: DualPoint
     depth: int
-    _active_sets: dict[bytes, ActiveSet] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def weights(self) -> Floats:
@@ -210,54 +157,9 @@ class LikelihoodPoint:
         return self.point.hessian(masses, rough=self.depth < ROUGH_HESSIANS)
 
     @cached_property
-    def _slack_slopes(self) -> list[tuple[Ints, Floats, Floats]]:
-        """The derivatives of the budgets' slacks: the multipliers' rows of g's Hessian.
-
-        Each group of terms gives its B budgets, with those in w (B, D) and in their prices (B, B).
-        """
-        problem, count, found = self.point.problem, len(self.weights), []
-        rounding = NO_RESPONSE * problem.lookahead * problem.scales / self.point.regularizer.weight
-        for group in problem.groups():
-            entries = np.unique(np.concatenate([problem.terms[index].prices for index in group]))
-            rows = np.zeros((len(entries), count + len(entries)))
-            for term, plan in ((problem.terms[x], self.point.plans[x]) for x in group):
-                own = entries.searchsorted(term.prices)
-                for row, unit in zip(own, np.eye(len(own)), strict=True):
-                    response = plan.response(term.costs.combine(unit))
-                    if np.abs(response).sum() > rounding[entries[row]]:
-                        change = term.columns.expectations(response)
-                        rows[row, np.r_[:count, count + own]] += term.share * change
-                if len(problem.terms) > MANY_TERMS:
-                    plan.release()
-            found.append((entries - count, rows[:, :count], rows[:, count:] * rows.any(axis=1)))
-        return found
+    def _budgets(self) -> Budgets:
+        return Budgets(self.point)
 
     def binding(self, active: Bools | None = None) -> ActiveSet:
         """The model in which `active` bind; by default the budgets that have a price now."""
-        count = self.point.problem.n_weights
-        if active is None:
-            sizes = (self.point.parameters * self.point.problem.scales)[count:]
-            active = sizes > EPSILON * self.point.regularizer.weight
-        if (key := active.tobytes()) not in self._active_sets:
-            self._active_sets[key] = self._under(active)
-        return self._active_sets[key]
-
-    def _under(self, active: Bools) -> ActiveSet:
-        count = self.point.problem.n_weights
-        prices, slack = self.point.parameters[count:], self.point.gradient[count:]
-        drift, moves = np.where(active, 0.0, -prices), np.zeros((len(prices), count))
-        margins, slopes = np.zeros_like(drift), np.zeros_like(moves)
-        for own, by_weight, by_price in self._slack_slopes:
-            if (bound := active[own]).any():
-                block = by_price[bound][:, bound]
-                sizes = np.sqrt(np.maximum(block.diagonal(), 1e-300))
-                scale = np.outer(sizes, sizes)
-                inverse = np.linalg.pinv(block / scale, 1e-10, hermitian=True) / scale
-                drift[own[bound]] = -inverse @ (slack[own] + by_price @ drift[own])[bound]
-                moves[own[bound]] = -inverse @ by_weight[bound]
-            margins[own], slopes[own] = (
-                slack[own] + by_price @ drift[own],
-                by_weight + by_price @ moves[own],
-            )
-        margins[active], slopes[active] = (prices + drift)[active], moves[active]
-        return ActiveSet(active, drift, moves, margins, slopes)
+        return self._budgets.binding(active)

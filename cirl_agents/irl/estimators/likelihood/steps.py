@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cirl_agents.irl.estimators.likelihood.model import ActiveSet, LikelihoodPoint
+from cirl_agents.irl.estimators.likelihood.model import LikelihoodPoint
 from cirl_agents.solvers.curvature import Curvature, DenseCurvature, ImplicitCurvature
 from cirl_agents.solvers.descent.dual import SPARSE_ACCURACY
+from cirl_agents.solvers.descent.optimum import ActiveSet
 from cirl_agents.solvers.descent.secant import bfgs_update
 from cirl_envs.arrays import Floats, Ints
 
