@@ -55,6 +55,7 @@ from .irl.routes.tasks import RouteTasks as RouteTasks
 from .irl.routes.tasks import route_tasks as route_tasks
 from .irl.solutions import RouteSolution as RouteSolution
 from .irl.solutions import SharedSolution as SharedSolution
+from .irl.task_logs import load_tasks as load_tasks
 from .irl.tasks import Task as Task
 from .irl.trainer import IRLTrainer as IRLTrainer
 from .irl.trainer import Training as Training

@@ -69,7 +69,7 @@ def load_cmdp(
         return read_map(path, **changes)
     stored = read_arrays(path, _KIND)
     with interpreting(path), masking_quietly():
-        cmdp = _model(stored)
+        cmdp = stored_model(stored)
     return cmdp.replace(**changes) if changes else cmdp
 
 
@@ -83,6 +83,12 @@ def save_cmdp(cmdp: CMDP, path: str | os.PathLike[str]) -> None:
     """Write `cmdp` to an `.npz` file, with its reward and costs in the shapes first given."""
     if Path(path).suffix.lower() != ".npz":
         raise InputError(f"save_cmdp writes .npz files; give {path} that suffix.")
+    stored, episodic = model_as_stored(cmdp), cmdp.horizon is not None or cmdp.discount == 1
+    write_arrays(path, _KIND, stored.arrays, stored.metadata, version=2 if episodic else 1)
+
+
+def model_as_stored(cmdp: CMDP) -> Stored:
+    """The content of a model's file."""
     arrays = {
         "transitions_data": cmdp.given_transitions.data,
         "transitions_indices": cmdp.given_transitions.indices,
@@ -103,10 +109,11 @@ def save_cmdp(cmdp: CMDP, path: str | os.PathLike[str]) -> None:
         metadata |= {"layout_symbols": cmdp.layout.symbols, "layout_walls": cmdp.layout.walls}
     if cmdp.horizon is not None:
         metadata["horizon"] = cmdp.horizon
-    write_arrays(path, _KIND, arrays, metadata, version=2 if "horizon" in metadata else 1)
+    return Stored(arrays, metadata)
 
 
-def _model(stored: Stored) -> CMDP:
+def stored_model(stored: Stored) -> CMDP:
+    """The model with this content."""
     arrays, metadata = stored.arrays, stored.metadata
     layout = None
     if "layout_kinds" in arrays:

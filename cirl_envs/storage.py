@@ -54,6 +54,21 @@ class Stored:
             )
         return array.astype(kind, copy=False)
 
+    @staticmethod
+    def of(parts: Mapping[str, "Stored"]) -> "Stored":
+        """Several contents as one, with each one's arrays under `NAME/`."""
+        arrays = {f"{name}/{k}": x for name, one in parts.items() for k, x in one.arrays.items()}
+        return Stored(arrays, {"parts": {name: one.metadata for name, one in parts.items()}})
+
+    def parts(self) -> dict[str, "Stored"]:
+        """What `Stored.of` was given."""
+        found = {name: Stored({}, dict(x)) for name, x in dict(self.metadata["parts"]).items()}
+        for entry, array in self.arrays.items():
+            name, slash, own = entry.rpartition("/")
+            if slash:
+                found[name].arrays[own] = array
+        return found
+
 
 @contextmanager
 def interpreting(path: object) -> Iterator[None]:

@@ -292,7 +292,7 @@ def test_run_folders(name, capsys):
 def test_a_newer_version_asks_for_an_upgrade(name, capsys):
     path = Path("fit", name)
     if name == "run.json":
-        path.write_text(json.dumps({"format": "cirl-run", "version": 2}))
+        path.write_text(json.dumps({"format": "cirl-run", "version": 3}))
     else:
         path.write_bytes(packed(unpacked(path.read_bytes())[0] | {"version": 3}, {}))
     assert main(["evaluate", "fit"]) == 1

@@ -11,6 +11,7 @@ import numpy as np
 from cirl_agents.analysis.fitting_set import RANK_MARGIN, FittingSet, Reading
 from cirl_agents.analysis.optimality import column_sizes, shares, used_pairs
 from cirl_agents.analysis.verdict import budgets, listing
+from cirl_agents.irl.tasks import task_label
 from cirl_agents.planning.unrolling import state_in_words
 from cirl_agents.solvers.descent.selection import ZERO_ADVANTAGE
 from cirl_agents.solvers.problem import EPSILON
@@ -60,7 +61,7 @@ class Doubts:
             found.append(wide.used[index] | used_pairs(dynamics, policy, traces, NO_SHARE))
             if (faint := found[-1] & ~wide.used[index]).any():
                 state, action = np.unravel_index(np.where(faint, mass, -1).argmax(), mass.shape)
-                task = f" of task {index}" * (len(evidence.tasks) > 1)
+                task = f" of task {task_label(index, evidence.tasks)}" * (len(evidence.tasks) > 1)
                 self.reasons.append(
                     f"action {action} in {state_in_words(dynamics.cmdp, int(state))}{task} has "
                     f"an occupancy of {mass[state, action]:.2g}, which may be a solver's noise "

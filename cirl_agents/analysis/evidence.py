@@ -15,7 +15,7 @@ from cirl_agents.irl.posing import prepared
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import RewardClass, with_limits
 from cirl_agents.irl.routes.tasks import RouteTasks
-from cirl_agents.irl.tasks import Task, problem_of, require_tasks
+from cirl_agents.irl.tasks import Task, problem_of, require_tasks, task_label
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.policies import policy_of
@@ -156,7 +156,9 @@ class Evidence:
         )
 
     def _named(self, name: str, task: int | None) -> str:
-        return name if task is None or len(self.tasks) == 1 else f"{name} (task {task})"
+        if task is None or len(self.tasks) == 1:
+            return name
+        return f"{name} (task {task_label(task, self.tasks)})"
 
 
 def gather(

@@ -6,11 +6,12 @@ Nothing heavy is imported before the arguments are parsed, so that --help is ins
 import io
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 
 from cirl_agents.cli import flags
 from cirl_agents.cli.terminal import say
-from cirl_agents.runs.settings import as_flag
+from cirl_agents.runs.settings import EvaluateConfig, TrainConfig, as_flag
 
 # Each is a module of this package with a dataclass `Arguments` and a function `run`.
 COMMANDS = {
@@ -42,11 +43,12 @@ def main(arguments: Sequence[str] | None = None, *, command: str | None = None) 
     given = flags.parse(module.Arguments, arguments, prog)
     from cirl_envs.errors import CirlError, each_warning_once, reworded
 
+    spell = partial(as_flag, settings=EvaluateConfig if command == "evaluate" else TrainConfig)
     try:
-        with each_warning_once(lambda warning: say("Warning", reworded(warning, as_flag))):
+        with each_warning_once(lambda warning: say("Warning", reworded(warning, spell))):
             return int(module.run(given))
     except (CirlError, ValueError, OSError, ImportError) as error:
-        say("Error", reworded(error, as_flag))
+        say("Error", reworded(error, spell))
     except MemoryError:
         say("Error", "Out of memory. Use a smaller model, or fewer features or episodes.")
     except KeyboardInterrupt:

@@ -35,9 +35,10 @@ def run(given: Arguments) -> int:
         print(records.dumps(asdict(score)))
     else:
         report_score(score)
-        if given.picture is not None:
-            terminal.line()
-            terminal.line(f"Drawn in {given.picture}")
+        for words, path in (("Flows written to", given.flows), ("Drawn in", given.picture)):
+            if path is not None:
+                terminal.line()
+                terminal.line(f"{words} {path}")
     if score.broken_budgets:
         terminal.say("Warning", f"The policy breaks a budget: {', '.join(score.broken_budgets)}.")
     return 0

@@ -1,25 +1,35 @@
 """Runs and scores as tables."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from cirl_agents.cli.terminal import line, number, paragraph, table
 from cirl_agents.errors import OtherExpertWarning
 from cirl_agents.irl.agreement.result import outcome_of
-from cirl_agents.irl.results import Fit
-from cirl_agents.planning.budgets import broken_budgets
+from cirl_agents.irl.results import Fit, SharedFit
+from cirl_agents.irl.routes.tasks import RouteTasks
+from cirl_agents.irl.tasks import episodes_of
 from cirl_agents.planning.units import Units
 from cirl_agents.runs import metrics
-from cirl_agents.runs.evaluate import MeanInterval, Score
+from cirl_agents.runs.analysis import task_rows
+from cirl_agents.runs.evaluate import Score
+from cirl_agents.runs.rollouts import MeanInterval
+from cirl_agents.runs.routes import RouteScore
+from cirl_agents.runs.scenario import Outcome, Scenario
 from cirl_agents.runs.settings import BY_CELL, LEARNERS
-from cirl_agents.runs.storage.folder import WEIGHTS, Run
+from cirl_agents.runs.storage.folder import TASK_TABLE, WEIGHTS, Run
 from cirl_agents.runs.storage.weights import flags
 from cirl_agents.runs.transfer import cell_rewards
+from cirl_envs.labels import listing
 
 MAX_WEIGHTS = 25
 SHOWN_OF_MANY = 10
+SHOWN_DOUBTS = 5  # of several tasks
+SHOWN_COSTS = 2  # in the table of tasks
 
+_LIMITS = (metrics.BUDGET, metrics.MULTIPLIER)
 _RETURNS = {metrics.RETURN: "Return, true reward", metrics.LEARNED_RETURN: "Return, learned reward"}
 _ERRORS = {
     metrics.OCCUPANCY_ERROR: "Occupancy error Δμ (0 to 2)",
@@ -38,34 +48,30 @@ _LIKELIHOODS = {
 
 def report_run(run: Run) -> None:
     """What a finished run found."""
-    cmdp, result, summary = run.cmdp, run.result, run.summary
+    scenario, result, summary = run.scenario, run.result, run.summary
     assert result is not None
-    source = run.config["env"] or f"Model estimated from {run.config['demos']}"
-    source = " ".join([source, *run.config["env_options"]])
-    line(
-        f"{source}: {cmdp.n_states:,} states, {cmdp.n_actions:,} actions, "
-        f"discount {cmdp.discount:g}"
-    )
+    line(_source(run, scenario))
     if run.coverage is not None:
         paragraph("Coverage", run.coverage)
         line()
     work = f"in {result.steps:,} steps ({_seconds(summary[metrics.SECONDS])} s)"
-    if isinstance(result, Fit) and run.demonstrations is not None:
-        episodes, estimator = len(run.demonstrations), run.config["estimator"]
-        line(f"Fitted a reward to {episodes:,} episodes by {estimator} {work}.")
-        _report_weights(run, result)
+    if isinstance(result, Fit | SharedFit):
+        episodes = f"{episodes_of(scenario.posed).sum():,.0f}"
+        episodes += " trips" if scenario.on_roads else " episodes"
+        line(f"Fitted a reward to {episodes} by {run.config['estimator']} {work}.")
+        _report_weights(run, result, scenario)
         _report_limits(run, result)
-        if run.config["features"] in BY_CELL and cmdp.terminal.any():
-            line(
-                "With terminal cells, only the trade-off between the reward of a step and that of "
-                f"ending is learned. Adding {Units(cmdp.discount).total(cmdp.discount):.4g} to "
-                "every terminal cell and 1 to every other cell changes no behaviour, so a goal can "
-                "show as 0 if steps cost."
-            )
-        for note in result.doubts:
+        if run.config["features"] in BY_CELL and not scenario.on_roads:
+            _report_endings(scenario)
+        shown = result.doubts if scenario.lone else result.doubts[:SHOWN_DOUBTS]
+        for note in shown:
             line(f"Doubtful: {note}")
+        if more := len(result.doubts) - len(shown):
+            line(f"There are {more:,} more doubts, in the result. {TASK_TABLE} has each task's.")
         labels = _RETURNS | {metrics.EXPERT + metrics.RETURN: "Return of --expert, true reward"}
         labels |= _ERRORS | _LIKELIHOODS
+        if run.config.get("hold_out") == "tasks":
+            labels[metrics.HELD_OUT] = "The same, in held-out tasks"
     else:
         solver = run.config["solver"]
         learned = f"Learned by {solver} {work}. The figures are exact."
@@ -75,31 +81,121 @@ def report_run(run: Run) -> None:
             labels[metrics.OBJECTIVE] = "Objective, with the regularizer"
         labels |= _GRADES
 
-    held = cmdp.n_constraints and result.converged  # A learner may not be under the budgets.
+    names = scenario.cost_names
+    held = names and result.converged  # A learner may not be under the budgets.
     columns = {"Under the budgets" if held else "Value": summary}
     if free := metrics.under(metrics.UNCONSTRAINED, summary):
         columns["Without budgets"] = free
-        labels |= {metrics.COST + name: f"Cost {name}" for name in cmdp.constraint_names}
+        labels |= {metrics.COST + name: f"Cost {name}" for name in names}
     rows = [
         [label, *(column.get(name) for column in columns.values())]
         for name, label in labels.items()
         if name in summary
     ]
-    table(["Policy", *columns], rows)
+    table(["Policy" if scenario.lone else "Mean over all episodes", *columns], rows)
     if run.warnings_of(OtherExpertWarning):
         line("Δμ and ΔJ are against a policy that did not make the log; see the warning.")
-    if cmdp.n_constraints:
-        broken = broken_budgets(cmdp, result.expected_costs)
-        figures = (cmdp.constraint_names, result.expected_costs, cmdp.budgets, result.multipliers)
-        table(
-            ["Constraint", "Cost", "Budget", "Multiplier", ""],
-            ([*row, "BROKEN" * (row[0] in broken)] for row in zip(*figures, strict=True)),
-        )
+    if names:
+        _report_budgets(scenario, result)
+    if isinstance(result, SharedFit) and not scenario.on_roads:
+        each = sorted(task_rows(scenario, result), key=lambda row: row[metrics.LOG_LIKELIHOOD])
+        _report_tasks(each, f"that the fit explains least; {TASK_TABLE} has all")
     _report_agreement(summary)
     line()
     line(f"Saved in {run.path}")
     if run.verdict is not None:
         paragraph("Verdict", run.verdict.text)
+
+
+def _source(run: Run, scenario: Scenario) -> str:
+    """What was fitted or solved, and its size."""
+    config, tasks = run.config, run.tasks
+    if isinstance(tasks, RouteTasks):
+        links, turns = len(tasks.network.link_names), len(tasks.network.turns)
+        return (
+            f"{config.get('links')}: {links:,} links, {turns:,} turns, {len(tasks):,} destinations"
+        )
+    source = config["env"] or f"Model{'s' * (not scenario.lone)} estimated from {config['demos']}"
+    sizes = [f"{len(tasks):,} task{'s' * (len(tasks) > 1)}"] * (not scenario.lone)
+    for kind in ("states", "actions"):
+        counts = [getattr(cmdp, f"n_{kind}") for cmdp in scenario.models]
+        sizes.append(" to ".join(dict.fromkeys(f"{x:,}" for x in (min(counts), max(counts)))))
+        sizes[-1] += f" {kind}"
+    return f"{' '.join([source, *config['env_options']])}: {', '.join(sizes)}, {scenario.duration}"
+
+
+def _report_endings(scenario: Scenario) -> None:
+    """What the rewards of terminal cells leave open. A horizon or several discounts settle it."""
+    units, *others = {Units.of(cmdp) for cmdp in scenario.models}
+    if others or units.horizon or not any(cmdp.terminal.any() for cmdp in scenario.models):
+        return
+    if units.open_ended:
+        line(
+            "At discount 1 every episode ends once, so adding the same to every terminal cell "
+            "changes no behaviour, and a goal can show as 0."
+        )
+        return
+    line(
+        "With terminal cells, only the trade-off between the reward of a step and that of "
+        f"ending is learned. Adding {units.total(units.discount):.4g} to every terminal cell and 1 "
+        "to every other cell changes no behaviour, so a goal can show as 0 if steps cost."
+    )
+
+
+def _report_budgets(scenario: Scenario, result: Outcome) -> None:
+    figures = scenario.figures(result, learned=False) | scenario.limits(result)
+    broken, rows = scenario.excess(result), []
+    for index, name in enumerate(scenario.cost_names):
+        limits: list[str | float | None] = [figures.get(x + name) for x in _LIMITS]
+        note = "BROKEN" if metrics.EXCESS + name in broken else "pooled" * (name in scenario.pooled)
+        if limits[0] is None:
+            own = sorted({cmdp.budgets[index] for cmdp in scenario.models})
+            limits[0] = " to ".join(dict.fromkeys(map(number, (own[0], own[-1]))))
+            if own[0] < np.inf:
+                binding = sum(x.multipliers[index] > 0 for x in scenario.each(result))
+                note = note or f"binds in {binding:,} of {len(scenario.tasks):,} tasks"
+        rows.append([name, figures[metrics.COST + name], *limits, note])
+    table(["Constraint", "Cost", "Budget", "Multiplier", ""], rows)
+
+
+def _report_tasks(rows: Sequence[Mapping[str, Any]], which: str) -> None:
+    """The first few `rows`, in as many columns as a terminal holds."""
+    labels = {"task": "Task", "episodes": "Episodes"}
+    if metrics.LOG_LIKELIHOOD in rows[0]:
+        labels[metrics.LOG_LIKELIHOOD] = "Log-likelihood"
+    else:
+        labels[metrics.LEARNED_RETURN] = "Learned return"
+    for name in [*metrics.under(metrics.COST, rows[0])][:SHOWN_COSTS]:
+        labels[metrics.COST + name] = f"Cost {name}"
+        if any(row.get(metrics.BUDGET + name, np.inf) < np.inf for row in rows):
+            labels[metrics.BUDGET + name] = "Budget"
+    shown = rows[:SHOWN_OF_MANY]
+    table(
+        [*labels.values(), ""],
+        ([*(row[x] for x in labels), "BROKEN" * bool(row["broken_budgets"])] for row in shown),
+    )
+    if len(shown) < len(rows):
+        line(f"These are the {len(shown)} of {len(rows):,} tasks {which}.")
+
+
+def _report_routes(routes: RouteScore, changed: bool) -> None:
+    labels = {"link": "Link", "from": "From", "to": "To", "logged": "Logged"}
+    labels |= {"before": "Before", "after": "Now"} if changed else {"after": "Flow"}
+    rows = ([*(row[x] for x in labels), "closed" * bool(row["closed"])] for row in routes.links)
+    if routes.links:
+        table([*labels.values(), ""], rows)
+        which = "whose flows change most" if changed else "with the largest flows"
+        line(f"These are the links {which}, over {routes.trips:,} trips; --flows FILE writes all.")
+    else:
+        line("No link's flow changes.")
+    if routes.left_out:
+        line(f"Left out, before and now, for want of a route: {listing(routes.left_out, 20)}.")
+    if (scored := routes.scored) is not None:
+        line()
+        line(
+            f"The {scored.trips:,} other trips have a log-likelihood of "
+            f"{scored.log_likelihood:.6g}, or {scored.log_likelihood_per_step:.5g} per step."
+        )
 
 
 def _report_agreement(figures: Mapping[str, float]) -> None:
@@ -127,11 +223,11 @@ def _seconds(value: float) -> str:
     return f"{value:.2g}" if value < 10 else f"{value:,.0f}"
 
 
-def _report_weights(run: Run, fit: Fit) -> None:
+def _report_weights(run: Run, fit: Fit | SharedFit, scenario: Scenario) -> None:
     names, values, header = fit.rewards.names, fit.weights, ["Feature", "Weight"]
     found = run.uncertainty
-    if found is None and run.config["features"] in BY_CELL:
-        cells = cell_rewards(fit, run.cmdp)
+    if found is None and run.config["features"] in BY_CELL and not scenario.on_roads:
+        cells = cell_rewards(fit, scenario.models)
         names, values, header = tuple(cells), np.array([*cells.values()]), ["Cell", "Reward"]
     shown = np.arange(len(values))
     if len(values) > MAX_WEIGHTS:
@@ -155,7 +251,7 @@ def _report_weights(run: Run, fit: Fit) -> None:
             line(f"Doubtful: {note}")
 
 
-def _report_limits(run: Run, fit: Fit) -> None:
+def _report_limits(run: Run, fit: Fit | SharedFit) -> None:
     """What held the weights back."""
     if fit.rewards.ridge:
         reasons = {"cv": "chosen by cross-validation", 0: "to keep the weights finite"}
@@ -174,6 +270,11 @@ def report_score(score: Score) -> None:
     planned_with = "model's" if score.learned_return is None else "learned"
     replanned = f"Planned again with the {planned_with} reward."
     line(replanned if score.policy == "replanned" else "The run's stored policy.")
+    if score.duration is not None:
+        line(f"Now with {score.duration}.")
+    several = score.tasks is not None or score.routes is not None
+    if several:
+        line("The figures are means over all episodes.")
     before, rolled = score.before, score.rollouts
     rows: list[list[str | float | None]] = []
 
@@ -195,7 +296,15 @@ def report_score(score: Score) -> None:
         mean = rolled.expected_costs[i] if rolled else None
         add(f"Cost {name}", metrics.COST + name, score.expected_costs[i], mean)
         broken = "BROKEN " * (name in score.broken_budgets)
-        add("  Budget", metrics.BUDGET + name, broken + number(score.budgets[i]))
+        if several and score.budgets[i] == np.inf == (before or {}).get(
+            metrics.BUDGET + name, np.inf
+        ):
+            continue
+        add(
+            "  Pooled budget" if several else "  Budget",
+            metrics.BUDGET + name,
+            broken + number(score.budgets[i]),
+        )
         if score.multipliers is not None:
             add("  Multiplier", metrics.MULTIPLIER + name, score.multipliers[i])
     for name, label in (_GRADES if metrics.SHARE in score.metrics else _ERRORS).items():
@@ -211,6 +320,11 @@ def report_score(score: Score) -> None:
             "term, such as an entropy bonus. A plan maximizes that, so a tighter budget can raise "
             "the return, but never the objective."
         )
+    if score.tasks is not None:
+        each = sorted(score.tasks, key=lambda row: (not row["broken_budgets"], -row["episodes"]))
+        _report_tasks(each, "that break a budget or have the most episodes; --json has all")
+    if score.routes is not None:
+        _report_routes(score.routes, before is not None)
     if score.agreement is not None and before is None:
         _report_agreement(score.agreement)
     if score.verdict is not None:

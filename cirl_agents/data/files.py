@@ -56,7 +56,7 @@ def load_demonstrations(
     if isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".npz":
         stored = read_arrays(path, _KIND, or_plain=True)
     if is_minari(path) or (stored and not stored.plain):
-        if columns:
+        if columns and columns != {"task": None}:
             raise InputError(f"columns applies to tables, and {path} is none; leave it out.")
         demos = _from_arrays(path, stored) if stored else read_minari(path)
     else:
@@ -85,7 +85,8 @@ def save_demonstrations(
     if is_minari_id(path):
         write_minari(demos, str(path), cmdp)
     elif suffix == ".npz":
-        _write_arrays(demos, Path(path))
+        stored, version = log_as_stored(demos), 2 if has_own_steps(demos) else 1
+        write_arrays(path, _KIND, stored.arrays, stored.metadata, version)
     elif suffix in (".csv", ".tsv"):
         _write_table(demos, Path(path))
     else:
@@ -95,7 +96,8 @@ def save_demonstrations(
         )
 
 
-def _write_arrays(demos: Demonstrations, path: Path) -> None:
+def log_as_stored(demos: Demonstrations) -> Stored:
+    """The content of a file of demonstrations."""
     arrays, metadata = {}, {}
     for field in fields(demos):
         value = getattr(demos, field.name)
@@ -105,18 +107,22 @@ def _write_arrays(demos: Demonstrations, path: Path) -> None:
             metadata[field.name] = value.tolist()
         else:
             arrays[field.name] = value
-    numbered = has_own_steps(demos)
-    if not numbered:  # A reader of version 1 refuses these entries, even as null.
+    if not has_own_steps(demos):  # A reader of version 1 refuses these entries, even as null.
         del metadata["steps"], metadata["first_step"]
-    write_arrays(path, _KIND, arrays, metadata, version=2 if numbered else 1)
+    return Stored(arrays, metadata)
+
+
+def stored_log(stored: Stored) -> Demonstrations:
+    """The demonstrations with this content."""
+    given: dict[str, Any] = stored.metadata | stored.arrays
+    if "rows" in stored.arrays:
+        stored.array("rows", (np.size(given["states"]),), int)
+    return Demonstrations(**given)
 
 
 def _from_arrays(path: object, stored: Stored) -> Demonstrations:
-    given: dict[str, Any] = stored.metadata | stored.arrays
     with interpreting(path):
-        if "rows" in stored.arrays:
-            stored.array("rows", (np.size(given["states"]),), int)
-        return Demonstrations(**given)
+        return stored_log(stored)
 
 
 def _write_table(demos: Demonstrations, path: Path) -> None:

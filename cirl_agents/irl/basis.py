@@ -44,7 +44,7 @@ class Basis:
             return None
         tables, magnitudes = [], np.zeros(count)
         for index, task in enumerate(tasks):
-            with about_task(index, len(tasks)):
+            with about_task(index, tasks):
                 values = features_of(rewards, cmdp := source_of(task.cmdp), task.features)
             if len(table := _sample(cmdp, values, max(10, SAMPLED_ROWS // len(tasks)))):
                 magnitudes += (table**2).sum(axis=0)

@@ -1,6 +1,8 @@
 """How a learned reward compares with the true one (Section 6)."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +19,7 @@ from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.loop import Progress
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, as_floats
-from cirl_envs.errors import CirlWarning, ModelWarning
+from cirl_envs.errors import CirlWarning, Message, ModelWarning
 
 DEFAULT_REGULARIZER = Entropy(1.0)  # gives way to the regularizer of a fit
 
@@ -69,14 +71,23 @@ def occupancy_error(reached: Evaluation | Progress, expert: Evaluation) -> float
 
 def yardstick(cmdp: CMDP, regularizer: Regularizer | None, **options: Any) -> Solution:
     """The optimum for the model's own reward, with warnings that cannot be taken for the fit's."""
+    with as_yardstick():
+        return solve(cmdp, regularizer, **options)
+
+
+@contextmanager
+def as_yardstick() -> Iterator[None]:
+    """Say that the warnings in this block are about the optimum for the model's own reward."""
     with warnings.catch_warnings(record=True, action="always", category=CirlWarning) as caught:
-        solution = solve(cmdp, regularizer, **options)
+        yield
     for warning in caught:
+        own = warning.message
+        said = Message(own.args[0] if isinstance(own, CirlWarning) else str(own))
         ModelWarning._issue(
             "About the optimal policy for the model's own reward, which is only the errors' "
-            f"yardstick: {warning.message}"
+            f"yardstick: {said.problem}",
+            *said.remedies,
         )
-    return solution
 
 
 def compare_optima(cmdp: CMDP, reward: Floats, solution: Solution, expert: Solution) -> Comparison:

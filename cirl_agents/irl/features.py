@@ -1,5 +1,6 @@
 """Ready feature sets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -78,27 +79,59 @@ def ready_features(cmdp: CMDP, kind: FeatureKind) -> Features:
     present = [k for k in np.unique(layout.kinds) if layout.symbols[k] not in layout.walls]
     values = sparse.eye_array(len(layout.symbols), format="csr")[:, present][layout.kinds.ravel()]
     cells = Features(values, tuple(layout.symbols[k].strip() or "space" for k in present), layout)
-    return cells if kind == "cells" else _contrasts(cmdp, cells)
+    return cells if kind == "cells" else _contrasts([cmdp], cells)
 
 
-def _contrasts(cmdp: CMDP, cells: Features) -> Features:
+def shared_features(
+    models: Sequence[CMDP], kind: FeatureKind
+) -> tuple[Features, list[Features | None]]:
+    """`ready_features` for several models: those of a reward class, and each task's own.
+
+    There is a feature for every symbol, or every name of a state, that any of the models has.
+    """
+    if kind not in ("cells", "contrasts"):
+        shapes = {(x.allowed.shape, x.layout and x.layout.kinds.shape) for x in models}
+        if len(shapes) > 1 and any(cmdp.state_names is None for cmdp in models):
+            raise InputError(
+                f'The models differ in size and do not name their states, so "{kind}" features '
+                "would match states by their numbers alone.",
+                Remedy("give {} a table for each task", features=...),
+            )
+        each = [ready_features(cmdp, kind) for cmdp in models]
+        names = tuple(dict.fromkeys(name for own in each for name in own.names))
+        first = sparse.csr_array(each[0].values, copy=True)
+        first.resize((first.shape[0], len(names)))
+        return Features(first, names), [*each]
+    names = tuple(dict.fromkeys(x for cmdp in models for x in ready_features(cmdp, "cells").names))
+    spelled = {x.strip() or "space": x for m in models if m.layout for x in m.layout.symbols}
+    # A map with one cell of each kind, from which the features follow the symbols to the others.
+    legend = Layout(np.arange(len(names))[None], tuple(spelled[name] for name in names))
+    cells = Features(sparse.eye_array(len(names), format="csr"), names, legend)
+    return cells if kind == "cells" else _contrasts(models, cells), [None] * len(models)
+
+
+def _contrasts(models: Sequence[CMDP], cells: Features) -> Features:
     """The "cells" features, measured from plain ground: the commonest kind with no cost.
 
     The ground's weight applies to every cell that is not terminal. Without terminal cells that is
     a constant, which changes nothing and is left out.
     """
     values = sparse.csc_array(cells.values)
-    live = values.T @ ~cmdp.terminal
-    harmless = values.T @ cmdp.costs.any(axis=(1, 2)) == 0
-    ground = int(np.lexsort((live, harmless, live > 0))[-1])
+    live, harmful = np.zeros((2, len(cells.names)))
+    for cmdp in models:
+        assert cells.layout is not None and cmdp.layout is not None  # noqa: PT018
+        own = on_another_map(cells.values, cells.layout, cmdp.layout)
+        live += own.T @ ~cmdp.terminal
+        harmful += own.T @ cmdp.costs.any(axis=(1, 2))
+    ground = int(np.lexsort((live, harmful == 0, live > 0))[-1])
     others = [index for index in range(len(live)) if index != ground]
     base = cells.names[ground]
     names = tuple(cells.names[index] + f" over {base}" * bool(live[index]) for index in others)
-    if others and not cmdp.terminal.any():
-        return Features(values[:, others].tocsr(), names, cmdp.layout)
+    if others and not any(cmdp.terminal.any() for cmdp in models):
+        return Features(values[:, others].tocsr(), names, cells.layout)
     everywhere = sparse.csc_array((values @ (live > 0))[:, None])
     return Features(
-        sparse.hstack([everywhere, values[:, others]], format="csr"), (base, *names), cmdp.layout
+        sparse.hstack([everywhere, values[:, others]], format="csr"), (base, *names), cells.layout
     )
 
 

@@ -32,7 +32,7 @@ from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import RewardClass, rewarded, with_limits
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.solutions import OnDemand, over_tasks
-from cirl_agents.irl.tasks import Expert, Task, own_budgets
+from cirl_agents.irl.tasks import Expert, Task, own_budgets, task_label
 from cirl_agents.planning.regularizers import Entropy, Regularizer
 from cirl_agents.solvers.balls import L1Ball, L2Ball
 from cirl_agents.solvers.descent.existence import FEWER_FEATURES
@@ -269,7 +269,7 @@ def _with_doubts(fit: SharedFit, tasks: Sequence[Task]) -> SharedFit:
         FitWarning._issue(doubt.problem, *doubt.remedies)
     agreement, jointly, findings = hold_against_logs(fit, tasks, lambda: _most_likely(fit, tasks))
     for index, (demos, own_agreement, poor) in findings.items():
-        own, place = fits[index], f"Task {index}: " * (len(tasks) > 1)
+        own, place = fits[index], f"Task {task_label(index, tasks)}: " * (len(tasks) > 1)
         cmdp = tasks[index].cmdp if len(tasks) == 1 else own_budgets(tasks[index])
         notes = (*filter(None, [poor]), *prices_as_penalties(cmdp, demos, own))
         fits[index] = replace(own, doubts=(*own.doubts, *notes), agreement=own_agreement)

@@ -43,7 +43,7 @@ class Folds:
         else:
             logs = []
             for index, task in enumerate(prepared(tasks, rewards, regularizer, None)):
-                with about_task(index, len(tasks)):
+                with about_task(index, tasks):
                     logs.append(check_demonstrations(task.cmdp, task.expert))  # type: ignore[arg-type]
             owners = [np.full(len(demos), index) for index, demos in enumerate(logs)]
         clusters = owners if hold_out == "tasks" else clusters_of(logs)

@@ -44,7 +44,7 @@ class Reward:
         )
         models, solutions = [], []
         for index, task in enumerate(tasks):
-            with about_task(index, len(tasks)):
+            with about_task(index, tasks):
                 models.append(self._model(task))
                 if not task._pooled:
                     solutions.append(solve(models[-1], self.regularizer, **options))
@@ -63,7 +63,7 @@ class Reward:
         unlimited = dict.fromkeys(prices, np.inf)
         tasks, scores = prepared(given, self.rewards, self.regularizer, unlimited), []
         for index, task in enumerate(tasks):
-            with about_task(index, len(tasks)):
+            with about_task(index, tasks):
                 if not isinstance(task.expert, Demonstrations):
                     raise InputError("A score needs Demonstrations, from collect or from a log.")
                 demos = check_demonstrations(task.cmdp, task.expert)

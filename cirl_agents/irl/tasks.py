@@ -32,11 +32,15 @@ Expert = Demonstrations | Evaluation | ArrayLike
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """One expert, the model that it faced, and the class's features there if they differ."""
+    """One expert, the model that it faced, and the class's features there if they differ.
+
+    Messages call a task by its `name`, or else by its place in the list.
+    """
 
     cmdp: CMDP
     expert: Expert
     features: FeatureInput | None = None
+    name: str | None = field(default=None, kw_only=True)
     _pooled: frozenset[str] = field(default=frozenset(), repr=False, kw_only=True)
 
 
@@ -51,7 +55,7 @@ def with_pooled(tasks: Sequence[Task], budgets: Mapping[str, float] | None) -> S
         return tasks
     found = []
     for index, task in enumerate(tasks):
-        with about_task(index, len(tasks)):
+        with about_task(index, tasks):
             limits = _pooled_limits(budgets, task.cmdp.constraint_names)
         cmdp = task.cmdp.replace(budgets=limits)
         found.append(replace(task, cmdp=cmdp, _pooled=frozenset(limits)))
@@ -142,7 +146,7 @@ def require_tasks(
     ):
         raise InputError("tasks must be a list of at least one Task(cmdp, expert).")
     for index, task in enumerate(tasks):
-        with about_task(index, len(tasks)):
+        with about_task(index, tasks):
             check_model(task.cmdp, regularizer)
 
 
@@ -160,7 +164,7 @@ def problem_of(
     """
     terms, shares = [], shares_of(tasks, evenly=evenly)
     for index, (task, share) in enumerate(zip(posed(tasks), shares, strict=True)):
-        with about_task(index, len(tasks)):
+        with about_task(index, tasks):
             features = features_of(rewards, task.cmdp, task.features)
         starts = also_from[index] if also_from else None
         term = TaskTerm.of(task.cmdp, None, features, regularizer, share=share, also_from=starts)
@@ -169,6 +173,19 @@ def problem_of(
     return Problem.of(terms, regularizer, tasks[0]._pooled, **limits)
 
 
-def about_task(index: int, count: int) -> AbstractContextManager[None]:
-    """Say which of several tasks an error is about."""
-    return about(f"Task {index}: " * (count > 1))
+def about_task(index: int, tasks: Sequence[Task] | int) -> AbstractContextManager[None]:
+    """Say which of several tasks an error is about. `tasks` may be only their number."""
+    count = tasks if isinstance(tasks, int) else len(tasks)
+    label = index if isinstance(tasks, int) else task_label(index, tasks)
+    return about(f"Task {label}: " * (count > 1))
+
+
+def task_label(index: int, tasks: Sequence[Task]) -> str:
+    """What follows the word "task" in a message."""
+    name = getattr(tasks[index], "name", None)
+    return str(index) if name is None else repr(name)
+
+
+def is_lone(tasks: Sequence[Task]) -> bool:
+    """Whether this is one model with its expert, and not a named task that happens to be alone."""
+    return isinstance(tasks, list | tuple) and len(tasks) == 1 and tasks[0].name is None

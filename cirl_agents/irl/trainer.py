@@ -71,9 +71,10 @@ class IRLTrainer:
             return callback if final else None
 
         log = align(cmdp, demos)
-        tuner = Tuner(cmdp, log, self.regularizer, self.estimator, watch, self.seed)
+        tuner = Tuner([Task(cmdp, log)], self.regularizer, self.estimator, watch, self.seed)
         rewards = tuner.prepared(self.rewards) if self.tune else self.rewards
         fit = tuner.fit(rewards, rescue=True, solver=self.solver)
+        assert isinstance(fit, Fit)
         bars = None if fit.standard_errors is None else uncertainty(fit, cmdp, log)
         if cmdp.reward is None:
             return Training(demos, fit, None, None, bars)

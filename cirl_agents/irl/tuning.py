@@ -6,25 +6,26 @@ larger than the data call for. The likelihood is flat along such a weight, and n
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
-from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import log_likelihood
 from cirl_agents.errors import FitWarning, UnboundedError
-from cirl_agents.irl.fit import EstimatorChoice, fit_reward
+from cirl_agents.irl.fit import EstimatorChoice, fit_reward, fit_shared_reward
+from cirl_agents.irl.folds import HoldOut
 from cirl_agents.irl.limits import feature_sizes, weak_ridge
-from cirl_agents.irl.results import Fit
+from cirl_agents.irl.posing import prepared
+from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import RewardClass, is_limited, with_limits
-from cirl_agents.irl.tasks import Task, clusters_of
+from cirl_agents.irl.routes.tasks import RouteTasks
+from cirl_agents.irl.tasks import Task, clusters_of, is_lone
 from cirl_agents.planning.regularizers import Regularizer, weight_of
 from cirl_agents.solvers.balls import Ball, L1Ball
 from cirl_agents.solvers.descent.dual import DENSE_PARAMETERS
 from cirl_agents.solvers.loop import Callback
-from cirl_envs import CMDP
 from cirl_envs.errors import CirlWarning, InputError, Remedy
 
 LARGE_PAIRS = 400_000  # A fit takes seconds here, and over a minute at ten times as many.
@@ -34,35 +35,54 @@ MAX_DOUBLINGS = 16
 Outcome = TypeVar("Outcome")
 
 
-def is_large(cmdp: CMDP) -> bool:
+def count_pairs(tasks: Sequence[Task]) -> int:
+    """The state-action pairs of all the tasks, once for each step of a horizon."""
+    if isinstance(tasks, RouteTasks):
+        return len(tasks.network.turns) * len(tasks)
+    return sum(task.cmdp.allowed.size * (task.cmdp.horizon or 1) for task in tasks)
+
+
+def is_large(tasks: Sequence[Task]) -> bool:
     """Whether there is time for only the solves that a result needs."""
-    return cmdp.allowed.size > LARGE_PAIRS
+    return count_pairs(tasks) > LARGE_PAIRS
+
+
+def size_in_words(tasks: Sequence[Task]) -> str:
+    """Such as "900 states at each of 50 steps", for a message about what is too large."""
+    if isinstance(tasks, RouteTasks):
+        return f"{len(tasks.network.link_names):,} links for each of {len(tasks):,} destinations"
+    states = f"{sum(task.cmdp.n_states for task in tasks):,} states"
+    if steps := max(task.cmdp.horizon or 0 for task in tasks):
+        states += f" at each of {steps:,} steps"
+    return states + f" in {len(tasks):,} tasks" * (len(tasks) > 1)
 
 
 def default_ball(
-    cmdp: CMDP, estimator: object, n_features: int, *, regularized: bool
+    tasks: Sequence[Task], estimator: object, n_features: int, *, regularized: bool
 ) -> type[Ball] | None:
     """The kind of bound for a class that has none, or None where a weak ridge takes its place."""
-    slow = is_large(cmdp) or n_features > DENSE_PARAMETERS
+    slow = is_large(tasks) or n_features > DENSE_PARAMETERS
     return None if estimator == "likelihood" or (regularized and slow) else L1Ball
 
 
 @dataclass(frozen=True)
 class Tuner:
-    """Fits one log, and chooses what its reward class leaves open.
+    """Fits the tasks' logs, and chooses what their reward class leaves open.
 
+    A task that `is_lone` gives a `Fit`, and any others a `SharedFit`.
     `watch(stage, rewards, final)` hears of each fit to the whole log, and returns its callback.
     """
 
-    cmdp: CMDP
-    demos: Demonstrations
+    tasks: Sequence[Task]
     regularizer: Regularizer | None
     estimator: EstimatorChoice
     watch: Callable[[str, RewardClass, bool], Callback | None]
     seed: int | None = 0
+    pooled_budgets: Mapping[str, float] | None = None
+    hold_out: HoldOut = "episodes"
 
-    def fit(self, rewards: RewardClass, *, rescue: bool, **options: Any) -> Fit:
-        """`fit_reward`. With `rescue`, a class in which no finite weights fit is `limited`."""
+    def fit(self, rewards: RewardClass, *, rescue: bool, **options: Any) -> Fit | SharedFit:
+        """The fit. With `rescue`, a class in which no finite weights fit is `limited`."""
         try:
             return self._fit(rewards, self.watch("Fitting the reward", rewards, True), **options)
         except UnboundedError:
@@ -85,7 +105,7 @@ class Tuner:
         rewards = self.limited(rewards)
         if rewards.bound is None:
             FitWarning._issue(
-                f"With {self.cmdp.n_states:,} states and {len(rewards.names):,} features the "
+                f"With {size_in_words(self.tasks)} and {len(rewards.names):,} features the "
                 "search for a radius is skipped, and a weak ridge keeps the weights finite. The "
                 "weight of a feature that acts like a cost can then be far off.",
                 Remedy("if there is one, give a {} and its {}", bound=..., radius=...),
@@ -96,9 +116,9 @@ class Tuner:
     def limited(self, rewards: RewardClass) -> RewardClass:
         """The class in the `default_ball`, or else with the ridge of a wide normal prior."""
         count, regularized = len(rewards.names), bool(self.regularizer)
-        if ball := default_ball(self.cmdp, self.estimator, count, regularized=regularized):
+        if ball := default_ball(self.tasks, self.estimator, count, regularized=regularized):
             return self.in_least_ball(rewards, ball)
-        tasks, likelihood = [Task(self.cmdp, self.demos)], self.estimator == "likelihood"
+        tasks, likelihood = self._posed(rewards), self.estimator == "likelihood"
         return with_limits(
             rewards, None, weak_ridge(tasks, rewards, self.regularizer, likelihood=likelihood)
         )
@@ -113,14 +133,12 @@ class Tuner:
             return with_limits(rewards, ball(1.0), rewards.ridge)
         scores: dict[float, float] = {}
 
-        def attempt(radius: float) -> Fit:
+        def attempt(radius: float) -> Fit | SharedFit:
             trial = with_limits(rewards, ball(radius), rewards.ridge)
             callback = self.watch(f"Trying the radius {radius:.3g}", trial, False)
             with warnings.catch_warnings(action="ignore", category=CirlWarning):
                 fit = self._fit(trial, callback, strict=False)
-            # An action that a zero budget excludes must not make every radius equally bad.
-            policy = np.maximum(fit.policy, 1e-300)
-            scores[radius] = log_likelihood(policy, self.demos, cmdp=self.cmdp)
+                scores[radius] = self._score(fit)
             return fit
 
         def least() -> float:
@@ -129,7 +147,7 @@ class Tuner:
             )
 
         # The radii at which each size of feature begins to matter.
-        sizes = feature_sizes([Task(self.cmdp, self.demos)], rewards)[::-1]
+        sizes = feature_sizes(self._posed(rewards), rewards)[::-1]
         radius = (starts := weight_of(self.regularizer) / 3 / sizes)[0]
         for _ in range(MAX_DOUBLINGS + int(np.log2(starts[-1] / starts[0]))):
             if not attempt(float(radius)).at_bound:
@@ -149,12 +167,40 @@ class Tuner:
 
     def across_folds(self, method: Callable[..., Outcome], rewards: RewardClass) -> Outcome:
         """`cross_validate` or `choose_ridge`, on five folds or as many as the log allows."""
-        folds = min(5, int(clusters_of([self.demos])[0].max()) + 1)
-        if folds < 2:
-            raise InputError("Scoring held-out episodes needs two or more episodes or groups.")
-        options = {"estimator": self.estimator, "folds": folds, "seed": self.seed}
-        return method(self.cmdp, self.demos, rewards, self.regularizer, **options)
+        logs: list[Any] = [task.expert for task in self._posed(rewards)]
+        count, units = max(int(x.max()) for x in clusters_of(logs)) + 1, "episodes or groups"
+        if self.hold_out == "tasks":
+            count, units = len(self.tasks), "tasks"
+        if count < 2:
+            raise InputError(f"Scoring held-out episodes needs two or more {units}.")
+        options: dict[str, Any] = {
+            "estimator": self.estimator,
+            "folds": min(5, count),
+            "seed": self.seed,
+        }
+        options |= {"hold_out": self.hold_out, "pooled_budgets": self.pooled_budgets}
+        return method(self.tasks, rewards, self.regularizer, **options)
 
-    def _fit(self, rewards: RewardClass, callback: Callback | None, **options: Any) -> Fit:
+    def _posed(self, rewards: RewardClass) -> Sequence[Task]:
+        return prepared(self.tasks, rewards, self.regularizer, self.pooled_budgets)
+
+    def _score(self, fit: Fit | SharedFit) -> float:
+        if isinstance(self.tasks, RouteTasks):
+            return fit.score(self.tasks)
+        logs: list[Any] = [task.expert for task in self.tasks]
+        each = zip(self.tasks, logs, [fit] if isinstance(fit, Fit) else fit.tasks, strict=True)
+        # An action that a zero budget excludes must not make every radius equally bad.
+        return sum(
+            log_likelihood(np.maximum(own.policy, 1e-300), demos, cmdp=task.cmdp)
+            for task, demos, own in each
+        )
+
+    def _fit(
+        self, rewards: RewardClass, callback: Callback | None, **options: Any
+    ) -> Fit | SharedFit:
         options |= {"estimator": self.estimator, "callback": callback}
-        return fit_reward(self.cmdp, self.demos, rewards, self.regularizer, **options)
+        if is_lone(self.tasks):
+            task = self.tasks[0]
+            return fit_reward(task.cmdp, task.expert, rewards, self.regularizer, **options)
+        options["pooled_budgets"] = self.pooled_budgets
+        return fit_shared_reward(self.tasks, rewards, self.regularizer, **options)

@@ -1,50 +1,86 @@
 """What a run finds out about its fit: error bars, errors against the truth, and the verdict."""
 
-import numpy as np
+from collections.abc import Sequence
+from typing import Any
 
-from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.irl.diagnostics import warn_of_other_expert
 from cirl_agents.irl.intervals import uncertainty
-from cirl_agents.irl.results import Fit
+from cirl_agents.irl.results import Fit, SharedFit
+from cirl_agents.irl.solutions import RouteSolution
 from cirl_agents.runs import metrics
 from cirl_agents.runs.inputs import Inputs
 from cirl_agents.runs.reporting.events import Measured, Produced, Reporter
-from cirl_agents.runs.storage.folder import UNCERTAINTY, WEIGHTS
+from cirl_agents.runs.routes import draw_routes, flow_columns
+from cirl_agents.runs.scenario import Scenario
+from cirl_agents.runs.settings import as_flag
+from cirl_agents.runs.storage.folder import FLOWS, PICTURE, TASK_TABLE, UNCERTAINTY, WEIGHTS
 from cirl_agents.runs.storage.weights import weight_columns
 from cirl_agents.runs.verdicts import judge
 from cirl_agents.solvers.forward import Solution
+from cirl_envs.errors import Message
 
 
 def analyse(
-    inputs: Inputs, demos: Demonstrations, fit: Fit, optimum: Solution | None, report: Reporter
+    inputs: Inputs,
+    scenario: Scenario,
+    fit: Fit | SharedFit,
+    optima: Sequence[Solution] | None,
+    report: Reporter,
 ) -> None:
-    """`optimum` is that for the model's own reward, if there is one."""
-    config, cmdp, bars = inputs.config, inputs.cmdp, None
+    """`optima` are those for the models' own rewards, if they have any."""
+    config, regularizer, bars = inputs.config, inputs.regularizer, None
     if (method := config.intervals) != "auto" and method != "none":
         with report.optional("Finding intervals"):
-            bars = uncertainty(fit, cmdp, demos, method=method, seed=config.seed)
+            bars = uncertainty(fit, scenario.tasks, method=method, seed=config.seed)
     if bars is not None:
         report(Produced(UNCERTAINTY, bars))
     report(Produced(WEIGHTS, weight_columns(fit, bars)))
+    if scenario.on_roads:
+        _report_flows(scenario, fit, report)
+    elif isinstance(fit, SharedFit):
+        report(Produced(TASK_TABLE, task_rows(scenario, fit)))
     if inputs.expert is not None:
-        figures = metrics.of_policy(cmdp, inputs.expert, learned=False)
+        figures = scenario.figures(inputs.expert, learned=False)
         figures.pop(metrics.OBJECTIVE, None)
         report(Measured(metrics.named(metrics.EXPERT, figures, figures.values())))
-    if optimum is not None:
-        if inputs.has_own_expert:
-            warn_of_other_expert(cmdp, demos, fit, optimum)
+    if optima is not None:
+        tasks: Sequence[Any] = scenario.tasks
+        for task, own, optimum in zip(tasks, scenario.each(fit), optima, strict=True):
+            if inputs.has_own_expert:
+                warn_of_other_expert(task.cmdp, task.expert, own, optimum)
         with report.optional("Comparing with the true reward"):
             # With no regularizer many policies tie, and the fit's is the most flattering.
-            reached = fit if inputs.regularizer else fit.solve(cmdp)
-            report(Measured(metrics.of_errors(cmdp, fit.reward, reached, optimum)))
-    if np.isfinite(cmdp.budgets).any():
+            reached = fit if regularizer else scenario.plan(fit, None)
+            report(Measured(scenario.errors(fit, reached, optima)))
+    if scenario.has_budgets:
         with report.optional("Planning without budgets"):
-            free = cmdp.unconstrained()
-            plan = fit.solve(free, callback=report.aside(free))
-            figures = metrics.of_policy(free, plan, learned=True)
-            if free.reward is not None:
-                best = inputs.optimum(free, report.aside(free))
-                figures |= metrics.of_errors(free, fit.reward, plan, best)
+            free = scenario.unconstrained()
+            plan = free.plan(fit, regularizer, callback=report.aside)
+            figures = free.figures(plan, learned=True)
+            if free.has_truth:
+                figures |= free.errors(fit, plan, inputs.optima(free, report.aside))
             report(Measured(metrics.named(metrics.UNCONSTRAINED, figures, figures.values())))
     report.enter("Checking identifiability")
-    report(Measured({}, judge(cmdp, fit)))
+    report(Measured({}, judge(scenario, fit)))
+
+
+def task_rows(scenario: Scenario, fit: SharedFit) -> list[dict[str, Any]]:
+    """The rows of the table of tasks: each one's figures, and what its own log says of the fit."""
+    rows = scenario.rows(fit, fit)
+    for row, task, own in zip(rows, scenario.tasks, fit.tasks, strict=True):
+        found = metrics.of_fit([task], own)
+        row |= {name: found.get(name) for name in (metrics.LOG_LIKELIHOOD, metrics.P_VALUE)}
+        doubts = (Message(x, spell=as_flag) for x in own.doubts if x not in fit.doubts)
+        row["doubts"] = " ".join(doubts)
+    return rows
+
+
+def _report_flows(scenario: Scenario, fit: Fit | SharedFit, report: Reporter) -> None:
+    with report.optional("Finding the flows"):
+        plan = scenario.plan(fit, fit.regularizer, callback=report.aside)
+        assert isinstance(plan, RouteSolution)
+        report(Measured(scenario.figures(plan, learned=True)))
+        report(Produced(FLOWS, flow_columns(plan) | {"flow": plan.flows}))
+        if plan.network.coordinates is not None:
+            report.enter("Drawing")
+            report(Produced(PICTURE, draw_routes(plan)))

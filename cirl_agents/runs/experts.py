@@ -1,5 +1,6 @@
 """A stored policy to roll out in place of the optimal one."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,8 @@ from cirl_agents.planning.budgets import broken_budgets
 from cirl_agents.planning.evaluation import Evaluation, evaluate_policy
 from cirl_agents.runs.storage.folder import load_run
 from cirl_agents.runs.storage.sb3_files import read_sb3_policy
-from cirl_agents.runs.transfer import require_same_spaces
+from cirl_agents.runs.transfer import require_same_spaces, require_same_steps
+from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError, about
@@ -30,17 +32,22 @@ def load_expert(path: Path, cmdp: CMDP) -> Evaluation:
     return expert
 
 
-def run_policy(path: Path, cmdp: CMDP, flag: str) -> Floats:
-    """The policy in a run folder, which must be for a model of the same shape."""
+def run_policy(path: Path, models: Sequence[CMDP], flag: str) -> Floats:
+    """The policy in a run folder, which must be for one model of the same shape as these."""
     run = load_run(path)
-    assert run.result is not None
-    require_same_spaces(run.cmdp, cmdp, flag, "Give --env the model of that run.")
+    if run.cmdp is None or not isinstance(run.result, Solution):
+        raise InputError(
+            f"{flag} {path} has a policy for each of its tasks; give a run of one model."
+        )
+    for cmdp in models:
+        require_same_spaces(run.cmdp, cmdp, flag, "Give --env the model of that run.")
+        require_same_steps(run.result.policy, cmdp, flag, "Give --horizon that of the run.")
     return run.result.policy
 
 
 def _policy(path: Path, cmdp: CMDP) -> Floats:
     if path.is_dir():
-        return run_policy(path, cmdp, "--expert")
+        return run_policy(path, [cmdp], "--expert")
     if path.suffix.lower() == ".zip":
         return read_sb3_policy(path, cmdp.allowed.shape)
     if path.suffix.lower() != ".npy":

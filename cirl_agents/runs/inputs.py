@@ -1,25 +1,29 @@
 """From settings to a run's inputs: the model, the log, the features and the expert."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
 
+from cirl_agents.data.coverage import FEW_VISITS
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.files import load_demonstrations
 from cirl_agents.data.minari_datasets import is_minari_id
 from cirl_agents.data.models import estimate_model
-from cirl_agents.data.rollouts.collecting import collect
 from cirl_agents.data.starts import FALSE_ALARM_RATE, start_p_value
 from cirl_agents.errors import DataWarning
-from cirl_agents.irl.comparison import yardstick
-from cirl_agents.irl.feature_tables import load_features
-from cirl_agents.irl.features import FeatureKind, Features, ready_features
-from cirl_agents.irl.rewards import LinearRewards, RewardClass
-from cirl_agents.irl.tuning import default_ball, is_large
+from cirl_agents.irl.comparison import as_yardstick
+from cirl_agents.irl.features import FeatureKind, Features, ready_features, shared_features
+from cirl_agents.irl.rewards import LinearRewards, RewardClass, with_limits
+from cirl_agents.irl.routes.tasks import RouteTasks
+from cirl_agents.irl.task_logs import load_tasks, task_file, with_features
+from cirl_agents.irl.tasks import Task
+from cirl_agents.irl.tuning import default_ball, is_large, size_in_words
 from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.planning.regularizers import KL, Regularizer
 from cirl_agents.runs.experts import load_expert, run_policy
@@ -30,18 +34,21 @@ from cirl_agents.runs.methods import (
     regularizer_name,
     unsuitable,
 )
+from cirl_agents.runs.routes import read_routes
+from cirl_agents.runs.scenario import Scenario
 from cirl_agents.runs.settings import (
     DEFAULT_ENV,
     READY_FEATURES,
+    EvaluateConfig,
     TrainConfig,
     named_budgets,
     parse_columns,
     parse_env_options,
 )
-from cirl_agents.solvers.forward import Solution, solve
+from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.loop import Callback
-from cirl_envs import CMDP, from_gymnasium, horizon, load_cmdp
-from cirl_envs.errors import InputError, about
+from cirl_envs import CMDP, from_gymnasium, load_cmdp
+from cirl_envs.errors import InputError, Remedy, about
 from cirl_envs.files import is_table
 
 TOY_TEXT_DISCOUNT = 0.99
@@ -62,21 +69,20 @@ class Inputs:
     """
 
     config: TrainConfig
-    cmdp: CMDP
+    scenario: Scenario
     regularizer: Regularizer | None
-    demos: Demonstrations | None
     coverage: str | None
     rewards: RewardClass | None
     expert: Evaluation | None
 
     @property
     def has_own_expert(self) -> bool:
-        return self.demos is not None or self.expert is not None
+        return self.config.demos is not None or self.expert is not None
 
-    def optimum(self, cmdp: CMDP, callback: Callback) -> Solution:
-        """The best policy for the model's own reward. The solver's flags are not for this."""
-        method = yardstick if self.has_own_expert else solve
-        return method(cmdp, self.regularizer, callback=callback)
+    def optima(self, scenario: Scenario, callback: Callback) -> list[Solution]:
+        """The best policies for the models' own rewards. The solver's flags are not for this."""
+        with as_yardstick() if self.has_own_expert else nullcontext():
+            return scenario.optima(self.regularizer, callback=callback)
 
 
 def load_inputs(config: TrainConfig) -> Inputs:
@@ -97,57 +103,117 @@ def load_inputs(config: TrainConfig) -> Inputs:
 
 
 def _inputs(config: TrainConfig) -> Inputs:
-    cmdp, demos, coverage = _model_and_log(config)
-    config, rewards = _resolved(config, cmdp, demos), None
-    regularizer = make_regularizer(config.regularizer, config.regularizer_weight, cmdp)
+    tasks: Sequence[Task]
+    if config.on_roads:
+        tasks, coverage = read_routes(config), None
+    else:
+        tasks, coverage = _named_tasks(config) if config.by_task else _one_task(config)
+    scenario = with_limits_of(config, Scenario(tasks))
+    models = scenario.models
+    if config.first_step is not None and not any(cmdp.horizon for cmdp in models):
+        raise InputError("--first-step places a log in a horizon; add --horizon, or drop it.")
+    config, rewards = _resolved(config, scenario), None
+    regularizer = make_regularizer(config.regularizer, config.regularizer_weight, models)
     if config.reference is not None:
-        regularizer = KL(
-            run_policy(config.reference, cmdp, "--reference"), config.regularizer_weight
-        )
+        reference = run_policy(config.reference, models, "--reference")
+        regularizer = KL(reference, config.regularizer_weight)
     if config.task == "irl":
-        if config.features in READY_FEATURES:
-            features = ready_features(cmdp, cast(FeatureKind, config.features))
-        else:
-            features = read_features(config.features, cmdp, config.feature_columns)
+        scenario, rewards = _with_rewards(config, scenario)
         bound = None if config.radius is None else BOUNDS[config.bound](config.radius)
-        ridge = 0.0 if config.ridge == "cv" else config.ridge
-        rewards = LinearRewards(features, bound=bound, ridge=ridge)
-    expert = None if config.expert is None else load_expert(config.expert, cmdp)
-    return Inputs(config, cmdp, regularizer, demos, coverage, rewards, expert)
+        rewards = with_limits(rewards, bound, 0.0 if config.ridge == "cv" else config.ridge)
+    expert = None if config.expert is None else load_expert(config.expert, models[0])
+    return Inputs(config, scenario, regularizer, coverage, rewards, expert)
 
 
-def _model_and_log(config: TrainConfig) -> tuple[CMDP, Demonstrations | None, str | None]:
+def _with_rewards(config: TrainConfig, scenario: Scenario) -> tuple[Scenario, RewardClass]:
+    """The class of --features, and each of several tasks with its own values of them."""
+    tasks = scenario.tasks
+    if isinstance(tasks, RouteTasks):
+        return scenario, tasks.rewards
+    if config.features not in READY_FEATURES:
+        headers = parse_columns(config.feature_columns, "--feature-columns")
+        tasks = with_features(tasks, config.features, headers)
+        features = cast(Features, tasks[0].features)
+    elif scenario.lone:
+        features = ready_features(tasks[0].cmdp, cast(FeatureKind, config.features))
+    else:
+        features, each = shared_features(scenario.models, cast(FeatureKind, config.features))
+        tasks = [replace(task, features=own) for task, own in zip(tasks, each, strict=True)]
+    return scenario if scenario.lone else replace(scenario, tasks=tasks), LinearRewards(features)
+
+
+def _one_task(config: TrainConfig) -> tuple[list[Task], str | None]:
     """--env and --demos. With a log alone, the model is estimated, and has a coverage."""
     if config.env is None and config.demos is not None:
-        if config.discount is None:
-            raise InputError(
-                "With no --env the model is estimated from --demos, which cannot tell the "
-                f"discount. Add --discount 0.95, say, or a model such as --env {DEFAULT_ENV}."
-            )
-        demos = _read_log(config, config.demos, None)
+        discount, demos = _discount_of_log(config), _read_log(config, config.demos, None)
         if config.task == "irl" and config.features == "auto":
             _refuse_a_feature_for_each_pair(demos)
         budgets = named_budgets(config.budgets or ()) or config.budgets
-        model = estimate_model(demos, config.discount, budgets=budgets, unseen=config.unseen)
-        return model.cmdp, model.demonstrations, str(model.coverage)
+        model = estimate_model(
+            demos, discount, horizon=config.horizon, budgets=budgets, unseen=config.unseen
+        )
+        return [Task(model.cmdp, model.demonstrations)], str(model.coverage)
     env = config.env or DEFAULT_ENV
-    cmdp = with_budgets(load_model(env, config.env_options, config.discount), config.budgets)
-    if config.discount is not None:
-        cmdp = cmdp.replace(discount=config.discount)
+    cmdp = load_model(env, config.env_options, config.discount, config.horizon)
+    cmdp = with_budgets(cmdp, config.budgets)
     if config.demos is not None:
         demos = _read_log(config, config.demos, cmdp)
-        if _is_file(env) and is_table(env):
-            _warn_of_an_assumed_start(env, cmdp, demos)
-        return cmdp, demos, None
+        _warn_of_an_assumed_start(env, cmdp, demos)
+        return [Task(cmdp, demos)], None
     if cmdp.reward is None and config.expert is None:
         remedy = "add one" if config.task == "rl" else "add one, or give --demos or --expert"
         raise InputError(f"{config.env} states no reward to act on; {remedy}.")
-    return cmdp, None, None
+    return [Task(cmdp, ())], None
+
+
+def _named_tasks(config: TrainConfig) -> tuple[Sequence[Task], str | None]:
+    """The same for a log with a task column."""
+    assert config.demos is not None
+    options: dict[str, Any] = {"columns": config.headers, "first_step": config.first_step}
+    if (env := config.env) is None:
+        options |= {"horizon": config.horizon, "unseen": config.unseen}
+        tasks = load_tasks(config.demos, discount=_discount_of_log(config), **options)
+        for task in tasks if config.features == "auto" else ():
+            _refuse_a_feature_for_each_pair(cast(Demonstrations, task.expert))
+        return tasks, _coverage(tasks)
+
+    @cache
+    def model(file: str) -> CMDP:
+        return load_model(file, config.env_options, config.discount, config.horizon)
+
+    tasks = load_tasks(config.demos, lambda name: model(task_file(env, name)), **options)
+    for task in with_limits_of(config, Scenario(tasks)).posed:
+        demos = cast(Demonstrations, task.expert)
+        _warn_of_an_assumed_start(task_file(env, task.name), task.cmdp, demos)
+    return tasks, None
+
+
+def _discount_of_log(config: TrainConfig) -> float:
+    if config.discount is None and config.horizon is None:
+        raise InputError(
+            "With no --env the model is estimated from --demos, which cannot tell the "
+            f"discount. Add --discount 0.95, say, or a model such as --env {DEFAULT_ENV}."
+        )
+    return 1.0 if config.discount is None else config.discount
+
+
+def _coverage(tasks: Sequence[Task]) -> str:
+    """How much of their estimated models the tasks' logs show, in words."""
+    counts = [np.asarray(task.cmdp.counts)[~task.cmdp.terminal] for task in tasks]
+    seen, pairs = np.array([[np.count_nonzero(own), own.size] for own in counts]).T
+    least, rare = (seen / pairs).argmin(), sum(((x > 0) & (x < FEW_VISITS)).sum() for x in counts)
+    return (
+        f"The log's {sum(own.sum() for own in counts):,.0f} steps cover {seen.sum():,} of the "
+        f"tasks' {pairs.sum():,} state-action pairs ({seen.sum() / pairs.sum():.1%}), and least in "
+        f"task {tasks[least].name!r} ({seen[least] / pairs[least]:.1%}).\nPairs seen fewer than "
+        f"{FEW_VISITS} times, whose dynamics and costs are rough: {rare:,}."
+    )
 
 
 def _warn_of_an_assumed_start(env: str, cmdp: CMDP, demos: Demonstrations) -> None:
     """A table's start is uniform by default, and the price of a budget depends on the start."""
-    if np.ptp(cmdp.initial[~cmdp.terminal]) == 0 and np.isfinite(cmdp.budgets).any():
+    uniform = _is_file(env) and is_table(env) and np.ptp(cmdp.initial[~cmdp.terminal]) == 0
+    if uniform and np.isfinite(cmdp.budgets).any():
         starts = np.bincount(demos.states[demos.offsets[:-1]], minlength=cmdp.n_states)
         if start_p_value(starts, cmdp.initial) < FALSE_ALARM_RATE:
             DataWarning._issue(
@@ -159,14 +225,9 @@ def _warn_of_an_assumed_start(env: str, cmdp: CMDP, demos: Demonstrations) -> No
 
 def _read_log(config: TrainConfig, path: Path, cmdp: CMDP | None) -> Demonstrations:
     source = path.as_posix() if is_minari_id(path.as_posix()) else path
-    return load_demonstrations(source, columns=config.headers, cmdp=cmdp)
-
-
-def read_features(path: str | Path, cmdp: CMDP, columns: Iterable[str]) -> Features:
-    """A table of features, with the headers of --feature-columns."""
-    headers = parse_columns(columns, "--feature-columns")
-    with about("", columns="feature_columns"):
-        return load_features(path, cmdp, columns=headers)
+    return load_demonstrations(
+        source, columns=config.headers, cmdp=cmdp, first_step=config.first_step
+    )
 
 
 def _is_file(env: str) -> bool:
@@ -174,16 +235,30 @@ def _is_file(env: str) -> bool:
     return Path(env).is_file() or (":" not in Path(env).name and Path(env).suffix[1:].isalpha())
 
 
-def load_model(env: str, options: Iterable[str] = (), discount: float | None = None) -> CMDP:
-    """The model of --env with its --env-options. `discount` is for one that states none."""
-    arguments = parse_env_options(options)
+def load_model(
+    env: str,
+    options: Iterable[str] = (),
+    discount: float | None = None,
+    horizon: int | None = None,
+    *,
+    like: CMDP | None = None,
+) -> CMDP:
+    """The model of --env with its --env-options, and any other `discount` and `horizon`.
+
+    One that states no discount takes the discount and the horizon of the model `like`.
+    """
+    arguments, steps = parse_env_options(options), horizon or (like.horizon if like else None)
+    unstated = (
+        discount if discount is not None else like.discount if like else 1.0 if steps else None
+    )
     if _is_file(env) and is_table(env):
         with about("", columns="env_options"):
-            return load_cmdp(env, discount, columns=parse_columns(options, "--env-options"))
+            columns = parse_columns(options, "--env-options")
+            return load_cmdp(env, unstated, horizon=steps, columns=columns)
     if _is_file(env):
         if arguments:
             raise InputError(f"--env-options is for a Gymnasium id, but {env} is a file; drop it.")
-        return load_cmdp(env)
+        return load_cmdp(env, discount, horizon=horizon)
     try:
         made = gym.make(env, **arguments)
     except (gym.error.Error, ImportError, TypeError) as error:
@@ -200,13 +275,44 @@ def load_model(env: str, options: Iterable[str] = (), discount: float | None = N
     made.close()
     cmdp = getattr(made.unwrapped, "cmdp", None)
     if isinstance(cmdp, CMDP):
-        return cmdp
+        return with_duration(cmdp, discount, horizon)
     if hasattr(made.unwrapped, "P") and hasattr(made.unwrapped, "initial_state_distrib"):
-        return from_gymnasium(made, TOY_TEXT_DISCOUNT if discount is None else discount)
+        return from_gymnasium(
+            made, TOY_TEXT_DISCOUNT if unstated is None else unstated, horizon=steps
+        )
     raise InputError(
         f"--env {env} has no CMDP, and no table `P` with a start as FrozenLake has. Give a table "
         "of its transitions, or drop --env to estimate the model from --demos."
     )
+
+
+def with_duration(cmdp: CMDP, discount: float | None, horizon: int | None) -> CMDP:
+    """`cmdp` under any --discount and --horizon. One of them may be valid only with the other."""
+    changes = {k: x for k, x in {"discount": discount, "horizon": horizon}.items() if x is not None}
+    return cmdp.replace(**changes) if changes else cmdp
+
+
+def with_limits_of(config: TrainConfig | EvaluateConfig, scenario: Scenario) -> Scenario:
+    """`scenario` with --budgets in each task, and with --pooled-budgets beside its own."""
+    tasks, names = scenario.tasks, scenario.cost_names
+    pooled = {**scenario.pooled, **named_budgets(config.pooled_budgets)}
+    if unknown := [name for name in pooled if name not in names]:
+        raise InputError(
+            f"--pooled-budgets names {unknown[0]!r}, which is no cost here "
+            f"({', '.join(names) or 'there are none'}).",
+            *[Remedy("train with it among the {}", costs=...)] * scenario.on_roads,
+        )
+    if config.budgets is not None:
+        named = named_budgets(config.budgets)
+        if not (named or scenario.lone) and len(names) > 1:
+            raise InputError("With several tasks and costs, give --budgets as NAME=VALUE.")
+        if both := [name for name in named or names if name in pooled]:
+            raise InputError(
+                f"The budget for {both[0]!r} is pooled, in place of each task's own. Set it with "
+                "--pooled-budgets alone."
+            )
+        tasks = [replace(task, cmdp=with_budgets(task.cmdp, config.budgets)) for task in tasks]
+    return Scenario(tasks, pooled)
 
 
 def with_budgets(cmdp: CMDP, budgets: tuple[float | str, ...] | None) -> CMDP:
@@ -237,40 +343,39 @@ def _refuse_a_feature_for_each_pair(demos: Demonstrations) -> None:
         )
 
 
-def _resolved(config: TrainConfig, cmdp: CMDP, demos: Demonstrations | None) -> TrainConfig:
+def _resolved(config: TrainConfig, scenario: Scenario) -> TrainConfig:
     """`config` with the automatic choices made, so that a run records what it used.
 
     The bound stays "auto" only where the fit decides whether it needs a ridge.
     """
     estimator, regularizer = estimator_name(config), regularizer_name(config)
     chosen: dict[str, Any] = {"estimator": estimator, "regularizer": regularizer}
-    if config.env is None and demos is None:
+    tasks, models = scenario.tasks, scenario.models
+    if config.env is None and config.demos is None and not config.on_roads:
         chosen["env"] = DEFAULT_ENV
     if config.intervals == "auto":
-        method = "information" if demos is None or demos.groups is None else "clustered"
+        grouped = all(getattr(task.expert, "groups", None) is not None for task in scenario.posed)
+        method = "clustered" if grouped else "information"
         chosen["intervals"] = method if estimator == "likelihood" else "none"
     if (features := config.features) == "auto":
-        features = chosen["features"] = "state-actions" if cmdp.layout is None else "contrasts"
+        on_maps = all(cmdp.layout is not None for cmdp in models)
+        features = chosen["features"] = "contrasts" if on_maps else "state-actions"
     if config.bound == "auto":
+        cmdp = max(models, key=lambda cmdp: cmdp.allowed.size)
         count = {"states": cmdp.n_states, "state-actions": cmdp.allowed.size}.get(features, 0)
-        ball = default_ball(cmdp, estimator, count, regularized=regularizer != "none")
+        ball = default_ball(tasks, estimator, count, regularized=regularizer != "none")
         if config.radius is not None or (ball and config.ridge != "cv"):
             chosen["bound"] = "l1"
         elif config.ridge:
             chosen["bound"] = "none"
-    config = replace(config, **chosen, discount=cmdp.discount, budgets=tuple(cmdp.budgets.tolist()))
+    if scenario.lone:
+        chosen |= {"discount": models[0].discount, "horizon": models[0].horizon}
+        chosen["budgets"] = tuple(models[0].budgets.tolist())
+    config = replace(config, **chosen)
     searched = config.bound in BOUNDS and config.radius is None and regularizer != "none"
-    if config.task == "irl" and searched and is_large(cmdp):
+    if config.task == "irl" and searched and is_large(tasks):
         raise InputError(
-            f"With {cmdp.n_states:,} states, searching for the radius of --bound {config.bound} "
+            f"With {size_in_words(tasks)}, searching for the radius of --bound {config.bound} "
             "would take ten slow fits; give --radius."
         )
     return config
-
-
-def roll_out(cmdp: CMDP, behaviour: Evaluation, episodes: int | None, seed: int) -> Demonstrations:
-    """By default 1,000 episodes, cut to about two million steps, but at least 10."""
-    if episodes is None:
-        length = horizon(cmdp.discount) * behaviour.occupancy[~cmdp.terminal].sum()
-        episodes = int(np.clip(2e6 / max(length, 1), 10, 1000))
-    return collect(gym.make("cirl/Tabular-v0", cmdp=cmdp), behaviour, episodes, seed=seed)

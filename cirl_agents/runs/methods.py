@@ -7,6 +7,7 @@ import inspect
 import math
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, Literal, NoReturn
@@ -15,16 +16,19 @@ import numpy as np
 
 import cirl_agents
 from cirl_agents.irl.fit import refusal_of
+from cirl_agents.irl.results import SharedFit
+from cirl_agents.irl.tasks import Task
 from cirl_agents.learners.choice import learner_refusal
 from cirl_agents.planning.policies import uniform_policy
 from cirl_agents.planning.regularizers import KL, Regularizer
 from cirl_agents.planning.units import Units
+from cirl_agents.planning.unrolling import unrolled
 from cirl_agents.runs.settings import CLASSES, LEARNERS, TrainConfig
 from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.loop import Demands
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
-from cirl_envs.errors import InputError
+from cirl_envs.errors import InputError, Remedy
 
 
 def _classes(flag: str) -> dict[str, Any]:
@@ -64,13 +68,19 @@ def regularizer_name(config: TrainConfig) -> str:
 
 
 def make_regularizer(
-    name: str, weight: float = 1.0, cmdp: CMDP | None = None
+    name: str, weight: float = 1.0, models: Sequence[CMDP] = ()
 ) -> Regularizer | None:
-    """The regularizer of this name. KL is to the even policy of `cmdp`, or of a single pair."""
+    """The regularizer of this name. KL is to the even policy of the `models`, or of one pair."""
     if ":" in name:
         return import_regularizer(name, weight)
     if name == "kl":
-        return KL(uniform_policy(np.ones((1, 1), bool) if cmdp is None else cmdp.allowed), weight)
+        allowed = models[0].allowed if models else np.ones((1, 1), bool)
+        if not all(np.array_equal(cmdp.allowed, allowed) for cmdp in models):
+            raise InputError(
+                "kl has one reference, so all tasks need the same states and allowed actions.",
+                Remedy("use {}", regularizer="entropy"),
+            )
+        return KL(uniform_policy(allowed), weight)
     if name not in (*REGULARIZERS, "none"):
         raise InputError(
             f"--regularizer is {name!r}, but must be one of {', '.join(REGULARIZERS)} or none, or "
@@ -106,7 +116,8 @@ def estimator_name(config: TrainConfig) -> Literal["likelihood", "occupancy"]:
     """--estimator, with "auto" decided."""
     if config.estimator != "auto":
         return config.estimator
-    return "occupancy" if config.demos is None or likelihood_refusal(config) else "likelihood"
+    logged = config.demos is not None or config.on_roads
+    return "likelihood" if logged and not likelihood_refusal(config) else "occupancy"
 
 
 def unsuitable(config: TrainConfig) -> str | None:
@@ -150,12 +161,19 @@ def import_regularizer(source: str, weight: float) -> Regularizer:
     return made
 
 
-def restored(result: Solution, cmdp: CMDP, regularizer: Regularizer) -> Solution:
+def restored(
+    result: Solution | SharedFit, tasks: Sequence[Task], regularizer: Regularizer
+) -> Solution | SharedFit:
     """`result` with `regularizer`, which must give the value that the run's own gave."""
     if not isinstance(regularizer, Regularizer) or isinstance(regularizer, type):
         raise InputError(f"regularizer is {regularizer!r}; give the object, or 'module:Name'.")
-    stored = Units(cmdp.discount).normalized(result.expected_return - result.objective)
-    value = float(regularizer.value(result.occupancy * ~cmdp.terminal[:, None]))
+    if isinstance(result, SharedFit):
+        pairs = zip(result.tasks, tasks, strict=True)
+        fits: Any = tuple(restored(fit, [task], regularizer) for fit, task in pairs)
+        return replace(result, regularizer=regularizer, tasks=fits)
+    cmdp = unrolled(tasks[0].cmdp)
+    stored = Units.of(cmdp).normalized(result.expected_return - result.objective)
+    value = float(regularizer.value(result._mass * ~cmdp.terminal[:, None]))
     rounding = 1e-12 * abs(result.objective)
     if not math.isclose(value, stored, rel_tol=1e-6, abs_tol=rounding):
         raise InputError(

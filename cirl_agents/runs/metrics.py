@@ -1,12 +1,17 @@
 """The one set of metric names, shared by curves, run summaries and W&B."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from cirl_agents.data.demonstrations import Demonstrations
-from cirl_agents.data.estimates import live_steps, log_likelihood
+from cirl_agents.data.estimates import log_likelihood
 from cirl_agents.irl.agreement.result import Agreement
 from cirl_agents.irl.comparison import compare_optima
-from cirl_agents.irl.results import Fit
+from cirl_agents.irl.folds import choices_in
+from cirl_agents.irl.results import Fit, SharedFit
+from cirl_agents.irl.routes.tasks import RouteTasks
+from cirl_agents.irl.solutions import SharedSolution
+from cirl_agents.irl.tasks import Task
 from cirl_agents.learners.results import Grade
 from cirl_agents.planning.budgets import broken_budgets
 from cirl_agents.planning.evaluation import Evaluation
@@ -55,16 +60,34 @@ EXPERT = "expert/"  # of a stored policy that made the demonstrations
 LOGGED, LOGGED_ERROR, FITTED = "logged/", "logged_error/", "fitted/"
 
 
-def of_policy(cmdp: CMDP, reached: Evaluation | Progress, *, learned: bool) -> Metrics:
+def of_policy(
+    cmdp: CMDP, reached: Evaluation | Progress | SharedFit | SharedSolution, *, learned: bool
+) -> Metrics:
     """Objective, returns and costs. `learned` says that `reached` is under a learned reward."""
     metrics = named(COST, cmdp.constraint_names, reached.expected_costs)
+    if isinstance(reached, SharedFit):
+        return metrics
     if reached.objective is not None:
         metrics[OBJECTIVE] = float(reached.objective)
     if learned and reached.expected_return is not None:
         metrics[LEARNED_RETURN] = float(reached.expected_return)
-    if cmdp.reward is not None:
-        metrics[RETURN] = Units(cmdp.discount).total(float((cmdp.reward * reached.occupancy).sum()))
+    if cmdp.reward is not None and not isinstance(reached, SharedSolution):
+        metrics[RETURN] = _total(cmdp, reached, float((cmdp.reward * reached.occupancy).sum()))
     return metrics
+
+
+def _total(cmdp: CMDP, reached: Evaluation | Progress, mean: float) -> float:
+    """The sum over an episode of what has this `mean` under the occupancy."""
+    if not (units := Units.of(cmdp)).episodic:
+        return units.total(mean)
+    if isinstance(reached, Evaluation):
+        return mean * float(reached.visits.sum())
+    # A step tells only the shares of the visits. As many episodes start, or end, as go on at all.
+    if cmdp.horizon is None:
+        share = reached.occupancy.ravel() @ (cmdp.given_transitions @ cmdp.terminal.astype(float))
+    else:
+        share = reached.occupancy[0].sum()
+    return float(mean * cmdp.initial[~cmdp.terminal].sum() / share) if share > 0 else math.nan
 
 
 def of_errors(cmdp: CMDP, reward: Floats, reached: Solution, expert: Solution) -> Metrics:
@@ -88,9 +111,16 @@ def of_grade(graded: Grade) -> Metrics:
     }
 
 
-def of_fit(cmdp: CMDP, demos: Demonstrations, fit: Fit) -> Metrics:
-    """How well `fit` explains the log, and what held its weights back."""
-    score = log_likelihood(fit, demos, cmdp=cmdp) / live_steps(cmdp, demos)
+def of_fit(tasks: Sequence[Task], fit: Fit | SharedFit) -> Metrics:
+    """How well `fit` explains the tasks' logs, and what held its weights back."""
+    if isinstance(tasks, RouteTasks):
+        total = fit.score(tasks) if fit.log_likelihood is None else fit.log_likelihood
+    else:
+        fits = [fit] if isinstance(fit, Fit) else fit.tasks
+        logs: list[Any] = [task.expert for task in tasks]
+        each = zip(fits, logs, tasks, strict=True)
+        total = sum(log_likelihood(own, demos, cmdp=task.cmdp) for own, demos, task in each)
+    score = total / max(1, choices_in(tasks))
     radius = {RADIUS: fit.rewards.bound.radius} if fit.rewards.bound else {}
     return {LOG_LIKELIHOOD: score, RIDGE: fit.rewards.ridge} | radius | of_agreement(fit.agreement)
 

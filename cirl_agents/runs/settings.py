@@ -11,6 +11,9 @@ DEFAULT_ENV = "cirl/PaperGrid-v0"
 LEARNERS = ("ppo", "sampled-npg")
 READY_FEATURES = ("auto", "contrasts", "cells", "states", "boundary", "state-actions")
 BY_CELL = ("cells", "contrasts")  # These follow the cells' symbols to another map.
+PLACEHOLDER = "{task}"  # in a file's name
+
+_SEVERAL = "several tasks, as with --columns task=HEADER, or to routes"
 
 # The public class behind each value of a flag.
 CLASSES = {
@@ -44,25 +47,44 @@ class TrainConfig:
     """irl learns a reward; rl finds the best policy for the model's own reward."""
     env: str | None = None
     """A Gymnasium id, a .toml map, an .npz model or a table of transitions. By default the model
-    is estimated from --demos, or without those it is cirl/PaperGrid-v0."""
+    is estimated from --demos, or without those it is cirl/PaperGrid-v0. 'maps/{task}.toml' gives
+    a file to each value of the log's column task."""
     env_options: tuple[str, ...] = ()
-    """Arguments of the environment that --env names, as in: size=1000 map_seed=3. For a table, its
-    own headers, as in: state=from next_state=to"""
+    """Arguments of the environment that --env names, as in: size=1000 map_seed=3. For a table, or
+    the tables of a network, the headers, as in: state=from next_state=to"""
     demos: Path | None = None
     """A file of demonstrations, or a Minari id. Without one, the optimal policy is rolled out."""
     expert: Path | None = None
     """A policy to roll out in place of the optimal one: a run folder, a Stable-Baselines3 .zip
     file, or an .npy file of (S, A) probabilities or (S,) actions."""
     columns: tuple[str, ...] = ()
-    """The log's own headers, as in: episode=bus state=mileage costs=wear,fuel"""
+    """The headers of the log or the trips, as in: episode=bus state=mileage costs=wear,fuel. With
+    task=HEADER, one reward is fitted to several tasks."""
+    first_step: int | None = None
+    """The log's step number at which a horizon starts, such as 0, 1 or a year."""
+    links: Path | None = None
+    """A network's table of links, or a .tntp file, on which to fit the routes of --trips."""
+    turns: Path | None = None
+    """The network's table of turns. By default each link leads to all that leave its end."""
+    nodes: Path | None = None
+    """A table of the nodes' coordinates, for the picture of the flows."""
+    trips: Path | None = None
+    """A table of trips on --links, with a row for each link or node."""
+    costs: tuple[str, ...] = ()
+    """The network's attributes that count as costs."""
     episodes: int | None = None
     """How many episodes to roll out without --demos. By default 1,000, or fewer long ones."""
     budgets: tuple[float | str, ...] | None = None
     """One budget for each cost, in place of the model's, or NAME=VALUE for some of them; inf
     switches one off."""
+    pooled_budgets: tuple[str, ...] = ()
+    """NAME=VALUE limits on mean costs over the episodes of all tasks, or over all trips."""
     discount: float | None = None
-    """A discount in place of the model's. A table or an estimated model needs one, and Gymnasium's
-    toy-text environments have 0.99."""
+    """A discount in place of the model's; at 1, sums are totals over an episode. A table or an
+    estimated model needs one, and Gymnasium's toy-text environments have 0.99. With --horizon,
+    these three default to 1."""
+    horizon: int | None = None
+    """The most steps in an episode, in place of the model's. The policy depends on the step."""
     unseen: Literal["pool", "forbid", "stay"] = "pool"
     """In an estimated model, whether an action never logged in a state moves as that state and
     that action do elsewhere, is forbidden there, or stays in place. pool also steadies the rarely
@@ -80,7 +102,7 @@ class TrainConfig:
     features: str = "auto"
     """What the reward is linear in: a table's file, or contrasts, cells, states, boundary or
     state-actions. auto is the last, or on a map contrasts: each kind of cell against plain ground.
-    """
+    A file's name may have {task}. For routes, name the network's attributes, as in: km,minutes"""
     feature_columns: tuple[str, ...] = ()
     """The feature table's own headers, as in: state=mileage features=wear,price"""
     bound: Literal["auto", "l1", "l2", "linf", "none"] = "auto"
@@ -92,6 +114,8 @@ class TrainConfig:
     """λ of a penalty λ‖w‖²/2 on the weights, or cv to choose it by cross-validation."""
     held_out: bool = False
     """Also report the log-likelihood of held-out episodes, which takes five more fits."""
+    hold_out: Literal["episodes", "tasks"] = "episodes"
+    """tasks scores whole held-out tasks or destinations. It implies --held-out."""
     intervals: Literal["auto", "information", "outer-product", "clustered", "bootstrap", "none"] = (
         "auto"
     )
@@ -130,13 +154,19 @@ class TrainConfig:
             self, "seed", "max_steps", *["ridge"] * (self.ridge != "cv"), or_zero=True
         )
         _check_model_flags(self)
-        if self.features not in READY_FEATURES and not Path(self.features).suffix:
+        self._check_routes()
+        if not (self.on_roads or self.features in READY_FEATURES or Path(self.features).suffix):
             raise ValueError(
                 f"--features is {self.features!r}; give a .csv or .tsv file, or one of "
                 f"{', '.join(READY_FEATURES)}."
             )
         parse_columns(self.feature_columns, "--feature-columns")
         learner, log, solver = self.solver in LEARNERS, self.demos is not None, self.solver
+        several = self.by_task or self.on_roads
+        if self.by_task and (not log or self.headers.get("task", "task") is None):
+            raise ValueError(
+                "Several tasks need --demos, with a column that names each row's task."
+            )
         # Each flag that only some runs take: whether this one does, and which do.
         belonging = {
             "steps": (learner, "--solver ppo or sampled-npg; the others take --max-steps"),
@@ -152,18 +182,19 @@ class TrainConfig:
                 (log and self.env is None) or self.unseen == "forbid",  # as stored runs say
                 "a model estimated from --demos, with no --env",
             ),
-            "columns": (log, "a log; add --demos"),
-            "cluster": (log, "a log; add --demos"),
+            "columns": (log or self.on_roads, "a log; add --demos"),
+            "cluster": (log or self.on_roads, "a log; add --demos"),
+            "first_step": (log, "a log; add --demos"),
+            "episodes": (not self.by_task, "rollouts, which several tasks do not have"),
+            "pooled_budgets": (several, _SEVERAL),
+            "hold_out": (several, _SEVERAL),
             "feature_columns": (
                 self.features not in READY_FEATURES,
                 "a table; add --features FILE",
             ),
         }
         for name, (takes, owner) in belonging.items():
-            if not takes and getattr(self, name) != getattr(TrainConfig, name):
-                raise ValueError(
-                    f"{as_flag(name, ...)} belongs to {owner}. Change that, or drop it."
-                )
+            refuse_flags(self, [name] * (not takes), owner)
         parse_columns(self.columns, "--columns")
         if self.ridge == "cv" and self.bound not in ("auto", "none") and self.radius is None:
             raise ValueError("--ridge cv within a --bound needs its --radius; add that.")
@@ -174,6 +205,33 @@ class TrainConfig:
                 f"--solver {solver} has no regularizer here; drop --regularizer-weight, or use "
                 "--solver sampled-npg --regularizer entropy."
             )
+
+    def _check_routes(self) -> None:
+        if not self.on_roads:
+            refuse_flags(self, ("turns", "nodes", "trips", "costs"), "routes; add --links")
+            return
+        unfit = ("task", "env", "demos", "expert", "episodes", "discount", "horizon", "first_step")
+        unfit_too = ("unseen", "reference", "feature_columns")
+        refuse_flags(self, (*unfit, *unfit_too), "a run without --links")
+        refuse_flags(self, ["budgets"], "a model; routes take --pooled-budgets NAME=VALUE")
+        if self.trips is None or self.features == "auto":
+            raise ValueError(
+                "--links needs --trips FILE, and the attributes that drivers weigh, as in "
+                "--features km,minutes."
+            )
+        if self.regularizer not in ("auto", "entropy") or self.solver not in ("auto", "newton"):
+            raise ValueError("Routes take only --regularizer entropy and --solver newton.")
+
+    @property
+    def on_roads(self) -> bool:
+        """Whether the run fits the routes of a network."""
+        return self.links is not None
+
+    @property
+    def by_task(self) -> bool:
+        """Whether the run fits a log with a task column."""
+        named = self.headers.get("task") is not None
+        return not self.on_roads and (named or any(map(is_pattern, (self.env, self.features))))
 
     @property
     def headers(self) -> dict[str, str | list[str] | None]:
@@ -188,24 +246,46 @@ class EvaluateConfig:
 
     env: str | None = None
     """A Gymnasium id, a .toml map, an .npz model or a table of transitions in place of the run's,
-    with its own budgets. One that states no discount takes the run's."""
+    with its own budgets. One that states no discount takes the run's, and its horizon. For several
+    tasks, a file's name may have {task}."""
     env_options: tuple[str, ...] = ()
     """Arguments of the environment that --env names, as in: size=1000 map_seed=4"""
     budgets: tuple[float | str, ...] | None = None
     """One budget for each cost, or NAME=VALUE for some of them; inf switches one off."""
+    pooled_budgets: tuple[str, ...] = ()
+    """NAME=VALUE limits on mean costs over all tasks or trips. The run's others stay."""
     unconstrained: bool = False
     """Switch every budget off."""
+    discount: float | None = None
+    """Another discount."""
+    horizon: int | None = None
+    """Another limit on the steps of an episode."""
+    close: tuple[str, ...] = ()
+    """For routes, the ids of links to close."""
+    links: Path | None = None
+    """For routes, a table of links with other attributes, in place of the run's."""
+    turns: Path | None = None
+    """Likewise a table of turns."""
+    nodes: Path | None = None
+    """Likewise a table of the nodes' coordinates."""
+    drop_stranded: bool = False
+    """Leave out the trips that have no route once the links are closed."""
+    trips: Path | None = None
+    """Other trips, whose log-likelihood is reported."""
+    flows: Path | None = None
+    """A .csv or .tsv file in which to write each link's flow before and after."""
     features: Path | None = None
     """A table with other values of the run's features, to which the learned weights then apply."""
     policy: Literal["auto", "stored", "replanned"] = "auto"
     """Score the run's stored policy, or plan again. auto plans again when a learned reward meets
-    another model, other budgets or other features."""
+    another model, other budgets or other features, and under another --discount or --horizon."""
     episodes: int | None = None
     """How many episodes to roll out; 0 for none. By default 1,000, or fewer long ones."""
     seed: int = 0
     """Seeds the rollouts."""
     picture: Path | None = None
-    """A .png, .pdf or .svg file in which to draw the reward, the policy and the hazards."""
+    """A .png, .pdf or .svg file in which to draw the reward, the policy and the hazards; or for
+    routes the flows, or their change."""
 
     def __post_init__(self) -> None:
         _require_positive(self, "episodes", "seed", or_zero=True)
@@ -216,6 +296,11 @@ class EvaluateConfig:
             raise ValueError("--episodes 1 gives no interval; use at least 2, or 0 for none.")
         if self.unconstrained and self.budgets is not None:
             raise ValueError("Give --budgets or --unconstrained, not both.")
+        if self.unconstrained and self.pooled_budgets:
+            raise ValueError("Give --pooled-budgets or --unconstrained, not both.")
+        if self.flows is not None and self.flows.suffix.lower() not in (".csv", ".tsv"):
+            raise ValueError(f"--flows is {self.flows}; give a .csv or .tsv file.")
+        refuse_flags(self, ["drop_stranded"] * (not self.close), "--close")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -235,21 +320,35 @@ class ReproduceConfig(Tracking):
             raise ValueError("--episodes needs one or more numbers, each at least 1.")
 
 
-def as_flag(argument: str, value: Any) -> str | None:
-    """A remedy's argument as the command line takes it, or None if it has no flag for that."""
-    if argument not in vars(TrainConfig)["__annotations__"] and argument != "method":
+def as_flag(argument: str, value: Any, settings: type = TrainConfig) -> str | None:
+    """A remedy's argument as a command takes it, or None if its `settings` have no such flag."""
+    name = "intervals" if argument == "method" else argument
+    if name not in vars(settings)["__annotations__"]:
         return None
-    flag = "--intervals" if argument == "method" else f"--{argument.replace('_', '-')}"
+    flag = f"--{name.replace('_', '-')}"
     if isinstance(value, dict):
-        pairs = (f"{k}={x if isinstance(x, str) else ','.join(x or ())}" for k, x in value.items())
-        return " ".join([flag, *pairs])
+        texts = (x if isinstance(x, str | float) else ",".join(x or ()) for x in value.values())
+        return " ".join([flag, *map("{}={}".format, value, texts)])
     if value in (..., None) or isinstance(value, str | int | float):
         return flag if value is ... else f"{flag} {'none' if value is None else value}"
     name = next(name for name, kind in CLASSES[argument].items() if kind == type(value).__name__)
     return f"{flag} {name}" + (f" --radius {value.radius:g}" if argument == "bound" else "")
 
 
-def named_budgets(budgets: Sequence[float | str]) -> dict[str, float]:
+def refuse_flags(config: TrainConfig | EvaluateConfig, names: Iterable[str], owner: str) -> None:
+    """Refuse any of these flags that is given, since it belongs to another kind of run."""
+    for name in names:
+        if getattr(config, name) != getattr(type(config), name):
+            flag = f"--{name.replace('_', '-')}"
+            raise ValueError(f"{flag} belongs to {owner}. Change that, or drop it.")
+
+
+def is_pattern(path: str | Path | None) -> bool:
+    """Whether this names a file for each task."""
+    return PLACEHOLDER in str(path) and not Path(str(path)).is_file()
+
+
+def named_budgets(budgets: Sequence[float | str], flag: str = "--budgets") -> dict[str, float]:
     """The NAME=VALUE pairs of --budgets, or nothing if it has plain numbers."""
     found: dict[str, float] = {}
     for word in budgets:
@@ -260,9 +359,11 @@ def named_budgets(budgets: Sequence[float | str]) -> dict[str, float]:
             remedy = "give numbers, or NAME=VALUE pairs such as fire=0.3"
             if "," in value:
                 remedy = "write decimals with a point, not a comma, and put spaces between budgets"
-            raise ValueError(f"--budgets has {word!r}; {remedy}.") from None
+            raise ValueError(f"{flag} has {word!r}; {remedy}.") from None
         if equals:
             found[name] = number
+    if flag != "--budgets" and len(found) < len(budgets):
+        raise ValueError(f"{flag} takes NAME=VALUE with each name once, such as toll=0.4.")
     if 0 < len(found) < len(budgets):
         raise ValueError("--budgets takes either plain numbers, or NAME=VALUE with each name once.")
     return found
@@ -301,7 +402,10 @@ def parse_env_options(pairs: Iterable[str]) -> dict[str, Any]:
 
 def _check_model_flags(config: TrainConfig | EvaluateConfig) -> None:
     named_budgets(config.budgets or ())
-    if parse_env_options(config.env_options) and config.env is None:
+    named_budgets(config.pooled_budgets, "--pooled-budgets")
+    _require_positive(config, "horizon")
+    tables = config.links or config.turns or config.nodes
+    if parse_env_options(config.env_options) and config.env is None and not tables:
         raise ValueError("--env-options needs an id, such as --env cirl/RandomGrid-v0.")
 
 

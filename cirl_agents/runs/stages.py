@@ -1,12 +1,13 @@
 """The three ways in which a run gets its result: solving, learning a policy, fitting a reward."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import fields
 
-from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.errors import BudgetWarning, Interrupted
-from cirl_agents.irl.results import Fit
+from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import RewardClass
+from cirl_agents.irl.tasks import Task
 from cirl_agents.irl.tuning import Tuner
 from cirl_agents.irl.validation import choose_ridge, cross_validate
 from cirl_agents.learners.choice import learn
@@ -14,10 +15,12 @@ from cirl_agents.learners.results import Learned, grade
 from cirl_agents.planning.budgets import broken_budgets
 from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.runs import metrics
-from cirl_agents.runs.inputs import Inputs, roll_out
+from cirl_agents.runs.inputs import Inputs
 from cirl_agents.runs.methods import BOUNDS, solver_options
 from cirl_agents.runs.reporting.curves import Curves
 from cirl_agents.runs.reporting.events import Measured, Produced, Reporter
+from cirl_agents.runs.rollouts import roll_out
+from cirl_agents.runs.scenario import Scenario
 from cirl_agents.runs.storage.folder import DEMONSTRATIONS
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.loop import Callback
@@ -25,20 +28,19 @@ from cirl_agents.solvers.loop import Callback
 
 def solve_model(inputs: Inputs, report: Reporter) -> Solution:
     """The best policy for the model's own reward."""
-    callback = report.follow("Solving", Curves(inputs.cmdp))
-    result = solve(
-        inputs.cmdp, inputs.regularizer, callback=callback, **solver_options(inputs.config)
-    )
+    callback = report.follow("Solving", Curves(inputs.scenario))
+    cmdp, options = inputs.scenario.models[0], solver_options(inputs.config)
+    result = solve(cmdp, inputs.regularizer, callback=callback, **options)
     report.keep(result)
     return result
 
 
 def learn_policy(inputs: Inputs, report: Reporter) -> Solution:
     """Train a model-free learner, and grade what it reaches in any case."""
-    config, cmdp, regularizer = inputs.config, inputs.cmdp, inputs.regularizer
+    config, cmdp, regularizer = inputs.config, inputs.scenario.models[0], inputs.regularizer
     report.enter("Solving for the optimum")  # First, since the budgets may be impossible.
-    optimum = solve(cmdp, regularizer, callback=report.aside(cmdp))
-    callback = report.follow("Learning", Curves(cmdp, expert=optimum, regularizer=regularizer))
+    optimum = solve(cmdp, regularizer, callback=report.aside)
+    callback = report.follow("Learning", Curves(inputs.scenario, None, [optimum], regularizer))
 
     def keep(learned: Learned) -> Solution:
         graded = grade(cmdp, learned, regularizer, optimum=optimum)
@@ -75,33 +77,34 @@ def learn_policy(inputs: Inputs, report: Reporter) -> Solution:
     return result
 
 
-def demonstrate(inputs: Inputs, report: Reporter) -> tuple[Demonstrations, Solution | None]:
-    """The episodes to fit, and the optimum for the model's own reward if it has one."""
-    config, cmdp, demos, optimum = inputs.config, inputs.cmdp, inputs.demos, None
-    if cmdp.reward is not None:
+def demonstrate(inputs: Inputs, report: Reporter) -> tuple[Scenario, list[Solution] | None]:
+    """The tasks with the episodes to fit, and the optima for their own rewards if they have any."""
+    config, scenario, optima = inputs.config, inputs.scenario, None
+    if scenario.has_truth:
         report.enter(stage := "Solving for the expert")
-        with nullcontext() if demos is None else report.optional(stage):
-            optimum = inputs.optimum(cmdp, report.aside(cmdp))
-    if demos is None:
-        report.enter("Collecting episodes")
-        actor = inputs.expert or optimum
-        assert actor is not None
-        demos = roll_out(cmdp, actor, config.episodes, config.seed)
-    report(Produced(DEMONSTRATIONS, demos))
-    return demos, optimum
+        with nullcontext() if config.demos is None else report.optional(stage):
+            optima = inputs.optima(scenario, report.aside)
+    if scenario.lone:
+        if config.demos is None:
+            report.enter("Collecting episodes")
+            cmdp, actor = scenario.models[0], inputs.expert or (optima or [])[0]
+            scenario = Scenario([Task(cmdp, roll_out(cmdp, actor, config.episodes, config.seed))])
+        report(Produced(DEMONSTRATIONS, scenario.tasks[0].expert))
+    return scenario, optima
 
 
 def fit_weights(
-    inputs: Inputs, demos: Demonstrations, optimum: Solution | None, report: Reporter
-) -> Fit:
+    inputs: Inputs, scenario: Scenario, optima: Sequence[Solution] | None, report: Reporter
+) -> Fit | SharedFit:
     """Choose the radius and ridge that are left open, fit, and score the fit on the log."""
-    config, cmdp, rewards, held_out = inputs.config, inputs.cmdp, inputs.rewards, None
+    config, tasks, rewards, held_out = inputs.config, scenario.tasks, inputs.rewards, None
     assert rewards is not None and config.estimator != "auto"  # noqa: PT018
 
     def watch(stage: str, tried: RewardClass, final: bool) -> Callback:
-        return report.follow(stage, Curves(cmdp, tried, optimum, quick=not final), final)
+        return report.follow(stage, Curves(scenario, tried, optima, quick=not final), final)
 
-    tuner = Tuner(cmdp, demos, inputs.regularizer, config.estimator, watch, config.seed)
+    splits = config.seed, scenario.pooled or None, config.hold_out
+    tuner = Tuner(tasks, inputs.regularizer, config.estimator, watch, *splits)
     if config.bound in BOUNDS and rewards.bound is None:
         rewards = tuner.in_least_ball(rewards, BOUNDS[config.bound])
     if config.ridge == "cv":
@@ -111,8 +114,8 @@ def fit_weights(
     if automatic := config.bound == "auto":
         rewards = tuner.prepared(rewards)
     report.keep(fit := tuner.fit(rewards, rescue=automatic, **solver_options(config)))
-    report(Measured(metrics.of_fit(cmdp, demos, fit)))
-    if config.held_out and held_out is None:
+    report(Measured(metrics.of_fit(tasks, fit)))
+    if (config.held_out or config.hold_out == "tasks") and held_out is None:
         with report.optional("Scoring held-out episodes"):
             held_out = tuner.across_folds(cross_validate, fit.rewards)
     if held_out is not None:

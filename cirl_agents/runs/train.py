@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 
 from cirl_agents.errors import ConvergenceError
+from cirl_agents.irl.results import SharedFit
 from cirl_agents.runs.analysis import analyse
 from cirl_agents.runs.inputs import Inputs, load_inputs
 from cirl_agents.runs.reporting.events import Ended, Listener, Produced, Reporter, Warned
-from cirl_agents.runs.reporting.pictures import draw_result
+from cirl_agents.runs.reporting.pictures import draw_scenario
 from cirl_agents.runs.reporting.recording import Recorder
 from cirl_agents.runs.settings import LEARNERS, TrainConfig, as_flag
 from cirl_agents.runs.stages import demonstrate, fit_weights, learn_policy, solve_model
-from cirl_agents.runs.storage.folder import MODEL, PICTURE, Run, Status, load_run
+from cirl_agents.runs.storage.folder import MODEL, PICTURE, Run, Status, layout_of, load_run
 from cirl_agents.solvers.forward import Solution
 from cirl_envs.errors import each_warning_once, reworded
 
@@ -29,13 +30,14 @@ def train(config: TrainConfig, listeners: Iterable[Listener] = ()) -> Run:
 
     with each_warning_once(note, show=True):
         inputs = load_inputs(config)
-        started = recorder.claim(inputs.config, inputs.coverage)
+        started = recorder.claim(inputs.config, inputs.coverage, **layout_of(inputs.scenario))
         status: Status = "finished"
         try:
             report(started)
-            _work(inputs, report)
+            with inputs.scenario.numbering_tasks():
+                _work(inputs, report)
         except (KeyboardInterrupt, ConvergenceError) as stop:
-            if isinstance(reached := getattr(stop, "result", None), Solution):
+            if isinstance(reached := getattr(stop, "result", None), Solution | SharedFit):
                 report.keep(reached)
             status = "interrupted"
             if isinstance(stop, ConvergenceError):
@@ -52,13 +54,17 @@ def train(config: TrainConfig, listeners: Iterable[Listener] = ()) -> Run:
 
 
 def _work(inputs: Inputs, report: Reporter) -> None:
-    report(Produced(MODEL, inputs.cmdp))
+    scenario, fit = inputs.scenario, None
+    source = layout_of(scenario).get("source", MODEL)
+    report(Produced(source, scenario.models[0] if scenario.lone else scenario.tasks))
+    result: Solution | SharedFit
     if inputs.config.task == "rl":
         find = learn_policy if inputs.config.solver in LEARNERS else solve_model
         result = find(inputs, report)
     else:
-        demos, optimum = demonstrate(inputs, report)
-        result = fit = fit_weights(inputs, demos, optimum, report)
-        analyse(inputs, demos, fit, optimum, report)
-    with report.optional("Drawing"):
-        report(Produced(PICTURE, draw_result(inputs.cmdp, result)))
+        scenario, optima = demonstrate(inputs, report)
+        result = fit = fit_weights(inputs, scenario, optima, report)
+        analyse(inputs, scenario, fit, optima, report)
+    if not scenario.on_roads:  # Their picture comes with their flows.
+        with report.optional("Drawing"):
+            report(Produced(PICTURE, draw_scenario(scenario, result, fit)))

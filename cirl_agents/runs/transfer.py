@@ -1,23 +1,28 @@
 """Moving a run to another model: a fit's weights go there, and its features are built anew."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from cirl_agents.irl.features import Features, ready_features
-from cirl_agents.irl.results import Fit
+from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import features_of
 from cirl_agents.runs.settings import BY_CELL
 from cirl_envs import CMDP
+from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError
 
 
-def cell_rewards(fit: Fit, cmdp: CMDP) -> dict[str, float]:
-    """The reward of each kind of cell, for a fit made in `cmdp` on features in `BY_CELL`."""
-    rewards = features_of(fit.rewards, cmdp) @ fit.weights
-    cells = ready_features(cmdp, "cells")
-    firsts = np.ravel(cells.values.argmax(axis=0))
-    return dict(zip(cells.names, rewards[firsts].tolist(), strict=True))
+def cell_rewards(fit: Fit | SharedFit, models: Sequence[CMDP]) -> dict[str, float]:
+    """The reward of each kind of cell, for a fit made in these models on features in `BY_CELL`."""
+    found: dict[str, float] = {}
+    for cmdp in models:
+        rewards, cells = features_of(fit.rewards, cmdp) @ fit.weights, ready_features(cmdp, "cells")
+        found |= zip(
+            cells.names, rewards[np.ravel(cells.values.argmax(axis=0))].tolist(), strict=True
+        )
+    return found
 
 
 def require_movable(kind: str, source: CMDP, target: CMDP) -> None:
@@ -32,14 +37,22 @@ def require_movable(kind: str, source: CMDP, target: CMDP) -> None:
         raise InputError("The run learned a reward for each kind of cell; give --env a map.")
 
 
-def with_every_feature(table: Features, path: Path, fit: Fit) -> Features:
-    """A table of other values for the features of `fit`, once it is known to have them all."""
+def require_every_feature(table: Features, path: Path, fit: Fit | SharedFit) -> None:
+    """Refuse a table of other values for the features of `fit` that lacks some of them."""
     if missing := [name for name in fit.rewards.names if name not in table.names]:
         raise InputError(
             f"{path} lacks the run's feature {missing[0]!r} ({len(missing):,} such). Give it a "
             "column for each one in weights.csv."
         )
-    return table
+
+
+def require_same_steps(policy: Floats, target: CMDP, subject: str, remedy: str) -> None:
+    """Refuse a `target` whose horizon is not that of a policy for each step."""
+    if policy.ndim == 3 and len(policy) != target.horizon:
+        own = "no horizon" if target.horizon is None else f"a horizon of {target.horizon:,}"
+        raise InputError(
+            f"{subject} is for {len(policy):,} steps, but the model has {own}. {remedy}"
+        )
 
 
 def require_same_spaces(source: CMDP, target: CMDP, subject: str, remedy: str) -> None:

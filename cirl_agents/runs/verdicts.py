@@ -1,23 +1,25 @@
 """What a run's demonstrations can tell about its reward, in a form that JSON holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cirl_agents.analysis.identification import identifiability
 from cirl_agents.analysis.transfer import transferability
 from cirl_agents.errors import ConvergenceError
-from cirl_agents.irl.results import Fit
-from cirl_agents.irl.rewards import FeatureInput
-from cirl_agents.irl.tuning import is_large
+from cirl_agents.irl.results import Fit, SharedFit
+from cirl_agents.irl.tasks import Task
+from cirl_agents.irl.tuning import count_pairs, is_large, size_in_words
 from cirl_agents.planning.regularizers import KL
 from cirl_agents.runs.methods import Unloaded
-from cirl_envs import CMDP
-from cirl_envs.errors import InputError
+from cirl_agents.runs.scenario import Scenario
+from cirl_agents.runs.settings import as_flag
+from cirl_envs.errors import InputError, reworded
 
 # Beyond these the analysis would hold a run up for more than a few seconds.
 MAX_FEATURES = 1_000
 MAX_WORK = 2_000_000_000  # state-action pairs times the square of the features
+MAX_TARGETS = 10  # tasks, for each of which a check of transfer goes through all that were fitted
 
 _FAILURES = (ValueError, ConvergenceError, MemoryError)
 
@@ -45,39 +47,68 @@ class TransferVerdict:
     objective_gap: float | None = None
 
 
-def judge(cmdp: CMDP, fit: Fit) -> Verdict:
-    """Whether other weights would behave as `fit` does in its own model."""
+def judge(scenario: Scenario, fit: Fit | SharedFit) -> Verdict:
+    """Whether other weights would behave as `fit` does in its own models."""
     try:
-        _require_checkable(cmdp, fit, "identifiability")
-        found = identifiability(cmdp, fit.rewards, expert=fit)
+        _require_checkable(scenario, fit, "identifiability")
+        found = identifiability(scenario.tasks, fit.rewards, expert=fit)
     except _FAILURES as error:
-        return Verdict(f"Not checked. {error}")
+        marks = " Meanwhile, a weight that is not identified shows by its infinite standard error."
+        shown = not scenario.lone and fit.standard_errors is not None
+        return Verdict(f"Not checked. {reworded(error, as_flag)}{marks * shown}")
     return Verdict(found.verdict, found.identified, found.up_to_constant, found.ambiguous_dimension)
 
 
 def judge_transfer(
-    cmdp: CMDP, fit: Fit, target: CMDP, features: FeatureInput | None
+    source: Scenario, fit: Fit | SharedFit, verdict: Verdict | None, target: Scenario
 ) -> TransferVerdict:
-    """Whether all the weights that behave as `fit` does in `cmdp` also agree in `target`."""
+    """Whether all the weights that behave as `fit` does in `source` also agree in `target`."""
+    if not source.lone and verdict is not None and verdict.identified:
+        return TransferVerdict("Transfers: only one set of weights fits.", True)
+    found = []
     try:
-        for model in (cmdp, target):
-            _require_checkable(model, fit, "transferability")
-        if isinstance(fit.regularizer, KL) and not np.array_equal(cmdp.allowed, target.allowed):
-            raise InputError("Under KL both models must have the same states and allowed actions.")
-        found = transferability(cmdp, target, fit.rewards, expert=fit, features=features)
+        if target.on_roads or np.isfinite([*target.pooled.values()]).any():
+            raise InputError(
+                "transferability takes neither routes nor a pooled budget as its target."
+            )
+        if len(target.tasks) > MAX_TARGETS:
+            raise InputError(
+                "With so many tasks it would be slow; call transferability from Python."
+            )
+        for scenario in (source, target):
+            _require_checkable(scenario, fit, "transferability")
+        for task in target.posed:
+            found.append(_transfer(source, fit, task))
+            if found[-1].transfers is False:
+                break
     except _FAILURES as error:
-        return TransferVerdict(f"Not checked. {error}")
+        return TransferVerdict(f"Not checked. {reworded(error, as_flag)}")
+    if target.lone:
+        return found[0]
+    index = min(range(len(found)), key=lambda at: (False, None, True).index(found[at].transfers))
+    name = target.tasks[index].name
+    place = f"Every task transfers. In {name!r}" if found[index].transfers else f"In task {name!r}"
+    return replace(found[index], text=f"{place}: {found[index].text}")
+
+
+def _transfer(source: Scenario, fit: Fit | SharedFit, task: Task) -> TransferVerdict:
+    same = np.array_equal(source.models[0].allowed, task.cmdp.allowed)
+    if isinstance(fit.regularizer, KL) and not same:
+        raise InputError("Under KL both models must have the same states and allowed actions.")
+    found = transferability(
+        source.tasks, task.cmdp, fit.rewards, expert=fit, features=task.features
+    )
     if (pair := found.witness) is None:
         return TransferVerdict(found.verdict, found.transfers)
     return TransferVerdict(found.verdict, found.transfers, pair.occupancy_gap, pair.objective_gap)
 
 
-def _require_checkable(cmdp: CMDP, fit: Fit, function: str) -> None:
+def _require_checkable(scenario: Scenario, fit: Fit | SharedFit, function: str) -> None:
     if isinstance(fit.regularizer, Unloaded):
         fit.regularizer.refuse()
-    count = len(fit.weights)
-    if is_large(cmdp) or count > MAX_FEATURES or cmdp.allowed.size * count**2 > MAX_WORK:
+    count, tasks = len(fit.weights), scenario.tasks
+    if is_large(tasks) or count > MAX_FEATURES or count_pairs(tasks) * count**2 > MAX_WORK:
         raise InputError(
-            f"With {cmdp.n_states:,} states and {count:,} features it would be slow. Call "
+            f"With {size_in_words(tasks)} and {count:,} features it would be slow. Call "
             f"{function} on the run from Python, which takes larger problems."
         )

@@ -14,6 +14,8 @@ from cirl_agents.runs.methods import make_regularizer, regularizer_name, solver_
 from cirl_agents.runs.settings import DEFAULT_ENV, TrainConfig, as_flag, parse_env_options
 from cirl_agents.sweeps.tables import describe
 from cirl_agents.sweeps.training import as_config
+from cirl_envs import CMDP
+from cirl_envs.arrays import require_discount
 from cirl_envs.errors import InputError, Remedy, needing_extra, reworded
 
 
@@ -22,7 +24,7 @@ def check_cells(
 ) -> tuple[ModuleType, ...]:
     """Refuse a cell that `train` would refuse at once, and import the modules that cells name."""
     modules: dict[str, ModuleType] = {}
-    discounts: dict[tuple[object, ...], float] = {}
+    models: dict[tuple[object, ...], CMDP] = {}
     configs = []
     for cell in cells:
         try:
@@ -33,7 +35,7 @@ def check_cells(
                 if isinstance(text := cell.get(setting), str) and ":" in text:
                     name = text.partition(":")[0]
                     modules[name] = _import(name)
-            _check_solver(config, _checked_discount(config, discounts), local=local)
+            _check_solver(config, _checked_model(config, models), local=local)
         except ValueError as error:
             where = describe(cell, dict.fromkeys(varied))
             prefix = f"In the cell {where}: " if where else ""
@@ -49,26 +51,23 @@ def _import(name: str) -> ModuleType:
         raise InputError(f"{name} cannot be imported: {error}. Put it beside this file.") from None
 
 
-def _checked_discount(config: TrainConfig, known: dict[tuple[object, ...], float]) -> float | None:
-    """The cell's discount. Its model is loaded and checked, unless `known` has that model's."""
-    if config.env is None and config.demos is not None:  # The model is yet to be estimated.
-        return config.discount
+def _checked_model(config: TrainConfig, known: dict[tuple[object, ...], CMDP]) -> CMDP | None:
+    """The cell's model, if it has one yet. It is loaded and checked, unless `known` has it."""
+    if config.discount is not None:
+        require_discount(config.discount)
+    if config.on_roads or (config.env is None and config.demos is not None):
+        return None
     env = config.env or DEFAULT_ENV
-    given = config.discount is None, config.budgets is None, len(config.budgets or ())
-    key = (env, config.env_options, *given)
-    if key not in known:
+    if (key := (env, config.env_options, config.discount, config.horizon)) not in known:
         for x in parse_env_options(config.env_options).values():
             if isinstance(x, str) and os.path.isfile(x):
                 raise InputError(f"A file in env_options is not sent to workers; give env = {x!r}.")
-        model = load_model(env, config.env_options, config.discount)
-        known[key] = with_budgets(model, config.budgets).discount
-    discount = known[key] if config.discount is None else config.discount
-    if not 0 <= discount < 1:
-        raise InputError(f"discount is {discount}, but must be at least 0 and below 1.")
-    return discount
+        known.clear()  # A model may be large, and cells that share one mostly follow each other.
+        known[key] = load_model(*key)
+    return with_budgets(known[key], config.budgets)
 
 
-def _check_solver(config: TrainConfig, discount: float | None, *, local: bool) -> None:
+def _check_solver(config: TrainConfig, cmdp: CMDP | None, *, local: bool) -> None:
     """Refuse a solver that would fail at once. `local` says that it is to run on this machine."""
     name = regularizer_name(config)
     if problem := unsuitable(config):
@@ -84,8 +83,8 @@ def _check_solver(config: TrainConfig, discount: float | None, *, local: bool) -
     if config.solver == "ppo" and local and find_spec("stable_baselines3") is None:
         with needing_extra("sb3", "ppo"):
             import stable_baselines3  # noqa: F401
-    if config.solver == "sampled-npg" and discount is not None and config.steps is not None:
-        sampled_npg.require_steps(config.steps, discount)
+    if config.solver == "sampled-npg" and cmdp is not None and config.steps is not None:
+        sampled_npg.require_steps(config.steps, cmdp.discount)
 
 
 def _warn_of_unlike_problems(configs: Sequence[TrainConfig]) -> None:

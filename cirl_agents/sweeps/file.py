@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 
 from pydantic import BeforeValidator, create_model
 
-from cirl_agents.runs.settings import READY_FEATURES, TrainConfig
+from cirl_agents.runs.settings import READY_FEATURES, TrainConfig, is_pattern
 from cirl_agents.sweeps.checks import check_cells
 from cirl_agents.sweeps.grid import SEED, expand
 from cirl_envs.errors import InputError, about
@@ -149,6 +149,11 @@ def _located(name: str, value: Any, folder: Path) -> Any:
     """A setting's value or a grid's list of them, as a path from `folder` if it names a file."""
     if isinstance(value, list):
         return [_located(name, item, folder) for item in value]
+    if name in ("env", "features") and is_pattern(folder / value):
+        raise InputError(
+            f"{name} is {value!r}, but a sweep sends its workers only files that it can name. Run "
+            "train.py for a file for each task."
+        )
     if name == "env":
         is_file = value.lower().endswith((".toml", ".npz")) or (folder / value).is_file()
     elif name == "features":

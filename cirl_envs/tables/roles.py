@@ -203,6 +203,12 @@ class LogRoles(Roles):
         return super()._names(role)
 
 
+class TaskLogRoles(LogRoles):
+    """The columns of a log whose rows belong to several tasks."""
+
+    parts = (*LogRoles.parts, "task")
+
+
 class TransitionRoles(LogRoles):
     """The columns of a table of transitions, whose costs are found as a log's are."""
 

@@ -47,6 +47,6 @@ def test_the_search_for_a_radius_follows_the_features_units(units):
     cmdp = cmdp.replace(reward=features @ [1, -1, 1])
     best = ca.solve(cmdp, ca.Entropy())
     demos = ca.collect(gym.make("cirl/Tabular-v0", cmdp=cmdp), best, 1000, seed=0)
-    tuner = Tuner(cmdp, demos, ca.Entropy(), "occupancy", lambda *_: None)
+    tuner = Tuner([ca.Task(cmdp, demos)], ca.Entropy(), "occupancy", lambda *_: None)
     fit = tuner.fit(tuner.prepared(ca.LinearRewards(features * units)), rescue=False)
     assert fit.weights * units == pytest.approx([1, -1, 1], abs=0.15)

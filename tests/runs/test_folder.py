@@ -89,7 +89,7 @@ def test_an_unconverged_run_fails_and_is_kept(cirl):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("run.json", '{"format": "cirl-run", "version": 2}', "upgrade cirl"),
+        ("run.json", '{"format": "cirl-run", "version": 3}', "upgrade cirl"),
         ("run.json", '{"format": "cirl-run", "version": 1}', "damaged"),
         ("run.json", '{"format": "cirl', "damaged"),
         ("run.json", "[]", "not written by cirl"),

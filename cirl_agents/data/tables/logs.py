@@ -1,6 +1,7 @@
 """From a table with a row for each step to demonstrations."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,25 +14,53 @@ from cirl_agents.data.tables.episodes import read_groups, read_ids, read_steps, 
 from cirl_agents.data.tables.flags import read_endings, read_if_fit
 from cirl_agents.data.tables.numbering import Numbered, read_actions, read_states
 from cirl_agents.data.tables.spelling import warn_about_ids, warn_about_labels
+from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Bools, Ints
 from cirl_envs.cmdp import CMDP
+from cirl_envs.errors import InputError, Remedy
 from cirl_envs.labels import has_numerals, look_up, model_labels
 from cirl_envs.tables import cells
-from cirl_envs.tables.reading import Table, TableSource, read_table
+from cirl_envs.tables.reading import Table, TableSource, header_key, read_table
 from cirl_envs.tables.roles import Headers, LogRoles
 
 
 def read_log(source: TableSource, columns: Headers | None, cmdp: CMDP | None) -> Demonstrations:
     """The table's episodes in order of first appearance. Labels may be numbered provisionally."""
+    given = {role: x for role, x in (columns or {}).items() if role != "task" or x is not None}
+    if "task" in given:
+        raise InputError("columns names a 'task', but this reads one model's log; use load_tasks.")
+    table, roles = read_rows(source, LogRoles, given, [cmdp] if cmdp else [])
+    if "task" not in (columns or {}) and "task" in map(header_key, roles.unread):
+        header = next(header for header in roles.unread if header_key(header) == "task")
+        DataWarning._issue(
+            f"{table.name} has a column {header!r}, which is not read: all rows count as one "
+            "model's, and episodes with the same id as one.",
+            Remedy("if that is right, say so with {}", columns={"task": None}),
+            Remedy("read it with {}, as load_tasks and train.py can", columns={"task": header}),
+        )
+    return episodes_in(table, roles, cmdp)
+
+
+def read_rows(
+    source: TableSource, kind: type[LogRoles], columns: Headers | None, models: Sequence[CMDP]
+) -> tuple[Table, LogRoles]:
+    """A log's table, read so that it suits all these `models`, and the part of each column."""
     # An estimated model lacks the moves that its own log lacked, so it cannot tell the actions.
-    needs_action = cmdp is None or cmdp.counts is not None
-    roles = LogRoles(columns, cmdp.constraint_names if cmdp else (), needs_action)
-    named = [kind for kind in ("state", "action") if has_numerals(cmdp, kind)]
-    ids = roles.candidates("episode", "group", *named, *["next_state"] * ("state" in named))
-    wide = roles.candidates("state", "next_state")
-    demos, only_done = _assemble(
-        read_table(source, roles.candidates(), roles.match, verbatim=ids, vectors=wide), roles, cmdp
+    needs_action = not models or any(cmdp.counts is not None for cmdp in models)
+    costs = tuple(dict.fromkeys(name for cmdp in models for name in cmdp.constraint_names))
+    roles = kind(columns, costs, needs_action)
+    named = [part for part in ("state", "action") if any(has_numerals(x, part) for x in models)]
+    named += ["next_state"] * ("state" in named) + ["task"] * ("task" in kind.parts)
+    ids, wide = (
+        roles.candidates("episode", "group", *named),
+        roles.candidates("state", "next_state"),
     )
+    return read_table(source, roles.candidates(), roles.match, verbatim=ids, vectors=wide), roles
+
+
+def episodes_in(table: Table, roles: LogRoles, cmdp: CMDP | None) -> Demonstrations:
+    """The episodes in rows that `read_rows` gave. The table is used up."""
+    demos, only_done = _assemble(table, roles, cmdp)
     warn_about_ids(demos)
     warn_about_resets(demos)
     if cmdp is None:

@@ -1,13 +1,15 @@
 """What a solver's or a learner's callback is told, as a point on the curves."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from cirl_agents.analysis.distances import reward_distance
+from cirl_agents.errors import EndlessError
 from cirl_agents.irl.comparison import occupancy_error
-from cirl_agents.irl.results import Fit
+from cirl_agents.irl.results import SharedFit
 from cirl_agents.irl.rewards import RewardClass, numbered_names, rewarded
 from cirl_agents.irl.tuning import is_large
 from cirl_agents.learners.results import Report
@@ -15,9 +17,9 @@ from cirl_agents.planning.evaluation import evaluate_policy
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.runs import metrics
 from cirl_agents.runs.metrics import Metrics, named
+from cirl_agents.runs.scenario import Scenario
 from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.loop import Progress
-from cirl_envs import CMDP
 from cirl_envs.errors import InputError
 
 MAX_WEIGHTS = 50  # With more, the weights are in the result alone.
@@ -28,58 +30,55 @@ class Curves:
     """Measures the steps of one solve, fit or learner, timed from its own creation.
 
     Attributes:
-        cmdp: the model. Only a learner can do without, and then has just its own estimates.
+        scenario: the models. Only a learner can do without, and then has just its own estimates.
         rewards: a fit's reward class.
-        expert: the optimum for the true reward, if it is known.
+        experts: each model's optimum for the true reward, if that is known.
         regularizer: the one in a learner's objective.
-        quick: whether to leave out the reward's error, as on a large model.
+        quick: whether to leave out the reward's error, as on a large model or several.
     """
 
-    cmdp: CMDP | None
+    scenario: Scenario | None
     rewards: RewardClass | None = None
-    expert: Solution | None = None
+    experts: Sequence[Solution] | None = None
     regularizer: Regularizer | None = None
     quick: bool = False
     started: float = field(default_factory=time.perf_counter)
 
-    def point(self, reached: Progress | Solution | Report) -> Metrics:
+    def point(self, reached: Progress | Solution | SharedFit | Report) -> Metrics:
         """The metrics of one step, or of the result."""
         point: Metrics = {
-            metrics.STEP: reached.steps if isinstance(reached, Solution) else reached.step,
+            metrics.STEP: reached.step if isinstance(reached, Progress | Report) else reached.steps,
             metrics.SECONDS: time.perf_counter() - self.started,
         }
         names = tuple(f"cost_{index}" for index in range(len(reached.multipliers)))
-        if self.cmdp is not None:
-            if len(names) != self.cmdp.n_constraints:
+        if (scenario := self.scenario) is not None:
+            if len(names) != len(scenario.cost_names):
                 raise InputError(
-                    f"The model has {self.cmdp.n_constraints} costs, but this step reports "
+                    f"The model has {len(scenario.cost_names)} costs, but this step reports "
                     f"{len(names)}; give the callback the model that is being solved."
                 )
-            names = self.cmdp.constraint_names
-            point |= named(metrics.BUDGET, names, self.cmdp.budgets)
-        point |= named(metrics.MULTIPLIER, names, reached.multipliers)
+            names = scenario.cost_names
         if isinstance(reached, Report):
+            point |= scenario.limits() if scenario else {}
+            point |= named(metrics.MULTIPLIER, names, reached.multipliers)
             return point | self._sampled(reached, names)
-        return point | self._exact(reached)
-
-    def _exact(self, reached: Progress | Solution) -> Metrics:
-        cmdp, rewards = self.cmdp, self.rewards
-        if cmdp is None:
+        if scenario is None:
             raise InputError("To follow solve or fit_reward, give the callback their cmdp.")
-        weights = reached.weights if isinstance(reached, Fit | Progress) else np.zeros(0)
-        point = metrics.of_policy(cmdp, reached, learned=len(weights) > 0)
+        return point | scenario.limits(reached) | self._exact(scenario, reached)
+
+    def _exact(self, scenario: Scenario, reached: Progress | Solution | SharedFit) -> Metrics:
+        rewards, weights = self.rewards, getattr(reached, "weights", np.zeros(0))
+        point = scenario.figures(reached, learned=len(weights) > 0)
         point |= named(metrics.RESIDUAL, reached.residuals, reached.residuals.values())
         if 0 < len(weights) <= MAX_WEIGHTS:
             names = rewards.names if rewards else numbered_names(len(weights))
             point |= named(metrics.WEIGHT, names, weights)
-        if self.expert is not None:
-            point[metrics.OCCUPANCY_ERROR] = occupancy_error(reached, self.expert)
-        if (
-            rewards
-            and len(weights)
-            and cmdp.reward is not None
-            and not (self.quick or is_large(cmdp))
-        ):
+        if self.experts is not None:
+            pairs = zip(scenario.each(reached), self.experts, strict=True)
+            point |= scenario.mean({metrics.OCCUPANCY_ERROR: occupancy_error(*x)} for x in pairs)
+        slow = self.quick or not scenario.lone or is_large(scenario.tasks)
+        cmdp = scenario.models[0]
+        if rewards and len(weights) and cmdp.reward is not None and not slow:
             learned = rewarded(cmdp, rewards, weights).reward
             assert learned is not None
             point[metrics.REWARD_ERROR] = reward_distance(cmdp, learned, cmdp.reward)
@@ -88,9 +87,12 @@ class Curves:
     def _sampled(self, report: Report, names: tuple[str, ...]) -> Metrics:
         point = named(metrics.ESTIMATED + metrics.COST, names, report.estimated_costs)
         point[metrics.ESTIMATED + metrics.RETURN] = float(report.estimated_return)
-        if self.cmdp is None or report.policy is None or is_large(self.cmdp):
+        if self.scenario is None or report.policy is None or is_large(self.scenario.tasks):
             return point
-        exact = evaluate_policy(self.cmdp, report.policy, self.regularizer)
-        if self.expert is not None:
-            point[metrics.OCCUPANCY_ERROR] = occupancy_error(exact, self.expert)
-        return point | metrics.of_policy(self.cmdp, exact, learned=False)
+        try:
+            exact = evaluate_policy(self.scenario.models[0], report.policy, self.regularizer)
+        except EndlessError:  # At discount 1, a policy that is yet to end has no exact figures.
+            return point
+        if self.experts is not None:
+            point[metrics.OCCUPANCY_ERROR] = occupancy_error(exact, self.experts[0])
+        return point | self.scenario.figures(exact, learned=False)

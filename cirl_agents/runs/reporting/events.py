@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cirl_agents.errors import ConvergenceError, InfeasibleError, RunWarning
+from cirl_agents.irl.results import SharedFit
 from cirl_agents.learners.results import Report
 from cirl_agents.runs import metrics
 from cirl_agents.runs.metrics import Metrics
@@ -15,8 +16,7 @@ from cirl_agents.runs.settings import as_flag
 from cirl_agents.runs.storage.folder import RESULT, Status
 from cirl_agents.runs.verdicts import Verdict
 from cirl_agents.solvers.forward import Solution
-from cirl_agents.solvers.loop import Callback, Progress
-from cirl_envs import CMDP
+from cirl_agents.solvers.loop import Progress
 from cirl_envs.errors import reworded
 
 
@@ -107,9 +107,10 @@ class Reporter:
             reason = reworded(error, as_flag)
             RunWarning._issue(f"{stage} failed, and is left out. {reason}", subject=stage)
 
-    def aside(self, cmdp: CMDP) -> Callback:
+    def aside(self, progress: Progress) -> None:
         """The callback of a solve that is not the run's result."""
-        return lambda progress: self(Stepped(Curves(cmdp).point(progress), charted=False))
+        point = metrics.named(metrics.RESIDUAL, progress.residuals, progress.residuals.values())
+        self(Stepped(point | {metrics.STEP: progress.step}, charted=False))
 
     def follow(
         self, stage: str, curves: Curves, charted: bool = True
@@ -125,12 +126,12 @@ class Reporter:
 
         return callback
 
-    def keep(self, result: Solution, *, new_point: bool = False) -> None:
+    def keep(self, result: Solution | SharedFit, *, new_point: bool = False) -> None:
         """Make what the followed method reached the run's result. Nothing if none is followed."""
         if (curves := self._curves) is not None:
             self._curves, point = None, curves.point(result)
             self(Produced(RESULT, result))
             if self._charted and (new_point or result.steps > self._last_step):
                 self(Stepped(point, charted=True))
-            assert curves.cmdp is not None
-            self(Measured(point | metrics.of_excess(curves.cmdp, result.expected_costs)))
+            assert curves.scenario is not None
+            self(Measured(point | curves.scenario.excess(result)))

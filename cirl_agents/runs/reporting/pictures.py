@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cirl_agents.irl.results import Fit
+from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import rewarded
 from cirl_agents.planning.evaluation import Evaluation
+from cirl_agents.runs.scenario import Outcome, Scenario
 from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints
@@ -23,9 +24,24 @@ MAX_ROWS = 25  # States, actions or costs shown off a grid, and costs in a legen
 
 def draw_result(cmdp: CMDP, result: Solution) -> "Figure":
     """The picture of a solution, or of a fit with its learned reward."""
-    if isinstance(result, Fit):
-        return draw_policy(rewarded(cmdp, result.rewards, result.weights), result, learned=True)
-    return draw_policy(cmdp, result, learned=False)
+    return draw_scenario(Scenario.of(cmdp), result, result if isinstance(result, Fit) else None)
+
+
+def draw_scenario(scenario: Scenario, reached: Outcome, fit: Fit | SharedFit | None) -> "Figure":
+    """The picture of the task with the most episodes, under the reward of any `fit`."""
+    task = scenario.posed[index := int(scenario.shares.argmax())]
+    cmdp = rewarded(task.cmdp, fit.rewards, fit.weights, task.features) if fit else task.cmdp
+    figure = draw_policy(cmdp, scenario.each(reached)[index], learned=fit is not None)
+    notes = []
+    if task.name is not None:
+        notes.append(
+            f"Task {task.name[:40]!r}: of {len(scenario.tasks):,}, none has more episodes."
+        )
+    if cmdp.horizon is not None:
+        notes.append(f"The policy is the mean over the visits in {cmdp.horizon:,} steps.")
+    if notes:
+        figure.suptitle(" ".join(notes), parse_math=False)
+    return figure
 
 
 def draw_policy(cmdp: CMDP, result: Evaluation, *, learned: bool) -> "Figure":
@@ -44,14 +60,25 @@ def save_picture(figure: "Figure", path: Path) -> None:
         figure.savefig(draft)
 
 
+def _over_steps(result: Evaluation) -> tuple[Floats, Floats]:
+    """The (S, A) policy and visits. A state that is never met shows a horizon's first step."""
+    if result.policy.ndim == 2:
+        return result.policy, result.visits
+    visits = result.visits.sum(axis=0)
+    met = visits.sum(axis=1, keepdims=True)
+    return np.divide(visits, met, out=result.policy[0].copy(), where=met > 0), visits
+
+
 def _draw_grid(figure: "Figure", cmdp: CMDP, result: Evaluation, title: str) -> None:
     from matplotlib.colors import LinearSegmentedColormap
     from matplotlib.patches import Patch
 
-    visits = np.where(cmdp.terminal, 0.0, result.visits.sum(axis=1))
-    *reward, near_reward = views(cmdp, None, result.policy, None, int(visits.argmax()))
+    policy, visits = _over_steps(result)
+    visits = np.where(cmdp.terminal, 0.0, visits.sum(axis=1))
+    *reward, near_reward = views(cmdp, None, policy, None, int(visits.argmax()))
     *busy, near_visits = views(cmdp, visits, None, None, int(visits.argmax()))
-    shown = {f"{title} and policy": near_reward, "Discounted visits": near_visits}
+    counted = "Visits" if cmdp.discount == 1 else "Discounted visits"
+    shown = {f"{title} and policy": near_reward, counted: near_visits}
     if reward:
         blocks = {f"{title}, mean of blocks": reward[0], "Visits, mean of blocks": busy[0]}
         close = {f"{name} near the most visited cell": view for name, view in shown.items()}
@@ -83,7 +110,8 @@ def _reward(cmdp: CMDP) -> Floats:
 
 def _draw_tables(figure: "Figure", cmdp: CMDP, result: Evaluation, title: str) -> None:
     panels = figure.subplots(1, 3)
-    visits = result.visits * ~cmdp.terminal[:, None]
+    policy, visits = _over_steps(result)
+    visits = visits * ~cmdp.terminal[:, None]
     states, actions = _largest(visits.sum(axis=1)), _largest(visits.sum(axis=0))
     costs, cost_labels = _cost_table(cmdp, states, actions, _largest(np.abs(result.expected_costs)))
     shown = np.ix_(states, actions)
@@ -91,7 +119,7 @@ def _draw_tables(figure: "Figure", cmdp: CMDP, result: Evaluation, title: str) -
     action_labels = _labels(cmdp.action_names, actions)
     tables = (
         (title, _reward(cmdp)[shown] * allowed, "viridis", action_labels),
-        ("Policy", result.policy[shown] * allowed, "Blues", action_labels),
+        ("Policy", policy[shown] * allowed, "Blues", action_labels),
         ("Hazards (costs)", costs, "Reds", cost_labels),
     )
     for panel, (name, values, colours, columns) in zip(panels, tables, strict=True):

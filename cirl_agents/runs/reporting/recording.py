@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cirl_agents.data.files import save_demonstrations
-from cirl_agents.data.tables.writing import write_table
+from cirl_agents.data.tables.writing import write_rows, write_table
 from cirl_agents.runs.reporting.events import (
     Ended,
     Entered,
@@ -25,6 +25,8 @@ from cirl_agents.runs.reporting.pictures import save_picture
 from cirl_agents.runs.settings import TrainConfig
 from cirl_agents.runs.storage import folder, records
 from cirl_agents.runs.storage.results import save_result
+from cirl_agents.runs.storage.routes import save_routes
+from cirl_agents.runs.storage.tasks import save_tasks
 from cirl_agents.runs.storage.weights import save_uncertainty
 from cirl_envs.errors import InputError
 from cirl_envs.files import save_cmdp
@@ -38,14 +40,14 @@ class Recorder:
 
     def __init__(self) -> None:
         self.has_result = False
-        self._record: dict[str, Any] = {"format": folder.FORMAT, "version": folder.VERSION}
+        self._record: dict[str, Any] = {"format": folder.FORMAT, "version": 1}
         self._record |= {"summary": {}, "warnings": [], "warning_kinds": [], "verdict": None}
 
-    def claim(self, config: TrainConfig, coverage: str | None) -> Started:
-        """Take `config.out`, or else a new folder under runs/."""
+    def claim(self, config: TrainConfig, coverage: str | None, **layout: Any) -> Started:
+        """Take `config.out`, or else a new folder under runs/. `layout` is from `layout_of`."""
         now, settings = datetime.now().astimezone(), records.plain(asdict(config))
         self._record |= {"started": now.isoformat(timespec="seconds"), "config": settings}
-        self._record |= {"versions": records.package_versions(), "coverage": coverage}
+        self._record |= {"versions": records.package_versions(), "coverage": coverage} | layout
         if config.out is None:
             stem = f"{now:%Y-%m-%d-%H%M%S}-{config.task}"
             paths = (Path("runs", f"{stem}-{n}" if n > 1 else stem) for n in count(1))
@@ -90,7 +92,11 @@ class Recorder:
             folder.DEMONSTRATIONS: save_demonstrations,
             folder.RESULT: partial(save_result, source=self._record["config"]["regularizer"]),
             folder.UNCERTAINTY: save_uncertainty,
+            folder.TASKS: save_tasks,
+            folder.ROUTES: save_routes,
             folder.WEIGHTS: write_table,
+            folder.TASK_TABLE: write_rows,
+            folder.FLOWS: write_table,
             folder.PICTURE: save_picture,
         }
         writers[path.name](content, path)

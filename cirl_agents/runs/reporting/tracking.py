@@ -19,6 +19,7 @@ from cirl_agents.runs.reporting.curves import Curves
 from cirl_agents.runs.reporting.events import Ended, Event, Measured, Started, Stepped
 from cirl_agents.runs.reporting.sending import Job, Sender
 from cirl_agents.runs.reporting.wandb_core import choose_mode
+from cirl_agents.runs.scenario import Scenario
 from cirl_agents.runs.storage.folder import (
     FILES,
     FORMAT,
@@ -205,7 +206,9 @@ class WandbCallback:
         self._run: Any = run or wandb.run
         if self._run is None:
             raise InputError("No W&B run is open; call wandb.init() first, or pass run=.")
-        self._curves, self._axes = Curves(cmdp, rewards, expert, regularizer), StepAxes()
+        scenario = None if cmdp is None else Scenario.of(cmdp)
+        experts = None if expert is None else [expert]
+        self._curves, self._axes = Curves(scenario, rewards, experts, regularizer), StepAxes()
 
     def __call__(self, reached: Progress | Report) -> None:
         self._axes.logging(self._curves.point(reached))(self._run)

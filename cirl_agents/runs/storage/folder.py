@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
@@ -13,14 +13,20 @@ from pydantic import FiniteFloat
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.files import load_demonstrations
+from cirl_agents.data.times import has_own_steps
 from cirl_agents.irl.intervals import Uncertainty
-from cirl_agents.irl.results import Fit
+from cirl_agents.irl.results import Fit, SharedFit
+from cirl_agents.irl.tasks import Task
 from cirl_agents.planning.regularizers import Regularizer
+from cirl_agents.planning.units import Units
 from cirl_agents.runs.methods import import_regularizer, restored
 from cirl_agents.runs.metrics import HELD_OUT, LOG_LIKELIHOOD, Metrics
+from cirl_agents.runs.scenario import Scenario
 from cirl_agents.runs.settings import BY_CELL
 from cirl_agents.runs.storage import records
 from cirl_agents.runs.storage.results import load_result
+from cirl_agents.runs.storage.routes import load_routes
+from cirl_agents.runs.storage.tasks import load_stored_tasks
 from cirl_agents.runs.storage.weights import load_uncertainty
 from cirl_agents.runs.verdicts import Verdict
 from cirl_agents.solvers.forward import Solution
@@ -30,7 +36,7 @@ from cirl_envs.schemas import Schema, validated
 from cirl_envs.storage import interpreting
 
 FORMAT = "cirl-run"
-VERSION = 1
+VERSION = 2  # the latest that is read
 
 RECORD = "run.json"
 MODEL = "model.npz"
@@ -40,7 +46,22 @@ UNCERTAINTY = "uncertainty.npz"
 WEIGHTS = "weights.csv"
 CURVES = "metrics.jsonl"
 PICTURE = "picture.png"
-FILES = (MODEL, DEMONSTRATIONS, RESULT, UNCERTAINTY, WEIGHTS, CURVES, PICTURE, RECORD)
+TASKS = "tasks.npz"
+TASK_TABLE = "tasks.csv"
+ROUTES = "routes.npz"
+FLOWS = "flows.csv"
+FILES: tuple[str, ...] = (
+    MODEL,
+    DEMONSTRATIONS,
+    TASKS,
+    ROUTES,
+    RESULT,
+    UNCERTAINTY,
+    WEIGHTS,
+    TASK_TABLE,
+    FLOWS,
+)
+FILES += (CURVES, PICTURE, RECORD)
 
 Status = Literal["running", "interrupted", "unconverged", "finished"]
 
@@ -48,12 +69,15 @@ Status = Literal["running", "interrupted", "unconverged", "finished"]
 class _Settings(Schema, extra="allow"):
     """The settings that loading and scoring rely on. The others are only a record."""
 
-    budgets: list[FiniteFloat | None] | None
+    budgets: list[FiniteFloat | str | None] | None
     regularizer: str
     regularizer_weight: FiniteFloat
     reference: str | None
     features: str
     feature_columns: list[str]
+    columns: list[str] = []  # noqa: RUF012
+    env_options: list[str] = []  # noqa: RUF012
+    turns: str | None = None
 
 
 class _Verdict(Schema):
@@ -71,6 +95,7 @@ class Record(Schema):
     """The content of run.json. None stands for an infinite number."""
 
     status: Status
+    source: Literal["model.npz", "tasks.npz", "routes.npz"] = "model.npz"
     config: _Settings
     versions: dict[str, str]
     summary: dict[str, records.Number | None]
@@ -86,7 +111,9 @@ class Run:
 
     Attributes:
         config: the settings by name, with the automatic ones filled in.
-        result: a `Fit`, or for the task "rl" a `Solution`.
+        tasks: what was fitted: the named tasks, the `RouteTasks`, or one for a single model.
+        cmdp, demonstrations: those of a single model, and otherwise None.
+        result: a `Fit`, a `SharedFit` for named tasks or routes, or for "rl" a `Solution`.
         summary: the final metrics by name.
         curves: the metrics along the solver's steps.
         warning_kinds: the name of each warning's class, if the folder has those.
@@ -99,9 +126,10 @@ class Run:
     status: Status
     config: dict[str, Any]
     versions: dict[str, str]
-    cmdp: CMDP
+    tasks: Sequence[Task]
+    cmdp: CMDP | None
     demonstrations: Demonstrations | None
-    result: Solution | None
+    result: Solution | SharedFit | None
     summary: Metrics
     curves: list[Metrics]
     warnings: tuple[str, ...]
@@ -109,6 +137,11 @@ class Run:
     verdict: Verdict | None
     uncertainty: Uncertainty | None
     coverage: str | None
+
+    @property
+    def scenario(self) -> Scenario:
+        """The tasks under the pooled budgets of the fit."""
+        return Scenario(self.tasks, getattr(self.result, "pooled_budgets", {}))
 
     def warnings_of(self, kind: type[Warning]) -> list[str]:
         """The warnings that may be of this class: all of them, in a folder that does not say."""
@@ -124,7 +157,7 @@ def load_run(
     unfinished: bool = False,
     regularizer: Regularizer | str | None = None,
 ) -> Run:
-    """Read a run folder's model, demonstrations, result and metrics.
+    """Read a run folder's models, demonstrations, result and metrics.
 
     A run that is going on, was interrupted or did not converge is refused, unless `unfinished`.
     If the run used a regularizer of your own, the result plans again only if you give it as
@@ -140,17 +173,26 @@ def load_run(
             "with load_run(path, unfinished=True)."
         )
     has = {name: (path / name).exists() for name in FILES}
-    for name in (MODEL, RESULT, CURVES) if finished else (MODEL,):
+    for name in (record.source, RESULT, CURVES) if finished else (record.source,):
         if not has[name]:
             raise InputError(f"The run in {path} has no {name}; copy the whole folder.")
     config = dict(record.config)
     if config["budgets"] is not None:
         config["budgets"] = [math.inf if x is None else x for x in config["budgets"]]
-    cmdp = load_cmdp(path / MODEL)
+    cmdp, demos = None, None
+    tasks: Sequence[Task]
+    if record.source == MODEL:
+        cmdp = load_cmdp(path / MODEL)
+        demos = load_demonstrations(path / DEMONSTRATIONS) if has[DEMONSTRATIONS] else None
+        tasks = [Task(cmdp, () if demos is None else demos)]
+    else:
+        tasks = (load_routes if record.source == ROUTES else load_stored_tasks)(
+            path / record.source
+        )
     result, bars, by_cell = None, None, config["features"] in BY_CELL
     if has[RESULT]:
-        result = load_result(path / RESULT, cmdp, finished=finished, by_cell=by_cell)
-    if has[UNCERTAINTY] and isinstance(result, Fit):
+        result = load_result(path / RESULT, tasks, finished=finished, by_cell=by_cell)
+    if has[UNCERTAINTY] and isinstance(result, Fit | SharedFit):
         bars = load_uncertainty(path / UNCERTAINTY, len(result.weights))
     if regularizer is not None and result is not None:
         if ":" not in config["regularizer"]:
@@ -159,14 +201,15 @@ def load_run(
             )
         if isinstance(regularizer, str):
             regularizer = import_regularizer(regularizer, config["regularizer_weight"])
-        result = restored(result, cmdp, regularizer)
+        result = restored(result, tasks, regularizer)
     return Run(
         path=path,
         status=record.status,
         config=config,
         versions=record.versions,
+        tasks=tasks,
         cmdp=cmdp,
-        demonstrations=load_demonstrations(path / DEMONSTRATIONS) if has[DEMONSTRATIONS] else None,
+        demonstrations=demos,
         result=result,
         summary=numbers(record.summary),
         curves=read_curves(path),
@@ -176,6 +219,15 @@ def load_run(
         uncertainty=bars,
         coverage=record.coverage,
     )
+
+
+def layout_of(scenario: Scenario) -> dict[str, Any]:
+    """The entries of run.json that say how this is stored, in the earliest version that can."""
+    if not scenario.lone:
+        return {"version": 2, "source": ROUTES if scenario.on_roads else TASKS}
+    cmdp, demos = scenario.tasks[0].cmdp, scenario.tasks[0].expert
+    numbered = isinstance(demos, Demonstrations) and has_own_steps(demos)
+    return {"version": 2 if numbered or Units.of(cmdp).episodic else 1}
 
 
 def read_record(path: Path) -> Record:

@@ -1,36 +1,44 @@
-"""A `Solution` or `Fit` as an .npz file of plain arrays."""
+"""A `Solution`, `Fit` or `SharedFit` as an .npz file of plain arrays."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from scipy import sparse
 
 from cirl_agents.irl.agreement.result import Agreement
-from cirl_agents.irl.features import Features
-from cirl_agents.irl.results import Fit
-from cirl_agents.irl.rewards import LinearRewards, features_of
+from cirl_agents.irl.fit import _by_destination
+from cirl_agents.irl.results import Fit, SharedFit
+from cirl_agents.irl.rewards import LinearRewards, features_of, with_limits
+from cirl_agents.irl.routes.tasks import RouteTasks
+from cirl_agents.irl.tasks import Task, is_lone, with_pooled
 from cirl_agents.planning.regularizers import KL
+from cirl_agents.planning.units import Units
 from cirl_agents.runs.methods import BOUNDS, REGULARIZERS, Unloaded
 from cirl_agents.runs.settings import as_flag
+from cirl_agents.runs.storage.features import feature_arrays, stored_features
 from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP
-from cirl_envs.arrays import Floats, Sparse, as_distributions, as_floats
+from cirl_envs.arrays import Floats, as_distributions, as_floats
 from cirl_envs.errors import InputError, Message
+from cirl_envs.layout import Layout
 from cirl_envs.schemas import Schema, validated
 from cirl_envs.storage import Stored, interpreting, read_arrays, write_arrays
 
 _KIND = "result"
 # The fields stored as arrays, with their axes. Numbers are too, since JSON has no infinity.
-_SOLVED = {"policy": "SA", "occupancy": "SA", "expected_costs": "K", "multipliers": "K"}
-_SOLVED |= dict.fromkeys(("discount", "objective", "expected_return", "converged", "steps"), "")
-_FITTED = {"weights": "D", "reward": "SA", "at_bound": ""}
-_OPTIONAL = {"log_likelihood": "", "standard_errors": "D"}
+_ENDING = {"converged": "", "steps": ""}
+_COSTS = {"expected_costs": "K", "multipliers": "K"}
+_BEHAVIOUR = {"policy": "HSA", "occupancy": "HSA", "discount": ""}
+_BEHAVIOUR |= {"objective": "", "expected_return": "", "visits_sum": "", "reward": "SA"}
+_WEIGHTS = {"weights": "D", "at_bound": "", "standard_errors": "D"}
+_SCORE = {"log_likelihood": ""}
+_OPTIONAL = {"log_likelihood", "standard_errors"}
 _TYPES = {"converged": bool, "at_bound": bool, "steps": int}  # The others hold floats.
 _FINITE = {"occupancy", "expected_costs", "objective", "expected_return", "weights", "reward"}
+_FINITE |= {"visits_sum"}
 _AGREEMENT_COLUMNS = ("logged", "fitted", "errors")
-_SPARSE_PARTS = ("data", "indices", "indptr")
 _REGULARIZERS = REGULARIZERS | {"own": Unloaded}
 
 
@@ -40,7 +48,7 @@ class _Named(Schema):
 
 
 class _Solved(Schema):
-    type: Literal["solution", "fit"]
+    type: Literal["solution", "fit", "shared"]
     residuals: list[str]
     regularizer: _Named | None
 
@@ -49,86 +57,178 @@ class _Fitted(Schema):
     features: list[str]
     bound: _Named | None
     ridge: float
+
+
+class _Doubted(Schema):
     doubts: list[str] | None = None
 
 
-def save_result(result: Solution, path: Path, source: str) -> None:
+class _Shared(Schema):
+    pooled_budgets: list[str]
+    symbols: list[str] | None
+
+
+def save_result(result: Solution | SharedFit, path: Path, source: str) -> None:
     """Write everything that `load_result` needs to rebuild `result`, the features included.
 
-    Of a user's own regularizer only `source`, its name, is kept.
+    Of a user's own regularizer only `source`, its name, is kept. Routes keep neither features,
+    which their network has, nor a fit for each destination.
     """
-    regularizer = result.regularizer
+    regularizer, shared = result.regularizer, isinstance(result, SharedFit)
     if regularizer is not None and type(regularizer) not in _REGULARIZERS.values():
         regularizer = Unloaded(source)
-    fields = {name: getattr(result, name, None) for name in _SOLVED | _FITTED | _OPTIONAL}
-    arrays: dict[str, Any] = {name: value for name, value in fields.items() if value is not None}
-    arrays["residuals"] = list(result.residuals.values())
-    metadata: dict[str, Any] = {
-        "type": "fit" if isinstance(result, Fit) else "solution",
+    own = _own_part(result)
+    arrays, metadata = own.arrays | _arrays(result, _ENDING | _WEIGHTS), own.metadata
+    arrays["residuals"] = np.array(list(result.residuals.values()))
+    metadata |= {
+        "type": "shared" if shared else "fit" if isinstance(result, Fit) else "solution",
         "residuals": list(result.residuals),
         "regularizer": _described(regularizer, _REGULARIZERS),
     }
     if isinstance(regularizer, KL):
         arrays["reference"] = metadata["regularizer"]["settings"].pop("reference")
-    if isinstance(result, Fit):
+    if isinstance(result, Fit | SharedFit):
         rewards = result.rewards
+        assert isinstance(rewards, LinearRewards)
         metadata |= {"bound": _described(rewards.bound, BOUNDS), "ridge": float(rewards.ridge)}
         metadata["features"] = rewards.names
-        metadata["doubts"] = [Message(doubt, spell=as_flag) for doubt in result.doubts]
-        if result.agreement is not None:
-            stored = (*_AGREEMENT_COLUMNS, "episodes", "p_value")
-            arrays |= {f"agreement_{x}": getattr(result.agreement, x) for x in stored}
-        assert isinstance(rewards, LinearRewards)
-        if rewards.entered is not None:
-            arrays["features_entered"] = rewards.entered
-        if sparse.issparse(rewards.features):
-            arrays |= {f"features_{x}": getattr(rewards.features, x) for x in _SPARSE_PARTS}
-        else:
-            arrays["features"] = rewards.features
-    write_arrays(path, _KIND, arrays, metadata)
+        fits = getattr(result, "tasks", ())
+        if isinstance(fits, tuple):  # Those of routes are made on demand.
+            arrays |= feature_arrays(rewards.features, rewards.entered)
+        if isinstance(result, SharedFit):
+            each = enumerate(fits if isinstance(fits, tuple) else ())
+            parts = Stored.of({str(index): _own_part(fit) for index, fit in each})
+            arrays |= parts.arrays | {"pooled_budgets": np.array([*result.pooled_budgets.values()])}
+            metadata |= parts.metadata | {"pooled_budgets": list(result.pooled_budgets)}
+            metadata["symbols"] = rewards._layout and rewards._layout.symbols
+    write_arrays(path, _KIND, arrays, metadata, 2 if shared or "visits_sum" in arrays else 1)
 
 
-def load_result(path: Path, cmdp: CMDP, *, finished: bool, by_cell: bool = False) -> Solution:
-    """Read what `save_result` wrote for `cmdp`. A run that is not `finished` may have diverged.
+def _arrays(result: Solution | SharedFit, shapes: dict[str, str]) -> dict[str, Any]:
+    fields = {x: getattr(result, "_" * (x == "visits_sum") + x, None) for x in shapes}
+    return {name: value for name, value in fields.items() if value is not None}
 
-    A fit's features follow the symbols of `cmdp`'s map to another if they are `by_cell`.
+
+def _own_part(result: Solution | SharedFit) -> Stored:
+    """What differs between the tasks of a shared fit."""
+    arrays = _arrays(result, _COSTS | _BEHAVIOUR | _SCORE)
+    if not isinstance(result, Fit | SharedFit):
+        return Stored(arrays, {})
+    if result.agreement is not None:
+        stored = (*_AGREEMENT_COLUMNS, "episodes", "p_value")
+        arrays |= {f"agreement_{x}": getattr(result.agreement, x) for x in stored}
+    return Stored(arrays, {"doubts": [Message(doubt, spell=as_flag) for doubt in result.doubts]})
+
+
+def load_result(
+    path: Path, tasks: Sequence[Task], *, finished: bool, by_cell: bool = False
+) -> Solution | SharedFit:
+    """Read what `save_result` wrote for `tasks`. A run that is not `finished` may have diverged.
+
+    A fit's features follow the symbols of its map to another if they are `by_cell`.
     """
     stored = read_arrays(path, _KIND)
     with interpreting(path):
         described = validated(_Solved, stored.metadata)
-        sizes = {"S": cmdp.n_states, "A": cmdp.n_actions, "K": cmdp.n_constraints}
-        shapes, parts = dict(_SOLVED), {}
-        if is_fit := described.type == "fit":
-            parts = _fit_parts(stored, cmdp, by_cell)
-            sizes["D"] = len(parts["rewards"].names)
-            shapes |= _FITTED | {name: x for name, x in _OPTIONAL.items() if name in stored.arrays}
-        for name, axes in shapes.items():
-            array = stored.array(name, tuple(sizes[x] for x in axes), _TYPES.get(name, float))
-            parts[name] = array if axes else array.item()
+        if (described.type == "shared") == is_lone(tasks):
+            raise InputError("it is the result of another kind of run.")
+        common = _fields(stored, _ENDING, {}, finished)
         residuals = stored.array("residuals", (len(described.residuals),)).tolist()
-        parts["residuals"] = dict(zip(described.residuals, residuals, strict=True))
-        more = {
-            x: stored.array(x, cmdp.allowed.shape) for x in stored.arrays.keys() & {"reference"}
-        }
-        parts["regularizer"] = _rebuilt(described.regularizer, _REGULARIZERS, **more)
-        if finished:
-            as_distributions("policy", parts["policy"], cmdp.allowed.shape)
-            for name in _FINITE & parts.keys():
-                as_floats(name, parts[name])
-        parts["_rewarded_model"] = cmdp, parts["reward"] if is_fit else cmdp.reward
-        return Fit(**parts) if is_fit else Solution(**parts)
+        common["residuals"] = dict(zip(described.residuals, residuals, strict=True))
+        more = {x: _reference(stored, tasks[0].cmdp) for x in stored.arrays.keys() & {"reference"}}
+        common["regularizer"] = _rebuilt(described.regularizer, _REGULARIZERS, **more)
+        if described.type == "solution":
+            return Solution(**common, **_behaviour(stored, tasks[0].cmdp, False, finished))
+        common["rewards"] = rewards = _rewards(stored, tasks, by_cell)
+        common |= _fields(stored, _WEIGHTS, {"D": (len(rewards.names),)}, finished)
+
+        def fit_in(part: Stored, cmdp: CMDP) -> Fit:
+            found = _findings(part, cmdp.constraint_names, rewards.names, finished)
+            return Fit(**common, **found, **_behaviour(part, cmdp, True, finished))
+
+        if described.type == "fit":
+            return fit_in(stored, tasks[0].cmdp)
+        on_roads = isinstance(tasks, RouteTasks)
+        first = tasks._merged() if isinstance(tasks, RouteTasks) else tasks[0]
+        costs, names = (
+            first.cmdp.constraint_names,
+            validated(_Shared, stored.metadata).pooled_budgets,
+        )
+        limits = dict(
+            zip(names, stored.array("pooled_budgets", (len(names),)).tolist(), strict=True)
+        )
+        with_pooled([first], limits)  # They must be budgets for its costs.
+        parts, posed = stored.parts(), () if on_roads else with_pooled(tasks, limits)
+        fit = SharedFit(
+            **common,
+            **_findings(stored, costs, rewards.names, finished),
+            **_fields(stored, _COSTS, {"K": (len(costs),)}, finished),
+            cost_names=costs,
+            pooled_budgets=limits,
+            tasks=tuple(fit_in(parts[str(index)], task.cmdp) for index, task in enumerate(posed)),
+        )
+        return _by_destination(fit, tasks) if on_roads else fit
 
 
-def _fit_parts(stored: Stored, cmdp: CMDP, by_cell: bool) -> dict[str, Any]:
+def _fields(
+    stored: Stored, shapes: dict[str, str], sizes: dict[str, tuple[int, ...]], finished: bool
+) -> dict[str, Any]:
+    found = {}
+    for name, axes in shapes.items():
+        if name in stored.arrays or name not in _OPTIONAL:
+            array = stored.array(
+                name, sum(map(sizes.__getitem__, axes), ()), _TYPES.get(name, float)
+            )
+            if finished and name in _FINITE:
+                as_floats(name, array)
+            found[name] = array if axes else array.item()
+    return found
+
+
+def _behaviour(stored: Stored, cmdp: CMDP, learned: bool, finished: bool) -> dict[str, Any]:
+    """The fields of an `Evaluation` with its multipliers, and the reward if that is `learned`."""
+    sizes: dict[str, tuple[int, ...]] = {"H": (cmdp.horizon,) if cmdp.horizon else ()}
+    sizes |= {"S": (cmdp.n_states,), "A": (cmdp.n_actions,), "K": (cmdp.n_constraints,)}
+    present = {"reward": learned, "visits_sum": Units.of(cmdp).episodic}
+    shapes = {name: x for name, x in (_COSTS | _BEHAVIOUR).items() if present.get(name, True)}
+    found = _fields(stored, shapes, sizes, finished)
+    if finished:
+        as_distributions("policy", found["policy"], found["policy"].shape)
+    found["_visits_sum"] = found.pop("visits_sum", None)
+    return found | {"_rewarded_model": (cmdp, found["reward"] if learned else cmdp.reward)}
+
+
+def _reference(stored: Stored, cmdp: CMDP) -> Floats:
+    steps = (cmdp.horizon,) if cmdp.horizon and stored.arrays["reference"].ndim == 3 else ()
+    return stored.array("reference", (*steps, *cmdp.allowed.shape))
+
+
+def _rewards(stored: Stored, tasks: Sequence[Task], by_cell: bool) -> Any:
     given = validated(_Fitted, stored.metadata)
-    count, bound = len(given.features), _rebuilt(given.bound, BOUNDS)
-    features = stored.arrays["features"] if "features" in stored.arrays else _sparse(stored, count)
-    layout, entered = cmdp.layout if by_cell else None, stored.arrays.get("features_entered")
-    named = Features(features, tuple(given.features), layout, entered)
-    rewards = LinearRewards(named, bound=bound, ridge=given.ridge)
-    features_of(rewards, cmdp)  # Their shape must suit the model.
-    agreement = _agreement(stored, cmdp.constraint_names, rewards.names)
-    return {"rewards": rewards, "doubts": tuple(given.doubts or ()), "agreement": agreement}
+    bound = _rebuilt(given.bound, BOUNDS)
+    if isinstance(tasks, RouteTasks):
+        if tuple(given.features) != tasks.rewards.names:
+            raise InputError("its features are not those of the run's routes.")
+        return with_limits(tasks.rewards, bound, given.ridge)
+    layout = tasks[0].cmdp.layout if by_cell else None
+    if not is_lone(tasks) and (symbols := validated(_Shared, stored.metadata).symbols):
+        layout = Layout(np.arange(len(symbols))[None], tuple(symbols))
+    features = stored_features(stored, given.features, layout)
+    rewards = LinearRewards(features, bound=bound, ridge=given.ridge)
+    if layout is not None and layout.kinds.size != features.values.shape[0]:
+        raise InputError("its features do not have a row for each cell.")
+    for task in tasks:
+        features_of(rewards, task.cmdp, task.features)  # Their shape must suit the model.
+    return rewards
+
+
+def _findings(
+    stored: Stored, costs: tuple[str, ...], features: tuple[str, ...], finished: bool
+) -> dict[str, Any]:
+    """What the log says of a fit."""
+    doubts = tuple(validated(_Doubted, stored.metadata).doubts or ())
+    found = {"doubts": doubts, "agreement": _agreement(stored, costs, features)}
+    return found | _fields(stored, _SCORE, {}, finished)
 
 
 def _agreement(
@@ -144,16 +244,6 @@ def _agreement(
         p_value=stored.array("agreement_p_value", ()).item(),
         **{x: stored.array(f"agreement_{x}", shape) for x in _AGREEMENT_COLUMNS},
     )
-
-
-def _sparse(stored: Stored, columns: int) -> Sparse:
-    kinds = {"features_data": float, "features_indices": int, "features_indptr": int}
-    data, indices, indptr = (stored.array(x, (stored.arrays[x].size,), kinds[x]) for x in kinds)
-    features = sparse.csr_array((data, indices, indptr), shape=(len(indptr) - 1, columns))
-    features.check_format()
-    if (np.diff(indptr) < 0).any():  # SciPy skips this check when the last pointer is zero
-        raise InputError("features_indptr decreases.")
-    return features
 
 
 def _described(settings: Any, kinds: dict[str, Any]) -> dict[str, Any] | None:

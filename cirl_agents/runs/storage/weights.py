@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from cirl_agents.irl.intervals import Method, Uncertainty
-from cirl_agents.irl.results import Fit
+from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.runs.settings import as_flag
 from cirl_envs.cmdp import as_names
 from cirl_envs.errors import Message
@@ -55,7 +55,7 @@ def flags(found: Uncertainty) -> list[str]:
     return ["not identified" if free else "doubtful" * bool(doubt) for free, doubt in pairs]
 
 
-def weight_columns(fit: Fit, found: Uncertainty | None) -> dict[str, Any]:
+def weight_columns(fit: Fit | SharedFit, found: Uncertainty | None) -> dict[str, Any]:
     """A table with a row for each feature. An error bar that is unknown or infinite is NaN."""
     count = len(fit.weights)
     bars = np.full((3, count), np.nan)

@@ -1,0 +1,80 @@
+"""From the flags of a what-if to the tasks and budgets that they describe."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
+
+from cirl_agents.irl.features import Features
+from cirl_agents.irl.results import Fit, SharedFit
+from cirl_agents.irl.routes.tasks import RouteTasks
+from cirl_agents.irl.task_logs import about_named, task_file, with_features, with_same_costs
+from cirl_agents.irl.tasks import Task
+from cirl_agents.runs.inputs import load_model, with_duration, with_limits_of
+from cirl_agents.runs.routes import changed_routes
+from cirl_agents.runs.scenario import Scenario
+from cirl_agents.runs.settings import EvaluateConfig, is_pattern, parse_columns, refuse_flags
+from cirl_agents.runs.storage.folder import Run
+from cirl_agents.runs.transfer import require_every_feature, require_movable
+from cirl_envs.errors import InputError
+
+_OF_ROUTES = ("close", "links", "turns", "nodes", "trips", "flows")
+_OF_MODELS = ("env", "discount", "horizon", "features", "policy", "episodes", "seed")
+
+
+def changed_scenario(run: Run, config: EvaluateConfig) -> tuple[Scenario, Scenario]:
+    """The run's own scenario, and the one to score. Both lack any trips that are left out."""
+    own = run.scenario
+    tasks: Sequence[Task]
+    if isinstance(own.tasks, RouteTasks):
+        refuse_flags(config, _OF_MODELS, "a run that has a model, and this one has routes")
+        refuse_flags(config, ["budgets"], "a model; routes take --pooled-budgets NAME=VALUE")
+        kept, tasks = changed_routes(own.tasks, run.config, config)
+        own = replace(own, tasks=kept)
+    else:
+        refuse_flags(config, _OF_ROUTES, "a run on routes, which is trained with --links")
+        refuse_flags(config, ["pooled_budgets"] * own.lone, "a run on several tasks or on routes")
+        if own.lone and (is_pattern(config.env) or is_pattern(config.features)):
+            raise InputError(
+                f"The run in {run.path} has one model, so no {{task}} can be filled in."
+            )
+        tasks = _with_features(run, config, _with_models(run, config))
+    now = Scenario(tasks, own.pooled)
+    return own, with_limits_of(config, now.unconstrained() if config.unconstrained else now)
+
+
+def _with_models(run: Run, config: EvaluateConfig) -> list[Task]:
+    models, duration = [], (config.discount, config.horizon)
+    for task in run.tasks:
+        with about_named(task.name):
+            if config.env is None:
+                models.append(with_duration(task.cmdp, *duration))
+                continue
+            file = task_file(config.env, task.name)
+            models.append(load_model(file, config.env_options, *duration, like=task.cmdp))
+            if isinstance(run.result, Fit | SharedFit):
+                if config.features is None:
+                    require_movable(run.config["features"], task.cmdp, models[-1])
+            elif models[-1].reward is None:
+                raise InputError(
+                    f"{config.env} states no reward, and the run learned none; add one."
+                )
+    names = {name for cmdp in models for name in cmdp.constraint_names}
+    if lost := [x for x in run.scenario.pooled if x not in names and not config.unconstrained]:
+        raise InputError(
+            f"The run has a pooled budget for {lost[0]!r}, which is no cost in {config.env}. Give "
+            "the models that cost, or add --unconstrained."
+        )
+    pairs = zip(run.tasks, with_same_costs(models), strict=True)
+    return [replace(task, cmdp=cmdp) for task, cmdp in pairs]
+
+
+def _with_features(run: Run, config: EvaluateConfig, tasks: list[Task]) -> list[Task]:
+    if config.features is None:
+        return tasks
+    if not isinstance(run.result, Fit | SharedFit):
+        raise InputError(f"The run in {run.path} learned no weights; drop --features.")
+    headers = parse_columns(run.config["feature_columns"], "--feature-columns")
+    tasks = with_features(tasks, config.features, headers)
+    require_every_feature(cast(Features, tasks[0].features), config.features, run.result)
+    # A model's own reward is the truth for the old features only.
+    return [replace(task, cmdp=task.cmdp.replace(reward=None)) for task in tasks]
