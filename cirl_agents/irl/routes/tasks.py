@@ -105,7 +105,7 @@ class RouteTasks(Sequence[Task]):
         trips = self._trips[own]
         self._require_routes(trips)
         starts = np.bincount(trips.origins, minlength=self._shape[0]) / len(trips)
-        cmdp = self._model.towards(self._ends[index], starts)
+        cmdp = self._model.towards(self._ends[index], starts, self._model.allowed)
         return Task(cmdp, self._log(trips, np.ones(len(trips), bool)), self._features)
 
     def __repr__(self) -> str:
@@ -201,12 +201,13 @@ class RouteTasks(Sequence[Task]):
             state_names=self.network.link_names,
         )
         steps = np.ones(len(trips.turns)), self._pairs[trips.turns], _step_offsets(trips)
+        (taken := sparse.csr_array(steps, (len(trips), size * width))).sum_duplicates()
         return model.with_trips(
             ahead=ahead,
             origins=trips.origins,
             destinations=trips.destinations,
             repeats=np.ones(len(trips)),
-            taken=sparse.csr_array(steps, (len(trips), size * width)),
+            taken=taken,
         )
 
     @cached_property
