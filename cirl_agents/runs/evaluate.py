@@ -104,8 +104,7 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
     elif fit is None:
         exact = now.optima(regularizer)
     else:
-        with now.numbering_tasks():
-            exact = now.plan(fit, regularizer)
+        exact = now.plan(fit, regularizer)
         if now.has_truth:
             with as_yardstick():
                 optima = now.optima(regularizer)

@@ -1,7 +1,7 @@
 """The tasks and pooled budgets under which a run fits or plans, and its figures over them all."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -107,7 +107,7 @@ class Scenario:
         try:
             yield
         except InfeasibleError:
-            if self.on_roads or len(self.tasks) == 1:
+            if len(self.posed) == 1 or not any(own_budgets(x).budgets.min() < np.inf for x in self.posed):
                 raise
             with about(f"The tasks count from 0: {listing([x.name for x in self.tasks])}. "):
                 raise
@@ -125,15 +125,16 @@ class Scenario:
         self, fit: Fit | SharedFit, regularizer: Regularizer | None, **options: Any
     ) -> SharedSolution:
         """The optimum for the learned reward."""
-        return Reward(fit.rewards, fit.weights, regularizer).plan(
-            self.tasks, self.pooled, **options
-        )
+        reward = Reward(fit.rewards, fit.weights, regularizer)
+        with self.numbering_tasks() if self.pooled else nullcontext():
+            return reward.plan(self.tasks, self.pooled, **options)
 
     def optima(self, regularizer: Regularizer | None, **options: Any) -> list[Solution]:
         """The optimum for the models' own rewards."""
         if self.pooled:
-            shares = shares_of(self.posed)
-            return solve_together(self.models, shares, self.pooled, regularizer, **options)
+            with self.numbering_tasks():
+                shares = shares_of(self.posed)
+                return solve_together(self.models, shares, self.pooled, regularizer, **options)
         found = []
         for index, cmdp in enumerate(self.models):
             with about_task(index, self.tasks):

@@ -34,8 +34,7 @@ def train(config: TrainConfig, listeners: Iterable[Listener] = ()) -> Run:
         status: Status = "finished"
         try:
             report(started)
-            with inputs.scenario.numbering_tasks():
-                _work(inputs, report)
+            _work(inputs, report)
         except (KeyboardInterrupt, ConvergenceError) as stop:
             if isinstance(reached := getattr(stop, "result", None), Solution | SharedFit):
                 report.keep(reached)
@@ -63,7 +62,8 @@ def _work(inputs: Inputs, report: Reporter) -> None:
         result = find(inputs, report)
     else:
         scenario, optima = demonstrate(inputs, report)
-        result = fit = fit_weights(inputs, scenario, optima, report)
+        with scenario.numbering_tasks():
+            result = fit = fit_weights(inputs, scenario, optima, report)
         analyse(inputs, scenario, fit, optima, report)
     if not scenario.on_roads:  # Their picture comes with their flows.
         with report.optional("Drawing"):
