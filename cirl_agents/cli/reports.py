@@ -82,7 +82,8 @@ def report_run(run: Run) -> None:
         labels |= _GRADES
 
     names = scenario.cost_names
-    held = names and result.converged  # A learner may not be under the budgets.
+    # A learner may not be under the budgets.
+    held = names and result.converged and (scenario.lone or scenario.has_budgets)
     columns = {"Under the budgets" if held else "Value": summary}
     if free := metrics.under(metrics.UNCONSTRAINED, summary):
         columns["Without budgets"] = free
@@ -187,6 +188,7 @@ def _report_routes(routes: RouteScore, changed: bool) -> None:
         which = "whose flows change most" if changed else "with the largest flows"
         line(f"These are the links {which}, over {routes.trips:,} trips; --flows FILE writes all.")
     else:
+        line()
         line("No link's flow changes.")
     if routes.left_out:
         line(f"Left out, before and now, for want of a route: {listing(routes.left_out, 20)}.")

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cirl_agents.data.estimates import log_likelihood
-from cirl_agents.errors import FitWarning, UnboundedError
+from cirl_agents.errors import EndlessError, FitWarning, UnboundedError
 from cirl_agents.irl.fit import EstimatorChoice, fit_reward, fit_shared_reward
 from cirl_agents.irl.folds import HoldOut
 from cirl_agents.irl.limits import feature_sizes, weak_ridge
@@ -132,14 +132,20 @@ class Tuner:
         if self.regularizer is None:  # A reward's scale is then free.
             return with_limits(rewards, ball(1.0), rewards.ridge)
         scores: dict[float, float] = {}
+        endless: list[EndlessError] = []
 
-        def attempt(radius: float) -> Fit | SharedFit:
+        def attempt(radius: float) -> bool:
+            """Score the radius, and say whether it holds the weights back."""
             trial = with_limits(rewards, ball(radius), rewards.ridge)
             callback = self.watch(f"Trying the radius {radius:.3g}", trial, False)
             with warnings.catch_warnings(action="ignore", category=CirlWarning):
-                fit = self._fit(trial, callback, strict=False)
+                try:
+                    fit = self._fit(trial, callback, strict=False)
+                except EndlessError as error:  # At discount 1, small weights let loops pay.
+                    endless.append(error)
+                    return True
                 scores[radius] = self._score(fit)
-            return fit
+            return fit.at_bound
 
         def least() -> float:
             return min(
@@ -150,13 +156,15 @@ class Tuner:
         sizes = feature_sizes(self._posed(rewards), rewards)[::-1]
         radius = (starts := weight_of(self.regularizer) / 3 / sizes)[0]
         for _ in range(MAX_DOUBLINGS + int(np.log2(starts[-1] / starts[0]))):
-            if not attempt(float(radius)).at_bound:
+            if not attempt(float(radius)):
                 break
-            if radius >= 4 * least():
+            if scores and radius >= 4 * least():
                 if radius >= 2 * starts[-1]:
                     break
                 radius = max(radius, starts[starts > radius / 2][0] / 2)
             radius *= 2
+        if not scores:
+            raise endless[-1]
         for exponent in (1 / 2, 1 / 4, 1 / 8, 1 / 16):
             radius = least()
             attempt(radius / 2**exponent)

@@ -83,7 +83,7 @@ def changed_routes(
     network._positions("--close", closed)
     if network is tasks.network and not closed:
         return tasks, tasks
-    with about("The run's trips do not suit the changed network. "):
+    with about("The run's trips and features must suit the changed network. "):
         now = tasks.on(network.close(closed))
     if not (lost := now.stranded):
         return tasks, now
@@ -104,15 +104,18 @@ def _reloaded(network: Network, trained: Mapping[str, Any], config: EvaluateConf
     columns = _headers(config.env_options or trained["env_options"])
     own, derived = network_tables(network, columns), config.links and not trained["turns"]
     turns = config.turns or (None if derived else own["turns"])
+    nodes = config.nodes or (own.get("nodes") if config.picture else None)
     with about("", columns="env_options"):
-        nodes = config.nodes or (own.get("nodes") if config.picture else None)
-        found = load_network(config.links or own["links"], turns, nodes=nodes, columns=columns)
-    if turns is own["turns"] and (new := sorted({*found.link_names} - {*network.link_names})):
-        raise InputError(
-            f"{config.links} adds the links {listing(new)}, which the run's turns leave out.",
-            Remedy("give {} a table that has their turns too", turns=...),
-        )
-    return found
+        if config.links and turns is own["turns"]:
+            names = load_network(config.links, columns=columns).link_names
+            if odd := sorted({*names} ^ {*network.link_names}):
+                raise InputError(
+                    f"{config.links} adds or lacks the links {listing(odd)}, so the run's turns do "
+                    "not suit it.",
+                    Remedy("give it {} of its own", turns=...),
+                    Remedy("keep every link, and {} those that are to go", close=...),
+                )
+        return load_network(config.links or own["links"], turns, nodes=nodes, columns=columns)
 
 
 def score_routes(

@@ -1,7 +1,7 @@
 """The tasks and pooled budgets under which a run fits or plans, and its figures over them all."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -102,12 +102,18 @@ class Scenario:
         return ", ".join(words)
 
     @contextmanager
-    def numbering_tasks(self) -> Iterator[None]:
-        """Explain the number by which the solvers call a task whose budgets cannot be met."""
+    def explaining(self, *, jointly: bool = True) -> Iterator[None]:
+        """Suit errors to these tasks, which are solved `jointly` or else one by one.
+
+        Routes have no discount or horizon to change, and a joint solve knows tasks by number only.
+        """
+        absent = ("discount", "horizon") if self.on_roads else ()
         try:
-            yield
+            with about("", **{name: f"the model's {name}" for name in absent}):
+                yield
         except InfeasibleError:
-            if len(self.posed) == 1 or not any(own_budgets(x).budgets.min() < np.inf for x in self.posed):
+            own = any(np.isfinite(own_budgets(task).budgets).any() for task in self.posed)
+            if not (jointly and own and len(self.posed) > 1):
                 raise
             with about(f"The tasks count from 0: {listing([x.name for x in self.tasks])}. "):
                 raise
@@ -126,13 +132,13 @@ class Scenario:
     ) -> SharedSolution:
         """The optimum for the learned reward."""
         reward = Reward(fit.rewards, fit.weights, regularizer)
-        with self.numbering_tasks() if self.pooled else nullcontext():
+        with self.explaining(jointly=bool(self.pooled)):
             return reward.plan(self.tasks, self.pooled, **options)
 
     def optima(self, regularizer: Regularizer | None, **options: Any) -> list[Solution]:
         """The optimum for the models' own rewards."""
         if self.pooled:
-            with self.numbering_tasks():
+            with self.explaining():
                 shares = shares_of(self.posed)
                 return solve_together(self.models, shares, self.pooled, regularizer, **options)
         found = []

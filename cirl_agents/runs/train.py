@@ -62,7 +62,7 @@ def _work(inputs: Inputs, report: Reporter) -> None:
         result = find(inputs, report)
     else:
         scenario, optima = demonstrate(inputs, report)
-        with scenario.numbering_tasks():
+        with scenario.explaining():
             result = fit = fit_weights(inputs, scenario, optima, report)
         analyse(inputs, scenario, fit, optima, report)
     if not scenario.on_roads:  # Their picture comes with their flows.

@@ -69,11 +69,11 @@ def judge_transfer(
     try:
         if target.on_roads or np.isfinite([*target.pooled.values()]).any():
             raise InputError(
-                "transferability takes neither routes nor a pooled budget as its target."
+                "There is no such check on routes, or under a pooled budget."
             )
         if len(target.tasks) > MAX_TARGETS:
             raise InputError(
-                "With so many tasks it would be slow; call transferability from Python."
+                "With so many tasks it would be slow. Call transferability from Python."
             )
         for scenario in (source, target):
             _require_checkable(scenario, fit, "transferability")
