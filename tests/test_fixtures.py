@@ -128,6 +128,56 @@ def test_evaluate(arguments, expected_return, capsys):
     assert score["expected_return"] == pytest.approx(expected_return, abs=1e-4)
 
 
+def test_a_fit_with_a_horizon():
+    run = ca.load_run(V2 / "horizon")
+    fit = run.result
+    assert (run.cmdp.horizon, run.config["horizon"], fit.policy.shape) == (4, 4, (4, 2, 2))
+    assert (*fit.weights, *fit.multipliers) == pytest.approx([0, 1.388458, 0.151212], abs=1e-6)
+    assert (fit.visits.sum(), run.cmdp.initial @ fit.values[0]) == pytest.approx((4, 3.979609))
+    assert fit.solve(run.cmdp).policy == pytest.approx(fit.policy, abs=1e-6)
+
+
+def test_a_fit_to_several_tasks():
+    run = ca.load_run(V2 / "tasks")
+    fit = run.result
+    assert [(x.name, x.cmdp.n_states, len(x.expert)) for x in run.tasks] == [("a", 2, 40), ("b", 3, 40)]
+    assert (*fit.weights, *fit.multipliers) == pytest.approx([0.857709, 1.250918, 1.423249])
+    assert (fit.pooled_budgets, fit.agreement.episodes) == ({"fuel": 1.1}, 80)
+    assert [own.expected_costs[0] for own in fit.tasks] == pytest.approx([0.78261, 1.41739], 1e-5)
+    assert (fit.log_likelihood, fit.score(run.tasks)) == pytest.approx([-85.027716] * 2)
+
+
+def test_a_fit_to_routes():
+    run = ca.load_run(V2 / "routes")
+    fit, network = run.result, run.tasks.network
+    assert network.link_names == ("in", "lane", "ring1", "ring2", "out")
+    assert network.coordinates[2].tolist() == [2, 1]
+    assert (fit.weights[0], fit.pooled_budgets) == (pytest.approx(-np.log(3) / 2), {"kind=lane": 0.9})
+    assert fit.solve(run.tasks).flows == pytest.approx([0, 30, 10, 10, 40])
+    assert ca.uncertainty(fit, run.tasks, method="clustered").intervals == pytest.approx(
+        run.uncertainty.intervals
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cost"),
+    [
+        (["horizon", "--unconstrained"], 0.98112),
+        (["tasks"], 1.1),
+        (["tasks", "--unconstrained"], 2.3539),
+        (["routes", "--close", "ring1"], None),
+        (["routes", "--pooled-budgets", "kind=lane=0.5"], 0.5),
+    ],
+)
+def test_evaluate_the_second_version(arguments, cost, capsys):
+    status = main(["evaluate", str(V2 / arguments[0]), *arguments[1:], "--json"])
+    printed = capsys.readouterr()
+    if cost is None:  # Every trip would have to take the lane.
+        assert (status, "No policy meets the pooled budgets" in printed.err) == (1, True)
+    else:
+        assert json.loads(printed.out)["expected_costs"] == pytest.approx([cost], abs=1e-4)
+
+
 def test_a_sweep(tmp_path):
     with open_store(shutil.copytree(V1 / "sweep", tmp_path / "sweep"), "other code") as store:
         assert store.changed

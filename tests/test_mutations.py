@@ -167,11 +167,11 @@ def capped():
         signal.signal(signal.SIGPROF, handler)
 
 
-def faults(path, read, use=lambda found, rng: None):
+def faults(path, read, use=lambda found, rng: None, share=SHARE):
     """The cases in which `read` fails without naming the file, or `use` fails on what it gave."""
     rng, found, refused = random.Random(0), [], 0
     for label, data in mutations(path):
-        if rng.random() >= SHARE:
+        if rng.random() >= share:
             continue
         path.write_bytes(data)
         with capped(), warnings.catch_warnings():
@@ -284,6 +284,23 @@ def test_run_folders(name, capsys):
         assert status == 0 or (flags not in ("", "--json") and error.startswith("Error")), error
 
     assert not (found := faults(Path(name), lambda: ca.load_run(folder), evaluate)), found
+
+
+@pytest.mark.parametrize("name", ["tasks/tasks.npz", "tasks/result.npz", "routes/routes.npz"])
+def test_folders_of_several_tasks(name, capsys):
+    folder = shutil.copytree(FIXTURES.with_name("v2") / Path(name).parent, "several")
+
+    def read():
+        try:
+            return ca.load_run(folder)
+        except ValueError as error:  # Tasks that are valid, but others, do not suit the result.
+            raise ValueError(str(error).replace("result.npz", Path(name).name)) from None
+
+    def evaluate(run, rng):
+        status = main(["evaluate", folder, *rng.choice([[], ["--json"], ["--unconstrained"]])])
+        assert status == 0 or "Error" in capsys.readouterr().err
+
+    assert not (found := faults(Path(folder, Path(name).name), read, evaluate, SHARE / 5)), found
 
 
 @pytest.mark.parametrize(

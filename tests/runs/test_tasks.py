@@ -116,12 +116,14 @@ def same(ours, theirs):
 
 
 @pytest.mark.filterwarnings("ignore::cirl_agents.FitWarning")
-@pytest.mark.parametrize("pooled", [None, {"cost_0": 0.9}])
+@pytest.mark.parametrize("pooled", [False, True])
 def test_train_agrees_with_the_library(cirl, tasks, pooled):
-    more = " --pooled-budgets cost_0=0.9" * bool(pooled)
+    limit = float(fitted(tasks).expected_costs[0]) - 0.02
+    more, pooled = f" --pooled-budgets cost_0={limit}" * pooled, {"cost_0": limit} if pooled else None
     out = cirl(f"train {FLAGS}{more} --hold-out tasks --out run").out
     run, fit = ca.load_run("run"), fitted(tasks, pooled_budgets=pooled)
     same(run.result, fit)
+    assert (fit.multipliers[0] > 0) == bool(pooled)
     assert (run.cmdp, tuple(task.name for task in run.tasks)) == (None, NAMES)
     assert run.result.score(run.tasks) == pytest.approx(fit.log_likelihood)
     assert run.uncertainty.intervals == pytest.approx(ca.uncertainty(fit, tasks).intervals)
