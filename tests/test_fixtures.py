@@ -140,7 +140,10 @@ def test_a_fit_with_a_horizon():
 def test_a_fit_to_several_tasks():
     run = ca.load_run(V2 / "tasks")
     fit = run.result
-    assert [(x.name, x.cmdp.n_states, len(x.expert)) for x in run.tasks] == [("a", 2, 40), ("b", 3, 40)]
+    assert [(x.name, x.cmdp.n_states, len(x.expert)) for x in run.tasks] == [
+        ("a", 2, 40),
+        ("b", 3, 40),
+    ]
     assert (*fit.weights, *fit.multipliers) == pytest.approx([0.857709, 1.250918, 1.423249])
     assert (fit.pooled_budgets, fit.agreement.episodes) == ({"fuel": 1.1}, 80)
     assert [own.expected_costs[0] for own in fit.tasks] == pytest.approx([0.78261, 1.41739], 1e-5)
@@ -152,7 +155,10 @@ def test_a_fit_to_routes():
     fit, network = run.result, run.tasks.network
     assert network.link_names == ("in", "lane", "ring1", "ring2", "out")
     assert network.coordinates[2].tolist() == [2, 1]
-    assert (fit.weights[0], fit.pooled_budgets) == (pytest.approx(-np.log(3) / 2), {"kind=lane": 0.9})
+    assert (fit.weights[0], fit.pooled_budgets) == (
+        pytest.approx(-np.log(3) / 2),
+        {"kind=lane": 0.9},
+    )
     assert fit.solve(run.tasks).flows == pytest.approx([0, 30, 10, 10, 40])
     assert ca.uncertainty(fit, run.tasks, method="clustered").intervals == pytest.approx(
         run.uncertainty.intervals

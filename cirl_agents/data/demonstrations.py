@@ -244,7 +244,7 @@ class Demonstrations:
         limit = MAX_INDEX if names is None else len(names)
         if values.dtype.kind != "f" and least <= int(values.min()) <= int(values.max()) < limit:
             return frozen(values.astype(np.int32, copy=copy))
-        valid = (values >= least) & (values < limit)
+        valid = (values >= least) & (values < np.int64(limit))
         if values.dtype.kind == "f":
             valid &= values == np.floor(values)
         if not valid.all():

@@ -68,9 +68,7 @@ def judge_transfer(
     found = []
     try:
         if target.on_roads or np.isfinite([*target.pooled.values()]).any():
-            raise InputError(
-                "There is no such check on routes, or under a pooled budget."
-            )
+            raise InputError("There is no such check on routes, or under a pooled budget.")
         if len(target.tasks) > MAX_TARGETS:
             raise InputError(
                 "With so many tasks it would be slow. Call transferability from Python."

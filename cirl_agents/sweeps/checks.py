@@ -9,12 +9,12 @@ from typing import Any
 
 from cirl_agents.errors import RunWarning
 from cirl_agents.learners import sampled_npg
+from cirl_agents.planning.units import Units
 from cirl_agents.runs.inputs import load_model, with_budgets
 from cirl_agents.runs.methods import make_regularizer, regularizer_name, solver_refusal, unsuitable
 from cirl_agents.runs.settings import DEFAULT_ENV, TrainConfig, as_flag, parse_env_options
 from cirl_agents.sweeps.tables import describe
 from cirl_agents.sweeps.training import as_config
-from cirl_envs import CMDP
 from cirl_envs.arrays import require_discount
 from cirl_envs.errors import InputError, Remedy, needing_extra, reworded
 
@@ -24,7 +24,7 @@ def check_cells(
 ) -> tuple[ModuleType, ...]:
     """Refuse a cell that `train` would refuse at once, and import the modules that cells name."""
     modules: dict[str, ModuleType] = {}
-    models: dict[tuple[object, ...], CMDP] = {}
+    units: dict[tuple[object, ...], Units] = {}
     configs = []
     for cell in cells:
         try:
@@ -35,7 +35,7 @@ def check_cells(
                 if isinstance(text := cell.get(setting), str) and ":" in text:
                     name = text.partition(":")[0]
                     modules[name] = _import(name)
-            _check_solver(config, _checked_model(config, models), local=local)
+            _check_solver(config, _checked_units(config, units), local=local)
         except ValueError as error:
             where = describe(cell, dict.fromkeys(varied))
             prefix = f"In the cell {where}: " if where else ""
@@ -51,23 +51,22 @@ def _import(name: str) -> ModuleType:
         raise InputError(f"{name} cannot be imported: {error}. Put it beside this file.") from None
 
 
-def _checked_model(config: TrainConfig, known: dict[tuple[object, ...], CMDP]) -> CMDP | None:
-    """The cell's model, if it has one yet. It is loaded and checked, unless `known` has it."""
+def _checked_units(config: TrainConfig, known: dict[tuple[object, ...], Units]) -> Units | None:
+    """Those of the cell's model, which is loaded and checked unless `known` has that model's."""
     if config.discount is not None:
         require_discount(config.discount)
     if config.on_roads or (config.env is None and config.demos is not None):
         return None
-    env = config.env or DEFAULT_ENV
-    if (key := (env, config.env_options, config.discount, config.horizon)) not in known:
+    model = config.env or DEFAULT_ENV, config.env_options, config.discount, config.horizon
+    if (key := (*model, config.budgets is None, len(config.budgets or ()))) not in known:
         for x in parse_env_options(config.env_options).values():
             if isinstance(x, str) and os.path.isfile(x):
                 raise InputError(f"A file in env_options is not sent to workers; give env = {x!r}.")
-        known.clear()  # A model may be large, and cells that share one mostly follow each other.
-        known[key] = load_model(*key)
-    return with_budgets(known[key], config.budgets)
+        known[key] = Units.of(with_budgets(load_model(*model), config.budgets))
+    return known[key]
 
 
-def _check_solver(config: TrainConfig, cmdp: CMDP | None, *, local: bool) -> None:
+def _check_solver(config: TrainConfig, units: Units | None, *, local: bool) -> None:
     """Refuse a solver that would fail at once. `local` says that it is to run on this machine."""
     name = regularizer_name(config)
     if problem := unsuitable(config):
@@ -83,8 +82,8 @@ def _check_solver(config: TrainConfig, cmdp: CMDP | None, *, local: bool) -> Non
     if config.solver == "ppo" and local and find_spec("stable_baselines3") is None:
         with needing_extra("sb3", "ppo"):
             import stable_baselines3  # noqa: F401
-    if config.solver == "sampled-npg" and cmdp is not None and config.steps is not None:
-        sampled_npg.require_steps(config.steps, cmdp.discount)
+    if config.solver == "sampled-npg" and units and not units.episodic and config.steps is not None:
+        sampled_npg.require_steps(config.steps, units.discount)
 
 
 def _warn_of_unlike_problems(configs: Sequence[TrainConfig]) -> None:

@@ -35,7 +35,7 @@ def tasks():
         values = np.stack([cmdp.reward, (cmdp.reward < -2.3) * 1.0], axis=-1)
         live = [(s, a, *values[s, a]) for s in range(6 + index) for a in range(3)]
         table = pd.DataFrame(live, columns=["state", "action", "pay", "dear"])
-        table.iloc[:, ::-1 if index else 1].to_csv(f"f/{name}.csv", index=False)
+        table.iloc[:, :: -1 if index else 1].to_csv(f"f/{name}.csv", index=False)
         save_cmdp(cmdp, f"m/{name}.npz")
         demos = simulate(cmdp, ca.solve(cmdp, ca.Entropy()).policy, size)
         made.append(ca.Task(cmdp, demos, values))
@@ -119,7 +119,10 @@ def same(ours, theirs):
 @pytest.mark.parametrize("pooled", [False, True])
 def test_train_agrees_with_the_library(cirl, tasks, pooled):
     limit = float(fitted(tasks).expected_costs[0]) - 0.02
-    more, pooled = f" --pooled-budgets cost_0={limit}" * pooled, {"cost_0": limit} if pooled else None
+    more, pooled = (
+        f" --pooled-budgets cost_0={limit}" * pooled,
+        {"cost_0": limit} if pooled else None,
+    )
     out = cirl(f"train {FLAGS}{more} --hold-out tasks --out run").out
     run, fit = ca.load_run("run"), fitted(tasks, pooled_budgets=pooled)
     same(run.result, fit)
@@ -197,7 +200,9 @@ def test_maps_share_the_weights_of_their_symbols_and_their_costs(cirl, score, wr
     assert [task.cmdp.budgets.tolist() for task in run.tasks] == [[0.3, np.inf], [np.inf, 0.3]]
     assert score("run --env new.toml --episodes 0")["metrics"]["error/occupancy"] < 0.1
     assert "NAME=VALUE" in cirl("evaluate run --budgets 1 1", 1).err
-    assert "differ in size" in cirl("train --demos log.csv --env {task}.toml --features states", 1).err
+    assert (
+        "differ in size" in cirl("train --demos log.csv --env {task}.toml --features states", 1).err
+    )
 
 
 @pytest.mark.filterwarnings("ignore::cirl_agents.CirlWarning")
