@@ -20,4 +20,5 @@ def placed(cmdp: Unrolled, demos: Demonstrations) -> Placed:
     reached = np.where(reached == UNKNOWN, UNKNOWN, reached + (times + 1) * size)
     reached[times == cmdp.horizon - 1] = cmdp.n_states - 1
     parts: dict[str, Any] = {"states": demos.states + times * size, "next_states": reached}
-    return Placed(**vars(demos) | parts | {"steps": times, "first_step": 0, "state_names": None})
+    parts |= {"steps": times, "first_step": 0, "state_names": None}
+    return Placed(**vars(demos) | parts)

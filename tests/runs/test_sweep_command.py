@@ -142,7 +142,7 @@ def test_the_example_is_valid():
         (RL + "regularizer = 'none'\n[grid]\nsolver = ['newton']", "newton needs a regularizer"),
         ("[grid]\nsolver = ['npg']\nregularizer = ['tsallis']", "npg needs Entropy, KL or no"),
         (RL + "steps = 5000\n[grid]\nsolver = ['sampled-npg']", "at least 84,480"),
-        ("[grid]\ndiscount = [1]", "below 1"),
+        ("[grid]\ndiscount = [1]", "no state is terminal"),
         ("seeds = 0", "at least one value"),
         ("seeds = [-1]", "--seed is -1"),
         ("seeds = '3'", "must be a whole number or a list"),
