@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import cirl_agents as ca
-from cirl_agents.runs.reporting.pictures import draw_result
+from cirl_agents.runs.reporting.pictures import draw_policy
 from cirl_envs import CMDP, load_cmdp
 
 MISMATCH = "did not make the demonstrations"
@@ -96,7 +96,7 @@ def test_evaluate_draws_another_map_and_says_whose_error_it_shows(cirl):
 
 def test_each_hazard_on_a_grid_has_its_colour_and_name():
     cmdp = load_cmdp("map.toml")
-    figure = draw_result(cmdp, ca.solve(cmdp, ca.Entropy(0.1)))
+    figure = draw_policy(cmdp, ca.solve(cmdp, ca.Entropy(0.1)), learned=False)
     (legend,), pixels = figure.legends, figure.axes[0].images[0].get_array()
     assert [text.get_text() for text in legend.get_texts()] == ["fire", "_mud $^$"]
     mud = np.round(np.multiply(legend.get_patches()[1].get_edgecolor()[:3], 255))
@@ -108,7 +108,7 @@ def test_off_a_grid_a_cost_is_shown_for_each_action():
     costs = np.array([[[0.0], [5.0]], [[0.0], [7.0]]])
     model = {"reward": [0, 1], "costs": costs, "budgets": [99], "constraint_names": ["parts"]}
     cmdp = CMDP(np.full((2, 2, 2), 0.5), [0.5, 0.5], 0.9, **model)
-    panel = draw_result(cmdp, ca.solve(cmdp, ca.Entropy(1.0))).axes[2]
+    panel = draw_policy(cmdp, ca.solve(cmdp, ca.Entropy(1.0)), learned=False).axes[2]
     assert panel.images[0].get_array().tolist() == [[0, 5], [0, 7]]
     assert [text.get_text() for text in panel.get_xticklabels()] == ["parts: 0", "parts: 1"]
 

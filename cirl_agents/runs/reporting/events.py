@@ -121,8 +121,9 @@ class Reporter:
 
         def callback(reached: Progress | Report) -> None:
             if reached.step > self._last_step * 1.01:  # Every step up to 100, then ever fewer.
+                point = curves.point(reached)  # Ctrl-C here leaves the step to `keep`.
                 self._last_step = reached.step
-                self(Stepped(curves.point(reached), charted))
+                self(Stepped(point, charted))
 
         return callback
 

@@ -22,11 +22,6 @@ if TYPE_CHECKING:
 MAX_ROWS = 25  # States, actions or costs shown off a grid, and costs in a legend.
 
 
-def draw_result(cmdp: CMDP, result: Solution) -> "Figure":
-    """The picture of a solution, or of a fit with its learned reward."""
-    return draw_scenario(Scenario.of(cmdp), result, result if isinstance(result, Fit) else None)
-
-
 def draw_scenario(scenario: Scenario, reached: Outcome, fit: Fit | SharedFit | None) -> "Figure":
     """The picture of the task with the most episodes, under the reward of any `fit`."""
     task = scenario.posed[index := int(scenario.shares.argmax())]
