@@ -10,7 +10,6 @@ from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import rewarded
 from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.runs.scenario import Outcome, Scenario
-from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints
 from cirl_envs.drawing import VALUE_COLOURS, cost_colours, views
