@@ -8,6 +8,7 @@ import dataclasses
 import inspect
 import re
 from importlib import import_module
+from itertools import takewhile
 from pathlib import Path
 
 import gymnasium as gym
@@ -65,7 +66,7 @@ def test_every_released_call_still_means_the_same():
 
     now, released = parsed(public()), PINNED.with_name("released_api.txt").read_text("utf-8")
     for name, before in parsed(released.splitlines()).items():
-        ordered = before[: before.index("*")] if "*" in before else before
+        ordered = [*takewhile(lambda x: not x.startswith("*"), before)]
         assert now[name][: len(ordered)] == ordered, name
         assert set(before) <= set(now[name]), name
         assert all("=" in x or "*" in x for x in set(now[name]) - set(before)), name

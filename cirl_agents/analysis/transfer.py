@@ -5,7 +5,8 @@ explain that solution, which is when one set of weights lies inside another. Nea
 proof takes the widest set that may fit, and a witness comes from the narrowest.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, product, repeat
 from typing import Any
@@ -35,6 +36,7 @@ from cirl_agents.solvers.feasibility import require_feasible
 from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
+from cirl_envs.errors import InputError
 
 UNSOLVED = (ConvergenceError, PayingLoop)
 MAX_LIMITS = 500  # inequalities of the new model that are each checked by a linear program
@@ -102,11 +104,21 @@ def transferability(
 
     Raises:
         InfeasibleError: no policy meets the new budgets.
+        EndlessError: at discount 1, the expert's reward has no finite value in the new model.
     """
+    if isinstance(new_cmdp, Sequence):
+        raise InputError(
+            "new_cmdp must be one model, such as tasks[0].cmdp; ask for each in turn. Weights that "
+            "identifiability finds identified transfer to all."
+        )
     here = gather(cmdp, rewards, regularizer, expert, pooled_budgets)
     regularizer, no_expert = here.problem.regularizer, np.zeros(0)
     there = unobserved([Task(new_cmdp, no_expert, features)], rewards, regularizer)
     require_feasible(there.problem)
+    if here.parameters is not None and Units.of(new_cmdp).open_ended:
+        weights = here.parameters[: here.problem.n_weights]
+        with suppress(ConvergenceError):  # It raises if a loop pays for ever.
+            optimum(rewarded(new_cmdp, rewards, weights, features), regularizer)
 
     def answer(transfers: bool | None, text: str, found: Witness | None = None) -> Transferability:
         if transfers and fitting.barely_identified().size:

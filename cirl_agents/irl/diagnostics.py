@@ -1,6 +1,6 @@
 """Reasons to doubt what a fit means, even where it explains its demonstrations."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -15,31 +15,40 @@ from cirl_agents.irl.results import Fit
 from cirl_agents.planning.unrolling import at_each_step
 from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP
+from cirl_envs.arrays import Floats
 
 # A log-likelihood may fall short by chance, and by this much more: nats in all, and for each step.
 SPARE_NATS, SPARE_NATS_PER_STEP = 5.0, 0.02
 CHANCE_SLACK = 3.0  # standard errors by which a sample's cost may fall short of a binding budget
 
 
-def prices_as_penalties(cmdp: CMDP, demos: Demonstrations, fit: Fit) -> Iterator[str]:
-    """A note for each hazard that `fit` penalizes while its budget is slack, but only by chance.
+def prices_as_penalties(fitted: Sequence[tuple[CMDP, Demonstrations, Fit]]) -> Iterator[str]:
+    """A note for each hazard that a fit penalizes while its budgets are slack, but only by chance.
 
-    `demos` are in the numbering of the unrolled model.
+    Each task has its log in the numbering of the unrolled model. They share the penalty, so their
+    slack counts together.
     """
-    slack = np.isfinite(cmdp.budgets) & (fit.multipliers == 0)
-    live = cmdp.allowed & ~cmdp.terminal[:, None]
-    for index in np.flatnonzero(slack) if len(demos) > 1 else ():
-        costs = cmdp.costs[..., index]
-        budget, spent = cmdp.budgets[index], fit.expected_costs[index]
-        hazard, safe = fit.reward[live & (costs > 0)], fit.reward[live & (costs <= 0)]
-        if not (hazard.size and safe.size and np.median(safe) > np.median(hazard) + 1e-9):
-            continue
-        paid = at_each_step(cmdp, costs)[demos.states, demos.actions]
-        sums = episode_sums(demos, cmdp.discount, paid)
-        error = sums.std(ddof=1) / np.sqrt(len(demos))
-        if 0.01 * error < budget - spent < CHANCE_SLACK * error:
+    sums: dict[str, Floats] = {}
+    for cmdp, demos, fit in fitted:
+        live, count = cmdp.allowed & ~cmdp.terminal[:, None], len(demos)
+        for index in np.flatnonzero(np.isfinite(cmdp.budgets) & (fit.multipliers == 0)):
+            costs, name = cmdp.costs[..., index], cmdp.constraint_names[index]
+            hazard, safe = fit.reward[live & (costs > 0)], fit.reward[live & (costs <= 0)]
+            if (
+                count > 1
+                and hazard.size
+                and safe.size
+                and np.median(safe) > np.median(hazard) + 1e-9
+            ):
+                paid = at_each_step(cmdp, costs)[demos.states, demos.actions]
+                variance = episode_sums(demos, cmdp.discount, paid).var(ddof=1)
+                own = 1, cmdp.budgets[index], fit.expected_costs[index], variance
+                sums[name] = sums.get(name, 0) + count * np.array(own)
+    for name, (episodes, *totals) in sums.items():
+        budget, spent, variance = np.divide(totals, episodes)
+        if 0.01 * (error := np.sqrt(variance / episodes)) < budget - spent < CHANCE_SLACK * error:
             yield (
-                f"The fit avoids {cmdp.constraint_names[index]!r} by a lower reward and leaves its "
+                f"The fit avoids {name!r} by a lower reward and leaves its "
                 f"budget slack ({spent:.3g} of {budget:.3g}), but the sample's cost has a standard "
                 f"error of {error:.2g}. If the budget did bind the expert, that penalty is its "
                 "price and no preference, and plans under a looser budget are too cautious."

@@ -248,7 +248,7 @@ def _as_fit(
         raise InputError(f"The estimator's weights are outside {bound}; use its `project`.")
     shared: dict[str, Any] = {"weights": weights, "rewards": rewards, "regularizer": regularizer}
     shared |= {name: getattr(estimate, name) for name in ("converged", "steps", "standard_errors")}
-    shared |= {"doubts": tuple(estimate.doubts)}
+    shared |= {"doubts": tuple(estimate.doubts), "_one_peak": estimate._one_peak}
     shared |= {"at_bound": size >= 1 - AT_BOUND, "residuals": dict(estimate.residuals)}
     solutions = estimate.solutions or [solve(model, regularizer) for model in models]
     scores = estimate.log_likelihoods
@@ -268,19 +268,20 @@ def _with_doubts(fit: SharedFit, tasks: Sequence[Task]) -> SharedFit:
     for doubt in map(Message, fit.doubts):
         FitWarning._issue(doubt.problem, *doubt.remedies)
     agreement, jointly, findings = hold_against_logs(fit, tasks, lambda: _most_likely(fit, tasks))
-    for index, (demos, own_agreement, poor) in findings.items():
+    models = [task.cmdp if len(tasks) == 1 else own_budgets(task) for task in tasks]
+    penalties = [*prices_as_penalties([(models[i], x.demos, fits[i]) for i, x in findings.items()])]
+    for index, (_, own_agreement, poor) in findings.items():
         own, place = fits[index], f"Task {task_label(index, tasks)}: " * (len(tasks) > 1)
-        cmdp = tasks[index].cmdp if len(tasks) == 1 else own_budgets(tasks[index])
-        notes = (*filter(None, [poor]), *prices_as_penalties(cmdp, demos, own))
+        notes = (*filter(None, [poor]), *penalties)
         fits[index] = replace(own, doubts=(*own.doubts, *notes), agreement=own_agreement)
-        doubts += (Message(place + x.problem, *x.remedies) for x in map(Message, notes))
+        doubts += [Message(place + poor.problem, *poor.remedies)] if poor else []
         if poor and not warned:
             FitWarning._issue(place + poor.problem, *poor.remedies)
             warned = True
     if jointly:
         FitWarning._issue(jointly.problem, *jointly.remedies)
         doubts.append(jointly)
-    return replace(fit, tasks=tuple(fits), doubts=tuple(doubts), agreement=agreement)
+    return replace(fit, tasks=tuple(fits), doubts=(*doubts, *penalties), agreement=agreement)
 
 
 def _finite_fit(

@@ -38,7 +38,7 @@ from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.tasks import Task, as_tasks, clusters_of
 from cirl_agents.planning.dynamics import Dynamics
-from cirl_agents.planning.routes.roads import RoadModel
+from cirl_agents.planning.routes.plan import RoutePlan
 from cirl_agents.solvers.descent.dual import has_few_weights
 from cirl_agents.solvers.descent.existence import FINITE_FIT
 from cirl_agents.solvers.problem import Problem
@@ -271,7 +271,7 @@ def _past_the_curvature(
     wider = stretched(here, Information.of(here), intervals)
     long = misleads(here, wider, quantile * errors) & (wider != intervals).any(axis=1)
     doubts["The likelihood is far from quadratic, so the interval follows its profile."] = long
-    if fit.doubts and problem.budgets:  # A fit with a rival peak has a doubt.
+    if fit.doubts and problem.budgets and not fit._one_peak:  # A rival peak is a doubt.
         rivals = fisher_scoring(
             problem, here.likelihood.counts, lambda x, *_: [x.here, *x.rivals], strict=False
         )
@@ -318,7 +318,7 @@ def _bootstrap(
         counts = [count_choices(t.cmdp, demos, repeats[labels]) for t, demos, labels in triples]
         try:
             start = here.point.parameters
-            own = _resampled(problem, repeats[clusters[0]])
+            own = _resampled(here, repeats[clusters[0]])
             found = fisher_scoring(own, counts, lambda x, *_: x.parameters, start, tol=1e-7)
         except (UnboundedError, ConvergenceError, InfeasibleError):
             continue
@@ -328,12 +328,19 @@ def _bootstrap(
     return np.array(draws)
 
 
-def _resampled(problem: Problem, repeats: Floats) -> Problem:
-    """Routes are planned for the trips' own ends, so their model follows a resample's `repeats`."""
-    if not isinstance(model := (term := problem.terms[0]).cmdp, RoadModel):
+def _resampled(here: LikelihoodPoint, repeats: Floats) -> Problem:
+    """Routes are planned for the trips' own ends, so their model follows a resample's `repeats`.
+
+    So does a budget, by what the fit expects those trips to pay.
+    """
+    problem, plan, term = here.point.problem, here.point.plans[0], here.point.problem.terms[0]
+    if not isinstance(plan, RoutePlan):
         return problem
-    dynamics = Dynamics(model.with_trips(repeats=repeats), term.dynamics.allowed)
-    return replace(problem, terms=[replace(term, dynamics=dynamics)])
+    dynamics = Dynamics(plan.dynamics.cmdp.with_trips(repeats=repeats), term.dynamics.allowed)
+    paid = -plan.spread(term.columns).means[:, problem.n_weights :]
+    more = zip(problem.budgets, (repeats / repeats.sum() - 1 / len(repeats)) @ paid, strict=True)
+    budgets = [replace(budget, limit=budget.limit + x) for budget, x in more]
+    return replace(problem, terms=[replace(term, dynamics=dynamics)], budgets=budgets)
 
 
 def _limit_doubts(

@@ -78,6 +78,15 @@ class Reward:
             scores.append(-np.inf if excluded else paid / weight_of(self.regularizer))
         return np.array(scores)
 
+    def spending(self, given: Sequence[Task], prices: Mapping[str, float]) -> Floats:
+        """The mean of each priced cost over the tasks' episodes."""
+        tasks = prepared(given, self.rewards, self.regularizer, dict.fromkeys(prices, np.inf))
+        costs = []
+        for task in tasks:
+            places = [*map(task.cmdp.constraint_names.index, prices)]
+            costs.append(self._quietly(self._priced(task, prices)).expected_costs[places])
+        return np.asarray(np.average(costs, axis=0, weights=episodes_of(tasks)))
+
     def at_prices(self, tasks: Sequence[Task], prices: Mapping[str, float], index: int) -> Solution:
         """The optimum of one of the tasks, whose pooled costs have these prices."""
         task = tasks[index]

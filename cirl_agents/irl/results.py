@@ -33,6 +33,7 @@ class _Learned:
     standard_errors: Floats | None = None
     doubts: tuple[str, ...] = ()
     agreement: Agreement | None = field(default=None, repr=False)
+    _one_peak: bool = field(default=False, repr=False)  # as in `Estimate`
 
     @overload
     def solve(

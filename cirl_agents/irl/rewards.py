@@ -162,6 +162,8 @@ def feature_parts(
 ) -> tuple[Floats | Sparse, Floats | None]:
     """`features_of` without what depends on the state entered, and that part, (S, D) or None."""
     cmdp = source_of(cmdp)
+    if features is None and (own := getattr(cmdp, "_own_features", None)):  # those of a network
+        features = own if {*own.names} == {*rewards.names} else None
     given = rewards.features_in(cmdp) if features is None else features
     checked = features is None and type(rewards) is LinearRewards
     values: Any = getattr(given, "values", given) if checked else as_features(given, copy=False)

@@ -173,11 +173,9 @@ def problem_of(
     return Problem.of(terms, regularizer, tasks[0]._pooled, **limits)
 
 
-def about_task(index: int, tasks: Sequence[Task] | int) -> AbstractContextManager[None]:
-    """Say which of several tasks an error is about. `tasks` may be only their number."""
-    count = tasks if isinstance(tasks, int) else len(tasks)
-    label = index if isinstance(tasks, int) else task_label(index, tasks)
-    return about(f"Task {label}: " * (count > 1))
+def about_task(index: int, tasks: Sequence[Task]) -> AbstractContextManager[None]:
+    """Say which of several tasks an error is about."""
+    return about(f"Task {task_label(index, tasks)}: " if len(tasks) > 1 else "")
 
 
 def task_label(index: int, tasks: Sequence[Task]) -> str:

@@ -11,6 +11,8 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.errors import FitWarning
 from cirl_agents.irl.fit import EstimatorChoice, for_estimator, unchecked_fit
 from cirl_agents.irl.folds import Folds, HoldOut, choices_in
+from cirl_agents.irl.replanning import prices_of
+from cirl_agents.irl.results import SharedFit
 from cirl_agents.irl.rewards import RewardClass, features_of, with_limits
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.tasks import Task, as_tasks
@@ -61,7 +63,8 @@ def cross_validate(
     Args:
         hold_out: "tasks" keeps each task's episodes together, to ask how well the weights carry
             over to a model or a destination that the fit did not see.
-        pooled_budgets: as in `fit_shared_reward`. Held-out episodes get the fitted prices.
+        pooled_budgets: as in `fit_shared_reward`. Each fit gets its episodes' share of them, by a
+            fit to all, and held-out episodes get its prices.
     """
     tasks, rewards, regularizer = _arguments(cmdp, demos, rewards, regularizer)
     split = Folds.of(tasks, rewards, regularizer, hold_out, folds, seed)
@@ -114,13 +117,18 @@ def _scored(
     estimator: EstimatorChoice,
     pooled_budgets: Mapping[str, float] | None,
 ) -> HeldOut:
-    sums, steps = np.zeros((2, split.count))
+    def fitted(tasks: Sequence[Task], budgets: Mapping[str, float] | None) -> SharedFit:
+        posed = for_estimator(tasks, rewards, regularizer, estimator, budgets)
+        return unchecked_fit(posed, rewards, regularizer, estimator)
+
+    sums, steps, whole = np.zeros(split.count), np.zeros(split.count), None
     for fold in range(split.count):
         seen, unseen = split.apart(fold)
         # A fit to all the episodes gives the same warnings.
         with warnings.catch_warnings(action="ignore", category=CirlWarning):
-            tasks = for_estimator(seen, rewards, regularizer, estimator, pooled_budgets)
-            sums[fold] = unchecked_fit(tasks, rewards, regularizer, estimator).score(unseen)
+            if pooled_budgets:
+                whole = whole or fitted(split.tasks, pooled_budgets)
+            sums[fold] = fitted(seen, whole and _share_of_budgets(whole, seen)).score(unseen)
         steps[fold] = choices_in(unseen)
     if np.isneginf(sums).any():
         FitWarning._issue(
@@ -130,6 +138,16 @@ def _scored(
     mean = sums.sum() / steps.sum()
     error = np.std(sums - mean * steps, ddof=1) * np.sqrt(split.count) / steps.sum()
     return HeldOut(float(mean), float(error), int(steps.sum()))
+
+
+def _share_of_budgets(whole: SharedFit, seen: Sequence[Task]) -> dict[str, float]:
+    """The budgets for all episodes, moved by how much more those `seen` are fitted to pay."""
+    prices, means = (
+        prices_of(vars(whole)),
+        dict(zip(whole.cost_names, whole.expected_costs, strict=True)),
+    )
+    spent = zip(prices, whole._reward.spending(seen, prices).tolist(), strict=True)
+    return {name: whole.pooled_budgets[name] + own - means[name] for name, own in spent}
 
 
 def _arguments(

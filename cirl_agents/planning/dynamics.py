@@ -60,6 +60,8 @@ class Dynamics:
             where a loop that pays must not matter.
     """
 
+    finite_sums: tuple[Remedy, ...] = FINITE_SUMS  # what else would keep the sums finite
+
     def __new__(cls, cmdp: CMDP | None = None, *others: object) -> "Dynamics":
         """A private kind of model names its own kind of dynamics."""
         return super().__new__(getattr(cmdp, "_dynamics", cls))
@@ -233,8 +235,9 @@ class Dynamics:
             if not stuck.any():
                 return system
         raise EndlessError(
-            "At discount 1 the policy has no finite sums, since it may never end: it stays for "
-            f"ever once it reaches {self.in_words(np.flatnonzero(stuck))}.",
+            "At discount 1 the policy has no finite sums, since it may never end: once it "
+            f"reaches {self.in_words(np.flatnonzero(stuck))} it goes on for ever, or for over "
+            f"{MAX_LENGTH:.0e} steps.",
             Remedy("change it there"),
             *FINITE_SUMS,
         )

@@ -12,7 +12,7 @@ import numpy as np
 from cirl_agents.errors import EndlessError
 from cirl_agents.planning.bellman import SoftPlan
 from cirl_agents.planning.columns import Columns
-from cirl_agents.planning.dynamics import FINITE_SUMS, Dynamics
+from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.linear.direct import System
 from cirl_agents.planning.paths import leading_to
 from cirl_agents.planning.policies import averages, row_sums
@@ -34,6 +34,7 @@ class PayingLoop(EndlessError):
     dynamics: Dynamics
     flow: Floats
     gain: float
+    places: str  # its states, in words
 
 
 def paying_loop(
@@ -47,14 +48,14 @@ def paying_loop(
     places = dynamics.in_words(states)
     noise = FLOW_ERROR * (regularizer.weight + float(np.vdot(flow, np.abs(reward))))
     amount = f"pays for ever, {gain:.3g} a step" if gain > noise else "pays for ever, if barely"
-    share = f", of which the regularizer's bonus is {bonus:.3g}" * (min(bonus, gain) > noise)
+    share = f", of which the regularizer's bonus is {bonus:.3g}" * (bonus > noise)
     error = PayingLoop(
         f"At discount 1 there is no finite value: a loop through {places} {amount}{share}.",
         Remedy("charge more for each step"),
         *[Remedy("lower the weight of the {}", regularizer=...)] * (bonus > 0),
-        *FINITE_SUMS,
+        *dynamics.finite_sums,
     )
-    error.dynamics, error.flow, error.gain = dynamics, flow, gain
+    error.dynamics, error.flow, error.gain, error.places = dynamics, flow, gain, places
     return error
 
 

@@ -1,6 +1,5 @@
 """The one set of metric names, shared by curves, run summaries and W&B."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -72,22 +71,9 @@ def of_policy(
     if learned and reached.expected_return is not None:
         metrics[LEARNED_RETURN] = float(reached.expected_return)
     if cmdp.reward is not None and not isinstance(reached, SharedSolution):
-        metrics[RETURN] = _total(cmdp, reached, float((cmdp.reward * reached.occupancy).sum()))
+        mean, visits = float((cmdp.reward * reached.occupancy).sum()), reached._visits_sum
+        metrics[RETURN] = Units.of(cmdp).total(mean) if visits is None else visits * mean
     return metrics
-
-
-def _total(cmdp: CMDP, reached: Evaluation | Progress, mean: float) -> float:
-    """The sum over an episode of what has this `mean` under the occupancy."""
-    if not (units := Units.of(cmdp)).episodic:
-        return units.total(mean)
-    if isinstance(reached, Evaluation):
-        return mean * float(reached.visits.sum())
-    # A step tells only the shares of the visits. As many episodes start, or end, as go on at all.
-    if cmdp.horizon is None:
-        share = reached.occupancy.ravel() @ (cmdp.given_transitions @ cmdp.terminal.astype(float))
-    else:
-        share = reached.occupancy[0].sum()
-    return float(mean * cmdp.initial[~cmdp.terminal].sum() / share) if share > 0 else math.nan
 
 
 def of_errors(cmdp: CMDP, reward: Floats, reached: Solution, expert: Solution) -> Metrics:

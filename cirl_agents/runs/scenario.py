@@ -103,14 +103,9 @@ class Scenario:
 
     @contextmanager
     def explaining(self, *, jointly: bool = True) -> Iterator[None]:
-        """Suit errors to these tasks, which are solved `jointly` or else one by one.
-
-        Routes have no discount or horizon to change, and a joint solve knows tasks by number only.
-        """
-        absent = ("discount", "horizon") if self.on_roads else ()
+        """Name these tasks in an error, since a solve of them `jointly` only numbers them."""
         try:
-            with about("", **{name: f"the model's {name}" for name in absent}):
-                yield
+            yield
         except InfeasibleError:
             own = any(np.isfinite(own_budgets(task).budgets).any() for task in self.posed)
             if not (jointly and own and len(self.posed) > 1):

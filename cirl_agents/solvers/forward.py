@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from cirl_agents.errors import ConvergenceError, InfeasibleError, Interrupted
+from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.planning.evaluation import Evaluation, check_model
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.planning.unrolling import unrolled
 from cirl_agents.solvers.choice import choose
-from cirl_agents.solvers.lingering import check_lingering
+from cirl_agents.solvers.lingering import check_lingering, with_its_budget
 from cirl_agents.solvers.loop import Callback, Demands, Solver
 from cirl_agents.solvers.penalties import Penalties
 from cirl_agents.solvers.problem import Iterate, Problem
@@ -119,7 +120,10 @@ def _solutions(problem: Problem, solver: Solver | None = None, **options: Any) -
                 check_lingering(term, problem.regularizer, iterate.parameters, occupancy)
         return solutions_at(problem, iterate, steps, converged)
 
-    return choose(Demands.of(problem), solver)._run(problem, result, **options)
+    try:
+        return choose(Demands.of(problem), solver)._run(problem, result, **options)
+    except PayingLoop as loop:
+        raise with_its_budget(loop, problem) from None
 
 
 def _despite_penalties(

@@ -5,7 +5,7 @@ import numpy as np
 from cirl_agents.errors import LingeringWarning
 from cirl_agents.planning.bellman import spread
 from cirl_agents.planning.dynamics import FINITE_SUMS, Dynamics
-from cirl_agents.planning.ending import paying_loop
+from cirl_agents.planning.ending import PayingLoop, paying_loop
 from cirl_agents.planning.occupancy_regularizers import OccupancyEntropy
 from cirl_agents.planning.paths import lasting, leading_to
 from cirl_agents.planning.plans import FIT_ERROR, best_response
@@ -17,9 +17,10 @@ from cirl_agents.planning.regularizers import (
     Unregularized,
     allowed_under,
 )
+from cirl_agents.solvers.problem import Problem
 from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs.arrays import Bools, Floats
-from cirl_envs.errors import Remedy
+from cirl_envs.errors import Message, Remedy
 from cirl_envs.transitions import reached
 
 NOTHING = 1e-12  # of the rewards' range: what a step that pays nothing may pay by rounding
@@ -36,6 +37,23 @@ def check_lingering(
             _warn_of_free_waiting(term, term.total_reward(parameters))
     elif isinstance(regularizer, Entropy | Tsallis | OccupancyEntropy):
         _warn_if_paid_to_linger(term, parameters, occupancy)
+
+
+def with_its_budget(loop: PayingLoop, problem: Problem) -> PayingLoop:
+    """The error for a loop that pays, which is another if a budget limits that loop."""
+    term = next((x for x in problem.terms if x.dynamics is getattr(loop, "dynamics", None)), None)
+    if term is None or problem.n_weights or not term.costs.count:
+        return loop
+    if (
+        spent := -term.costs.expectations(loop.flow) / term.costs.largest.clip(1e-300)
+    ).max() > 1e-3:
+        name, places = term.cmdp.constraint_names[term.priced[spent.argmax()]], loop.places
+        words = (
+            f"At discount 1 no plan is best: a loop through {places} pays, and only the budget "
+            f"{name!r} limits it. A plan gains by entering it ever more rarely, and staying longer."
+        )
+        loop.args = (Message(words, *term.dynamics.finite_sums),)
+    return loop
 
 
 def _warn_if_paid_to_linger(term: TaskTerm, parameters: Floats, occupancy: Floats) -> None:

@@ -52,6 +52,7 @@ class Progress:
     occupancy: Floats = field(repr=False)
     tasks: tuple["Progress", ...] = field(default=(), repr=False)
     share: float = 1.0
+    _visits_sum: float | None = field(default=None, repr=False)
 
 
 Callback = Callable[[Progress], object]
@@ -195,6 +196,6 @@ def _progress(problem: Problem, iterate: Iterate, step: int) -> Progress:
     weights, tasks = iterate.parameters[: problem.n_weights].copy(), []
     for index, term in enumerate(problem.terms):
         fields = problem.describe(iterate, index, final=False)
-        del fields["discount"], fields["_rewarded_model"], fields["_visits_sum"]
+        del fields["discount"], fields["_rewarded_model"]
         tasks.append(Progress(step=step, weights=weights, share=term.share, **fields))
     return replace(tasks[0], tasks=tuple(tasks))

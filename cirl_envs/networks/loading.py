@@ -62,6 +62,8 @@ def load_network(
     link_names = _link_names(table, roles, [node_names[x] for x in (*tails, *heads)])
     attributes = [_attribute(table, header, False) for header in roles.unread]
 
+    _refuse_two_way_rows(table, attributes, tails, heads)
+
     if turns is None:
         passable = [first_through is None or int(name) >= first_through for name in node_names]
         pairs = turns_at_nodes(tails, heads, np.array(passable))
@@ -82,6 +84,23 @@ def load_network(
         closed=np.zeros(len(link_names), bool),
         _attributes=tuple(attributes),
     )
+
+
+def _refuse_two_way_rows(
+    table: Table, attributes: list[Attribute], tails: Ints, heads: Ints
+) -> None:
+    """GMNS marks a row that stands for both directions with `directed` false."""
+    for column in attributes:
+        if header_key(column.name) == "directed" and column.numbers is not None:
+            size = np.int64(max(tails.max(), heads.max()) + 1)
+            marked = column.numbers == 0
+            alone = marked & ~np.isin(heads * size + tails, (tails * size + heads)[marked])
+            if alone.any():
+                raise table.error(
+                    alone.argmax(),
+                    f"{column.name!r} says that this link runs both ways ({alone.sum():,} such "
+                    "rows), but a row is one direction. Add a row like it for each way back.",
+                )
 
 
 def _read(

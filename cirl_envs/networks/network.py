@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -104,7 +104,9 @@ class Network:
 
     def close(self, links: Iterable[Any] | str | int) -> "Network":
         """The network with these links closed too. Links and turns keep their numbers."""
-        ids = list(links) if isinstance(links, Iterable) and not isinstance(links, str) else [links]
+        several = isinstance(links, Iterable) and not isinstance(links, str)
+        whole = isinstance(links, tuple) and str(links) in self.link_names
+        ids = list(cast(Iterable[Any], links)) if several and not whole else [links]
         closed = self.closed.copy()
         closed[self._positions("links", ids)] = True
         return replace(self, closed=closed)
@@ -113,7 +115,7 @@ class Network:
         """The network with attributes of its links changed or added.
 
         Each is a number for all links, an (L,) array, or a mapping of some links to theirs. A new
-        attribute is zero on the other links.
+        attribute is zero on the other links. A mapping may also change a column of words.
         """
         network = self
         for name, given in {**(attributes or {}), **more}.items():
@@ -125,15 +127,21 @@ class Network:
         if old is None and name in self.attribute_names:
             raise InputError(f"{name!r} belongs to the turns; change it in their table.")
         numbers = np.zeros(len(self.link_names))
-        if (some := by_label(given)) is not None:
+        some, new = by_label(given), Attribute(name, False, numbers)
+        if some and old and old.labels and all(isinstance(x, str) for x in some.values()):
+            words = [*dict.fromkeys([*old.labels.labels, *some.values()])]
+            codes = np.array(old.labels.codes, np.intp)
+            codes[self._positions(name, list(some))] = look_up([*some.values()], words)
+            new = replace(old, labels=Coded(codes, words))
+        elif some is not None:
             numbers += 0 if old is None else old.values(None)
-            numbers[self._positions(name, list(some))] = as_floats(name, list(some.values()))
+            each = [as_floats(f"{name} of link {link!r}", x) for link, x in some.items()]
+            numbers[self._positions(name, list(some))] = each
         else:
             values = as_floats(name, given)
             if values.ndim:
                 require_shape(name, values, numbers.shape)
             numbers += values
-        new = Attribute(name, False, numbers)
         kept = [new if column is old else column for column in self._attributes]
         return replace(self, _attributes=(*kept, *[new] * (old is None)))
 

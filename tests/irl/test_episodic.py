@@ -210,7 +210,7 @@ def test_a_logged_step_that_risks_a_trap_is_named():
 def test_the_noise_of_an_estimated_model_is_counted(kind):
     cmdp, rewards = setting(kind, budget=False)
     demos, weights, added = logged(cmdp, 2000), [], []
-    for seed in range(1, 25):  # The choices stay, and only the model is estimated anew.
+    for seed in range(1, 70):  # The choices stay, and only the model is estimated anew.
         model = ca.estimate_model(
             logged(cmdp, 4000, seed), 1.0, horizon=cmdp.horizon, unseen="pool"
         ).cmdp
@@ -227,3 +227,23 @@ def test_theorem_five_one_says_what_to_use():
     cmdp, rewards = setting("horizon")
     with pytest.raises(ca.InputError, match=r"discount below 1 and no horizon.*uncertainty"):
         ca.required_samples(cmdp, rewards, objective_gap=1.0)
+
+
+def test_a_step_that_no_episode_logs_is_no_misfit():
+    cmdp, rewards = setting("horizon with no ends", budget=False)
+    demos = logged(cmdp, 200)
+    kept = demos.times != 2
+    parts = demos.states[kept], demos.actions[kept], np.arange(201) * 4
+    gapped = ca.Demonstrations(*parts, steps=demos.times[kept], first_step=0)
+    assert not ca.fit_reward(cmdp, gapped, rewards, estimator="likelihood").agreement.rejected
+
+
+def test_no_transfer_to_a_model_in_which_the_reward_has_no_value():
+    cmdp = chain([[0, 1], [1, 1]], [[1.0, 0], [0, 0]], [1])
+    cmdp = cmdp.replace(costs=cmdp.reward[..., None], budgets=[2.0])
+    expert, rewards = ca.solve(cmdp, ca.Entropy()), ca.LinearRewards(cmdp.costs, names=["stay"])
+    steep = ca.fit_reward(cmdp.unconstrained(), expert.occupancy, rewards)
+    with pytest.raises(ca.EndlessError):
+        ca.transferability(
+            cmdp.unconstrained(), cmdp.unconstrained(), rewards, expert=steep, features=-cmdp.costs
+        )

@@ -378,3 +378,47 @@ def test_sioux_falls():
     best = minimize(loss, [*truth.values()], method="Nelder-Mead", options=options)
     assert fit.weights == pytest.approx(best.x, abs=1e-5)
     assert (abs(fit.weights - [*truth.values()]) < 3 * fit.standard_errors).all()
+
+
+FORK = {"link": [*"abcd"], "from": [0, 1, 1, 2], "to": [1, 2, 2, 3], "km": [1, 3, 2, 1.0]}
+FORK_TRIPS = [[*"abd"]] * 3 + [[*"acd"]] * 7
+
+
+def test_an_impossible_cap_on_a_cost_that_can_be_negative():
+    tasks = ca.route_tasks(load_network(FORK | {"g": [0, -1, 0, 0]}), FORK_TRIPS, "km", "g")
+    with pytest.raises(ca.InfeasibleError) as caught:
+        ca.fit_shared_reward(tasks, tasks.rewards).solve(tasks, pooled_budgets={"g": -2})
+    assert caught.value.nearest_budgets == pytest.approx([-1])
+
+
+def test_a_filler_on_the_last_link_is_refused():
+    tasks = ca.route_tasks(load_network(FORK).replace(km={"d": 999999}), FORK_TRIPS, "km")
+    with pytest.raises(ca.InputError, match=r"'km' is 999999 on link 'd'.*make it 0"):
+        ca.fit_shared_reward(tasks, tasks.rewards, estimator="likelihood")
+
+
+def test_a_destination_brings_the_features_of_its_own_network():
+    network = load_network(FORK | {"kind": ["road", "road", "lane", "road"]})
+    tasks = ca.route_tasks(network, FORK_TRIPS, "kind=lane")
+    fit, swapped = ca.fit_shared_reward(tasks, tasks.rewards), {"b": "lane", "c": "road"}
+    changed = tasks.on(network.replace(kind=swapped))
+    assert fit.solve(changed[0].cmdp).policy[0] == pytest.approx([0.7, 0.3])
+
+
+def test_a_row_for_both_directions_is_refused():
+    with pytest.raises(ca.InputError, match="runs both ways"):
+        load_network(FORK | {"directed": [True, True, False, True]})
+
+
+def test_folds_and_resamples_get_their_share_of_a_pooled_budget():
+    network, trips, _ = town(n_trips=600)
+    routes = routes_of(network, trips)
+    priced = TRUTH | {"signal": -1.0}
+    links, turns, _ = CITY["city"](5)
+    tasks = ca.route_tasks(network, CITY["drive"](links, turns, priced, 600, 6), [*TRUTH], "signal")
+    cap = {"signal": mean_of("signal", network, routes, priced)}
+    capped = ca.cross_validate(tasks, tasks.rewards, hold_out="tasks", pooled_budgets=cap)
+    fit = ca.fit_shared_reward(tasks, tasks.rewards, estimator="likelihood", pooled_budgets=cap)
+    assert capped.log_likelihood == pytest.approx(fit.log_likelihood / capped.steps, abs=2e-3)
+    resampled = ca.uncertainty(fit, tasks, method="bootstrap", replications=40)
+    assert resampled.standard_errors == pytest.approx(fit.standard_errors, rel=0.4)

@@ -175,3 +175,19 @@ def test_other_units_and_huge_penalties_change_nothing(regularizer):
 def test_what_cannot_take_it_says_what_can(regularizer, solver, text):
     with pytest.raises(ca.InputError, match=text):
         ca.solve(ending_model(0), regularizer, solver=solver)
+
+
+def test_a_loop_off_the_route_that_only_a_budget_limits():
+    cmdp = chain([[2, 1], [1, 2], [2, 2]], [[0, -3.0], [1, 0], [0, 0]], [2])
+    cmdp = cmdp.replace(costs=(cmdp.reward > 0)[..., None], budgets=[5.0])
+    with pytest.raises(ca.EndlessError, match="only the budget 'cost_0' limits it"):
+        ca.solve(cmdp, None)
+
+
+@pytest.mark.parametrize("regularizer", [None, ca.Entropy()])
+def test_impossible_budgets_beside_a_loop_that_lowers_one_cost(regularizer):
+    cmdp = chain([[0, 1], [1, 1]], [[-1.0, 0], [0, 0]], [1])
+    cmdp = cmdp.replace(costs=[[[1, -1], [4, 0]], [[0, 0], [0, 0]]], budgets=[3, 3])
+    with pytest.raises(ca.InfeasibleError) as caught:
+        ca.solve(cmdp, regularizer)
+    assert caught.value.nearest_budgets == pytest.approx([4, 3])

@@ -7,6 +7,7 @@ import numpy as np
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.endings import ending_chance
 from cirl_agents.data.rollouts.walks import Walk
+from cirl_agents.data.times import step_numbers
 from cirl_agents.planning.dynamics import Dynamics, cheapest_form
 from cirl_agents.planning.policies import mixing
 from cirl_agents.planning.units import Units
@@ -24,8 +25,8 @@ STEP_WORK, SIMULATED_WORK, LITTLE_WORK = 5_000, 25, 2e7
 class Schedule:
     """The `starts` (N,) of a log's episodes, and the most steps that each could take (N,).
 
-    `regular` says that one time limit made every cut. Other cuts may depend on what the expert did.
-    `whole` says that there was none.
+    `regular` says that one time limit made every cut, and that no step of a horizon is missing.
+    Other cuts may depend on what the expert did. `whole` says that there was none.
     """
 
     starts: Ints
@@ -46,7 +47,9 @@ class Schedule:
             chances = uncut[lengths[ended] - 1] * rng.random(ended.sum())
             drawn = np.searchsorted(-uncut, -chances)
             limits[ended] = np.where(drawn > longest, OPEN_ENDED * longest, drawn)
-        return Schedule(starts, limits, bool((lengths[~ended] == longest).all()), bool(ended.all()))
+        gaps = cmdp.horizon and (np.diff(step_numbers(demos))[demos.times[1:] > 0] != 1).any()
+        regular = (lengths[~ended] == longest).all() and not gaps
+        return Schedule(starts, limits, bool(regular), bool(ended.all()))
 
     def expected(self, cmdp: CMDP, policy: Floats) -> tuple[Floats, float] | None:
         """An episode's discounted visits (S, A) and its steps, or None if simulating is faster.

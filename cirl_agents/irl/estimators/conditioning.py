@@ -102,7 +102,7 @@ def as_fitted(
 def _masked(tasks: Sequence[Task], rewards: RewardClass) -> list[Task] | None:
     found = []
     for index, task in enumerate(tasks):
-        with about_task(index, len(tasks)):
+        with about_task(index, tasks):
             if (masked := without_shunned(task, rewards)) is None:
                 return None
         found.append(masked)

@@ -108,7 +108,7 @@ def aimed_at(problem: Problem, tasks: Sequence[Task]) -> tuple[Problem, list[Flo
     """
     occupancies, flowing, count = [], [], problem.n_weights
     for index, (term, task) in enumerate(zip(problem.terms, tasks, strict=True)):
-        with about_task(index, len(tasks)):
+        with about_task(index, tasks):
             occupancy, flows = _observed(term, task)
         occupancies.append(occupancy)
         flowing.append(flows)

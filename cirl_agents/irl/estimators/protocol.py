@@ -35,6 +35,7 @@ class Estimate:
     log_likelihoods: Sequence[float] | None = None
     standard_errors: Floats | None = None
     doubts: Sequence[str] = ()
+    _one_peak: bool = field(default=False, repr=False)  # The likelihood is known to have no rival.
 
 
 @runtime_checkable

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from cirl_agents.data.demonstrations import Demonstrations
-from cirl_agents.errors import EndlessError
+from cirl_agents.errors import EndlessError, FitWarning
 from cirl_agents.irl.features import Features
 from cirl_agents.irl.rewards import LinearRewards, RewardClass, has_names
 from cirl_agents.irl.tasks import Task
@@ -22,6 +22,7 @@ from cirl_envs.labels import listing, look_up
 from cirl_envs.networks.network import Network
 from cirl_envs.networks.trips import Trips, read_trips
 
+HUGE, ROUNDING = 1e4, 1e-14  # of a feature's next smaller value, and of its largest
 MAX_VALUES = 200_000_000  # links × the most turns of any × features and costs
 MAX_WORK = 100_000_000  # links × destinations; a fit keeps about six tables of that size
 MAX_SEPARATE = 5_000_000  # the same, where each destination needs a model of its own
@@ -169,6 +170,27 @@ class RouteTasks(Sequence[Task]):
                 "Routes take their features from the network. Add yours with network.replace, "
                 "name them in route_tasks, and fit tasks.rewards."
             )
+        for name in own.names if fitting else ():
+            self._check_scale(name)
+
+    def _check_scale(self, name: str) -> None:
+        """A huge value that every route pays would drown the differences between the routes."""
+        trips, sizes = self._trips, np.abs(self.network.attribute(name))
+        paid, used = sizes[trips.turns], np.unique(sizes[np.unique(trips.turns)])
+        used = used[used > ROUNDING * used[-1]]
+        for gap in np.flatnonzero(used[1:] > HUGE * used[:-1])[-1:]:
+            large = paid > used[gap]
+            if np.count_nonzero(paid[~large] >= used[0]) < large.sum() / 10:
+                continue
+            link = self.network.link_names[self.network.turns[trips.turns[large.argmax()], 1]]
+            problem = (
+                f"{name!r} is {paid[large.argmax()]:g} on link {link!r}, over {HUGE:,.0f} times "
+                "its usual values, which a fit may then miss."
+            )
+            remedy = Remedy("if every route to a destination pays it, as on a connector, make it 0")
+            if np.isin(np.flatnonzero(large), _step_offsets(trips) - 1).all():
+                raise InputError(problem, remedy)
+            FitWarning._issue(problem, remedy)
 
     def _table(self, names: Sequence[str]) -> Floats:
         """(L, A, n) those attributes of each turn."""
@@ -208,6 +230,7 @@ class RouteTasks(Sequence[Task]):
             destinations=trips.destinations,
             repeats=np.ones(len(trips)),
             taken=taken,
+            _own_features=self._features,
         )
 
     @cached_property

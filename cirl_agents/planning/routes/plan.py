@@ -20,6 +20,7 @@ from cirl_agents.planning.routes.roads import Roads
 from cirl_envs.arrays import Floats, Sparse
 
 NO_VARIANCE = 1e-12  # of the terms that cancel in it: a variance that is only their rounding
+LONGEST_GAIN = 2_000  # turns, past which a route that still gains is taken for a loop
 SAMPLED_TARGETS = 64  # A rough Hessian is that of about so many destinations.
 NEAR = 0.3  # the distance of two rewards within which one's rough Hessian will do for the other
 
@@ -168,16 +169,15 @@ def spread_of(routes: Routes, columns: Columns, targets: int | None = None) -> S
 
 
 class ShortestRoutes(RoutePlan):
-    """With no regularizer: every trip on its best route, for a reward that is never above 0."""
+    """With no regularizer: every trip on its best route."""
 
     ceiling = 0.0
 
     def __init__(self, roads: Roads, regularizer: PolicyRegularizer, reward: Floats) -> None:
         super().__init__(roads, regularizer)
-        if (reward[roads.possible] > 0).any():
-            raise PayingLoop("A loop of turns may pay for ever.")
         model, flows = roads.cmdp, np.zeros(roads.shape)
-        backward = model.graph(np.maximum(-reward, 1e-300) * roads.possible).T.tocsr()
+        losses = -_never_positive(roads, reward)
+        backward = model.graph(np.maximum(losses, 1e-300) * roads.possible).T.tocsr()
         for first in range(0, len(roads.targets), BATCH_SIZE):
             ends = roads.targets[first : first + BATCH_SIZE]
             onward = dijkstra(backward, indices=ends, return_predecessors=True)[1]
@@ -192,3 +192,14 @@ class ShortestRoutes(RoutePlan):
         self.occupancy, self.residual = flows / model.repeats.sum(), 0.0
         self.policy = policy_of(self.occupancy)
         self.value = self.ceiling = float(np.vdot(self.occupancy, reward))
+
+
+def _never_positive(roads: Roads, reward: Floats) -> Floats:
+    """The reward shaped by the most that a route from each link gains, as Dijkstra needs it."""
+    gains, ahead = np.zeros(len(reward)), roads.cmdp.ahead
+    for _ in range(min(len(reward), LONGEST_GAIN) + 1):
+        onward = np.where(roads.possible, reward + gains[ahead], 0)
+        if ((best := onward.max(axis=1)) <= gains).all():
+            return np.asarray(onward - gains[:, None])
+        gains = np.maximum(gains, best)
+    raise PayingLoop("A loop of turns may pay for ever.")

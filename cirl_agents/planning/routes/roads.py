@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from cirl_agents.planning.dynamics import DETOURS, Dynamics
 from cirl_agents.planning.linear.method import Method
+from cirl_agents.planning.policies import policy_of
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, Ints, Sparse, frozen
 from cirl_envs.errors import masking_quietly
@@ -106,6 +107,7 @@ class Roads(Dynamics):
 
     cmdp: RoadModel
     fixed_mass = fixed_length = False
+    finite_sums = ()
 
     def _keep_to_endings(self) -> None:
         self.targets, self.target_of = np.unique(self.cmdp.destinations, return_inverse=True)
@@ -128,6 +130,9 @@ class Roads(Dynamics):
     @cached_property
     def lookahead(self) -> float:
         return max(100, DETOURS * self.cmdp.taken.sum() / len(self.cmdp.origins))
+
+    def policy_on(self, used: Bools, elsewhere: Floats | None = None) -> Floats:
+        return policy_of(used.astype(float))
 
     def in_words(self, states: Ints) -> str:
         names = self.cmdp.state_names or ()

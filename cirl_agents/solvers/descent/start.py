@@ -7,7 +7,6 @@ and θ moves as little as it must to make all the known loops lose.
 import numpy as np
 
 from cirl_agents.planning.barrier import Smoothing
-from cirl_agents.planning.dynamics import FINITE_SUMS
 from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.solvers.curvature import Curvature, DenseCurvature, ImplicitCurvature
 from cirl_agents.solvers.descent.dual import DENSE_PARAMETERS, DualPoint
@@ -48,7 +47,7 @@ def _for_all_weights(loop: PayingLoop) -> PayingLoop:
             f"{Message(loop.args[0]).problem} No weights of this reward class make all loops lose.",
             Remedy("add a constant to the {}, so that a step can have a cost", features=...),
             Remedy("loosen any {}", bound=...),
-            *FINITE_SUMS,
+            *loop.dynamics.finite_sums,
         ),
     )
     return loop

@@ -49,7 +49,7 @@ class MaximumLikelihood:
             information = Information.of(iterate.here)
             errors = checked_errors(iterate.here, information, information.errors())
             doubts = contested(iterate.here, iterate.rivals, errors, rewards.names)
-            return replace(found, standard_errors=errors, doubts=tuple(doubts))
+            return replace(found, standard_errors=errors, doubts=(*doubts,), _one_peak=not doubts)
 
         counts = [count_choices(task.cmdp, demos) for task, demos in zip(tasks, logs, strict=True)]
         return fisher_scoring(problem, counts, result, **options)

@@ -43,7 +43,7 @@ def likelihood_problem(
     """The problem, in which logged states count as reachable, and the logs in its numbering."""
     logs = []
     for index, task in enumerate(tasks):
-        with about_task(index, len(tasks)):
+        with about_task(index, tasks):
             if not isinstance(task.expert, Demonstrations):
                 raise InputError(
                     "The likelihood needs Demonstrations.",
@@ -54,7 +54,7 @@ def likelihood_problem(
     problem = problem_of(tasks, rewards, regularizer, also_from=[demos.states for demos in logs])
     for index, (term, demos) in enumerate(zip(problem.terms, logs, strict=True)):
         if (bad := _trapping(term.dynamics, demos)).any():
-            with about_task(index, len(tasks)):
+            with about_task(index, tasks):
                 raise EndlessError(
                     f"{demos.place(bad.argmax())}: after this step the model may never reach a "
                     f"terminal state ({bad.sum():,} such steps), so at discount 1 no reward makes "
@@ -63,7 +63,7 @@ def likelihood_problem(
                     *FINITE_SUMS,
                 )
         if (bad := ~term.dynamics.allowed[demos.states, demos.actions]).any():
-            with about_task(index, len(tasks)):
+            with about_task(index, tasks):
                 raise InputError(
                     f"{demos.place(bad.argmax())}: a budget of zero or the KL reference rules this "
                     f"action out ({bad.sum():,} such steps), so no reward makes the log likely. "

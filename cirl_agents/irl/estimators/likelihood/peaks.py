@@ -19,6 +19,7 @@ TIED_NATS = 1e-3  # two peaks this close in height are as one
 FAR_NATS = 20.0  # how far below the best peak the quadratic model must put a piece to rule it out
 SAME_PEAK_NATS = 0.05  # the divergence between two fits' policies within which they have met
 NEAREST_SETS = 6
+MANY_BUDGETS = 50  # past which no single one is tried without its price, since it has so little say
 TRIAL_STEPS = 40
 PATIENT_STEPS = 10_000  # at its present pace, in which an ascent must be able to catch up
 
@@ -66,7 +67,8 @@ def _starts(found: Sequence[Ascent]) -> Iterator[LikelihoodPoint]:
     priced = free.point.parameters[len(here.weights) :] > 0
     near = priced & (free.nats - evidence > max(x.here.nats for x in found) - FAR_NATS)
     nearest = [index for index in np.argsort(evidence, kind="stable") if near[index]]
-    sets = [np.arange(len(priced)) == index for index in nearest[:NEAREST_SETS]]
+    nearest = nearest[: NEAREST_SETS * (len(priced) <= MANY_BUDGETS)]
+    sets = [np.arange(len(priced)) == index for index in nearest]
     if near.any() and len(priced) > 1 and (near == priced).all():
         sets.append(np.ones(len(priced), bool))
     for held in sets:
