@@ -8,9 +8,13 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 from gymnasium.vector import VectorActionWrapper, VectorObservationWrapper, VectorWrapper
 
+from cirl_agents.learners.endings import ending_model, keep_to_model, model_of, units_of
 from cirl_agents.learners.numbering import Numbering
 from cirl_agents.learners.rounds import warn_of_normalized_rewards
-from cirl_envs import CMDP, horizon
+from cirl_agents.planning.regularizers import Regularizer
+from cirl_agents.planning.units import Units
+from cirl_envs import CMDP, time_limit
+from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError
 from cirl_envs.spaces import table_spaces
 from cirl_envs.steps import with_float_costs
@@ -21,6 +25,7 @@ Vector: TypeAlias = gym.vector.VectorEnv[Any, Any, Any]
 Source: TypeAlias = str | CMDP | Callable[[], Env] | Vector
 
 ENVIRONMENTS = 256
+LEAST_COPIES = 16
 
 _VECTOR_WRAPPERS = (
     "The agent learned behind a vector wrapper of its observations or actions, which cannot be "
@@ -28,17 +33,65 @@ _VECTOR_WRAPPERS = (
 )
 
 
+def posed(
+    env: Source,
+    budgets: Floats,
+    discount: float,
+    horizon: int | None,
+    regularizer: Regularizer | None = None,
+) -> tuple[Source, Units]:
+    """What to make copies of, and what to sum over. At discount 1 a known model is checked."""
+    own, wrappers = isinstance(env, CMDP) or (isinstance(env, str) and "cirl/" in env), []
+    if isinstance(env, CMDP):
+        model: CMDP | None = env
+    else:
+        env, sample = _with_sample(env)
+        model, wrappers = model_of(sample), wrappers_of(sample)
+        if isinstance(env, gym.vector.VectorEnv):
+            wrappers += _layers(env)[:-1]  # type: ignore[arg-type]
+    units = units_of(model, discount, horizon)
+    if model is None or not units.episodic:
+        return env, units
+    if not units.open_ended:
+        model = model.replace(horizon=units.horizon)
+    elif keep_to_model(wrappers):
+        model = ending_model(model, budgets, regularizer)
+    return model if own else env, units
+
+
+def _with_sample(env: Any) -> tuple[Source, Any]:
+    """`env`, and one environment of its kind to read attributes from, or else None."""
+    if isinstance(env, gym.vector.VectorEnv):
+        inner = _layers(env)[-1]
+        if isinstance(inner, gym.vector.AsyncVectorEnv):
+            with closing(inner.env_fns[0]()) as sample:
+                return env, sample
+        return env, inner.envs[0] if isinstance(inner, gym.vector.SyncVectorEnv) else inner
+    if isinstance(env, str):
+        with suppress(gym.error.Error), closing(_bare(env)) as sample:
+            return env, sample
+    elif callable(env):
+        spare = [env()]  # It becomes the first copy.
+        return lambda: spare.pop() if spare else env(), spare[0]
+    return env, None
+
+
+def _bare(name: str) -> Env:
+    return gym.make(name, max_episode_steps=-1, disable_env_checker=True)  # both want 5 values
+
+
 @contextmanager
-def copies_of(env: Source, count: int, discount: float, *, masked_resets: bool) -> Iterator[Vector]:
+def copies_of(env: Source, count: int, units: Units, *, masked_resets: bool) -> Iterator[Vector]:
     """A vector environment that reports its costs in full. One that is made here is closed.
 
     Args:
         count: how many copies to make.
-        discount: its horizon replaces the registered time limit of an id.
+        units: their horizon, or else their discount's, replaces the time limit of an id.
         masked_resets: whether `reset_mask` is needed, which other people's vector classes may lack.
     """
     if not isinstance(env, gym.vector.VectorEnv):
-        with closing(_vectorized(env, count, horizon(discount), masked_resets)) as envs:
+        limit = units.horizon or time_limit.horizon(units.discount)
+        with closing(_vectorized(env, count, limit, masked_resets or units.episodic)) as envs:
             yield envs
         return
     # The copies may be in other processes, but their infos are always merged by this method.
@@ -75,13 +128,13 @@ def _layers(envs: Vector) -> list[Vector]:
     return [envs, *_layers(envs.env)] if isinstance(envs, VectorWrapper) else [envs]
 
 
-def _vectorized(env: Any, count: int, limit: int, masked_resets: bool) -> Vector:
+def _vectorized(env: Any, count: int, limit: int, one_by_one: bool) -> Vector:
     if isinstance(env, CMDP):
         return gym.make_vec("cirl/Tabular-v0", count, cmdp=env, max_episode_steps=limit)
     if isinstance(env, str):
         if "cirl/" in env:
             return gym.make_vec(env, count, max_episode_steps=limit)
-        if not masked_resets:
+        if not one_by_one:
             with suppress(gym.error.Error):
                 return gym.make_vec(env, count, "vector_entry_point")
     elif not callable(env):
@@ -93,7 +146,6 @@ def _vectorized(env: Any, count: int, limit: int, masked_resets: bool) -> Vector
     def make() -> Env:
         if callable(env):
             return StandardStep(env())
-        bare = gym.make(env, max_episode_steps=-1, disable_env_checker=True)  # both want 5 values
-        return gym.wrappers.TimeLimit(StandardStep(bare), limit)
+        return gym.wrappers.TimeLimit(StandardStep(_bare(env)), limit)
 
     return gym.vector.SyncVectorEnv([make] * count)

@@ -49,8 +49,13 @@ class Numbering:
             raise InputError(self.refusal)
         if self.rows is None or self.moves is None:
             return policy
-        inside = np.asarray(policy[self.rows] @ self.moves)
-        return policy if inside.shape != shape == policy.shape else inside
+        inside = moved(policy[..., self.rows, :], self.moves)
+        return policy if inside.shape[-2:] != shape == policy.shape[-2:] else inside
+
+
+def moved(policy: Floats, moves: Sparse) -> Floats:
+    """An (S, A) or (H, S, A) policy in the actions that `action_moves` turns its own into."""
+    return np.asarray(policy.reshape(-1, policy.shape[-1]) @ moves).reshape(*policy.shape[:-1], -1)
 
 
 def action_moves(wrappers: list[Wrapper], outer: Any, inner: Any) -> Sparse:

@@ -13,7 +13,8 @@ from cirl_agents.planning.policies import Acting, policy_of
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_envs import CMDP
-from cirl_envs.arrays import Floats, as_distributions
+from cirl_envs.arrays import Floats, as_distributions, as_floats
+from cirl_envs.errors import InputError, Remedy
 from cirl_envs.spaces import table_spaces
 from cirl_envs.wrapping import Env
 
@@ -24,7 +25,8 @@ class Report:
 
     Attributes:
         step: environment steps so far.
-        policy: (S, A), what the learner would return now; None if the spaces are not discrete.
+        policy: what the learner would return now; None if the spaces are not discrete.
+        estimated_return, estimated_costs: at discount 1, NaN if a recent episode did not end.
     """
 
     step: int
@@ -40,6 +42,9 @@ class Learned(Acting):
     """A tabular learner's (S, A) `policy` after `steps` environment steps. `grade` scores it.
 
     Rows and columns count from 0. `predict` takes and gives the environment's own numbers.
+
+    With a horizon the policy is (H, S, A). At discount 1 with none, `estimated_costs` are NaN if
+    any episode behind them did not end.
     """
 
     policy: Floats = field(repr=False)
@@ -81,17 +86,27 @@ def grade(
     optimum: Solution | None = None,
     env: Env | None = None,
 ) -> Grade:
-    """Score an (S, A) policy, a result or a Stable-Baselines3 model exactly.
+    """Score an (S, A) or (H, S, A) policy, a result or a Stable-Baselines3 model exactly.
 
     Args:
         cmdp: the model of the environment inside the agent's wrappers.
         optimum: `solve(cmdp, regularizer)`, for a caller who has it already.
         env: the wrapped environment that the agent acts in; by default the one it trained on.
+
+    Raises:
+        EndlessError: at discount 1, the policy may never end, or the model has no finite optimum.
     """
     policy = _table(agent, env, cmdp.allowed.shape)
-    if isinstance(agent, Learned | Report) and np.shape(policy) == cmdp.allowed.shape:
-        policy = policy_of(policy * cmdp.allowed)  # it cannot know the mask of a state it never saw
-    found, best = evaluate_policy(cmdp, policy, regularizer), optimum or solve(cmdp, regularizer)
+    if isinstance(agent, Learned | Report) and np.shape(policy)[-2:] == cmdp.allowed.shape:
+        kept = policy * cmdp.allowed  # It cannot know the mask of a state that it never saw.
+        policy = policy_of(kept.reshape(-1, cmdp.n_actions)).reshape(kept.shape)
+    if np.ndim(policy) == 3 and len(policy) != cmdp.horizon:
+        raise InputError(
+            f"The agent has a policy for each of {len(policy):,} steps, but the model's horizon is "
+            f"{cmdp.horizon}.",
+            Remedy("give the model {}", horizon=len(policy)),
+        )
+    best, found = optimum or solve(cmdp, regularizer), evaluate_policy(cmdp, policy, regularizer)
     assert found.objective is not None
     return Grade(
         **vars(found),
@@ -108,10 +123,12 @@ def _table(agent: Any, env: Env | None, shape: tuple[int, ...]) -> Any:
     policy: Any = getattr(agent, "policy", agent)
     if hasattr(agent, "predict") and not isinstance(policy, np.ndarray):
         policy, moves = own_actions(agent, env, deterministic=False)
-        return Numbering(rows=np.arange(len(policy)), moves=moves).table_for(policy, shape)
+        return Numbering(rows=np.arange(policy.shape[-2]), moves=moves).table_for(policy, shape)
     if env is not None:
         spaces = table_spaces(env.observation_space, env.action_space, "Leave env out.")
-        return Numbering.of(env).table_for(as_distributions("policy", policy, spaces.shape), shape)
+        policy = as_floats("policy", policy)
+        table = as_distributions("policy", policy, (*policy.shape[:-2][:1], *spaces.shape))
+        return Numbering.of(env).table_for(table, shape)
     if isinstance(agent, Learned | Report) and agent._numbering is not None:
         return agent._numbering.table_for(policy, shape)
     return policy

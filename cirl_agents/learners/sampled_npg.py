@@ -7,21 +7,28 @@ from numpy.typing import ArrayLike
 from scipy.special import xlogy
 
 from cirl_agents.errors import BudgetWarning, Interrupted
-from cirl_agents.learners.copies import ENVIRONMENTS, Source, copies_of, numbering_of
+from cirl_agents.learners.copies import (
+    ENVIRONMENTS,
+    LEAST_COPIES,
+    Source,
+    copies_of,
+    numbering_of,
+    posed,
+)
+from cirl_agents.learners.endings import require_endings
 from cirl_agents.learners.prices import PriceController
 from cirl_agents.learners.results import Learned, Report
-from cirl_agents.learners.rounds import RoundMean, as_budgets
-from cirl_agents.learners.tabular_rollouts import ROUND_TAIL, Batch, Sampler
+from cirl_agents.learners.rounds import SETTLING_ROUNDS, RoundMean, as_budgets, warn_if_unsettled
+from cirl_agents.learners.tabular_rollouts import ROUND_TAIL, Batch, Sampler, round_length
 from cirl_agents.planning.policies import averages, row_sums
 from cirl_agents.planning.regularizers import Entropy, softmax
+from cirl_agents.planning.units import Units
+from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.time_limit import steps_until
 
 LEAST_ROUNDS = 5  # of all the copies
-SETTLING_ROUNDS = 128  # The prices need about this many, so a short run has fewer copies.
-LEAST_COPIES = 16
-MAX_EXCESS = 0.1  # the share of a budget that a run with fewer rounds may exceed without a warning
 STEP_SIZE = 10.0  # of the policy's step, in units of one over the largest reward
 DEFAULT_ENTROPY = 0.003  # the entropy weight if there is no regularizer, over the largest reward
 MAX_SHRINKAGE = 0.3  # the share of a logit that the entropy may take away in one step
@@ -36,14 +43,17 @@ def refusal(regularizer: object) -> str | None:
     return None if isinstance(regularizer, Entropy | None) else "takes Entropy or no regularizer"
 
 
-def require_steps(steps: int, discount: float, n_envs: int = ENVIRONMENTS) -> None:
+def require_steps(
+    steps: int, discount: float, n_envs: int = ENVIRONMENTS, horizon: int | None = None
+) -> None:
     """Refuse a run that is too short to learn anything."""
-    each = n_envs * steps_until(discount, ROUND_TAIL)
+    each = n_envs * round_length(Units(discount, horizon))
     if steps < LEAST_ROUNDS * each:
         raise InputError(
-            f"{steps:,} steps are too few to learn anything at this discount.",
+            f"{steps:,} steps are too few to learn anything at this "
+            f"{'discount' if horizon is None else 'horizon'}.",
             Remedy(f"give at least {LEAST_ROUNDS * each:,} as {{}}", steps=...),
-            Remedy("leave it at 5 million"),
+            *[Remedy("leave it at 5 million")] * (LEAST_ROUNDS * each <= 5_000_000),
         )
 
 
@@ -52,6 +62,7 @@ def train_sampled_npg(
     *,
     budgets: ArrayLike,
     discount: float,
+    horizon: int | None = None,
     regularizer: Entropy | None = None,
     steps: int = 5_000_000,
     seed: int | None = 0,
@@ -67,39 +78,40 @@ def train_sampled_npg(
         env: an id, a model to simulate, a function that makes one environment, or a Gymnasium
             vector environment. Its spaces are `Discrete`, and its `info` has `costs` or `cost`.
         budgets: (K,) expected discounted sums; inf switches one off.
+        horizon: H, for a policy (H, S, A). By default that of the environment's model, if any.
         steps: the most environment steps to take.
+
+    Raises:
+        EndlessError: at discount 1, the model has no finite optimum, or most episodes do not end.
     """
     if problem := refusal(regularizer):
         raise InputError(f"Sampled NPG {problem}; use solve for the others.")
     limits = as_budgets(budgets)
-    count = int(
-        np.clip(
-            steps / SETTLING_ROUNDS / steps_until(discount, ROUND_TAIL), LEAST_COPIES, ENVIRONMENTS
-        )
-    )
-    with copies_of(env, count, discount, masked_resets=False) as envs:
-        sampler = Sampler(envs, discount, len(limits), seed)
-        require_steps(steps, discount, envs.num_envs if envs is env else ENVIRONMENTS)
+    env, units = posed(env, limits, discount, horizon, regularizer)
+    count = int(np.clip(steps / SETTLING_ROUNDS / round_length(units), LEAST_COPIES, ENVIRONMENTS))
+    with copies_of(env, count, units, masked_resets=False) as envs:
+        sampler = Sampler(envs, units, len(limits), seed)
+        if isinstance(env, CMDP) and units.episodic:  # so that no unseen state risks a trap
+            sampler.masks[:] = env.allowed
+        n_envs = envs.num_envs if envs is env else ENVIRONMENTS
+        require_steps(steps, discount, n_envs, units.horizon)
         learned = _train(_Agent(sampler, limits, regularizer), steps, callback)
-    over = learned.estimated_costs > limits + MAX_EXCESS * np.abs(limits)
-    if over.any() and sampler.rounds < SETTLING_ROUNDS:
-        BudgetWarning._issue(
-            f"The policy's costs are about {learned.estimated_costs.round(4)} for the budgets "
-            f"{limits}: {sampler.rounds} rounds were too few for the multipliers to settle.",
-            Remedy(f"give {SETTLING_ROUNDS * sampler.round_steps:,} or more as {{}}", steps=...),
-        )
+    warn_if_unsettled(learned.estimated_costs, limits, sampler.rounds, sampler.round_steps)
     return learned
 
 
 def _train(agent: "_Agent", steps: int, callback: Callable[[Report], object] | None) -> Learned:
-    sampler, mean, guessed = agent.sampler, RoundMean(), 0.0
+    sampler, horizon = agent.sampler, agent.sampler.units.horizon
+    mean, guessed, unfinished = RoundMean(horizon), 0.0, 0.0
     numbering = numbering_of(sampler.envs)
     try:
         while sampler.taken + sampler.round_steps <= steps:
             early, batch = sampler.taken < steps / 3, sampler.roll_out(agent.policy)
             if early:
-                mean, guessed = RoundMean(), 0.0
-            costs, guessed = batch.sums[1:], guessed + batch.guessed
+                mean, guessed, unfinished = RoundMean(horizon), 0.0, 0.0
+            guessed, unfinished = guessed + batch.guessed, unfinished + batch.unfinished
+            sums = batch.sums * (np.nan if batch.unfinished else 1)
+            costs = sums[1:]
             mean.add(batch.visits[:, None] * agent.policy, agent.controller.multipliers, costs)
             agent.improve(batch)
             if callback is not None:
@@ -107,7 +119,7 @@ def _train(agent: "_Agent", steps: int, callback: Callable[[Report], object] | N
                     step=sampler.taken,
                     policy=mean.learned(agent.policy, sampler.taken, numbering).policy,
                     multipliers=agent.controller.multipliers,
-                    estimated_return=float(batch.sums[0]),
+                    estimated_return=float(sums[0]),
                     estimated_costs=costs,
                     _numbering=numbering,
                 )
@@ -116,6 +128,7 @@ def _train(agent: "_Agent", steps: int, callback: Callable[[Report], object] | N
         if not mean.count:
             raise
         raise Interrupted(mean.learned(agent.policy, sampler.taken, numbering)) from None
+    require_endings(unfinished / mean.count)
     if (share := guessed / mean.count) > MAX_GUESSED:
         BudgetWarning._issue(
             f"The time limit cuts episodes off in states that no step was seen to leave, so "

@@ -1,4 +1,4 @@
-"""A Stable-Baselines3 model as an (S, A) table."""
+"""A Stable-Baselines3 model as a table."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,11 +7,10 @@ import gymnasium as gym
 import numpy as np
 
 from cirl_agents.data.rollouts.agents import normalizer_of, require_known_start, training_env
-from cirl_agents.learners.numbering import action_moves
+from cirl_agents.learners.numbering import action_moves, moved
 from cirl_agents.planning.policies import row_sums
 from cirl_envs.arrays import Floats, Sparse
 from cirl_envs.errors import InputError
-from cirl_envs.spaces import shifted
 from cirl_envs.wrapping import around_table, numbers, observer
 
 _ENTRIES = 2**22  # of one-hot observations at a time
@@ -22,7 +21,8 @@ def tabular_policy(
 ) -> Floats:
     """The (S, A) probabilities with which `model.predict` acts in each state.
 
-    States and actions are those of the environment inside the wrappers, counted from 0.
+    States and actions are those of the environment inside the wrappers, counted from 0. A
+    `LagrangianPPO` with a horizon gives (H, S, A); no other model sees the step.
 
     Args:
         model: PPO, A2C, DQN, or another Stable-Baselines3 model without memory.
@@ -30,8 +30,7 @@ def tabular_policy(
             the one it trains on.
         deterministic: as for `predict`. Without it, DQN keeps its `exploration_rate`.
     """
-    table, moves = own_actions(model, env, deterministic)
-    return np.asarray(table @ moves)
+    return moved(*own_actions(model, env, deterministic))
 
 
 def own_actions(model: Any, env: Any, deterministic: bool) -> tuple[Floats, Sparse]:
@@ -43,12 +42,13 @@ def own_actions(model: Any, env: Any, deterministic: bool) -> tuple[Floats, Spar
         )
     if not isinstance(model.action_space, gym.spaces.Discrete):
         raise InputError(f"The model's actions are {model.action_space}; a table needs Discrete.")
-    import torch
+    from cirl_agents.learners.sb3.clock import network_input
 
     states, observe, moves = _inside(model, training_env(model) if env is None else env)
     normalizer, n_actions = normalizer_of(model, "norm_obs"), int(model.action_space.n)
-    size = max(_ENTRIES // gym.spaces.flatdim(model.observation_space), 1)
-    table = np.empty((len(states), n_actions))
+    size = max(_ENTRIES // gym.spaces.flatdim(network.observation_space), 1)
+    horizon = getattr(model, "_horizon", None)
+    table = np.empty((horizon or 1, len(states), n_actions))
     training = network.training
     network.set_training_mode(False)
     for first in range(0, len(states), size):
@@ -59,17 +59,25 @@ def own_actions(model: Any, env: Any, deterministic: bool) -> tuple[Floats, Spar
             seen = np.asarray(seen)
         if normalizer is not None:
             seen = normalizer.normalize_obs(seen)
-        seen = shifted(seen, model.observation_space, -1)
-        if deterministic or not hasattr(network, "get_distribution"):
-            rows = network.predict(seen, deterministic=True)[0][:, None] == np.arange(n_actions)
-        else:
-            with torch.no_grad():
-                chances = network.get_distribution(network.obs_to_tensor(seen)[0])
-            rows = chances.distribution.probs.cpu().numpy()
-        table[first : first + size] = rows
+        for step, layer in enumerate(table):
+            given = network_input(seen, model.observation_space, step, horizon)
+            layer[first : first + size] = _chances(network, given, deterministic)
     network.set_training_mode(training)
     noise = 0.0 if deterministic else getattr(model, "exploration_rate", 0.0)
-    return (1 - noise) * table / row_sums(table)[:, None] + noise / n_actions, moves
+    table = np.array([(1 - noise) * x / row_sums(x)[:, None] + noise / n_actions for x in table])
+    return table if horizon else table[0], moves
+
+
+def _chances(network: Any, seen: Any, deterministic: bool) -> Any:
+    """The (N, A) probabilities of a network's actions."""
+    import torch
+
+    if deterministic or not hasattr(network, "get_distribution"):
+        actions = network.predict(seen, deterministic=True)[0]
+        return actions[:, None] == np.arange(network.action_space.n)
+    with torch.no_grad():
+        chances = network.get_distribution(network.obs_to_tensor(seen)[0])
+    return chances.distribution.probs.cpu().numpy()
 
 
 def _inside(model: Any, env: Any) -> tuple[list[int], Callable[[int], Any], Sparse]:

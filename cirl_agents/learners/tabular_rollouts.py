@@ -8,8 +8,11 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from scipy import sparse
 
+from cirl_agents.learners.endings import cut_before_horizon, patience
 from cirl_agents.learners.rounds import as_signals, step_costs
 from cirl_agents.planning.policies import draw_actions
+from cirl_agents.planning.units import Units
+from cirl_agents.planning.unrolling import require_pairs
 from cirl_envs.arrays import Bools, Floats, Ints
 from cirl_envs.errors import InputError
 from cirl_envs.spaces import table_spaces
@@ -21,9 +24,19 @@ EXPLORATION = 0.3  # the chance of a random action in every eighth environment
 LEAST_CHANCE = 1e-300  # leaves an action to draw where the mask forbids all the likely ones
 
 
+def round_length(units: Units, steps: int = 0) -> int:
+    """The most steps of an episode in a round, after a copy's `steps`."""
+    if units.discount == 1:
+        return units.horizon or patience(steps)
+    length = steps_until(units.discount, ROUND_TAIL)
+    return min(length, units.horizon or length)
+
+
 @dataclass(frozen=True)
 class Batch:
     """N transitions, and estimates from the episodes that followed the policy.
+
+    With a horizon, state s at step t is t·S + s, and the last step counts as terminated.
 
     Attributes:
         pairs: (N,) s*A + a.
@@ -31,6 +44,7 @@ class Batch:
         sums, absolute_sums: (1 + K,) the mean discounted sum of the signals, and of their sizes.
         visits: (S,) the mean discounted visits.
         guessed: the share of the discounted time that no sample shows; see `_beyond_limit`.
+        unfinished: at discount 1 with no horizon, the share of the episodes that did not end.
     """
 
     pairs: Ints
@@ -41,52 +55,79 @@ class Batch:
     absolute_sums: Floats
     visits: Floats
     guessed: float
+    unfinished: float
 
 
 class Sampler:
-    """Plays one episode in each environment a round. `allowed` (S, A) follows `action_mask`."""
+    """Plays one episode in each environment a round. `shape` is that of its policies."""
 
     def __init__(
         self,
         envs: gym.vector.VectorEnv[Any, Any, Any],
-        discount: float,
+        units: Units,
         n_costs: int,
         seed: int | None,
     ) -> None:
-        self.shape, self._first_state, self._first_action = table_spaces(
+        shape, self._first_state, self._first_action = table_spaces(
             getattr(envs, "single_observation_space", None),
             getattr(envs, "single_action_space", None),
             "Sampled NPG learns a table; LagrangianPPO takes any.",
         )
-        self.envs, self.discount, self._n_costs = envs, discount, n_costs
-        self.allowed = np.ones(self.shape, bool)
-        self._length = steps_until(discount, ROUND_TAIL)
-        self.round_steps, self.taken, self.rounds = self._length * envs.num_envs, 0, 0
+        self.envs, self.units, self.discount, self._n_costs = envs, units, units.discount, n_costs
+        if units.horizon is not None:
+            require_pairs(shape[0] * shape[1], units.horizon)
+        self.shape, self.masks = ((units.horizon or 1) * shape[0], shape[1]), np.ones(shape, bool)
+        self.taken, self.rounds = 0, 0
         self._seed = seed
         self._random = np.random.default_rng(np.random.SeedSequence(seed).spawn(1)[0])
         if envs.metadata.get("autoreset_mode") not in (None, AutoresetMode.NEXT_STEP):
             raise InputError("Make the vector environment with the default, next-step autoreset.")
 
+    @property
+    def allowed(self) -> Bools:
+        """The (S, A) `masks`, which follow `action_mask`, for each row of a policy."""
+        return np.tile(self.masks, (self.units.horizon or 1, 1))
+
+    @property
+    def round_steps(self) -> int:
+        """The most steps that the next round takes."""
+        return self._length * self.envs.num_envs
+
+    @property
+    def _length(self) -> int:
+        return round_length(self.units, self.taken // self.envs.num_envs)
+
     def roll_out(self, policy: Floats) -> Batch:
-        """One round under an (S, A) policy. Exploring episodes do not count in its estimates."""
+        """One round under a policy. Exploring episodes do not count in its estimates."""
         observed, info = self.envs.reset(seed=None if self.taken else self._seed)
         explorers = np.arange(self.envs.num_envs) % 8 == 7
         weights, live = ~explorers / np.sum(~explorers), np.ones(len(explorers), bool)
         steps: list[tuple[Any, ...]] = []
         behaviours = np.stack([policy, policy + EXPLORATION * (1 / self.shape[1] - policy)])
         kinds = explorers.astype(np.intp)
-        for _ in range(self._length):
-            states = observed - self._first_state
-            chances = behaviours[kinds, states]
+        horizon, finished = self.units.horizon, explorers.copy()
+        layer = 0 if horizon is None else len(self.masks)
+        for time in range(self._length):
+            shown = observed - self._first_state
+            chances = behaviours[kinds, states := time * layer + shown]
             if "action_mask" in info:
-                self.allowed[states[live]] = info["action_mask"][live]
-                chances = (chances + LEAST_CHANCE) * self.allowed[states]
+                self.masks[shown[live]] = info["action_mask"][live]
+                chances = (chances + LEAST_CHANCE) * self.masks[shown]
+                # A copy whose episode is over plays on, perhaps where no other has been.
+                idle = ~live & info["action_mask"].any(axis=1)
+                chances[idle] = (chances[idle] + LEAST_CHANCE) * info["action_mask"][idle]
             actions = draw_actions(chances, self._random)
             observed, rewards, terminated, truncated, info = five_values(
                 self.envs.step(actions + self._first_action)
             )
             costs = step_costs([info], len(live), self._n_costs)
-            outcome = rewards, costs, observed - self._first_state, terminated, truncated
+            if time + 1 == horizon:
+                terminated, layer = np.ones_like(live), 0
+            elif horizon is not None and (live & truncated & ~terminated).any():
+                raise cut_before_horizon(time + 1, horizon)
+            finished |= live & terminated
+            reached = (time + 1) * layer + observed - self._first_state
+            outcome = rewards, costs, reached, terminated, truncated
             steps.append((live, weights, states, actions, *map(np.array, outcome)))
             weights, live = weights * self.discount, live & ~(terminated | truncated)
             self.taken += len(live)
@@ -95,8 +136,10 @@ class Sampler:
         self.rounds += 1
         real, *columns = map(np.concatenate, zip(*steps, strict=True))
         weights, states, actions, rewards, costs, reached, ended, cut = (x[real] for x in columns)
-        signals, guessed = as_signals(rewards, costs), 0.0
-        if (cut & ~ended).any():
+        signals, guessed, unfinished = as_signals(rewards, costs), 0.0, 0.0
+        if self.units.open_ended:
+            unfinished = float(np.sum(~finished) / np.sum(~explorers))
+        elif (cut & ~ended).any():
             own = weights > 0  # the steps that followed the policy
             later, guessed = self._beyond_limit(
                 states[own], reached[own], ended[own], (weights * cut)[own]
@@ -105,7 +148,7 @@ class Sampler:
         visits = np.bincount(states, weights, self.shape[0]).astype(np.float64)
         sums = weights @ signals, weights @ np.abs(signals)
         pairs = states * self.shape[1] + actions
-        return Batch(pairs, signals, reached, ended, *sums, visits, guessed)
+        return Batch(pairs, signals, reached, ended, *sums, visits, guessed, unfinished)
 
     def _beyond_limit(
         self, states: Ints, reached: Ints, ended: Bools, cut: Floats

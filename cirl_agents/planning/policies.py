@@ -137,6 +137,22 @@ def refuse_forbidden(cmdp: CMDP, name: str, table: Floats) -> None:
         )
 
 
+def carried_steps(
+    horizon: int, shape: tuple[int, ...], state: Any, episode_start: Any
+) -> NDArray[np.intp]:
+    """The step of each observation in a batch of this `shape`, from the arguments of `predict`."""
+    steps = np.asarray(0 if state is None else state)
+    if episode_start is not None and steps.dtype.kind in "iu":
+        steps = np.where(episode_start, 0, steps)
+    fits = steps.dtype.kind in "iu" and steps.size in (1, np.prod(shape, dtype=int))
+    if not fits or (steps < 0).any() or (steps >= horizon).any():
+        raise InputError(
+            f"state must hold each observation's step, from 0 to {horizon - 1}. Pass "
+            "on the one that predict last returned, and mark a new episode in episode_start."
+        )
+    return np.resize(steps, shape).astype(np.intp)
+
+
 class Acting:
     """Gives a result with an (S, A) or (H, S, A) `policy` the interface of an agent."""
 
@@ -163,23 +179,11 @@ class Acting:
             raise InputError(f"observation must hold states from {first} to {last}.")
         places: tuple[Any, ...] = (states.astype(np.intp) - first,)
         if self.policy.ndim == 3:
-            steps = self._steps(states.shape, state, episode_start)
+            steps = carried_steps(len(self.policy), states.shape, state, episode_start)
             places, state = (steps, *places), steps + 1
         rows = self.policy[places]
         actions = rows.argmax(axis=-1) if deterministic else draw_actions(rows, self._random)
         return actions + first_action, state
-
-    def _steps(self, shape: tuple[int, ...], state: Any, episode_start: Any) -> NDArray[np.intp]:
-        steps = np.asarray(0 if state is None else state)
-        if episode_start is not None and steps.dtype.kind in "iu":
-            steps = np.where(episode_start, 0, steps)
-        fits = steps.dtype.kind in "iu" and steps.size in (1, np.prod(shape, dtype=int))
-        if not fits or (steps < 0).any() or (steps >= len(self.policy)).any():
-            raise InputError(
-                f"state must hold each observation's step, from 0 to {len(self.policy) - 1}. Pass "
-                "on the one that predict last returned, and mark a new episode in episode_start."
-            )
-        return np.resize(steps, shape).astype(np.intp)
 
     @property
     def _firsts(self) -> tuple[int, int]:

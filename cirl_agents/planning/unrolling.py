@@ -106,9 +106,14 @@ def state_in_words(cmdp: CMDP, state: int) -> str:
     return "state {1} at step {0}".format(*divmod(int(state), cmdp.source.n_states))
 
 
+def require_pairs(each: int, steps: int) -> None:
+    """Refuse a horizon over which tables of `each` state-action pairs a step would be too large."""
+    _require_size(each, steps, MAX_PAIRS, "state-action pairs")
+
+
 def _layers(model: Unrolled) -> dict[str, Any]:
     source, steps = model.source, model.horizon
-    _require_size(source.allowed.size, steps, MAX_PAIRS, "state-action pairs")
+    require_pairs(source.allowed.size, steps)
 
     def repeated(table: NDArray[Any], end: float) -> NDArray[Any]:
         return frozen(at_each_step(source, table, end))

@@ -1,9 +1,11 @@
 """Following a Stable-Baselines3 model's exact score while it trains."""
 
+import math
 from collections.abc import Callable
 
 from stable_baselines3.common.callbacks import BaseCallback
 
+from cirl_agents.errors import BudgetWarning, EndlessError
 from cirl_agents.learners.results import Grade, grade
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.solvers.forward import solve
@@ -19,7 +21,8 @@ class GradeCallback(BaseCallback):
     as for `grade`.
 
     Attributes:
-        grades: each `Grade`, by the number of environment steps taken.
+        grades: each `Grade`, by the number of environment steps taken. At discount 1 a policy that
+            may never end has none: its figures are logged as NaN, and the last one draws a warning.
     """
 
     def __init__(
@@ -50,17 +53,28 @@ class GradeCallback(BaseCallback):
         return True
 
     def _on_training_end(self) -> None:
-        self._grade()
+        endless = self._grade()
         self.logger.dump(self.model.num_timesteps)
+        if endless is not None:
+            BudgetWarning._issue(endless.args[0])
 
-    def _grade(self) -> None:
-        step = self.model.num_timesteps
-        found = grade(self.cmdp, self.model, self.regularizer, optimum=self.optimum, env=self._env)
-        self.grades[step], self._due = found, step + self.every
-        self.logger.record("exact/return", found.expected_return)
-        self.logger.record("exact/share_of_optimum", found.share_of_optimum)
-        self.logger.record("exact/broken_budgets", len(found.broken_budgets))
-        for name, cost in zip(self.cmdp.constraint_names, found.expected_costs, strict=True):
-            self.logger.record(f"exact/cost/{name}", cost)
+    def _grade(self) -> EndlessError | None:
+        step, cmdp = self.model.num_timesteps, self.cmdp
+        self._due = step + self.every
+        try:
+            found = grade(cmdp, self.model, self.regularizer, optimum=self.optimum, env=self._env)
+        except EndlessError as error:
+            self._record([math.nan] * (3 + cmdp.n_constraints))
+            return error
+        self.grades[step] = found
+        figures = found.expected_return, found.share_of_optimum, len(found.broken_budgets)
+        self._record([*figures, *found.expected_costs])
         if self._callback is not None:
             self._callback(step, found)
+        return None
+
+    def _record(self, figures: list[float]) -> None:
+        costs = (f"cost/{name}" for name in self.cmdp.constraint_names)
+        names = "return", "share_of_optimum", "broken_budgets", *costs
+        for name, figure in zip(names, figures, strict=True):
+            self.logger.record(f"exact/{name}", figure)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from stable_baselines3.common.distributions import Distribution
 from stable_baselines3.common.policies import ActorCriticPolicy
@@ -16,6 +17,8 @@ FORBIDDEN_LOGIT = -1e9  # a probability of zero, while log-probabilities stay fi
 class TablePolicy(ActorCriticPolicy):
     """A linear network on one-hot states, computed by look-up.
 
+    Under a horizon an observation is (s, t), and the tables have the row t·S + s.
+
     Args:
         allowed: (S, A). The other actions are never taken; later changes to the array count.
     """
@@ -25,20 +28,31 @@ class TablePolicy(ActorCriticPolicy):
         super().__init__(*arguments, **options)
 
     def _build(self, lr_schedule: Any) -> None:
-        self.logits = torch.nn.Parameter(torch.zeros(self.allowed.shape))
-        self.values = torch.nn.Parameter(torch.zeros(len(self.allowed), 1))
+        rows = int(np.prod(getattr(self.observation_space, "nvec", len(self.allowed))))
+        self.logits = torch.nn.Parameter(torch.zeros(rows, self.allowed.shape[1]))
+        self.values = torch.nn.Parameter(torch.zeros(rows, 1))
         self.optimizer = torch.optim.Adam(self.parameters(), lr_schedule(1), **ADAM)
 
+    def rows(self, obs: torch.Tensor) -> torch.Tensor:
+        """The (N,) rows of some observations."""
+        if not self.observation_space.shape:
+            return obs.long().flatten()
+        states, steps = obs.long().reshape(-1, 2).T
+        return steps * len(self.allowed) + states
+
+    def masked_logits(self, rows: torch.Tensor) -> torch.Tensor:
+        """The (N, A) logits of some rows."""
+        allowed = self.allowed.index_select(0, rows % len(self.allowed))
+        return self.logits.index_select(0, rows).where(allowed, FORBIDDEN_LOGIT)
+
     def get_distribution(self, obs: Any) -> Distribution:
-        states = obs.long().flatten()
-        logits = self.logits.index_select(0, states)
-        logits = logits.where(self.allowed.index_select(0, states), FORBIDDEN_LOGIT)
+        logits = self.masked_logits(self.rows(obs))
         # Checking the arguments would take longer than the rest.
         self.action_dist.distribution = Categorical(logits=logits, validate_args=False)
         return self.action_dist
 
     def predict_values(self, obs: Any) -> torch.Tensor:
-        return self.values.index_select(0, obs.long().flatten())
+        return self.values.index_select(0, self.rows(obs))
 
     def forward(
         self, obs: torch.Tensor, deterministic: bool = False

@@ -8,6 +8,9 @@ from gymnasium.vector import AutoresetMode
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
+from cirl_agents.learners.endings import patience
+from cirl_agents.planning.units import Units
+from cirl_agents.planning.unrolling import require_pairs
 from cirl_envs.arrays import Ints
 from cirl_envs.errors import InputError
 from cirl_envs.spaces import table_spaces
@@ -17,21 +20,25 @@ from cirl_envs.steps import find_costs, five_values
 class RestartingVecEnv(VecEnv):
     """Copies with `Discrete` spaces, each of which goes on after a step with chance `survival`.
 
-    With the discount as that chance, the steps are draws from the occupancy measure, so none is
-    spent far past the horizon, and an episode's plain sum estimates the discounted one with no
-    bias. An episode that is cut off in this way has `info["restarted"]`.
+    That is the discount. So the steps are draws from the occupancy measure, none is spent where it
+    counts for little, and an episode's plain sum estimates the discounted one with no bias. An
+    episode that is cut off in this way has `info["restarted"]`.
+
+    An episode is truncated at the horizon, or at discount 1 with none when `patience` runs out.
 
     Attributes:
         allowed: (S, A), false where an `action_mask` has said so. States and actions count from 0.
     """
 
-    def __init__(self, envs: gym.vector.VectorEnv[Any, Any, Any], survival: float) -> None:
+    def __init__(self, envs: gym.vector.VectorEnv[Any, Any, Any], units: Units) -> None:
         shape, self._first_state, self._first_action = table_spaces(
             envs.single_observation_space, envs.single_action_space, "LagrangianPPO takes any."
         )
         if envs.metadata.get("autoreset_mode") == AutoresetMode.SAME_STEP:
             raise InputError("Make the vector environment with the default, next-step autoreset.")
-        self.vector, self.survival = envs, survival
+        if units.horizon is not None:
+            require_pairs(shape[0] * shape[1], units.horizon)
+        self.vector, self.survival, self._units = envs, units.discount, units
         self.allowed = np.ones(shape, bool)
         super().__init__(envs.num_envs, *map(gym.spaces.Discrete, shape))
 
@@ -39,6 +46,7 @@ class RestartingVecEnv(VecEnv):
         seed = self._seeds[0]
         self._reset_seeds()
         self._random = np.random.default_rng(seed).spawn(1)[0]
+        self._steps, self._elapsed = 0, np.zeros(self.num_envs, int)
         return self._observe(*self.vector.reset(seed=seed))
 
     def step_async(self, actions: Ints) -> None:
@@ -55,6 +63,10 @@ class RestartingVecEnv(VecEnv):
             infos = [{"costs": row} if reported else {} for row, reported in given]
         restarted = (self._random.random(self.num_envs) >= self.survival) & ~terminated
         ended = terminated | truncated | restarted
+        if self._units.episodic:
+            self._steps, self._elapsed = self._steps + 1, self._elapsed + 1
+            ended |= self._elapsed >= (self._units.horizon or patience(self._steps))
+            self._elapsed[ended] = 0
         for copy in ended.nonzero()[0].tolist():
             infos[copy]["terminal_observation"] = states[copy]
             if not terminated[copy]:
