@@ -15,6 +15,7 @@ from cirl_agents.learners.copies import (
     numbering_of,
     posed,
 )
+from cirl_agents.learners.critics import critic_for
 from cirl_agents.learners.endings import require_endings
 from cirl_agents.learners.prices import PriceController
 from cirl_agents.learners.results import Learned, Report
@@ -33,8 +34,6 @@ STEP_SIZE = 10.0  # of the policy's step, in units of one over the largest rewar
 DEFAULT_ENTROPY = 0.003  # the entropy weight if there is no regularizer, over the largest reward
 MAX_SHRINKAGE = 0.3  # the share of a logit that the entropy may take away in one step
 LEAST_LOGIT = -20  # below the best action's, so that an action can recover when prices change
-SAMPLE_DECAY = 0.7  # the weight of a round's samples after one more round
-CRITIC_SWEEPS = 5  # over each round's samples
 MAX_GUESSED = 0.01  # the share of the discounted time that may be guessed without a warning
 
 
@@ -139,13 +138,12 @@ def _train(agent: "_Agent", steps: int, callback: Callable[[Report], object] | N
 
 
 class _Agent:
-    """The policy, its action values (S, A, 1 + K) and the multipliers."""
+    """The policy, its critic and the multipliers."""
 
     def __init__(self, sampler: Sampler, budgets: Floats, regularizer: Entropy | None) -> None:
         self.sampler, self.entropy = sampler, regularizer.weight if regularizer else 0.0
         self.logits = np.zeros(sampler.shape)
-        self.values = np.zeros((*sampler.shape, 1 + len(budgets)))
-        self.recent_counts = np.zeros(self.logits.size)
+        self.critic = critic_for(sampler.units, (*sampler.shape, 1 + len(budgets)))
         self.controller = PriceController(
             budgets, integral=0.04, proportional=0.5, least_reward=self.entropy
         )
@@ -157,10 +155,10 @@ class _Agent:
     def improve(self, batch: Batch) -> None:
         """Update the action values and the multipliers, then take one natural gradient step."""
         policy, controller = self.policy, self.controller
-        self._update_values(batch, policy)
+        self.critic.update(batch, policy, -self.entropy * row_sums(xlogy(policy, policy)))
         controller.observe(batch.signals)
         controller.update(batch.sums[1:], batch.absolute_sums[1:])
-        scores = self.values @ np.r_[1, -controller.multipliers]
+        scores = self.critic.values @ np.r_[1, -controller.multipliers]
         scores -= averages(policy, scores)[:, None]
         # With no regularizer a trace of entropy keeps the policy able to follow the prices.
         entropy = self.entropy or DEFAULT_ENTROPY * controller.reward_size
@@ -169,21 +167,3 @@ class _Agent:
         best = np.where(self.sampler.allowed, self.logits, -np.inf).max(axis=1, keepdims=True)
         self.logits -= best
         np.clip(self.logits, LEAST_LOGIT, 0, out=self.logits)
-
-    def _update_values(self, batch: Batch, policy: Floats) -> None:
-        """Expected SARSA. A pair's step size is its new samples' share of its recent ones."""
-        values = self.values.reshape(self.logits.size, -1)
-        counts = np.bincount(batch.pairs, minlength=len(values))
-        self.recent_counts = SAMPLE_DECAY * self.recent_counts + counts
-        seen = counts > 0
-        before, share = values[seen], (counts[seen] / self.recent_counts[seen])[:, None]
-        bonus = -self.entropy * row_sums(xlogy(policy, policy))
-        onward = self.sampler.discount * ~batch.terminated[:, None]
-        for _ in range(CRITIC_SWEEPS):
-            states = np.einsum("sa,sak->sk", policy, self.values)
-            states[:, 0] += bonus
-            targets = batch.signals + onward * states[batch.next_states]
-            sums = np.stack(
-                [np.bincount(batch.pairs, x, len(values))[seen] for x in targets.T], axis=1
-            )
-            values[seen] = before + share * (sums / counts[seen, None] - before)

@@ -36,7 +36,7 @@ def round_length(units: Units, steps: int = 0) -> int:
 class Batch:
     """N transitions, and estimates from the episodes that followed the policy.
 
-    With a horizon, state s at step t is t·S + s, and the last step counts as terminated.
+    With a horizon, state s at step t is t·S + s, up to t = H after the last step.
 
     Attributes:
         pairs: (N,) s*A + a.
@@ -121,9 +121,11 @@ class Sampler:
                 self.envs.step(actions + self._first_action)
             )
             costs = step_costs([info], len(live), self._n_costs)
-            if time + 1 == horizon:
-                terminated, layer = np.ones_like(live), 0
-            elif horizon is not None and (live & truncated & ~terminated).any():
+            if (
+                horizon is not None
+                and time + 1 < horizon
+                and (live & truncated & ~terminated).any()
+            ):
                 raise cut_before_horizon(time + 1, horizon)
             finished |= live & terminated
             reached = (time + 1) * layer + observed - self._first_state
@@ -139,7 +141,7 @@ class Sampler:
         signals, guessed, unfinished = as_signals(rewards, costs), 0.0, 0.0
         if self.units.open_ended:
             unfinished = float(np.sum(~finished) / np.sum(~explorers))
-        elif (cut & ~ended).any():
+        elif horizon is None and (cut & ~ended).any():
             own = weights > 0  # the steps that followed the policy
             later, guessed = self._beyond_limit(
                 states[own], reached[own], ended[own], (weights * cut)[own]

@@ -277,9 +277,10 @@ class LagrangianPPO(PPO):
     def learn(self, *arguments: Any, **options: Any) -> "LagrangianPPO":
         """As `PPO.learn`."""
         super().learn(*arguments, **options)
-        if self._unfinished and not hasattr(self.env, "survival"):  # train_ppo judges at its end
+        whole_run = not hasattr(self.env, "survival")  # train_ppo learns a rollout at a time
+        if whole_run and self._unfinished:
             warn_of_unfinished(self._unfinished)
-        elif self.estimated_costs is None and np.isfinite(self.budgets).any():
+        elif whole_run and self.estimated_costs is None and np.isfinite(self.budgets).any():
             BudgetWarning._issue(
                 "No episode has ended, so the budgets had no effect. Train for longer, or give "
                 "the environment a time limit."

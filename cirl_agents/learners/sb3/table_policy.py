@@ -11,13 +11,16 @@ from torch.distributions import Categorical
 from cirl_envs.arrays import Bools
 
 ADAM: dict[str, Any] = {"betas": (0.5, 0.99), "eps": 1e-8}
+
+OWN_SHARE = 0.1  # of a step's own row, since Adam moves a rarely seen row as fast as any
 FORBIDDEN_LOGIT = -1e9  # a probability of zero, while log-probabilities stay finite
 
 
 class TablePolicy(ActorCriticPolicy):
     """A linear network on one-hot states, computed by look-up.
 
-    Under a horizon an observation is (s, t), and the tables have the row t·S + s.
+    Under a horizon an observation is (s, t), and the tables have the row t·S + s. One more row
+    for each state is added at all steps, since each step alone has too few samples.
 
     Args:
         allowed: (S, A). The other actions are never taken; later changes to the array count.
@@ -28,14 +31,16 @@ class TablePolicy(ActorCriticPolicy):
         super().__init__(*arguments, **options)
 
     def _build(self, lr_schedule: Any) -> None:
-        rows = int(np.prod(getattr(self.observation_space, "nvec", len(self.allowed))))
+        self.n_rows = int(np.prod(getattr(self.observation_space, "nvec", len(self.allowed))))
+        self._timed = bool(self.observation_space.shape)
+        rows = self.n_rows + self._timed * len(self.allowed)
         self.logits = torch.nn.Parameter(torch.zeros(rows, self.allowed.shape[1]))
         self.values = torch.nn.Parameter(torch.zeros(rows, 1))
         self.optimizer = torch.optim.Adam(self.parameters(), lr_schedule(1), **ADAM)
 
     def rows(self, obs: torch.Tensor) -> torch.Tensor:
         """The (N,) rows of some observations."""
-        if not self.observation_space.shape:
+        if not self._timed:
             return obs.long().flatten()
         states, steps = obs.long().reshape(-1, 2).T
         return steps * len(self.allowed) + states
@@ -43,7 +48,13 @@ class TablePolicy(ActorCriticPolicy):
     def masked_logits(self, rows: torch.Tensor) -> torch.Tensor:
         """The (N, A) logits of some rows."""
         allowed = self.allowed.index_select(0, rows % len(self.allowed))
-        return self.logits.index_select(0, rows).where(allowed, FORBIDDEN_LOGIT)
+        return self._look_up(self.logits, rows).where(allowed, FORBIDDEN_LOGIT)
+
+    def _look_up(self, table: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        own = table.index_select(0, rows)
+        if not self._timed:
+            return own
+        return OWN_SHARE * own + table.index_select(0, self.n_rows + rows % len(self.allowed))
 
     def get_distribution(self, obs: Any) -> Distribution:
         logits = self.masked_logits(self.rows(obs))
@@ -52,7 +63,7 @@ class TablePolicy(ActorCriticPolicy):
         return self.action_dist
 
     def predict_values(self, obs: Any) -> torch.Tensor:
-        return self.values.index_select(0, self.rows(obs))
+        return self._look_up(self.values, self.rows(obs))
 
     def forward(
         self, obs: torch.Tensor, deterministic: bool = False

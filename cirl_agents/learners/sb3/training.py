@@ -136,7 +136,7 @@ def _train(
 ) -> Learned | None:
     """The mean over the second half of `rounds` rollouts, or None if no episode ended."""
     table: Any = model.policy
-    rows = torch.arange(len(table.logits))
+    rows = torch.arange(table.n_rows)
 
     def probabilities() -> Any:
         with torch.no_grad():
