@@ -82,7 +82,7 @@ class HorizonCritic(ReplayCritic):
 
     def update(self, batch: Batch, policy: Floats, bonus: Floats) -> None:
         self._remember(batch)
-        n_pairs, size = self._moves.shape
+        n_pairs, size = len(self._signals), len(self._signals) // policy.shape[1]
         shrunk = self._differences / (self._counts + POOLED_SAMPLES)[:, None]
         values = self.values.reshape(shrunk.shape)
         states = np.zeros((len(policy) + size, values.shape[1]))  # Nothing follows the last step.

@@ -70,7 +70,7 @@ def test_what_does_not_end_is_refused(train, steps):
 
 
 def test_a_cut_episode_has_no_total():
-    env = made(ending_model(0), max_episode_steps=2)
+    env = made(bundled("CliffGrid").replace(discount=1.0), max_episode_steps=2)
     model = ca.LagrangianPPO("MlpPolicy", env, budgets=[9], gamma=1, n_steps=64, seed=0)
     with pytest.warns(BudgetWarning, match="may never end"):
         model.learn(64)

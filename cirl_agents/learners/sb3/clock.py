@@ -30,7 +30,7 @@ def network_space(space: Space[Any], horizon: int | None) -> Space[Any]:
 
 def batch_shape(observations: Any, space: Space[Any]) -> tuple[int, ...]:
     """The shape of one number for each of these members of `space`."""
-    return np.shape(observations)[: np.ndim(observations) - len(space.shape or ())]
+    return tuple(np.shape(observations)[: np.ndim(observations) - len(space.shape or ())])
 
 
 def network_input(

@@ -42,8 +42,8 @@ class TablePolicy(ActorCriticPolicy):
         """The (N,) rows of some observations."""
         if not self._timed:
             return obs.long().flatten()
-        states, steps = obs.long().reshape(-1, 2).T
-        return steps * len(self.allowed) + states
+        pairs = obs.long().reshape(-1, 2)
+        return pairs[:, 1] * len(self.allowed) + pairs[:, 0]
 
     def masked_logits(self, rows: torch.Tensor) -> torch.Tensor:
         """The (N, A) logits of some rows."""
