@@ -82,10 +82,10 @@ class HorizonCritic(ReplayCritic):
 
     def update(self, batch: Batch, policy: Floats, bonus: Floats) -> None:
         self._remember(batch)
-        n_pairs, size = len(self._signals), len(self._signals) // policy.shape[1]
+        n_pairs, size = self._moves.shape
         shrunk = self._differences / (self._counts + POOLED_SAMPLES)[:, None]
         values = self.values.reshape(shrunk.shape)
-        states = np.zeros((len(policy) + size, values.shape[1]))  # Nothing follows the last step.
+        states = np.zeros((len(policy) + size, len(shrunk[0])))  # Nothing follows the last step.
         for step in reversed(range(len(policy) // size)):
             own, rows = (slice(step * x, (step + 1) * x) for x in (n_pairs, size))
             values[own] = self._backup(states[rows.stop : rows.stop + size]) + shrunk[own]
