@@ -82,8 +82,8 @@ def _check_solver(config: TrainConfig, units: Units | None, *, local: bool) -> N
     if config.solver == "ppo" and local and find_spec("stable_baselines3") is None:
         with needing_extra("sb3", "ppo"):
             import stable_baselines3  # noqa: F401
-    if config.solver == "sampled-npg" and units and not units.episodic and config.steps is not None:
-        sampled_npg.require_steps(config.steps, units.discount)
+    if config.solver == "sampled-npg" and units and config.steps is not None:
+        sampled_npg.require_steps(config.steps, units.discount, horizon=units.horizon)
 
 
 def _warn_of_unlike_problems(configs: Sequence[TrainConfig]) -> None:
