@@ -21,6 +21,8 @@ from .data.files import save_demonstrations as save_demonstrations
 from .data.models import EstimatedModel as EstimatedModel
 from .data.models import estimate_model as estimate_model
 from .data.rollouts.collecting import collect as collect
+from .decisions.budgets import BudgetReport as BudgetReport
+from .decisions.budgets import assess_budgets as assess_budgets
 from .decisions.what_ifs import WhatIf as WhatIf
 from .decisions.what_ifs import what_if as what_if
 from .errors import BudgetWarning as BudgetWarning
@@ -58,6 +60,7 @@ from .irl.routes.tasks import RouteTasks as RouteTasks
 from .irl.routes.tasks import route_tasks as route_tasks
 from .irl.solutions import RouteSolution as RouteSolution
 from .irl.solutions import SharedSolution as SharedSolution
+from .irl.task_logs import load_tasks as load_tasks
 from .irl.tasks import Task as Task
 from .irl.trainer import IRLTrainer as IRLTrainer
 from .irl.trainer import Training as Training

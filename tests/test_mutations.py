@@ -167,11 +167,11 @@ def capped():
         signal.signal(signal.SIGPROF, handler)
 
 
-def faults(path, read, use=lambda found, rng: None):
+def faults(path, read, use=lambda found, rng: None, share=SHARE):
     """The cases in which `read` fails without naming the file, or `use` fails on what it gave."""
     rng, found, refused = random.Random(0), [], 0
     for label, data in mutations(path):
-        if rng.random() >= SHARE:
+        if rng.random() >= share:
             continue
         path.write_bytes(data)
         with capped(), warnings.catch_warnings():
@@ -286,13 +286,30 @@ def test_run_folders(name, capsys):
     assert not (found := faults(Path(name), lambda: ca.load_run(folder), evaluate)), found
 
 
+@pytest.mark.parametrize("name", ["tasks/tasks.npz", "tasks/result.npz", "routes/routes.npz"])
+def test_folders_of_several_tasks(name, capsys):
+    folder = shutil.copytree(FIXTURES.with_name("v2") / Path(name).parent, "several")
+
+    def read():
+        try:
+            return ca.load_run(folder)
+        except ValueError as error:  # Tasks that are valid, but others, do not suit the result.
+            raise ValueError(str(error).replace("result.npz", Path(name).name)) from None
+
+    def evaluate(run, rng):
+        status = main(["evaluate", folder, *rng.choice([[], ["--json"], ["--unconstrained"]])])
+        assert status == 0 or "Error" in capsys.readouterr().err
+
+    assert not (found := faults(Path(folder, Path(name).name), read, evaluate, SHARE / 5)), found
+
+
 @pytest.mark.parametrize(
     "name", ["run.json", "model.npz", "demonstrations.npz", "result.npz", "uncertainty.npz"]
 )
 def test_a_newer_version_asks_for_an_upgrade(name, capsys):
     path = Path("fit", name)
     if name == "run.json":
-        path.write_text(json.dumps({"format": "cirl-run", "version": 2}))
+        path.write_text(json.dumps({"format": "cirl-run", "version": 3}))
     else:
         path.write_bytes(packed(unpacked(path.read_bytes())[0] | {"version": 3}, {}))
     assert main(["evaluate", "fit"]) == 1

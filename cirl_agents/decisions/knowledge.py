@@ -18,7 +18,7 @@ from cirl_agents.irl.limits import weak_ridge
 from cirl_agents.irl.priced_fits import each_fit, pricing_of, spent
 from cirl_agents.irl.pricing import Asked
 from cirl_agents.irl.results import Fit, SharedFit
-from cirl_agents.irl.rewards import RewardClass, with_limits
+from cirl_agents.irl.rewards import RewardClass, is_limited, with_limits
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.tasks import Task, clusters_of
 from cirl_envs.arrays import Floats
@@ -35,7 +35,7 @@ class Knowledge:
 
     Attributes:
         equal: those that fit just as well.
-        likely, examined: with a likelihood, those that sampling error leaves open too, and its peak.
+        likely, examined: with a likelihood, those that sampling error leaves open, and its peak.
         resampled: with logs but no likelihood, (n, D) the weights of fits to resampled episodes.
         notes: reasons to doubt any range.
     """
@@ -52,11 +52,9 @@ class Knowledge:
         fit: Fit | SharedFit, tasks: Sequence[Task], level: float, seed: int | None
     ) -> "Knowledge":
         """A bound or a ridge is no evidence, so the reference is a fit without, if there is one."""
-        logs = [x.expert for x in pricing_of(fit, tasks).stated]
-        sampled = [x for x in logs if isinstance(x, Demonstrations)]
-        likelihood = len(sampled) == len(logs) and not refusal_of(
-            "likelihood", fit.regularizer, None
-        )
+        posed = pricing_of(fit, tasks).stated
+        sampled = [x.expert for x in posed if isinstance(x.expert, Demonstrations)]
+        likelihood = has_likelihood(fit, posed)
         reference = fit
         if fit.at_bound or fit.rewards.ridge or (likelihood and fit.log_likelihood is None):
             reference = _unlimited(fit, tasks, likelihood=likelihood)
@@ -98,6 +96,12 @@ def as_data(fit: object, data: Data) -> Sequence[Task]:
     if not given or len(tasks) != len(getattr(fit, "tasks", [fit])):
         raise InputError("data must be what was fitted: Task(cmdp, demos), or the list of tasks.")
     return tasks
+
+
+def has_likelihood(fit: Fit | SharedFit, posed: Sequence[Task]) -> bool:
+    """Whether every task has a log, and the fit's regularizer gives each step a probability."""
+    logged = all(isinstance(task.expert, Demonstrations) for task in posed)
+    return logged and not refusal_of("likelihood", fit.regularizer, None)
 
 
 def solved_tasks(fit: Fit | SharedFit, tasks: Sequence[Task]) -> Sequence[Task]:
@@ -142,11 +146,14 @@ def _unlimited(fit: Fit | SharedFit, tasks: Sequence[Task], *, likelihood: bool)
 
 def _resampled(fit: Fit | SharedFit, tasks: Sequence[Task], seed: int | None) -> Floats:
     """The weights of fits to clusters of episodes that are drawn again, task by task."""
-    random, draws, tasks = np.random.default_rng(seed), [], list(tasks)
+    random, draws, tasks, rewards = np.random.default_rng(seed), [], list(tasks), fit.rewards
+    if not is_limited(rewards):  # Some resamples would have no finite fit.
+        ridge = weak_ridge(tasks, rewards, fit.regularizer, likelihood=False)
+        rewards = with_limits(rewards, None, ridge / 100)
     for _ in range(RESAMPLES):
         drawn = [replace(x, expert=_drawn(x.expert, random)) for x in tasks]
         try:
-            draws.append(refit(fit, drawn, fit.rewards).weights)
+            draws.append(refit(fit, drawn, rewards).weights)
         except CirlError:
             continue
     if len(draws) < 0.9 * RESAMPLES:

@@ -9,14 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from cirl_agents.decisions.outcomes import Outcomes, Reached
+from cirl_agents.decisions.outcomes import Reached
 from cirl_agents.errors import ConvergenceError, EndlessError, InfeasibleError
 from cirl_agents.irl.estimators.likelihood.information import Information
 from cirl_agents.irl.intervals import Examined
 from cirl_agents.irl.noise.influence import Influence, tally_of
 from cirl_agents.irl.noise.refits import LARGE_MODEL, Refits
 from cirl_agents.irl.noise.sampling import drawn_error, sharing
-from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.irl.tasks import Task
 from cirl_agents.planning.unrolling import source_of
 from cirl_envs.arrays import Floats
@@ -25,7 +24,7 @@ DRAWS, FEW_DRAWS = 80, 16
 
 
 def drawn_errors(
-    start: Reached, rewards: RewardClass, peak: Examined | None, seed: int | None
+    start: Reached, peak: Examined | None, seed: int | None
 ) -> tuple[Floats, Floats, float]:
     """The errors of n draws in the J outcomes at fixed weights, and in the peak's weights.
 
@@ -56,7 +55,7 @@ def drawn_errors(
             else:
                 move += influences[index - len(tasks)].of(error)
         try:
-            there = Outcomes(drawn, rewards, outcomes.problem.regularizer).at(start.weights)
+            there = outcomes.moved_to(drawn).at(start.weights)
         except (InfeasibleError, EndlessError, ConvergenceError):
             continue
         direct.append(there.values - start.values)

@@ -46,18 +46,30 @@ class _Sums:
 
 
 class Outcomes:
-    """The J outcomes `names`, as means over the episodes of tasks that are `prepared`."""
+    """The J outcomes `names`, as means over the episodes of tasks that are `prepared`.
+
+    With `mixes`, a (K, J) matrix for each task, they are only those combinations of its costs.
+    """
 
     def __init__(
-        self, tasks: Sequence[Task], rewards: RewardClass, regularizer: Regularizer | None
+        self,
+        tasks: Sequence[Task],
+        rewards: RewardClass,
+        regularizer: Regularizer | None,
+        mixes: Sequence[Floats] = (),
     ) -> None:
         self.tasks, self.problem = tasks, problem_of(tasks, rewards, regularizer)
         self.shares = episodes_of(tasks) / episodes_of(tasks).sum()
-        self._sums = [_sums_of(term, rewards.names) for term in self.problem.terms]
+        self._arguments, terms = (rewards, regularizer, mixes), self.problem.terms
+        self._sums = [*map(_mixed, terms, mixes)] or [_sums_of(x, rewards.names) for x in terms]
         names = dict.fromkeys(name for own in self._sums for x in own for name in x.names)
         kinds = ("cost", "feature", "steps", "ends")
         self.names = sorted(names, key=lambda name: kinds.index(name.partition("/")[0]))
         self._rows = {name: row for row, name in enumerate(self.names)}
+
+    def moved_to(self, tasks: Sequence[Task]) -> "Outcomes":
+        """The same outcomes in like tasks."""
+        return Outcomes(tasks, *self._arguments)
 
     def at(self, weights: Floats, near: "Reached | None" = None) -> "Reached":
         """The optimum for these (D,) weights. Raises `PayingLoop` if it has no finite value."""
@@ -180,6 +192,11 @@ class Reached:
     @cached_property
     def _budgets(self) -> Budgets:
         return Budgets(self.point)
+
+
+def _mixed(term: TaskTerm, mix: Floats) -> list[_Sums]:
+    names = [f"cost/{index}" for index in range(mix.shape[1])]
+    return [_Sums(names, Columns(term.dynamics, [term.cmdp.given_costs @ mix]))]
 
 
 def _sums_of(term: TaskTerm, features: Sequence[str]) -> list[_Sums]:

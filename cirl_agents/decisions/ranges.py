@@ -23,6 +23,7 @@ SHAPING = 1e-7  # of a direction's size: the most advantage that it may leave on
 
 _ENDLESS = "Under some rewards that fit, a loop in the changed problem pays for ever."
 _UNSOLVED = "The plans for some rewards that fit did not converge, so a range may be too narrow."
+_NO_SOLUTION = "In {:.0%} of the models that the log allows, the changed problem has no solution."
 _NOT_COUNTED = (
     "With no likelihood, what the estimated model's noise does to the weights is left out."
 )
@@ -68,9 +69,8 @@ def ranges_of(
     if knowledge.resampled is not None:
         sampling = _resampling(start, knowledge.resampled, level)[:, None].repeat(2, axis=1)
 
-    direct, moves, failed = drawn_errors(start, reference.rewards, knowledge.examined, seed)
-    notes += [f"In {failed:.0%} of the models that the log allows, the changed problem has no "
-              "solution."] * bool(failed)  # fmt: skip
+    direct, moves, failed = drawn_errors(start, knowledge.examined, seed)
+    notes += [_NO_SOLUTION.format(failed)] * bool(failed)
     by_choices, by_model, bias = _other_variances(start, knowledge, direct, moves)
     if knowledge.examined is None and any(x.cmdp.counts is not None for x in data[:1]):
         notes.append(_NOT_COUNTED)

@@ -49,6 +49,7 @@ class WhatIf:
 
     def __str__(self) -> str:
         shown = self.table.join(self.sources["mostly"].rename("wide from"))
+        shown = shown.rename(columns={"low": f"{self.level:.0%} low"})
         lines = [shown.to_string(float_format="{:.4g}".format, na_rep="")]
         if (self.sources["range"] == "proved").all():
             lines.append(
@@ -58,11 +59,9 @@ class WhatIf:
             lines.append(
                 "Other rewards fit equally well. Their range was searched for, and may be wider."
             )
-        lines.append(
-            f"The intervals are at {self.level:.0%}. Under another reward that fits, this plan "
-            + ("can lose any amount." if np.isinf(self.worst_regret) else
-               f"was found to lose up to {self.worst_regret:.3g}.")
-        )  # fmt: skip
+        lost = f"was found to lose up to {self.worst_regret:.3g}"
+        lost = "can lose any amount" if np.isinf(self.worst_regret) else lost
+        lines.append(f"Under another reward that fits, this plan {lost}.")
         return "\n".join([*lines, *self.notes])
 
 

@@ -16,7 +16,7 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.irl.estimators.occupancy import as_occupancy
 from cirl_agents.irl.features import Features, side_by_side
 from cirl_agents.irl.rewards import RewardClass, feature_parts, offset_of, signs_of
-from cirl_agents.irl.tasks import Task, about_task
+from cirl_agents.irl.tasks import Task, about_task, task_label
 from cirl_agents.planning.unrolling import unrolled
 from cirl_agents.solvers.balls import Ball
 from cirl_agents.solvers.exclusion import avoiding
@@ -106,7 +106,7 @@ class Pricing:
             raise InputError(f"budgets has {unknown[0]!r}; the costs are {listing([*known])}.")
         limits, prices, everyone = [], dict[Price, None](), tuple(range(len(tasks)))
         for index, task in enumerate(tasks):
-            with about_task(index, len(tasks)):
+            with about_task(index, tasks):
                 own = asked.of(task)
             limits.append({name: own[name] for name in task.cmdp.constraint_names if name in own})
             for name in (name for name, x in limits[-1].items() if _is_estimate(x)):
@@ -135,7 +135,8 @@ class Pricing:
 
     def in_words(self, price: Price) -> str:
         """The cost's name, with its task if others have their own."""
-        return price.name + f" (task {price.tasks[0]})" * (len(price.tasks) < len(self.stated))
+        task = task_label(price.tasks[0], self.stated)
+        return price.name + f" (task {task})" * (len(price.tasks) < len(self.stated))
 
     def places(self, index: int) -> Floats:
         """(K, len(prices)), with a one where a task's cost has that price."""
@@ -157,7 +158,7 @@ class Pricing:
 
     def _priced(self, index: int) -> Task:
         task, count = self.stated[index], len(self.prices)
-        with about_task(index, len(self.stated)):
+        with about_task(index, self.stated):
             values, entered = feature_parts(self.given_rewards, task.cmdp, task.features)
             offset = offset_of(self.given_rewards, task.cmdp, task.features)
         joined = side_by_side(task.cmdp, values, -task.cmdp.given_costs @ self.places(index))

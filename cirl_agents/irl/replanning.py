@@ -44,7 +44,7 @@ class Reward:
         )
         models, solutions = [], []
         for index, task in enumerate(tasks):
-            with about_task(index, len(tasks)):
+            with about_task(index, tasks):
                 models.append(self._model(task))
                 if not task._pooled:
                     solutions.append(solve(models[-1], self.regularizer, **options))
@@ -63,7 +63,7 @@ class Reward:
         unlimited = dict.fromkeys(prices, np.inf)
         tasks, scores = prepared(given, self.rewards, self.regularizer, unlimited), []
         for index, task in enumerate(tasks):
-            with about_task(index, len(tasks)):
+            with about_task(index, tasks):
                 if not isinstance(task.expert, Demonstrations):
                     raise InputError("A score needs Demonstrations, from collect or from a log.")
                 demos = check_demonstrations(task.cmdp, task.expert)
@@ -77,6 +77,15 @@ class Reward:
             excluded = (counts[..., None] * model.costs)[..., best.multipliers == np.inf].any()
             scores.append(-np.inf if excluded else paid / weight_of(self.regularizer))
         return np.array(scores)
+
+    def spending(self, given: Sequence[Task], prices: Mapping[str, float]) -> Floats:
+        """The mean of each priced cost over the tasks' episodes."""
+        tasks = prepared(given, self.rewards, self.regularizer, dict.fromkeys(prices, np.inf))
+        costs = []
+        for task in tasks:
+            places = [*map(task.cmdp.constraint_names.index, prices)]
+            costs.append(self._quietly(self._priced(task, prices)).expected_costs[places])
+        return np.asarray(np.average(costs, axis=0, weights=episodes_of(tasks)))
 
     def at_prices(self, tasks: Sequence[Task], prices: Mapping[str, float], index: int) -> Solution:
         """The optimum of one of the tasks, whose pooled costs have these prices."""

@@ -37,6 +37,7 @@ class _Learned:
     doubts: tuple[str, ...] = ()
     agreement: Agreement | None = field(default=None, repr=False)
     _asked: Asked | None = field(default=None, repr=False)
+    _one_peak: bool = field(default=False, repr=False)  # as in `Estimate`
 
     @overload
     def solve(

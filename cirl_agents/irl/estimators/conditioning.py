@@ -107,7 +107,7 @@ def _keeps_basis(rewards: RewardClass) -> bool:
 def _masked(tasks: Sequence[Task], rewards: RewardClass) -> list[Task] | None:
     found = []
     for index, task in enumerate(tasks):
-        with about_task(index, len(tasks)):
+        with about_task(index, tasks):
             if (masked := without_shunned(task, rewards)) is None:
                 return None
         found.append(masked)

@@ -50,7 +50,7 @@ class MaximumLikelihood:
             errors = checked_errors(iterate.here, information, information.errors())
             rivals = contested(iterate.here, iterate.rivals, errors, rewards.names)
             doubts = (*rivals, *against_signs(iterate.here, information, rewards.names))
-            return replace(found, standard_errors=errors, doubts=doubts)
+            return replace(found, standard_errors=errors, doubts=doubts, _one_peak=not rivals)
 
         counts = [count_choices(task.cmdp, demos) for task, demos in zip(tasks, logs, strict=True)]
         return fisher_scoring(problem, counts, result, **options)
