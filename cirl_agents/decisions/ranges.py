@@ -67,7 +67,11 @@ def ranges_of(
         sampling = np.nan_to_num(np.abs(widest.values - equal.values)[:-1], nan=0.0, posinf=np.inf)
     quantile = float(ndtri((1 + level) / 2))
     if knowledge.resampled is not None:
-        sampling = _resampling(start, knowledge.resampled, level)[:, None].repeat(2, axis=1)
+        half_widths, lost = _resampling(start, knowledge.resampled, level)
+        sampling, widest.values[-1, 1] = (
+            np.c_[half_widths, half_widths],
+            max(lost, widest.values[-1, 1]),
+        )
 
     direct, moves, failed = drawn_errors(start, knowledge.examined, seed)
     notes += [_NO_SOLUTION.format(failed)] * bool(failed)
@@ -115,16 +119,18 @@ def _only_shaping(start: Reached, directions: Floats) -> bool:
     return bool(shares.max() <= SHAPING * np.sqrt(pairs))
 
 
-def _resampling(start: Reached, draws: Floats, level: float) -> Floats:
-    """(J,) half the width of an interval, from the outcomes of (n, D) resampled weights."""
-    errors = []
+def _resampling(start: Reached, draws: Floats, level: float) -> tuple[Floats, float]:
+    """From (n, D) resampled weights, half the width (J,) of each interval, and the regret."""
+    errors, regrets = [], []
     for weights in draws:
         try:
-            errors.append(start.outcomes.at(weights, start).values - start.values)
+            there = start.outcomes.at(weights, start)
         except (PayingLoop, ConvergenceError):
-            return np.full(len(start.values), np.inf)
+            return np.full(len(start.values), np.inf), np.inf
+        errors.append(there.values - start.values)
+        regrets.append(there.regret(start)[0])
     spread = np.sqrt(np.mean(np.square(errors), axis=0))
-    return np.asarray(stdtrit(len(draws), (1 + level) / 2) * spread)
+    return stdtrit(len(draws), (1 + level) / 2) * spread, float(np.quantile(regrets, level))
 
 
 def _other_variances(

@@ -77,6 +77,7 @@ class Joint:
             used = found.x > slack  # The least squares on those take out the slack.
             added = np.linalg.lstsq(rows[:, used], target)[0] * size
             mix = mix + np.bincount(signed[used], added, len(mix)) * scales * self.signs
+            mix *= np.abs(mix / scales) > slack * size
         counted = mix != 0
         beyond = np.abs(mix[counted]) @ self.beyond[counted, (mix[counted] > 0).astype(int)]
         end = mix @ self.centre + self.quantile * self._error(mix) + beyond
