@@ -5,7 +5,7 @@ discounted, unless episodes need not end: the length is then discounted too.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -58,7 +58,8 @@ class Outcomes:
         regularizer: Regularizer | None,
         mixes: Sequence[Floats] = (),
     ) -> None:
-        self.tasks, self.problem = tasks, problem_of(tasks, rewards, regularizer)
+        self.tasks = tasks
+        self.problem = replace(problem_of(tasks, rewards, regularizer), bound=None, ridge=0.0)
         self.shares = episodes_of(tasks) / episodes_of(tasks).sum()
         self._arguments, terms = (rewards, regularizer, mixes), self.problem.terms
         self._sums = [*map(_mixed, terms, mixes)] or [_sums_of(x, rewards.names) for x in terms]

@@ -5,7 +5,7 @@ search first goes far out along the region's open directions. From the best poin
 it then steps to the region's farthest point along that outcome's slope, for as long as that gains.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -65,6 +65,9 @@ class Search:
         size = max(1.0, point.length(point.parameters * point.problem.is_weight))
         self._reaches = [size * reach for reach in REACHES]
         self._scales = point.problem.scales[: len(start.weights)]
+        scaled = region.open_directions * self._scales[:, None]
+        basis, sizes, _ = np.linalg.svd(scaled, full_matrices=False)
+        self._open = basis[:, sizes > 1e-6 * sizes.max(initial=0)]
 
     def run(self) -> Ends:
         count, regrets = len(self.start.values), []
@@ -84,9 +87,7 @@ class Search:
 
     def _directions(self) -> list[Floats]:
         """Those of the open directions that move the outcomes most, each way, and all together."""
-        scaled = self._region.open_directions * self._scales[:, None]
-        basis, sizes, _ = np.linalg.svd(scaled, full_matrices=False)
-        if not (basis := basis[:, sizes > 1e-6 * sizes.max(initial=0)]).size:
+        if not (basis := self._open).size:
             return []
         own = np.argsort(-np.linalg.norm(basis, axis=1), kind="stable")[:MOST_DIRECTIONS]
         found = [basis @ basis[index] for index in own if np.linalg.norm(basis[index]) > 1e-3]
@@ -111,12 +112,21 @@ class Search:
                 ends.values[row, side] += sign * gain
                 ends.weights[row, side] = here.weights + step
                 return
-            for share in (1, 0.2, 0.04, 0.008):
-                self._visit(here.weights + share * step, here)
-                if sign * (ends.values[row, side] - best) > 0:
+            for trial in self._trials(step):
+                self._visit(here.weights + trial, here)
+                if sign * (ends.values[row, side] - best) > SMALL_GAIN * abs(best - first):
                     break
             if sign * (ends.values[row, side] - best) <= SMALL_GAIN * abs(best - first):
                 return
+
+    def _trials(self, step: Floats) -> Iterator[Floats]:
+        """The step, and ever shorter ones. Its long part along the open directions goes first."""
+        along = self._open @ ((step * self._scales) @ self._open) / self._scales
+        length = np.linalg.norm(along * self._scales) / self.start.point.regularizer.weight
+        for share in 0.25 ** np.arange(max(0, np.log(4 * length + 1e-9) / np.log(4))):
+            yield step - (1 - share) * along
+        rest = step - along * (length > 0.25)
+        yield from (share * rest for share in (1, 0.3, 0.1))
 
     def _values(self, there: Reached) -> Floats:
         return np.append(there.values, there.regret(self.start)[0])

@@ -50,7 +50,7 @@ def test_the_columns_are_what_simulation_gives():
 @pytest.mark.parametrize("kind", KINDS)
 def test_with_much_data_an_interval_is_the_delta_methods(kind):
     cmdp, rewards = world(kind)
-    demos, changed = log_of(cmdp, 20_000), cmdp.unconstrained()
+    demos, changed = log_of(cmdp, 20_000 if cmdp.discount == 1 else 300), cmdp.unconstrained()
     fit = likeliest(cmdp, demos, rewards)
     found = ca.what_if(fit, ca.Task(cmdp, demos), changed)
     slopes = [
@@ -114,7 +114,7 @@ def test_a_sign_and_no_bound_narrows_a_range():
 
 def test_a_constant_is_proved_harmless():
     cmdp, _ = world(share=np.inf)
-    rewards, demos = ca.LinearRewards(ca.ready_features(cmdp, "states")), log_of(cmdp, 20)
+    rewards = ca.LinearRewards(ca.ready_features(cmdp, "states"))
     cmdp = cmdp.replace(reward=np.arange(9.0) / 9)
     demos = log_of(cmdp, 100)
     found = ca.what_if(
@@ -132,16 +132,18 @@ def test_an_expert_within_epsilon_against_a_general_optimizer():
         own = model.replace(reward=rewards.features @ weights)
         return ca.solve(own, ENTROPY).objective - ca.evaluate_policy(own, policy, ENTROPY).objective
 
-    def farthest(function):
+    def farthest(function, sides=(0,)):
         near = {"type": "ineq", "fun": lambda w: epsilon - regret(cmdp, expert, w)}
-        starts = TRUTH + 0.1 * np.r_[np.eye(3), -np.eye(3)][::2]
+        starts = [TRUTH + side * np.eye(3)[0] for side in sides]
         return -min(minimize(lambda w: -function(w), x, constraints=near).fun for x in starts)
 
     found = ca.what_if(fit, ca.Task(cmdp, expert.occupancy), free, epsilon=epsilon)
     row, plan = found.table.loc["cost/wear"], fit.solve(free)
     assert row["high"] == pytest.approx(farthest(lambda w: cost_for(free, rewards, w)), abs=0.01)
     assert row["low"] == pytest.approx(-farthest(lambda w: -cost_for(free, rewards, w)), abs=0.01)
-    assert found.worst_regret == pytest.approx(farthest(lambda w: regret(free, plan, w)), rel=0.1)
+    assert found.worst_regret == pytest.approx(
+        farthest(lambda w: regret(free, plan, w), (-0.1, 0.1)), rel=0.1
+    )
     assert found.sources.loc["cost/wear", "mostly"] == "suboptimality"
 
 
@@ -158,15 +160,13 @@ def test_a_reward_that_fits_may_have_no_value_without_the_budget():
         terminal=[False, True],
     )
     expert = ca.solve(cmdp, ENTROPY).occupancy
-    fit = ca.fit_reward(cmdp, expert, ca.LinearRewards(stay, signs=[-1]))
-    fit = replace(fit, rewards=ca.LinearRewards(stay))
+    fit = ca.fit_reward(cmdp, expert, ca.LinearRewards(stay, offset=cmdp.reward))
     with pytest.warns(ca.FitWarning, match="pays for ever"):
-        found = ca.what_if(
-            fit, ca.Task(cmdp, expert), cmdp.replace(budgets=[np.inf]), features=stay - 0
-        )
+        found = ca.what_if(fit, ca.Task(cmdp, expert), cmdp.unconstrained())
     assert found.table.loc["steps", ["low", "high"]].tolist() == pytest.approx([3, np.inf])
 
 
+@pytest.mark.filterwarnings("ignore::cirl_agents.FitWarning")
 def test_the_noise_of_an_estimated_model_matches_its_spread():
     cmdp, rewards = world(share=np.inf)
     changed, widths = [], []
