@@ -65,6 +65,8 @@ class _Learned:
             if features is not None:
                 raise InputError("Give each task its own features: Task(cmdp, expert, features).")
             tasks = cmdp if isinstance(cmdp, RouteTasks) else [*map(_as_task, cmdp)]
+            if isinstance(tasks, RouteTasks):
+                tasks._warn_of_unknown(self.rewards, self.standard_errors)
             pooled = (
                 getattr(self, "pooled_budgets", {}) if pooled_budgets is None else pooled_budgets
             )

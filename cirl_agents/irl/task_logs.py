@@ -233,6 +233,13 @@ def _labelled(demos: Demonstrations) -> Demonstrations:
 
 def _check_estimates(tasks: Sequence[Task]) -> None:
     """Each model has only what its own rows show, which may be less than the others' do."""
+    for kind in ("state", "action"):
+        labels = dict.fromkeys(x for task in tasks for x in getattr(task.cmdp, f"{kind}_names"))
+        if odd := misspelled([*labels]):
+            DataWarning._issue(
+                f"Among the tasks, the {kind} {odd[0]!r} {odd[1]}. It counts as a label of its "
+                "own, and shares no weight with that one; correct it if that is a mistake."
+            )
     for kind in ("constraint_names", "action_names"):
         each = {task.name: getattr(task.cmdp, kind) for task in tasks}
         names = dict.fromkeys(name for own in each.values() for name in own)

@@ -124,7 +124,8 @@ def score_routes(
     """Score any other trips, and write the flows and the picture that `config` asks for."""
     tasks, fit, scored = cast(RouteTasks, now.tasks), cast(SharedFit, run.result), None
     if config.trips is not None:
-        columns: Any = parse_columns(run.config["columns"], "--columns") | {"group": None}
+        headers = config.columns or run.config["columns"]
+        columns: Any = parse_columns(headers, "--columns") | {"group": None}
         names = tasks.rewards.names, tasks.cost_names
         others = route_tasks(tasks.network, config.trips, *names, columns=columns)
         total = float(fit._reward.score(others, prices_of(vars(after))).sum())
@@ -132,6 +133,9 @@ def score_routes(
         scored = ScoredTrips(len(others.trip_names), steps, total, total / steps)
     table = _compared(before, after)
     if config.flows is not None:
+        read = config.links, config.turns, config.nodes, config.trips
+        if config.flows.resolve() in {x.resolve() for x in (*read, *run.path.iterdir()) if x}:
+            raise InputError(f"--flows {config.flows} would overwrite an input; give a new file.")
         write_table(table, config.flows)
     if config.picture is not None:
         save_picture(draw_routes(after, None if before is after else before), config.picture)

@@ -96,9 +96,10 @@ class Scenario:
         """The discounts and horizons, in words."""
         words = []
         for name in ("discount", "horizon"):
-            if values := {getattr(cmdp, name) for cmdp in self.models} - {None}:
+            every = {getattr(cmdp, name) for cmdp in self.models}
+            if values := every - {None}:
                 span = dict.fromkeys(f"{x:.10g}" for x in (min(values), max(values)))
-                words.append(f"{name} {' to '.join(span)}")
+                words.append(f"{name} {' to '.join(span)}{' or none' * (None in every)}")
         return ", ".join(words)
 
     @contextmanager
@@ -127,6 +128,8 @@ class Scenario:
     ) -> SharedSolution:
         """The optimum for the learned reward."""
         reward = Reward(fit.rewards, fit.weights, regularizer)
+        if isinstance(self.tasks, RouteTasks):
+            self.tasks._warn_of_unknown(fit.rewards, fit.standard_errors)
         with self.explaining(jointly=bool(self.pooled)):
             return reward.plan(self.tasks, self.pooled, **options)
 

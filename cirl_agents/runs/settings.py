@@ -272,6 +272,8 @@ class EvaluateConfig:
     """Leave out the trips that have no route once the links are closed."""
     trips: Path | None = None
     """Other trips, whose log-likelihood is reported."""
+    columns: tuple[str, ...] = ()
+    """Their headers, if they are not those of the run's trips, as in: trip=journey"""
     flows: Path | None = None
     """A .csv or .tsv file in which to write each link's flow before and after."""
     features: Path | None = None
@@ -300,6 +302,7 @@ class EvaluateConfig:
             raise ValueError("Give --pooled-budgets or --unconstrained, not both.")
         if self.flows is not None and self.flows.suffix.lower() not in (".csv", ".tsv"):
             raise ValueError(f"--flows is {self.flows}; give a .csv or .tsv file.")
+        refuse_flags(self, ["columns"] * (self.trips is None), "--trips")
         refuse_flags(self, ["drop_stranded"] * (not self.close), "--close")
 
 

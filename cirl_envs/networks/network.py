@@ -8,7 +8,7 @@ import numpy as np
 
 from cirl_envs.arrays import Bools, Floats, Ints, as_floats, by_label, frozen, require_shape
 from cirl_envs.errors import InputError
-from cirl_envs.labels import listing, look_up
+from cirl_envs.labels import fold, listing, look_up
 from cirl_envs.tables.cells import Coded
 
 MAX_TURNS = 50_000_000
@@ -31,7 +31,7 @@ class Attribute:
     refusal: str = ""
 
     def values(self, label: str | None) -> Floats:
-        """The numbers, or with a `label`, 1 in the rows that have it."""
+        """The numbers, or with a `label`, 1 in the rows that have it, in any letter case."""
         if label is None:
             if self.numbers is None:
                 raise InputError(self.refusal)
@@ -41,9 +41,9 @@ class Attribute:
         else:
             distinct, codes = np.unique(self.values(None), return_inverse=True)
             known = [np.format_float_positional(number, trim="-") for number in distinct]
-        if (code := look_up([label], known)[0]) < 0:
+        if not (alike := [code for code, name in enumerate(known) if fold(name) == fold(label)]):
             raise InputError(f"{self.name!r} is never {label!r}; it has {listing(known)}.")
-        return np.asarray(codes == code, float)
+        return np.isin(codes, alike).astype(float)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -235,7 +235,9 @@ def test_a_step_that_no_episode_logs_is_no_misfit():
     kept = demos.times != 2
     parts = demos.states[kept], demos.actions[kept], np.arange(201) * 4
     gapped = ca.Demonstrations(*parts, steps=demos.times[kept], first_step=0)
-    assert not ca.fit_reward(cmdp, gapped, rewards, estimator="likelihood").agreement.rejected
+    found = ca.fit_reward(cmdp, gapped, rewards, estimator="likelihood").agreement
+    assert not found.rejected
+    assert (abs(found.logged - found.fitted) < 3 * found.errors + 1e-9).all()
 
 
 def test_no_transfer_to_a_model_in_which_the_reward_has_no_value():

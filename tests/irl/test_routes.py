@@ -422,3 +422,16 @@ def test_folds_and_resamples_get_their_share_of_a_pooled_budget():
     assert capped.log_likelihood == pytest.approx(fit.log_likelihood / capped.steps, abs=2e-3)
     resampled = ca.uncertainty(fit, tasks, method="bootstrap", replications=40)
     assert resampled.standard_errors == pytest.approx(fit.standard_errors, rel=0.4)
+
+
+def test_a_what_if_that_the_trips_cannot_answer_draws_a_warning():
+    network = load_network(FORK | {"toll": [0] * 4, "kind": ["Lane", "road", "lane", "road"]})
+    assert network.replace(kind={"d": "LANE"}).attribute("kind=lane").tolist() == [0, 1, 1, 1]
+    tasks = ca.route_tasks(network, FORK_TRIPS, ["km", "toll"])
+    fit = ca.fit_shared_reward(tasks, tasks.rewards, estimator="likelihood")
+    with pytest.warns(ca.FitWarning, match="did not identify the weight of 'toll'"):
+        fit.solve(tasks.on(network.replace(toll={"b": 5})))
+    with pytest.warns(ca.ModelWarning, match="other values of 'fee'"):
+        tasks.on(network.replace(fee=1))
+    with pytest.raises(ca.InputError, match="Link 'a' joins other nodes"):
+        tasks.on(load_network(FORK | {"link": [*"bacd"], "toll": [0] * 4}))

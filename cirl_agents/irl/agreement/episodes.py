@@ -11,6 +11,7 @@ from cirl_agents.data.times import step_numbers
 from cirl_agents.planning.dynamics import Dynamics, cheapest_form
 from cirl_agents.planning.policies import mixing
 from cirl_agents.planning.units import Units
+from cirl_agents.planning.unrolling import Unrolled
 from cirl_envs import CMDP, horizon
 from cirl_envs.arrays import Bools, Floats, Ints
 from cirl_envs.sampling import RowSampler
@@ -27,17 +28,28 @@ class Schedule:
 
     `regular` says that one time limit made every cut, and that no step of a horizon is missing.
     Other cuts may depend on what the expert did. `whole` says that there was none.
+    With missing steps, `shown` (S,) has the share of each state's step that the log holds.
     """
 
     starts: Ints
     limits: Ints
     regular: bool
     whole: bool
+    shown: Floats | None = None
 
     @staticmethod
     def of(cmdp: CMDP, demos: Demonstrations, rng: np.random.Generator) -> "Schedule":
         """An episode that ended hides its limit, which is drawn from Kaplan and Meier's curve."""
-        starts, lengths = demos.states[demos.offsets[:-1]], demos.lengths
+        starts, lengths, shown = demos.states[demos.offsets[:-1]], demos.lengths, None
+        if isinstance(cmdp, Unrolled):
+            steps = step_numbers(demos)
+            first, last = steps[demos.offsets[:-1]], steps[demos.offsets[1:] - 1] + 1
+            if (last - first > lengths).any():
+                joining = np.bincount(first, None, last.max() + 1) - np.bincount(last)
+                shares = np.bincount(steps, None, cmdp.horizon + 1)
+                spanning = np.pad(joining.cumsum(), (0, len(shares) - len(joining)))
+                shown = (shares / np.maximum(spanning, 1)).repeat(cmdp.source.n_states)
+                lengths, shown = last - first, shown[: cmdp.n_states]
         ended, longest = _ended(cmdp, demos), int(lengths.max())
         limits = lengths.copy()
         if ended.any():
@@ -47,15 +59,15 @@ class Schedule:
             chances = uncut[lengths[ended] - 1] * rng.random(ended.sum())
             drawn = np.searchsorted(-uncut, -chances)
             limits[ended] = np.where(drawn > longest, OPEN_ENDED * longest, drawn)
-        gaps = cmdp.horizon and (np.diff(step_numbers(demos))[demos.times[1:] > 0] != 1).any()
-        regular = (lengths[~ended] == longest).all() and not gaps
-        return Schedule(starts, limits, bool(regular), bool(ended.all()))
+        regular = (lengths[~ended] == longest).all() and shown is None
+        return Schedule(starts, limits, bool(regular), bool(ended.all()), shown)
 
     def expected(self, cmdp: CMDP, policy: Floats) -> tuple[Floats, float] | None:
         """An episode's discounted visits (S, A) and its steps, or None if simulating is faster.
 
         Each episode joins one distribution as many steps before the end as its limit allows.
         """
+        shown = 1.0 if self.shown is None else self.shown[:, None]
         if not cmdp.terminal.any() and self.limits.min() >= horizon(cmdp.discount):
             starts = np.bincount(self.starts, minlength=cmdp.n_states) / len(self.starts)
             visits = np.maximum(Dynamics(cmdp).system(policy).visits(starts), 0)
@@ -64,10 +76,11 @@ class Schedule:
         if cmdp.discount == 1 and self.whole:
             starts = np.bincount(self.starts, minlength=cmdp.n_states) / len(self.starts)
             dynamics = Dynamics(cmdp.replace(initial=starts))
-            visits = dynamics.units.total(dynamics.occupancy(policy))
+            visits = dynamics.units.total(dynamics.occupancy(policy)) * shown
             return visits, float(visits.sum())
         moves, longest = cheapest_form(cmdp.given_transitions), int(self.limits.max())
-        if longest * (STEP_WORK + moves.size) > LITTLE_WORK + SIMULATED_WORK * self.limits.sum():
+        slow = longest * (STEP_WORK + moves.size) > LITTLE_WORK + SIMULATED_WORK * self.limits.sum()
+        if slow and self.shown is None:
             return None
         live = policy * ~cmdp.terminal[:, None]
         onward = cheapest_form(mixing(live) @ moves).T
@@ -82,7 +95,7 @@ class Schedule:
             total += here
             here = onward @ here
             here *= discounts
-        total /= len(self.starts)
+        total *= shown / len(self.starts)
         return total[:, :1] * live, float(total[~cmdp.terminal, 1].sum())
 
     def simulated(

@@ -12,6 +12,8 @@ from scipy import sparse
 from scipy.special import stdtr
 
 from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.data.placing import Placed
+from cirl_agents.data.times import step_numbers
 from cirl_agents.irl.agreement.episodes import Schedule
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Sparse
@@ -79,11 +81,15 @@ def _moments(
 ) -> tuple[Floats, Floats]:
     """The mean and standard deviation over the episodes, for the tables' columns and the steps."""
     live = ~cmdp.terminal[demos.states]
-    weights = (cmdp.discount ** np.arange(demos.lengths.max()))[demos.times] * live
+    times = demos.times
+    if isinstance(demos, Placed):  # It may miss some steps.
+        steps = step_numbers(demos)
+        times = steps - steps[demos.offsets[:-1]].repeat(demos.lengths)
+    weights = (cmdp.discount ** np.arange(times.max() + 1))[times] * live
     entries = weights, demos.states * cmdp.n_actions + demos.actions, demos.offsets
     visits = sparse.csr_array(entries, (len(demos), cmdp.allowed.size))
-    steps = np.add.reduceat(live, demos.offsets[:-1], dtype=float)[:, None]
-    sums = [*(_totals(cmdp, visits, table) for table in tables), steps]
+    lengths = np.add.reduceat(live, demos.offsets[:-1], dtype=float)[:, None]
+    sums = [*(_totals(cmdp, visits, table) for table in tables), lengths]
     return np.concatenate([*map(_means, sums)]), np.concatenate([*map(_deviations, sums)])
 
 

@@ -17,8 +17,8 @@ from cirl_agents.planning.routes.roads import RoadModel
 from cirl_agents.solvers.balls import Ball
 from cirl_envs.arrays import Bools, Floats, Ints, frozen
 from cirl_envs.cmdp import as_names
-from cirl_envs.errors import InputError, Remedy
-from cirl_envs.labels import listing, look_up
+from cirl_envs.errors import InputError, ModelWarning, Remedy
+from cirl_envs.labels import fold, listing, look_up
 from cirl_envs.networks.network import Network
 from cirl_envs.networks.trips import Trips, read_trips
 
@@ -70,6 +70,8 @@ class RouteTasks(Sequence[Task]):
         """The same trips on a changed network, such as `network.close(...)` gives."""
         trips, own = self._trips, self.network
         _require_network(network)
+        places = _places_in(network, own)
+        self._warn_of_unread(network, places)
         if network.link_names != own.link_names or not np.array_equal(network.turns, own.turns):
             ids = np.array(own.link_names, object)[trips.links]
             table = {"trip": trips.names.repeat(np.diff(trips.offsets)), "link": ids}
@@ -172,6 +174,36 @@ class RouteTasks(Sequence[Task]):
             )
         for name in own.names if fitting else ():
             self._check_scale(name)
+
+    def _warn_of_unread(self, network: Network, places: Ints) -> None:
+        """Warn if the only attributes of links that change are neither features nor costs."""
+        before = {x.name: x.numbers for x in self.network._attributes if not x.of_turns}
+        kept, changed = places >= 0, []
+        for new in (x for x in network._attributes if not x.of_turns and x.numbers is not None):
+            old = before.get(new.name)
+            if old is None or not np.array_equal(old[kept], np.asarray(new.numbers)[places[kept]]):
+                changed.append(new.name)
+        read = {fold(x.partition("=")[0]) for x in (*self.rewards.names, *self.cost_names)}
+        if changed and read.isdisjoint(map(fold, changed)):
+            ModelWarning._issue(
+                f"The changed network has other values of {listing(changed)}, but no such feature "
+                "or cost was fitted, so they move no trip.",
+                Remedy("add them, at a rate that you choose, to a feature such as the time"),
+            )
+
+    def _warn_of_unknown(self, rewards: RewardClass, errors: Floats | None) -> None:
+        """Warn if these tasks change a feature whose weight a fit to `rewards` does not know."""
+        before, now = np.asarray(getattr(rewards, "features", ())), self.rewards
+        if before.ndim != 3 or rewards.names != now.names:
+            return
+        unknown = ~before.any(axis=(0, 1)) if errors is None else np.isinf(errors)
+        for index in np.flatnonzero(unknown):
+            old, new = (np.sort(x[..., index], None) for x in (before, now.features))
+            if not np.array_equal(old[old != 0], new[new != 0]):
+                FitWarning._issue(
+                    f"The trips did not identify the weight of {now.names[index]!r}, and this "
+                    "network changes that feature. What it does to the flows is unknown."
+                )
 
     def _check_scale(self, name: str) -> None:
         """A huge value that every route pays would drown the differences between the routes."""
@@ -283,6 +315,20 @@ def route_tasks(
     for argument, names in (("features", features), ("costs", costs)):
         as_names(argument, names, len(names))
     return RouteTasks(network, read_trips(network, trips, columns), features, costs, bound, ridge)
+
+
+def _places_in(network: Network, own: Network) -> Ints:
+    """Each of the `own` links' number in a changed network, or -1. It must keep its ends."""
+    places = look_up(own.link_names, network.link_names)
+    nodes = look_up(own.node_names, network.node_names)
+    ends = nodes[own.tails] != network.tails[places], nodes[own.heads] != network.heads[places]
+    if (moved := (ends[0] | ends[1]) & (places >= 0)).any():
+        raise InputError(
+            f"Link {own.link_names[moved.argmax()]!r} joins other nodes in the changed network "
+            f"({moved.sum():,} such links). Keep each link's id; in a TNTP file, which numbers its "
+            "links in order, put new ones last."
+        )
+    return places
 
 
 def _require_network(network: object) -> None:

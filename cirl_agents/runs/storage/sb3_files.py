@@ -62,6 +62,8 @@ def read_sb3_policy(path: Path, shape: tuple[int, ...]) -> Floats:
 
 def _network(described: dict[str, Any], shape: tuple[int, ...]) -> tuple[str, str]:
     """The layers' prefix and the activation, once it is known that the network is a stock one."""
+    if described.get("horizon"):
+        raise InputError("it sees the step of a horizon; save tabular_policy(model) as a .npy file")
     for kind, size in zip(("observation", "action"), shape, strict=True):
         space = described[f"{kind}_space"]
         if not space[":type:"].endswith(".Discrete'>") or int(space.get("start", 0)):
