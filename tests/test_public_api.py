@@ -67,9 +67,11 @@ def test_every_released_call_still_means_the_same():
     now, released = parsed(public()), PINNED.with_name("released_api.txt").read_text("utf-8")
     for name, before in parsed(released.splitlines()).items():
         ordered = [*takewhile(lambda x: not x.startswith("*"), before)]
-        assert now[name][: len(ordered)] == ordered, name
-        assert set(before) <= set(now[name]), name
-        assert all("=" in x or "*" in x for x in set(now[name]) - set(before)), name
+        # An argument that was required may have gained a default.
+        own = [x.partition("=")[0] if x.partition("=")[0] in before else x for x in now[name]]
+        assert own[: len(ordered)] == ordered, name
+        assert set(before) <= set(own), name
+        assert all("=" in x or "*" in x for x in set(own) - set(before)), name
 
 
 def test_the_manual_lists_every_name():

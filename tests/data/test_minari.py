@@ -236,7 +236,10 @@ def test_parts_that_cannot_be_joined_or_found_are_refused(root):
     minari.combine_datasets([monday, saved("tue", ["b", "c"])], "mixed-v0")
     with pytest.raises(ca.InputError, match="tue-v0 differs from those before in state_names"):
         ca.load_demonstrations("mixed-v0")
-    minari.combine_datasets([monday, foreign([1, 3, 2], {})], "shifted-v0")
+    # Only Minari before 0.6 joins unlike spaces itself.
+    shifted, other = minari.combine_datasets([monday], "shifted-v0"), foreign([1, 3, 2], {})
+    shifted.storage.update_from_storage(other.storage)
+    shifted.storage.update_metadata({"combined_datasets": [monday.id, other.id]})
     with pytest.raises(ca.InputError, match="other-v0 has the observation_space"):
         ca.load_demonstrations("shifted-v0")
     twice = minari.combine_datasets([monday, monday], "twice-v0")

@@ -189,6 +189,7 @@ def test_thousands_of_features_take_the_path_without_a_table(monkeypatch):
     demos, features = rollouts(GRID, 50, max_steps=20), ca.ready_features(GRID, "states")
     tabled = fit_of(GRID, demos, features, ridge=1e-2)
     monkeypatch.setattr("cirl_agents.solvers.descent.dual.DENSE_PARAMETERS", 10)
+    monkeypatch.setattr("cirl_agents.solvers.descent.dual.FEW_COLUMNS", 10)
     implicit = fit_of(GRID, demos, features, ridge=1e-2)
     assert implicit.weights == pytest.approx(tabled.weights, abs=1e-5)
     assert implicit.standard_errors is None

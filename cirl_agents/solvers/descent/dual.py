@@ -17,6 +17,7 @@ from cirl_envs.arrays import Floats
 
 MANY_TERMS = 8  # beyond this, only one term's factors are in memory at a time
 DENSE_PARAMETERS = 2_500
+FEW_COLUMNS = 100  # whose table is affordable on a model of any size
 SPARSE_ACCURACY = 1e-8  # of a solve with a Hessian whose products are cheap
 ROUGH_HESSIANS = 20  # A method needs more steps only if they mislead it, and then gets exact ones.
 
@@ -163,5 +164,6 @@ def has_few_weights(problem: Problem) -> bool:
     """Whether they are for each term alone, however many multipliers all the terms have."""
     sizes = ((term.columns.count, term.cmdp.n_states) for term in problem.terms)
     return all(
-        n <= 100 or (n <= DENSE_PARAMETERS and n * states <= 3_000_000) for n, states in sizes
+        n <= FEW_COLUMNS or (n <= DENSE_PARAMETERS and n * states <= 3_000_000)
+        for n, states in sizes
     )
