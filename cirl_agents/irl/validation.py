@@ -128,7 +128,8 @@ def _scored(
         with warnings.catch_warnings(action="ignore", category=CirlWarning):
             if pooled_budgets:
                 whole = whole or fitted(split.tasks, pooled_budgets)
-            sums[fold] = fitted(seen, whole and _share_of_budgets(whole, seen)).score(unseen)
+            shares = None if whole is None else _share_of_budgets(whole, seen)
+            sums[fold] = fitted(seen, shares).score(unseen)
         steps[fold] = choices_in(unseen)
     if np.isneginf(sums).any():
         FitWarning._issue(

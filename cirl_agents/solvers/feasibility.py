@@ -56,7 +56,7 @@ def _least_excess_with_loops(problem: Problem) -> Floats:
     rules = sparse.block_diag(flows, format="csr")
     rules.resize(rules.shape[0], rules.shape[1] + count)
     found = linear_program(
-        np.arange(rules.shape[1])[::-1] < count,
+        np.r_[np.zeros(rules.shape[1] - count), np.ones(count)],
         A_ub=-sparse.hstack([*sums, sparse.diags_array(problem.per_visit)]),
         b_ub=-problem.target,
         A_eq=rules,
