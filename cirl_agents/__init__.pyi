@@ -23,6 +23,10 @@ from .data.models import estimate_model as estimate_model
 from .data.rollouts.collecting import collect as collect
 from .decisions.budgets import BudgetReport as BudgetReport
 from .decisions.budgets import assess_budgets as assess_budgets
+from .decisions.experiments import Experiments as Experiments
+from .decisions.experiments import rank_experiments as rank_experiments
+from .decisions.frontiers import Frontier as Frontier
+from .decisions.frontiers import frontier as frontier
 from .decisions.what_ifs import WhatIf as WhatIf
 from .decisions.what_ifs import what_if as what_if
 from .errors import BudgetWarning as BudgetWarning

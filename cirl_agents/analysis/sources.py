@@ -65,8 +65,12 @@ class Sources:
 
     def only_constants(self) -> bool:
         """Whether every direction adds a harmless constant, wherever the agent could be put."""
+        return bool(self.constants().shape[1] >= self.directions.shape[1])
+
+    def constants(self) -> Floats:
+        """The directions that do."""
         pairs = [_existing_pairs(task.cmdp) for task in self.fitting.evidence.tasks]
-        return bool(self._unseen(pairs, centred=True).shape[1] >= self.directions.shape[1])
+        return self._unseen(pairs, centred=True)
 
     def ambiguities(self) -> tuple[Ambiguity, ...]:
         """Each direction under the first cause that accounts for it."""

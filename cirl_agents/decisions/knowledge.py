@@ -98,6 +98,12 @@ def as_data(fit: object, data: Data) -> Sequence[Task]:
     return tasks
 
 
+def require_count(name: str, count: object, least: int, most: int) -> None:
+    """Refuse an argument that is no whole number in this range."""
+    if not isinstance(count, int | np.integer) or not least <= count <= most:
+        raise InputError(f"{name} is {count!r}; give a whole number from {least} to {most:,}.")
+
+
 def has_likelihood(fit: Fit | SharedFit, posed: Sequence[Task]) -> bool:
     """Whether every task has a log, and the fit's regularizer gives each step a probability."""
     logged = all(isinstance(task.expert, Demonstrations) for task in posed)

@@ -51,6 +51,8 @@ class Outcomes:
     With `mixes`, a (K, J) matrix for each task, they are only those combinations of its costs.
     """
 
+    n_valued = 0  # So many of the last outcomes are in units of the reward, and may grow with it.
+
     def __init__(
         self,
         tasks: Sequence[Task],

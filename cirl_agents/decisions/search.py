@@ -8,7 +8,7 @@ it then steps to the region's farthest point along that outcome's slope, for as 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from operator import methodcaller
 
 import numpy as np
 
@@ -70,18 +70,20 @@ class Search:
         self._open = basis[:, sizes > 1e-6 * sizes.max(initial=0)]
 
     def run(self) -> Ends:
-        count, regrets = len(self.start.values), []
+        count, spans = len(self.start.values), []
         directions, nearest = self._directions(), dict[int, Reached]()
         for reach in self._reaches if directions else ():
             for index, direction in enumerate(directions):
                 near = nearest.get(index, self.start)
                 nearest[index] = self._visit(self._region.farthest(direction, reach), near) or near
-            regrets.append(self.ends.values[-1, 1])
+            spans.append(np.abs(self.ends.values - np.append(self.start.values, 0.0)[:, None]))
         for row in range(count):
             for side in (0, 1):
-                self._climb(row, side, partial(Reached.slope, row=row))
-        if regrets and regrets[-1] > 3 * regrets[-2] > ROUNDING * self._reaches[-1]:
-            self.ends.values[-1, 1] = np.inf  # It grows in step with the reach.
+                self._climb(row, side, methodcaller("slope", row))
+        if spans:  # A value that grows in step with the reach has no limit.
+            growing = (spans[-1] > 3 * spans[-2]) & (3 * spans[-2] > ROUNDING * self._reaches[-1])
+            growing[: count - self._outcomes.n_valued] = False
+            self.ends.values[growing] = np.where(growing, [-np.inf, np.inf], 0)[growing]
         self._climb(count, 1, lambda there: there.regret(self.start)[1])
         return self.ends
 

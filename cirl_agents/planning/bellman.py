@@ -6,6 +6,7 @@ fresh noise in every step, which matters at discount 0.9999 under a weak regular
 """
 
 import copy
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Self
 
@@ -112,6 +113,14 @@ class SoftPlan:
         plan._adopt(policy, self._surplus)
         plan._flow_tolerance = 0.0
         return plan
+
+    def blended(self, plans: Sequence["SoftPlan"], mix: Floats) -> Self:
+        """A guess between optimized `plans`: their values so mixed, and the policy greedy in them."""
+        plan = copy.copy(self)
+        for name in ("advantages", "_values", "_level", "_mass"):
+            if all(getattr(x, name) is not None for x in plans):
+                setattr(plan, name, sum(x * getattr(y, name) for x, y in zip(mix, plans, strict=True)))
+        return plan.following(plan._greedy()[0])
 
     def optimized(self, accuracy: float) -> Self:
         """Run policy iteration from evaluated values until `residual` ≤ `accuracy` or rounding."""

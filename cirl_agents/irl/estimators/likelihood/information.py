@@ -61,6 +61,16 @@ def _rows(here: LikelihoodPoint, active: Bools | None, *, outer_product: bool) -
         yield here.binding(active).lower(scale * plan.spread(term.columns).factor)
 
 
+def information_factor(
+    here: LikelihoodPoint, active: Bools | None = None, *, outer_product: bool = False
+) -> Floats:
+    """R (n, D) with RᵀR the information of all the steps."""
+    factor = np.zeros((0, len(here.weights)))
+    for rows in _rows(here, active, outer_product=outer_product):
+        factor = triangular(np.vstack([factor, rows]))
+    return factor
+
+
 @dataclass(frozen=True)
 class Information:
     """The inverse (D, D) of an information matrix, and the directions (D, n) that it misses."""
@@ -84,9 +94,8 @@ class Information:
         problem, steps = here.point.problem, here.likelihood.steps
         count = problem.n_weights
         scales = problem.scales[:count] / here.point.regularizer.weight
-        factor = np.zeros((0, count))
-        for rows in _rows(here, active, outer_product=outer_product):
-            factor = triangular(np.vstack([factor, rows / scales / np.sqrt(steps)]))
+        factor = information_factor(here, active, outer_product=outer_product)
+        factor = factor / scales / np.sqrt(steps)
         _, sizes, directions = np.linalg.svd(factor)
         rank = int((sizes > ZERO_SCORE).sum())
         seen = directions[:rank].T / scales[:, None]
