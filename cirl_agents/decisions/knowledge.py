@@ -117,7 +117,7 @@ def refit(
 ) -> SharedFit:
     """The same fit with some changes, and with no warnings."""
     asked = fit._asked or Asked(None, getattr(fit, "pooled_budgets", None))
-    options = {"budgets": asked.own, "pooled_budgets": asked.pooled} | changes
+    options: dict[str, Any] = {"budgets": asked.own, "pooled_budgets": asked.pooled} | changes
     with warnings.catch_warnings(action="ignore", category=CirlWarning):
         return fit_shared_reward(tasks, rewards, fit.regularizer, **options)
 

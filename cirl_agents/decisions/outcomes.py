@@ -167,7 +167,8 @@ class Reached:
     def values(self) -> Floats:
         """(J,)."""
         each = enumerate(self.point.each())
-        return np.sum([self.outcomes._of_policy(i, x.policy, x.occupancy) for i, (_, x) in each], 0)
+        parts = [self.outcomes._of_policy(i, x.policy, x.occupancy) for i, (_, x) in each]
+        return np.asarray(np.sum(parts, axis=0))
 
     def slope(self, row: int) -> Floats:
         """(D,) the derivative of an outcome in the weights, while the same budgets bind."""
@@ -186,7 +187,7 @@ class Reached:
             weight = term.dynamics.units.total(float(share))
             own, others = (term.columns.expectations(x.occupancy) for x in (plan, theirs))
             priced = plan.value - theirs.value - others @ change[term.entries]
-            lost += weight * (priced - (own - others) @ prices[term.entries])
+            lost += float(weight * (priced - (own - others) @ prices[term.entries]))
             slope += weight * (own - others)[: len(slope)]
         return max(float(lost), 0.0), slope
 

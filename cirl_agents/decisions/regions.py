@@ -7,7 +7,7 @@ one direction, in units of the regularizer's weight.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, islice
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -84,7 +84,7 @@ class _Piece:
         gains, rows = _unit(np.r_[round_, straight]), self.rows @ moves
         room, is_round = self.room - self.rows @ self.centre, np.arange(len(gains)) < count
         staying = 1e-4 / reach * ~is_round  # It takes no flat step that gains nothing.
-        rules = {
+        rules: Any = {
             "type": "ineq",
             "fun": lambda x: np.append(room - rows @ x, 1 - x**2 @ is_round),
             "jac": lambda x: np.vstack([-rows, -2 * x * is_round]),

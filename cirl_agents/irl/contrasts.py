@@ -89,4 +89,4 @@ class Joint:
         return bool(missed <= UNSEEN_SHARE * np.linalg.norm(scaled))
 
     def _error(self, mix: Floats) -> float:
-        return float(np.sqrt(max(mix @ self.covariance @ mix, 0)))
+        return float(np.sqrt(np.maximum(mix @ self.covariance @ mix, 0)))

@@ -77,7 +77,9 @@ def in_one_form(cmdp: CMDP, *tables: Floats) -> list[Floats]:
 
 def same_cells(one: Layout, other: Layout) -> bool:
     """Whether two maps have the same symbol in every place."""
-    return one is other or np.array_equal(*(np.take(x.symbols, x.kinds) for x in (one, other)))
+    if one is other:
+        return True
+    return np.array_equal(np.take(one.symbols, one.kinds), np.take(other.symbols, other.kinds))
 
 
 def offset_on_another_map(offset: Floats, source: Layout, target: Layout) -> Floats:

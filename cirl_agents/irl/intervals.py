@@ -211,7 +211,7 @@ def examined(
     where = {note: np.broadcast_to(x, known.shape) for note, x in doubts.items() if np.any(x)}
     joint = Joint(centre, spread.covariance, information, signs, spread.quantile, beyond, where)
     for index in np.flatnonzero(~known) if signs.any() else ():
-        ends = joint.of(np.eye(1, len(signs), index)[0], 0.0)
+        ends = joint.of(np.eye(1, len(signs), int(index))[0], 0.0)
         intervals[index] = ends.low, ends.high
     errors = np.where(np.isfinite(intervals).all(axis=1), errors, np.inf)
     intervals = np.where(np.sign(intervals) * signs[:, None] < 0, 0.0, intervals)

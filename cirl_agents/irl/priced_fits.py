@@ -70,7 +70,7 @@ def with_budgets(fit: SharedFit, pricing: Pricing) -> tuple[SharedFit, Sequence[
         FitWarning._issue(note)
         shared["doubts"] = (*fit.doubts, note)
     for index, (task, own) in enumerate(zip(tasks, fit.tasks, strict=True)):
-        changes = shared | {"budgets": task.cmdp.budgets}
+        changes: dict[str, Any] = shared | {"budgets": task.cmdp.budgets}
         if pricing.prices:
             model = rewarded(task.cmdp, pricing.given_rewards, shared["weights"], task.features)
             reward, whole = np.array(model.reward), own._rewarded_model

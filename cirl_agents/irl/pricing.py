@@ -7,7 +7,7 @@ is positive, the budget is what the fitted policy spends.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NoReturn
+from typing import Any, Final, Literal, NoReturn
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from cirl_envs.arrays import Floats, by_label
 from cirl_envs.errors import InputError
 from cirl_envs.labels import listing
 
-ESTIMATE = "estimate"
+ESTIMATE: Final = "estimate"
 
 Budget = float | Literal["estimate"]
 PooledBudgets = Mapping[str, Budget]

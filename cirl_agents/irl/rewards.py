@@ -276,8 +276,9 @@ def as_signs(given: Mapping[str, float] | ArrayLike, names: Sequence[str]) -> Fl
     """`signs` as a vector."""
     signs = by_weight("signs", given, names)
     if (odd := ~np.isin(signs, (-1, 0, 1))).any():
+        first = int(odd.argmax())
         raise InputError(
-            f"signs has {signs[odd.argmax()]:g} for {names[odd.argmax()]!r}; give 1 for a weight "
+            f"signs has {signs[first]:g} for {names[first]!r}; give 1 for a weight "
             "that is not negative, or -1 for one that is not positive."
         )
     return signs
@@ -287,11 +288,12 @@ def by_weight(
     argument: str, given: Mapping[str, float] | ArrayLike, names: Sequence[str]
 ) -> Floats:
     """(D,) from a number for each weight, or for some by name. The others are then zero."""
+    listed: Any = given
     if (named := by_label(given)) is not None:
         if unknown := [name for name in named if name not in names]:
             raise InputError(f"{argument} has {unknown[0]!r}; the features are {listing(names)}.")
-        given = [named.get(name, 0) for name in names]
-    require_shape(argument, values := as_floats(argument, given), (len(names),))
+        listed = [named.get(name, 0) for name in names]
+    require_shape(argument, values := as_floats(argument, listed), (len(names),))
     return values
 
 

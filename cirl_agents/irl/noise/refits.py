@@ -66,10 +66,12 @@ class Refits:
             given = self.rewards, models[index], self.tasks[index].features
             (values, entered), offset = feature_parts(*given), offset_of(*given)
             parts = [] if entered is None else [entered @ there.weights]
-            if np.ndim(own.model.given_reward) == 2:  # It has only the mean of what an end pays.
-                per_state = values.shape[:-1] == own.model.initial.shape
-                fitted = values @ there.weights if per_state else None
-                parts += [x * own.model.terminal for x in (fitted, offset) if np.ndim(x) == 1]
+            paid = own.model.given_reward
+            if paid is not None and paid.ndim == 2:  # It has only the mean of what an end pays.
+                if values.shape[:-1] == own.model.initial.shape:
+                    parts.append(values @ there.weights * own.model.terminal)
+                if offset is not None and offset.ndim == 1:
+                    parts.append(offset * own.model.terminal)
             if parts:
                 found[index] = replace(own, on_entry=np.sum(parts, axis=0))
         return found

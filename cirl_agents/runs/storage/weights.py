@@ -39,8 +39,9 @@ def load_uncertainty(path: Path, count: int) -> Uncertainty:
     with interpreting(path):
         parts = validated(_Described, stored.metadata)
         shapes = {"weights": (), "standard_errors": (), "intervals": (2,), "covariance": (count,)}
+        arrays: dict[str, Any] = {x: stored.array(x, (count, *more)) for x, more in shapes.items()}
         return Uncertainty(
-            **{name: stored.array(name, (count, *more)) for name, more in shapes.items()},
+            **arrays,
             doubtful=stored.array("doubtful", (count,), bool),
             names=as_names("names", parts.names, count) or (),
             notes=tuple(parts.notes),

@@ -80,7 +80,7 @@ def _step_under(
     drift = np.concatenate([np.zeros(len(weights)), binding.drift])
     bent = information @ drift
     gradient = binding.lower(here.gradient + bent) + problem.ridge * here.preferences
-    ridges = problem.ridge * problem.is_preference[: len(weights)]
+    ridges = np.where(problem.is_preference[: len(weights)], problem.ridge, 0.0)
     model = in_weights(information, binding).shifted(ridges)
     if isinstance(model, DenseCurvature):
         for step, change in secants:
