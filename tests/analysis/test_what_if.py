@@ -142,7 +142,7 @@ def test_an_expert_within_epsilon_against_a_general_optimizer():
     assert row["high"] == pytest.approx(farthest(lambda w: cost_for(free, rewards, w)), abs=0.01)
     assert row["low"] == pytest.approx(-farthest(lambda w: -cost_for(free, rewards, w)), abs=0.01)
     assert found.worst_regret == pytest.approx(
-        farthest(lambda w: regret(free, plan, w), (-0.1, 0.1)), rel=0.1
+        farthest(lambda w: regret(free, plan, w), (-0.3, 0.3)), rel=0.02
     )
     assert found.sources.loc["cost/wear", "mostly"] == "suboptimality"
 
