@@ -13,6 +13,7 @@ from cirl_agents.decisions.ranges import ranges_of
 from cirl_agents.errors import ConvergenceError, EndlessError, InfeasibleError
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.tasks import Task
+from cirl_envs.arrays import Floats
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,8 +26,7 @@ _SEARCHED = "Other rewards fit equally well. Their range was searched for, and m
 
 
 def band_of(
-    table: "pd.DataFrame",
-    cost: str,
+    frontier: Any,
     fit: Fit | SharedFit,
     tasks: Sequence[Task],
     data: Sequence[Task],
@@ -38,7 +38,8 @@ def band_of(
     """The fields of a `Frontier` in `tasks` that come with intervals at `count` of its budgets."""
     import pandas as pd
 
-    fields, notes, budgets = dict[str, Any](), [], table["budget"].to_numpy()
+    table, cost, notes = frontier.table, frontier.cost, [*frontier.notes]
+    fields, budgets = dict[str, Any](baseline=frontier.baseline), table["budget"].to_numpy()
     baseline = Outcomes(tasks, fit.rewards, fit.regularizer)
     try:
         before = baseline.at(fit.weights)
@@ -48,10 +49,8 @@ def band_of(
         notes.append("The stated budget has no solution, so gains are over the last row.")
     earned, fields["_baseline_objective"] = worth(before).tolist()
     table = table.assign(gain=table["return"] - earned, low=np.nan, high=np.nan)
-    # The first row is left out, since next to the least cost the prices soar.
-    aims = np.linspace(budgets[0], budgets[-1], count + 1)[1:]
-    rows, parts = np.abs(budgets[:, None] - aims).argmin(axis=0), {}
-    for row in np.unique(np.maximum(rows, min(1, len(budgets) - 1))).tolist() if knowledge else ():
+    parts = {}
+    for row in _rows(budgets, fields["baseline"], count):
         assert knowledge is not None
         gains = Gains(with_budget(tasks, cost, budgets[row]), baseline)
         try:
@@ -59,7 +58,9 @@ def band_of(
             if knowledge.reference is not fit:
                 start = gains.at(knowledge.reference.weights, plan)
         except (ConvergenceError, EndlessError):
-            notes.append(f"At a budget of {budgets[row]:.4g} there is no interval: no plan was found.")
+            notes.append(
+                f"At a budget of {budgets[row]:.4g} there is no interval: no plan was found."
+            )
             continue
         found = ranges_of(start, knowledge, data, level=level, seed=seed)
         low, high = np.fmin(found.ends[:, 0], plan.values), np.fmax(found.ends[:, 1], plan.values)
@@ -70,3 +71,18 @@ def band_of(
     notes += [_OPEN] * bool(np.isinf(table[["low", "high"]].to_numpy()).any())
     outcomes = pd.concat(parts, names=["budget", "outcome"]) if parts else None
     return fields | {"table": table, "outcomes": outcomes, "notes": tuple(dict.fromkeys(notes))}
+
+
+def _rows(budgets: Floats, baseline: float, count: int) -> list[int]:
+    """Rows that are evenly spread on each side of the baseline. At the first, prices soar."""
+    first, last = budgets[0], budgets[-1]
+    aims = np.linspace(first, last, count + 1)[1:]
+    if count > 1 and first < baseline < last:
+        below = int(np.clip(round(count * (baseline - first) / (last - first)), 1, count - 1))
+        tighter, looser = (
+            np.linspace(first, baseline, below + 2),
+            np.linspace(baseline, last, count - below + 1),
+        )
+        aims = np.r_[tighter[1:-1], looser[1:]]
+    rows = np.abs(budgets[:, None] - aims).argmin(axis=0)
+    return [*map(int, np.unique(np.maximum(rows, min(1, len(budgets) - 1))))]

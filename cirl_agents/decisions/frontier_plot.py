@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MARGIN = 0.08  # of the height, above and below what is drawn
+LEAST_MARGIN = 1e-3  # of the values, so that rounding does not fill the picture
 MOST_BAND = 3.0  # of the curve's height: how far the axes reach to show a band
 
 
@@ -50,13 +51,17 @@ def _band(ax: Axes, rows: "pd.DataFrame", curve: Floats, level: float, clipped: 
     if clipped and np.ptp(curve):
         shown &= np.abs(ends - curve.mean()) <= MOST_BAND * np.ptp(curve)
     values = np.r_[ends[shown], ax.get_ylim()]
-    margin = MARGIN * np.ptp(values)
+    margin = max(MARGIN * np.ptp(values), LEAST_MARGIN * np.abs(values).max())
     limits = values.min() - margin, values.max() + margin
     cut, colour = np.clip(ends, *limits), ax.lines[-1 - (clipped and len(ax.lines) > 1)].get_color()
     ax.vlines(budgets, *cut.T, color=colour, alpha=0.35, linewidth=6, label=f"{level:.0%} interval")
     for side, marker in enumerate("v^"):
         if (past := cut[:, side] != ends[:, side]).any():
             words = "no limit" if np.isinf(ends[past, side]).all() else "goes on"
-            style = {"color": colour, "clip_on": False, "label": f"{words} {('below', 'above')[side]}"}
+            style = {
+                "color": colour,
+                "clip_on": False,
+                "label": f"{words} {('below', 'above')[side]}",
+            }
             ax.plot(budgets[past], cut[past, side], marker, **style)
     ax.set_ylim(*limits)

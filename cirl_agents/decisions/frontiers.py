@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from inspect import signature
 from numbers import Real
 from typing import TYPE_CHECKING, Any, overload
 
@@ -115,7 +116,12 @@ def frontier(source: CMDP | Fit | SharedFit, /, *arguments: Any, **options: Any)
         band: how many rows get intervals. Each takes about as long as a what-if.
     """
     if isinstance(source, Fit | SharedFit):
+        if "regularizer" in options:
+            raise InputError("A fit has its own regularizer; leave that argument out.")
         return _of_fit(source, *arguments, **options)
+    of_fits = signature(_of_fit).parameters.keys() - signature(_of_model).parameters.keys()
+    if names := sorted(of_fits & options.keys()):
+        raise InputError(f"{names[0]} is only for a fit, as in frontier(fit, data).")
     return _of_model(source, *arguments, **options)
 
 
@@ -164,10 +170,9 @@ def _of_fit(
     paid = [replace(task, cmdp=model) for task, model in zip(tasks, models, strict=True)]
     found = _traced(paid, cost, fit.regularizer, points, between)
     knowledge = Knowledge.of(fit, given, level, seed) if band else None
-    fields = band_of(found.table, found.cost, fit, tasks, given, knowledge, band, level, seed)
+    fields = band_of(found, fit, tasks, given, knowledge, band, level, seed)
     for note in knowledge.notes if knowledge else ():
         FitWarning._issue(note)
-    fields["notes"] = (*found.notes, *fields["notes"])
     return replace(found, **fields, level=level)
 
 
@@ -210,5 +215,8 @@ def _ends(between: Any) -> Between:
     if isinstance(between, tuple | list | np.ndarray) and len(between) == 2:
         low, high = (y if x is None else x for x, y in zip(between, (-np.inf, np.inf), strict=True))
         if isinstance(low, Real) and isinstance(high, Real) and low < high:
-            return (None if np.isinf(x := float(low)) else x, None if np.isinf(y := float(high)) else y)
+            return (
+                None if np.isinf(x := float(low)) else x,
+                None if np.isinf(y := float(high)) else y,
+            )
     raise InputError(f"between is {between!r}; give two rising budgets, with None for an open end.")

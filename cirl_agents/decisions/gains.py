@@ -67,7 +67,9 @@ def worth(reached: Reached) -> Floats:
     """The return and the objective."""
     problem, iterate = reached.point.problem, reached.point.iterate()
     each = (problem.describe(iterate, index, final=False) for index in range(len(problem.terms)))
-    return np.asarray(reached.outcomes.shares @ [(x["expected_return"], x["objective"]) for x in each])
+    return np.asarray(
+        reached.outcomes.shares @ [(x["expected_return"], x["objective"]) for x in each]
+    )
 
 
 def _slope(reached: Reached, name: str) -> Floats:

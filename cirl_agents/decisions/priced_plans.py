@@ -37,8 +37,8 @@ from cirl_envs.arrays import Floats
 
 TOLERANCE = 1e-8  # that of `solve`
 FIRST_ACCURACY = 1e-6  # of a predicted plan, before the other multipliers move
-NEIGHBOURS = 8  # through which a polynomial predicts a plan
-MOST_SWING = 5.0  # the summed sizes of its coefficients, past which it takes fewer neighbours
+NEIGHBOURS = 12  # through which a polynomial predicts a plan
+MOST_SWING = 10.0  # the summed sizes of its coefficients, past which it takes fewer neighbours
 
 
 @dataclass(frozen=True)
@@ -209,7 +209,10 @@ def _cheapest(certifier: Certifier) -> Sequence[Floats]:
             return found
     if not isinstance(problem.terms[0].cmdp, RoadModel):
         return LP()._run(problem, lambda iterate, *_: iterate.occupancies)
-    mixture, found = Mixture(problem), [x.occupancy for x in certifier.probe(np.zeros(problem.size))]
+    mixture, found = (
+        Mixture(problem),
+        [x.occupancy for x in certifier.probe(np.zeros(problem.size))],
+    )
     while mixture.add(found):
         if mixture.feasible:
             found = [plan.occupancy for plan in certifier.probe(mixture.prices)]

@@ -119,7 +119,9 @@ class SoftPlan:
         plan = copy.copy(self)
         for name in ("advantages", "_values", "_level", "_mass"):
             if all(getattr(x, name) is not None for x in plans):
-                setattr(plan, name, sum(x * getattr(y, name) for x, y in zip(mix, plans, strict=True)))
+                setattr(
+                    plan, name, sum(x * getattr(y, name) for x, y in zip(mix, plans, strict=True))
+                )
         return plan.following(plan._greedy()[0])
 
     def optimized(self, accuracy: float) -> Self:

@@ -119,7 +119,11 @@ def _best_lift(prospects: Prospects, data: Sequence[Task]) -> list[str]:
             f"part of a step's reward to ±{ENOUGH * weight_of(fit.regularizer):.2g} (95%)."
         )
     for other, found in tried:
-        alike = (other.names, other.place, found.left.shape) == (lift.names, lift.place, best.left.shape)
+        alike = (other.names, other.place, found.left.shape) == (
+            lift.names,
+            lift.place,
+            best.left.shape,
+        )
         if alike and other.budget < np.inf:
             caveat = ", but only if the fit is right" * (found.settles != ALWAYS)
             sentences.append(f"A budget of {other.budget:.4g} does as well{caveat}.")

@@ -69,7 +69,9 @@ class Precision:
             here, _, _, basis = _point_of(with_prices(fit, pricing), pricing.tasks)
             factor = information_factor(here)
             factor = factor if basis is None else np.linalg.solve(basis.matrix.T, factor.T).T
-            prices = factor[:, count:] / np.maximum(np.linalg.norm(factor[:, count:], axis=0), 1e-300)
+            prices = factor[:, count:] / np.maximum(
+                np.linalg.norm(factor[:, count:], axis=0), 1e-300
+            )
             self._factor = outside(factor[:, :count], span(prices)) / self._scales
 
     def after(self, prospect: Prospect, episodes: float) -> Forecast:
@@ -95,7 +97,9 @@ class Precision:
 
         scaled = root(episodes) / self._scales[:, None]
         errors = Information(scaled @ scaled.T, np.c_[left, unseen], self._scales).errors()
-        width = 2 * QUANTILE * np.linalg.norm(root(episodes)) / np.sqrt(max(1, count - left.shape[1]))
+        width = (
+            2 * QUANTILE * np.linalg.norm(root(episodes)) / np.sqrt(max(1, count - left.shape[1]))
+        )
         needed = np.nan
         if opened.size:
             needed, most = np.inf, np.log(MOST_EPISODES)
