@@ -1,20 +1,26 @@
 """The processor time of a frontier of 50 points, in cold solves of the same model.
 
-    python benchmarks/frontier.py [--sizes 32 100] [--seeds 0 1 2] [--weight 1.0]
+    python benchmarks/frontier.py [--sizes 32 100] [--seeds 11 12 13] [--weight 1.0]
+    python benchmarks/frontier.py --coverage 100
 
 A cold solve is `solve` under the model's own budgets. Each cost of each model is one case, and each
 time is the least of a few runs. A weight of 0 is no regularizer.
 """
 
 import argparse
+import sys
 import time
+import warnings
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 
 import cirl_agents as ca
-import cirl_envs  # noqa: F401
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from worlds import KINDS, log_of, world
 
 
 def seconds(call):
@@ -41,13 +47,32 @@ def report(name, models, regularizer, most_costs):
     )
 
 
+def coverage(replications, seed):
+    """How often the band holds the expert's own gain, at budgets on each side of the stated one."""
+    for name, options in {**{x: {"kind": x} for x in KINDS}, "hidden": {"mimic": True}}.items():
+        (cmdp, rewards), hits = world(seed=seed, **options), []
+        stated = ca.solve(cmdp, ca.Entropy()).expected_return
+        for number in range(replications):
+            demos = log_of(cmdp, 100 if cmdp.discount < 1 else 2000, 1000 * seed + number)
+            fit = ca.fit_reward(cmdp, demos, rewards, estimator="likelihood")
+            rows = ca.frontier(fit, ca.Task(cmdp, demos), points=8, band=2).table.dropna()
+            plans = (ca.solve(cmdp.replace(budgets=[x]), ca.Entropy()) for x in rows["budget"])
+            truth = np.array([plan.expected_return for plan in plans]) - stated
+            hits += [*((rows["low"] <= truth) & (truth <= rows["high"]))]
+        print(f"{name}: {np.mean(hits):.1%} of {len(hits)} intervals hold", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--sizes", type=int, nargs="*", default=[32, 100])
     parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
     parser.add_argument("--weight", type=float, default=1.0)
     parser.add_argument("--costs", type=int, default=2, help="of each model, at most")
+    parser.add_argument("--coverage", type=int, metavar="LOGS", help="test the band instead")
     asked = parser.parse_args()
+    if asked.coverage:
+        warnings.simplefilter("ignore", ca.CirlWarning)
+        sys.exit(coverage(asked.coverage, asked.seeds[0]))
     regularizer = ca.Entropy(asked.weight) if asked.weight else None
     bundled = sorted(x for x in gym.registry if x.startswith("cirl/") and x.endswith("Grid-v0"))
     ca.frontier(gym.make(bundled[0]).unwrapped.cmdp, points=2)  # This pays for the imports.

@@ -62,6 +62,7 @@ class Evidence:
         fitted: the behaviour is that of a fit, and may not be the expert's own.
         miss: the 1-norm between the two, if the expert is an occupancy and it is not negligible.
         blurred: that miss may be the solver's, since values off the expert's path dwarf the rest.
+        fit: that which θ comes from, if any.
     """
 
     problem: Problem
@@ -76,6 +77,7 @@ class Evidence:
     converged: bool = True
     miss: float = 0.0
     blurred: bool = False
+    fit: Fit | SharedFit | None = None
 
     @property
     def decisive(self) -> bool:
@@ -281,7 +283,7 @@ def _from_fit(evidence: Evidence, fit: Fit | SharedFit) -> Evidence:
     problem, results = evidence.problem, [*fit.tasks] if isinstance(fit, SharedFit) else [fit]
     pairs = list(zip(problem.terms, results, strict=False))
     if len(results) == len(problem.terms) and all(_same_reward(problem, *pair) for pair in pairs):
-        found = replace(evidence.solved(fit.weights, results), fitted=True)
+        found = replace(evidence.solved(fit.weights, results), fitted=True, fit=fit)
         margins = problem.margins(found.occupancies)
         if all(_belongs(term, own, found.reward_size, margins) for term, own in pairs):
             return found

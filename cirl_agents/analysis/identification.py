@@ -17,7 +17,6 @@ from cirl_agents.analysis.ranges import weight_ranges
 from cirl_agents.analysis.sources import Ambiguity, Sources, named
 from cirl_agents.analysis.verdict import budgets, caveats, findings, flaw_of, listing, too_near
 from cirl_agents.irl.comparison import DEFAULT_REGULARIZER
-from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_envs.arrays import Floats
@@ -112,8 +111,8 @@ def identifiability(
 
     sentences = findings(evidence, ambiguities, constant, () if settled else reasons)
     hidden = any(one.source == "constraint" for one in ambiguities)
-    if settled and hidden and isinstance(expert, Fit | SharedFit) and expert.converged:
-        sentences += advice(fitting, expert, cmdp)
+    if settled and hidden and evidence.fitted and evidence.converged:
+        sentences += advice(fitting)
     if settled and fewest < count:
         sentences.append(f"Whether it is {fewest} or {count} directions {too_near(reasons)}")
     weak = angle_directions[:, angles < WEAK_ANGLE]

@@ -16,7 +16,7 @@ from cirl_agents.irl.tasks import Task
 from cirl_envs.arrays import Floats
 
 if TYPE_CHECKING:
-    import pandas as pd
+    pass
 
 _OPEN = (
     "The rewards that fit leave the gain open, so its curve is only that of one of them. The "

@@ -58,7 +58,7 @@ def _band(ax: Axes, rows: "pd.DataFrame", curve: Floats, level: float, clipped: 
     for side, marker in enumerate("v^"):
         if (past := cut[:, side] != ends[:, side]).any():
             words = "no limit" if np.isinf(ends[past, side]).all() else "goes on"
-            style = {
+            style: dict[str, Any] = {
                 "color": colour,
                 "clip_on": False,
                 "label": f"{words} {('below', 'above')[side]}",

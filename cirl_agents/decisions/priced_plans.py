@@ -4,6 +4,7 @@ It is also the optimum under a budget of what it spends, and that price is the b
 So a point of the frontier needs no search for a multiplier, and it starts from its neighbours.
 """
 
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from cirl_agents.errors import ConvergenceError
+from cirl_agents.errors import ConvergenceError, LingeringWarning
 from cirl_agents.irl.tasks import Task, episodes_of, pooled_of, posed, shares_of, with_pooled
 from cirl_agents.planning.bellman import Plan, soft, spread
 from cirl_agents.planning.columns import Columns
@@ -26,8 +27,8 @@ from cirl_agents.solvers.descent.optimum import optimum_at
 from cirl_agents.solvers.descent.search import Descent
 from cirl_agents.solvers.descent.secant import HessianModel
 from cirl_agents.solvers.descent.start import with_finite_value
-from cirl_agents.solvers.loop import PATIENCE
 from cirl_agents.solvers.forward import Solution, solve, solve_together
+from cirl_agents.solvers.loop import PATIENCE
 from cirl_agents.solvers.lp import LP
 from cirl_agents.solvers.mixture import Mixture
 from cirl_agents.solvers.penalties import Penalties
@@ -63,32 +64,34 @@ class PricedPlans:
     Attributes:
         usual_price: one at which the cost weighs about as much as the reward.
         cost_size: the range of a step's cost.
+        forbade: whether some actions have such penalties that they are taken as forbidden.
         slow_least: whether `least` may take many solves, so that a `floor` should be tried first.
     """
 
     def __init__(self, tasks: Sequence[Task], cost: str, regularizer: Regularizer | None) -> None:
-        self._given, self._cost, self.regularizer = tasks, cost, regularizer
-        self._tasks = posed(with_budget(tasks, cost, np.inf))
+        self._cost, self.regularizer = cost, regularizer
+        self._tasks, self.forbade = posed(with_budget(tasks, cost, np.inf)), False
         self._places = [task.cmdp.constraint_names.index(cost) for task in tasks]
         self._means, self._shares = episodes_of(tasks), shares_of(self._tasks)
         self._means = self._means / self._means.sum()
-        terms, self._paid, self._given_columns = [], [], []
-        for task, place, share in zip(self._tasks, self._places, self._shares, strict=True):
-            term = TaskTerm.of(task.cmdp, task.cmdp.reward, regularizer=regularizer, share=share)
+        terms, self._paid, self._given_columns, sizes, plain = [], [], [], [], True
+        for index, (place, share) in enumerate(zip(self._places, self._shares, strict=True)):
+            term, penalties = self._without_hopeless(index, share)
+            task, plain = self._tasks[index], plain and penalties is None
+            sizes.append(
+                penalties.size if penalties else spread(term.dynamics, term.own_reward(np.zeros(0)))
+            )
             given = [task.cmdp.given_costs[..., [place]], np.asarray(task.cmdp.reward)[..., None]]
             self._given_columns.append(Columns(term.dynamics, given))
             self._paid.append(Columns(term.dynamics, given[:1]).centred().combine(np.ones(1)))
             terms.append(term)
         self._problem = Problem.of(terms, regularizer, self._tasks[0]._pooled)
         self._on_roads = isinstance(terms[0].cmdp, RoadModel)
-        self._warm = isinstance(regularizer, PolicyRegularizer) and (
-            self._on_roads or not any(Penalties.of(term, regularizer) for term in terms)
-        )
+        self._warm = isinstance(regularizer, PolicyRegularizer) and plain
         looping = any(term.dynamics.units.open_ended for term in terms)
         self.slow_least = bool(self._problem.budgets) and not (self._problem.direct or looping)
         self.cost_size = max(map(spread, (x.dynamics for x in terms), self._paid))
-        rewards = (spread(x.dynamics, x.own_reward(np.zeros(0))) for x in terms)
-        self.usual_price = max(*rewards, getattr(regularizer, "weight", 0.0)) / self.cost_size
+        self.usual_price = max(*sizes, getattr(regularizer, "weight", 0.0)) / self.cost_size
 
     def at_price(self, price: float, known: Sequence[Optimum] = ()) -> Optimum:
         """Raises `PayingLoop` if there is no finite value at that price."""
@@ -104,7 +107,7 @@ class PricedPlans:
 
     def at_budget(self, budget: float) -> Optimum:
         """By a solve from the start."""
-        solutions = self._solved([x.cmdp for x in with_budget(self._given, self._cost, budget)])
+        solutions = self._solved([x.cmdp for x in with_budget(self._tasks, self._cost, budget)])
         prices = (x.multipliers[place] for x, place in zip(solutions, self._places, strict=True))
         return self._mean(self._rows(solutions), float(max(prices)))
 
@@ -125,6 +128,17 @@ class PricedPlans:
         left = self._problem.unspent(masses) * self._problem.per_visit
         steps = self._means @ [x.dynamics.units.total(1.0) for x in self._problem.terms]
         return float(spent - steps * prices @ left)
+
+    def _without_hopeless(self, index: int, share: float) -> tuple[TaskTerm, Penalties | None]:
+        """A task's term, once a huge penalty forbids its action, and the penalties that are left."""
+        while True:
+            cmdp = self._tasks[index].cmdp
+            term = TaskTerm.of(cmdp, cmdp.reward, regularizer=self.regularizer, share=share)
+            penalties = Penalties.of(term, self.regularizer)
+            if penalties is None or not (hopeless := penalties.hopeless()).any():
+                return term, penalties
+            cmdp, self.forbade = cmdp.replace(allowed=cmdp.allowed & ~hopeless), True
+            self._tasks[index] = replace(self._tasks[index], cmdp=cmdp)
 
     @cached_property
     def _certifier(self) -> Certifier:
@@ -180,9 +194,10 @@ class PricedPlans:
         return dynamics.units.total(sums / (1 - dynamics.missing(occupancy)))
 
     def _solved(self, models: Sequence[Any]) -> Sequence[Solution]:
-        if len(models) == 1:
-            return [solve(models[0], self.regularizer)]
-        return solve_together(models, self._shares, self._tasks[0]._pooled, self.regularizer)
+        with warnings.catch_warnings(action="ignore", category=LingeringWarning):
+            if len(models) == 1:
+                return [solve(models[0], self.regularizer)]
+            return solve_together(models, self._shares, self._tasks[0]._pooled, self.regularizer)
 
     def _rows(self, solutions: Sequence[Solution]) -> Floats:
         pairs = zip(solutions, self._places, strict=True)
@@ -208,7 +223,7 @@ def _cheapest(certifier: Certifier) -> Sequence[Floats]:
         if (problem.unspent(found) >= 0).all():
             return found
     if not isinstance(problem.terms[0].cmdp, RoadModel):
-        return LP()._run(problem, lambda iterate, *_: iterate.occupancies)
+        return [*LP()._run(problem, lambda iterate, *_: iterate.occupancies)]
     mixture, found = (
         Mixture(problem),
         [x.occupancy for x in certifier.probe(np.zeros(problem.size))],

@@ -41,7 +41,8 @@ class Trace:
 
 def trace(plans: PricedPlans, count: int, between: Between, stated: float) -> Trace:
     """At most `count` optima. The `stated` budget sets the scale if the frontier has no end."""
-    (low, high), notes, last = between, [], None
+    (low, high), last = between, None
+    notes = ["Actions with a huge penalty are taken as forbidden."] * plans.forbade
     with suppress(PayingLoop):
         last = plans.at_price(0.0)
     free, floor = last.spent if last else np.inf, None

@@ -115,7 +115,7 @@ class SoftPlan:
         return plan
 
     def blended(self, plans: Sequence["SoftPlan"], mix: Floats) -> Self:
-        """A guess between optimized `plans`: their values so mixed, and the policy greedy in them."""
+        """A guess between optimized `plans`: their values so mixed, with the greedy policy."""
         plan = copy.copy(self)
         for name in ("advantages", "_values", "_level", "_mass"):
             if all(getattr(x, name) is not None for x in plans):

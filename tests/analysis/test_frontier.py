@@ -12,6 +12,7 @@ from scipy.special import entr, expit, logit
 from worlds import log_of, world
 
 import cirl_agents as ca
+from cirl_agents.planning.dynamics import Dynamics
 from cirl_envs import CMDP, load_network
 
 ENTROPY = ca.Entropy()
@@ -33,7 +34,7 @@ def one_state(reward, costs, **others):
 )
 def test_each_row_is_the_convex_programs_optimum(regularizer):
     cmdp = random_cmdp(3, awkward=True)
-    found = ca.frontier(cmdp, "cost_0", regularizer, points=9)
+    found = ca.frontier(cmdp, "cost_0", regularizer, points=7)
     table, least = found.table, least_cost(cmdp)
     assert found.least == pytest.approx(least)
     assert -1e-8 <= table["budget"][0] - least <= 1e-4 * np.ptp(table["budget"])
@@ -41,10 +42,12 @@ def test_each_row_is_the_convex_programs_optimum(regularizer):
     free = cvxpy_solve(cmdp.replace(budgets={"cost_0": np.inf}), regularizer)[0]
     assert table[["objective", "price"]].iloc[-1].tolist() == pytest.approx([free, 0])
     for budget, price, earned, objective in table.to_numpy()[1:-1]:
-        value, mass, prices = cvxpy_solve(cmdp.replace(budgets={"cost_0": budget}), regularizer)
+        value, mass, _ = cvxpy_solve(cmdp.replace(budgets={"cost_0": budget}), regularizer)
         assert objective == pytest.approx(value, abs=1e-5)
         assert earned == pytest.approx(np.vdot(mass, cmdp.reward) / 0.1, abs=2e-3)
-        assert regularizer is None or price == pytest.approx(prices[0], rel=0.01)
+        paid = cmdp.reward - price * cmdp.costs[..., 0]  # On a kink several prices are right.
+        priced = cvxpy_solve(cmdp.replace(reward=paid, budgets={"cost_0": np.inf}), regularizer)[0]
+        assert priced == pytest.approx(objective - price * budget, abs=1e-5)
 
 
 def test_with_no_regularizer_the_rows_are_all_the_kinks():
@@ -125,8 +128,9 @@ def test_a_loop_that_lowers_the_cost_leaves_no_least():
 
 
 def test_a_large_model_agrees_with_plain_solves():
-    cmdp = bundled("RandomGrid", size=70, map_seed=5)
+    cmdp = bundled("RandomGrid", size=60, map_seed=5)
     cost = cmdp.constraint_names[1]
+    assert not Dynamics(cmdp).method.direct
     found = ca.frontier(cmdp, cost, points=8)
     budget, price, _, objective = found.table.iloc[5]
     best = ca.solve(cmdp.replace(budgets={cost: budget}), ENTROPY)

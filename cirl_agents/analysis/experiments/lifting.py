@@ -8,15 +8,14 @@ import numpy as np
 
 from cirl_agents.analysis.experiments.precision import ENOUGH, Precision
 from cirl_agents.analysis.experiments.prospects import ALWAYS, Prospect, Prospects
-from cirl_agents.analysis.evidence import Models
 from cirl_agents.analysis.fitting_set import FittingSet
 from cirl_agents.analysis.verdict import budgets
 from cirl_agents.errors import CirlWarning, ConvergenceError, EndlessError, InfeasibleError
-from cirl_agents.irl.results import Fit, SharedFit, as_task
-from cirl_agents.irl.routes.tasks import RouteTasks
+from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.tasks import Task, episodes_of, own_budgets, task_label
 from cirl_agents.planning.regularizers import weight_of
 from cirl_agents.planning.units import Units
+from cirl_envs.time_limit import default_limit
 
 MOST_TASKS = 4  # whose budgets are lifted; those with the most episodes go first
 ROOM = 0.1  # of the way from the old budget to what the expert then spends: what is left over
@@ -80,22 +79,22 @@ def _slack_budget(fit: Fit | SharedFit, whole: Lift, old: float) -> float | None
     return budget if budget > old else None
 
 
-def advice(fitting: FittingSet, fit: Fit | SharedFit, given: Models) -> list[str]:
-    """Which of the budgets to lift, how far, and for how many episodes, if that is quick to tell."""
-    evidence, problem = fitting.evidence, fitting.problem
+def advice(fitting: FittingSet) -> list[str]:
+    """Which budgets to lift, how far, and for how many episodes, if that is quick to tell."""
+    problem = fitting.problem
     if (
         sum(term.dynamics.allowed.size for term in problem.terms) > CHEAP_PAIRS
         or problem.n_weights > CHEAP_FEATURES
         or len(problem.budgets) > CHEAP_BUDGETS
     ):
         return ["rank_experiments says which budget to lift, how far, and for how many episodes."]
-    data = given if isinstance(given, Sequence) else [given]
-    data = data if isinstance(data, RouteTasks) else [*map(as_task, data)]
+    assert fitting.evidence.fit is not None
     with warnings.catch_warnings(action="ignore", category=CirlWarning):
-        return _best_lift(Prospects(fit, fitting), data)
+        return _best_lift(Prospects(fitting.evidence.fit, fitting))
 
 
-def _best_lift(prospects: Prospects, data: Sequence[Task]) -> list[str]:
+def _best_lift(prospects: Prospects) -> list[str]:
+    """A fit may come without its logs, so the count of episodes does not rely on theirs."""
     fit, evidence = prospects.fit, prospects.fitting.evidence
     tried: list[tuple[Lift, Prospect]] = []
     for lift in lifts(fit, evidence.tasks):
@@ -112,11 +111,13 @@ def _best_lift(prospects: Prospects, data: Sequence[Task]) -> list[str]:
     effect = f"settles {gained:,} of the {prospects.open.shape[1]:,} directions if the fit is right"
     effect = effect if best.settles == "no" else f"settles it {best.settles}"
     sentences = [f"An expert with {lift.words} {effect}."]
-    needed = Precision(prospects, data, None).after(best, 1).needed
-    if np.isfinite(needed):
+    precision, cmdp = Precision(prospects, None, None), lift.task.cmdp
+    if np.isfinite(needed := precision.after(best, 1).needed):
+        steps = default_limit(cmdp)
+        length = f" of up to {steps:,} step{'s' * (steps > 1)}" * (not Units.of(cmdp).episodic)
         sentences.append(
-            f"If the fit is right, about {float(f'{needed:.2g}'):,.0f} episodes there give that "
-            f"part of a step's reward to ±{ENOUGH * weight_of(fit.regularizer):.2g} (95%)."
+            f"If the fit is right, about {float(f'{needed:.2g}'):,.0f} episodes{length} there "
+            f"give that part of a step's reward to ±{ENOUGH * weight_of(fit.regularizer):.2g} (95%)."
         )
     for other, found in tried:
         alike = (other.names, other.place, found.left.shape) == (

@@ -51,24 +51,32 @@ class Forecast:
 
 
 class Precision:
-    """The information in the `data` of a fit. It has forecasts only if it is `known`."""
+    """The information in the `data` of a fit. It has forecasts only if it is `known`.
 
-    def __init__(self, prospects: Prospects, data: Sequence[Task], steps: int | None) -> None:
+    Episodes are cut off after `steps`: by default where the logs' were, and else by the model.
+    With no `data`, the logs add nothing.
+    """
+
+    def __init__(
+        self, prospects: Prospects, data: Sequence[Task] | None, steps: int | None
+    ) -> None:
         fit, self._prospects, tasks = prospects.fit, prospects, prospects.fitting.evidence.tasks
         logs = [task.expert for task in tasks if isinstance(task.expert, Demonstrations)]
+        logs = [] if data is None else logs
         self.known = len(logs) in (0, len(tasks))
         self.known &= not refusal_of("likelihood", fit.regularizer, None)
         self._scales, count = prospects.scales / weight_of(fit.regularizer), len(fit.weights)
         cut_off = np.concatenate([np.zeros(0), *(x.lengths[~x.terminated] for x in logs)])
         self._steps = steps or (int(cut_off.max()) if cut_off.size else None)
         # Exact experts leave no error outside the open directions.
-        self._free = np.eye(count) if logs else prospects.open
+        self._free = np.eye(count) if prospects.sampled else prospects.open
         self._factor = np.zeros((0, count))
-        if self.known and logs:
+        if self.known and logs and data is not None:
             pricing = pricing_of(fit, data)
             here, _, _, basis = _point_of(with_prices(fit, pricing), pricing.tasks)
             factor = information_factor(here)
-            factor = factor if basis is None else np.linalg.solve(basis.matrix.T, factor.T).T
+            if basis is not None:
+                factor = np.asarray(np.linalg.solve(basis.matrix.T, factor.T).T, float)
             prices = factor[:, count:] / np.maximum(
                 np.linalg.norm(factor[:, count:], axis=0), 1e-300
             )
@@ -129,5 +137,5 @@ def expected_counts(cmdp: CMDP, policy: Floats, steps: int | None) -> Floats:
         counts[step if cmdp.horizon else ...] += taken
         mass, before = moves @ taken.ravel() * live, mass
         if not cmdp.horizon and np.abs(mass - before).sum() < SETTLED_MASS:
-            return counts + (steps - step - 1) * taken
+            return np.asarray(counts + (steps - step - 1) * taken)
     return flattened(counts) if cmdp.horizon else counts

@@ -46,11 +46,13 @@ class Prospect:
 
 
 class Prospects:
-    """What other experts would add to the `fitting` set of a converged `fit`."""
+    """What other experts would add to the `fitting` set of a converged, maybe `sampled` `fit`."""
 
     def __init__(self, fit: Fit | SharedFit, fitting: FittingSet) -> None:
         self.fit, self.fitting, self._sources = fit, fitting, Sources(fitting)
         self.open, self.scales = self._sources.directions, fitting.weight_scales
+        logs = any(isinstance(task.expert, Demonstrations) for task in fitting.evidence.tasks)
+        self.sampled = logs or fit.agreement is not None or fit.log_likelihood is not None
 
     def of(self, task: Task) -> Prospect:
         """Raises what `solve` raises."""
@@ -77,7 +79,7 @@ class Prospects:
     def _widest(self) -> Floats:
         """What the data may leave open. A log does not prove that a budget was slack."""
         fitting, evidence = self.fitting, self.fitting.evidence
-        if not any(isinstance(task.expert, Demonstrations) for task in evidence.tasks):
+        if not self.sampled:
             return self.open
         if not is_steep(self.fit.regularizer):  # Nor does it prove which actions are unused.
             return np.eye(len(self.scales))
