@@ -38,6 +38,8 @@ from .errors import UnboundedError as UnboundedError
 from .irl.agreement.result import Agreement as Agreement
 from .irl.comparison import Comparison as Comparison
 from .irl.comparison import compare_rewards as compare_rewards
+from .irl.constraints.fit import fit_constraints as fit_constraints
+from .irl.constraints.result import Constraints as Constraints
 from .irl.contrasts import Contrast as Contrast
 from .irl.estimators.protocol import Estimate as Estimate
 from .irl.estimators.protocol import Estimator as Estimator

@@ -40,14 +40,14 @@ def fisher_scoring(
 
     def iterates(tol: float) -> Iterator[ScoringIterate]:
         likelihood = Likelihood(problem, counts, tol)
-        here = _first_point(likelihood) if start is None else likelihood.at(start)
+        here = first_point(likelihood) if start is None else likelihood.at(start)
         ascent = Ascent(here, tol if problem.attained else min(tol, 1e-6))
         yield from _to_the_maximum(ascent, widely=start is None)
 
     return run(problem, "Fisher scoring", iterates, result, (1e-6, 500), **options)
 
 
-def _first_point(likelihood: Likelihood) -> LikelihoodPoint:
+def first_point(likelihood: Likelihood) -> LikelihoodPoint:
     """θ = 0, or one near it under which every value is finite."""
     if not _is_open_ended(problem := likelihood.problem):
         return likelihood.at(np.zeros(problem.size))

@@ -1,0 +1,1 @@
+"""Unknown constraints: which of many candidate costs an expert pays to avoid."""

@@ -1,0 +1,73 @@
+"""Signs that the selected candidates only make up for a wrong reward or model.
+
+Prices on enough states can mimic any reward on states, and then pass the test of fit. So the
+selection itself is examined too.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from cirl_agents.irl.constraints.experts import Expert
+from cirl_agents.irl.constraints.search import RIVAL_NATS, Selection, proposed
+from cirl_agents.irl.constraints.survey import NO_INFORMATION, nats_of
+from cirl_agents.planning.ending import PayingLoop
+from cirl_envs.errors import Message, Remedy
+
+MOST_STEPS = 0.5  # of the log: hazards that are met more often than this are not avoided
+FEW_CANDIDATES = 3  # So few may well be costs of every step, such as fuel.
+EVEN_NATS = 1.0  # A rescaled reward counts as a candidate, and must do this nearly as well.
+
+LEARN = Remedy("learn the reward too, or more of it, with {}", rewards=...)
+_BROADER = Remedy("give fewer and broader {}", candidates=...)
+
+
+def doubts_about(
+    best: Selection, names: Sequence[str], rescalable: Sequence[Expert]
+) -> Iterator[Message]:
+    """`rescalable` are the experts with the scales of their rewards left free, if those are known."""
+    if not all(fit.converged for fit in best.fits):
+        yield Message("The fit of the prices did not converge.", _BROADER)
+    if len(best.chosen) >= best.most:
+        yield Message(f"The search stopped at its limit of {best.most:,} candidates.", _BROADER)
+    scores, variances = best.survey.slopes
+    sought = nats_of(-scores, variances, NO_INFORMATION).sum(axis=0)
+    # The score of a rare event has a long tail on this side, so it counts as a Poisson count does.
+    sought /= 1 + (np.maximum(-scores, 0) / np.maximum(variances, NO_INFORMATION)).max(axis=0) / 3
+    if sought.max() > best.threshold + RIVAL_NATS:
+        yield Message(
+            f"The expert seeks out {names[sought.argmax()]!r} more than the reward explains "
+            f"({sought.max():.0f} nats), which no constraint can cause.",
+            LEARN,
+        )
+    if not len(best.chosen):
+        return
+    if (share := _share_paying(best)) > MOST_STEPS:
+        yield Message(
+            f"{share:.0%} of the logged steps pay for a selected candidate, which is more like "
+            "a part of the reward than like hazards.",
+            LEARN,
+        )
+    if any(fit.plan.dynamics.cmdp.counts is not None for fit in best.fits):
+        yield Message("The evidence takes the estimated model as exact, so its noise may be in it.")
+    if rescalable and best.is_small:
+        with suppress(PayingLoop):
+            other = proposed(Selection.empty(rescalable))
+            if other.merit - best.threshold > best.merit - EVEN_NATS:
+                scales = ", ".join(f"{1 + fit.weights[0]:.3g}" for fit in other.fits)
+                yield Message(
+                    f"The reward times {scales} explains the log as well or better, with "
+                    f"{len(other.chosen)} candidates for these {len(best.chosen)}.",
+                    Remedy("give the expert's {}", regularizer=...),
+                    LEARN,
+                )
+
+
+def _share_paying(best: Selection) -> float:
+    """The largest share of an expert's steps that pay, if many candidates are chosen."""
+    shares = [0.0]
+    for fit in best.fits if len(best.chosen) > FEW_CANDIDATES else ():
+        paid = fit.expert.candidates.combine(fit.prices)
+        shares.append(fit.expert.counts[paid < 0].sum() / fit.expert.counts.sum())
+    return max(shares)

@@ -1,0 +1,93 @@
+"""The best set of candidates by a `Survey`'s quadratics, where each must be worth a threshold."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cirl_agents.irl.constraints.survey import Survey, nats_of
+from cirl_envs.arrays import Bools, Floats, Ints
+
+TIED_NATS = 0.01  # a difference that the climbs' own tolerance could make
+PASSES = 8
+
+
+def stepwise(survey: Survey, threshold: float, kept: Bools, most: int) -> Ints:
+    """Add, drop and swap until nothing helps. The places in `kept` stay, and `most` are chosen."""
+    for _ in range(PASSES):
+        before = survey
+        for move in (_added, _dropped, _swapped):
+            if ((chosen := move(survey, threshold, most) | kept) != survey.chosen).any():
+                survey = replace(survey, chosen=chosen)
+        if (survey.chosen == before.chosen).all():
+            break
+    return survey.pool[survey.chosen]
+
+
+class _Elimination:
+    """Each expert's vector and matrix, from which places are eliminated as in a Cholesky factor.
+
+    On scores and their information that sets a price free. On prices and their covariance it holds
+    one at zero.
+    """
+
+    def __init__(self, vectors: Sequence[Floats], matrices: Sequence[Floats], floors: Floats):
+        self.vectors, self.matrices, self.floors = np.array(vectors), matrices, floors
+        self.variances = np.array([matrix.diagonal() for matrix in matrices])
+        self.rows, self.count = np.zeros((len(matrices), *matrices[0].shape)), 0
+
+    @property
+    def nats(self) -> Floats:
+        return np.asarray(nats_of(self.vectors, self.variances, self.floors).sum(axis=0))
+
+    def eliminate(self, place: int, experts: Bools) -> None:
+        for index in np.flatnonzero(experts & (self.variances[:, place] > self.floors[:, place])):
+            rows, root = self.rows[index, : self.count], np.sqrt(self.variances[index, place])
+            row = (self.matrices[index][place] - rows[:, place] @ rows) / root
+            self.vectors[index] -= row * self.vectors[index, place] / root
+            self.variances[index] -= row**2
+            self.rows[index, self.count] = row
+        self.count += 1
+
+
+def _added(survey: Survey, threshold: float, most: int) -> Bools:
+    chosen, faces = survey.chosen.copy(), survey.faces
+    places = np.flatnonzero(~chosen)
+    floors = np.array([quadratic.floors[places] for quadratic in survey.quadratics])
+    left = _Elimination([x.scores for x in faces], [x.information for x in faces], floors)
+    for _ in range(min(len(places), most - chosen.sum())):
+        gains = np.where(chosen[places], 0, left.nats)
+        if gains[best := int(gains.argmax())] < threshold:
+            break
+        chosen[places[best]] = True
+        left.eliminate(best, left.vectors[:, best] > 0)
+    return chosen
+
+
+def _dropped(survey: Survey, threshold: float, most: int) -> Bools:
+    chosen, experts = survey.chosen.copy(), len(survey.faces)
+    places = np.flatnonzero(chosen)
+    prices, covariances = np.zeros((experts, len(places))), []
+    for own, face in zip(prices, survey.faces, strict=True):
+        own[inside := places.searchsorted(face.inside)] = face.prices
+        covariances.append(np.zeros((len(places), len(places))))
+        covariances[-1][np.ix_(inside, inside)] = face.covariance
+    left = _Elimination([*prices], covariances, np.zeros_like(prices))
+    for _ in places:
+        losses = np.where(chosen[places], left.nats, np.inf)
+        if losses[worst := int(losses.argmin())] >= threshold:
+            break
+        chosen[places[worst]] = False
+        left.eliminate(worst, np.ones(experts, bool))
+    return chosen
+
+
+def _swapped(survey: Survey, threshold: float, most: int) -> Bools:
+    """Each swap in which either candidate is the other's best partner."""
+    chosen, losses = survey.chosen.copy(), survey.swaps
+    if losses.size:
+        rows, partners = np.arange(len(losses)), losses.argmin(axis=1)
+        good = (losses[rows, partners] < -TIED_NATS) & (losses.argmin(axis=0)[partners] == rows)
+        chosen[np.flatnonzero(survey.chosen)[good]] = False
+        chosen[np.flatnonzero(~survey.chosen)[partners[good]]] = True
+    return chosen
