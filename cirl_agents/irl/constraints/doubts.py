@@ -11,7 +11,7 @@ import numpy as np
 
 from cirl_agents.irl.constraints.experts import Expert
 from cirl_agents.irl.constraints.search import RIVAL_NATS, Selection, proposed
-from cirl_agents.irl.constraints.survey import NO_INFORMATION, nats_of
+from cirl_agents.irl.constraints.screening import NO_INFORMATION, nats_of
 from cirl_agents.planning.ending import PayingLoop
 from cirl_envs.errors import Message, Remedy
 
@@ -29,8 +29,9 @@ def doubts_about(
     """`rescalable` are the experts with the scales of their rewards left free, if those are known."""
     if not all(fit.converged for fit in best.fits):
         yield Message("The fit of the prices did not converge.", _BROADER)
-    if len(best.chosen) >= best.most:
-        yield Message(f"The search stopped at its limit of {best.most:,} candidates.", _BROADER)
+    if best.cut_short:
+        problem = f"The search stopped at its limit of {best.most:,} candidates, and more are priced."
+        yield Message(problem, _BROADER, Remedy("raise {}", max_selected=...))
     scores, variances = best.survey.slopes
     sought = nats_of(-scores, variances, NO_INFORMATION).sum(axis=0)
     # The score of a rare event has a long tail on this side, so it counts as a Poisson count does.
@@ -53,7 +54,7 @@ def doubts_about(
         yield Message("The evidence takes the estimated model as exact, so its noise may be in it.")
     if rescalable and best.is_small:
         with suppress(PayingLoop):
-            other = proposed(Selection.empty(rescalable))
+            other = proposed(Selection.empty(rescalable, best.most))
             if other.merit - best.threshold > best.merit - EVEN_NATS:
                 scales = ", ".join(f"{1 + fit.weights[0]:.3g}" for fit in other.fits)
                 yield Message(

@@ -10,9 +10,9 @@ from itertools import islice
 import numpy as np
 
 from cirl_agents.data.estimates import count_choices
+from cirl_agents.irl.constraints.information import FEW_PRICES, TabledLikelihood
 from cirl_agents.irl.estimators.likelihood.ascent import Ascent
 from cirl_agents.irl.estimators.likelihood.model import (
-    Likelihood,
     LikelihoodPoint,
     likelihood_problem,
 )
@@ -26,7 +26,8 @@ from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.solvers.problem import Problem
 from cirl_envs.arrays import Floats, Ints, Sparse
 
-SETTLED_NATS = 1e-4  # for each weight and price: a climb ends once a step promises less
+# For each weight and price, among few and among many: a climb ends once a step promises less.
+SETTLED_NATS, ROUGHLY_SETTLED_NATS = 1e-4, 0.02
 STATIONARY = 1e-9  # a mean score at which it ends in any case
 MAX_STEPS = 200
 
@@ -79,19 +80,20 @@ class Expert:
         self, chosen: Ints, start: Floats | None = None, near: LikelihoodPoint | None = None
     ) -> "PricedFit":
         """The nearest peak with a price on the `chosen`, from θ = `start` and the `near` plan."""
-        likelihood = Likelihood(self._priced(chosen), [self.counts])
+        likelihood = TabledLikelihood(self._priced(chosen), [self.counts])
         try:
             here = first_point(likelihood) if start is None else likelihood.at(start, near)
         except PayingLoop:
             here = first_point(likelihood)
         if not (size := likelihood.problem.size):
             return PricedFit(self, chosen, here, converged=True)
-        ascent = Ascent(replace(here, depth=0), STATIONARY)
+        ascent = Ascent(here, STATIONARY)
+        nats = SETTLED_NATS if len(chosen) <= FEW_PRICES else ROUGHLY_SETTLED_NATS
         for _ in islice(ascent.run(), MAX_STEPS):
-            if ascent.step.gain * likelihood.steps < SETTLED_NATS * size:
+            if ascent.step.gain * likelihood.steps < nats * size:
                 break
-        settled = ascent.step.gain * likelihood.steps < SETTLED_NATS * size
-        ascent.here.point.plans[0].release()
+        settled = ascent.step.gain * likelihood.steps < nats * size
+        likelihood.last = None
         return PricedFit(self, chosen, ascent.here, settled or ascent.residual <= STATIONARY)
 
     def _priced(self, chosen: Ints) -> Problem:
@@ -122,14 +124,18 @@ class PricedFit:
     def weights(self) -> Floats:
         return self.here.weights[: self.expert.problem.n_weights]
 
-    @property
+    @cached_property
     def prices(self) -> Floats:
         """(N,), with zero for the candidates that are not chosen."""
         prices = np.zeros(len(self.expert.units))
         prices[self.chosen] = self.here.weights[len(self.weights) :]
         return prices
 
-    def on(self, chosen: Ints, afresh: Ints | None = None) -> "PricedFit":
-        """The fit of another set, from this one. The prices of `afresh` start at zero."""
-        prices = self.prices[chosen] * ~np.isin(chosen, () if afresh is None else afresh)
+    def on(
+        self, chosen: Ints, afresh: Ints | None = None, guesses: Floats | float = 0.0
+    ) -> "PricedFit":
+        """The fit of another set, from this one. New prices, and `afresh`, start at `guesses`."""
+        known = np.zeros(len(self.prices), bool)
+        known[self.chosen if afresh is None else np.setdiff1d(self.chosen, afresh)] = True
+        prices = np.where(known, self.prices, guesses)[chosen]
         return self.expert.fit(chosen, np.r_[self.weights, prices], self.here)

@@ -28,7 +28,8 @@ from cirl_agents.irl.tasks import Task, about_task, as_tasks, require_tasks
 from cirl_agents.planning.regularizers import Entropy, Regularizer
 from cirl_agents.solvers.descent.dual import has_few_weights
 from cirl_envs import CMDP
-from cirl_envs.arrays import Floats, Ints
+from cirl_envs.arrays import Floats, Ints, require_count
+from cirl_envs.cmdp import MAX_CONSTRAINTS
 from cirl_envs.errors import InputError, Message, Remedy, about
 
 SURE_ERRORS = 2.0  # standard errors above its estimate, at which a price is ruled out
@@ -40,6 +41,8 @@ def fit_constraints(
     candidates: FeatureInput | None = None,
     rewards: RewardClass | None = None,
     regularizer: Regularizer = Entropy(1.0),
+    *,
+    max_selected: int = 250,
 ) -> Constraints:
     """The few candidate costs that the expert pays to avoid, and a model with budgets for them.
 
@@ -51,7 +54,9 @@ def fit_constraints(
         candidates: N possible costs, in any form of features. By default one for each state.
         rewards: the class from which the reward is learned too. By default it is `cmdp.reward`.
         regularizer: the expert's, `Entropy` or `KL`.
+        max_selected: at which the search stops, with a doubt. At most 1,000.
     """
+    require_count("max_selected", max_selected, 1, MAX_CONSTRAINTS)
     tasks, costs, classes = _checked(as_tasks(cmdp, demos), candidates, rewards, regularizer)
     experts = []
     for index, (task, own) in enumerate(zip(tasks, classes, strict=True)):
@@ -61,7 +66,7 @@ def fit_constraints(
             raise InputError(f"rewards has {len(own.names):,} features, too many here; use fewer.")
     rescalable = [x.knowing_reward(up_to_scale=True) for x in experts if rewards is None]
     experts = [x.knowing_reward() if rewards is None else x for x in experts]
-    best, cases = searched(Selection.empty(experts))
+    best, cases = searched(Selection.empty(experts, max_selected))
     doubts = [*doubts_about(best, costs.names, rescalable)]
     shared, evidence = without_accidents(best, cases)
     prices, models, members, fits = [], [], [], []

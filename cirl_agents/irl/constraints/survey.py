@@ -1,8 +1,7 @@
 """The log-likelihood around a fit, as a quadratic in the candidates' prices.
 
-One adjoint solve gives the score of every candidate. Their information takes a solve for each, so
-in a large model it is found for a *pool* of the leading ones, and for the rest only its diagonal is
-estimated. Prices here are in the expert's `units`, so that the candidates' own do not matter.
+The information takes a solve for each candidate, so in a large model it is found for a *pool* of the
+leading ones. Prices here are in the expert's `units`, so that the candidates' own do not matter.
 """
 
 from collections.abc import Sequence
@@ -11,29 +10,16 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
+from scipy.special import xlogy
 
 from cirl_agents.irl.constraints.experts import PricedFit
-from cirl_agents.planning.columns import Columns
-from cirl_agents.planning.policies import row_sums
+from cirl_agents.irl.constraints.information import information_about
+from cirl_agents.irl.constraints.screening import NO_INFORMATION, leading, nats_of
 from cirl_envs.arrays import Bools, Floats, Ints
 
 SMALL_POOL, SMALL_ENTRIES = 500, 500_000  # candidates, and states × those, that all enter the pool
-MAX_POOL, MAX_ENTRIES = 2_500, 50_000_000
-PROBES = 48  # simulated logs, whose scores give a variance to within about 20%
-LEADING = 0.25  # of the threshold: with this much evidence on its own, a candidate enters the pool
-ALIKE = 0.75  # as it does if its simulated scores have this correlation with a chosen one's
-NO_INFORMATION, COLLINEAR = 1e-7, 1e-8  # in nats, and as a share of a candidate's own: rounding
-JITTER = 1e-2  # of those, which keeps an information matrix invertible
-
-
-def nats_of(scores: Floats, variances: Floats, floors: Floats | float = 0.0) -> Floats:
-    """What a quadratic gains by a price that is not negative; nothing below the `floors`."""
-    return np.maximum(scores, 0) ** 2 / (2 * np.where(variances > floors, variances, np.inf))
-
-
-def pool_limit(fits: Sequence[PricedFit]) -> int:
-    """The most candidates whose information is found at once."""
-    return min(MAX_POOL, MAX_ENTRIES // max(len(fit.expert.counts) for fit in fits))
+COLLINEAR = 1e-8  # of a candidate's own information: what is left of it by rounding
+JITTER = 1e-2  # of such rounding, which keeps an information matrix invertible
 
 
 @dataclass(frozen=True)
@@ -76,8 +62,8 @@ class Quadratic:
         columns = expert.problem.terms[0].features.joined(expert.columns(pool))
         units = np.r_[weight / problem.scales[:count], expert.units[pool]]
         scores = columns.expectations(fit.plan.surprise(expert.counts)) * units / weight
-        matrix = fit.plan.hessian(columns, row_sums(expert.counts))
-        matrix *= np.outer(units / weight, units)
+        matrix = information_about(columns, fit.plan, expert.counts)
+        matrix *= np.outer(units, units)
         own, free = matrix.diagonal()[count:].copy(), matrix.diagonal()[:count] > NO_INFORMATION
         free &= (region.lower[:count] < fit.weights) & (fit.weights < region.upper[:count])
         sizes = np.sqrt(np.where(free, matrix.diagonal()[:count], np.inf))
@@ -136,18 +122,13 @@ class Survey:
     rough: Floats
 
     @staticmethod
-    def of(fits: Sequence[PricedFit], threshold: float) -> "Survey":
+    def of(fits: Sequence[PricedFit], threshold: float, limit: int) -> "Survey":
+        """The pool holds at most `limit` candidates, unless the problem is small."""
         count, chosen = len(fits[0].expert.units), fits[0].chosen
         pool, rough = np.arange(count), np.zeros((2, len(fits), count))
         states = max(len(fit.expert.counts) for fit in fits)
         if count > SMALL_POOL or count * states > SMALL_ENTRIES:
-            scores, variances, likeness = np.swapaxes([*map(_probed, fits)], 0, 1)
-            rough = np.array([scores, variances])
-            gains = nats_of(scores, variances, NO_INFORMATION).sum(axis=0)
-            claims = np.maximum(gains / threshold / LEADING, (likeness.max(axis=0) / ALIKE) ** 8)
-            claims[chosen] = np.inf
-            leading = np.argsort(-claims, kind="stable")[: max(pool_limit(fits), len(chosen))]
-            pool = np.sort(leading[claims[leading] >= 1])
+            pool, rough = leading(fits, threshold, limit)
         return Survey(pool, np.isin(pool, chosen), [Quadratic.of(x, pool) for x in fits], rough)
 
     @cached_property
@@ -169,6 +150,17 @@ class Survey:
         """(N,) the nats that a price on each of those would add."""
         return np.asarray(nats_of(self.slopes[0], self.slopes[1], NO_INFORMATION).sum(axis=0))
 
+    @property
+    def hopes(self) -> Floats:
+        """(N,) the same if the steps that pay are rare, so that their number is a Poisson count.
+
+        That is up to twice as much, for a step that is never taken.
+        """
+        scores, variances = self.slopes
+        avoided = np.clip(scores / np.maximum(variances, NO_INFORMATION), 1e-3, 1)
+        factors = 2 * (avoided + xlogy(1 - avoided, 1 - avoided)) / avoided**2
+        return np.asarray((factors * nats_of(scores, variances, NO_INFORMATION)).sum(axis=0))
+
     @cached_property
     def losses(self) -> Floats:
         """(pool,) the nats that are lost without each chosen candidate."""
@@ -181,31 +173,11 @@ class Survey:
     def swaps(self) -> Floats:
         """(chosen, others in the pool) the nats that are lost if one gives way to the other."""
         places = np.flatnonzero(self.chosen)
-        found = self.losses[places, None].repeat(len(self.pool) - len(places), axis=1)
+        found = self.losses[places, None] - self.gains[self.pool[~self.chosen]]
         for face, model in zip(self.faces, self.quadratics, strict=True):
             variances, floors = face.information.diagonal(), model.floors[face.outside]
-            gains = np.tile(nats_of(face.scores, variances, floors), (len(places), 1))
             freed = face.slopes / face.covariance.diagonal()[:, None]
-            gains[places.searchsorted(face.inside)] = nats_of(
-                face.scores + freed * face.prices[:, None], variances + freed * face.slopes, floors
-            )
-            found -= gains
+            scores = face.scores + freed * face.prices[:, None]
+            then = nats_of(scores, variances + freed * face.slopes, floors)
+            found[places.searchsorted(face.inside)] -= then - nats_of(face.scores, variances, floors)
         return found
-
-
-def _probed(fit: PricedFit) -> Floats:
-    """(3, N) scores, their variances, and the most that each moves with one that is fitted."""
-    expert, plan, random = fit.expert, fit.plan, np.random.default_rng(0)
-    features, count = expert.problem.terms[0].features, len(fit.weights)
-    columns: Columns = features.joined(expert.candidates)
-    spread = np.sqrt(row_sums(expert.counts)[:, None] * plan.policy)
-    logs = (spread * random.standard_normal(spread.shape) for _ in range(PROBES))
-    drawn = np.array([columns.expectations(plan.surprise(log)) for log in logs]).T
-    lengths = np.linalg.norm(drawn, axis=1)
-    drawn /= np.where(lengths > 0, lengths, 1)[:, None]
-    fitted = drawn[np.r_[:count, count + fit.chosen]]
-    parts = np.array_split(drawn[count:], 1 + len(drawn) * len(fitted) // SMALL_ENTRIES)
-    likeness = np.concatenate([np.abs(part @ fitted.T).max(axis=1, initial=0) for part in parts])
-    units = expert.units / plan.regularizer.weight
-    scores = expert.candidates.expectations(plan.surprise(expert.counts)) * units
-    return np.array([scores, (lengths[count:] * units) ** 2 / PROBES, likeness])
