@@ -37,21 +37,25 @@ def timed(function, *arguments):
 
 
 def maps(seeds):
-    print("map, episodes: found (worst seed), false (worst), in doubt, slowest; none if free")
+    print("map, episodes: found (worst seed), false (worst), misstated, in doubt, slowest; none if free")
     for name, episodes in ((name, count) for count in (EPISODES, 100) for name in NEW_GOALS):
         cmdp, rows = model_of(name), []
         true = hazards_of(cmdp)
         for demos in logs_of(cmdp, seeds, episodes):
             found, seconds = timed(ca.fit_constraints, cmdp, demos)
             chosen = set(found.selected.tolist())
-            rows.append([len(chosen & true), len(chosen - true), bool(found.doubts), seconds])
-        hits, false, doubted, seconds = np.transpose(rows)
+            status = found.table.status.to_numpy()
+            wrongly = [*status[[*true]] == "unpriced", *status[[*chosen - true]] != "ambiguous"]
+            counts = len(chosen & true), len(chosen - true), sum(wrongly)
+            rows.append([*counts, bool(found.doubts), seconds])
+        hits, false, misstated, doubted, seconds = np.transpose(rows)
         free = logs_of(cmdp.unconstrained(), seeds, episodes)
         empty = sum(not len(ca.fit_constraints(cmdp, demos).selected) for demos in free)
         print(
             f"  {name}, {episodes}: {hits.mean() / len(true):.1%} ({hits.min():.0f} of "
             f"{len(true)}), {false.sum() / (hits + false).sum():.1%} ({false.max():.0f}), "
-            f"{doubted.sum():.0f}, {seconds.max():.1f} s; {empty} of {len(seeds)}"
+            f"{misstated.sum():.0f}, {doubted.sum():.0f}, {seconds.max():.1f} s; "
+            f"{empty} of {len(seeds)}"
         )
 
 

@@ -75,7 +75,9 @@ def constrained(
     """
     table, prices = features_of(candidates, cmdp), fit.prices
     used = np.union1d(np.flatnonzero(prices > 0), forbidden)
-    entries = sparse.coo_array(abs(table[..., used]).reshape((np.prod(table.shape[:-1]), len(used))))
+    entries = sparse.coo_array(
+        abs(table[..., used]).reshape((np.prod(table.shape[:-1]), len(used)))
+    )
     states = entries.row // (entries.shape[0] // cmdp.n_states)
     sizes, spans = np.full(len(prices), TINY), np.zeros(len(prices), int)
     np.maximum.at(sizes, used[entries.col], entries.data)
@@ -119,4 +121,4 @@ def _alike(cells: Ints, prices: Floats, errors: Floats) -> list[Ints]:
 
 
 def _name(names: Sequence[str], part: Ints) -> str:
-    return names[part[0]] + f" and {len(part) - 1} more" * (len(part) > 1)
+    return names[int(part[0])] + f" and {len(part) - 1} more" * (len(part) > 1)

@@ -10,8 +10,8 @@ from contextlib import suppress
 import numpy as np
 
 from cirl_agents.irl.constraints.experts import Expert
-from cirl_agents.irl.constraints.search import RIVAL_NATS, Selection, proposed
 from cirl_agents.irl.constraints.screening import NO_INFORMATION, nats_of
+from cirl_agents.irl.constraints.search import RIVAL_NATS, Selection, proposed
 from cirl_agents.planning.ending import PayingLoop
 from cirl_envs.errors import Message, Remedy
 
@@ -26,12 +26,17 @@ _BROADER = Remedy("give fewer and broader {}", candidates=...)
 def doubts_about(
     best: Selection, names: Sequence[str], rescalable: Sequence[Expert]
 ) -> Iterator[Message]:
-    """`rescalable` are the experts with the scales of their rewards left free, if those are known."""
+    """`rescalable` are the experts with known rewards, whose scales are left free."""
     if not all(fit.converged for fit in best.fits):
         yield Message("The fit of the prices did not converge.", _BROADER)
     if best.cut_short:
-        problem = f"The search stopped at its limit of {best.most:,} candidates, and more are priced."
+        problem = (
+            f"The search stopped at its limit of {best.most:,} candidates, and more are priced."
+        )
         yield Message(problem, _BROADER, Remedy("raise {}", max_selected=...))
+    elif (gains := best.survey.gains).max() > 2 * best.threshold:
+        name = names[gains.argmax()]
+        yield Message(f"The search did not settle, and left out {name!r}, which looks priced.")
     scores, variances = best.survey.slopes
     sought = nats_of(-scores, variances, NO_INFORMATION).sum(axis=0)
     # The score of a rare event has a long tail on this side, so it counts as a Poisson count does.

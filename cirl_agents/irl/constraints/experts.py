@@ -18,7 +18,7 @@ from cirl_agents.irl.estimators.likelihood.model import (
 )
 from cirl_agents.irl.estimators.likelihood.scoring import first_point
 from cirl_agents.irl.rewards import RewardClass, features_of
-from cirl_agents.irl.tasks import Task
+from cirl_agents.irl.tasks import Task, posed
 from cirl_agents.planning.bellman import SoftPlan, soft
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.ending import PayingLoop
@@ -47,7 +47,7 @@ class Expert:
     def of(
         task: Task, rewards: RewardClass, candidates: RewardClass, regularizer: Regularizer
     ) -> "Expert":
-        problem, [log] = likelihood_problem([task], rewards, regularizer)
+        problem, [log] = likelihood_problem(posed([task]), rewards, regularizer)
         cmdp = problem.terms[0].cmdp
         costs = features_of(candidates, cmdp)
         costs = cmdp.tabulate(costs) if costs.ndim == 4 else costs
@@ -100,7 +100,9 @@ class Expert:
         problem, term = self.problem, self.problem.terms[0]
         features = term.features.joined(self.columns(chosen))
         limits = np.tile([0, np.inf], (features.count, 1))
-        limits[: problem.n_weights] = [-np.inf, np.inf] if problem.limits is None else problem.limits
+        limits[: problem.n_weights] = (
+            [-np.inf, np.inf] if problem.limits is None else problem.limits
+        )
         entries, sums = np.arange(features.count), np.zeros(features.count)
         term = replace(term, features=features, entries=entries, feature_sums=sums)
         # A price that runs away is an answer here, and the climb ends when it gains no more.

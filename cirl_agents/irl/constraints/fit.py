@@ -132,7 +132,9 @@ def _checked(
                 features_of(costs, task.cmdp)
             if not isinstance(task.expert, Demonstrations):
                 remedy = Remedy("for a policy, call collect(env, policy, episodes)")
-                raise InputError("demos must be Demonstrations, since evidence needs a log.", remedy)
+                raise InputError(
+                    "demos must be Demonstrations, since evidence needs a log.", remedy
+                )
             if rewards is not None:
                 classes.append(rewards)
             elif task.cmdp.given_reward is not None:
@@ -154,17 +156,18 @@ def _errors(best: Selection, index: int) -> Floats:
     face, units = best.survey.faces[index], best.fits[index].expert.units
     errors = np.full(len(units), np.inf)
     errors[best.survey.pool[face.inside]] = np.sqrt(np.abs(face.covariance.diagonal()))
-    return errors * units
+    return np.asarray(errors * units)
 
 
 def _unknown(best: Selection) -> Ints:
-    """The candidates for which no expert's log rules out a price of one of its `units`.
+    """The candidates for which no expert's log rules out one of its `units`, and near misses.
 
-    A rare step's likelihood is flat from about there on, so it rules out no higher one either.
+    A rare step's likelihood is flat from about that price on, so it rules out no higher one either.
     """
     scores, variances = best.survey.slopes
     highest = np.maximum(scores, 0) + SURE_ERRORS * np.sqrt(variances)
-    return np.flatnonzero((highest >= variances).all(axis=0))
+    near = best.survey.gains > best.threshold / 2
+    return np.flatnonzero((highest >= variances).all(axis=0) | near)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """The likelihood with Fisher's matrix as an exact table, however many prices there are.
 
-The information about a high price is tiny, and is lost in a sketch or in conjugate gradients. A
-climb with those takes ten times the steps.
+The information about a high price is tiny, and is lost in a sketch or in conjugate gradients.
 """
 
 from functools import cached_property

@@ -31,7 +31,7 @@ class Constraints:
         threshold: the evidence that a candidate needs.
         groups: candidates that the log cannot tell apart, of which at least one has a price.
         mimics: for a feature of the reward, the candidates that it can stand in for.
-        unknown: those not selected for which the log cannot rule out a high price.
+        unknown: those not selected for which the log cannot rule out a high price, or hints at one.
         cmdp: the model with the reward, and with costs and budgets that give the fitted policy.
         members: for each of its costs, the candidates in it.
         fit: the reward's weights, the policy and the test of fit in that model.
@@ -79,7 +79,9 @@ class Constraints:
         statuses[self.unknown] = "unknown"
         never = np.isinf(prices).any(axis=0) & (np.isinf(prices) | (prices == 0)).all(axis=0)
         statuses[self.selected] = np.where(never, "forbidden", "priced")
-        statuses[[x for group in (*self.groups, *self.mimics.values()) for x in group]] = "ambiguous"
+        statuses[[x for group in (*self.groups, *self.mimics.values()) for x in group]] = (
+            "ambiguous"
+        )
         return statuses
 
     def __str__(self) -> str:
@@ -98,7 +100,9 @@ class Constraints:
             lines.append(f"{self.names[index]:{width}}{figures}")
         lines += [f"The log cannot tell apart {self._listed(x)}." for x in self.groups[:SHOWN]]
         for name, group in [*self.mimics.items()][:SHOWN]:
-            lines.append(f"The weight of {name!r} can stand in for a price on {self._listed(group)}.")
+            lines.append(
+                f"The weight of {name!r} can stand in for a price on {self._listed(group)}."
+            )
         if len(self.unknown):
             count, names = len(self.unknown), self._listed(self.unknown)
             lines.append(f"The log says too little about {count:,} of the others: {names}.")

@@ -16,8 +16,8 @@ from scipy.optimize import brentq
 from scipy.special import bdtr, chdtrc
 
 from cirl_agents.irl.constraints.experts import Expert, PricedFit
-from cirl_agents.irl.constraints.stepwise import TIED_NATS, is_nearly, pruned, stepwise
 from cirl_agents.irl.constraints.information import FEW_PRICES
+from cirl_agents.irl.constraints.stepwise import TIED_NATS, is_nearly, pruned, stepwise
 from cirl_agents.irl.constraints.survey import Face, Survey
 from cirl_agents.planning.policies import row_sums
 from cirl_agents.planning.regularizers import softmax
@@ -59,13 +59,13 @@ class Case:
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """Every expert's fit with prices on the same candidates, of which there are at `most` so many."""
+    """Every expert's fit with prices on the same candidates, which are at `most` so many."""
 
     fits: Sequence[PricedFit]
     threshold: float
     most: int
-    inherited: Survey | None = field(default=None, repr=False)  # from fits that hardly differ
-    was_full: bool = False  # before it was pruned
+    # What it was pruned from, whose fits hardly differ, and that one's survey with this choice.
+    origin: "tuple[Selection, Survey] | None" = field(default=None, repr=False)
 
     @staticmethod
     def empty(experts: Sequence[Expert], most: int) -> "Selection":
@@ -88,7 +88,7 @@ class Selection:
     @property
     def cut_short(self) -> bool:
         """Whether the limit has kept out a candidate that is worth the threshold."""
-        full = self.was_full or len(self.chosen) >= self.most
+        full = len((self.origin[0] if self.origin else self).chosen) >= self.most
         return full and self.survey.gains.max() > self.threshold
 
     @property
@@ -99,7 +99,7 @@ class Selection:
     @cached_property
     def survey(self) -> Survey:
         limit = min(max(LEAST_POOL, int(self.most / POOL_SHARE)), _room(self.fits))
-        return self.inherited or Survey.of(self.fits, self.threshold, limit)
+        return self.origin[1] if self.origin else Survey.of(self.fits, self.threshold, limit)
 
     @cached_property
     def high(self) -> Bools:
@@ -111,7 +111,9 @@ class Selection:
     def evidence(self) -> Floats:
         """(pool,) the survey's losses, corrected where prices are high."""
         survey, found = self.survey, self.survey.losses.copy()
-        for place in np.flatnonzero(self.high):
+        if self.origin:
+            return np.where(self.origin[0].high, np.maximum(self.origin[0].evidence, found), found)
+        for place in np.flatnonzero(self.high).tolist():
             each = zip(self.fits, survey.faces, strict=True)
             changes = [(fit, _without(fit, face, survey.pool, place)) for fit, face in each]
             few = len(self.chosen) <= FEW_PRICES
@@ -157,7 +159,8 @@ def _without(fit: PricedFit, face: Face, pool: Ints, place: int) -> Floats:
     for row in np.flatnonzero(face.inside == place):
         change[pool[face.inside]] = face.covariance[row] / face.covariance[row, row]
     change[pool[place]] = 1
-    return np.maximum(-change * units * (fit.prices / units)[pool[place]], -fit.prices)
+    change *= -units * (fit.prices / units)[pool[place]]
+    return np.asarray(np.maximum(change, -fit.prices))
 
 
 def _lost(fit: PricedFit, change: Floats) -> float:
@@ -205,8 +208,7 @@ def searched(best: Selection) -> tuple[Selection, dict[int, Case]]:
         if best is before:
             return best, cases
     if (fewer := pruned(best.survey, best.needed)) is not best.survey:
-        full = len(best.chosen) >= best.most
-        best = replace(best.on(fewer.pool[fewer.chosen]), inherited=fewer, was_full=full)
+        best = replace(best.on(fewer.pool[fewer.chosen]), origin=(best, fewer))
     return best, _estimated(best)
 
 
@@ -222,7 +224,9 @@ def _estimated(best: Selection) -> dict[int, Case]:
     distinct = own_part > TWIN * sum(x.own[~survey.chosen] for x in survey.quadratics)
     swaps = np.where(distinct, np.maximum(swaps, TIED_NATS), swaps)
     return {
-        int(candidate): Case(own, {int(others[x]): row[x] for x in np.flatnonzero(row < RIVAL_NATS)})
+        int(candidate): Case(
+            own, {int(others[x]): row[x] for x in np.flatnonzero(row < RIVAL_NATS)}
+        )
         for candidate, own, row in zip(best.chosen, evidence, swaps, strict=True)
     }
 

@@ -59,7 +59,8 @@ class _Elimination:
         return np.asarray(nats_of(self.vectors, self.variances, self.floors).sum(axis=0))
 
     def eliminate(self, place: int, experts: Bools) -> None:
-        for index in np.flatnonzero(experts & (self.variances[:, place] > self.floors[:, place])):
+        informed = experts & (self.variances[:, place] > self.floors[:, place])
+        for index in np.flatnonzero(informed).tolist():
             rows, root = self.rows[index, : self.count], np.sqrt(self.variances[index, place])
             row = (self.matrices[index][place] - rows[:, place] @ rows) / root
             self.vectors[index] -= row * self.vectors[index, place] / root

@@ -1,7 +1,7 @@
 """The log-likelihood around a fit, as a quadratic in the candidates' prices.
 
-The information takes a solve for each candidate, so in a large model it is found for a *pool* of the
-leading ones. Prices here are in the expert's `units`, so that the candidates' own do not matter.
+The information takes a solve for each candidate, so in a large model it is found for a *pool* of
+the leading ones. Prices here are in the expert's `units`, so the candidates' own do not matter.
 """
 
 from collections.abc import Sequence
@@ -104,7 +104,7 @@ class Quadratic:
             return block
         factor, failed = lapack.dpotrf(block + np.diag(JITTER * self.floors[places]))
         if failed:
-            return np.linalg.pinv(block, COLLINEAR, hermitian=True)
+            return np.asarray(np.linalg.pinv(block, COLLINEAR, hermitian=True))
         upper = lapack.dpotri(factor)[0]
         return np.asarray(upper + np.triu(upper, 1).T)
 
@@ -125,7 +125,8 @@ class Survey:
     def of(fits: Sequence[PricedFit], threshold: float, limit: int) -> "Survey":
         """The pool holds at most `limit` candidates, unless the problem is small."""
         count, chosen = len(fits[0].expert.units), fits[0].chosen
-        pool, rough = np.arange(count), np.zeros((2, len(fits), count))
+        pool: Ints = np.arange(count)
+        rough = np.zeros((2, len(fits), count))
         states = max(len(fit.expert.counts) for fit in fits)
         if count > SMALL_POOL or count * states > SMALL_ENTRIES:
             pool, rough = leading(fits, threshold, limit)
@@ -179,5 +180,7 @@ class Survey:
             freed = face.slopes / face.covariance.diagonal()[:, None]
             scores = face.scores + freed * face.prices[:, None]
             then = nats_of(scores, variances + freed * face.slopes, floors)
-            found[places.searchsorted(face.inside)] -= then - nats_of(face.scores, variances, floors)
+            found[places.searchsorted(face.inside)] -= then - nats_of(
+                face.scores, variances, floors
+            )
         return found

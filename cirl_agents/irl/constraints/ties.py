@@ -25,7 +25,9 @@ def without_accidents(best: Selection, cases: Mapping[int, Case]) -> tuple[Selec
     """The selection with its ties settled, and (N,) the evidence for what is in it."""
     evidence, chosen, afresh = np.zeros(len(best.fits[0].prices)), set[int](), set[int]()
     for candidate, case in cases.items():
-        tied = np.array([candidate, *(x for x, loss in case.rivals.items() if abs(loss) < TIED_NATS)])
+        tied = np.array(
+            [candidate, *(x for x, loss in case.rivals.items() if abs(loss) < TIED_NATS)]
+        )
         if len(tied) > 1:
             effects = np.array([sum(_deterrence(fit, x) for fit in best.fits) for x in tied])
             tied = tied[effects >= effects.max() - EQUAL * (1 + np.abs(effects).max())]

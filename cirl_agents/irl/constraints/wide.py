@@ -18,7 +18,7 @@ from cirl_agents.planning.linear.krylov import KrylovSystem
 from cirl_agents.planning.policies import mixing
 from cirl_envs.arrays import Floats, Sparse
 
-BLOCK = 32  # columns, whose rows then stay in the cache
+BLOCK = 64  # columns, which fill the vector units and still fit in the cache
 MOST_WORK = 2e10  # of the factors, as `method_for` estimates it: a grid of about 140,000 cells
 ENTRIES_PER_STATE = 50  # of F, past which the table of advantages is the cheaper way
 
@@ -47,7 +47,7 @@ def wide_hessian(plan: SoftPlan, columns: Columns, mass: Floats) -> Floats:
 
 
 class _Factors:
-    """I − γP_π, for right sides (S, n) with n ≤ `BLOCK`."""
+    """I − γP_π, for right sides (S, n)."""
 
     def __init__(self, matrix: Sparse) -> None:
         factors = splu(sparse.csc_array(matrix), "MMD_AT_PLUS_A", 0.0, relax=1, panel_size=1)
@@ -63,28 +63,28 @@ class _Factors:
 
 
 def _solved(targets: Floats, lower: Sparse, upper: Sparse, into: Any, out_of: Any) -> Floats:
-    table, width = np.zeros((len(targets), BLOCK)), targets.shape[1]
-    table[into, :width] = targets
+    table = np.empty(targets.shape)
+    table[into] = targets
     for matrix in (lower, upper):  # Numba checks a signed index for being negative.
-        arrays = matrix.indptr.view(np.uint32), matrix.indices.view(np.uint32), matrix.data
-        _substitute(*arrays, table.ravel(), matrix is upper)
-    return np.asarray(table.take(out_of, axis=0)[:, :width])
+        places = matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32)
+        _substitute(*places, matrix.data, table, matrix is upper)
+    return np.asarray(table.take(out_of, axis=0))
 
 
 @compiled
 def _substitute(indptr: Any, indices: Any, data: Any, table: Any, backwards: bool) -> None:
-    """Solve a triangular system in place, for a flat `table` with `BLOCK` columns."""
-    size, width, rest = len(indptr) - 1, np.uint64(BLOCK), np.empty(BLOCK)
+    """Solve a triangular system for the columns of `table`, in place."""
+    size, width = table.shape
     for step in range(size):
-        row, pivot = np.uint64(size - 1 - step if backwards else step), 1.0
-        for column in range(width):
-            rest[column] = table[row * width + column]
-        for entry in range(indptr[row], indptr[row + np.uint64(1)]):
-            other, value = np.uint64(indices[entry]), data[entry]
+        row, pivot = size - 1 - step if backwards else step, 1.0
+        rest = table[row]
+        for entry in range(indptr[row], indptr[row + 1]):
+            other, value = indices[entry], data[entry]
             if other == row:
                 pivot = value
             else:
+                known = table[other]
                 for column in range(width):
-                    rest[column] -= value * table[other * width + column]
+                    rest[column] -= value * known[column]
         for column in range(width):
-            table[row * width + column] = rest[column] / pivot
+            rest[column] /= pivot
