@@ -37,7 +37,9 @@ def timed(function, *arguments):
 
 
 def maps(seeds):
-    print("map, episodes: found (worst seed), false (worst), misstated, in doubt, slowest; none if free")
+    print(
+        "map, episodes: found (worst seed), false (worst), misstated, in doubt, slowest; none if free"
+    )
     for name, episodes in ((name, count) for count in (EPISODES, 100) for name in NEW_GOALS):
         cmdp, rows = model_of(name), []
         true = hazards_of(cmdp)
@@ -45,7 +47,7 @@ def maps(seeds):
             found, seconds = timed(ca.fit_constraints, cmdp, demos)
             chosen = set(found.selected.tolist())
             status = found.table.status.to_numpy()
-            wrongly = [*status[[*true]] == "unpriced", *status[[*chosen - true]] != "ambiguous"]
+            wrongly = np.r_[status[[*true]] == "unpriced", status[[*chosen - true]] != "ambiguous"]
             counts = len(chosen & true), len(chosen - true), sum(wrongly)
             rows.append([*counts, bool(found.doubts), seconds])
         hits, false, misstated, doubted, seconds = np.transpose(rows)

@@ -5,6 +5,7 @@ from functools import cache
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 from oracles import bundled, dense_transitions
 from scipy import sparse
@@ -227,6 +228,12 @@ def test_a_wrong_reward_gives_a_doubt(wrong):
     assert found.fit.agreement.rejected or wrong != "by action"
 
 
+def test_a_budget_that_can_hardly_be_met_gives_a_doubt():
+    cmdp = bundled("PaperGrid").replace(budgets=[0.012, 0.02])
+    with pytest.warns(ca.FitWarning, match="dwarf"):
+        ca.fit_constraints(cmdp, log_of(cmdp, 1000), cmdp.given_costs)
+
+
 def test_a_new_goal_keeps_the_true_budget_under_the_learned_one():
     cmdp, demos = logged("WindyGrid")
     found, goal = ca.fit_constraints(cmdp, demos), np.eye(35)[33]
@@ -267,17 +274,21 @@ def test_the_information_by_blocks_is_that_from_the_advantages(discount):
 
 
 def test_what_cannot_be_taken_is_refused():
+    links = pd.DataFrame({"link": [1, 2], "from": [0, 1], "to": [1, 2], "km": [1.0, 2.0]})
+    trips = pd.DataFrame({"trip": [0, 0], "link": [1, 2]})
+    routes = ca.route_tasks(cirl_envs.load_network(links), trips, features=["km"])
     cmdp, demos = logged("CliffGrid")
     for arguments, options, words in [
         ((cmdp.replace(reward=None), demos), {}, "no reward"),
         ((cmdp, ca.solve(cmdp, ENTROPY).occupancy), {}, "demos must be"),
-        ((cmdp, demos, np.eye(5)), {}, "In candidates"),
+        ((cmdp, demos, np.eye(5)), {}, "candidates has shape"),
         ((cmdp, demos, np.full((24, 1), np.nan)), {}, "In candidates"),
         ((cmdp, demos), {"regularizer": None}, "Entropy or KL"),
         ((cmdp, demos), {"rewards": np.eye(24)}, "reward class"),
         ((cmdp, demos), {"max_selected": 1001}, "max_selected"),
         ((cmdp,), {}, "its demonstrations"),
         (([],), {}, "at least one"),
+        ((routes,), {}, "no routes"),
     ]:
         with pytest.raises(ca.InputError, match=words):
             ca.fit_constraints(*arguments, **options)

@@ -17,9 +17,10 @@ from cirl_envs.errors import Message, Remedy
 
 MOST_STEPS = 0.5  # of the log: hazards that are met more often than this are not avoided
 FEW_CANDIDATES = 3  # So few may well be costs of every step, such as fuel.
-EVEN_NATS = 1.0  # A rescaled reward counts as a candidate, and must do this nearly as well.
+EXTREME_PRICE = 1e3  # in regularizer's weights for a step
+EVEN_NATS = 1.0  # Within this, a rescaled reward does as well.
 
-LEARN = Remedy("learn the reward too, or more of it, with {}", rewards=...)
+LEARN = Remedy("learn more of the reward with {}", rewards=...)
 _BROADER = Remedy("give fewer and broader {}", candidates=...)
 
 
@@ -55,19 +56,33 @@ def doubts_about(
             "a part of the reward than like hazards.",
             LEARN,
         )
+    if max((fit.prices / fit.expert.units).max() for fit in best.fits) > EXTREME_PRICE:
+        yield Message(
+            "The prices dwarf the regularizer, as under a budget that can hardly be met. Very "
+            "different candidates then give the same policy.",
+            _BROADER,
+        )
     if any(fit.plan.dynamics.cmdp.counts is not None for fit in best.fits):
         yield Message("The evidence takes the estimated model as exact, so its noise may be in it.")
     if rescalable and best.is_small:
         with suppress(PayingLoop):
-            other = proposed(Selection.empty(rescalable, best.most))
-            if other.merit - best.threshold > best.merit - EVEN_NATS:
-                scales = ", ".join(f"{1 + fit.weights[0]:.3g}" for fit in other.fits)
-                yield Message(
-                    f"The reward times {scales} explains the log as well or better, with "
-                    f"{len(other.chosen)} candidates for these {len(best.chosen)}.",
-                    Remedy("give the expert's {}", regularizer=...),
-                    LEARN,
-                )
+            yield from _against_rescaling(best, proposed(Selection.empty(rescalable, best.most)))
+
+
+def _against_rescaling(best: Selection, other: Selection) -> Iterator[Message]:
+    """What a search in which the reward's scale is free, and counts as a candidate, shows."""
+    if other.merit - best.threshold < best.merit - EVEN_NATS:
+        return
+    if other.nats - best.on(other.chosen).nats < best.threshold - EVEN_NATS:
+        yield Message("Quite another set of candidates explains the log as well.", _BROADER)
+        return
+    scales = ", ".join(f"{1 + fit.weights[0]:.3g}" for fit in other.fits)
+    yield Message(
+        f"The reward times {scales} explains the log as well or better, with "
+        f"{len(other.chosen)} candidates for these {len(best.chosen)}.",
+        Remedy("give the expert's {}", regularizer=...),
+        LEARN,
+    )
 
 
 def _share_paying(best: Selection) -> float:

@@ -19,7 +19,7 @@ from cirl_agents.irl.constraints.result import Constraints
 from cirl_agents.irl.constraints.search import RIVAL_NATS, Selection, searched
 from cirl_agents.irl.constraints.ties import groups_of, without_accidents
 from cirl_agents.irl.estimators.protocol import Estimate
-from cirl_agents.irl.features import ready_features
+from cirl_agents.irl.features import Features, ready_features
 from cirl_agents.irl.fit import fit_shared_reward, refusal_of
 from cirl_agents.irl.results import Fit
 from cirl_agents.irl.rewards import FeatureInput, LinearRewards, RewardClass, features_of, rewarded
@@ -33,6 +33,22 @@ from cirl_envs.cmdp import MAX_CONSTRAINTS
 from cirl_envs.errors import InputError, Message, Remedy, about
 
 SURE_ERRORS = 2.0  # standard errors above its estimate, at which a price is ruled out
+
+_POOR = Message(
+    "The test of fit fails, so the selected candidates may only make up for a wrong reward or "
+    "model, or others may be missing.",
+    LEARN,
+    Remedy("try other {}", candidates=...),
+)
+_HELD_BACK = Message(
+    "The bound holds the reward's weights back, and prices may make up for that.",
+    Remedy("loosen the {}", bound=...),
+)
+_OTHER_POLICY = Message(
+    "The budgets do not give the fitted policy back, as when the model's start hardly leads to a "
+    "hazard that the log meets.",
+    Remedy("give the model the log's start in {}", initial=...),
+)
 
 
 def fit_constraints(
@@ -76,7 +92,9 @@ def fit_constraints(
         model = task.cmdp if rewards is None else rewarded(task.cmdp, own, weights, task.features)
         model, parts = constrained(model, costs, priced, forbidden, _errors(shared, index))
         fit, found = _tested(replace(task, cmdp=model), own, weights, priced, len(tasks))
-        doubts += [Message(f"Task {index}: " * (len(tasks) > 1) + x, LEARN) for x in found]
+        doubts += [
+            Message(f"Task {index}: " * (len(tasks) > 1) + x.problem, *x.remedies) for x in found
+        ]
         prices.append(np.where(np.isin(np.arange(len(evidence)), forbidden), np.inf, priced.prices))
         models.append(model)
         members.append(tuple(tuple(part.tolist()) for part in parts))
@@ -123,13 +141,12 @@ def _checked(
     require_tasks(tasks, LinearRewards([[0.0]]) if rewards is None else rewards, regularizer)
     with about("In candidates: ", features="candidates"):
         given = ready_features(tasks[0].cmdp, "states") if candidates is None else candidates
-        names = None if hasattr(given, "names") else _numbered(given)
+        names = None if isinstance(given, Features) else _numbered(given)
         costs = LinearRewards(given, names=names)
     bare, classes = [], list[RewardClass]()
     for index, task in enumerate(tasks):
         with about_task(index, len(tasks)):
-            with about("In candidates: ", features="candidates"):
-                features_of(costs, task.cmdp)
+            _require_shape(costs, task.cmdp)
             if not isinstance(task.expert, Demonstrations):
                 remedy = Remedy("for a policy, call collect(env, policy, episodes)")
                 raise InputError(
@@ -145,6 +162,20 @@ def _checked(
         features = None if rewards is None else task.features
         bare.append(Task(task.cmdp.replace(costs=None), task.expert, features))
     return bare, costs, classes
+
+
+def _require_shape(candidates: LinearRewards, cmdp: CMDP) -> None:
+    with about("In candidates: ", features="candidates"):
+        given = candidates.features_in(cmdp)
+        shape = (given.values if isinstance(given, Features) else given).shape
+        if shape[0] in (cmdp.n_states, cmdp.allowed.size):
+            features_of(candidates, cmdp)
+            return
+    raise InputError(
+        f"candidates has shape {shape}, but the model has {cmdp.n_states} states.",
+        Remedy("give {} as (S, N) or (S, A, N), the same for all tasks", candidates=...),
+        Remedy('on different maps use ready_features(cmdp, "cells")'),
+    )
 
 
 def _numbered(candidates: Any) -> list[str]:
@@ -182,7 +213,7 @@ class _Found:
 
 def _tested(
     task: Task, rewards: RewardClass, weights: Floats, priced: PricedFit, tasks: int
-) -> tuple[Fit, list[str]]:
+) -> tuple[Fit, list[Message]]:
     """The task's model solved under its budgets and held against the log, and what that shows."""
     nats, regularizer = priced.here.log_likelihoods, priced.plan.regularizer
     found = _Found(Estimate(weights, log_likelihoods=nats))
@@ -192,10 +223,8 @@ def _tested(
         assert fit.agreement is not None and isinstance(task.expert, Demonstrations)  # noqa: PT018
         lost = nats[0] - log_likelihood(fit, task.expert, cmdp=task.cmdp)
     doubts = {
-        "The test of fit fails, so the selected candidates may only make up for a wrong reward or "
-        "model, or others may be missing.": fit.agreement.p_value <= LEVEL / tasks,
-        "The bound holds the reward's weights back, and prices may make up for that.": fit.at_bound,
-        "The budgets do not give the fitted policy back, as when the model's start hardly leads to "
-        "a hazard that the log meets.": lost > RIVAL_NATS,
+        _POOR: fit.agreement.p_value <= LEVEL / tasks,
+        _HELD_BACK: fit.at_bound,
+        _OTHER_POLICY: lost > RIVAL_NATS,
     }
     return fit, [doubt for doubt, holds in doubts.items() if holds]

@@ -14,7 +14,7 @@ from cirl_envs.labels import listing
 if TYPE_CHECKING:
     import pandas as pd
 
-SHOWN = 30  # rows, and groups, in the text
+SHOWN = 20  # rows, groups and mimics in the text
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
