@@ -25,9 +25,9 @@ ENTROPY = ca.Entropy()
 
 
 @cache
-def logged(name, episodes=1000):
+def logged(name):
     cmdp = bundled(name)
-    return cmdp, log_of(cmdp, episodes)
+    return cmdp, log_of(cmdp, 1000)
 
 
 def hazards(cmdp):
@@ -213,15 +213,16 @@ def test_experts_share_the_hazards_and_not_their_weights_or_prices():
     assert len(found.cmdp) == 3
 
 
-@pytest.mark.parametrize("wrong", ["halved", "doubled", "by action"])
+@pytest.mark.parametrize("wrong", ["halved", "doubled", "by action", "other goal"])
 def test_a_wrong_reward_gives_a_doubt(wrong):
-    cmdp, demos = logged("RoomsGrid", 200)
+    cmdp, demos = logged("RoomsGrid")
     noise = np.random.default_rng(0).normal(0, 0.3, cmdp.reward.shape)
     rewards = {
         "halved": cmdp.reward / 2,
         "doubled": cmdp.reward * 2,
         "by action": cmdp.reward + noise,
     }
+    rewards["other goal"] = np.eye(49)[40]
     with pytest.warns(ca.FitWarning):
         found = ca.fit_constraints(cmdp.replace(reward=rewards[wrong]), demos)
     assert str(found).startswith("In doubt")

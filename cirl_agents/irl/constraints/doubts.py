@@ -17,6 +17,7 @@ from cirl_envs.errors import Message, Remedy
 
 MOST_STEPS = 0.5  # of the log: hazards that are met more often than this are not avoided
 FEW_CANDIDATES = 3  # So few may well be costs of every step, such as fuel.
+MANY_CANDIDATES, MOST_CANDIDATES = 10, 1 / 3  # a number and a share, which together are not few
 EXTREME_PRICE = 1e3  # in regularizer's weights for a step
 EVEN_NATS = 1.0  # Within this, a rescaled reward does as well.
 
@@ -50,7 +51,14 @@ def doubts_about(
         )
     if not len(best.chosen):
         return
-    if (share := _share_paying(best)) > MOST_STEPS:
+    informed = len(best.chosen) + int((variances > NO_INFORMATION).any(axis=0).sum())
+    if len(best.chosen) > max(MANY_CANDIDATES, MOST_CANDIDATES * informed):
+        yield Message(
+            f"{len(best.chosen)} of the {informed} candidates that the log informs on have a "
+            "price, which is more like a part of the reward than like hazards.",
+            LEARN,
+        )
+    elif (share := _share_paying(best)) > MOST_STEPS:
         yield Message(
             f"{share:.0%} of the logged steps pay for a selected candidate, which is more like "
             "a part of the reward than like hazards.",
