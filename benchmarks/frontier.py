@@ -1,6 +1,6 @@
 """The processor time of a frontier of 50 points, in cold solves of the same model.
 
-    python benchmarks/frontier.py [--sizes 32 100] [--seeds 11 12 13] [--weight 1.0]
+    python benchmarks/frontier.py [--sizes 32 100] [--seeds 21 22 23] [--weight 1.0]
     python benchmarks/frontier.py --coverage 100
 
 A cold solve is `solve` under the model's own budgets. Each cost of each model is one case, and each
@@ -25,7 +25,7 @@ from worlds import KINDS, log_of, world
 
 def seconds(call):
     times = []
-    while len(times) < 5 and sum(times) < 0.5:
+    while len(times) < 3 or (len(times) < 7 and sum(times) < 0.5):
         began = time.process_time()
         call()
         times.append(time.process_time() - began)
@@ -65,7 +65,7 @@ def coverage(replications, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--sizes", type=int, nargs="*", default=[32, 100])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[21, 22, 23])
     parser.add_argument("--weight", type=float, default=1.0)
     parser.add_argument("--costs", type=int, default=2, help="of each model, at most")
     parser.add_argument("--coverage", type=int, metavar="LOGS", help="test the band instead")

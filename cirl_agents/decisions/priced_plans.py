@@ -87,7 +87,7 @@ class PricedPlans:
             terms.append(term)
         self._problem = Problem.of(terms, regularizer, self._tasks[0]._pooled)
         self._on_roads = isinstance(terms[0].cmdp, RoadModel)
-        self._warm = isinstance(regularizer, PolicyRegularizer) and plain
+        self._plain = plain
         looping = any(term.dynamics.units.open_ended for term in terms)
         self.slow_least = bool(self._problem.budgets) and not (self._problem.direct or looping)
         self.cost_size = max(map(spread, (x.dynamics for x in terms), self._paid))
@@ -95,7 +95,10 @@ class PricedPlans:
 
     def at_price(self, price: float, known: Sequence[Optimum] = ()) -> Optimum:
         """Raises `PayingLoop` if there is no finite value at that price."""
-        if self._warm:
+        if self._plain and self.regularizer is None:
+            masses = _best_occupancies(Certifier(self._priced(price)))
+            return self._mean([self._sums(*pair)[[0, 1, 1]] for pair in enumerate(masses)], price)
+        if self._plain and isinstance(self.regularizer, PolicyRegularizer):
             with suppress(ConvergenceError):
                 return self._from_neighbours(price, [x for x in known if x.start])
         models = []
@@ -114,7 +117,7 @@ class PricedPlans:
     def least(self) -> float:
         """The least cost within the other budgets. It is −inf if a loop lowers it for ever."""
         try:
-            masses = _cheapest(self._certifier)
+            masses = _best_occupancies(self._certifier)
         except PayingLoop:
             return -np.inf
         return float(self._means @ [self._sums(*pair)[0] for pair in enumerate(masses)])
@@ -130,7 +133,7 @@ class PricedPlans:
         return float(spent - steps * prices @ left)
 
     def _without_hopeless(self, index: int, share: float) -> tuple[TaskTerm, Penalties | None]:
-        """A task's term, once a huge penalty forbids its action, and the penalties that are left."""
+        """A task's term, once a huge penalty forbids its action, and any penalties left."""
         while True:
             cmdp = self._tasks[index].cmdp
             term = TaskTerm.of(cmdp, cmdp.reward, regularizer=self.regularizer, share=share)
@@ -146,10 +149,13 @@ class PricedPlans:
         terms = [replace(term, reward=-paid) for term, paid in pairs]
         return Certifier(Problem(terms, self._problem.budgets, None))
 
-    def _from_neighbours(self, price: float, known: Sequence[Optimum]) -> Optimum:
+    def _priced(self, price: float) -> Problem:
         pairs = zip(self._problem.terms, self._paid, strict=True)
         terms = [replace(x, reward=x.own_reward(np.zeros(0)) - price * paid) for x, paid in pairs]
-        problem = replace(self._problem, terms=terms)
+        return replace(self._problem, terms=terms)
+
+    def _from_neighbours(self, price: float, known: Sequence[Optimum]) -> Optimum:
+        problem = self._priced(price)
         if known:
             descent = Descent(problem, HessianModel(), TOLERANCE)
             start = DualPoint(problem, problem.smoothing, *self._predicted(price, known), 0.0)
@@ -215,7 +221,7 @@ def _lagrange(nodes: Floats) -> Floats:
     return np.asarray(np.where(own, 1, nodes / (nodes - nodes[:, None] + own)).prod(axis=1))
 
 
-def _cheapest(certifier: Certifier) -> Sequence[Floats]:
+def _best_occupancies(certifier: Certifier) -> Sequence[Floats]:
     """The optimal occupancies with no regularizer. Often they need no linear program."""
     problem = certifier.problem
     with suppress(PayingLoop):

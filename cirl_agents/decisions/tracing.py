@@ -17,12 +17,12 @@ from cirl_agents.errors import ConvergenceError, EndlessError, InfeasibleError
 from cirl_agents.planning.ending import PayingLoop
 from cirl_envs.errors import InputError, Remedy
 
-NEAR_LEAST = 1e-4  # of the frontier's width: where it stops if the least cost has no finite price
+NEAR_LEAST = 1e-4  # of the frontier's width: how near the least cost a rising price must come
 SAME_COST = 1e-7  # of the frontier's width, or of a step's cost: a difference that is noise
 COST_ROUNDING = 1e-12  # of a cost's sum
 ON_CHORD = 1e-8  # of the objective's range
 GROWTH, MOST_RAISES = (3.0, 30.0), 10  # of the price, on the way to the least cost
-HEIGHT = 0.2  # of a chord's rise that counts in its length, with both axes of length 1
+HEIGHT = 0.05  # of a chord's rise that counts in its length, with both axes of length 1
 
 _ENDS = Remedy("give the first and last budget as {}", between=...)
 
@@ -94,13 +94,12 @@ def _towards_least(
             if (end := plans.at_budget(0.0)).price == np.inf:
                 return [end, last], least
     optima, price = [last], last.price + plans.usual_price
-    share = SAME_COST if plans.regularizer is None else NEAR_LEAST
     for _ in range(MOST_RAISES):
         try:
             found = plans.at_price(price, optima)
         except ConvergenceError:
             break
-        allowed = share * (last.spent - least) + SAME_COST * share * plans.cost_size
+        allowed = NEAR_LEAST * (last.spent - least + SAME_COST * plans.cost_size)
         fall, rise = optima[0].spent - found.spent, price - optima[0].price
         if fall > SAME_COST * (last.spent - least):
             optima.insert(0, found)
