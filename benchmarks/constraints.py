@@ -37,9 +37,7 @@ def timed(function, *arguments):
 
 
 def maps(seeds):
-    print(
-        "map, episodes: found (worst seed), false (worst), misstated, in doubt, slowest; none if free"
-    )
+    print("map, episodes: found (worst), false (worst), misstated, doubted, slowest; none if free")
     for name, episodes in ((name, count) for count in (EPISODES, 100) for name in NEW_GOALS):
         cmdp, rows = model_of(name), []
         true = hazards_of(cmdp)
@@ -119,7 +117,6 @@ def large(seeds):
     print("10,000 states: found, false, doubts, seconds, and those in unconstrained solves")
     cmdp = model_of("RandomGrid", size=100)
     free = cmdp.unconstrained()
-    unit = np.median([timed(ca.solve, free, ENTROPY)[1] for _ in range(9)])
     models = {"no budget": free}
     for count in (20, 200):
         costs = np.zeros((cmdp.n_states, 1))
@@ -130,11 +127,14 @@ def large(seeds):
     for kind, model in (models | {"its own budgets": cmdp}).items():
         true = hazards_of(model) if model is not free else set()
         for demos in logs_of(model, seeds[:3]):
+            solves = [timed(ca.solve, free, ENTROPY)[1] for _ in range(7)]
             found, seconds = timed(ca.fit_constraints, model, demos)
+            solves += [timed(ca.solve, free, ENTROPY)[1] for _ in range(7)]
             chosen = set(found.selected.tolist())
             print(
                 f"  {kind}: {len(chosen & true)} of {len(true)}, {len(chosen - true)}, "
-                f"{len(found.doubts)}, {seconds:.1f} s, {seconds / unit:.0f}"
+                f"{len(found.doubts)}, {seconds:.1f} s, {seconds / np.median(solves):.0f} "
+                f"({seconds / min(solves):.0f} of the fastest)"
             )
 
 

@@ -37,7 +37,7 @@ def doubts_about(
         )
         yield Message(problem, _BROADER, Remedy("raise {}", max_selected=...))
     elif (gains := best.survey.gains).max() > 2 * best.threshold:
-        name = names[gains.argmax()]
+        name = names[int(gains.argmax())]
         yield Message(f"The search did not settle, and left out {name!r}, which looks priced.")
     scores, variances = best.survey.slopes
     sought = nats_of(-scores, variances, NO_INFORMATION).sum(axis=0)
@@ -45,7 +45,7 @@ def doubts_about(
     sought /= 1 + (np.maximum(-scores, 0) / np.maximum(variances, NO_INFORMATION)).max(axis=0) / 3
     if sought.max() > best.threshold + RIVAL_NATS:
         yield Message(
-            f"The expert seeks out {names[sought.argmax()]!r} more than the reward explains "
+            f"The expert seeks out {names[int(sought.argmax())]!r} more than the reward explains "
             f"({sought.max():.0f} nats), which no constraint can cause.",
             LEARN,
         )

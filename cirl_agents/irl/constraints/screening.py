@@ -23,7 +23,8 @@ CHUNK_ENTRIES = 1 << 20
 
 def nats_of(scores: Floats, variances: Floats, floors: Floats | float = 0.0) -> Floats:
     """What a quadratic gains by a price that is not negative; nothing below the `floors`."""
-    return np.maximum(scores, 0) ** 2 / (2 * np.where(variances > floors, variances, np.inf))
+    seen = np.where(variances > floors, variances, np.inf)
+    return np.asarray(np.maximum(scores, 0) ** 2 / (2 * seen))
 
 
 def leading(fits: Sequence[PricedFit], threshold: float, limit: int) -> tuple[Ints, Floats]:

@@ -99,7 +99,7 @@ class Quadratic:
         return Face(inside, outside, prices, covariance, scores, left, slopes)
 
     def _inverse(self, places: Ints) -> Floats:
-        block = self.information[np.ix_(places, places)]
+        block: Floats = self.information[np.ix_(places, places)]
         if not len(places):
             return block
         factor, failed = lapack.dpotrf(block + np.diag(JITTER * self.floors[places]))
