@@ -1,20 +1,25 @@
 """What a log tells about the budgets that the expert faced."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import chdtrc, ndtri
 
 from cirl_agents.decisions.knowledge import Data, Knowledge, as_data, has_likelihood, most_likely
 from cirl_agents.decisions.outcomes import Outcomes
 from cirl_agents.decisions.ranges import ranges_of
+from cirl_agents.errors import CirlWarning
+from cirl_agents.irl.estimators.likelihood.information import Information
+from cirl_agents.irl.intervals import Examined, highest_likelihood
 from cirl_agents.irl.priced_fits import pricing_of
 from cirl_agents.irl.pricing import ESTIMATE, Asked, Price, Pricing
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.tasks import Task, episodes_of
+from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError
 from cirl_envs.labels import listing
 
@@ -86,15 +91,17 @@ def assess_budgets(
 
     rows, notes, p_value, estimated = {}, list[str](), None, [*given.prices, *given.unpaid]
     if stated := [x for x in (*every.prices, *every.unpaid) if x not in estimated]:
-        best, own = _peak(fit, every), most_likely(fit, tasks)
-        gain = max((best.log_likelihood or 0) - (own.log_likelihood or 0), 0)
-        p_value = float(chdtrc(len(stated), 2 * gain))
-        for price, row in _rows(best, every, level, seed, notes):
+        best, inflation = _peak(fit, every), 1.0
+        with warnings.catch_warnings(action="ignore", category=CirlWarning):
+            gain = (best.log_likelihood or 0) - highest_likelihood(most_likely(fit, tasks), tasks)
+        for price, row, own in _rows(best, every, level, seed, notes):
+            inflation = max(inflation, own) if price in stated else inflation
             cmdp = given.stated[price.tasks[0]].cmdp
             rows[price] = {"stated": cmdp.budgets[cmdp.constraint_names.index(price.name)], **row}
+        p_value = float(chdtrc(len(stated), 2 * max(gain, 0) / inflation))
     if estimated:
         found = _rows(_peak(fit, given), given, level, seed, notes)
-        rows |= {price: {"stated": np.nan, **row} for price, row in found}
+        rows |= {price: {"stated": np.nan, **row} for price, row, _ in found}
     table = pd.DataFrame([*rows.values()], [*map(every.in_words, rows)])
     return BudgetReport(table=table, p_value=p_value, level=level, notes=(*dict.fromkeys(notes),))
 
@@ -106,10 +113,13 @@ def _peak(fit: Fit | SharedFit, pricing: Pricing) -> SharedFit:
 
 def _rows(
     peak: SharedFit, pricing: Pricing, level: float, seed: int | None, notes: list[str]
-) -> Iterator[tuple[Price, dict[str, Any]]]:
-    """A row for each estimated budget. Their doubts are added to `notes`."""
+) -> Iterator[tuple[Price, dict[str, Any], float]]:
+    """A row for each estimated budget. Their doubts are added to `notes`.
+
+    With it comes the factor by which groups and an estimated model raise its variances.
+    """
     for price in pricing.unpaid:
-        yield price, _unpaid_row(peak, pricing, price, level)
+        yield price, _unpaid_row(peak, pricing, price, level), 1.0
     if not pricing.prices:
         return
     tasks, names = pricing.tasks, pricing.given_rewards.names
@@ -132,7 +142,22 @@ def _rows(
         row = _with_ends("spent", start.values[index], *found.ends[index])
         row |= _with_ends("price", bars.weights[at], *bars.intervals[at])
         row["binds"] = bool(bars.intervals[at, 0] > 0)
-        yield price, row | {"mimicked_by": tuple(np.array(bars.names, object)[alike])}
+        row["mimicked_by"] = tuple(np.array(bars.names, object)[alike])
+        yield price, row, _inflation(knowledge.examined, start.slope(index), row, at)
+
+
+def _inflation(peak: Examined, slope: Floats, row: dict[str, Any], at: int) -> float:
+    """The larger one: of what is spent, which has this (D,) `slope`, or of the price `at`."""
+    bars, joint = peak.bars, peak.bars._joint
+    if bars.method == "information" and all(x.cmdp.counts is None for x in peak.tasks):
+        return 1.0
+    assert joint is not None
+    mixes = np.array([slope, np.eye(1, len(slope), at)[0]])
+    mixes = mixes if bars._change is None else mixes @ bars._change
+    usual = ndtri((1 + bars.level) / 2) ** 2 * (mixes @ Information.of(peak.here).inverse * mixes)
+    spent = max(row["spent_high"] - row["spent"], row["spent"] - row["spent_low"])
+    squares = np.array([spent**2, joint.quantile**2 * mixes[1] @ joint.covariance @ mixes[1]])
+    return float(np.max(squares / np.maximum(usual.sum(axis=1), 1e-300), initial=1.0))
 
 
 def _unpaid_row(peak: SharedFit, pricing: Pricing, price: Price, level: float) -> dict[str, Any]:

@@ -12,11 +12,12 @@ from cirl_agents.analysis.experiments.lifting import lifts
 from cirl_agents.analysis.experiments.precision import Precision
 from cirl_agents.analysis.experiments.prospects import Prospects
 from cirl_agents.analysis.fitting_set import FittingSet
-from cirl_agents.decisions.knowledge import Data, as_data, require_count
+from cirl_agents.decisions.knowledge import Data, as_data
 from cirl_agents.errors import ConvergenceError, EndlessError, InfeasibleError, LingeringWarning
 from cirl_agents.irl.results import Fit, SharedFit, as_task
 from cirl_agents.irl.tasks import Task
 from cirl_envs import CMDP
+from cirl_envs.arrays import require_count
 from cirl_envs.errors import InputError, about
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from cirl_agents.decisions.band import band_of
-from cirl_agents.decisions.knowledge import Data, Knowledge, as_data, require_count, solved_tasks
+from cirl_agents.decisions.knowledge import Data, Knowledge, as_data, solved_tasks
 from cirl_agents.decisions.priced_plans import PricedPlans
 from cirl_agents.decisions.tracing import Between, Trace, trace
 from cirl_agents.decisions.what_ifs import Changed, changed_tasks
@@ -21,6 +21,7 @@ from cirl_agents.irl.tasks import Task, episodes_of, with_pooled
 from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_envs import CMDP
+from cirl_envs.arrays import require_count
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.labels import listing
 

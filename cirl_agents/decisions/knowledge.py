@@ -25,6 +25,7 @@ from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError, Remedy
 
 RESAMPLES = 60
+_HELD = "Only a bound or a ridge keeps the fit finite, and it biases the ranges."
 
 Data = Task | Sequence[Task]
 
@@ -67,14 +68,17 @@ class Knowledge:
             joint, change = peak.bars._joint, peak.bars._change
             assert joint is not None
             change = np.eye(len(fit.weights)) if change is None else change
-            equal, likely = (Likely(peak.here, change, root) for root in (0.0, joint.quantile))
-            return Knowledge(reference, equal, likely, peak, notes=peak.biases)
+            equal, likely = (
+                Likely(peak.here, change, x, joint.beyond) for x in (0, joint.quantile)
+            )
+            unexplored = bool(reference.rewards.ridge) and not np.isinf(joint.beyond).any()
+            return Knowledge(
+                reference, equal, likely, peak, notes=[*peak.biases, *[_HELD] * unexplored]
+            )
         evidence = gather(tasks, reference.rewards, reference.regularizer, reference)
         notes = [*reference.doubts]
         if reference.at_bound or reference.rewards.ridge:
-            notes.append(
-                "Only the bound or the ridge keeps the fit finite, and it biases the ranges."
-            )
+            notes.append(_HELD)
         resampled = _resampled(reference, tasks, seed) if sampled else None
         return Knowledge(reference, Fitting(FittingSet(evidence)), resampled=resampled, notes=notes)
 
@@ -96,12 +100,6 @@ def as_data(fit: object, data: Data) -> Sequence[Task]:
     if not given or len(tasks) != len(getattr(fit, "tasks", [fit])):
         raise InputError("data must be what was fitted: Task(cmdp, demos), or the list of tasks.")
     return tasks
-
-
-def require_count(name: str, count: object, least: int, most: int) -> None:
-    """Refuse an argument that is no whole number in this range."""
-    if not isinstance(count, int | np.integer) or not least <= count <= most:
-        raise InputError(f"{name} is {count!r}; give a whole number from {least} to {most:,}.")
 
 
 def has_likelihood(fit: Fit | SharedFit, posed: Sequence[Task]) -> bool:

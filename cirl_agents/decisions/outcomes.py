@@ -113,6 +113,14 @@ class Outcomes:
         limits[[name.startswith("ends/") for name in self.names], 1] = 1
         return limits
 
+    @cached_property
+    def sizes(self) -> Floats:
+        """(J,) the most that one step adds to each, up or down."""
+        sizes = np.zeros(len(self.names))
+        for sums in (x for own in self._sums for x in own if x.names):
+            np.maximum.at(sizes, self._places(sums), sums.columns.ranges.sizes)
+        return sizes
+
     def per_step(self, dynamics: Dynamics, flow: Floats) -> Floats:
         """(J,) what a step of a loop with this (S, A) flow adds."""
         found = np.zeros(len(self.names))

@@ -9,13 +9,14 @@ from scipy.special import ndtri, stdtrit
 from cirl_agents.decisions.knowledge import Knowledge, solved_tasks
 from cirl_agents.decisions.noise import drawn_errors
 from cirl_agents.decisions.outcomes import Outcomes, Reached
-from cirl_agents.decisions.regions import NearlyOptimal
+from cirl_agents.decisions.regions import NearlyOptimal, Region, Stretched
 from cirl_agents.decisions.search import ROUNDING, Ends, Search
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.irl.estimators.likelihood.information import Information
 from cirl_agents.irl.tasks import Task
 from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.solvers.descent.selection import stacked_factor
+from cirl_agents.solvers.problem import Problem
 from cirl_envs.arrays import Floats
 
 SOURCES = ("ambiguity", "sampling", "model", "suboptimality")
@@ -58,11 +59,17 @@ def ranges_of(
 ) -> Ranges:
     """`start` is the optimum for the reference's weights, which were fitted to the `data`."""
     reference, notes, widest = knowledge.reference, [*knowledge.notes], Ends.at(start)
+    own = Outcomes(solved_tasks(reference, data), reference.rewards, reference.regularizer)
+    times = _units_of_unseen(own.problem, start.point.problem)
+
+    def searched(ends: Ends, region: Region) -> Ends:
+        return Search(start, ends, Stretched(region, start.weights, times)).run()
+
     if not (proved := _only_shaping(start, knowledge.equal.open_directions)):
-        widest = Search(start, widest, knowledge.equal).run()
+        widest = searched(widest, knowledge.equal)
     equal = widest
     if knowledge.likely is not None:
-        widest = Search(start, equal, knowledge.likely).run()
+        widest = searched(equal, knowledge.likely)
     with np.errstate(invalid="ignore"):
         sampling = np.nan_to_num(np.abs(widest.values - equal.values)[:-1], nan=0.0, posinf=np.inf)
     quantile = float(ndtri((1 + level) / 2))
@@ -85,10 +92,9 @@ def ranges_of(
 
     regret, found = widest.values[-1, 1], [widest]
     if epsilon:
-        own = Outcomes(solved_tasks(reference, data), reference.rewards, reference.regularizer)
         open_ = knowledge.equal.open_directions
         region = NearlyOptimal(own.at(reference.weights).point, epsilon, open_)
-        found.append(loose := Search(start, equal, region).run())
+        found.append(loose := searched(equal, region))
         regret = max(regret, loose.values[-1, 1])
     stages.append(
         found[-1].values[:-1] + [-1, 1] * noisy - bias[:, None] if epsilon else stages[-1]
@@ -105,6 +111,13 @@ def ranges_of(
     final = np.clip(ends[-1] + padding, limits[:, :1], limits[:, 1:])
     widths = np.maximum(np.nan_to_num(added, nan=0.0, posinf=np.inf), 0)
     return Ranges(final, widths, proved, float(regret), tuple(dict.fromkeys(notes)))
+
+
+def _units_of_unseen(fitted: Problem, changed: Problem) -> Floats:
+    """(D,) 1, but for a feature that is zero in the data, what gives it the changed one's size."""
+    count = fitted.n_weights
+    met = np.any([term.columns.largest[:count] > 0 for term in fitted.terms], axis=0)
+    return np.where(met, 1.0, fitted.scales[:count] / changed.scales[:count])
 
 
 def _only_shaping(start: Reached, directions: Floats) -> bool:

@@ -10,11 +10,13 @@ from itertools import combinations, islice
 from typing import Any, Protocol
 
 import numpy as np
+from scipy.optimize import brentq, minimize
 
 from cirl_agents.analysis.fitting_set import FittingSet
 from cirl_agents.analysis.ranges import Extremes
 from cirl_agents.irl.estimators.likelihood.information import UNSEEN_SHARE, Information
 from cirl_agents.irl.estimators.likelihood.model import LikelihoodPoint
+from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.planning.regularizers import PolicyRegularizer
 from cirl_agents.solvers.descent.dual import DualPoint
 from cirl_agents.solvers.descent.optimum import optimum_at
@@ -76,8 +78,6 @@ class _Piece:
         step = self.centre + axes @ _unit(round_) + reach * self.flat @ np.sign(straight)
         if (self.rows @ step <= self.room + 1e-9).all():
             return np.asarray(step)
-        from scipy.optimize import minimize
-
         moves, count = np.c_[axes, self.flat], len(round_)
         if not moves.size:
             return None
@@ -106,23 +106,32 @@ class Likely:
 
     Each set of budgets that may bind has its own piece. A `root` of zero leaves the weights that
     fit just as well. `change` (D, n) turns the peak's weights into those of the class.
+    `beyond` (n, 2) is how much farther down and up the likelihood's profile lets each weight go.
     """
 
-    def __init__(self, here: LikelihoodPoint, change: Floats, root: float) -> None:
+    def __init__(self, here: LikelihoodPoint, change: Floats, root: float, beyond: Floats) -> None:
         self._here, self._root, problem = here, root, here.point.problem
         self._scales = problem.scales[: problem.n_weights] / here.point.regularizer.weight
         self._start, self._change = change @ here.weights, change / self._scales
+        self._limits = problem.region.first(len(beyond))
         own = self._piece(here.binding().active)
         assert own is not None
         others = map(self._piece, self._other_sets(own) if root else ())
         self._pieces = [own, *filter(None, others)]
-        self.open_directions = self._change @ np.hstack([x.flat for x in self._pieces])
+        self._beyond = np.where(np.isinf(beyond) | bool(root), beyond, 0) * self._scales[:, None]
+        endless = np.eye(len(beyond))[:, np.isinf(beyond).any(axis=1)]
+        self.open_directions = self._change @ np.hstack([endless, *(x.flat for x in self._pieces)])
 
     def farthest(self, direction: Floats, reach: float) -> Floats:
         along = direction @ self._change
         steps = (piece.farthest(along, reach) for piece in self._pieces)
         best = max([0 * along, *(x for x in steps if x is not None)], key=along.__matmul__)
-        return np.asarray(self._start + self._change @ best)
+        sides = np.sign(along) * (np.abs(_unit(along)) > UNSEEN_SHARE)
+        more = sides * np.minimum(np.where(sides > 0, *self._beyond.T[::-1]), reach)
+        ends = (
+            np.array([self._limits.lower, self._limits.upper]) - self._here.weights
+        ) * self._scales
+        return np.asarray(self._start + self._change @ np.clip(best + more, *ends))
 
     def _other_sets(self, own: _Piece) -> Sequence[Bools]:
         """The active sets across the kinks that the peak's own piece reaches."""
@@ -150,8 +159,7 @@ class Likely:
             return None
         variances, axes = np.linalg.eigh(inverse)
         seen = slice(information.unseen.shape[1] if square else len(scales), None)
-        limits = here.point.problem.region.first(len(scales))
-        signs = np.diag(np.isfinite(limits.lower) * 1.0 - np.isfinite(limits.upper))
+        signs = np.diag(np.isfinite(self._limits.lower) * 1.0 - np.isfinite(self._limits.upper))
         rows = -np.r_[binding.slopes / scales, signs[signs.any(axis=1)]]
         room = np.r_[binding.margins, (signs @ (here.weights * scales))[signs.any(axis=1)]]
         sizes = np.maximum(np.linalg.norm(rows, axis=1), 1e-6 * np.abs(room) + 1e-300)
@@ -189,21 +197,34 @@ class NearlyOptimal:
         box = start[:, None] + np.outer(reach * beta / scales, [-1, 1])
         limits = problem.region.first(count)
         box = np.clip(box, limits.lower[:, None], limits.upper[:, None])
-        inside, inside_loss, near = start, 0.0, self._point
+        near, inside, outside, sizes = self._point, start, None, [0.0, np.inf]
+        size = 1.0
         for _ in range(PULLS):
-            near = self._pulled(pull, box, near)
-            weights, loss = near.parameters[:count], self._loss(near)
-            if loss > self._most:  # By convexity, this point on the way there loses no more.
-                share = (self._most - inside_loss) / (loss - inside_loss)
-                if loss < 1.05 * self._most:
-                    return np.asarray(inside + share * (weights - inside))
-                outside = inside + share * (weights - inside)
-            elif loss > 0.99 * self._most:
+            near = self._pulled(size * pull, box, near)
+            weights = near.parameters[:count]
+            if 0.99 < (share := self._loss(near.parameters, near) / self._most) < 1.01:
                 return weights
-            else:
-                inside, inside_loss, outside = weights, loss, weights
-            pull = pull * min(np.sqrt(self._most / max(loss, 1e-300)), 10)
-        return np.asarray(outside)
+            inside, outside = (inside, weights) if share > 1 else (weights, outside)
+            sizes[int(share > 1)] = size
+            size *= min(1 / np.sqrt(max(share, 1e-300)), 10)
+            if not sizes[0] < size < sizes[1]:  # The loss jumps at a budget's kink.
+                size = np.sqrt(sizes[0] * sizes[1])
+        return inside if outside is None else self._edge(inside, outside, near)
+
+    def _edge(self, inside: Floats, outside: Floats, near: DualPoint) -> Floats:
+        """The weights between these two at which the loss is the most that is allowed."""
+
+        def excess(share: float) -> float:
+            weights = inside + share * (outside - inside)
+            try:
+                loss = self._loss(np.r_[weights, near.parameters[len(weights) :]], None)
+            except PayingLoop:
+                return 1.0
+            return float(min(np.sqrt(max(loss, 0) / self._most), 2) - 1)
+
+        if excess(0) >= 0 or excess(1) <= 0:
+            return inside
+        return np.asarray(inside + brentq(excess, 0, 1, rtol=1e-3) * (outside - inside))
 
     def _pulled(self, pull: Floats, box: Floats, near: DualPoint) -> DualPoint:
         terms = [replace(x, feature_sums=x.feature_sums + pull) for x in self._problem.terms]
@@ -214,9 +235,24 @@ class NearlyOptimal:
             pass
         return descent.point
 
-    def _loss(self, near: DualPoint) -> float:
-        warm = near if isinstance(near.regularizer, PolicyRegularizer) else None
-        return optimum_at(self._problem, near.parameters, warm).value - self._point.value
+    def _loss(self, parameters: Floats, near: DualPoint | None) -> float:
+        warm = near if isinstance(self._point.regularizer, PolicyRegularizer) else None
+        return optimum_at(self._problem, parameters, warm).value - self._point.value
+
+
+class Stretched:
+    """A `region` whose steps from `start` are so many `times` (D,) as long in each weight.
+
+    That is the same region if those weights are free, but a reach means more or less of them.
+    """
+
+    def __init__(self, region: Region, start: Floats, times: Floats) -> None:
+        self._region, self._start, self._times = region, start, times
+        self.open_directions = region.open_directions * times[:, None]
+
+    def farthest(self, direction: Floats, reach: float) -> Floats:
+        step = self._region.farthest(direction * self._times, reach) - self._start
+        return np.asarray(self._start + step * self._times)
 
 
 def _unit(vector: Floats) -> Floats:

@@ -1,28 +1,32 @@
 """What the expert would do in a changed problem, and how well the data settle that."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cirl_agents.decisions.knowledge import Data, Knowledge, as_data, solved_tasks
-from cirl_agents.decisions.outcomes import MOST_ROWS, Outcomes
+from cirl_agents.decisions.outcomes import MOST_ROWS, Outcomes, Reached
 from cirl_agents.decisions.ranges import SOURCES, ranges_of
-from cirl_agents.errors import FitWarning
+from cirl_agents.errors import EndlessError, FitWarning
+from cirl_agents.irl.estimators.occupancy import as_occupancy
 from cirl_agents.irl.posing import prepared
 from cirl_agents.irl.results import Fit, SharedFit, as_task
 from cirl_agents.irl.rewards import FeatureInput
 from cirl_agents.irl.tasks import Task
+from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.planning.unrolling import source_of
 from cirl_envs import CMDP
-from cirl_envs.errors import InputError
+from cirl_envs.errors import InputError, Remedy
+from cirl_envs.labels import listing
 
 if TYPE_CHECKING:
     import pandas as pd
 
-NO_WIDTH = 1e-5  # of an outcome, or of 1
-MISSED = 1e-3  # of an outcome, or of 1: by so much a fit to an exact expert may not differ from it
+NO_WIDTH, NO_OUTCOME = 1e-5, 1e-7  # of an outcome, and of the most that a step adds to it
+MISSED = 1e-3  # of an exact expert's occupancy: by so much a fit may not differ from it
 
 Changed = CMDP | Task | Sequence[CMDP | Task]
 
@@ -91,14 +95,24 @@ def what_if(
     import pandas as pd
 
     tasks = as_data(fit, data)
-    if not 0 < level < 1 or not 0 <= epsilon < np.inf:
+    if not all(isinstance(x, Real) for x in (level, epsilon)) or not (
+        0 < level < 1 and 0 <= epsilon < np.inf
+    ):
         raise InputError("level must lie between 0 and 1, and epsilon be zero or positive.")
     after = Outcomes(
         changed_tasks(fit, changed, features, pooled_budgets), fit.rewards, fit.regularizer
     )
     before = Outcomes(solved_tasks(fit, tasks), fit.rewards, fit.regularizer)
-    plan, knowledge = after.at(fit.weights), Knowledge.of(fit, tasks, level, seed)
-    start = plan if knowledge.reference is fit else after.at(knowledge.reference.weights, plan)
+    knowledge = Knowledge.of(fit, tasks, level, seed)
+    try:
+        plan = after.at(fit.weights)
+        start = plan if knowledge.reference is fit else after.at(knowledge.reference.weights, plan)
+    except PayingLoop as loop:
+        raise EndlessError(
+            "Under weights that fit the data, a loop in the changed problem pays for ever, so the "
+            "data put no limit on its outcomes.",
+            Remedy("keep finite {} on it, or give the model a {}", budgets=..., horizon=...),
+        ) from loop
     found = ranges_of(start, knowledge, tasks, level=level, epsilon=epsilon, seed=seed)
 
     known = {"logged": before.logged(), "fitted": before.at(fit.weights).values}
@@ -108,14 +122,18 @@ def what_if(
     table["low"] = np.minimum(found.ends[:, 0], plan.values)
     table["high"] = np.maximum(found.ends[:, 1], plan.values)
     sources = pd.DataFrame(found.widths, after.names, SOURCES)
-    wide = found.widths.sum(axis=1) > NO_WIDTH * np.maximum(np.abs(plan.values), 1)
+    wide = found.widths.sum(axis=1) > NO_WIDTH * np.abs(plan.values) + NO_OUTCOME * after.sizes
     sources["mostly"] = sources.idxmax(axis=1).where(wide, "nothing")
     sources["range"] = "proved" if found.proved and not epsilon else "searched"
-    notes = [*found.notes]
-    if knowledge.examined is None and knowledge.resampled is None and not epsilon:
-        gaps = np.abs(known["logged"] - before.at(knowledge.reference.weights).values)
-        if (gaps > MISSED * np.maximum(np.abs(known["logged"]), 1)).any():
-            notes.append("No reward of the class explains the expert, so the ranges may miss.")
+    notes = [*found.notes, *_unseen(table, before, after, knowledge)]
+    exact = knowledge.examined is None and knowledge.resampled is None and not epsilon
+    if exact and _misses_experts(before.at(knowledge.reference.weights)):
+        notes.append("No reward of the class explains the expert, so the ranges may miss.")
+    if len(after.shares) == len(before.shares) and not np.allclose(after.shares, before.shares):
+        notes.append(
+            "The changed tasks have other shares of the episodes than the data. A model with no "
+            "log counts as one episode; Task(changed, demos) keeps its share."
+        )
     for note in notes:
         FitWarning._issue(note)
     endings = max(source_of(task.cmdp).terminal.sum() for task in after.tasks)
@@ -125,6 +143,35 @@ def what_if(
     return WhatIf(
         table=table, sources=sources, worst_regret=regret, level=level, notes=tuple(notes)
     )
+
+
+def _misses_experts(fitted: Reached) -> bool:
+    """Whether the optimum's occupancies differ from those of its tasks' exact experts."""
+    return any(
+        np.abs(as_occupancy(term.cmdp, task.expert) - plan.occupancy)[~term.cmdp.terminal].sum()
+        > MISSED * plan.occupancy.sum()
+        for task, (term, plan) in zip(fitted.outcomes.tasks, fitted.point.each(), strict=True)
+    )
+
+
+def _unseen(
+    table: "pd.DataFrame", before: Outcomes, after: Outcomes, knowledge: Knowledge
+) -> Iterator[str]:
+    """Notes on what a log never meets, where its noise is drawn from that log."""
+    kinds = table.index.str.partition("/").get_level_values(0)
+    never = table.index[(table["low"] == 0) & (table["high"] == 0) & kinds.isin(["cost", "ends"])]
+    if len(never) and any(task.cmdp.counts is not None for task in after.tasks):
+        yield (
+            f"Where this plan goes, the log never meets {listing([*never])}. The intervals leave "
+            "out what is too rare to be logged: a chance of up to 3 in a pair's logged steps."
+        )
+    possible = table.index.isin(np.array(before.names)[before.sizes > 0])
+    never = table.index[(table["logged"] == 0) & (kinds == "feature") & possible]
+    if len(never) and knowledge.resampled is not None:
+        yield (
+            f"The log never meets {listing([*never])}, nor does any resample of it, so the "
+            "ranges may be too narrow."
+        )
 
 
 def changed_tasks(

@@ -84,6 +84,8 @@ def same_cells(one: Layout, other: Layout) -> bool:
 
 def offset_on_another_map(offset: Floats, source: Layout, target: Layout) -> Floats:
     """The same for a known reward, which must depend on a cell's symbol alone."""
+    if offset.ndim == 2 and not np.ptp(offset, axis=1).any():
+        offset = offset[:, 0]
     alike = offset.shape == (source.kinds.size,) and all(
         np.ptp(offset[source.kinds.ravel() == kind]) == 0 for kind in np.unique(source.kinds)
     )

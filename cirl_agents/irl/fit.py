@@ -146,7 +146,7 @@ def fit_shared_reward(
     if fit.converged:
         fit = with_model_noise(fit, pricing.tasks, most_likely=estimator == "likelihood")
     fit, solved = with_budgets(fit, pricing)
-    fit = _with_doubts(fit, solved) if fit.converged else fit
+    fit = _with_doubts(fit, solved, pricing) if fit.converged else fit
     return _by_destination(fit, tasks) if is_merged(posed) else fit
 
 
@@ -278,12 +278,12 @@ def _as_fit(
     return SharedFit(**shared, log_likelihood=total, tasks=tuple(fits))
 
 
-def _with_doubts(fit: SharedFit, tasks: Sequence[Task]) -> SharedFit:
+def _with_doubts(fit: SharedFit, tasks: Sequence[Task], pricing: Pricing) -> SharedFit:
     """The fit with what its demonstrations show against it. The first poor fit is a warning too."""
     fits, doubts, warned = list(fit.tasks), list(fit.doubts), False
     for doubt in map(Message, fit.doubts):
         FitWarning._issue(doubt.problem, *doubt.remedies)
-    agreement, jointly, findings = hold_against_logs(fit, tasks, lambda: _most_likely(fit, tasks))
+    agreement, jointly, findings = hold_against_logs(fit, tasks, lambda: _most_likely(fit, pricing))
     models = [task.cmdp if len(tasks) == 1 else own_budgets(task) for task in tasks]
     penalties = [*prices_as_penalties([(models[i], x.demos, fits[i]) for i, x in findings.items()])]
     for index, (_, own_agreement, poor) in findings.items():
@@ -309,13 +309,14 @@ def _finite_fit(
     """A weak ridge, and where a fit with it is quick, a ball that holds that fit."""
     likelihood = estimator == "likelihood"
     ridge = float(f"{weak_ridge(tasks, rewards, regularizer, likelihood=likelihood):.1g}")
-    if sum(task.cmdp.allowed.size * (task.cmdp.horizon or 1) for task in tasks) <= QUICK_PAIRS:
+    if preferences_in(rewards) < len(rewards.names):  # It may be a price that has no end.
+        yield Remedy("if the expert spends the least that it can, state those {}", budgets=...)
+    elif sum(task.cmdp.allowed.size * (task.cmdp.horizon or 1) for task in tasks) <= QUICK_PAIRS:
         trial = with_limits(rewards, None, ridge)
         with warnings.catch_warnings(action="ignore", category=CirlWarning):
             quick = _WEIGHTS_ALONE if likelihood else estimator
             fit = unchecked_fit(tasks, trial, regularizer, quick, strict=False, max_steps=40)
-        weights = fit.weights[: preferences_in(rewards)]
-        ball = L1Ball if len(weights) <= MANY_WEIGHTS else L2Ball
+        ball = L1Ball if len(weights := fit.weights) <= MANY_WEIGHTS else L2Ball
         if radius := float(f"{1.05 * ball(1.0).norm(weights):.2g}"):
             yield Remedy("give the reward class a bound, such as {}", bound=ball(radius))
     yield Remedy("set a ridge, such as {}", ridge=ridge)
@@ -325,10 +326,11 @@ def _finite_fit(
         yield Remedy("use {}, which needs less data", estimator="likelihood")
 
 
-def _most_likely(fit: SharedFit, tasks: Sequence[Task]) -> SharedFit | None:
-    """The likelihood's fit of the same class, if it has one."""
+def _most_likely(fit: SharedFit, pricing: Pricing) -> SharedFit | None:
+    """The likelihood's fit of the same class, with the same budgets estimated, if it has one."""
     try:
         with warnings.catch_warnings(action="ignore", category=CirlWarning):
-            return unchecked_fit(tasks, fit.rewards, fit.regularizer, _WEIGHTS_ALONE, **STAND_IN)
+            posed = pricing.tasks, pricing.rewards, fit.regularizer
+            return with_budgets(unchecked_fit(*posed, _WEIGHTS_ALONE, **STAND_IN), pricing)[0]
     except CirlError:
         return None

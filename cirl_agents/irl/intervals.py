@@ -348,13 +348,25 @@ def _past_the_curvature(
     long = misleads(here, wider, quantile * errors) & (wider != intervals).any(axis=1)
     doubts[_NOT_QUADRATIC] = long
     if fit.doubts and problem.budgets and not fit._one_peak:  # A rival peak is a doubt.
-        rivals = fisher_scoring(
-            problem, here.likelihood.counts, lambda x, *_: [x.here, *x.rivals], strict=False
-        )
+        rivals = _peaks(here)
         if notes := contested(here, rivals, errors, fit.rewards.names):
             wider, doubts = spanning(here, rivals, wider, quantile), doubts | notes
     poor = fit.agreement is not None and fit.agreement.rejected
     return wider, doubts | {"The test of fit fails, so the weights may be biased.": poor}
+
+
+def _peaks(here: LikelihoodPoint) -> list[LikelihoodPoint]:
+    """All that a fit from the start finds."""
+    problem, counts = here.point.problem, here.likelihood.counts
+    return fisher_scoring(problem, counts, lambda x, *_: [x.here, *x.rivals], strict=False)
+
+
+def highest_likelihood(fit: Fit | SharedFit, tasks: Sequence[Task]) -> float:
+    """In nats. It may be a rival's, since a fit leaves a plateau only for a clearly higher peak."""
+    pricing, own = pricing_of(fit, tasks), fit.log_likelihood or 0.0
+    here = _point_of(with_prices(fit, pricing), pricing.tasks)[0]
+    peaks = _peaks(here) if here.point.problem.budgets else []
+    return max([own, *(sum(peak.log_likelihoods) for peak in peaks)])
 
 
 def _cluster_scores(

@@ -8,6 +8,7 @@ import numpy as np
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.irl.agreement.result import Agreement
+from cirl_agents.irl.features import same_cells
 from cirl_agents.irl.pricing import Asked
 from cirl_agents.irl.replanning import Reward, prices_of
 from cirl_agents.irl.rewards import FeatureInput, RewardClass, rewarded
@@ -92,8 +93,12 @@ class _Learned:
         return float(self._reward.score(as_tasks(cmdp, demos), prices).sum())
 
     def _warn_of_moved_names(self, cmdp: CMDP, features: FeatureInput | None) -> None:
-        if features is None and (own := getattr(self, "_rewarded_model", None)):
+        if not (own := getattr(self, "_rewarded_model", None)):
+            return
+        if features is None:
             _warn_of_moved_names(source_of(own[0]), cmdp)
+        elif getattr(features, "offset", None) is None:
+            _warn_of_fixed_offset(self.rewards, source_of(own[0]), cmdp)
 
     @property
     def _reward(self) -> Reward:
@@ -103,6 +108,17 @@ class _Learned:
 def as_task(given: Task | CMDP) -> Task:
     """A model in a list of tasks stands for one with no expert."""
     return Task(given, ()) if isinstance(given, CMDP) else given
+
+
+def _warn_of_fixed_offset(rewards: RewardClass, fitted: CMDP, other: CMDP) -> None:
+    """An offset goes by position too, unless its features follow the symbols of a map."""
+    fixed = getattr(rewards, "offset", None) is not None and not getattr(rewards, "_layout", None)
+    if fixed and fitted.layout and other.layout and not same_cells(fitted.layout, other.layout):
+        ModelWarning._issue(
+            "This is another map, but it keeps the offset of the one that was fitted.",
+            Remedy("give its own with {}", features=...),
+            Remedy("build those as Features(values, names, offset=...)"),
+        )
 
 
 def _warn_of_moved_names(fitted: CMDP, other: CMDP) -> None:

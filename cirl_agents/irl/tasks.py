@@ -79,6 +79,11 @@ def _pooled_limits(given: Any, cost_names: Sequence[str]) -> dict[str, float]:
         if name not in cost_names:
             known = f"the costs are {listing(cost_names)}" if cost_names else "there are no costs"
             raise InputError(f"pooled_budgets has {name!r}, but {known}.")
+        if isinstance(limit, str):
+            raise InputError(
+                f"pooled_budgets[{name!r}] is {limit!r}, but must be a number here. Only "
+                "fit_shared_reward estimates one; its result has the numbers."
+            )
         if (
             np.ndim(limit)
             or as_floats(f"pooled_budgets[{name!r}]", limit, infinite=True) == -np.inf

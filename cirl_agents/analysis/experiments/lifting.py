@@ -113,11 +113,11 @@ def _best_lift(prospects: Prospects) -> list[str]:
     sentences = [f"An expert with {lift.words} {effect}."]
     precision, cmdp = Precision(prospects, None, None), lift.task.cmdp
     if np.isfinite(needed := precision.after(best, 1).needed):
-        steps = default_limit(cmdp)
+        steps, half_width = default_limit(cmdp), ENOUGH * weight_of(fit.regularizer)
         length = f" of up to {steps:,} step{'s' * (steps > 1)}" * (not Units.of(cmdp).episodic)
         sentences.append(
             f"If the fit is right, about {float(f'{needed:.2g}'):,.0f} episodes{length} there "
-            f"give that part of a step's reward to ±{ENOUGH * weight_of(fit.regularizer):.2g} (95%)."
+            f"give that part of a step's reward to ±{half_width:.2g} (95%)."
         )
     for other, found in tried:
         alike = (other.names, other.place, found.left.shape) == (

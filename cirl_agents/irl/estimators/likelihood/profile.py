@@ -24,6 +24,7 @@ from cirl_envs.arrays import Bools, Floats
 NEAR_ENOUGH = 0.9  # of the root that an interval's end should have: with this much, it stays
 SMALL_SHIFT = 0.3  # of a logged action's log-probability, up to which the quadratic model holds
 TRIP_SHIFT = 0.5  # the same for a logged trip, which is the largest of many choices
+LINK_SHIFT = 1.0  # and for any link, which may be one that no logged trip takes
 SETTLED_NATS, MAX_STEPS = 0.01, 25  # of the search over the other weights
 VAST = 1e4  # in the regularizer's weight: an interval on the reward this wide claims nothing
 MAX_TRIALS = 12
@@ -105,7 +106,9 @@ def _nears_kink(here: LikelihoodPoint, moves: Floats) -> Bools:
 def _shifts_choices(here: LikelihoodPoint, moves: Floats) -> Bools:
     """Whether each column of `moves` changes the odds of some choice in a logged state much."""
     if (by_trip := trip_scores(here)) is not None:
-        return np.asarray(np.abs(by_trip @ moves).max(axis=0) > TRIP_SHIFT)
+        on_a_link = np.abs(moves.diagonal()) * here.point.problem.scales[: len(moves)]
+        wide = on_a_link > LINK_SHIFT * here.point.regularizer.weight
+        return np.asarray(wide | (np.abs(by_trip @ moves).max(axis=0) > TRIP_SHIFT))
     shifts = np.zeros(len(moves))
     for index, states, scores in logged_scores(here):
         allowed = here.point.problem.terms[index].dynamics.allowed[states]
