@@ -117,7 +117,7 @@ def _best_lift(prospects: Prospects) -> list[str]:
         length = f" of up to {steps:,} step{'s' * (steps > 1)}" * (not Units.of(cmdp).episodic)
         sentences.append(
             f"If the fit is right, about {float(f'{needed:.2g}'):,.0f} episodes{length} there "
-            f"give that part of a step's reward to ±{ENOUGH * weight_of(fit.regularizer):.2g} (95%)."
+            f"give that part of the reward to ±{ENOUGH * weight_of(fit.regularizer):.2g} (95%)."
         )
     for other, found in tried:
         alike = (other.names, other.place, found.left.shape) == (
