@@ -12,6 +12,7 @@ from .analysis.split import Split as Split
 from .analysis.transfer import Transferability as Transferability
 from .analysis.transfer import Witness as Witness
 from .analysis.transfer import transferability as transferability
+from .data.cloning import clone_policy as clone_policy
 from .data.coverage import Coverage as Coverage
 from .data.demonstrations import Demonstrations as Demonstrations
 from .data.estimates import estimate_occupancy as estimate_occupancy

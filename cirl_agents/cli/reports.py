@@ -15,6 +15,7 @@ from cirl_agents.planning.units import Units
 from cirl_agents.runs import metrics
 from cirl_agents.runs.analysis import task_rows
 from cirl_agents.runs.evaluate import Score
+from cirl_agents.runs.findings import span
 from cirl_agents.runs.rollouts import MeanInterval
 from cirl_agents.runs.routes import RouteScore
 from cirl_agents.runs.scenario import Outcome, Scenario
@@ -55,10 +56,22 @@ def report_run(run: Run) -> None:
         paragraph("Coverage", run.coverage)
         line()
     work = f"in {result.steps:,} steps ({_seconds(summary[metrics.SECONDS])} s)"
+    episodes = f"{episodes_of(scenario.posed).sum():,.0f}"
+    episodes += " trips" if scenario.on_roads else " episodes"
+    method = run.config["method"]
+    planned: Outcome = result
     if isinstance(result, Fit | SharedFit):
-        episodes = f"{episodes_of(scenario.posed).sum():,.0f}"
-        episodes += " trips" if scenario.on_roads else " episodes"
-        line(f"Fitted a reward to {episodes} by {run.config['estimator']} {work}.")
+        estimator = method if ":" in method else run.config["estimator"]
+        line(f"Fitted a reward to {episodes} by {estimator} {work}.")
+        if method == "ignore-budgets":
+            planned = scenario.plan(result, result.regularizer)
+            line(
+                "The fit took the expert to have no budgets, so its weights and their intervals "
+                "include the budgets' prices. Its reward is then planned with under the budgets, "
+                "and without them."
+            )
+        if run.config["offset"] is not None:
+            line(f"The weights add to a known reward, from --offset {run.config['offset']}.")
         _report_weights(run, result, scenario)
         _report_limits(run, result)
         if run.config["features"] in BY_CELL and not scenario.on_roads:
@@ -72,6 +85,10 @@ def report_run(run: Run) -> None:
         labels |= _ERRORS | _LIKELIHOODS
         if run.config.get("hold_out") == "tasks":
             labels[metrics.HELD_OUT] = "The same, in held-out tasks"
+    elif method == "cloning":
+        line(f"Cloned the choices of {episodes}.")
+        line("The policy knows no budgets. Only the expert that it is held against changes.")
+        labels = {metrics.RETURN: _RETURNS[metrics.RETURN]} | _ERRORS | _LIKELIHOODS
     else:
         solver = run.config["solver"]
         learned = f"Learned by {solver} {work}. The figures are exact."
@@ -83,7 +100,11 @@ def report_run(run: Run) -> None:
 
     names = scenario.cost_names
     # A learner may not be under the budgets.
-    held = names and result.converged and (scenario.lone or scenario.has_budgets)
+    held = (
+        names
+        and (result.converged or method == "cloning")
+        and (scenario.lone or scenario.has_budgets)
+    )
     columns = {"Under the budgets" if held else "Value": summary}
     if free := metrics.under(metrics.UNCONSTRAINED, summary):
         columns["Without budgets"] = free
@@ -97,11 +118,15 @@ def report_run(run: Run) -> None:
     if run.warnings_of(OtherExpertWarning):
         line("Δμ and ΔJ are against a policy that did not make the log; see the warning.")
     if names:
-        _report_budgets(scenario, result)
+        _report_budgets(scenario, planned)
     if isinstance(result, SharedFit) and not scenario.on_roads:
-        each = sorted(task_rows(scenario, result), key=lambda row: row[metrics.LOG_LIKELIHOOD])
+        each = sorted(
+            task_rows(scenario, result, planned), key=lambda row: row[metrics.LOG_LIKELIHOOD]
+        )
         _report_tasks(each, f"that the fit explains least; {TASK_TABLE} has all")
     _report_agreement(summary)
+    for name, text in (run.findings or {}).items():
+        paragraph(name.capitalize(), text)
     line()
     line(f"Saved in {run.path}")
     if run.verdict is not None:
@@ -228,7 +253,8 @@ def _seconds(value: float) -> str:
 def _report_weights(run: Run, fit: Fit | SharedFit, scenario: Scenario) -> None:
     names, values, header = fit.rewards.names, fit.weights, ["Feature", "Weight"]
     found = run.uncertainty
-    if found is None and run.config["features"] in BY_CELL and not scenario.on_roads:
+    by_cell = run.config["features"] in BY_CELL and not scenario.on_roads
+    if found is None and by_cell and run.config["offset"] is None:
         cells = cell_rewards(fit, scenario.models)
         names, values, header = tuple(cells), np.array([*cells.values()]), ["Cell", "Reward"]
     shown = np.arange(len(values))
@@ -241,8 +267,7 @@ def _report_weights(run: Run, fit: Fit | SharedFit, scenario: Scenario) -> None:
         marks = flags(found)
         for row, i in zip(rows, shown, strict=True):
             error, (low, high) = found.standard_errors[i], found.intervals[i]
-            span = f"{low:.4g} to {high:.4g}" if min(-low, high) < np.inf else ""
-            row += [f"{error:.3g}" if error < np.inf else "", span]
+            row += [f"{error:.3g}" if error < np.inf else "", span(low, high)]
             row.append(marks[i])
     table(header, rows)
     if len(shown) < len(values):

@@ -69,6 +69,11 @@ def occupancy_error(reached: Evaluation | Progress, expert: Evaluation) -> float
     return float(np.abs(reached.occupancy - expert.occupancy).sum())
 
 
+def policy_error(dynamics: Dynamics, reached: Evaluation, expert: Evaluation) -> float:
+    """The 1-norm between two policies, summed over the reachable states."""
+    return float(np.abs(reached._table - expert._table)[dynamics.possible].sum())
+
+
 def yardstick(cmdp: CMDP, regularizer: Regularizer | None, **options: Any) -> Solution:
     """The optimum for the model's own reward, with warnings that cannot be taken for the fit's."""
     with as_yardstick():
@@ -99,7 +104,7 @@ def compare_optima(cmdp: CMDP, reward: Floats, solution: Solution, expert: Solut
     return Comparison(
         occupancy_error=occupancy_error(solution, expert),
         objective_gap=expert.objective - truth["objective"],
-        policy_error=float(np.abs(behaviour[0] - expert._table)[dynamics.possible].sum()),
+        policy_error=policy_error(dynamics, solution, expert),
         reward_error=dynamics.distance(at_each_step(cmdp, change)),
         solution=solution,
         expert=expert,

@@ -30,6 +30,16 @@ def pricing_of(fit: Fit | SharedFit, tasks: Sequence[Task], *, merge: bool = Tru
     return Pricing.of(found, fit.rewards, asked)
 
 
+def with_estimates(task: Task, fit: Fit) -> Task:
+    """The task under those of its own budgets that its fit has estimated."""
+    names, estimated = (
+        task.cmdp.constraint_names,
+        Asked(fit._asked and fit._asked.own).estimated_in(task),
+    )
+    budgets = {name: fit.budgets[names.index(name)] for name in estimated}
+    return replace(task, cmdp=task.cmdp.replace(budgets=budgets)) if budgets else task
+
+
 def each_fit(fit: Fit | SharedFit, tasks: Sequence[Task]) -> Sequence[Any]:
     """What has the multipliers and expected costs of each of the `prepared` tasks."""
     return [fit] if is_merged(tasks) else getattr(fit, "tasks", [fit])

@@ -60,6 +60,11 @@ class Asked:
             own = dict(zip(names, given, strict=True))
         return (own or {}) | (by_label(self.pooled) or {})
 
+    def estimated_in(self, task: Task) -> list[str]:
+        """The names of a task's costs whose budgets are to be estimated."""
+        own = self.of(task)
+        return [name for name in task.cmdp.constraint_names if _is_estimate(own.get(name))]
+
 
 @dataclass(frozen=True)
 class Price:

@@ -1,8 +1,8 @@
 """What a fit returns."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, overload
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, cast, overload
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from cirl_agents.irl.replanning import Reward, prices_of
 from cirl_agents.irl.rewards import FeatureInput, RewardClass, rewarded
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.solutions import OverTasks, RouteSolution, SharedSolution
-from cirl_agents.irl.tasks import Task, as_tasks, with_pooled
+from cirl_agents.irl.tasks import Task, about_task, as_tasks, require_tasks, with_pooled
 from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.planning.unrolling import source_of
@@ -84,10 +84,32 @@ class _Learned:
         """The log-likelihood of a model's episodes, or of some tasks', summed over steps in nats.
 
         Each model is solved under its own budgets. A pooled cost keeps the price that was fitted,
-        since a few other episodes need not meet a budget for the mean of all.
+        since a few other episodes need not meet a budget for the mean of all. So does a cost whose
+        budget was estimated; if each task had its own, the tasks go in the order of the fit's.
+        Other `budgets` that the fit was given take the place of the models'.
         """
+        tasks = as_tasks(cmdp, demos)
         prices = prices_of(vars(self)) if isinstance(self, SharedFit) else {}
-        return float(self._reward.score(as_tasks(cmdp, demos), prices).sum())
+        if self._asked is None or self._asked.own is None or isinstance(tasks, RouteTasks):
+            return float(self._reward.score(tasks, prices).sum())
+        require_tasks(tasks, self.rewards, self.regularizer)
+        asked, total = Asked(self._asked.own), 0.0
+        fits = self.tasks if isinstance(self, SharedFit) else [cast(Fit, self)]
+        for index, task in enumerate(tasks):
+            with about_task(index, tasks):
+                own, estimated = asked.of(task), {*asked.estimated_in(task)} - {*prices}
+                if estimated and len(fits) not in (1, len(tasks)):
+                    raise InputError(
+                        f"Each of the {len(fits):,} tasks has its own estimated prices.",
+                        Remedy("give those tasks in their order, or ask one of fit.tasks"),
+                        Remedy("fit one price for all, with {}", pooled_budgets=...),
+                    )
+                names = task.cmdp.constraint_names
+                stated = {x: own[x] for x in names if x in own and x not in {*estimated, *prices}}
+                task = replace(task, cmdp=task.cmdp.replace(budgets=stated)) if stated else task
+                paid = fits[index % len(fits)]._prices(estimated)
+                total += self._reward.score([task], prices | paid).sum()
+        return float(total)
 
     def _warn_of_moved_names(self, cmdp: CMDP, features: FeatureInput | None) -> None:
         if features is None and (own := getattr(self, "_rewarded_model", None)):
@@ -137,6 +159,13 @@ class Fit(_Learned, Solution):
 
     reward: Floats = field(repr=False)
     budgets: Floats = field(default_factory=lambda: np.zeros(0))
+
+    def _prices(self, costs: Collection[str]) -> dict[str, float]:
+        """The multipliers of these costs, by name."""
+        names = self._rewarded_model[0].constraint_names if self._rewarded_model else ()
+        if unknown := {*costs} - {*names}:
+            raise InputError(f"The fit has no price for {min(unknown)!r}; give the same costs.")
+        return {name: float(self.multipliers[names.index(name)]) for name in names if name in costs}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

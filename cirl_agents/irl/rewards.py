@@ -176,6 +176,15 @@ def with_limits(rewards: RewardClass, bound: Ball | None, ridge: float) -> Rewar
     return other
 
 
+def with_signs(
+    rewards: LinearRewards, signs: Mapping[str, float] | ArrayLike | None
+) -> LinearRewards:
+    """The same class under other signs."""
+    other = copy.copy(rewards)
+    vars(other).update(signs=None if signs is None else as_signs(signs, rewards.names))
+    return other
+
+
 def features_of(
     rewards: RewardClass, cmdp: CMDP, features: FeatureInput | None = None
 ) -> Floats | Sparse:

@@ -12,6 +12,8 @@ from cirl_agents.irl.comparison import Comparison, compare_optima, yardstick
 from cirl_agents.irl.diagnostics import warn_of_other_expert
 from cirl_agents.irl.fit import EstimatorChoice
 from cirl_agents.irl.intervals import Uncertainty, uncertainty
+from cirl_agents.irl.priced_fits import with_estimates
+from cirl_agents.irl.pricing import OwnBudgets
 from cirl_agents.irl.results import Fit
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.irl.tasks import Task, require_tasks
@@ -44,6 +46,9 @@ class IRLTrainer:
 
     With `tune`, a class that has no bound or ridge gets the one that train.py would choose.
     Without, it does so only if no finite weights fit best, and with a warning.
+
+    `budgets` are what the fit is told, as in `fit_reward`. The expert keeps the environment's, and
+    `comparison` plans under those too, except where the fit has estimated its own.
     """
 
     env: gym.Env[Any, Any]
@@ -55,6 +60,7 @@ class IRLTrainer:
     solver: Solver | None = None
     seed: int | None = 0
     tune: bool = False
+    budgets: OwnBudgets | None = None
 
     def train(self, expert: Any = None, *, callback: Callback | None = None) -> Training:
         """Learn from `Demonstrations`, from a policy's or agent's rollouts, or with no `expert`
@@ -71,16 +77,20 @@ class IRLTrainer:
             return callback if final else None
 
         log = align(cmdp, demos)
-        tuner = Tuner([Task(cmdp, log)], self.regularizer, self.estimator, watch, self.seed)
+        task = Task(cmdp, log)
+        tuner = Tuner(
+            [task], self.regularizer, self.estimator, watch, self.seed, budgets=self.budgets
+        )
         rewards = tuner.prepared(self.rewards) if self.tune else self.rewards
         fit = tuner.fit(rewards, rescue=True, solver=self.solver)
         assert isinstance(fit, Fit)
         bars = None if fit.standard_errors is None else uncertainty(fit, cmdp, log)
         if cmdp.reward is None:
             return Training(demos, fit, None, None, bars)
+        lifted = cmdp.unconstrained()
         own, free = (
-            compare_optima(m, fit.reward, fit.solve(m), yardstick(m, self.regularizer))
-            for m in (cmdp, cmdp.unconstrained())
+            compare_optima(true, fit.reward, fit.solve(planned), yardstick(true, self.regularizer))
+            for true, planned in ((cmdp, with_estimates(task, fit).cmdp), (lifted, lifted))
         )
         if expert is not None:
             warn_of_other_expert(cmdp, log, fit, own.expert)

@@ -6,7 +6,7 @@ larger than the data call for. The likelihood is flat along such a weight, and n
 """
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ from cirl_agents.irl.fit import EstimatorChoice, fit_reward, fit_shared_reward
 from cirl_agents.irl.folds import HoldOut
 from cirl_agents.irl.limits import feature_sizes, weak_ridge
 from cirl_agents.irl.posing import prepared
+from cirl_agents.irl.pricing import Asked, OwnBudgets, PooledBudgets
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import RewardClass, is_limited, with_limits
 from cirl_agents.irl.routes.tasks import RouteTasks
@@ -78,8 +79,9 @@ class Tuner:
     estimator: EstimatorChoice
     watch: Callable[[str, RewardClass, bool], Callback | None]
     seed: int | None = 0
-    pooled_budgets: Mapping[str, float] | None = None
+    pooled_budgets: PooledBudgets | None = None
     hold_out: HoldOut = "episodes"
+    budgets: OwnBudgets | None = None
 
     def fit(self, rewards: RewardClass, *, rescue: bool, **options: Any) -> Fit | SharedFit:
         """The fit. With `rescue`, a class in which no finite weights fit is `limited`."""
@@ -185,12 +187,14 @@ class Tuner:
             "estimator": self.estimator,
             "folds": min(5, count),
             "seed": self.seed,
+            "budgets": self.budgets,
         }
         options |= {"hold_out": self.hold_out, "pooled_budgets": self.pooled_budgets}
         return method(self.tasks, rewards, self.regularizer, **options)
 
     def _posed(self, rewards: RewardClass) -> Sequence[Task]:
-        return prepared(self.tasks, rewards, self.regularizer, self.pooled_budgets)
+        pooled = Asked(pooled=self.pooled_budgets).pooled_limits
+        return prepared(self.tasks, rewards, self.regularizer, pooled)
 
     def _score(self, fit: Fit | SharedFit) -> float:
         if isinstance(self.tasks, RouteTasks):
@@ -206,7 +210,7 @@ class Tuner:
     def _fit(
         self, rewards: RewardClass, callback: Callback | None, **options: Any
     ) -> Fit | SharedFit:
-        options |= {"estimator": self.estimator, "callback": callback}
+        options |= {"estimator": self.estimator, "budgets": self.budgets, "callback": callback}
         if is_lone(self.tasks):
             task = self.tasks[0]
             return fit_reward(task.cmdp, task.expert, rewards, self.regularizer, **options)

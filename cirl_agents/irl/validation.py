@@ -1,25 +1,28 @@
 """Comparing fits with no ground truth, by the likelihood of episodes that they did not see."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.errors import FitWarning
-from cirl_agents.irl.fit import EstimatorChoice, for_estimator, unchecked_fit
+from cirl_agents.irl.fit import EstimatorChoice, _asked, for_estimator, unchecked_fit
 from cirl_agents.irl.folds import Folds, HoldOut, choices_in
+from cirl_agents.irl.priced_fits import with_budgets
+from cirl_agents.irl.pricing import ESTIMATE, Asked, OwnBudgets, PooledBudgets, Pricing
 from cirl_agents.irl.replanning import prices_of
 from cirl_agents.irl.results import SharedFit
 from cirl_agents.irl.rewards import RewardClass, features_of, with_limits
 from cirl_agents.irl.routes.tasks import RouteTasks
-from cirl_agents.irl.tasks import Task, as_tasks
+from cirl_agents.irl.tasks import Task, as_tasks, task_label
 from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.regularizers import Entropy, Regularizer, weight_of
 from cirl_envs import CMDP
-from cirl_envs.errors import CirlWarning, InputError
+from cirl_envs.arrays import by_label
+from cirl_envs.errors import CirlWarning, InputError, Remedy
 
 _NOT_GIVEN: Any = ...
 
@@ -53,7 +56,8 @@ def cross_validate(
     folds: int = 5,
     seed: int | None = 0,
     hold_out: HoldOut = "episodes",
-    pooled_budgets: Mapping[str, float] | None = None,
+    budgets: OwnBudgets | None = None,
+    pooled_budgets: PooledBudgets | None = None,
 ) -> HeldOut:
     """Score each of `folds` shares of the episodes under a fit to the others.
 
@@ -63,12 +67,14 @@ def cross_validate(
     Args:
         hold_out: "tasks" keeps each task's episodes together, to ask how well the weights carry
             over to a model or a destination that the fit did not see.
+        budgets: as in `fit_reward`. Each fit estimates its own, and held-out episodes get its
+            prices. So a task that is held out whole cannot have estimated budgets of its own.
         pooled_budgets: as in `fit_shared_reward`. Each fit gets its episodes' share of them, by a
             fit to all, and held-out episodes get its prices.
     """
     tasks, rewards, regularizer = _arguments(cmdp, demos, rewards, regularizer)
     split = Folds.of(tasks, rewards, regularizer, hold_out, folds, seed)
-    return _scored(split, rewards, regularizer, estimator, pooled_budgets)
+    return _scored(split, rewards, regularizer, estimator, _asked(tasks, budgets, pooled_budgets))
 
 
 def choose_ridge(
@@ -82,7 +88,8 @@ def choose_ridge(
     folds: int = 5,
     seed: int | None = 0,
     hold_out: HoldOut = "episodes",
-    pooled_budgets: Mapping[str, float] | None = None,
+    budgets: OwnBudgets | None = None,
+    pooled_budgets: PooledBudgets | None = None,
 ) -> RidgeChoice:
     """The ridge with the best `cross_validate` score, whose arguments it takes.
 
@@ -99,7 +106,9 @@ def choose_ridge(
     best = None
     for ridge in map(float, ladder if ridges is None else ridges):
         other = with_limits(rewards, rewards.bound, ridge)
-        score = _scored(split, other, regularizer, estimator, pooled_budgets)
+        score = _scored(
+            split, other, regularizer, estimator, _asked(tasks, budgets, pooled_budgets)
+        )
         tried[ridge] = score, other
         if best is None or score.log_likelihood > tried[best][0].log_likelihood:
             best = ridge
@@ -115,20 +124,36 @@ def _scored(
     rewards: RewardClass,
     regularizer: Regularizer | None,
     estimator: EstimatorChoice,
-    pooled_budgets: Mapping[str, float] | None,
+    asked: Asked,
 ) -> HeldOut:
-    def fitted(tasks: Sequence[Task], budgets: Mapping[str, float] | None) -> SharedFit:
-        posed = for_estimator(tasks, rewards, regularizer, estimator, budgets)
-        return unchecked_fit(posed, rewards, regularizer, estimator)
+    def fitted(tasks: Sequence[Task], pooled: PooledBudgets | None) -> SharedFit:
+        own = Asked(asked.own, pooled)
+        posed = for_estimator(tasks, rewards, regularizer, estimator, own.pooled_limits)
+        pricing = Pricing.of(posed, rewards, own)
+        found = unchecked_fit(pricing.tasks, pricing.rewards, regularizer, estimator)
+        return with_budgets(found, pricing)[0]
 
+    pooled = dict(by_label(asked.pooled) or {})
+    stated = [name for name, x in pooled.items() if x != ESTIMATE]
+    if stated and asked.own is not None:
+        raise InputError(
+            "The folds cannot share out a stated pooled budget beside other budgets of the fit's.",
+            Remedy('give "estimate" in {} too', pooled_budgets=...),
+            Remedy("leave out {}", budgets=...),
+        )
     sums, steps, whole = np.zeros(split.count), np.zeros(split.count), None
     for fold in range(split.count):
         seen, unseen = split.apart(fold)
         # A fit to all the episodes gives the same warnings.
         with warnings.catch_warnings(action="ignore", category=CirlWarning):
-            if pooled_budgets:
-                whole = whole or fitted(split.tasks, pooled_budgets)
-            sums[fold] = fitted(seen, whole and _share_of_budgets(whole, seen)).score(unseen)
+            if stated:
+                whole = whole or fitted(split.tasks, asked.pooled)
+                shares = _share_of_budgets(whole, seen)
+                pooled |= {name: shares[name] for name in stated}
+            order = _places_of_unseen(split, fold, asked)
+            fit = fitted(seen, pooled or asked.pooled)
+            fit = replace(fit, tasks=[fit.tasks[place] for place in order]) if order else fit
+            sums[fold] = fit.score(unseen)
         steps[fold] = choices_in(unseen)
     if np.isneginf(sums).any():
         FitWarning._issue(
@@ -138,6 +163,23 @@ def _scored(
     mean = sums.sum() / steps.sum()
     error = np.std(sums - mean * steps, ddof=1) * np.sqrt(split.count) / steps.sum()
     return HeldOut(float(mean), float(error), int(steps.sum()))
+
+
+def _places_of_unseen(split: Folds, fold: int, asked: Asked) -> list[int]:
+    """Where each held-out task is among those that are fitted, if it needs prices of its own."""
+    pooled = {*(by_label(asked.pooled) or ())}
+    if asked.own is None or not any({*asked.estimated_in(x)} - pooled for x in split.tasks):
+        return []
+    seen = [index for index, labels in enumerate(split.labels) if (labels != fold).any()]
+    unseen = [index for index, labels in enumerate(split.labels) if (labels == fold).any()]
+    if lost := [index for index in unseen if index not in seen]:
+        raise InputError(
+            f"All of task {task_label(lost[0], split.tasks)} is held out at once, so there is no "
+            "estimate of its own budgets to score it under.",
+            Remedy("estimate one budget for all tasks, with {}", pooled_budgets=...),
+            Remedy("state the {}", budgets=...),
+        )
+    return [*map(seen.index, unseen)]
 
 
 def _share_of_budgets(whole: SharedFit, seen: Sequence[Task]) -> dict[str, float]:

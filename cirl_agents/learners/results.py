@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from cirl_agents.irl.comparison import occupancy_error, policy_error
 from cirl_agents.learners.numbering import Numbering
 from cirl_agents.learners.tabular import own_actions
 from cirl_agents.planning.budgets import broken_budgets
+from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.evaluation import Evaluation, evaluate_policy
 from cirl_agents.planning.policies import Acting, policy_of
 from cirl_agents.planning.regularizers import Regularizer
@@ -67,6 +69,9 @@ class Grade(Evaluation):
         share_of_optimum: 1 less the objective lost, relative to the size of the optimal one. For a
             positive optimum that is their ratio. Breaking a budget can take it above 1.
         broken_budgets: the names of the constraints that the policy exceeds.
+        occupancy_error, policy_error: as in `Comparison`, against the expert.
+        objective_gap: ΔJ, the expert's objective less this policy's. Breaking a budget can make it
+            negative.
     """
 
     objective: float
@@ -76,6 +81,9 @@ class Grade(Evaluation):
     share_of_optimum: float
     budgets: Floats
     broken_budgets: tuple[str, ...]
+    occupancy_error: float = np.nan
+    policy_error: float = np.nan
+    objective_gap: float = np.nan
 
 
 def grade(
@@ -85,6 +93,7 @@ def grade(
     *,
     optimum: Solution | None = None,
     env: Env | None = None,
+    expert: Any = None,
 ) -> Grade:
     """Score an (S, A) or (H, S, A) policy, a result or a Stable-Baselines3 model exactly.
 
@@ -92,10 +101,32 @@ def grade(
         cmdp: the model of the environment inside the agent's wrappers.
         optimum: `solve(cmdp, regularizer)`, for a caller who has it already.
         env: the wrapped environment that the agent acts in; by default the one it trained on.
+        expert: the policy that the errors are against, in any form that `agent` may have. By
+            default it is the optimum under `regularizer`.
 
     Raises:
         EndlessError: at discount 1, the policy may never end, or the model has no finite optimum.
     """
+    found = _evaluated(cmdp, agent, regularizer, env)
+    best = optimum or solve(cmdp, regularizer)
+    actor = best if expert is None else _evaluated(cmdp, expert, regularizer, None)
+    assert found.objective is not None and actor.objective is not None  # noqa: PT018
+    return Grade(
+        **vars(found),
+        optimal_objective=best.objective,
+        optimal_return=best.expected_return,
+        share_of_optimum=1 - (best.objective - found.objective) / (abs(best.objective) or 1.0),
+        budgets=cmdp.budgets,
+        broken_budgets=broken_budgets(cmdp, found.expected_costs),
+        occupancy_error=occupancy_error(found, actor),
+        policy_error=policy_error(Dynamics(cmdp), found, actor),
+        objective_gap=actor.objective - found.objective,
+    )
+
+
+def _evaluated(
+    cmdp: CMDP, agent: Any, regularizer: Regularizer | None, env: Env | None
+) -> Evaluation:
     policy = _table(agent, env, cmdp.allowed.shape)
     if isinstance(agent, Learned | Report) and np.shape(policy)[-2:] == cmdp.allowed.shape:
         kept = policy * cmdp.allowed  # It cannot know the mask of a state that it never saw.
@@ -106,16 +137,7 @@ def grade(
             f"{cmdp.horizon}.",
             Remedy("give the model {}", horizon=len(policy)),
         )
-    best, found = optimum or solve(cmdp, regularizer), evaluate_policy(cmdp, policy, regularizer)
-    assert found.objective is not None
-    return Grade(
-        **vars(found),
-        optimal_objective=best.objective,
-        optimal_return=best.expected_return,
-        share_of_optimum=1 - (best.objective - found.objective) / (abs(best.objective) or 1.0),
-        budgets=cmdp.budgets,
-        broken_budgets=broken_budgets(cmdp, found.expected_costs),
-    )
+    return evaluate_policy(cmdp, policy, regularizer)
 
 
 def _table(agent: Any, env: Env | None, shape: tuple[int, ...]) -> Any:

@@ -1,6 +1,7 @@
 """What a run finds out about its fit: error bars, errors against the truth, and the verdict."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from cirl_agents.irl.diagnostics import warn_of_other_expert
@@ -8,12 +9,21 @@ from cirl_agents.irl.intervals import uncertainty
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.solutions import RouteSolution
 from cirl_agents.runs import metrics
+from cirl_agents.runs.findings import on_budgets, on_contrasts
 from cirl_agents.runs.inputs import Inputs
 from cirl_agents.runs.reporting.events import Measured, Produced, Reporter
 from cirl_agents.runs.routes import draw_routes, flow_columns
-from cirl_agents.runs.scenario import Scenario
+from cirl_agents.runs.scenario import Outcome, Scenario
 from cirl_agents.runs.settings import as_flag
-from cirl_agents.runs.storage.folder import FLOWS, PICTURE, TASK_TABLE, UNCERTAINTY, WEIGHTS
+from cirl_agents.runs.storage.folder import (
+    BUDGETS,
+    CONTRASTS,
+    FLOWS,
+    PICTURE,
+    TASK_TABLE,
+    UNCERTAINTY,
+    WEIGHTS,
+)
 from cirl_agents.runs.storage.weights import weight_columns
 from cirl_agents.runs.verdicts import judge
 from cirl_agents.solvers.forward import Solution
@@ -26,19 +36,31 @@ def analyse(
     fit: Fit | SharedFit,
     optima: Sequence[Solution] | None,
     report: Reporter,
-) -> None:
-    """`optima` are those for the models' own rewards, if they have any."""
+) -> Outcome:
+    """Report on a fit, and return its policy under the budgets of `scenario`.
+
+    `optima` are those for the models' own rewards, if they have any.
+    """
     config, regularizer, bars = inputs.config, inputs.regularizer, None
     if (method := config.intervals) != "auto" and method != "none":
         with report.optional("Finding intervals"):
             bars = uncertainty(fit, scenario.tasks, method=method, seed=config.seed)
     if bars is not None:
         report(Produced(UNCERTAINTY, bars))
+        if config.contrasts:
+            report.found(CONTRASTS, on_contrasts(config.contrasts, bars))
     report(Produced(WEIGHTS, weight_columns(fit, bars)))
+    planned: Outcome = fit
+    if blind := config.method == "ignore-budgets":
+        report.enter("Planning under the budgets")
+        planned = scenario.plan(fit, regularizer, callback=report.aside)
+        report(Measured(scenario.figures(planned, learned=True)))
+    if blind or config.estimates:
+        report(Measured(scenario.limits(planned)))
     if scenario.on_roads:
         _report_flows(scenario, fit, report)
     elif isinstance(fit, SharedFit):
-        report(Produced(TASK_TABLE, task_rows(scenario, fit)))
+        report(Produced(TASK_TABLE, task_rows(scenario, fit, planned)))
     if inputs.expert is not None:
         figures = scenario.figures(inputs.expert, learned=False)
         figures.pop(metrics.OBJECTIVE, None)
@@ -50,9 +72,9 @@ def analyse(
                 warn_of_other_expert(task.cmdp, task.expert, own, optimum)
         with report.optional("Comparing with the true reward"):
             # With no regularizer many policies tie, and the fit's is the most flattering.
-            reached = fit if regularizer else scenario.plan(fit, None)
+            reached = planned if regularizer else scenario.plan(fit, None)
             report(Measured(scenario.errors(fit, reached, optima)))
-    if scenario.has_budgets:
+    if scenario.has_budgets or config.estimates:
         with report.optional("Planning without budgets"):
             free = scenario.unconstrained()
             plan = free.plan(fit, regularizer, callback=report.aside)
@@ -60,13 +82,22 @@ def analyse(
             if free.has_truth:
                 figures |= free.errors(fit, plan, inputs.optima(free, report.aside))
             report(Measured(metrics.named(metrics.UNCONSTRAINED, figures, figures.values())))
+    if not blind:
+        report.enter("Assessing the budgets")
+        report.found(
+            BUDGETS, on_budgets(scenario, fit, estimated=config.estimates, seed=config.seed)
+        )
     report.enter("Checking identifiability")
-    report(Measured({}, judge(scenario, fit)))
+    verdict = judge(scenario.unconstrained() if blind else scenario, fit)
+    if blind and scenario.has_budgets:
+        verdict = replace(verdict, text=f"If the expert had had no budgets: {verdict.text}")
+    report(Measured({}, verdict))
+    return planned
 
 
-def task_rows(scenario: Scenario, fit: SharedFit) -> list[dict[str, Any]]:
+def task_rows(scenario: Scenario, fit: SharedFit, planned: Outcome) -> list[dict[str, Any]]:
     """The rows of the table of tasks: each one's figures, and what its own log says of the fit."""
-    rows = scenario.rows(fit, fit)
+    rows = scenario.rows(planned, planned)
     for row, task, own in zip(rows, scenario.tasks, fit.tasks, strict=True):
         found = metrics.of_fit([task], own)
         row |= {name: found.get(name) for name in (metrics.LOG_LIKELIHOOD, metrics.P_VALUE)}

@@ -10,11 +10,20 @@ from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.task_logs import about_named, task_file, with_features, with_same_costs
 from cirl_agents.irl.tasks import Task
 from cirl_agents.runs.inputs import load_model, with_duration, with_limits_of
+from cirl_agents.runs.known import read_offset, with_offset
 from cirl_agents.runs.routes import changed_routes
 from cirl_agents.runs.scenario import Scenario
-from cirl_agents.runs.settings import EvaluateConfig, is_pattern, parse_columns, refuse_flags
+from cirl_agents.runs.settings import (
+    BY_CELL,
+    OWN_REWARD,
+    EvaluateConfig,
+    is_pattern,
+    parse_columns,
+    refuse_flags,
+)
 from cirl_agents.runs.storage.folder import Run
-from cirl_agents.runs.transfer import require_every_feature, require_movable
+from cirl_agents.runs.transfer import require_every_feature, require_movable, require_same_spaces
+from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError
 
 _OF_ROUTES = ("close", "links", "turns", "nodes", "trips", "flows")
@@ -37,14 +46,22 @@ def changed_scenario(run: Run, config: EvaluateConfig) -> tuple[Scenario, Scenar
             raise InputError(
                 f"The run in {run.path} has one model, so no {{task}} can be filled in."
             )
-        tasks = _with_features(run, config, _with_models(run, config))
+        tasks = _with_models(run, config)
+        offsets = _offsets(run, config, tasks)
+        tasks = _with_features(run, config, tasks)
+        if offsets and isinstance(fit := run.result, Fit | SharedFit):
+            if config.features is None and run.config["features"] in BY_CELL:
+                tasks = [replace(task, features=None) for task in tasks]  # They follow the map.
+            tasks = [
+                with_offset(x, fit.rewards, own) for x, own in zip(tasks, offsets, strict=True)
+            ]
     now = Scenario(tasks, own.pooled)
     return own, with_limits_of(config, now.unconstrained() if config.unconstrained else now)
 
 
 def _with_models(run: Run, config: EvaluateConfig) -> list[Task]:
     models, duration = [], (config.discount, config.horizon)
-    for task in run.tasks:
+    for task in run.scenario.tasks:
         with about_named(task.name):
             if config.env is None:
                 models.append(with_duration(task.cmdp, *duration))
@@ -66,6 +83,20 @@ def _with_models(run: Run, config: EvaluateConfig) -> list[Task]:
         )
     pairs = zip(run.tasks, with_same_costs(models), strict=True)
     return [replace(task, cmdp=cmdp) for task, cmdp in pairs]
+
+
+def _offsets(run: Run, config: EvaluateConfig, tasks: Sequence[Task]) -> list[Floats]:
+    """The known part of the reward in each changed task, where the reward class cannot give it."""
+    if (source := run.config["offset"]) is None or not (config.env or config.features):
+        return []
+    if source == OWN_REWARD:
+        return [read_offset(source, task) for task in tasks]
+    for old, new in zip(run.tasks, tasks, strict=True):
+        if config.features or not run.scenario.lone:
+            with about_named(old.name):
+                require_same_spaces(old.cmdp, new.cmdp, "The run's --offset", "Train again there.")
+    own = (getattr(task.features, "offset", None) for task in run.tasks)
+    return [offset for offset in own if offset is not None]
 
 
 def _with_features(run: Run, config: EvaluateConfig, tasks: list[Task]) -> list[Task]:

@@ -11,6 +11,7 @@ from cirl_agents.irl.comparison import as_yardstick
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.solutions import RouteSolution
 from cirl_agents.irl.task_logs import about_named
+from cirl_agents.learners.results import grade
 from cirl_agents.planning.evaluation import Evaluation, evaluate_policy
 from cirl_agents.planning.regularizers import KL, Regularizer
 from cirl_agents.runs import metrics
@@ -91,6 +92,10 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
     asked = retimed and (config.discount, config.horizon) != (None, None)
     replan = config.policy == "replanned" or now.on_roads
     replan |= config.policy == "auto" and changed and (fit is not None or asked)
+    blind, cloned = (run.config["method"] == x for x in ("ignore-budgets", "cloning"))
+    if cloned and config.policy == "replanned":
+        raise InputError("A cloned policy has no reward to plan with; drop --policy.")
+    replan = not cloned and (replan or (blind and config.policy == "auto"))
     regularizer = _regularizer_in(now, run, result.regularizer, needed=replan)
     known = not isinstance(result.regularizer, Unloaded)
 
@@ -99,8 +104,11 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
     errors: Metrics = {}
     if not replan:
         exact = _as_stored(own, result, now, fit, regularizer)
-        if known and not changed:  # Training has solved these problems already.
+        if known and not changed and not blind:  # Training has solved these problems already.
             errors = {k: x for k, x in run.summary.items() if k.startswith(_AGAINST_OPTIMUM)}
+        elif known and cloned:
+            with as_yardstick():
+                errors = metrics.of_clone(grade(now.models[0], exact[0], regularizer))
     elif fit is None:
         exact = now.optima(regularizer)
     else:
@@ -119,6 +127,8 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
     before = {name: run.summary[name] for name in figures if name in run.summary} | own.limits(
         result
     )
+    if blind:  # Its stored prices are those of the fit, which had no budgets.
+        before = {name: run.summary.get(name, x) for name, x in before.items()}
     routes = None
     if isinstance(exact, RouteSolution) and fit is not None:
         earlier = own.plan(fit, regularizer) if changed else exact
@@ -131,14 +141,18 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
     transfer = None
     if fit is not None and changed:
         report.enter("Checking whether the reward transfers")
-        transfer = judge_transfer(run.scenario, fit, run.verdict, now)
+        source = run.scenario.unconstrained() if blind else run.scenario
+        transfer = judge_transfer(source, fit, run.verdict, now)
     report.enter("Rolling out")
     true, rollouts = now.has_truth, None
     if config.episodes != 0 and not now.on_roads:
         models = now.models if true or fit is None else now.rewarded(fit)
         rollouts = simulate(models, now.each(exact), now.shares, config.episodes, config.seed)
 
-    prices, names = exact if replan else None if changed else result, now.cost_names
+    prices, names = (
+        exact if replan else None if changed or blind or cloned else result,
+        now.cost_names,
+    )
     limits = now.limits(prices)
     rows = None if now.lone or now.on_roads else now.rows(exact, prices)
     for row in rows if rows and not known else ():

@@ -19,7 +19,9 @@ from cirl_agents.data.starts import FALSE_ALARM_RATE, start_p_value
 from cirl_agents.errors import DataWarning
 from cirl_agents.irl.comparison import as_yardstick
 from cirl_agents.irl.features import FeatureKind, Features, ready_features, shared_features
-from cirl_agents.irl.rewards import LinearRewards, RewardClass, with_limits
+from cirl_agents.irl.fit import EstimatorChoice
+from cirl_agents.irl.pricing import Asked
+from cirl_agents.irl.rewards import LinearRewards, RewardClass, with_limits, with_signs
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.task_logs import load_tasks, task_file, with_features
 from cirl_agents.irl.tasks import Task
@@ -27,9 +29,11 @@ from cirl_agents.irl.tuning import default_ball, is_large, size_in_words
 from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.planning.regularizers import KL, Regularizer
 from cirl_agents.runs.experts import load_expert, run_policy
+from cirl_agents.runs.known import read_contrasts, read_offset, with_offset
 from cirl_agents.runs.methods import (
     BOUNDS,
     estimator_name,
+    import_estimator,
     make_regularizer,
     regularizer_name,
     unsuitable,
@@ -38,12 +42,14 @@ from cirl_agents.runs.routes import read_routes
 from cirl_agents.runs.scenario import Scenario
 from cirl_agents.runs.settings import (
     DEFAULT_ENV,
+    ESTIMATE,
     READY_FEATURES,
     EvaluateConfig,
     TrainConfig,
     named_budgets,
     parse_columns,
     parse_env_options,
+    parse_signs,
 )
 from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.loop import Callback
@@ -66,6 +72,7 @@ class Inputs:
         coverage: how much of the model the log shows, if the model is estimated from it.
         rewards: for a fit, the class, without any radius or ridge that is yet to be chosen.
         expert: what the policy of --expert does in the model.
+        estimator: for a fit, the one that --estimator or --method names.
     """
 
     config: TrainConfig
@@ -74,6 +81,19 @@ class Inputs:
     coverage: str | None
     rewards: RewardClass | None
     expert: Evaluation | None
+    estimator: EstimatorChoice
+
+    @property
+    def asked(self) -> Asked:
+        """What the fit is told of the budgets, where that is not what the models say."""
+        config, scenario = self.config, self.scenario
+        names = scenario.cost_names
+        if config.method == "ignore-budgets":
+            return Asked(dict.fromkeys(names, np.inf) if names and not scenario.on_roads else None)
+        pooled: dict[str, Any] = dict(scenario.pooled)
+        pooled |= dict.fromkeys(_estimated(config.pooled_budgets, names), ESTIMATE)
+        own: Any = dict.fromkeys(_estimated(config.budgets or (), names), ESTIMATE)
+        return Asked({x: own[x] for x in own if x not in pooled} or None, pooled or None)
 
     @property
     def has_own_expert(self) -> bool:
@@ -117,19 +137,29 @@ def _inputs(config: TrainConfig) -> Inputs:
     if config.reference is not None:
         reference = run_policy(config.reference, models, "--reference")
         regularizer = KL(reference, config.regularizer_weight)
-    if config.task == "irl":
+    if config.estimates and not scenario.cost_names:
+        raise InputError("There are no costs here, and so no budget to estimate; add some.")
+    if config.method == "cloning":
+        if not scenario.has_truth:
+            raise InputError(
+                "--method cloning is scored under the model's reward, and this model states none. "
+                "Add one, or call clone_policy from Python."
+            )
+    elif config.task == "irl":
         scenario, rewards = _with_rewards(config, scenario)
         bound = None if config.radius is None else BOUNDS[config.bound](config.radius)
         rewards = with_limits(rewards, bound, 0.0 if config.ridge == "cv" else config.ridge)
+        read_contrasts(config.contrasts, rewards.names)
     expert = None if config.expert is None else load_expert(config.expert, models[0])
-    return Inputs(config, scenario, regularizer, coverage, rewards, expert)
+    estimator: Any = import_estimator(config.method) if ":" in config.method else config.estimator
+    return Inputs(config, scenario, regularizer, coverage, rewards, expert, estimator)
 
 
 def _with_rewards(config: TrainConfig, scenario: Scenario) -> tuple[Scenario, RewardClass]:
     """The class of --features, and each of several tasks with its own values of them."""
-    tasks = scenario.tasks
+    tasks, signs = scenario.tasks, parse_signs(config.signs) or None
     if isinstance(tasks, RouteTasks):
-        return scenario, tasks.rewards
+        return scenario, with_signs(tasks.rewards, signs)
     if config.features not in READY_FEATURES:
         headers = parse_columns(config.feature_columns, "--feature-columns")
         tasks = with_features(tasks, config.features, headers)
@@ -139,7 +169,17 @@ def _with_rewards(config: TrainConfig, scenario: Scenario) -> tuple[Scenario, Re
     else:
         features, each = shared_features(scenario.models, cast(FeatureKind, config.features))
         tasks = [replace(task, features=own) for task, own in zip(tasks, each, strict=True)]
-    return scenario if scenario.lone else replace(scenario, tasks=tasks), LinearRewards(features)
+    source, rewards = config.offset, LinearRewards(features, signs=signs)
+    offsets = (
+        [read_offset(source, task, config.feature_columns) for task in tasks] if source else []
+    )
+    if scenario.lone:
+        return scenario, LinearRewards(
+            features, signs=signs, offset=offsets[0]
+        ) if source else rewards
+    if source:
+        tasks = [with_offset(task, rewards, x) for task, x in zip(tasks, offsets, strict=True)]
+    return replace(scenario, tasks=tasks), rewards
 
 
 def _one_task(config: TrainConfig) -> tuple[list[Task], str | None]:
@@ -148,7 +188,9 @@ def _one_task(config: TrainConfig) -> tuple[list[Task], str | None]:
         discount, demos = _discount_of_log(config), _read_log(config, config.demos, None)
         if config.task == "irl" and config.features == "auto":
             _refuse_a_feature_for_each_pair(demos)
-        budgets = named_budgets(config.budgets or ()) or config.budgets
+        budgets = (
+            None if config.estimates else named_budgets(config.budgets or ()) or config.budgets
+        )
         model = estimate_model(
             demos, discount, horizon=config.horizon, budgets=budgets, unseen=config.unseen
         )
@@ -296,13 +338,14 @@ def with_limits_of(config: TrainConfig | EvaluateConfig, scenario: Scenario) -> 
     """`scenario` with --budgets in each task, and with --pooled-budgets beside its own."""
     tasks, names = scenario.tasks, scenario.cost_names
     pooled = {**scenario.pooled, **named_budgets(config.pooled_budgets)}
+    pooled |= dict.fromkeys(_estimated(config.pooled_budgets, names), np.inf)  # until it is known
     if unknown := [name for name in pooled if name not in names]:
         raise InputError(
             f"--pooled-budgets names {unknown[0]!r}, which is no cost here "
             f"({', '.join(names) or 'there are none'}).",
             *[Remedy("train with it among the {}", costs=...)] * scenario.on_roads,
         )
-    if config.budgets is not None:
+    if config.budgets is not None and tuple(config.budgets) != (ESTIMATE,):
         named = named_budgets(config.budgets)
         if not (named or scenario.lone) and len(names) > 1:
             raise InputError("With several tasks and costs, give --budgets as NAME=VALUE.")
@@ -316,8 +359,8 @@ def with_limits_of(config: TrainConfig | EvaluateConfig, scenario: Scenario) -> 
 
 
 def with_budgets(cmdp: CMDP, budgets: tuple[float | str, ...] | None) -> CMDP:
-    """`cmdp` under the values of --budgets, if any."""
-    if budgets is None:
+    """`cmdp` under the values of --budgets, if any. One that is to be estimated stays as it is."""
+    if budgets is None or tuple(budgets) == (ESTIMATE,):
         return cmdp
     names = ", ".join(cmdp.constraint_names) or "it has none"
     if named := named_budgets(budgets):
@@ -329,7 +372,16 @@ def with_budgets(cmdp: CMDP, budgets: tuple[float | str, ...] | None) -> CMDP:
             f"--budgets needs one value for each of the model's costs ({names}), "
             f"but got {len(budgets)}. Or name those to change, as NAME=VALUE."
         )
-    return cmdp.replace(budgets=np.array(budgets, float))
+    stated = [own if x == ESTIMATE else x for x, own in zip(budgets, cmdp.budgets, strict=True)]
+    return cmdp.replace(budgets=np.array(stated, float))
+
+
+def _estimated(budgets: Sequence[float | str], names: Sequence[str]) -> list[str]:
+    """The costs whose budgets the words of a flag leave to the fit."""
+    if tuple(budgets) == (ESTIMATE,):
+        return list(names)
+    given = named_budgets(budgets) or dict(zip(names, budgets, strict=False))
+    return [name for name, x in given.items() if x == ESTIMATE]
 
 
 def _refuse_a_feature_for_each_pair(demos: Demonstrations) -> None:
@@ -353,7 +405,14 @@ def _resolved(config: TrainConfig, scenario: Scenario) -> TrainConfig:
     tasks, models = scenario.tasks, scenario.models
     if config.env is None and config.demos is None and not config.on_roads:
         chosen["env"] = DEFAULT_ENV
-    if config.intervals == "auto":
+    if scenario.lone:
+        chosen |= {"discount": models[0].discount, "horizon": models[0].horizon}
+        unknown = _estimated(config.budgets or (), scenario.cost_names)
+        each = zip(scenario.cost_names, models[0].budgets.tolist(), strict=True)
+        chosen["budgets"] = tuple(ESTIMATE if name in unknown else x for name, x in each)
+    if config.method == "cloning":
+        return replace(config, **chosen)
+    if config.intervals == "auto" and ":" not in config.method:
         grouped = all(getattr(task.expert, "groups", None) is not None for task in scenario.posed)
         method = "clustered" if grouped else "information"
         chosen["intervals"] = method if estimator == "likelihood" else "none"
@@ -364,13 +423,11 @@ def _resolved(config: TrainConfig, scenario: Scenario) -> TrainConfig:
         cmdp = max(models, key=lambda cmdp: cmdp.allowed.size)
         count = {"states": cmdp.n_states, "state-actions": cmdp.allowed.size}.get(features, 0)
         ball = default_ball(tasks, estimator, count, regularized=regularizer != "none")
-        if config.radius is not None or (ball and config.ridge != "cv"):
+        own = ":" in config.method  # A user's estimator need not know how to keep to a ball.
+        if config.radius is not None or (ball and config.ridge != "cv" and not own):
             chosen["bound"] = "l1"
-        elif config.ridge:
+        elif config.ridge or own:
             chosen["bound"] = "none"
-    if scenario.lone:
-        chosen |= {"discount": models[0].discount, "horizon": models[0].horizon}
-        chosen["budgets"] = tuple(models[0].budgets.tolist())
     config = replace(config, **chosen)
     searched = config.bound in BOUNDS and config.radius is None and regularizer != "none"
     if config.task == "irl" and searched and is_large(tasks):

@@ -15,6 +15,7 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 
 import cirl_agents
+from cirl_agents.irl.estimators.protocol import Estimator
 from cirl_agents.irl.fit import refusal_of
 from cirl_agents.irl.results import SharedFit
 from cirl_agents.irl.tasks import Task
@@ -112,9 +113,9 @@ def likelihood_refusal(config: TrainConfig) -> str | None:
     return refusal_of("likelihood", regularizer, solver_options(config)["solver"])
 
 
-def estimator_name(config: TrainConfig) -> Literal["likelihood", "occupancy"]:
-    """--estimator, with "auto" decided."""
-    if config.estimator != "auto":
+def estimator_name(config: TrainConfig) -> Literal["auto", "likelihood", "occupancy"]:
+    """--estimator, with "auto" decided unless the method has no use for it."""
+    if config.estimator != "auto" or config.method == "cloning" or ":" in config.method:
         return config.estimator
     logged = config.demos is not None or config.on_roads
     return "likelihood" if logged and not likelihood_refusal(config) else "occupancy"
@@ -127,33 +128,50 @@ def unsuitable(config: TrainConfig) -> str | None:
         return f"--estimator likelihood {refusal}. {remedy}"
     if config.intervals not in ("auto", "none") and estimator_name(config) != "likelihood":
         return "--intervals belongs to --estimator likelihood; add that, or drop it."
+    if config.contrasts and (config.intervals == "none" or estimator_name(config) != "likelihood"):
+        return "--contrasts needs the intervals of --estimator likelihood; add that, or drop it."
     if config.solver in LEARNERS and (refusal := solver_refusal(config, regularizer_name(config))):
         return f"--solver {config.solver} {refusal}; use --regularizer none."
     return None
 
 
-def import_regularizer(source: str, weight: float) -> Regularizer:
+def _imported(flag: str, source: str, needs: str, **offered: Any) -> tuple[Any, bool]:
     """The object that module:Name names, which may be in the current folder.
 
-    A class or function is called, with `weight=` if it takes that.
+    A class or function is called, with the `offered` arguments if it takes them. The second value
+    says whether it did.
     """
     module, _, name = source.partition(":")
     if not all(part.isidentifier() for part in (*module.split("."), name)) or module[-3:] == ".py":
-        raise InputError(f"--regularizer is {source!r}; for Mine in mine.py, write mine:Mine.")
+        raise InputError(f"{flag} is {source!r}; for Mine in mine.py, write mine:Mine.")
     search_path = list(sys.path)
     sys.path.append(os.getcwd())
     try:
         found = getattr(import_module(module), name)
         is_maker = isinstance(found, type) or inspect.isfunction(found)
-        weighted = is_maker and "weight" in inspect.signature(found).parameters
-        made = found(weight=weight) if weighted else found() if is_maker else found
+        takes = is_maker and offered.keys() <= inspect.signature(found).parameters.keys()
+        return found(**offered) if takes else found() if is_maker else found, takes
     except (ImportError, AttributeError, SyntaxError, TypeError) as error:
         raise InputError(
-            f"--regularizer {source} cannot be made: {error}. Give a module in this folder or an "
-            "installed one, and in it a regularizer, or a class that needs no argument but weight."
+            f"{flag} {source} cannot be made: {error}. Give a module in this folder or an "
+            f"installed one, and in it {needs}."
         ) from None
     finally:
         sys.path[:] = search_path
+
+
+def import_estimator(source: str) -> Estimator:
+    """That of --method module:Name."""
+    made, _ = _imported("--method", source, "an estimator, or a class that needs no argument")
+    if not isinstance(made, Estimator):
+        raise InputError(f"--method {source} needs the method `estimate`.")
+    return made
+
+
+def import_regularizer(source: str, weight: float) -> Regularizer:
+    """That of --regularizer module:Name."""
+    needs = "a regularizer, or a class that needs no argument but weight"
+    made, weighted = _imported("--regularizer", source, needs, weight=weight)
     if not isinstance(made, Regularizer):
         raise InputError(f"--regularizer {source} needs the methods `value` and `gradient`.")
     if weight != 1 and not weighted:

@@ -97,6 +97,15 @@ def of_grade(graded: Grade) -> Metrics:
     }
 
 
+def of_clone(graded: Grade) -> Metrics:
+    """The errors of a policy that comes with no reward."""
+    return {
+        OCCUPANCY_ERROR: graded.occupancy_error,
+        POLICY_ERROR: graded.policy_error,
+        OBJECTIVE_GAP: float(graded.objective_gap),
+    }
+
+
 def of_fit(tasks: Sequence[Task], fit: Fit | SharedFit) -> Metrics:
     """How well `fit` explains the tasks' logs, and what held its weights back."""
     if isinstance(tasks, RouteTasks):

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from cirl_agents.errors import InfeasibleError
+from cirl_agents.irl.priced_fits import with_estimates
+from cirl_agents.irl.pricing import Asked
 from cirl_agents.irl.replanning import Reward
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import rewarded
@@ -117,6 +119,25 @@ class Scenario:
         if self.on_roads:
             return Scenario(self.tasks)
         return Scenario([replace(task, cmdp=task.cmdp.unconstrained()) for task in self.tasks])
+
+    def before_fitting(self, asked: Asked) -> "Scenario":
+        """Without the budgets of which a fit is told nothing, or that it is to estimate."""
+        tasks = self.tasks
+        if asked.own is not None:
+            lifted = [
+                x.cmdp.replace(budgets=dict.fromkeys(Asked(asked.own).of(x), np.inf)) for x in tasks
+            ]
+            tasks = [replace(task, cmdp=cmdp) for task, cmdp in zip(tasks, lifted, strict=True)]
+        return Scenario(tasks, asked.pooled_limits or {})
+
+    def with_estimates(self, fit: Solution | SharedFit | None) -> "Scenario":
+        """Under the budgets that `fit` has estimated, if any."""
+        if not isinstance(fit, Fit | SharedFit) or fit._asked is None:
+            return self
+        tasks = self.tasks
+        if fit._asked.own is not None:
+            tasks = [with_estimates(*pair) for pair in zip(tasks, self.each(fit), strict=True)]
+        return Scenario(tasks, {**self.pooled, **getattr(fit, "pooled_budgets", {})})
 
     def rewarded(self, fit: Fit | SharedFit) -> list[CMDP]:
         """The models with the learned reward."""

@@ -11,9 +11,15 @@ DEFAULT_ENV = "cirl/PaperGrid-v0"
 LEARNERS = ("ppo", "sampled-npg")
 READY_FEATURES = ("auto", "contrasts", "cells", "states", "boundary", "state-actions")
 BY_CELL = ("cells", "contrasts")  # These follow the cells' symbols to another map.
+METHODS = ("constrained", "ignore-budgets", "cloning")
+ESTIMATE = "estimate"  # in place of a budget
+OWN_REWARD = "model"  # as --offset
 PLACEHOLDER = "{task}"  # in a file's name
 
 _SEVERAL = "several tasks, as with --columns task=HEADER, or to routes"
+
+_OF_A_FIT = ["estimator", "features", "offset", "signs", "contrasts", "bound", "radius", "ridge"]
+_OF_A_FIT += ["held_out", "intervals", "cluster", "solver", "tol", "max_steps"]
 
 # The public class behind each value of a flag.
 CLASSES = {
@@ -45,6 +51,10 @@ class TrainConfig:
 
     task: Literal["irl", "rl"] = "irl"
     """irl learns a reward; rl finds the best policy for the model's own reward."""
+    method: str = "constrained"
+    """How to learn from the expert. constrained fits a reward under the budgets. ignore-budgets
+    fits one as if there were none, though the expert keeps them. cloning copies the logged choices.
+    module:Name fits with your own estimator."""
     env: str | None = None
     """A Gymnasium id, a .toml map, an .npz model or a table of transitions. By default the model
     is estimated from --demos, or without those it is cirl/PaperGrid-v0. 'maps/{task}.toml' gives
@@ -76,9 +86,11 @@ class TrainConfig:
     """How many episodes to roll out without --demos. By default 1,000, or fewer long ones."""
     budgets: tuple[float | str, ...] | None = None
     """One budget for each cost, in place of the model's, or NAME=VALUE for some of them; inf
-    switches one off."""
+    switches one off. estimate, alone or as a value, learns them from the episodes; an expert that
+    is rolled out keeps the model's."""
     pooled_budgets: tuple[str, ...] = ()
-    """NAME=VALUE limits on mean costs over the episodes of all tasks, or over all trips."""
+    """NAME=VALUE limits on mean costs over the episodes of all tasks, or over all trips. A value
+    may be estimate, and that word alone stands for every cost."""
     discount: float | None = None
     """A discount in place of the model's; at 1, sums are totals over an episode. A table or an
     estimated model needs one, and Gymnasium's toy-text environments have 0.99. With --horizon,
@@ -105,6 +117,13 @@ class TrainConfig:
     A file's name may have {task}. For routes, name the network's attributes, as in: km,minutes"""
     feature_columns: tuple[str, ...] = ()
     """The feature table's own headers, as in: state=mileage features=wear,price"""
+    offset: str | None = None
+    """A known part of the reward: model for the model's own, or a table like that of --features
+    with one column of values."""
+    signs: tuple[str, ...] = ()
+    """FEATURE=-1 keeps a weight at or below zero, and FEATURE=1 at or above it."""
+    contrasts: tuple[str, ...] = ()
+    """Differences of two weights to give intervals for, as in: 'gravel - road'"""
     bound: Literal["auto", "l1", "l2", "linf", "none"] = "auto"
     """The ball that holds the weights. auto is l1 for the occupancy estimator. For the likelihood
     it is none, with a weak ridge only if no finite weights fit best."""
@@ -155,6 +174,7 @@ class TrainConfig:
         )
         _check_model_flags(self)
         self._check_routes()
+        self._check_method()
         if not (self.on_roads or self.features in READY_FEATURES or Path(self.features).suffix):
             raise ValueError(
                 f"--features is {self.features!r}; give a .csv or .tsv file, or one of "
@@ -206,12 +226,41 @@ class TrainConfig:
                 "--solver sampled-npg --regularizer entropy."
             )
 
+    def _check_method(self) -> None:
+        if self.method not in METHODS and ":" not in self.method:
+            raise ValueError(
+                f"--method is {self.method!r}, but must be one of {', '.join(METHODS)}, or your "
+                "own estimator as module:Name."
+            )
+        parse_signs(self.signs)
+        if self.offset not in (None, OWN_REWARD) and not Path(str(self.offset)).suffix:
+            raise ValueError(f"--offset is {self.offset!r}; give a table's file, or {OWN_REWARD}.")
+        if self.task == "rl":
+            refuse_flags(self, ("method", "offset", "signs", "contrasts"), "--task irl")
+        if self.estimates and (self.task == "rl" or self.method in ("ignore-budgets", "cloning")):
+            raise ValueError(
+                "Only a fit under budgets can estimate them. Give numbers, or use --task irl with "
+                "--method constrained."
+            )
+        if ":" in self.method:
+            refuse_flags(self, ("estimator", "intervals", "contrasts"), "cirl's own estimators")
+        if self.method == "cloning":
+            refuse_flags(self, _OF_A_FIT, "a fit of a reward, which --method cloning is not")
+            if self.by_task or self.on_roads:
+                raise ValueError("--method cloning takes one model, and neither tasks nor routes.")
+
+    @property
+    def estimates(self) -> bool:
+        """Whether any budget is to be estimated."""
+        words = (*(self.budgets or ()), *self.pooled_budgets)
+        return any(str(word).rpartition("=")[2] == ESTIMATE for word in words)
+
     def _check_routes(self) -> None:
         if not self.on_roads:
             refuse_flags(self, ("turns", "nodes", "trips", "costs"), "routes; add --links")
             return
         unfit = ("task", "env", "demos", "expert", "episodes", "discount", "horizon", "first_step")
-        unfit_too = ("unseen", "reference", "feature_columns")
+        unfit_too = ("unseen", "reference", "feature_columns", "offset")
         refuse_flags(self, (*unfit, *unfit_too), "a run without --links")
         refuse_flags(self, ["budgets"], "a model; routes take --pooled-budgets NAME=VALUE")
         if self.trips is None or self.features == "auto":
@@ -292,6 +341,8 @@ class EvaluateConfig:
         _check_model_flags(self)
         if self.picture is not None and self.picture.suffix.lower() not in (".png", ".pdf", ".svg"):
             raise ValueError(f"--picture is {self.picture}; give a .png, .pdf or .svg file.")
+        if any(str(x).endswith(ESTIMATE) for x in (*(self.budgets or ()), *self.pooled_budgets)):
+            raise ValueError("Budgets are estimated in training; give evaluate numbers.")
         if self.episodes == 1:
             raise ValueError("--episodes 1 gives no interval; use at least 2, or 0 for none.")
         if self.unconstrained and self.budgets is not None:
@@ -348,13 +399,16 @@ def is_pattern(path: str | Path | None) -> bool:
     return PLACEHOLDER in str(path) and not Path(str(path)).is_file()
 
 
-def named_budgets(budgets: Sequence[float | str], flag: str = "--budgets") -> dict[str, float]:
-    """The NAME=VALUE pairs of --budgets, or nothing if it has plain numbers."""
-    found: dict[str, float] = {}
-    for word in budgets:
+def named_budgets(budgets: Sequence[float | str], flag: str = "--budgets") -> dict[str, Any]:
+    """The NAME=VALUE pairs of --budgets, or nothing if it has plain values.
+
+    A value is a number or `ESTIMATE`.
+    """
+    found: dict[str, Any] = {}
+    for word in () if tuple(budgets) == (ESTIMATE,) else budgets:
         name, equals, value = str(word).rpartition("=")
         try:
-            number = float(value)
+            number = value if value == ESTIMATE else float(value)
         except ValueError:
             remedy = "give numbers, or NAME=VALUE pairs such as fire=0.3"
             if "," in value:
@@ -362,10 +416,24 @@ def named_budgets(budgets: Sequence[float | str], flag: str = "--budgets") -> di
             raise ValueError(f"{flag} has {word!r}; {remedy}.") from None
         if equals:
             found[name] = number
-    if flag != "--budgets" and len(found) < len(budgets):
+    if flag != "--budgets" and len(found) < len(budgets) and tuple(budgets) != (ESTIMATE,):
         raise ValueError(f"{flag} takes NAME=VALUE with each name once, such as toll=0.4.")
     if 0 < len(found) < len(budgets):
         raise ValueError("--budgets takes either plain numbers, or NAME=VALUE with each name once.")
+    return found
+
+
+def parse_signs(pairs: Iterable[str]) -> dict[str, float]:
+    """FEATURE=SIGN pairs as the `signs` of a reward class."""
+    found: dict[str, float] = {}
+    for pair in pairs:
+        name, _, sign = pair.rpartition("=")
+        if not name or name in found or sign not in ("1", "+1", "-1"):
+            raise ValueError(
+                f"--signs has {pair!r}; give each feature once, as NAME=-1 or NAME=1, such as "
+                "time=-1."
+            )
+        found[name] = float(sign)
     return found
 
 

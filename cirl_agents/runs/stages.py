@@ -1,19 +1,27 @@
-"""The three ways in which a run gets its result: solving, learning a policy, fitting a reward."""
+"""The ways in which a run gets its result: solving, learning, cloning, and fitting a reward."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import fields
+from typing import cast
 
+import numpy as np
+
+from cirl_agents.data.cloning import clone_policy
+from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.data.estimates import log_likelihood
 from cirl_agents.errors import BudgetWarning, Interrupted
+from cirl_agents.irl.folds import choices_in
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.irl.tasks import Task
 from cirl_agents.irl.tuning import Tuner
 from cirl_agents.irl.validation import choose_ridge, cross_validate
 from cirl_agents.learners.choice import learn
-from cirl_agents.learners.results import Learned, grade
+from cirl_agents.learners.results import Grade, Learned, grade
 from cirl_agents.planning.budgets import broken_budgets
 from cirl_agents.planning.evaluation import Evaluation
+from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.runs import metrics
 from cirl_agents.runs.inputs import Inputs
 from cirl_agents.runs.methods import BOUNDS, solver_options
@@ -21,9 +29,11 @@ from cirl_agents.runs.reporting.curves import Curves
 from cirl_agents.runs.reporting.events import Measured, Produced, Reporter
 from cirl_agents.runs.rollouts import roll_out
 from cirl_agents.runs.scenario import Scenario
+from cirl_agents.runs.settings import ESTIMATE
 from cirl_agents.runs.storage.folder import DEMONSTRATIONS
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.loop import Callback
+from cirl_envs.arrays import Floats
 
 
 def solve_model(inputs: Inputs, report: Reporter) -> Solution:
@@ -44,14 +54,7 @@ def learn_policy(inputs: Inputs, report: Reporter) -> Solution:
 
     def keep(learned: Learned) -> Solution:
         graded = grade(cmdp, learned, regularizer, optimum=optimum)
-        result = Solution(
-            **{field.name: getattr(graded, field.name) for field in fields(Evaluation)},
-            multipliers=learned.multipliers,
-            converged=False,  # A learner has no residuals to converge by.
-            residuals={},
-            steps=learned.steps,
-            regularizer=regularizer,
-        )
+        result = _as_result(graded, learned.multipliers, learned.steps, regularizer)
         report.keep(result, new_point=True)
         report(Measured(metrics.of_grade(graded)))
         return result
@@ -77,10 +80,47 @@ def learn_policy(inputs: Inputs, report: Reporter) -> Solution:
     return result
 
 
+def _as_result(
+    graded: Grade, multipliers: Floats, steps: int, regularizer: Regularizer | None
+) -> Solution:
+    return Solution(
+        **{field.name: getattr(graded, field.name) for field in fields(Evaluation)},
+        multipliers=multipliers,
+        converged=False,  # There are no residuals to converge by.
+        residuals={},
+        steps=steps,
+        regularizer=regularizer,
+    )
+
+
+def clone(
+    inputs: Inputs, scenario: Scenario, optima: Sequence[Solution] | None, report: Reporter
+) -> Solution:
+    """Copy the logged choices. The one policy is scored with the budgets and without them."""
+    cmdp, demos = scenario.models[0], cast(Demonstrations, scenario.tasks[0].expert)
+    regularizer = inputs.regularizer
+    report.follow("Cloning", Curves(scenario))
+    policy = clone_policy(cmdp, demos)
+    graded = grade(cmdp, policy, regularizer, optimum=optima[0] if optima else None)
+    result = _as_result(graded, np.zeros(cmdp.n_constraints), 0, regularizer)
+    report.keep(result, new_point=True)
+    score = log_likelihood(policy, demos, cmdp=cmdp) / max(1, choices_in(scenario.tasks))
+    report(Measured(metrics.of_clone(graded) | {metrics.LOG_LIKELIHOOD: score}))
+    if scenario.has_budgets:
+        with report.optional("Scoring without budgets"):
+            free = scenario.unconstrained()
+            (optimum,) = inputs.optima(free, report.aside)
+            graded = grade(free.models[0], policy, regularizer, optimum=optimum)
+            figures = free.figures(graded, learned=False) | metrics.of_clone(graded)
+            report(Measured(metrics.named(metrics.UNCONSTRAINED, figures, figures.values())))
+    return result
+
+
 def demonstrate(inputs: Inputs, report: Reporter) -> tuple[Scenario, list[Solution] | None]:
     """The tasks with the episodes to fit, and the optima for their own rewards if they have any."""
     config, scenario, optima = inputs.config, inputs.scenario, None
-    if scenario.has_truth:
+    # The optimum under a pooled budget that is yet to be estimated is not known.
+    if scenario.has_truth and ESTIMATE not in (inputs.asked.pooled or {}).values():
         report.enter(stage := "Solving for the expert")
         with nullcontext() if config.demos is None else report.optional(stage):
             optima = inputs.optima(scenario, report.aside)
@@ -98,13 +138,14 @@ def fit_weights(
 ) -> Fit | SharedFit:
     """Choose the radius and ridge that are left open, fit, and score the fit on the log."""
     config, tasks, rewards, held_out = inputs.config, scenario.tasks, inputs.rewards, None
-    assert rewards is not None and config.estimator != "auto"  # noqa: PT018
+    assert rewards is not None
+    told = scenario.before_fitting(asked := inputs.asked)
 
     def watch(stage: str, tried: RewardClass, final: bool) -> Callback:
-        return report.follow(stage, Curves(scenario, tried, optima, quick=not final), final)
+        return report.follow(stage, Curves(told, tried, optima, quick=not final), final)
 
-    splits = config.seed, scenario.pooled or None, config.hold_out
-    tuner = Tuner(tasks, inputs.regularizer, config.estimator, watch, *splits)
+    splits = config.seed, asked.pooled, config.hold_out, asked.own
+    tuner = Tuner(tasks, inputs.regularizer, inputs.estimator, watch, *splits)
     if config.bound in BOUNDS and rewards.bound is None:
         rewards = tuner.in_least_ball(rewards, BOUNDS[config.bound])
     if config.ridge == "cv":

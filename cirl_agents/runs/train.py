@@ -9,8 +9,9 @@ from cirl_agents.runs.inputs import Inputs, load_inputs
 from cirl_agents.runs.reporting.events import Ended, Listener, Produced, Reporter, Warned
 from cirl_agents.runs.reporting.pictures import draw_scenario
 from cirl_agents.runs.reporting.recording import Recorder
+from cirl_agents.runs.scenario import Outcome
 from cirl_agents.runs.settings import LEARNERS, TrainConfig, as_flag
-from cirl_agents.runs.stages import demonstrate, fit_weights, learn_policy, solve_model
+from cirl_agents.runs.stages import clone, demonstrate, fit_weights, learn_policy, solve_model
 from cirl_agents.runs.storage.folder import MODEL, PICTURE, Run, Status, layout_of, load_run
 from cirl_agents.solvers.forward import Solution
 from cirl_envs.errors import each_warning_once, reworded
@@ -30,7 +31,9 @@ def train(config: TrainConfig, listeners: Iterable[Listener] = ()) -> Run:
 
     with each_warning_once(note, show=True):
         inputs = load_inputs(config)
-        started = recorder.claim(inputs.config, inputs.coverage, **layout_of(inputs.scenario))
+        started = recorder.claim(
+            inputs.config, inputs.coverage, **layout_of(inputs.scenario, inputs.config)
+        )
         status: Status = "finished"
         try:
             report(started)
@@ -54,17 +57,20 @@ def train(config: TrainConfig, listeners: Iterable[Listener] = ()) -> Run:
 
 def _work(inputs: Inputs, report: Reporter) -> None:
     scenario, fit = inputs.scenario, None
-    source = layout_of(scenario).get("source", MODEL)
+    source = layout_of(scenario, inputs.config).get("source", MODEL)
     report(Produced(source, scenario.models[0] if scenario.lone else scenario.tasks))
-    result: Solution | SharedFit
+    result: Outcome
     if inputs.config.task == "rl":
         find = learn_policy if inputs.config.solver in LEARNERS else solve_model
         result = find(inputs, report)
+    elif inputs.config.method == "cloning":
+        result = clone(inputs, *demonstrate(inputs, report), report)
     else:
         scenario, optima = demonstrate(inputs, report)
         with scenario.explaining():
-            result = fit = fit_weights(inputs, scenario, optima, report)
-        analyse(inputs, scenario, fit, optima, report)
+            fit = fit_weights(inputs, scenario, optima, report)
+        scenario = scenario.with_estimates(fit)
+        result = analyse(inputs, scenario, fit, optima, report)
     if not scenario.on_roads:  # Their picture comes with their flows.
         with report.optional("Drawing"):
             report(Produced(PICTURE, draw_scenario(scenario, result, fit)))

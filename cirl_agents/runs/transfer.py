@@ -15,7 +15,10 @@ from cirl_envs.errors import InputError
 
 
 def cell_rewards(fit: Fit | SharedFit, models: Sequence[CMDP]) -> dict[str, float]:
-    """The reward of each kind of cell, for a fit made in these models on features in `BY_CELL`."""
+    """The reward of each kind of cell, for a fit made in these models on features in `BY_CELL`.
+
+    It is for a fit with no offset, which may differ within a kind.
+    """
     found: dict[str, float] = {}
     for cmdp in models:
         rewards, cells = features_of(fit.rewards, cmdp) @ fit.weights, ready_features(cmdp, "cells")

@@ -11,7 +11,13 @@ from cirl_agents.errors import RunWarning
 from cirl_agents.learners import sampled_npg
 from cirl_agents.planning.units import Units
 from cirl_agents.runs.inputs import load_model, with_budgets
-from cirl_agents.runs.methods import make_regularizer, regularizer_name, solver_refusal, unsuitable
+from cirl_agents.runs.methods import (
+    import_estimator,
+    make_regularizer,
+    regularizer_name,
+    solver_refusal,
+    unsuitable,
+)
 from cirl_agents.runs.settings import DEFAULT_ENV, TrainConfig, as_flag, parse_env_options
 from cirl_agents.sweeps.tables import describe
 from cirl_agents.sweeps.training import as_config
@@ -31,10 +37,12 @@ def check_cells(
             configs.append(config := as_config(cell))
             if ":" not in config.regularizer:
                 make_regularizer(regularizer_name(config))  # It refuses an unknown name.
-            for setting in ("regularizer", "env"):
+            for setting in ("regularizer", "env", "method"):
                 if isinstance(text := cell.get(setting), str) and ":" in text:
                     name = text.partition(":")[0]
                     modules[name] = _import(name)
+            if ":" in config.method:
+                import_estimator(config.method)
             _check_solver(config, _checked_units(config, units), local=local)
         except ValueError as error:
             where = describe(cell, dict.fromkeys(varied))

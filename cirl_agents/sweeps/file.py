@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, create_model
 from cirl_agents.runs.settings import READY_FEATURES, TrainConfig, is_pattern
 from cirl_agents.sweeps.checks import check_cells
 from cirl_agents.sweeps.grid import SEED, expand
+from cirl_agents.sweeps.training import NAME_OR_FILE
 from cirl_envs.errors import InputError, about
 from cirl_envs.schemas import Section, otherwise, read_toml, validated
 
@@ -149,14 +150,14 @@ def _located(name: str, value: Any, folder: Path) -> Any:
     """A setting's value or a grid's list of them, as a path from `folder` if it names a file."""
     if isinstance(value, list):
         return [_located(name, item, folder) for item in value]
-    if name in ("env", "features") and is_pattern(folder / value):
+    if name in NAME_OR_FILE and is_pattern(folder / value):
         raise InputError(
             f"{name} is {value!r}, but a sweep sends its workers only files that it can name. Run "
             "train.py for a file for each task."
         )
     if name == "env":
         is_file = value.lower().endswith((".toml", ".npz")) or (folder / value).is_file()
-    elif name == "features":
+    elif name in ("features", "offset"):
         is_file = value not in READY_FEATURES and Path(value).suffix
     else:
         is_file = isinstance(value, Path)

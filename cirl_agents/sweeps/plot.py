@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cirl_agents.runs.metrics import BUDGET, COST
+from cirl_agents.runs import metrics as metric_names
+from cirl_agents.runs.metrics import BUDGET, COST, UNCONSTRAINED
 from cirl_agents.sweeps.grid import Label
 from cirl_agents.sweeps.store import Cell
 from cirl_agents.sweeps.tables import QUANTILES, Band, bands_of, describe, varied_without_seed
@@ -19,6 +20,25 @@ if TYPE_CHECKING:
 MAX_SERIES = 30  # As many as colours and markers tell apart.
 MAX_TICKS = 30
 MAX_WRITTEN_VALUES = 6  # A panel with no more points than this has their values beside them.
+
+METHOD = "method"
+_METHOD_NAMES = {
+    "constrained": "Constrained IRL",
+    "ignore-budgets": "IRL that ignores the budgets",
+    "cloning": "Behavioural cloning",
+}
+_METRIC_NAMES = {
+    metric_names.RETURN: "Return",
+    metric_names.OBJECTIVE: "Objective",
+    metric_names.LEARNED_RETURN: "Return under the learned reward",
+    metric_names.OCCUPANCY_ERROR: "Occupancy error Δμ",
+    metric_names.POLICY_ERROR: "Policy error",
+    metric_names.OBJECTIVE_GAP: "Objective gap ΔJ",
+    metric_names.REWARD_ERROR: "Reward error",
+    metric_names.SHARE: "Share of the optimum",
+    metric_names.LOG_LIKELIHOOD: "Log-likelihood per step",
+    metric_names.HELD_OUT: "Held-out log-likelihood per step",
+}
 
 
 def draw(cells: Sequence[Cell], x: str | None, metrics: Sequence[str]) -> "Figure":
@@ -39,9 +59,17 @@ def draw(cells: Sequence[Cell], x: str | None, metrics: Sequence[str]) -> "Figur
         for place, settings in {c.settings.get(x): c.settings for c in cells}.items():
             lines = (ticks[place], *(describe(settings, [name]) for name in tied))
             ticks[place] = "\n".join(map(_text, filter(None, lines))) or f"no {x}" * bool(x)
+    if METHOD in others:  # A setting that only goes with some methods adds nothing to their names.
+        tied = [
+            n
+            for n in others
+            if len({(c.settings.get(METHOD), c.settings.get(n)) for c in cells})
+            == len(values[METHOD])
+        ]
+        others = [name for name in others if name == METHOD or name not in tied]
     series: dict[str, list[Band]] = {}
     for band in bands_of(cells):
-        label = describe(band.settings, others) or ", ".join(f"no {name}" for name in others)
+        label = _series_name(band.settings, others) or ", ".join(f"no {name}" for name in others)
         series.setdefault(label, []).append(band)
     shown = list(series.items())[:MAX_SERIES]
     sharing = {place: list[int]() for place in places}  # The series that each place has.
@@ -55,7 +83,7 @@ def draw(cells: Sequence[Cell], x: str | None, metrics: Sequence[str]) -> "Figur
     columns = 2 if len(metrics) == 4 else min(len(metrics), 3) or 1
     rows = math.ceil(len(metrics) / columns) or 1
     size = (max(4.2 * columns, 6.4), 3.2 * rows + 0.4 + 0.12 * len(shown))
-    figure = Figure(figsize=size, dpi=100, layout="constrained")
+    figure = Figure(figsize=size, dpi=200, layout="constrained")
     legend: dict[str, Any] = {}
     for number, metric in enumerate(metrics, start=1):
         panel = figure.add_subplot(rows, columns, number)
@@ -73,8 +101,10 @@ def draw(cells: Sequence[Cell], x: str | None, metrics: Sequence[str]) -> "Figur
                         _write_medians(panel, points)
         # A cost stays on a linear axis, since a logarithmic one hides how far it is over budget.
         _scale(panel, ticks, [b for _, s in shown for b in s if b.metric == metric and not budget])
-        panel.set_title(_text(metric))
-        panel.set_xlabel(_text(x))
+        panel.set_title(_text(_metric_name(metric)), fontsize=11)
+        panel.set_xlabel(_text(x.replace("_", " ")))
+        panel.grid(alpha=0.25, linewidth=0.5)
+        panel.spines[["top", "right"]].set_visible(False)
     if labels := sorted(filter(None, legend), key="budget".__eq__):
         handles, across = [legend[label] for label in labels], columns + 1
         across = max(1, min(across, 30 * columns // max(map(len, labels))))
@@ -86,6 +116,19 @@ def draw(cells: Sequence[Cell], x: str | None, metrics: Sequence[str]) -> "Figur
         title += f"\nThe first {len(shown)} of {len(series):,} series"
     figure.suptitle(title, fontsize=10)
     return figure
+
+
+def _series_name(settings: dict[str, Any], names: Sequence[str]) -> str:
+    method = _METHOD_NAMES.get(settings.get(METHOD, "")) if METHOD in names else None
+    rest = describe(settings, [name for name in names if name != METHOD or not method])
+    return ", ".join(filter(None, (method, rest)))
+
+
+def _metric_name(metric: str) -> str:
+    """A training run's metric in words. Any other keeps its name."""
+    own = metric.removeprefix(UNCONSTRAINED)
+    words = f"Cost {own.removeprefix(COST)}" if own.startswith(COST) else _METRIC_NAMES.get(own)
+    return metric if words is None else words + ", without budgets" * (own != metric)
 
 
 def _numeric(values: Sequence[Label]) -> bool:
@@ -149,7 +192,7 @@ def _scale(panel: "Axes", names: dict[Any, str], bands: list[Band]) -> None:
     elif 0 < 30 * min(places) <= max(places):
         panel.set_xscale("log")
     ends = [end for band in bands for end in (band.low, band.high) if math.isfinite(end)]
-    if ends and 0 < 100 * min(ends) <= max(ends):
+    if ends and 0 < 10 * min(ends) <= max(ends):
         panel.set_yscale("log")
         return
     bottom, top = panel.get_ylim()

@@ -10,6 +10,7 @@ from cirl_agents.errors import ConvergenceError, InfeasibleError, RunWarning
 from cirl_agents.irl.results import SharedFit
 from cirl_agents.learners.results import Report
 from cirl_agents.runs import metrics
+from cirl_agents.runs.findings import Finding
 from cirl_agents.runs.metrics import Metrics
 from cirl_agents.runs.reporting.curves import Curves
 from cirl_agents.runs.settings import as_flag
@@ -61,6 +62,14 @@ class Measured:
 
 
 @dataclass(frozen=True)
+class Found:
+    """A report is ready, whose table is the folder's file `name`."""
+
+    name: str
+    finding: Finding
+
+
+@dataclass(frozen=True)
 class Warned:
     """A warning, in the command line's words, with the name of its class."""
 
@@ -75,7 +84,7 @@ class Ended:
     status: Status | None
 
 
-Event = Started | Entered | Stepped | Produced | Measured | Warned | Ended
+Event = Started | Entered | Stepped | Produced | Measured | Found | Warned | Ended
 Listener = Callable[[Event], object]
 
 
@@ -106,6 +115,12 @@ class Reporter:
         except (ValueError, OSError, ConvergenceError) as error:
             reason = reworded(error, as_flag)
             RunWarning._issue(f"{stage} failed, and is left out. {reason}", subject=stage)
+
+    def found(self, name: str, finding: Finding | None) -> None:
+        """Tell of a report, if there is one, and of its figures."""
+        if finding is not None:
+            self(Found(name, finding))
+            self(Measured(finding.metrics))
 
     def aside(self, progress: Progress) -> None:
         """The callback of a solve that is not the run's result."""

@@ -15,6 +15,7 @@ from cirl_agents.runs.reporting.events import (
     Ended,
     Entered,
     Event,
+    Found,
     Measured,
     Produced,
     Started,
@@ -42,6 +43,7 @@ class Recorder:
         self.has_result = False
         self._record: dict[str, Any] = {"format": folder.FORMAT, "version": 1}
         self._record |= {"summary": {}, "warnings": [], "warning_kinds": [], "verdict": None}
+        self._record["findings"] = {}
 
     def claim(self, config: TrainConfig, coverage: str | None, **layout: Any) -> Started:
         """Take `config.out`, or else a new folder under runs/. `layout` is from `layout_of`."""
@@ -80,6 +82,10 @@ class Recorder:
             case Measured(found, verdict):
                 self._record["summary"] |= found
                 self._record |= {"verdict": asdict(verdict)} if verdict else {}
+            case Found(name, finding):
+                self._record["findings"][Path(name).stem] = finding.text
+                if finding.rows:
+                    write_rows(finding.rows, self.path / name)
             case Warned(text, kind):
                 self._record["warnings"].append(text)
                 self._record["warning_kinds"].append(kind)

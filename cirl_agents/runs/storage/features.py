@@ -12,9 +12,12 @@ from cirl_envs.layout import Layout
 from cirl_envs.storage import Stored
 
 
-def feature_arrays(values: Floats | Sparse, entered: Floats | None) -> dict[str, Any]:
+def feature_arrays(
+    values: Floats | Sparse, entered: Floats | None, offset: Floats | None
+) -> dict[str, Any]:
     """The entries that `stored_features` reads."""
     arrays = {} if entered is None else {"features_entered": entered}
+    arrays |= {} if offset is None else {"offset": offset}
     if not sparse.issparse(values):
         return arrays | {"features": values}
     return arrays | {f"features_{x}": getattr(values, x) for x in ("data", "indices", "indptr")}
@@ -25,7 +28,8 @@ def stored_features(stored: Stored, names: list[str], layout: Layout | None = No
     values = (
         stored.arrays["features"] if "features" in stored.arrays else _sparse(stored, len(names))
     )
-    return Features(values, tuple(names), layout, stored.arrays.get("features_entered"))
+    entered, offset = map(stored.arrays.get, ("features_entered", "offset"))
+    return Features(values, tuple(names), layout, entered, offset)
 
 
 def _sparse(stored: Stored, columns: int) -> Sparse:

@@ -22,7 +22,7 @@ from cirl_agents.planning.units import Units
 from cirl_agents.runs.methods import import_regularizer, restored
 from cirl_agents.runs.metrics import HELD_OUT, LOG_LIKELIHOOD, Metrics
 from cirl_agents.runs.scenario import Scenario
-from cirl_agents.runs.settings import BY_CELL
+from cirl_agents.runs.settings import BY_CELL, METHODS, TrainConfig, named_budgets
 from cirl_agents.runs.storage import records
 from cirl_agents.runs.storage.results import load_result
 from cirl_agents.runs.storage.routes import load_routes
@@ -50,6 +50,8 @@ TASKS = "tasks.npz"
 TASK_TABLE = "tasks.csv"
 ROUTES = "routes.npz"
 FLOWS = "flows.csv"
+BUDGETS = "budgets.csv"
+CONTRASTS = "contrasts.csv"
 FILES: tuple[str, ...] = (
     MODEL,
     DEMONSTRATIONS,
@@ -61,7 +63,7 @@ FILES: tuple[str, ...] = (
     TASK_TABLE,
     FLOWS,
 )
-FILES += (CURVES, PICTURE, RECORD)
+FILES += (BUDGETS, CONTRASTS, CURVES, PICTURE, RECORD)
 
 Status = Literal["running", "interrupted", "unconverged", "finished"]
 
@@ -78,6 +80,9 @@ class _Settings(Schema, extra="allow"):
     columns: list[str] = []  # noqa: RUF012
     env_options: list[str] = []  # noqa: RUF012
     turns: str | None = None
+    method: str = "constrained"
+    offset: str | None = None
+    pooled_budgets: list[str] = []  # noqa: RUF012
 
 
 class _Verdict(Schema):
@@ -103,6 +108,7 @@ class Record(Schema):
     warning_kinds: list[str] | None = None
     verdict: _Verdict | None = None
     coverage: str | None = None
+    findings: dict[str, str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -120,6 +126,8 @@ class Run:
         verdict: whether the reward is identified, for a finished fit.
         uncertainty: the weights' error bars, for a likelihood fit.
         coverage: how well the log covers the model, in words, if that was estimated from it.
+        findings: the reports in words, such as that on the "budgets". Each has its table in a .csv
+            file of that name. None in a folder from before there were any.
     """
 
     path: Path
@@ -137,11 +145,15 @@ class Run:
     verdict: Verdict | None
     uncertainty: Uncertainty | None
     coverage: str | None
+    findings: dict[str, str] | None
 
     @property
     def scenario(self) -> Scenario:
-        """The tasks under the pooled budgets of the fit."""
-        return Scenario(self.tasks, getattr(self.result, "pooled_budgets", {}))
+        """The tasks under the run's budgets: those that it was given, and those it estimated."""
+        pooled = getattr(self.result, "pooled_budgets", {})
+        if self.config["method"] == "ignore-budgets":
+            pooled = named_budgets(self.config["pooled_budgets"])
+        return Scenario(self.tasks, pooled).with_estimates(self.result)
 
     def warnings_of(self, kind: type[Warning]) -> list[str]:
         """The warnings that may be of this class: all of them, in a folder that does not say."""
@@ -218,16 +230,18 @@ def load_run(
         verdict=Verdict(**dict(record.verdict)) if record.verdict else None,
         uncertainty=bars,
         coverage=record.coverage,
+        findings=record.findings,
     )
 
 
-def layout_of(scenario: Scenario) -> dict[str, Any]:
+def layout_of(scenario: Scenario, config: TrainConfig) -> dict[str, Any]:
     """The entries of run.json that say how this is stored, in the earliest version that can."""
     if not scenario.lone:
         return {"version": 2, "source": ROUTES if scenario.on_roads else TASKS}
     cmdp, demos = scenario.tasks[0].cmdp, scenario.tasks[0].expert
     numbered = isinstance(demos, Demonstrations) and has_own_steps(demos)
-    return {"version": 2 if numbered or Units.of(cmdp).episodic else 1}
+    told = config.estimates or config.offset or config.signs or config.method in METHODS[1:]
+    return {"version": 2 if told or numbered or Units.of(cmdp).episodic else 1}
 
 
 def read_record(path: Path) -> Record:

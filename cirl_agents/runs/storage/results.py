@@ -9,8 +9,9 @@ import numpy as np
 
 from cirl_agents.irl.agreement.result import Agreement
 from cirl_agents.irl.fit import _by_destination
+from cirl_agents.irl.pricing import ESTIMATE, Asked
 from cirl_agents.irl.results import Fit, SharedFit
-from cirl_agents.irl.rewards import LinearRewards, features_of, with_limits
+from cirl_agents.irl.rewards import LinearRewards, features_of, offset_of, with_limits, with_signs
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.tasks import Task, is_lone, with_pooled
 from cirl_agents.planning.regularizers import KL
@@ -18,6 +19,7 @@ from cirl_agents.planning.units import Units
 from cirl_agents.runs.methods import BOUNDS, REGULARIZERS, Unloaded
 from cirl_agents.runs.settings import as_flag
 from cirl_agents.runs.storage.features import feature_arrays, stored_features
+from cirl_agents.runs.storage.records import plain
 from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, as_distributions, as_floats
@@ -53,10 +55,19 @@ class _Solved(Schema):
     regularizer: _Named | None
 
 
+class _Budgets(Schema):
+    """As in `Asked`, by name. None is no limit."""
+
+    own: dict[str, float | Literal["estimate"] | None] | None
+    pooled: dict[str, float | Literal["estimate"] | None] | None
+
+
 class _Fitted(Schema):
     features: list[str]
     bound: _Named | None
     ridge: float
+    asked: _Budgets | None = None
+    one_peak: bool = False
 
 
 class _Doubted(Schema):
@@ -92,16 +103,21 @@ def save_result(result: Solution | SharedFit, path: Path, source: str) -> None:
         assert isinstance(rewards, LinearRewards)
         metadata |= {"bound": _described(rewards.bound, BOUNDS), "ridge": float(rewards.ridge)}
         metadata["features"] = rewards.names
+        metadata["one_peak"], asked = bool(result._one_peak), result._asked or Asked()
+        if asked.own is not None or ESTIMATE in (asked.pooled or {}).values():
+            metadata["asked"] = plain({"own": asked.own, "pooled": asked.pooled})
+        arrays |= {} if rewards.signs is None else {"signs": rewards.signs}
         fits = getattr(result, "tasks", ())
         if isinstance(fits, tuple):  # Those of routes are made on demand.
-            arrays |= feature_arrays(rewards.features, rewards.entered)
+            arrays |= feature_arrays(rewards.features, rewards.entered, rewards.offset)
         if isinstance(result, SharedFit):
             each = enumerate(fits if isinstance(fits, tuple) else ())
             parts = Stored.of({str(index): _own_part(fit) for index, fit in each})
             arrays |= parts.arrays | {"pooled_budgets": np.array([*result.pooled_budgets.values()])}
             metadata |= parts.metadata | {"pooled_budgets": list(result.pooled_budgets)}
             metadata["symbols"] = rewards._layout and rewards._layout.symbols
-    write_arrays(path, _KIND, arrays, metadata, 2 if shared or "visits_sum" in arrays else 1)
+    later = shared or "asked" in metadata or arrays.keys() & {"visits_sum", "offset", "signs"}
+    write_arrays(path, _KIND, arrays, metadata, 2 if later else 1)
 
 
 def _arrays(result: Solution | SharedFit, shapes: dict[str, str]) -> dict[str, Any]:
@@ -114,6 +130,8 @@ def _own_part(result: Solution | SharedFit) -> Stored:
     arrays = _arrays(result, _COSTS | _BEHAVIOUR | _SCORE)
     if not isinstance(result, Fit | SharedFit):
         return Stored(arrays, {})
+    if isinstance(result, Fit):
+        arrays["budgets"] = result.budgets
     if result.agreement is not None:
         stored = (*_AGREEMENT_COLUMNS, "episodes", "p_value")
         arrays |= {f"agreement_{x}": getattr(result.agreement, x) for x in stored}
@@ -141,9 +159,12 @@ def load_result(
             return Solution(**common, **_behaviour(stored, tasks[0].cmdp, False, finished))
         common["rewards"] = rewards = _rewards(stored, tasks, by_cell)
         common |= _fields(stored, _WEIGHTS, {"D": (len(rewards.names),)}, finished)
+        common |= _how_fitted(stored, tasks)
 
         def fit_in(part: Stored, cmdp: CMDP) -> Fit:
             found = _findings(part, cmdp.constraint_names, rewards.names, finished)
+            own = "budgets" in part.arrays
+            found["budgets"] = part.array("budgets", cmdp.budgets.shape) if own else cmdp.budgets
             return Fit(**common, **found, **_behaviour(part, cmdp, True, finished))
 
         if described.type == "fit":
@@ -168,6 +189,20 @@ def load_result(
             tasks=tuple(fit_in(parts[str(index)], task.cmdp) for index, task in enumerate(posed)),
         )
         return _by_destination(fit, tasks) if on_roads else fit
+
+
+def _how_fitted(stored: Stored, tasks: Sequence[Task]) -> dict[str, Any]:
+    """What a fit was told of the budgets, and what it knows of its likelihood's peaks."""
+    given, asked = validated(_Fitted, stored.metadata), None
+    if given.asked is not None:
+        parts: Any = (given.asked.own, given.asked.pooled)
+        asked = Asked(*(x and {k: np.inf if x[k] is None else x[k] for k in x} for x in parts))
+        costs = (
+            tasks.cost_names if isinstance(tasks, RouteTasks) else tasks[0].cmdp.constraint_names
+        )
+        if unknown := {name for x in parts for name in x or ()} - {*costs}:
+            raise InputError(f"it has a budget for {min(unknown)!r}, which is no cost of the run.")
+    return {"_asked": asked, "_one_peak": given.one_peak}
 
 
 def _fields(
@@ -205,20 +240,21 @@ def _reference(stored: Stored, cmdp: CMDP) -> Floats:
 
 def _rewards(stored: Stored, tasks: Sequence[Task], by_cell: bool) -> Any:
     given = validated(_Fitted, stored.metadata)
-    bound = _rebuilt(given.bound, BOUNDS)
+    bound, signs = _rebuilt(given.bound, BOUNDS), stored.arrays.get("signs")
     if isinstance(tasks, RouteTasks):
         if tuple(given.features) != tasks.rewards.names:
             raise InputError("its features are not those of the run's routes.")
-        return with_limits(tasks.rewards, bound, given.ridge)
+        return with_limits(with_signs(tasks.rewards, signs), bound, given.ridge)
     layout = tasks[0].cmdp.layout if by_cell else None
     if not is_lone(tasks) and (symbols := validated(_Shared, stored.metadata).symbols):
         layout = Layout(np.arange(len(symbols))[None], tuple(symbols))
     features = stored_features(stored, given.features, layout)
-    rewards = LinearRewards(features, bound=bound, ridge=given.ridge)
+    rewards = LinearRewards(features, bound=bound, ridge=given.ridge, signs=signs)
     if layout is not None and layout.kinds.size != features.values.shape[0]:
         raise InputError("its features do not have a row for each cell.")
     for task in tasks:
         features_of(rewards, task.cmdp, task.features)  # Their shape must suit the model.
+        offset_of(rewards, task.cmdp, task.features)
     return rewards
 
 

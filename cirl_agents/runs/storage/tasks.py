@@ -29,7 +29,7 @@ def save_tasks(tasks: Sequence[Task], path: Path) -> None:
         parts[f"{index}/model"] = model_as_stored(task.cmdp)
         parts[f"{index}/demonstrations"] = log_as_stored(task.expert)
         if isinstance(own := task.features, Features):
-            arrays = feature_arrays(own.values, own.entered)
+            arrays = feature_arrays(own.values, own.entered, own.offset)
             parts[f"{index}/features"] = Stored(arrays, {"names": own.names})
     whole, names = Stored.of(parts), [task.name for task in tasks]
     write_arrays(path, _KIND, whole.arrays, whole.metadata | {"names": names}, version=2)
