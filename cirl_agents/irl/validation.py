@@ -147,7 +147,7 @@ def _scored(
         # A fit to all the episodes gives the same warnings.
         with warnings.catch_warnings(action="ignore", category=CirlWarning):
             if stated:
-                whole = whole or fitted(split.tasks, asked.pooled)
+                whole = fitted(split.tasks, asked.pooled) if whole is None else whole
                 shares = _share_of_budgets(whole, seen)
                 pooled |= {name: shares[name] for name in stated}
             order = _places_of_unseen(split, fold, asked)
