@@ -26,19 +26,27 @@ def run(given: Arguments) -> int:
     """Score a run and report."""
     from cirl_agents.cli.reports import report_score
     from cirl_agents.runs.evaluate import score_run
+    from cirl_agents.runs.reporting.keeping import Keeper
     from cirl_agents.runs.storage import records
     from cirl_agents.runs.storage.folder import load_run
 
     with terminal.progress() as bar:
-        score = score_run(load_run(given.run, regularizer=given.regularizer), given, [bar])
+        trained = load_run(given.run, regularizer=given.regularizer)
+        keeper = Keeper(trained, given)
+        score = score_run(trained, given, [bar, keeper])
+    keeper.save(score)
     if given.json:
         print(records.dumps(asdict(score)))
     else:
         report_score(score)
-        for words, path in (("Flows written to", given.flows), ("Drawn in", given.picture)):
+        places = {"Flows written to": given.flows, "Drawn in": given.picture}
+        for words, path in (places | {"Saved in": keeper.path}).items():
             if path is not None:
                 terminal.line()
                 terminal.line(f"{words} {path}")
     if score.broken_budgets:
         terminal.say("Warning", f"The policy breaks a budget: {', '.join(score.broken_budgets)}.")
+    place = keeper.send(score)
+    if not given.json:
+        terminal.tracked_at(place)
     return 0

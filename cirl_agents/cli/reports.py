@@ -20,7 +20,7 @@ from cirl_agents.runs.rollouts import MeanInterval
 from cirl_agents.runs.routes import RouteScore
 from cirl_agents.runs.scenario import Outcome, Scenario
 from cirl_agents.runs.settings import BY_CELL, LEARNERS
-from cirl_agents.runs.storage.folder import TASK_TABLE, WEIGHTS, Run
+from cirl_agents.runs.storage.folder import MODEL, TASK_TABLE, WEIGHTS, Run
 from cirl_agents.runs.storage.weights import flags
 from cirl_agents.runs.transfer import cell_rewards
 from cirl_envs.labels import listing
@@ -85,6 +85,12 @@ def report_run(run: Run) -> None:
         labels |= _ERRORS | _LIKELIHOODS
         if run.config.get("hold_out") == "tasks":
             labels[metrics.HELD_OUT] = "The same, in held-out tasks"
+    elif run.config["candidates"] is not None:
+        line(f"Learned constraints from {episodes} ({_seconds(summary[metrics.SECONDS])} s).")
+        line(f"The figures are those of the learned model: --env {run.path / MODEL}")
+        labels = {metrics.RETURN: "Return"} | _ERRORS | _LIKELIHOODS
+        for name in metrics.under(metrics.TRUE + metrics.COST, summary):
+            labels[metrics.TRUE + metrics.COST + name] = f"Cost {name}, in the given model"
     elif method == "cloning":
         line(f"Cloned the choices of {episodes}.")
         line("The policy knows no budgets. Only the expert that it is held against changes.")
@@ -126,11 +132,19 @@ def report_run(run: Run) -> None:
         _report_tasks(each, f"that the fit explains least; {TASK_TABLE} has all")
     _report_agreement(summary)
     for name, text in (run.findings or {}).items():
-        paragraph(name.capitalize(), text)
+        _report_finding(name.capitalize(), text)
     line()
     line(f"Saved in {run.path}")
     if run.verdict is not None:
         paragraph("Verdict", run.verdict.text)
+
+
+def _report_finding(label: str, text: str) -> None:
+    """One of several lines may hold a table, and is left unbroken."""
+    several = "\n" in text
+    paragraph(label, "" if several else text)
+    if several:
+        line(text)
 
 
 def _source(run: Run, scenario: Scenario) -> str:
@@ -294,7 +308,9 @@ def _report_limits(run: Run, fit: Fit | SharedFit) -> None:
 
 def report_score(score: Score) -> None:
     """Exact figures beside simulated ones."""
-    planned_with = "model's" if score.learned_return is None else "learned"
+    planned_with = (
+        "model's" if score.learned_return is None and score.reward == "true" else "learned"
+    )
     replanned = f"Planned again with the {planned_with} reward."
     line(replanned if score.policy == "replanned" else "The run's stored policy.")
     if score.duration is not None:
@@ -312,7 +328,8 @@ def report_score(score: Score) -> None:
         rows.append([label, *earlier, now, *([] if mean is None else [_interval(mean)])])
 
     key = metrics.RETURN if score.reward == "true" else metrics.LEARNED_RETURN
-    add(_RETURNS[key], key, score.expected_return, rolled.expected_return if rolled else None)
+    stored = metrics.RETURN if score.learned_return is None else key  # as in a learned model
+    add(_RETURNS[key], stored, score.expected_return, rolled.expected_return if rolled else None)
     if score.reward == "true" and score.learned_return is not None:
         add(_RETURNS[metrics.LEARNED_RETURN], metrics.LEARNED_RETURN, score.learned_return)
     plain = score.expected_return if score.learned_return is None else score.learned_return
@@ -366,6 +383,9 @@ def report_score(score: Score) -> None:
                 "another that fits the demonstrations equally well would act otherwise."
             )
         paragraph("Transfer", text)
+    for label, found in {"What if": score.what_if, "Frontier": score.frontier}.items():
+        if found is not None:
+            _report_finding(label, found.text)
 
 
 def _interval(estimate: MeanInterval) -> str:

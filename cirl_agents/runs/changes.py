@@ -23,11 +23,13 @@ from cirl_agents.runs.settings import (
 )
 from cirl_agents.runs.storage.folder import Run
 from cirl_agents.runs.transfer import require_every_feature, require_movable, require_same_spaces
+from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
-from cirl_envs.errors import InputError
+from cirl_envs.errors import InputError, about
+from cirl_envs.labels import has_numerals, listing, look_up, model_labels
 
 _OF_ROUTES = ("close", "links", "turns", "nodes", "trips", "flows")
-_OF_MODELS = ("env", "discount", "horizon", "features", "policy", "episodes", "seed")
+_OF_MODELS = ("env", "discount", "horizon", "features", "forbid", "policy", "episodes", "seed")
 
 
 def changed_scenario(run: Run, config: EvaluateConfig) -> tuple[Scenario, Scenario]:
@@ -55,6 +57,8 @@ def changed_scenario(run: Run, config: EvaluateConfig) -> tuple[Scenario, Scenar
             tasks = [
                 with_offset(x, fit.rewards, own) for x, own in zip(tasks, offsets, strict=True)
             ]
+        if config.forbid:
+            tasks = _with_forbidden(tasks, config.forbid)
     now = Scenario(tasks, own.pooled)
     return own, with_limits_of(config, now.unconstrained() if config.unconstrained else now)
 
@@ -83,6 +87,41 @@ def _with_models(run: Run, config: EvaluateConfig) -> list[Task]:
         )
     pairs = zip(run.tasks, with_same_costs(models), strict=True)
     return [replace(task, cmdp=cmdp) for task, cmdp in pairs]
+
+
+def _with_forbidden(tasks: Sequence[Task], words: Sequence[str]) -> list[Task]:
+    """The tasks without the actions of --forbid. Each word must name a pair in at least one."""
+    found, unused = [], dict.fromkeys(words)
+    for task in tasks:
+        cmdp, allowed = task.cmdp, task.cmdp.allowed.copy()
+        for word in words:
+            whole = _place(cmdp, "action", word)  # A name may have a colon of its own.
+            state, colon, action = word.rpartition(":") if whole < 0 else ("", "", word)
+            row, column = (
+                _place(cmdp, "state", state) if colon else 0,
+                _place(cmdp, "action", action),
+            )
+            if min(row, column) >= 0:
+                allowed[row if colon else ~cmdp.terminal, column] = False
+                unused.pop(word, None)
+        with about_named(task.name), about("With --forbid: "):
+            found.append(replace(task, cmdp=cmdp.replace(allowed=allowed)))
+    if unused:
+        cmdp = tasks[0].cmdp
+        actions = model_labels(cmdp, "action", ["0"]) or range(cmdp.n_actions)
+        raise InputError(
+            f"--forbid has {next(iter(unused))!r}; give ACTION or STATE:ACTION. The actions are "
+            f"{listing(actions)}, and a state is a name, a number, or on a map (ROW,COLUMN)."
+        )
+    return found
+
+
+def _place(cmdp: CMDP, kind: str, word: str) -> int:
+    """The state or action (`kind`) with this name or else this number, or -1."""
+    place = int(look_up([word], model_labels(cmdp, kind, [word]) or ())[0])
+    if place < 0 and word.isdecimal() and not has_numerals(cmdp, kind):
+        return int(word) if int(word) < getattr(cmdp, f"n_{kind}s") else -1
+    return place
 
 
 def _offsets(run: Run, config: EvaluateConfig, tasks: Sequence[Task]) -> list[Floats]:

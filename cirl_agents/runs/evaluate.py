@@ -16,6 +16,8 @@ from cirl_agents.planning.evaluation import Evaluation, evaluate_policy
 from cirl_agents.planning.regularizers import KL, Regularizer
 from cirl_agents.runs import metrics
 from cirl_agents.runs.changes import changed_scenario
+from cirl_agents.runs.decisions import WHAT_IF, WhatIfFinding, on_change
+from cirl_agents.runs.findings import Finding
 from cirl_agents.runs.methods import Unloaded, make_regularizer
 from cirl_agents.runs.metrics import Metrics
 from cirl_agents.runs.reporting.events import Listener, Reporter
@@ -23,7 +25,7 @@ from cirl_agents.runs.reporting.pictures import draw_scenario, save_picture
 from cirl_agents.runs.rollouts import Rollouts, simulate
 from cirl_agents.runs.routes import RouteScore, score_routes
 from cirl_agents.runs.scenario import Outcome, Scenario
-from cirl_agents.runs.settings import EvaluateConfig
+from cirl_agents.runs.settings import EvaluateConfig, refuse_flags
 from cirl_agents.runs.storage.folder import Run
 from cirl_agents.runs.transfer import require_same_spaces, require_same_steps
 from cirl_agents.runs.verdicts import TransferVerdict, Verdict, judge_transfer
@@ -54,6 +56,8 @@ class Score:
         duration: the discount and horizon in words, if they are not the run's.
         tasks: a row of figures for each of several named tasks, with its own budgets.
         routes: what a network adds.
+        what_if: the outcomes' intervals, for a fit that is planned with in a changed problem.
+        frontier: that of --frontier.
     """
 
     policy: Literal["stored", "replanned"]
@@ -75,6 +79,8 @@ class Score:
     duration: str | None
     tasks: list[dict[str, Any]] | None
     routes: RouteScore | None
+    what_if: WhatIfFinding | None
+    frontier: Finding | None
 
 
 def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = ()) -> Score:
@@ -84,12 +90,16 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
         raise InputError(f"The run in {run.path} is unfinished; train again.")
     fit = result if isinstance(result, Fit | SharedFit) else None
     own, now = changed_scenario(run, config)
-    moved = any((config.env, config.features, config.close, config.links, config.turns))
+    moved = any(
+        (config.env, config.features, config.forbid, config.close, config.links, config.turns)
+    )
     pairs = list(zip(own.models, now.models, strict=True))
     retimed = any((x.discount, x.horizon) != (y.discount, y.horizon) for x, y in pairs)
     changed = moved or retimed or not all(np.array_equal(x.budgets, y.budgets) for x, y in pairs)
     changed |= own.pooled.keys() != now.pooled.keys() and now.has_budgets
     asked = retimed and (config.discount, config.horizon) != (None, None)
+    modelled = run.config["candidates"] is not None and config.env is None  # The model was learned.
+    asked |= bool(config.forbid) or modelled
     replan = config.policy == "replanned" or now.on_roads
     replan |= config.policy == "auto" and changed and (fit is not None or asked)
     blind, cloned = (run.config["method"] == x for x in ("ignore-budgets", "cloning"))
@@ -97,6 +107,13 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
         raise InputError("A cloned policy has no reward to plan with; drop --policy.")
     replan = not cloned and (replan or (blind and config.policy == "auto"))
     regularizer = _regularizer_in(now, run, result.regularizer, needed=replan)
+    open_to_doubt = fit is not None and changed and replan
+    if not open_to_doubt:
+        unfit = ["epsilon", *["what_if"] * (config.what_if == "on")]
+        refuse_flags(config, unfit, "a learned reward that is planned with in a changed problem")
+    if (not open_to_doubt or config.what_if == "off") and config.frontier is None:
+        unfit = ["out", *["wandb"] * (config.wandb != "disabled")]
+        refuse_flags(config, unfit, "a what-if, --frontier or --experiments")
     known = not isinstance(result.regularizer, Unloaded)
 
     report.enter("Planning")
@@ -139,10 +156,15 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
         report.enter("Drawing")
         save_picture(draw_scenario(now, exact, fit), config.picture)
     transfer = None
-    if fit is not None and changed:
+    if blind and changed and own.has_budgets:
+        transfer = TransferVerdict("Not checked. The fit ignored the expert's budgets.")
+    elif fit is not None and changed:
         report.enter("Checking whether the reward transfers")
-        source = run.scenario.unconstrained() if blind else run.scenario
-        transfer = judge_transfer(source, fit, run.verdict, now)
+        transfer = judge_transfer(run.scenario, fit, run.verdict, now)
+    change = None
+    if fit is not None and open_to_doubt and config.what_if != "off":
+        report.enter("Finding the what-if's intervals")
+        report.found(WHAT_IF, change := on_change(run, fit, now, regularizer, config))
     report.enter("Rolling out")
     true, rollouts = now.has_truth, None
     if config.episodes != 0 and not now.on_roads:
@@ -163,7 +185,9 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
 
     return Score(
         policy="replanned" if replan else "stored",
-        reward="true" if true else "learned",
+        reward="true"
+        if true and not (modelled and run.config["features"] != "auto")
+        else "learned",
         expected_return=figures[metrics.RETURN if true else metrics.LEARNED_RETURN],
         learned_return=figures.get(metrics.LEARNED_RETURN),
         objective=figures.get(metrics.OBJECTIVE),
@@ -181,6 +205,8 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
         duration=now.duration if retimed else None,
         tasks=rows,
         routes=routes,
+        what_if=change,
+        frontier=None,
     )
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from cirl_agents.decisions.budgets import MAX_BUDGETS, assess_budgets
 from cirl_agents.decisions.knowledge import has_likelihood
 from cirl_agents.errors import CirlWarning, ConvergenceError
@@ -24,14 +26,15 @@ if TYPE_CHECKING:
 # The most state-action pairs and features for a report: one that comes unasked, which then takes
 # a few seconds at most, and one that a flag has called for.
 UNASKED, ASKED = (20_000, 20), (400_000, 200)
+ROUNDING = 1e-9  # of the largest weight
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A report. If it was not made it has no `rows`, and `text` says why."""
+    """A report. If it was not made its `table` has no rows, and `text` says why."""
 
     text: str
-    rows: list[dict[str, Any]] = field(default_factory=list)
+    table: list[dict[str, Any]] = field(default_factory=list)
     metrics: Metrics = field(default_factory=dict)
 
 
@@ -112,7 +115,8 @@ def on_contrasts(texts: Iterable[str], bars: Uncertainty) -> Finding:
         notes = " ".join(Message(note, spell=as_flag) for note in found.notes)
         rows.append({"contrast": name} | asdict(found) | {"notes": notes})
         ends = span(found.low, found.high)
-        words = f"{found.estimate:.4g} ({bars.level:.0%}: {ends})" if ends else "not identified"
+        shown = found.estimate * (abs(found.estimate) > ROUNDING * np.abs(bars.weights).max()) + 0.0
+        words = f"{shown:.4g} ({bars.level:.0%}: {ends})" if ends else "not identified"
         lines.append(f"{name} is {words}." + f" Doubtful: {notes}" * bool(notes))
     return Finding(
         "\n".join(lines), rows, metrics_of("contrasts", rows, ("estimate", "low", "high"))

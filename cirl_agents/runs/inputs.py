@@ -29,7 +29,7 @@ from cirl_agents.irl.tuning import default_ball, is_large, size_in_words
 from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.planning.regularizers import KL, Regularizer
 from cirl_agents.runs.experts import load_expert, run_policy
-from cirl_agents.runs.known import read_contrasts, read_offset, with_offset
+from cirl_agents.runs.known import read_contrasts, read_offset, read_table, with_offset
 from cirl_agents.runs.methods import (
     BOUNDS,
     estimator_name,
@@ -43,6 +43,7 @@ from cirl_agents.runs.scenario import Scenario
 from cirl_agents.runs.settings import (
     DEFAULT_ENV,
     ESTIMATE,
+    READY_CANDIDATES,
     READY_FEATURES,
     EvaluateConfig,
     TrainConfig,
@@ -82,6 +83,7 @@ class Inputs:
     rewards: RewardClass | None
     expert: Evaluation | None
     estimator: EstimatorChoice
+    candidates: Features | None
 
     @property
     def asked(self) -> Asked:
@@ -145,6 +147,12 @@ def _inputs(config: TrainConfig) -> Inputs:
                 "--method cloning is scored under the model's reward, and this model states none. "
                 "Add one, or call clone_policy from Python."
             )
+    elif config.candidates and config.features == "auto":
+        if not scenario.has_truth:
+            raise InputError(
+                "--candidates takes the reward from the model, and this one states none. Add one, "
+                "or give --features to learn it too."
+            )
     elif config.task == "irl":
         scenario, rewards = _with_rewards(config, scenario)
         bound = None if config.radius is None else BOUNDS[config.bound](config.radius)
@@ -152,7 +160,13 @@ def _inputs(config: TrainConfig) -> Inputs:
         read_contrasts(config.contrasts, rewards.names)
     expert = None if config.expert is None else load_expert(config.expert, models[0])
     estimator: Any = import_estimator(config.method) if ":" in config.method else config.estimator
-    return Inputs(config, scenario, regularizer, coverage, rewards, expert, estimator)
+    candidates = None
+    if config.candidates in READY_CANDIDATES:
+        with about("--candidates: ", kind="candidates"):
+            candidates = ready_features(models[0], cast(FeatureKind, config.candidates))
+    elif config.candidates is not None:
+        candidates = read_table("--candidates", config.candidates, tasks[0], config.feature_columns)
+    return Inputs(config, scenario, regularizer, coverage, rewards, expert, estimator, candidates)
 
 
 def _with_rewards(config: TrainConfig, scenario: Scenario) -> tuple[Scenario, RewardClass]:
@@ -186,7 +200,7 @@ def _one_task(config: TrainConfig) -> tuple[list[Task], str | None]:
     """--env and --demos. With a log alone, the model is estimated, and has a coverage."""
     if config.env is None and config.demos is not None:
         discount, demos = _discount_of_log(config), _read_log(config, config.demos, None)
-        if config.task == "irl" and config.features == "auto":
+        if config.features == "auto" and config.method != "cloning" and not config.candidates:
             _refuse_a_feature_for_each_pair(demos)
         budgets = (
             None if config.estimates else named_budgets(config.budgets or ()) or config.budgets
@@ -410,7 +424,9 @@ def _resolved(config: TrainConfig, scenario: Scenario) -> TrainConfig:
         unknown = _estimated(config.budgets or (), scenario.cost_names)
         each = zip(scenario.cost_names, models[0].budgets.tolist(), strict=True)
         chosen["budgets"] = tuple(ESTIMATE if name in unknown else x for name, x in each)
-    if config.method == "cloning":
+    if config.candidates and config.bound == "auto" and config.radius is not None:
+        chosen["bound"] = "l1"
+    if config.method == "cloning" or config.candidates:
         return replace(config, **chosen)
     if config.intervals == "auto" and ":" not in config.method:
         grouped = all(getattr(task.expert, "groups", None) is not None for task in scenario.posed)

@@ -15,17 +15,22 @@ from cirl_envs.errors import InputError, about
 from cirl_envs.labels import listing
 
 
+def read_table(flag: str, source: str, task: Task, feature_columns: Iterable[str]) -> Features:
+    """A table whose states and actions have the same headers as those of the features."""
+    headers = parse_columns(feature_columns, "--feature-columns")
+    headers.pop("features", None)
+    with about(f"{flag}: ", columns="feature_columns"):
+        return load_features(task_file(source, task.name), task.cmdp, columns=headers)
+
+
 def read_offset(source: str, task: Task, feature_columns: Iterable[str] = ()) -> Floats:
-    """That of --offset in one task. A table has the headers of the features' for its rows."""
+    """That of --offset in one task."""
     with about_named(task.name):
         if source == OWN_REWARD:
             if task.cmdp.given_reward is None:
                 raise InputError(f"--offset {source} needs a model that states a reward; add one.")
             return task.cmdp.given_reward
-        headers = parse_columns(feature_columns, "--feature-columns")
-        headers.pop("features", None)
-        with about("--offset: "):
-            table = load_features(task_file(source, task.name), task.cmdp, columns=headers)
+        table = read_table("--offset", source, task, feature_columns)
         if len(table.names) != 1:
             raise InputError(
                 f"--offset {source} has the columns {listing(table.names)}; keep one, beside "

@@ -115,7 +115,8 @@ def likelihood_refusal(config: TrainConfig) -> str | None:
 
 def estimator_name(config: TrainConfig) -> Literal["auto", "likelihood", "occupancy"]:
     """--estimator, with "auto" decided unless the method has no use for it."""
-    if config.estimator != "auto" or config.method == "cloning" or ":" in config.method:
+    unused = config.method == "cloning" or ":" in config.method or config.candidates
+    if config.estimator != "auto" or unused:
         return config.estimator
     logged = config.demos is not None or config.on_roads
     return "likelihood" if logged and not likelihood_refusal(config) else "occupancy"

@@ -53,6 +53,7 @@ UNCONSTRAINED = "unconstrained/"
 # Followed by a return, an objective or a cost.
 ESTIMATED = "estimated/"  # by a learner, from its recent samples
 OPTIMAL = "optimal/"
+TRUE = "true/"  # in the given model, of the plan under learned constraints
 EXPERT = "expert/"  # of a stored policy that made the demonstrations
 
 # Followed by a cost or "steps", as the rows of an `Agreement` are named.

@@ -10,6 +10,7 @@ from typing import Any, Literal
 DEFAULT_ENV = "cirl/PaperGrid-v0"
 LEARNERS = ("ppo", "sampled-npg")
 READY_FEATURES = ("auto", "contrasts", "cells", "states", "boundary", "state-actions")
+READY_CANDIDATES = ("states", "state-actions", "cells")
 BY_CELL = ("cells", "contrasts")  # These follow the cells' symbols to another map.
 METHODS = ("constrained", "ignore-budgets", "cloning")
 ESTIMATE = "estimate"  # in place of a budget
@@ -124,6 +125,9 @@ class TrainConfig:
     """FEATURE=-1 keeps a weight at or below zero, and FEATURE=1 at or above it."""
     contrasts: tuple[str, ...] = ()
     """Differences of two weights to give intervals for, as in: 'gravel - road'"""
+    candidates: str | None = None
+    """Learn the constraints, from these possible costs: states, state-actions, cells, or a table's
+    file. The reward is the model's, or with --features it is learned too."""
     bound: Literal["auto", "l1", "l2", "linf", "none"] = "auto"
     """The ball that holds the weights. auto is l1 for the occupancy estimator. For the likelihood
     it is none, with a weak ridge only if no finite weights fit best."""
@@ -182,6 +186,7 @@ class TrainConfig:
             )
         parse_columns(self.feature_columns, "--feature-columns")
         learner, log, solver = self.solver in LEARNERS, self.demos is not None, self.solver
+        tables = {self.offset, self.candidates} - {None, OWN_REWARD, *READY_CANDIDATES}
         several = self.by_task or self.on_roads
         if self.by_task and (not log or self.headers.get("task", "task") is None):
             raise ValueError(
@@ -209,7 +214,7 @@ class TrainConfig:
             "pooled_budgets": (several, _SEVERAL),
             "hold_out": (several, _SEVERAL),
             "feature_columns": (
-                self.features not in READY_FEATURES,
+                self.features not in READY_FEATURES or bool(tables),
                 "a table; add --features FILE",
             ),
         }
@@ -236,7 +241,11 @@ class TrainConfig:
         if self.offset not in (None, OWN_REWARD) and not Path(str(self.offset)).suffix:
             raise ValueError(f"--offset is {self.offset!r}; give a table's file, or {OWN_REWARD}.")
         if self.task == "rl":
-            refuse_flags(self, ("method", "offset", "signs", "contrasts"), "--task irl")
+            refuse_flags(
+                self, ("method", "offset", "signs", "contrasts", "candidates"), "--task irl"
+            )
+        if self.candidates is not None:
+            self._check_candidates(self.candidates)
         if self.estimates and (self.task == "rl" or self.method in ("ignore-budgets", "cloning")):
             raise ValueError(
                 "Only a fit under budgets can estimate them. Give numbers, or use --task irl with "
@@ -248,6 +257,28 @@ class TrainConfig:
             refuse_flags(self, _OF_A_FIT, "a fit of a reward, which --method cloning is not")
             if self.by_task or self.on_roads:
                 raise ValueError("--method cloning takes one model, and neither tasks nor routes.")
+
+    def _check_candidates(self, kind: str) -> None:
+        if kind not in READY_CANDIDATES and not Path(kind).suffix:
+            raise ValueError(
+                f"--candidates is {kind!r}; give a table's file, or one of "
+                f"{', '.join(READY_CANDIDATES)}."
+            )
+        if self.by_task or self.on_roads:
+            raise ValueError("--candidates takes one model, and neither tasks nor routes.")
+        unfit = ("method", "estimator", "contrasts", "held_out", "intervals", "cluster", "solver")
+        refuse_flags(self, (*unfit, "tol", "max_steps"), "a run without --candidates")
+        if self.features == "auto":
+            known = ("offset", "signs", "bound", "radius", "ridge")
+            refuse_flags(self, known, "a reward that is learned; add --features")
+        if self.estimates:
+            raise ValueError(
+                "--candidates estimates the budgets of those it selects; drop estimate."
+            )
+        if self.ridge == "cv" or (self.bound in CLASSES["bound"] and self.radius is None):
+            raise ValueError(
+                "With --candidates, give --ridge a number, and a --bound its --radius."
+            )
 
     @property
     def estimates(self) -> bool:
@@ -309,6 +340,8 @@ class EvaluateConfig:
     """Another discount."""
     horizon: int | None = None
     """Another limit on the steps of an episode."""
+    forbid: tuple[str, ...] = ()
+    """Actions to rule out: ACTION in every state, or STATE:ACTION. Give names or numbers."""
     close: tuple[str, ...] = ()
     """For routes, the ids of links to close."""
     links: Path | None = None
@@ -337,9 +370,24 @@ class EvaluateConfig:
     picture: Path | None = None
     """A .png, .pdf or .svg file in which to draw the reward, the policy and the hazards; or for
     routes the flows, or their change."""
+    what_if: Literal["auto", "on", "off"] = "auto"
+    """Whether a fit's outcomes in a changed problem get intervals. auto skips a large model."""
+    epsilon: float = 0.0
+    """For those intervals, how much objective the expert may have lost, as a discounted sum."""
+    frontier: tuple[str, ...] | None = None
+    """Trace the return against the budget of this cost. A model's only cost needs no name."""
+    out: Path | None = None
+    """A new or empty folder for a what-if, a frontier or experiments. By default a new one under
+    the run's evaluations/."""
+    wandb: Literal["online", "offline", "disabled"] | None = None
+    """Where those go in W&B. By default offline or disabled if the run was, and otherwise as in
+    train."""
 
     def __post_init__(self) -> None:
-        _require_positive(self, "episodes", "seed", or_zero=True)
+        _require_positive(self, "episodes", "seed", "epsilon", or_zero=True)
+        refuse_flags(self, ["epsilon"] * (self.what_if == "off"), "a what-if, and that is off")
+        if len(self.frontier or ()) > 1:
+            raise ValueError("--frontier takes the name of one cost.")
         _check_model_flags(self)
         if self.picture is not None and self.picture.suffix.lower() not in (".png", ".pdf", ".svg"):
             raise ValueError(f"--picture is {self.picture}; give a .png, .pdf or .svg file.")

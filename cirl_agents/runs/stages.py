@@ -120,7 +120,8 @@ def demonstrate(inputs: Inputs, report: Reporter) -> tuple[Scenario, list[Soluti
     """The tasks with the episodes to fit, and the optima for their own rewards if they have any."""
     config, scenario, optima = inputs.config, inputs.scenario, None
     # The optimum under a pooled budget that is yet to be estimated is not known.
-    if scenario.has_truth and ESTIMATE not in (inputs.asked.pooled or {}).values():
+    unknown = ESTIMATE in (inputs.asked.pooled or {}).values()
+    if scenario.has_truth and not unknown and not (config.candidates and inputs.has_own_expert):
         report.enter(stage := "Solving for the expert")
         with nullcontext() if config.demos is None else report.optional(stage):
             optima = inputs.optima(scenario, report.aside)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.irl.results import SharedFit
 from cirl_agents.runs.analysis import analyse
+from cirl_agents.runs.constraints import learn_constraints
 from cirl_agents.runs.inputs import Inputs, load_inputs
 from cirl_agents.runs.reporting.events import Ended, Listener, Produced, Reporter, Warned
 from cirl_agents.runs.reporting.pictures import draw_scenario
@@ -63,6 +64,8 @@ def _work(inputs: Inputs, report: Reporter) -> None:
     if inputs.config.task == "rl":
         find = learn_policy if inputs.config.solver in LEARNERS else solve_model
         result = find(inputs, report)
+    elif inputs.candidates is not None:
+        scenario, result = learn_constraints(inputs, *demonstrate(inputs, report), report)
     elif inputs.config.method == "cloning":
         result = clone(inputs, *demonstrate(inputs, report), report)
     else:

@@ -157,7 +157,7 @@ def _located(name: str, value: Any, folder: Path) -> Any:
         )
     if name == "env":
         is_file = value.lower().endswith((".toml", ".npz")) or (folder / value).is_file()
-    elif name in ("features", "offset"):
+    elif name in NAME_OR_FILE:
         is_file = value not in READY_FEATURES and Path(value).suffix
     else:
         is_file = isinstance(value, Path)

@@ -13,7 +13,7 @@ from cirl_agents.runs.settings import TrainConfig, as_flag
 from cirl_agents.runs.train import train
 from cirl_envs.errors import CirlError, reworded
 
-NAME_OR_FILE = ("env", "features", "offset")
+NAME_OR_FILE = ("env", "features", "offset", "candidates")
 
 
 def as_config(settings: Mapping[str, Any]) -> TrainConfig:

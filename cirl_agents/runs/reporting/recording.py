@@ -84,8 +84,8 @@ class Recorder:
                 self._record |= {"verdict": asdict(verdict)} if verdict else {}
             case Found(name, finding):
                 self._record["findings"][Path(name).stem] = finding.text
-                if finding.rows:
-                    write_rows(finding.rows, self.path / name)
+                if finding.table:
+                    write_rows(finding.table, self.path / name)
             case Warned(text, kind):
                 self._record["warnings"].append(text)
                 self._record["warning_kinds"].append(kind)

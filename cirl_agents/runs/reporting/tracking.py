@@ -92,7 +92,7 @@ class Tracker:
         if self._sender is not None:
             self._sender.do(job)
 
-    def open(self, path: Path, config: dict[str, Any], kind: str) -> None:
+    def open(self, path: Path, config: dict[str, Any], kind: str, name: str = "") -> None:
         """Begin a W&B run of this kind for the folder `path`. It never prompts."""
         self._path = path.resolve()
         try:
@@ -101,7 +101,7 @@ class Tracker:
             warn_of_failure(self._path, error)
             return
         if mode != "disabled":
-            name = os.environ.get("WANDB_NAME") or self._path.name
+            name = os.environ.get("WANDB_NAME") or name or self._path.name
             run_id = os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6)
             self._sender = Sender(mode, init_arguments(self._path, config, kind, name, run_id))
 

@@ -52,6 +52,7 @@ ROUTES = "routes.npz"
 FLOWS = "flows.csv"
 BUDGETS = "budgets.csv"
 CONTRASTS = "contrasts.csv"
+CONSTRAINTS = "constraints.csv"
 FILES: tuple[str, ...] = (
     MODEL,
     DEMONSTRATIONS,
@@ -63,7 +64,7 @@ FILES: tuple[str, ...] = (
     TASK_TABLE,
     FLOWS,
 )
-FILES += (BUDGETS, CONTRASTS, CURVES, PICTURE, RECORD)
+FILES += (BUDGETS, CONTRASTS, CONSTRAINTS, CURVES, PICTURE, RECORD)
 
 Status = Literal["running", "interrupted", "unconverged", "finished"]
 
@@ -82,6 +83,10 @@ class _Settings(Schema, extra="allow"):
     turns: str | None = None
     method: str = "constrained"
     offset: str | None = None
+    candidates: str | None = None
+    wandb: Literal["online", "offline", "disabled"] | None = None
+    wandb_project: str | None = None
+    wandb_group: str | None = None
     pooled_budgets: list[str] = []  # noqa: RUF012
 
 
@@ -241,6 +246,7 @@ def layout_of(scenario: Scenario, config: TrainConfig) -> dict[str, Any]:
     cmdp, demos = scenario.tasks[0].cmdp, scenario.tasks[0].expert
     numbered = isinstance(demos, Demonstrations) and has_own_steps(demos)
     told = config.estimates or config.offset or config.signs or config.method in METHODS[1:]
+    told = told or config.candidates
     return {"version": 2 if told or numbered or Units.of(cmdp).episodic else 1}
 
 
