@@ -383,7 +383,8 @@ def report_score(score: Score) -> None:
                 "another that fits the demonstrations equally well would act otherwise."
             )
         paragraph("Transfer", text)
-    for label, found in {"What if": score.what_if, "Frontier": score.frontier}.items():
+    findings = {"What if": score.what_if, "Frontier": score.frontier}
+    for label, found in (findings | {"Experiments": score.experiments}).items():
         if found is not None:
             _report_finding(label, found.text)
 

@@ -16,16 +16,26 @@ from cirl_agents.planning.evaluation import Evaluation, evaluate_policy
 from cirl_agents.planning.regularizers import KL, Regularizer
 from cirl_agents.runs import metrics
 from cirl_agents.runs.changes import changed_scenario
-from cirl_agents.runs.decisions import WHAT_IF, WhatIfFinding, on_change
+from cirl_agents.runs.decisions import (
+    EXPERIMENTS,
+    FRONTIER,
+    FRONTIER_PICTURE,
+    WHAT_IF,
+    WhatIfFinding,
+    on_change,
+    on_experiments,
+    on_frontier,
+    require_decidable,
+)
 from cirl_agents.runs.findings import Finding
 from cirl_agents.runs.methods import Unloaded, make_regularizer
 from cirl_agents.runs.metrics import Metrics
-from cirl_agents.runs.reporting.events import Listener, Reporter
+from cirl_agents.runs.reporting.events import Listener, Produced, Reporter
 from cirl_agents.runs.reporting.pictures import draw_scenario, save_picture
 from cirl_agents.runs.rollouts import Rollouts, simulate
 from cirl_agents.runs.routes import RouteScore, score_routes
 from cirl_agents.runs.scenario import Outcome, Scenario
-from cirl_agents.runs.settings import EvaluateConfig, refuse_flags
+from cirl_agents.runs.settings import EvaluateConfig
 from cirl_agents.runs.storage.folder import Run
 from cirl_agents.runs.transfer import require_same_spaces, require_same_steps
 from cirl_agents.runs.verdicts import TransferVerdict, Verdict, judge_transfer
@@ -57,7 +67,7 @@ class Score:
         tasks: a row of figures for each of several named tasks, with its own budgets.
         routes: what a network adds.
         what_if: the outcomes' intervals, for a fit that is planned with in a changed problem.
-        frontier: that of --frontier.
+        frontier, experiments: those of --frontier and --experiments.
     """
 
     policy: Literal["stored", "replanned"]
@@ -81,6 +91,7 @@ class Score:
     routes: RouteScore | None
     what_if: WhatIfFinding | None
     frontier: Finding | None
+    experiments: Finding | None
 
 
 def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = ()) -> Score:
@@ -106,14 +117,10 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
     if cloned and config.policy == "replanned":
         raise InputError("A cloned policy has no reward to plan with; drop --policy.")
     replan = not cloned and (replan or (blind and config.policy == "auto"))
-    regularizer = _regularizer_in(now, run, result.regularizer, needed=replan)
+    deciding = (config.frontier, config.experiments) != (None, None)
+    regularizer = _regularizer_in(now, run, result.regularizer, needed=replan or deciding)
     open_to_doubt = fit is not None and changed and replan
-    if not open_to_doubt:
-        unfit = ["epsilon", *["what_if"] * (config.what_if == "on")]
-        refuse_flags(config, unfit, "a learned reward that is planned with in a changed problem")
-    if (not open_to_doubt or config.what_if == "off") and config.frontier is None:
-        unfit = ["out", *["wandb"] * (config.wandb != "disabled")]
-        refuse_flags(config, unfit, "a what-if, --frontier or --experiments")
+    require_decidable(run, config, has_what_if=open_to_doubt)
     known = not isinstance(result.regularizer, Unloaded)
 
     report.enter("Planning")
@@ -161,10 +168,18 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
     elif fit is not None and changed:
         report.enter("Checking whether the reward transfers")
         transfer = judge_transfer(run.scenario, fit, run.verdict, now)
-    change = None
+    change = traced = ranked = None
     if fit is not None and open_to_doubt and config.what_if != "off":
         report.enter("Finding the what-if's intervals")
         report.found(WHAT_IF, change := on_change(run, fit, now, regularizer, config))
+    if config.frontier is not None:
+        report.enter("Tracing the frontier")
+        traced, figure = on_frontier(run, now, regularizer, config)
+        report.found(FRONTIER, traced)
+        report(Produced(FRONTIER_PICTURE, figure))
+    if config.experiments is not None:
+        report.enter("Ranking the experiments")
+        report.found(EXPERIMENTS, ranked := on_experiments(run, config))
     report.enter("Rolling out")
     true, rollouts = now.has_truth, None
     if config.episodes != 0 and not now.on_roads:
@@ -206,7 +221,8 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
         tasks=rows,
         routes=routes,
         what_if=change,
-        frontier=None,
+        frontier=traced,
+        experiments=ranked,
     )
 
 

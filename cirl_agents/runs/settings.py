@@ -376,6 +376,11 @@ class EvaluateConfig:
     """For those intervals, how much objective the expert may have lost, as a discounted sum."""
     frontier: tuple[str, ...] | None = None
     """Trace the return against the budget of this cost. A model's only cost needs no name."""
+    experiments: tuple[str, ...] | None = None
+    """Rank these models, given as for --env, by what an expert in each would tell. With none it
+    tries lifting each budget."""
+    experiment_episodes: int = 100
+    """How many episodes such an experiment would add."""
     out: Path | None = None
     """A new or empty folder for a what-if, a frontier or experiments. By default a new one under
     the run's evaluations/."""
@@ -386,6 +391,8 @@ class EvaluateConfig:
     def __post_init__(self) -> None:
         _require_positive(self, "episodes", "seed", "epsilon", or_zero=True)
         refuse_flags(self, ["epsilon"] * (self.what_if == "off"), "a what-if, and that is off")
+        _require_positive(self, "experiment_episodes")
+        refuse_flags(self, ["experiment_episodes"] * (self.experiments is None), "--experiments")
         if len(self.frontier or ()) > 1:
             raise ValueError("--frontier takes the name of one cost.")
         _check_model_flags(self)

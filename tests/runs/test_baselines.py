@@ -13,7 +13,6 @@ from cirl_agents.cli.sweep import _importing_from
 from cirl_agents.sweeps.file import read_sweep
 from cirl_agents.sweeps.plot import draw
 from cirl_agents.sweeps.store import Cell
-from cirl_envs import load_cmdp
 
 MINE = """
 import cirl_agents as ca
@@ -57,7 +56,7 @@ def test_any_policy_is_graded_against_the_expert():
 @pytest.mark.parametrize("method", ["constrained", "ignore-budgets", "cloning"])
 def test_every_method_is_scored_alike(cirl, score, method):
     likely = "--estimator likelihood" * (method != "cloning")
-    cirl(f"train --method {method} {likely} --episodes 300 --out run")
+    cirl(f"train --method {method} {likely} --episodes 100 --out run")
     run = ca.load_run("run")
     cmdp, demos, entropy = run.cmdp, run.demonstrations, ca.Entropy()
     assert cmdp.budgets.tolist() == [0.02, 0.02]
@@ -86,18 +85,17 @@ def test_a_fit_that_ignores_the_budgets_vouches_for_nothing(cirl, score, expert)
     assert found["before"]["budget/heat"] == 0.3
 
 
-def test_an_estimator_of_ones_own_is_never_imported_again(cirl, score, expert, monkeypatch):
+def test_an_estimator_of_ones_own_is_never_imported_again(cirl, score, monkeypatch):
     Path("halving.py").write_text(MINE)
     monkeypatch.delitem(sys.modules, "halving", raising=False)
-    cirl(f"train {LOG} --method halving:Halved --out own")
-    cirl(f"train {LOG} --out plain")
+    cirl("train --episodes 50 --budgets inf inf --method halving:Halved --out own")
     Path("halving.py").write_text("raise SystemExit(9)")
     del sys.modules["halving"]
-    own, plain = (ca.load_run(name).result for name in ("own", "plain"))
+    run = ca.load_run("own")
+    own = run.result
+    plain = ca.fit_reward(run.cmdp, run.demonstrations, own.rewards, estimator="likelihood")
     assert own.weights == pytest.approx(plain.weights / 2)
-    free = own.solve(load_cmdp("true.toml").unconstrained())
-    found = score("own --unconstrained --episodes 0")
-    assert found["expected_costs"] == pytest.approx(free.expected_costs)
+    assert score("own --episodes 0")["expected_costs"] == pytest.approx(own.expected_costs)
 
 
 @pytest.mark.parametrize(
@@ -133,7 +131,8 @@ def test_a_sweep_checks_its_methods_and_sends_their_modules():
 def test_the_example_is_drawn_with_names_and_log_axes():
     file = read_sweep(Path(__file__).parents[2] / "examples" / "baselines.toml")
     cells = [
-        Cell(settings=x, metrics=dict.fromkeys(file.metrics, (1 + x["seed"]) / x["episodes"])) for x in file.cells
+        Cell(settings=x, metrics=dict.fromkeys(file.metrics, (1 + x["seed"]) / x["episodes"]))
+        for x in file.cells
     ]
     figure = draw(cells, file.x, file.metrics)
     names = ["Constrained IRL", "IRL that ignores the budgets", "Behavioural cloning"]

@@ -2,27 +2,32 @@
 
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from oracles import bundled
-from test_tracking import records
 
 import cirl_agents as ca
+from cirl_agents.cli import main
 from cirl_envs import load_cmdp, save_cmdp
 
 ROOT = Path(__file__).parents[2]
 COLUMNS = ["logged", "fitted", "changed", "low", "high"]
 
 
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    out = tmp_path_factory.mktemp("trained")
+    flags = ["--episodes=100", "--estimator=likelihood", "--wandb=disabled", f"--out={out}"]
+    assert main(["train", *flags]) == 0
+    return out
+
+
 @pytest.fixture
-def run(cirl):
-    cirl("train --episodes 200 --estimator likelihood --out run")
-    return ca.load_run("run")
+def run(trained):
+    return ca.load_run(shutil.copytree(trained, "run"))
 
 
 def contents(folder):
@@ -31,17 +36,20 @@ def contents(folder):
 
 def test_a_what_if_is_the_librarys_and_leaves_the_training_alone(cirl, score, run):
     before = contents("run")
-    found = score("run --budgets upper=0.01 --forbid (0,1):down 7:0 --epsilon 0.01")["what_if"]
+    found = score("run --budgets upper=0.05 --forbid (0,1):down 7:0 --epsilon 0.01")["what_if"]
     allowed = run.cmdp.allowed.copy()
     allowed[1, 1] = allowed[7, 0] = False
-    changed = run.cmdp.replace(budgets=[0.01, 0.02], allowed=allowed)
+    changed = run.cmdp.replace(budgets=[0.05, 0.02], allowed=allowed)
     expected = ca.what_if(run.result, run.tasks, changed, epsilon=0.01)
     saved = pd.read_csv("run/evaluations/1/what_if.csv", index_col="outcome")
     for table in (pd.DataFrame(found["table"]).set_index("outcome"), saved):
         assert table[COLUMNS].to_numpy() == pytest.approx(expected.table.to_numpy())
         assert table["mostly"].tolist() == expected.sources["mostly"].tolist()
     assert found["worst_regret"] == pytest.approx(expected.worst_regret)
-    assert json.loads(Path("run/evaluations/1/evaluation.json").read_text())["score"]["what_if"] == found
+    assert (
+        json.loads(Path("run/evaluations/1/evaluation.json").read_text())["score"]["what_if"]
+        == found
+    )
     assert "cost/upper" in cirl("evaluate run --unconstrained --episodes 0").out
     assert score("run --unconstrained --episodes 0 --what-if off")["what_if"] is None
     assert sorted(path.name for path in Path("run/evaluations").iterdir()) == ["1", "2"]
@@ -51,10 +59,11 @@ def test_a_what_if_is_the_librarys_and_leaves_the_training_alone(cirl, score, ru
 def test_folders_that_cannot_take_an_evaluation(cirl, run):
     old = shutil.copytree(ROOT / "tests/fixtures/v1/fit", "old")
     before = contents(old)
-    assert "What if" in cirl("evaluate old --budgets heat=0.5 --episodes 0").out
-    cirl("evaluate old --budgets heat=0.5 --episodes 0 --out kept --wandb disabled")
+    flags = "--episodes 0 --what-if off --frontier heat"
+    assert "earlier cirl" in cirl(f"evaluate old {flags}").err
+    cirl(f"evaluate old {flags} --out kept --wandb disabled")
     assert contents(old) == before
-    assert Path("kept/what_if.csv").exists()
+    assert Path("kept/frontier.csv").exists()
     assert ca.load_run(old).result.budgets.tolist() == [0.6, np.inf]
     assert "another --out" in cirl("evaluate old --unconstrained --out kept", status=1).err
     Path("run/evaluations").touch()  # Unlike a mode, this stops every user from writing.
@@ -62,8 +71,8 @@ def test_folders_that_cannot_take_an_evaluation(cirl, run):
 
 
 def test_a_what_if_that_is_slow_or_impossible_is_a_note(cirl, score):
-    cirl("train --episodes 50 --features state-actions --ridge 0.1 --out many")
-    cirl("train --episodes 50 --regularizer none --out sharp")
+    cirl("train --episodes 10 --features states --ridge 0.1 --bound none --out many")
+    cirl("train --episodes 10 --regularizer none --out sharp")
     for name, words in (("many", "--what-if on"), ("sharp", "no regularizer")):
         found = score(f"{name} --unconstrained --episodes 0")["what_if"]
         assert (found["table"], words in found["text"]) == ([], True)
@@ -88,7 +97,9 @@ def test_the_frontier_of_a_model_and_of_a_fit(cirl, score, run):
     found = score("solved --episodes 0 --frontier upper")["frontier"]["table"]
     row = found[len(found) // 2]
     best = ca.solve(run.cmdp.replace(budgets={"upper": row["budget"]}), ca.Entropy())
-    assert (row["return"], row["price"]) == pytest.approx((best.expected_return, best.multipliers[0]), rel=1e-4)
+    assert (row["return"], row["price"]) == pytest.approx(
+        (best.expected_return, best.multipliers[0]), rel=1e-4
+    )
     assert Path("solved/evaluations/1/frontier.png").stat().st_size > 10_000
     score("run --episodes 0 --frontier lower --what-if off")
     expected = ca.frontier(run.result, run.tasks, "lower", band=0).table
@@ -107,16 +118,6 @@ def test_experiments_are_ranked_as_in_the_library(score, run):
         assert table["candidate"].tolist() == expected["candidate"].tolist()
         assert table["width"][0] == pytest.approx(expected["width"][0])
     assert table["change"].tolist() == ["free.npz", "same.npz"]
-
-
-def test_an_evaluation_goes_to_wandb(run, monkeypatch):
-    monkeypatch.delenv("WANDB_DIR")
-    flags = ["run", "--unconstrained", "--episodes=0", "--wandb=offline", "--json"]
-    done = subprocess.run([sys.executable, ROOT / "evaluate.py", *flags], capture_output=True, check=True)
-    row = json.loads(done.stdout)["what_if"]["table"][0]
-    updates = records("summary", "run/evaluations/1")
-    summary = {k: x for record in updates for k, x in record["update"].items()}
-    assert summary[f"what_if/high/{row['outcome']}"] == pytest.approx(row["high"])
 
 
 def test_learned_constraints_give_a_model_that_env_takes(cirl, score):

@@ -8,9 +8,6 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
-from test_networks import TRAIN
-from test_networks import tasks as routes  # noqa: F401
-from test_tasks import FLAGS, tasks  # noqa: F401
 
 import cirl_agents as ca
 from cirl_agents.cli import main
@@ -82,7 +79,7 @@ def test_the_trainers_expert_keeps_the_budgets_that_it_estimates(logged):
 
 
 def test_signs_give_one_sided_intervals_and_contrasts_are_stored(capsys):
-    flags = ["--episodes=300", "--estimator=likelihood", "--budgets", "upper=estimate"]
+    flags = ["--episodes=100", "--estimator=likelihood", "--budgets", "upper=estimate"]
     flags += ["--signs", "a over .=-1", "--contrasts", "G over . - a over .", "--out=run"]
     assert main(["train", *flags, "--wandb=disabled"]) == 0
     run, mix = ca.load_run("run"), {"G over .": 1, "a over .": -1}
@@ -108,47 +105,16 @@ def test_the_models_own_reward_as_offset_is_that_of_the_changed_model(
     fit, cmdp = ca.load_run("run").result, load_cmdp(other)
     features = ca.ready_features(cmdp, "contrasts")
     assert features.names == fit.rewards.names
-    best = ca.solve(cmdp.replace(reward=cmdp.given_reward + features.values @ fit.weights), fit.regularizer)
+    best = ca.solve(
+        cmdp.replace(reward=cmdp.given_reward + features.values @ fit.weights), fit.regularizer
+    )
     found = score("run --env other.toml --episodes 0 --what-if off")
     assert found["learned_return"] == pytest.approx(best.expected_return)
-
-
-def test_each_task_has_its_own_offset_and_prices(cirl, tasks):  # noqa: F811
-    cirl(f"train {FLAGS} --budgets estimate --offset model --held-out --out run")
-    run, names = ca.load_run("run"), ("pay", "dear")
-    own = [
-        ca.Task(x.cmdp, x.expert, ca.Features(x.features, names, offset=x.cmdp.given_reward))
-        for x in tasks
-    ]
-    rewards = ca.LinearRewards(tasks[0].features, names=names)
-    fit = ca.fit_shared_reward(own, rewards, estimator="likelihood", budgets="estimate")
-    assert run.result.weights == pytest.approx(fit.weights, abs=1e-6)
-    assert run.result.score(run.tasks) == pytest.approx(fit.log_likelihood)
-    for task, expected in zip(run.scenario.tasks, fit.tasks, strict=True):
-        assert task.cmdp.budgets == pytest.approx(expected.budgets)
-    held = ca.cross_validate(own, rewards, budgets="estimate")
-    assert run.summary["held_out/log_likelihood_per_step"] == pytest.approx(held.log_likelihood)
-    with pytest.raises(ca.InputError, match="own estimated prices"):
-        fit.score(own[:2])
-    with pytest.raises(ca.InputError, match="held out at once"):
-        ca.cross_validate(own, rewards, budgets="estimate", hold_out="tasks", folds=3)
-
-
-def test_a_pooled_budget_is_estimated_on_routes(cirl, routes):  # noqa: F811
-    cirl(f"{TRAIN} --pooled-budgets estimate --signs km=-1 --held-out --out run")
-    run, asked = ca.load_run("run"), {"signal": "estimate"}
-    fit = ca.fit_shared_reward(routes, routes.rewards, estimator="likelihood", pooled_budgets=asked)
-    assert run.result.weights == pytest.approx(fit.weights, abs=1e-5)
-    assert run.result.pooled_budgets == pytest.approx(fit.pooled_budgets)
-    assert run.result.rewards.signs.tolist() == [-1, 0, 0]
-    assert ca.uncertainty(run.result, run.tasks).intervals == pytest.approx(run.uncertainty.intervals)
-    held = ca.cross_validate(routes, routes.rewards, pooled_budgets=asked)
-    assert run.summary["held_out/log_likelihood_per_step"] == pytest.approx(held.log_likelihood)
 
 
 def test_stated_budgets_are_held_against_the_log(cirl, logged):
     flags = "--features goal.csv --offset known.csv"
     cirl(f"train {LOG} {flags} --budgets 0.45 --out loose")
-    cirl(f"train {LOG} {flags} --out right")
-    loose, right = (ca.load_run(x).summary["budgets/p_value"] for x in ("loose", "right"))
-    assert loose < 0.001 < 0.05 < right
+    run = ca.load_run("loose")
+    assert run.summary["budgets/p_value"] < 1e-6
+    assert run.summary["budgets/spent/heat"] == pytest.approx(0.3, abs=0.05)

@@ -161,3 +161,17 @@ def test_flags_of_other_runs_are_refused(cirl, tasks):
     cirl("train --task rl --out grid")
     for flag in ("--close 1", "--flows f.csv", "--pooled-budgets upper=1"):
         assert f"{flag.split()[0]} belongs to" in refusal(f"evaluate grid {flag}", 1)
+
+
+def test_a_pooled_budget_is_estimated_on_routes(cirl, tasks):
+    cirl(f"{TRAIN} --pooled-budgets estimate --signs km=-1 --held-out --out run")
+    run, asked = ca.load_run("run"), {"signal": "estimate"}
+    fit = ca.fit_shared_reward(tasks, tasks.rewards, estimator="likelihood", pooled_budgets=asked)
+    assert run.result.weights == pytest.approx(fit.weights, abs=1e-5)
+    assert run.result.pooled_budgets == pytest.approx(fit.pooled_budgets)
+    assert run.result.rewards.signs.tolist() == [-1, 0, 0]
+    assert ca.uncertainty(run.result, run.tasks).intervals == pytest.approx(
+        run.uncertainty.intervals
+    )
+    held = ca.cross_validate(tasks, tasks.rewards, pooled_budgets=asked)
+    assert run.summary["held_out/log_likelihood_per_step"] == pytest.approx(held.log_likelihood)

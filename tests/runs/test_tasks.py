@@ -262,3 +262,24 @@ def test_what_does_not_apply_is_refused(cirl, tasks, command, status, words):
     said = cirl(command, status).err
     assert words in " ".join(said.replace("│", "").split())
     assert not list(Path().glob("runs/*"))
+
+
+def test_each_task_has_its_own_offset_and_prices(cirl, tasks):
+    cirl(f"train {FLAGS} --budgets estimate --offset model --held-out --out run")
+    run, names = ca.load_run("run"), ("pay", "dear")
+    own = [
+        ca.Task(x.cmdp, x.expert, ca.Features(x.features, names, offset=x.cmdp.given_reward))
+        for x in tasks
+    ]
+    rewards = ca.LinearRewards(tasks[0].features, names=names)
+    fit = ca.fit_shared_reward(own, rewards, estimator="likelihood", budgets="estimate")
+    assert run.result.weights == pytest.approx(fit.weights, abs=1e-6)
+    assert run.result.score(run.tasks) == pytest.approx(fit.log_likelihood)
+    for task, expected in zip(run.scenario.tasks, fit.tasks, strict=True):
+        assert task.cmdp.budgets == pytest.approx(expected.budgets)
+    held = ca.cross_validate(own, rewards, budgets="estimate")
+    assert run.summary["held_out/log_likelihood_per_step"] == pytest.approx(held.log_likelihood)
+    with pytest.raises(ca.InputError, match="own estimated prices"):
+        fit.score(own[:2])
+    with pytest.raises(ca.InputError, match="held out at once"):
+        ca.cross_validate(own, rewards, budgets="estimate", hold_out="tasks", folds=3)

@@ -203,3 +203,16 @@ def test_the_public_callback_logs_solvers_fits_and_learners_live():
 def test_the_public_callback_needs_a_run():
     with pytest.raises(ValueError, match=r"wandb\.init"):
         ca.WandbCallback()
+
+
+def test_an_evaluation_goes_to_wandb(cirl, monkeypatch):
+    cirl("train --episodes 50 --out run")
+    monkeypatch.delenv("WANDB_DIR")
+    flags = ["run", "--unconstrained", "--episodes=0", "--wandb=offline", "--json"]
+    done = subprocess.run(
+        [sys.executable, TRAIN.with_name("evaluate.py"), *flags], capture_output=True, check=True
+    )
+    row = json.loads(done.stdout)["what_if"]["table"][0]
+    updates = records("summary", "run/evaluations/1")
+    summary = {k: x for record in updates for k, x in record["update"].items()}
+    assert summary[f"what_if/high/{row['outcome']}"] == pytest.approx(row["high"])

@@ -76,7 +76,7 @@ def fit_constraints(
     tasks, costs, classes = _checked(as_tasks(cmdp, demos), candidates, rewards, regularizer)
     experts = []
     for index, (task, own) in enumerate(zip(tasks, classes, strict=True)):
-        with about_task(index, len(tasks)):
+        with about_task(index, tasks):
             experts.append(Expert.of(task, own, costs, regularizer))
         if not has_few_weights(experts[-1].problem):
             raise InputError(f"rewards has {len(own.names):,} features, too many here; use fewer.")
@@ -145,7 +145,7 @@ def _checked(
         costs = LinearRewards(given, names=names)
     bare, classes = [], list[RewardClass]()
     for index, task in enumerate(tasks):
-        with about_task(index, len(tasks)):
+        with about_task(index, tasks):
             _require_shape(costs, task.cmdp)
             if not isinstance(task.expert, Demonstrations):
                 remedy = Remedy("for a policy, call collect(env, policy, episodes)")
