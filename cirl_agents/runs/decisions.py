@@ -30,6 +30,10 @@ if TYPE_CHECKING:
 
 WHAT_IF, EXPERIMENTS = "what_if.csv", "experiments.csv"
 FRONTIER, FRONTIER_PICTURE = "frontier.csv", "frontier.png"
+LEARNED_MODEL = (
+    "The figures take the learned constraints, their budgets and the reward as exact, and have no "
+    "intervals."
+)
 
 
 @dataclass(frozen=True)
@@ -104,8 +108,10 @@ def on_frontier(
             except InputError as error:
                 notes.append(f"There is no band. {error}")
             options |= {"band": 0} if notes or config.what_if == "off" else {}
+            notes += ["The band leaves --epsilon out."] * (config.epsilon > 0 and not notes)
             found = frontier(fit, run.tasks, cost, changed=now.tasks, **options)
         else:
+            notes += [LEARNED_MODEL] * (run.config["candidates"] is not None and not config.env)
             found = frontier(now.models[0], cost, regularizer)
     figure = Figure(figsize=(6.4, 4.4), dpi=150, layout="constrained")
     found.plot(figure.add_subplot())

@@ -20,6 +20,7 @@ from cirl_agents.runs.decisions import (
     EXPERIMENTS,
     FRONTIER,
     FRONTIER_PICTURE,
+    LEARNED_MODEL,
     WHAT_IF,
     WhatIfFinding,
     on_change,
@@ -172,6 +173,8 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
     if fit is not None and open_to_doubt and config.what_if != "off":
         report.enter("Finding the what-if's intervals")
         report.found(WHAT_IF, change := on_change(run, fit, now, regularizer, config))
+    elif modelled and changed and config.what_if != "off":
+        change = WhatIfFinding(f"Not checked. {LEARNED_MODEL}")
     if config.frontier is not None:
         report.enter("Tracing the frontier")
         traced, figure = on_frontier(run, now, regularizer, config)

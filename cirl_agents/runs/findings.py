@@ -10,7 +10,7 @@ import numpy as np
 
 from cirl_agents.decisions.budgets import MAX_BUDGETS, assess_budgets
 from cirl_agents.decisions.knowledge import has_likelihood
-from cirl_agents.errors import CirlWarning, ConvergenceError
+from cirl_agents.errors import CirlError, CirlWarning
 from cirl_agents.irl.intervals import Uncertainty
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.tuning import count_pairs, size_in_words
@@ -43,7 +43,7 @@ def attempted(make: Callable[[], Finding]) -> Finding:
     try:
         with warnings.catch_warnings(action="ignore", category=CirlWarning):
             return make()
-    except (ValueError, ConvergenceError, MemoryError) as error:
+    except (ValueError, CirlError, ArithmeticError, MemoryError) as error:
         return Finding(f"Not checked. {reworded(error, as_flag)}")
 
 
