@@ -107,7 +107,8 @@ def draw(cells: Sequence[Cell], x: str | None, metrics: Sequence[str]) -> "Figur
         panel.spines[["top", "right"]].set_visible(False)
     if labels := sorted(filter(None, legend), key="budget".__eq__):
         handles, across = [legend[label] for label in labels], columns + 1
-        across = max(1, min(across, 30 * columns // max(map(len, labels))))
+        if sum(map(len, labels)) > 35 * columns:  # They do not fit in one row.
+            across = max(1, min(across, 30 * columns // max(map(len, labels))))
         figure.legend(handles, map(_text, labels), loc="outside lower center", ncols=across)
     title = f"Medians over seeds, and the {QUANTILES[0]} to {QUANTILES[2]} quantiles"
     if failed := sum(cell.error is not None for cell in cells):
