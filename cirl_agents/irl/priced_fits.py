@@ -32,10 +32,8 @@ def pricing_of(fit: Fit | SharedFit, tasks: Sequence[Task], *, merge: bool = Tru
 
 def with_estimates(task: Task, fit: Fit) -> Task:
     """The task under those of its own budgets that its fit has estimated."""
-    names, estimated = (
-        task.cmdp.constraint_names,
-        Asked(fit._asked and fit._asked.own).estimated_in(task),
-    )
+    names = task.cmdp.constraint_names
+    estimated = Asked(fit._asked.own if fit._asked else None).estimated_in(task)
     budgets = {name: fit.budgets[names.index(name)] for name in estimated}
     return replace(task, cmdp=task.cmdp.replace(budgets=budgets)) if budgets else task
 

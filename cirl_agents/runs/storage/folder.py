@@ -245,8 +245,8 @@ def layout_of(scenario: Scenario, config: TrainConfig) -> dict[str, Any]:
         return {"version": 2, "source": ROUTES if scenario.on_roads else TASKS}
     cmdp, demos = scenario.tasks[0].cmdp, scenario.tasks[0].expert
     numbered = isinstance(demos, Demonstrations) and has_own_steps(demos)
-    told = config.estimates or config.offset or config.signs or config.method in METHODS[1:]
-    told = told or config.candidates
+    told = any((config.estimates, config.offset, config.signs, config.candidates))
+    told |= config.method in METHODS[1:]
     return {"version": 2 if told or numbered or Units.of(cmdp).episodic else 1}
 
 
