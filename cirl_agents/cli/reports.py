@@ -15,11 +15,12 @@ from cirl_agents.planning.units import Units
 from cirl_agents.runs import metrics
 from cirl_agents.runs.analysis import task_rows
 from cirl_agents.runs.evaluate import Score
+from cirl_agents.runs.findings import span
 from cirl_agents.runs.rollouts import MeanInterval
 from cirl_agents.runs.routes import RouteScore
 from cirl_agents.runs.scenario import Outcome, Scenario
 from cirl_agents.runs.settings import BY_CELL, LEARNERS
-from cirl_agents.runs.storage.folder import TASK_TABLE, WEIGHTS, Run
+from cirl_agents.runs.storage.folder import MODEL, TASK_TABLE, WEIGHTS, Run
 from cirl_agents.runs.storage.weights import flags
 from cirl_agents.runs.transfer import cell_rewards
 from cirl_envs.labels import listing
@@ -55,10 +56,22 @@ def report_run(run: Run) -> None:
         paragraph("Coverage", run.coverage)
         line()
     work = f"in {result.steps:,} steps ({_seconds(summary[metrics.SECONDS])} s)"
+    episodes = f"{episodes_of(scenario.posed).sum():,.0f}"
+    episodes += " trips" if scenario.on_roads else " episodes"
+    method = run.config["method"]
+    planned: Outcome = result
     if isinstance(result, Fit | SharedFit):
-        episodes = f"{episodes_of(scenario.posed).sum():,.0f}"
-        episodes += " trips" if scenario.on_roads else " episodes"
-        line(f"Fitted a reward to {episodes} by {run.config['estimator']} {work}.")
+        estimator = method if ":" in method else run.config["estimator"]
+        line(f"Fitted a reward to {episodes} by {estimator} {work}.")
+        if method == "ignore-budgets":
+            planned = scenario.plan(result, result.regularizer)
+            line(
+                "The fit took the expert to have no budgets, so its weights and their intervals "
+                "include the budgets' prices. Its reward is then planned with under the budgets, "
+                "and without them."
+            )
+        if run.config["offset"] is not None:
+            line(f"The weights add to a known reward, from --offset {run.config['offset']}.")
         _report_weights(run, result, scenario)
         _report_limits(run, result)
         if run.config["features"] in BY_CELL and not scenario.on_roads:
@@ -72,6 +85,16 @@ def report_run(run: Run) -> None:
         labels |= _ERRORS | _LIKELIHOODS
         if run.config.get("hold_out") == "tasks":
             labels[metrics.HELD_OUT] = "The same, in held-out tasks"
+    elif run.config["candidates"] is not None:
+        line(f"Learned constraints from {episodes} ({_seconds(summary[metrics.SECONDS])} s).")
+        line(f"The figures are those of the learned model: --env {run.path / MODEL}")
+        labels = {metrics.RETURN: "Return"} | _ERRORS | _LIKELIHOODS
+        for name in metrics.under(metrics.TRUE + metrics.COST, summary):
+            labels[metrics.TRUE + metrics.COST + name] = f"Cost {name}, in the given model"
+    elif method == "cloning":
+        line(f"Cloned the choices of {episodes}.")
+        line("The policy knows no budgets. Only the expert that it is held against changes.")
+        labels = {metrics.RETURN: _RETURNS[metrics.RETURN]} | _ERRORS | _LIKELIHOODS
     else:
         solver = run.config["solver"]
         learned = f"Learned by {solver} {work}. The figures are exact."
@@ -83,7 +106,11 @@ def report_run(run: Run) -> None:
 
     names = scenario.cost_names
     # A learner may not be under the budgets.
-    held = names and result.converged and (scenario.lone or scenario.has_budgets)
+    held = (
+        names
+        and (result.converged or method == "cloning")
+        and (scenario.lone or scenario.has_budgets)
+    )
     columns = {"Under the budgets" if held else "Value": summary}
     if free := metrics.under(metrics.UNCONSTRAINED, summary):
         columns["Without budgets"] = free
@@ -97,15 +124,27 @@ def report_run(run: Run) -> None:
     if run.warnings_of(OtherExpertWarning):
         line("Δμ and ΔJ are against a policy that did not make the log; see the warning.")
     if names:
-        _report_budgets(scenario, result)
+        _report_budgets(scenario, planned)
     if isinstance(result, SharedFit) and not scenario.on_roads:
-        each = sorted(task_rows(scenario, result), key=lambda row: row[metrics.LOG_LIKELIHOOD])
+        each = sorted(
+            task_rows(scenario, result, planned), key=lambda row: row[metrics.LOG_LIKELIHOOD]
+        )
         _report_tasks(each, f"that the fit explains least; {TASK_TABLE} has all")
     _report_agreement(summary)
+    for name, text in (run.findings or {}).items():
+        _report_finding(name.capitalize(), text)
     line()
     line(f"Saved in {run.path}")
     if run.verdict is not None:
         paragraph("Verdict", run.verdict.text)
+
+
+def _report_finding(label: str, text: str) -> None:
+    """One of several lines may hold a table, and is left unbroken."""
+    several = "\n" in text
+    paragraph(label, "" if several else text)
+    if several:
+        line(text)
 
 
 def _source(run: Run, scenario: Scenario) -> str:
@@ -228,7 +267,8 @@ def _seconds(value: float) -> str:
 def _report_weights(run: Run, fit: Fit | SharedFit, scenario: Scenario) -> None:
     names, values, header = fit.rewards.names, fit.weights, ["Feature", "Weight"]
     found = run.uncertainty
-    if found is None and run.config["features"] in BY_CELL and not scenario.on_roads:
+    by_cell = run.config["features"] in BY_CELL and not scenario.on_roads
+    if found is None and by_cell and run.config["offset"] is None:
         cells = cell_rewards(fit, scenario.models)
         names, values, header = tuple(cells), np.array([*cells.values()]), ["Cell", "Reward"]
     shown = np.arange(len(values))
@@ -241,8 +281,7 @@ def _report_weights(run: Run, fit: Fit | SharedFit, scenario: Scenario) -> None:
         marks = flags(found)
         for row, i in zip(rows, shown, strict=True):
             error, (low, high) = found.standard_errors[i], found.intervals[i]
-            span = f"{low:.4g} to {high:.4g}" if min(-low, high) < np.inf else ""
-            row += [f"{error:.3g}" if error < np.inf else "", span]
+            row += [f"{error:.3g}" if error < np.inf else "", span(low, high)]
             row.append(marks[i])
     table(header, rows)
     if len(shown) < len(values):
@@ -269,7 +308,9 @@ def _report_limits(run: Run, fit: Fit | SharedFit) -> None:
 
 def report_score(score: Score) -> None:
     """Exact figures beside simulated ones."""
-    planned_with = "model's" if score.learned_return is None else "learned"
+    planned_with = (
+        "model's" if score.learned_return is None and score.reward == "true" else "learned"
+    )
     replanned = f"Planned again with the {planned_with} reward."
     line(replanned if score.policy == "replanned" else "The run's stored policy.")
     if score.duration is not None:
@@ -287,7 +328,8 @@ def report_score(score: Score) -> None:
         rows.append([label, *earlier, now, *([] if mean is None else [_interval(mean)])])
 
     key = metrics.RETURN if score.reward == "true" else metrics.LEARNED_RETURN
-    add(_RETURNS[key], key, score.expected_return, rolled.expected_return if rolled else None)
+    stored = metrics.RETURN if score.learned_return is None else key  # as in a learned model
+    add(_RETURNS[key], stored, score.expected_return, rolled.expected_return if rolled else None)
     if score.reward == "true" and score.learned_return is not None:
         add(_RETURNS[metrics.LEARNED_RETURN], metrics.LEARNED_RETURN, score.learned_return)
     plain = score.expected_return if score.learned_return is None else score.learned_return
@@ -341,6 +383,10 @@ def report_score(score: Score) -> None:
                 "another that fits the demonstrations equally well would act otherwise."
             )
         paragraph("Transfer", text)
+    findings = {"What if": score.what_if, "Frontier": score.frontier}
+    for label, found in (findings | {"Experiments": score.experiments}).items():
+        if found is not None:
+            _report_finding(label, found.text)
 
 
 def _interval(estimate: MeanInterval) -> str:

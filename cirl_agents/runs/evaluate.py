@@ -11,13 +11,27 @@ from cirl_agents.irl.comparison import as_yardstick
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.solutions import RouteSolution
 from cirl_agents.irl.task_logs import about_named
+from cirl_agents.learners.results import grade
 from cirl_agents.planning.evaluation import Evaluation, evaluate_policy
 from cirl_agents.planning.regularizers import KL, Regularizer
 from cirl_agents.runs import metrics
 from cirl_agents.runs.changes import changed_scenario
+from cirl_agents.runs.decisions import (
+    EXPERIMENTS,
+    FRONTIER,
+    FRONTIER_PICTURE,
+    LEARNED_MODEL,
+    WHAT_IF,
+    WhatIfFinding,
+    on_change,
+    on_experiments,
+    on_frontier,
+    require_decidable,
+)
+from cirl_agents.runs.findings import Finding
 from cirl_agents.runs.methods import Unloaded, make_regularizer
 from cirl_agents.runs.metrics import Metrics
-from cirl_agents.runs.reporting.events import Listener, Reporter
+from cirl_agents.runs.reporting.events import Listener, Produced, Reporter
 from cirl_agents.runs.reporting.pictures import draw_scenario, save_picture
 from cirl_agents.runs.rollouts import Rollouts, simulate
 from cirl_agents.runs.routes import RouteScore, score_routes
@@ -53,6 +67,8 @@ class Score:
         duration: the discount and horizon in words, if they are not the run's.
         tasks: a row of figures for each of several named tasks, with its own budgets.
         routes: what a network adds.
+        what_if: the outcomes' intervals, for a fit that is planned with in a changed problem.
+        frontier, experiments: those of --frontier and --experiments.
     """
 
     policy: Literal["stored", "replanned"]
@@ -74,6 +90,9 @@ class Score:
     duration: str | None
     tasks: list[dict[str, Any]] | None
     routes: RouteScore | None
+    what_if: WhatIfFinding | None
+    frontier: Finding | None
+    experiments: Finding | None
 
 
 def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = ()) -> Score:
@@ -83,15 +102,26 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
         raise InputError(f"The run in {run.path} is unfinished; train again.")
     fit = result if isinstance(result, Fit | SharedFit) else None
     own, now = changed_scenario(run, config)
-    moved = any((config.env, config.features, config.close, config.links, config.turns))
+    moved = any(
+        (config.env, config.features, config.forbid, config.close, config.links, config.turns)
+    )
     pairs = list(zip(own.models, now.models, strict=True))
     retimed = any((x.discount, x.horizon) != (y.discount, y.horizon) for x, y in pairs)
     changed = moved or retimed or not all(np.array_equal(x.budgets, y.budgets) for x, y in pairs)
     changed |= own.pooled.keys() != now.pooled.keys() and now.has_budgets
     asked = retimed and (config.discount, config.horizon) != (None, None)
+    modelled = run.config["candidates"] is not None and config.env is None  # The model was learned.
+    asked |= bool(config.forbid) or modelled
     replan = config.policy == "replanned" or now.on_roads
     replan |= config.policy == "auto" and changed and (fit is not None or asked)
-    regularizer = _regularizer_in(now, run, result.regularizer, needed=replan)
+    blind, cloned = (run.config["method"] == x for x in ("ignore-budgets", "cloning"))
+    if cloned and config.policy == "replanned":
+        raise InputError("A cloned policy has no reward to plan with; drop --policy.")
+    replan = not cloned and (replan or (blind and config.policy == "auto"))
+    deciding = (config.frontier, config.experiments) != (None, None)
+    regularizer = _regularizer_in(now, run, result.regularizer, needed=replan or deciding)
+    open_to_doubt = fit is not None and changed and replan
+    require_decidable(run, config, has_what_if=open_to_doubt)
     known = not isinstance(result.regularizer, Unloaded)
 
     report.enter("Planning")
@@ -99,8 +129,11 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
     errors: Metrics = {}
     if not replan:
         exact = _as_stored(own, result, now, fit, regularizer)
-        if known and not changed:  # Training has solved these problems already.
+        if known and not changed and not blind:  # Training has solved these problems already.
             errors = {k: x for k, x in run.summary.items() if k.startswith(_AGAINST_OPTIMUM)}
+        elif known and cloned:
+            with as_yardstick():
+                errors = metrics.of_clone(grade(now.models[0], exact[0], regularizer))
     elif fit is None:
         exact = now.optima(regularizer)
     else:
@@ -119,6 +152,8 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
     before = {name: run.summary[name] for name in figures if name in run.summary} | own.limits(
         result
     )
+    if blind:  # Its stored prices are those of the fit, which had no budgets.
+        before = {name: run.summary.get(name, x) for name, x in before.items()}
     routes = None
     if isinstance(exact, RouteSolution) and fit is not None:
         earlier = own.plan(fit, regularizer) if changed else exact
@@ -129,16 +164,35 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
         report.enter("Drawing")
         save_picture(draw_scenario(now, exact, fit), config.picture)
     transfer = None
-    if fit is not None and changed:
+    if blind and changed and own.has_budgets:
+        transfer = TransferVerdict("Not checked. The fit ignored the expert's budgets.")
+    elif fit is not None and changed:
         report.enter("Checking whether the reward transfers")
         transfer = judge_transfer(run.scenario, fit, run.verdict, now)
+    change = traced = ranked = None
+    if fit is not None and open_to_doubt and config.what_if != "off":
+        report.enter("Finding the what-if's intervals")
+        report.found(WHAT_IF, change := on_change(run, fit, now, regularizer, config))
+    elif modelled and changed and config.what_if != "off":
+        change = WhatIfFinding(f"Not checked. {LEARNED_MODEL}")
+    if config.frontier is not None:
+        report.enter("Tracing the frontier")
+        traced, figure = on_frontier(run, now, regularizer, config)
+        report.found(FRONTIER, traced)
+        report(Produced(FRONTIER_PICTURE, figure))
+    if config.experiments is not None:
+        report.enter("Ranking the experiments")
+        report.found(EXPERIMENTS, ranked := on_experiments(run, config))
     report.enter("Rolling out")
     true, rollouts = now.has_truth, None
     if config.episodes != 0 and not now.on_roads:
         models = now.models if true or fit is None else now.rewarded(fit)
         rollouts = simulate(models, now.each(exact), now.shares, config.episodes, config.seed)
 
-    prices, names = exact if replan else None if changed else result, now.cost_names
+    prices, names = (
+        exact if replan else None if changed or blind or cloned else result,
+        now.cost_names,
+    )
     limits = now.limits(prices)
     rows = None if now.lone or now.on_roads else now.rows(exact, prices)
     for row in rows if rows and not known else ():
@@ -149,7 +203,9 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
 
     return Score(
         policy="replanned" if replan else "stored",
-        reward="true" if true else "learned",
+        reward="true"
+        if true and not (modelled and run.config["features"] != "auto")
+        else "learned",
         expected_return=figures[metrics.RETURN if true else metrics.LEARNED_RETURN],
         learned_return=figures.get(metrics.LEARNED_RETURN),
         objective=figures.get(metrics.OBJECTIVE),
@@ -167,6 +223,9 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
         duration=now.duration if retimed else None,
         tasks=rows,
         routes=routes,
+        what_if=change,
+        frontier=traced,
+        experiments=ranked,
     )
 
 

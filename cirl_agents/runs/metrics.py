@@ -53,6 +53,7 @@ UNCONSTRAINED = "unconstrained/"
 # Followed by a return, an objective or a cost.
 ESTIMATED = "estimated/"  # by a learner, from its recent samples
 OPTIMAL = "optimal/"
+TRUE = "true/"  # in the given model, of the plan under learned constraints
 EXPERT = "expert/"  # of a stored policy that made the demonstrations
 
 # Followed by a cost or "steps", as the rows of an `Agreement` are named.
@@ -94,6 +95,15 @@ def of_grade(graded: Grade) -> Metrics:
         OPTIMAL + OBJECTIVE: float(graded.optimal_objective),
         OBJECTIVE_GAP: float(graded.optimal_objective - graded.objective),
         SHARE: float(graded.share_of_optimum),
+    }
+
+
+def of_clone(graded: Grade) -> Metrics:
+    """The errors of a policy that comes with no reward."""
+    return {
+        OCCUPANCY_ERROR: graded.occupancy_error,
+        POLICY_ERROR: graded.policy_error,
+        OBJECTIVE_GAP: float(graded.objective_gap),
     }
 
 
