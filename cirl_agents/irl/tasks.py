@@ -81,8 +81,8 @@ def _pooled_limits(given: Any, cost_names: Sequence[str]) -> dict[str, float]:
             raise InputError(f"pooled_budgets has {name!r}, but {known}.")
         if isinstance(limit, str):
             raise InputError(
-                f"pooled_budgets[{name!r}] is {limit!r}, but must be a number here. Only "
-                "fit_shared_reward estimates one; its result has the numbers."
+                f"pooled_budgets[{name!r}] is {limit!r}, but must be a number here. A fit that "
+                "has estimated it has that number in its own pooled_budgets."
             )
         if (
             np.ndim(limit)
