@@ -30,6 +30,7 @@ DIGITS = 6  # of a width, past which candidates tie
 _COLUMNS = ["candidate", "change", "settles", "ambiguity", "at_most", "width", "episodes_needed"]
 _FAILURES = {InfeasibleError: "infeasible", EndlessError: "endless", ConvergenceError: "unsolved"}
 _NO_WIDTH = "Widths need Entropy or KL, and data that are all logs or all exact experts."
+_GROUPED = "The widths take the episodes as independent, also within the log's groups."
 _ESTIMATED = "The widths leave out the noise of an estimated model."
 
 
@@ -113,6 +114,7 @@ def rank_experiments(
     order = keys.sort_values(["ambiguity", "width", "at_most", "candidate"]).index
     estimated = any(task.cmdp.counts is not None for task in (*evidence.tasks, *given))
     notes = [*fit.doubts, *[_NO_WIDTH] * (not precision.known), *[_ESTIMATED] * estimated]
+    notes += [_GROUPED] * any(getattr(x.expert, "groups", None) is not None for x in evidence.tasks)
     return Experiments(
         table=table.loc[order].reset_index(drop=True),
         candidates=tuple(candidates or ()),

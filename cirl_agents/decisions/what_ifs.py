@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.decisions.knowledge import Data, Knowledge, as_data, solved_tasks
 from cirl_agents.decisions.outcomes import MOST_ROWS, Outcomes, Reached
 from cirl_agents.decisions.ranges import SOURCES, ranges_of
@@ -147,11 +148,12 @@ def what_if(
 
 def _misses_experts(fitted: Reached) -> bool:
     """Whether the optimum's occupancies differ from those of its tasks' exact experts."""
-    return any(
-        np.abs(as_occupancy(term.cmdp, task.expert) - plan.occupancy)[~term.cmdp.terminal].sum()
-        > MISSED * plan.occupancy.sum()
-        for task, (term, plan) in zip(fitted.outcomes.tasks, fitted.point.each(), strict=True)
-    )
+    for task, (term, plan) in zip(fitted.outcomes.tasks, fitted.point.each(), strict=True):
+        assert not isinstance(task.expert, Demonstrations)
+        gaps = np.abs(as_occupancy(term.cmdp, task.expert) - plan.occupancy)
+        if gaps[~term.cmdp.terminal].sum() > MISSED * plan.occupancy.sum():
+            return True
+    return False
 
 
 def _unseen(

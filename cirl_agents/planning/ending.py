@@ -48,11 +48,11 @@ def paying_loop(
     places = dynamics.in_words(states)
     noise = FLOW_ERROR * (regularizer.weight + float(np.vdot(flow, np.abs(reward))))
     amount = f"pays for ever, {gain:.3g} a step" if gain > noise else "pays for ever, if barely"
-    share = f", of which the regularizer's bonus is {bonus:.3g}" * (bonus > noise)
+    share = f", of which the regularizer's bonus is {bonus:.3g}" * bool(bonus > noise)
     error = PayingLoop(
         f"At discount 1 there is no finite value: a loop through {places} {amount}{share}.",
         Remedy("charge more for each step"),
-        *[Remedy("lower the weight of the {}", regularizer=...)] * (bonus > 0),
+        *[Remedy("lower the weight of the {}", regularizer=...)] * bool(bonus > 0),
         *dynamics.finite_sums,
     )
     error.dynamics, error.flow, error.gain, error.places = dynamics, flow, gain, places

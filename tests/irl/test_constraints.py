@@ -293,3 +293,49 @@ def test_what_cannot_be_taken_is_refused():
     ]:
         with pytest.raises(ca.InputError, match=words):
             ca.fit_constraints(*arguments, **options)
+
+
+def open_grid(reward, discount=0.9, **more):
+    """Four by four cells with sure moves, from the first."""
+    cells, moves = np.arange(16), np.zeros((16, 4, 16))
+    for action, step in enumerate([(0, 1), (1, 0), (0, -1), (-1, 0)]):
+        rows, columns = np.clip(np.divmod(cells, 4) + np.array(step)[:, None], 0, 3)
+        moves[cells, action, 4 * rows + columns] = 1
+    return cirl_envs.CMDP(moves, np.eye(16)[0], discount, reward=reward, **more)
+
+
+def test_a_known_cost_of_each_step_ends_the_loops_at_discount_1():
+    ends = np.arange(16) == 15
+    cmdp = open_grid(-2.0 * np.outer(~ends, np.ones(4)), 1.0, terminal=ends)
+    demos = log_of(cmdp.replace(reward=cmdp.reward - 2 * np.eye(16)[:, [5]]), 300)
+    assert ca.fit_constraints(cmdp, demos).selected.tolist() == [5]
+
+
+@pytest.mark.filterwarnings("ignore::cirl_agents.FitWarning")
+def test_a_hazard_that_a_short_log_misses_is_not_called_unpriced():
+    cmdp = open_grid(np.eye(16)[15])
+    truth = cmdp.replace(reward=np.eye(16)[15] - np.eye(16)[3])
+    env, plan = (
+        gym.make("cirl/Tabular-v0", cmdp=truth, max_episode_steps=20),
+        ca.solve(truth, ENTROPY),
+    )
+    found = [ca.fit_constraints(cmdp, ca.collect(env, plan, 40, seed=x)) for x in range(12)]
+    assert sum(x.table["status"].iloc[3] == "unpriced" for x in found) <= 1
+
+
+def test_evidence_that_only_repeats_within_groups_is_in_doubt():
+    cmdp, groups = open_grid(np.eye(16)[15]), np.arange(100).repeat(20)
+    copies = log_of(cmdp, 100)[groups]
+    demos = ca.Demonstrations(copies.states, copies.actions, copies.offsets, groups=groups)
+    with pytest.warns(ca.FitWarning):
+        found = ca.fit_constraints(cmdp, demos)
+    assert any("those of a group are alike" in doubt for doubt in found.doubts)
+
+
+def test_an_expert_who_never_nears_a_shared_hazard_has_an_arbitrary_price():
+    tasks = []
+    for reward, episodes in ((np.eye(16)[15], 1000), (6 * np.eye(16)[0], 30)):
+        truth = open_grid(reward - 2 * np.eye(16)[14])
+        tasks.append(ca.Task(open_grid(reward), log_of(truth, episodes)))
+    with pytest.warns(ca.FitWarning, match="Task 1: its own log hardly comes near"):
+        assert ca.fit_constraints(tasks).selected.tolist() == [14]

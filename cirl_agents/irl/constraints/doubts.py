@@ -9,11 +9,15 @@ from contextlib import suppress
 
 import numpy as np
 
-from cirl_agents.irl.constraints.experts import Expert
+from cirl_agents.irl.constraints.experts import Expert, PricedFit
+from cirl_agents.irl.constraints.information import FEW_PRICES
 from cirl_agents.irl.constraints.screening import NO_INFORMATION, nats_of
 from cirl_agents.irl.constraints.search import RIVAL_NATS, Selection, proposed
+from cirl_agents.irl.tasks import clusters_of
 from cirl_agents.planning.ending import PayingLoop
+from cirl_envs.arrays import Floats
 from cirl_envs.errors import Message, Remedy
+from cirl_envs.labels import listing
 
 MOST_STEPS = 0.5  # of the log: hazards that are met more often than this are not avoided
 FEW_CANDIDATES = 3  # So few may well be costs of every step, such as fuel.
@@ -75,6 +79,47 @@ def doubts_about(
     if rescalable and best.is_small:
         with suppress(PayingLoop):
             yield from _against_rescaling(best, proposed(Selection.empty(rescalable, best.most)))
+
+
+def against_groups(best: Selection, evidence: Floats, names: Sequence[str]) -> Iterator[Message]:
+    """If dependence within the logs' groups may account for some of the (N,) `evidence`."""
+    grouped = [fit for fit in best.fits if fit.expert.log.groups is not None]
+    weakest = best.chosen[np.argsort(evidence[best.chosen], kind="stable")[:FEW_PRICES]]
+    weak = [
+        names[index]
+        for index in (weakest.tolist() if grouped else ())
+        if evidence[index] / max(_dependence(fit, index) for fit in grouped) < best.threshold
+    ]
+    if weak:
+        yield Message(
+            "The evidence counts episodes as independent, but those of a group are alike. That "
+            f"may be all there is to {listing(weak)}.",
+            Remedy("log more groups"),
+        )
+
+
+def _dependence(fit: PricedFit, candidate: int) -> float:
+    """The factor, at least 1, by which the groups raise the variance of a price's score."""
+    log, one = fit.expert.log, np.array([candidate])
+    growth = fit.plan.log_growth(fit.expert.columns(one).combine(fit.expert.units[one]))
+    sums = np.add.reduceat(growth[log.states, log.actions], log.offsets[:-1])
+    by_group = np.bincount(clusters_of([log])[0], sums := sums - sums.mean())
+    return max(1.0, float(by_group @ by_group / (sums @ sums or np.inf)))
+
+
+def of_one_log(best: Selection, names: Sequence[str]) -> Iterator[Message]:
+    """The prices of an expert about which its own log says nothing."""
+    for task, fit in enumerate(best.fits if len(best.fits) > 1 and best.is_small else ()):
+        unseen = [
+            names[x]
+            for x in best.chosen.tolist()
+            if min(fit.gain_at(x, price) for price in (0, fit.expert.units[x])) > -EVEN_NATS
+        ]
+        if unseen:
+            yield Message(
+                f"Task {task}: its own log hardly comes near {listing(unseen)}, so its price and "
+                "budget there are arbitrary."
+            )
 
 
 def _against_rescaling(best: Selection, other: Selection) -> Iterator[Message]:

@@ -9,6 +9,7 @@ from itertools import islice
 
 import numpy as np
 
+from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import count_choices
 from cirl_agents.irl.constraints.information import FEW_PRICES, TabledLikelihood
 from cirl_agents.irl.estimators.likelihood.ascent import Ascent
@@ -34,14 +35,15 @@ MAX_STEPS = 200
 
 @dataclass(frozen=True, eq=False)
 class Expert:
-    """A log's `counts` (S, A), the `problem` of its reward alone, and the N candidates' `costs`.
+    """A `log` and its `counts` (S, A), the `problem` of its reward, and N candidates' `costs`.
 
-    All three are over the states of the unrolled model.
+    All are over the states of the unrolled model.
     """
 
     problem: Problem
     counts: Floats
     costs: Floats | Sparse
+    log: Demonstrations
 
     @staticmethod
     def of(
@@ -51,7 +53,7 @@ class Expert:
         cmdp = problem.terms[0].cmdp
         costs = features_of(candidates, cmdp)
         costs = cmdp.tabulate(costs) if costs.ndim == 4 else costs
-        return Expert(problem, count_choices(cmdp, log), costs)
+        return Expert(problem, count_choices(cmdp, log), costs, log)
 
     def knowing_reward(self, *, up_to_scale: bool = False) -> "Expert":
         """The expert whose one feature is its reward. A weight is then a change of its scale."""
@@ -132,6 +134,17 @@ class PricedFit:
         prices = np.zeros(len(self.expert.units))
         prices[self.chosen] = self.here.weights[len(self.weights) :]
         return prices
+
+    def gain_at(self, candidate: int, price: float) -> float:
+        """The nats that this one price adds, with all else as it is."""
+        chosen, prices = np.union1d(self.chosen, [candidate]), self.prices.copy()
+        prices[candidate] = price
+        likelihood = TabledLikelihood(self.expert._priced(chosen), [self.expert.counts])
+        try:
+            there = likelihood.at(np.r_[self.weights, prices[chosen]], self.here)
+        except PayingLoop:
+            return -np.inf
+        return there.nats - self.here.nats
 
     def on(
         self, chosen: Ints, afresh: Ints | None = None, guesses: Floats | float = 0.0

@@ -12,7 +12,7 @@ from cirl_agents.data.estimates import log_likelihood
 from cirl_agents.errors import DataWarning, FitWarning
 from cirl_agents.irl.agreement.result import LEVEL
 from cirl_agents.irl.constraints.budgets import constrained, with_forbidden
-from cirl_agents.irl.constraints.doubts import LEARN, doubts_about
+from cirl_agents.irl.constraints.doubts import LEARN, against_groups, doubts_about, of_one_log
 from cirl_agents.irl.constraints.experts import Expert, PricedFit
 from cirl_agents.irl.constraints.mimics import mimics_of
 from cirl_agents.irl.constraints.result import Constraints
@@ -32,6 +32,7 @@ from cirl_envs.arrays import Floats, Ints, require_count
 from cirl_envs.cmdp import MAX_CONSTRAINTS
 from cirl_envs.errors import InputError, Message, Remedy, about
 
+MOST_PLANS, PLANNED_PAIRS = 100, 200_000  # that check whether a price is ruled out
 SURE_ERRORS = 2.0  # standard errors above its estimate, at which a price is ruled out
 
 _POOR = Message(
@@ -85,6 +86,7 @@ def fit_constraints(
     best, cases = searched(Selection.empty(experts, max_selected))
     doubts = [*doubts_about(best, costs.names, rescalable)]
     shared, evidence = without_accidents(best, cases)
+    doubts += [*against_groups(shared, evidence, costs.names), *of_one_log(shared, costs.names)]
     prices, models, members, fits = [], [], [], []
     for index, (task, own) in enumerate(zip(tasks, classes, strict=True)):
         priced, forbidden = with_forbidden(shared.fits[index])
@@ -197,8 +199,16 @@ def _unknown(best: Selection) -> Ints:
     """
     scores, variances = best.survey.slopes
     highest = np.maximum(scores, 0) + SURE_ERRORS * np.sqrt(variances)
-    near = best.survey.gains > best.threshold / 2
-    return np.flatnonzero((highest >= variances).all(axis=0) | near)
+    as_counts = scores - variances / np.e  # what that price adds to a Poisson count's likelihood
+    open_ = (highest >= variances) | (as_counts > -(SURE_ERRORS**2) / 2)
+    unknown = open_.all(axis=0) | (best.survey.hopes > best.threshold / 2)
+    # Visits that come in runs flatten it sooner still, so the least certain get a plan each.
+    avoided = np.where(unknown, 0, (np.maximum(scores, 0) / (variances + 1)).min(axis=0))
+    count = min(MOST_PLANS, PLANNED_PAIRS // sum(fit.expert.counts.size for fit in best.fits))
+    for index in np.argsort(-avoided, kind="stable")[: min(count, (avoided > 0).sum())].tolist():
+        gains = [fit.gain_at(index, fit.expert.units[index]) for fit in best.fits]
+        unknown[index] = min(gains) > -(SURE_ERRORS**2) / 2
+    return np.flatnonzero(unknown)
 
 
 @dataclass(frozen=True)

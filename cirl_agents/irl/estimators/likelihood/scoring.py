@@ -51,7 +51,8 @@ def first_point(likelihood: Likelihood) -> LikelihoodPoint:
     """θ = 0, or one near it under which every value is finite."""
     if not _is_open_ended(problem := likelihood.problem):
         return likelihood.at(np.zeros(problem.size))
-    finite = with_finite_value(DualPoint.origin(problem, problem.smoothing), 1.0)
+    origin = DualPoint.origin(problem, problem.smoothing)
+    finite = with_finite_value(origin, 1.0, problem.smoothing)  # This takes in any known reward.
     if not isinstance(problem.terms[0].dynamics, Roads):
         return likelihood.at(finite.parameters)
     if problem.budgets:  # With free prices this likelihood is concave, and each step is one plan.
