@@ -128,7 +128,8 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
     exact: Outcome
     errors: Metrics = {}
     if not replan:
-        exact = _as_stored(own, result, now, fit, regularizer)
+        remedy = "Clone one in that model." if cloned else "Add --policy replanned."
+        exact = _as_stored(own, result, now, fit, regularizer, remedy)
         if known and not changed and not blind:  # Training has solved these problems already.
             errors = {k: x for k, x in run.summary.items() if k.startswith(_AGAINST_OPTIMUM)}
         elif known and cloned:
@@ -235,9 +236,10 @@ def _as_stored(
     now: Scenario,
     fit: Fit | SharedFit | None,
     regularizer: Regularizer | None,
+    remedy: str,
 ) -> list[Evaluation]:
     """What each task's stored policy does `now`."""
-    found, words = [], ("The stored policy", "Add --policy replanned.")
+    found, words = [], ("The stored policy", remedy)
     planned = now.models if fit is None else now.rewarded(fit)
     for task, stored, cmdp in zip(own.tasks, own.each(result), planned, strict=True):
         with about_named(task.name):

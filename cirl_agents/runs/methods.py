@@ -118,7 +118,8 @@ def estimator_name(config: TrainConfig) -> Literal["auto", "likelihood", "occupa
     unused = config.method == "cloning" or ":" in config.method or config.candidates
     if config.estimator != "auto" or unused:
         return config.estimator
-    logged = config.demos is not None or config.on_roads
+    # A sample may spend less than any policy can, and the occupancy's price is then infinite.
+    logged = config.demos is not None or config.on_roads or config.estimates
     return "likelihood" if logged and not likelihood_refusal(config) else "occupancy"
 
 

@@ -103,8 +103,8 @@ class TrainConfig:
     that action do elsewhere, is forbidden there, or stays in place. pool also steadies the rarely
     logged ones."""
     estimator: Literal["auto", "likelihood", "occupancy"] = "auto"
-    """occupancy is the paper's. auto is likelihood for --demos if the regularizer and solver allow
-    it, and otherwise occupancy."""
+    """occupancy is the paper's. auto is likelihood for --demos or estimated budgets, if the
+    regularizer and solver allow it, and otherwise occupancy."""
     regularizer: str = "auto"
     """What keeps the policy stochastic: entropy, kl, tsallis, occupancy-l2, occupancy-entropy,
     none, or your own as module:Name. auto is entropy, or none for ppo and sampled-npg."""

@@ -79,7 +79,7 @@ def test_the_trainers_expert_keeps_the_budgets_that_it_estimates(logged):
 
 
 def test_signs_give_one_sided_intervals_and_contrasts_are_stored(capsys):
-    flags = ["--episodes=100", "--estimator=likelihood", "--budgets", "upper=estimate"]
+    flags = ["--episodes=100", "--budgets", "upper=estimate"]
     flags += ["--signs", "a over .=-1", "--contrasts", "G over . - a over .", "--out=run"]
     assert main(["train", *flags, "--wandb=disabled"]) == 0
     run, mix = ca.load_run("run"), {"G over .": 1, "a over .": -1}
