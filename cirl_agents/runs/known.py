@@ -11,7 +11,7 @@ from cirl_agents.irl.task_logs import about_named, task_file
 from cirl_agents.irl.tasks import Task
 from cirl_agents.runs.settings import OWN_REWARD, parse_columns
 from cirl_envs.arrays import Floats
-from cirl_envs.errors import InputError, about
+from cirl_envs.errors import InputError, Message, Remedy, about
 from cirl_envs.labels import listing
 
 
@@ -20,7 +20,15 @@ def read_table(flag: str, source: str, task: Task, feature_columns: Iterable[str
     headers = parse_columns(feature_columns, "--feature-columns")
     headers.pop("features", None)
     with about(f"{flag}: ", columns="feature_columns"):
-        return load_features(task_file(source, task.name), task.cmdp, columns=headers)
+        try:
+            return load_features(task_file(source, task.name), task.cmdp, columns=headers)
+        except InputError as error:
+            if not any(
+                x.arguments == {"columns": {"features": ["HEADER"]}} for x in error.remedies
+            ):
+                raise
+            remedy = Remedy("take out any column that holds no values")  # No flag lists these.
+            raise InputError(Message(error.args[0]).problem, remedy) from None
 
 
 def read_offset(source: str, task: Task, feature_columns: Iterable[str] = ()) -> Floats:
