@@ -170,7 +170,8 @@ def _conclude(tracked: Any, path: Path) -> None:
     tracked.summary.update(summary | {"status": record.status, "warnings": record.warnings})
     if record.verdict is not None:
         tracked.summary.update({f"verdict/{k}": x for k, x in record.verdict})
-    tracked.summary.update({f"{k}/text": x for k, x in (record.findings or {}).items()})
+    if record.findings:
+        tracked.summary.update({f"{k}/text": x for k, x in record.findings.items()})
     if record.coverage is not None:
         tracked.summary["coverage"] = record.coverage
     attach(tracked, FORMAT, filter(Path.exists, files))
