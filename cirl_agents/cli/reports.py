@@ -193,7 +193,11 @@ def _report_budgets(scenario: Scenario, result: Outcome) -> None:
             limits[0] = " to ".join(dict.fromkeys(map(number, (own[0], own[-1]))))
             if own[0] < np.inf:
                 binding = sum(x.multipliers[index] > 0 for x in scenario.each(result))
-                note = note or f"binds in {binding:,} of {len(scenario.tasks):,} tasks"
+                estimated = isinstance(result, SharedFit) and bool(
+                    result._asked and name in result._asked.estimated_in(scenario.posed[0])
+                )
+                verb = "has a price" if estimated else "binds"  # It may have one by chance.
+                note = note or f"{verb} in {binding:,} of {len(scenario.tasks):,} tasks"
         rows.append([name, figures[metrics.COST + name], *limits, note])
     table(["Constraint", "Cost", "Budget", "Multiplier", ""], rows)
 

@@ -62,7 +62,7 @@ class WhatIf:
             )
         else:
             lines.append(
-                "Other rewards fit equally well. Their range was searched for, and may be wider."
+                "The range over other rewards that fit was searched for, and may be wider."
             )
         lost = f"was found to lose up to {self.worst_regret:.3g}"
         lost = "can lose any amount" if np.isinf(self.worst_regret) else lost

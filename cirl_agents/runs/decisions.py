@@ -110,6 +110,7 @@ def on_frontier(
             options |= {"band": 0} if notes or config.what_if == "off" else {}
             notes += ["The band leaves --epsilon out."] * (config.epsilon > 0 and not notes)
             found = frontier(fit, run.tasks, cost, changed=now.tasks, **options)
+            notes += _caveats(run, fit, now, config, found.cost)
         else:
             notes += [LEARNED_MODEL] * (run.config["candidates"] is not None and not config.env)
             found = frontier(now.models[0], cost, regularizer)
@@ -162,17 +163,27 @@ def _require_same_reference(fit: Fit | SharedFit, regularizer: Regularizer | Non
         raise InputError("Under KL both models must have the same states and allowed actions.")
 
 
-def _caveats(run: Run, fit: Fit | SharedFit, now: Scenario, config: EvaluateConfig) -> list[str]:
-    """What the command has put into the changed problem without being told to."""
-    own, notes = run.scenario, []
+def kept_estimates(fit: Fit | SharedFit, own: Scenario, now: Scenario) -> list[str]:
+    """The costs that the fit's `own` problem and that of `now` hold to an estimated budget."""
+
+    def budgets(scenario: Scenario, name: str) -> set[float]:
+        if name not in scenario.cost_names:
+            return set()
+        return {float(x.budgets[scenario.cost_names.index(name)]) for x in scenario.models}
+
     estimated = fit._asked.estimated_in(own.posed[0]) if fit._asked else []
-    for name in () if config.env or config.unconstrained else estimated:
-        at = own.cost_names.index(name)
-        if [x.budgets[at] for x in own.models] == [x.budgets[at] for x in now.models]:
-            notes.append(
-                f"The budget for {name!r} stays at its estimate, and the intervals take that as "
-                "exact."
-            )
+    return [x for x in estimated if budgets(own, x) == budgets(now, x) != {np.inf}]
+
+
+def _caveats(
+    run: Run, fit: Fit | SharedFit, now: Scenario, config: EvaluateConfig, varied: str = ""
+) -> list[str]:
+    """What the command has put into the changed problem without being told to."""
+    notes = [
+        f"The budget for {name!r} stays at its estimate, and the intervals take that as exact."
+        for name in kept_estimates(fit, run.scenario, now)
+        if name != varied
+    ]
     if config.drop_stranded:
         notes.append("The columns logged and fitted are over all trips, stranded ones included.")
     return notes

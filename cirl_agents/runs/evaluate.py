@@ -23,6 +23,7 @@ from cirl_agents.runs.decisions import (
     LEARNED_MODEL,
     WHAT_IF,
     WhatIfFinding,
+    kept_estimates,
     on_change,
     on_experiments,
     on_frontier,
@@ -101,6 +102,15 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
     if result is None or run.status != "finished":
         raise InputError(f"The run in {run.path} is unfinished; train again.")
     fit = result if isinstance(result, Fit | SharedFit) else None
+    if (
+        run.config["candidates"]
+        and run.config["features"] != "auto"
+        and (config.env or config.features)
+    ):
+        raise InputError(
+            f"The run in {run.path} learned its reward and constraints as one model, so they do "
+            "not move to another. Leave out --env and --features, or train there."
+        )
     own, now = changed_scenario(run, config)
     moved = any(
         (config.env, config.features, config.forbid, config.close, config.links, config.turns)
@@ -139,7 +149,7 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
         exact = now.optima(regularizer)
     else:
         exact = now.plan(fit, regularizer)
-        if now.has_truth:
+        if now.has_truth and not kept_estimates(fit, own, now):  # Else the expert's are unknown.
             with as_yardstick():
                 optima = now.optima(regularizer)
             errors = now.errors(fit, exact, optima)

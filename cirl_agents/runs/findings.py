@@ -102,7 +102,10 @@ def on_budgets(
         rows = rows_of(found.table, "budget")
         figures = metrics_of("budgets", rows, found.table.columns.drop(["stated", "mimicked_by"]))
         figures |= {} if found.p_value is None else {"budgets/p_value": found.p_value}
-        return Finding(str(found), rows, figures)
+        other = "\nThese are from a second fit, by likelihood, so the run's own estimates differ."
+        return Finding(
+            str(found) + other * (estimated and fit.log_likelihood is None), rows, figures
+        )
 
     return attempted(make)
 

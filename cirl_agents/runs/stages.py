@@ -29,7 +29,7 @@ from cirl_agents.runs.reporting.curves import Curves
 from cirl_agents.runs.reporting.events import Measured, Produced, Reporter
 from cirl_agents.runs.rollouts import roll_out
 from cirl_agents.runs.scenario import Scenario
-from cirl_agents.runs.settings import ESTIMATE
+from cirl_agents.runs.settings import ESTIMATE, OWN_REWARD
 from cirl_agents.runs.storage.folder import DEMONSTRATIONS
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.loop import Callback
@@ -119,9 +119,7 @@ def clone(
 def demonstrate(inputs: Inputs, report: Reporter) -> tuple[Scenario, list[Solution] | None]:
     """The tasks with the episodes to fit, and the optima for their own rewards if they have any."""
     config, scenario, optima = inputs.config, inputs.scenario, None
-    # The optimum under a pooled budget that is yet to be estimated is not known.
-    unknown = ESTIMATE in (inputs.asked.pooled or {}).values()
-    if scenario.has_truth and not unknown and not (config.candidates and inputs.has_own_expert):
+    if scenario.has_truth and not _lacks_the_optimum(inputs):
         report.enter(stage := "Solving for the expert")
         with nullcontext() if config.demos is None else report.optional(stage):
             optima = inputs.optima(scenario, report.aside)
@@ -132,6 +130,17 @@ def demonstrate(inputs: Inputs, report: Reporter) -> tuple[Scenario, list[Soluti
             scenario = Scenario([Task(cmdp, roll_out(cmdp, actor, config.episodes, config.seed))])
         report(Produced(DEMONSTRATIONS, scenario.tasks[0].expert))
     return scenario, optima
+
+
+def _lacks_the_optimum(inputs: Inputs) -> bool:
+    """Whether the flags say that the models leave out part of what the expert faced."""
+    config, scenario, asked = inputs.config, inputs.scenario, inputs.asked
+    if ESTIMATE in (asked.pooled or {}).values():
+        return True
+    estimated = [scenario.cost_names.index(x) for x in asked.estimated_in(scenario.posed[0])]
+    unstated = any(np.isinf(cmdp.budgets[estimated]).any() for cmdp in scenario.models)
+    partial = config.demos is not None and (unstated or config.offset == OWN_REWARD)
+    return partial or bool(config.candidates and inputs.has_own_expert)
 
 
 def fit_weights(
