@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cirl_agents.decisions.budgets import MAX_BUDGETS, assess_budgets
-from cirl_agents.decisions.knowledge import has_likelihood
 from cirl_agents.errors import CirlError, CirlWarning
 from cirl_agents.irl.intervals import Uncertainty
 from cirl_agents.irl.results import Fit, SharedFit
@@ -88,8 +87,8 @@ def span(low: float, high: float) -> str:
 def on_budgets(
     scenario: Scenario, fit: Fit | SharedFit, *, estimated: bool, seed: int
 ) -> Finding | None:
-    """That of `assess_budgets`. Stated budgets get one only if the likelihood can check them."""
-    if not estimated and not (scenario.has_budgets and has_likelihood(fit, scenario.posed)):
+    """That of `assess_budgets`. Stated budgets get one only from a fit by likelihood."""
+    if not estimated and not (scenario.has_budgets and fit.log_likelihood is not None):
         return None
 
     def make() -> Finding:
