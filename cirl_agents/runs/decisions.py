@@ -7,6 +7,7 @@ import numpy as np
 
 from cirl_agents.decisions.experiments import rank_experiments
 from cirl_agents.decisions.frontiers import frontier
+from cirl_agents.decisions.knowledge import RESAMPLES, has_likelihood
 from cirl_agents.decisions.what_ifs import what_if
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.planning.regularizers import KL, Regularizer
@@ -145,8 +146,11 @@ def _require_intervals(
 ) -> None:
     _require_budgets_heeded(run)
     if config.what_if == "auto" and not config.epsilon:
+        remedy = "Add --what-if on to wait for it."
+        if fit.regularizer is not None and not has_likelihood(fit, run.scenario.posed):
+            raise InputError(f"Under this regularizer it takes {RESAMPLES} more fits. {remedy}")
         for scenario in (run.scenario, now):
-            require_quick(scenario, fit, UNASKED, "Add --what-if on to wait for it.")
+            require_quick(scenario, fit, UNASKED, remedy)
 
 
 def _require_budgets_heeded(run: Run) -> None:

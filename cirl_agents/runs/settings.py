@@ -371,7 +371,8 @@ class EvaluateConfig:
     """A .png, .pdf or .svg file in which to draw the reward, the policy and the hazards; or for
     routes the flows, or their change."""
     what_if: Literal["auto", "on", "off"] = "auto"
-    """Whether a fit's outcomes in a changed problem get intervals. auto skips a large model."""
+    """Whether a fit's outcomes in a changed problem get intervals. auto skips a large model,
+    and a regularizer with no likelihood."""
     epsilon: float = 0.0
     """For those intervals, how much objective the expert may have lost, as a discounted sum."""
     frontier: tuple[str, ...] | None = None
