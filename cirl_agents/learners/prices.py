@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from cirl_envs.arrays import Floats
+from cirl_envs.arrays import Floats, as_floats
+from cirl_envs.errors import InputError
 
 MAX_LEVEL = 20  # of log(1 + price), which would grow for ever under a budget that cannot be met
 MAX_VIOLATION = 2  # in the proportional term, so that one bad round cannot swamp the reward
@@ -25,6 +26,8 @@ class PriceController:
     def __init__(
         self, budgets: Floats, integral: float, proportional: float, least_reward: float = 0.0
     ) -> None:
+        if (as_floats("gains", [integral, proportional]) < 0).any():
+            raise InputError("integral_gain and proportional_gain must not be negative.")
         self.budgets, self._least_reward = budgets, least_reward
         self._integral, self._proportional = integral, proportional
         self.levels, self.prices = np.zeros(len(budgets)), np.zeros(len(budgets))

@@ -6,16 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cirl_agents.errors import BudgetWarning
 from cirl_agents.learners.numbering import Numbering
 from cirl_agents.learners.results import Learned
 from cirl_agents.planning.policies import policy_of
+from cirl_agents.planning.regularizers import Entropy
 from cirl_envs.arrays import Floats, as_floats
-from cirl_envs.errors import InputError, ModelWarning, Remedy
+from cirl_envs.errors import InputError, ModelWarning
 from cirl_envs.steps import reported_costs
-
-SETTLING_ROUNDS = 128  # The prices need about this many, so a short run has fewer copies.
-MAX_EXCESS = 0.1  # the share of a budget that a run with fewer rounds may exceed without a warning
 
 
 def as_budgets(budgets: ArrayLike) -> Floats:
@@ -56,43 +53,38 @@ def as_signals(rewards: Floats, *costs: Floats) -> Floats:
     return signals
 
 
-def warn_if_unsettled(costs: Floats, budgets: Floats, rounds: int, round_steps: int) -> None:
-    """Warn if the multipliers moved in too few `rounds`, and left a cost well over its budget."""
-    if (costs > budgets + MAX_EXCESS * np.abs(budgets)).any() and rounds < SETTLING_ROUNDS:
-        BudgetWarning._issue(
-            f"The policy's costs are about {costs.round(4)} for the budgets "
-            f"{budgets}: {rounds} rounds were too few for the multipliers to settle.",
-            Remedy(f"give {SETTLING_ROUNDS * round_steps:,} or more as {{}}", steps=...),
-        )
+def entropy_weight(regularizer: object, learner: str) -> float:
+    """The weight of an `Entropy`, or 0 for no regularizer. Any other is refused."""
+    if problem := refusal(regularizer):
+        raise InputError(f"{learner} {problem}; use solve for the others.")
+    return regularizer.weight if isinstance(regularizer, Entropy) else 0.0
+
+
+def refusal(regularizer: object) -> str | None:
+    """Why a learner cannot take the regularizer, or None if it can."""
+    return None if isinstance(regularizer, Entropy | None) else "takes Entropy or no regularizer"
 
 
 @dataclass
-class RoundMean:
-    """Sums over rounds. One round's policy may break a budget that their mean occupancy meets.
-
-    With a `horizon`, its tables have the row t·S + s for state s at step t.
-    """
+class MeanOccupancy:
+    """The sum of the rounds' visits. With a `horizon` it has the row t·S + s."""
 
     horizon: int | None
-    occupancy: Floats | float = 0.0
-    multipliers: Floats | float = 0.0
-    costs: Floats | float = 0.0
-    count: int = 0
+    visits: Floats | float = 0.0
 
-    def add(self, occupancy: Floats, multipliers: Floats, costs: Floats) -> None:
-        """Count one round: its (S, A) visits, and its (K,) multipliers and estimated costs."""
-        self.occupancy += occupancy
-        self.multipliers += multipliers
-        self.costs += costs
-        self.count += 1
+    def add(self, visits: Floats, anew: bool) -> None:
+        """Count a round's (S, A) visits, and if `anew` no earlier one's."""
+        self.visits = visits if anew else self.visits + visits
 
-    def learned(self, latest: Floats, steps: int, numbering: Numbering) -> Learned:
-        """The mean so far, with the `latest` policy (S, A) in the states that no round visited."""
-        policy = policy_of(np.asarray(self.occupancy), latest)
+    def learned(
+        self, latest: Floats, multipliers: Floats, costs: Floats, steps: int, numbering: Numbering
+    ) -> Learned:
+        """The policy with that occupancy, and the `latest` in the states that no round visited."""
+        policy = policy_of(np.asarray(self.visits), latest)
         return Learned(
             policy=policy.reshape(self.horizon, -1, policy.shape[1]) if self.horizon else policy,
-            multipliers=np.asarray(self.multipliers / self.count),
+            multipliers=multipliers,
             steps=steps,
-            estimated_costs=np.asarray(self.costs / self.count),
+            estimated_costs=costs,
             _numbering=numbering,
         )

@@ -1,12 +1,14 @@
 """The natural policy gradient primal-dual method (Algorithm 1) from samples alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import xlogy
 
-from cirl_agents.errors import BudgetWarning, Interrupted
+from cirl_agents.errors import BudgetWarning
 from cirl_agents.learners.copies import (
     ENVIRONMENTS,
     LEAST_COPIES,
@@ -15,13 +17,15 @@ from cirl_agents.learners.copies import (
     numbering_of,
     posed,
 )
-from cirl_agents.learners.critics import critic_for
+from cirl_agents.learners.critics import critic_for, state_values
 from cirl_agents.learners.endings import require_endings
+from cirl_agents.learners.loop import train_agent
+from cirl_agents.learners.objectives import Objective, Round, Stage, WithinBudgets
 from cirl_agents.learners.prices import PriceController
 from cirl_agents.learners.results import Learned, Report
-from cirl_agents.learners.rounds import SETTLING_ROUNDS, RoundMean, as_budgets, warn_if_unsettled
-from cirl_agents.learners.tabular_rollouts import ROUND_TAIL, Batch, Sampler, round_length
-from cirl_agents.planning.policies import averages, row_sums
+from cirl_agents.learners.rounds import MeanOccupancy, as_budgets, entropy_weight
+from cirl_agents.learners.tabular_rollouts import ROUND_TAIL, Sampler, round_length
+from cirl_agents.planning.policies import row_sums
 from cirl_agents.planning.regularizers import Entropy, softmax
 from cirl_agents.planning.units import Units
 from cirl_envs import CMDP
@@ -29,17 +33,14 @@ from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.time_limit import steps_until
 
+SETTLING_ROUNDS = 128  # The prices need about this many, so a short run has fewer copies.
+GAINS = (0.04, 0.5)  # of the controller: integral and proportional
 LEAST_ROUNDS = 5  # of all the copies
 STEP_SIZE = 10.0  # of the policy's step, in units of one over the largest reward
 DEFAULT_ENTROPY = 0.003  # the entropy weight if there is no regularizer, over the largest reward
 MAX_SHRINKAGE = 0.3  # the share of a logit that the entropy may take away in one step
 LEAST_LOGIT = -20  # below the best action's, so that an action can recover when prices change
 MAX_GUESSED = 0.01  # the share of the discounted time that may be guessed without a warning
-
-
-def refusal(regularizer: object) -> str | None:
-    """Why this learner cannot take the regularizer, or None if it can."""
-    return None if isinstance(regularizer, Entropy | None) else "takes Entropy or no regularizer"
 
 
 def require_steps(
@@ -63,6 +64,7 @@ def train_sampled_npg(
     discount: float,
     horizon: int | None = None,
     regularizer: Entropy | None = None,
+    confidence: float | None = None,
     steps: int = 5_000_000,
     seed: int | None = 0,
     callback: Callable[[Report], object] | None = None,
@@ -78,92 +80,106 @@ def train_sampled_npg(
             vector environment. Its spaces are `Discrete`, and its `info` has `costs` or `cost`.
         budgets: (K,) expected discounted sums; inf switches one off.
         horizon: H, for a policy (H, S, A). By default that of the environment's model, if any.
+        confidence: such as 0.95, the chance with which every budget is to be kept. The learner
+            then tightens them by its sampling error. By default it aims at each one.
         steps: the most environment steps to take.
 
     Raises:
         EndlessError: at discount 1, the model has no finite optimum, or most episodes do not end.
     """
-    if problem := refusal(regularizer):
-        raise InputError(f"Sampled NPG {problem}; use solve for the others.")
-    limits = as_budgets(budgets)
+    limits, entropy = as_budgets(budgets), entropy_weight(regularizer, "Sampled NPG")
+    objective = WithinBudgets(PriceController(limits, *GAINS, entropy), confidence)
     env, units = posed(env, limits, discount, horizon, regularizer)
-    count = int(np.clip(steps / SETTLING_ROUNDS / round_length(units), LEAST_COPIES, ENVIRONMENTS))
-    with copies_of(env, count, units, masked_resets=False) as envs:
-        sampler = Sampler(envs, units, len(limits), seed)
-        if isinstance(env, CMDP) and units.episodic:  # so that no unseen state risks a trap
-            sampler.masks[:] = env.allowed
-        n_envs = envs.num_envs if envs is env else ENVIRONMENTS
-        require_steps(steps, discount, n_envs, units.horizon)
-        learned = _train(_Agent(sampler, limits, regularizer), steps, callback)
-    warn_if_unsettled(learned.estimated_costs, limits, sampler.rounds, sampler.round_steps)
+    with npg_for(env, units, objective, entropy, steps, seed) as learner:
+        learned: Learned = train_agent(learner, steps, callback)
+    enough = max(SETTLING_ROUNDS * learner.round_steps, 2 * steps)
+    objective.warn_if_over(Remedy(f"give {enough:,} or more as {{}}", steps=...))
     return learned
 
 
-def _train(agent: "_Agent", steps: int, callback: Callable[[Report], object] | None) -> Learned:
-    sampler, horizon = agent.sampler, agent.sampler.units.horizon
-    mean, guessed, unfinished = RoundMean(horizon), 0.0, 0.0
-    numbering = numbering_of(sampler.envs)
-    try:
-        while sampler.taken + sampler.round_steps <= steps:
-            early, batch = sampler.taken < steps / 3, sampler.roll_out(agent.policy)
-            if early:
-                mean, guessed, unfinished = RoundMean(horizon), 0.0, 0.0
-            guessed, unfinished = guessed + batch.guessed, unfinished + batch.unfinished
-            sums = batch.sums * (np.nan if batch.unfinished else 1)
-            costs = sums[1:]
-            mean.add(batch.visits[:, None] * agent.policy, agent.controller.multipliers, costs)
-            agent.improve(batch)
-            if callback is not None:
-                report = Report(
-                    step=sampler.taken,
-                    policy=mean.learned(agent.policy, sampler.taken, numbering).policy,
-                    multipliers=agent.controller.multipliers,
-                    estimated_return=float(sums[0]),
-                    estimated_costs=costs,
-                    _numbering=numbering,
-                )
-                callback(report)
-    except KeyboardInterrupt:
-        if not mean.count:
-            raise
-        raise Interrupted(mean.learned(agent.policy, sampler.taken, numbering)) from None
-    require_endings(unfinished / mean.count)
-    if (share := guessed / mean.count) > MAX_GUESSED:
-        BudgetWarning._issue(
-            f"The time limit cuts episodes off in states that no step was seen to leave, so "
-            f"{share:.0%} of the discounted time is a guess, and the return and costs may be far "
-            f"off. Raise the limit to {steps_until(sampler.discount, ROUND_TAIL):,} steps."
-        )
-    return mean.learned(agent.policy, sampler.taken, numbering)
+@contextmanager
+def npg_for(
+    env: Source, units: Units, objective: Objective, entropy: float, steps: int, seed: int | None
+) -> Iterator["SampledNPG"]:
+    """The learner in a `posed` environment, under an `Entropy` of this weight, or 0 for none."""
+    count = int(np.clip(steps / SETTLING_ROUNDS / round_length(units), LEAST_COPIES, ENVIRONMENTS))
+    with copies_of(env, count, units, masked_resets=False) as envs:
+        sampler = Sampler(envs, units, objective, seed)
+        if isinstance(env, CMDP) and units.episodic:  # so that no unseen state risks a trap
+            sampler.masks[:] = env.allowed
+        n_envs = envs.num_envs if envs is env else ENVIRONMENTS
+        require_steps(steps, units.discount, n_envs, units.horizon)
+        yield SampledNPG(sampler, objective, entropy)
 
 
-class _Agent:
-    """The policy, its critic and the multipliers."""
+class SampledNPG:
+    """The `Learner`. Its critic has a first column for the entropy, and then the signals'."""
 
-    def __init__(self, sampler: Sampler, budgets: Floats, regularizer: Entropy | None) -> None:
-        self.sampler, self.entropy = sampler, regularizer.weight if regularizer else 0.0
-        self.logits = np.zeros(sampler.shape)
-        self.critic = critic_for(sampler.units, (*sampler.shape, 1 + len(budgets)))
-        self.controller = PriceController(
-            budgets, integral=0.04, proportional=0.5, least_reward=self.entropy
-        )
+    early_share = 1 / 3
+
+    def __init__(self, sampler: Sampler, objective: Objective, entropy: float) -> None:
+        self.objective, self._sampler, self._entropy = objective, sampler, entropy
+        self._logits, self._numbering = np.zeros(sampler.shape), numbering_of(sampler.envs)
+        self._critic = critic_for(sampler.units, (*sampler.shape, 1 + objective.n_signals))
+        self._mean = MeanOccupancy(sampler.units.horizon)
+        self._doubts: list[tuple[float, float]] = []  # guessed and unfinished, in the mean's rounds
 
     @property
-    def policy(self) -> Floats:
-        return softmax(np.where(self.sampler.allowed, self.logits, -np.inf))[0]
+    def taken(self) -> int:
+        return self._sampler.taken
 
-    def improve(self, batch: Batch) -> None:
-        """Update the action values and the multipliers, then take one natural gradient step."""
-        policy, controller = self.policy, self.controller
-        self.critic.update(batch, policy, -self.entropy * row_sums(xlogy(policy, policy)))
-        controller.observe(batch.signals)
-        controller.update(batch.sums[1:], batch.absolute_sums[1:])
-        scores = self.critic.values @ np.r_[1, -controller.multipliers]
-        scores -= averages(policy, scores)[:, None]
+    @property
+    def round_steps(self) -> int:
+        return self._sampler.round_steps
+
+    @property
+    def _policy(self) -> Floats:
+        return softmax(np.where(self._sampler.allowed, self._logits, -np.inf))[0]
+
+    def play(self) -> Round:
+        self._batch = batch = self._sampler.roll_out(self._policy)
+        policy, critic = self._policy, self._critic  # The round may have shown more masks.
+        entropy = -row_sums(xlogy(policy, policy))
+        signals = np.column_stack([np.zeros(len(batch.pairs)), batch.signals])
+        critic.update(replace(batch, signals=signals), policy, entropy)
+        self._gains = critic.values - state_values(policy, critic.values, 0 * entropy)[:, None]
+        rows, actions = np.divmod(batch.pairs, policy.shape[1])
+        self._visits = np.bincount(rows, batch.weights, len(policy))[:, None] * policy
+        return Round(
+            observations=rows % len(self._sampler.masks),
+            actions=actions,
+            signals=batch.signals,
+            advantages=self._gains.reshape(policy.size, -1)[:, 1:].take(batch.pairs, axis=0),
+            weights=batch.weights,
+            sums=batch.weights @ batch.signals,
+            absolute_sums=batch.weights @ np.abs(batch.signals),
+            variances=batch.variances,
+            whole=not batch.unfinished,
+        )
+
+    def improve(self, stage: Stage) -> None:
+        """One natural gradient step."""
+        self._mean.add(self._visits, anew := stage.averaged <= 1)
+        self._doubts = [*self._doubts * (not anew), (self._batch.guessed, self._batch.unfinished)]
+        scores = self._gains @ np.r_[self._entropy, self.objective.coefficients]
         # With no regularizer a trace of entropy keeps the policy able to follow the prices.
-        entropy = self.entropy or DEFAULT_ENTROPY * controller.reward_size
-        rate = min(STEP_SIZE / controller.reward_size, MAX_SHRINKAGE / entropy)
-        self.logits += rate * (scores - entropy * self.logits)
-        best = np.where(self.sampler.allowed, self.logits, -np.inf).max(axis=1, keepdims=True)
-        self.logits -= best
-        np.clip(self.logits, LEAST_LOGIT, 0, out=self.logits)
+        entropy = self._entropy or DEFAULT_ENTROPY * self.objective.reward_size
+        rate = min(STEP_SIZE / self.objective.reward_size, MAX_SHRINKAGE / entropy)
+        self._logits += rate * (scores - entropy * self._logits)
+        best = np.where(self._sampler.allowed, self._logits, -np.inf).max(axis=1, keepdims=True)
+        self._logits -= best
+        np.clip(self._logits, LEAST_LOGIT, 0, out=self._logits)
+
+    def mean(self, multipliers: Floats, costs: Floats) -> Learned:
+        return self._mean.learned(self._policy, multipliers, costs, self.taken, self._numbering)
+
+    def finish(self) -> None:
+        guessed, unfinished = np.mean(self._doubts, axis=0)
+        require_endings(unfinished)
+        if guessed > MAX_GUESSED:
+            BudgetWarning._issue(
+                f"The time limit cuts episodes off in states that no step was seen to leave, so "
+                f"{guessed:.0%} of the discounted time is a guess, and the return and costs may be "
+                f"far off. Raise the limit to {steps_until(self._sampler.discount, ROUND_TAIL):,} "
+                "steps."
+            )

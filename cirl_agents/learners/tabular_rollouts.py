@@ -8,8 +8,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from scipy import sparse
 
+from cirl_agents.learners.critics import Transitions, sums_by
 from cirl_agents.learners.endings import cut_before_horizon, patience
-from cirl_agents.learners.rounds import as_signals, step_costs
+from cirl_agents.learners.objectives import Objective
+from cirl_agents.learners.rounds import step_costs
 from cirl_agents.planning.policies import draw_actions
 from cirl_agents.planning.units import Units
 from cirl_agents.planning.unrolling import require_pairs
@@ -33,27 +35,18 @@ def round_length(units: Units, steps: int = 0) -> int:
 
 
 @dataclass(frozen=True)
-class Batch:
-    """N transitions, and estimates from the episodes that followed the policy.
-
-    With a horizon, state s at step t is t·S + s, up to t = H after the last step.
+class Batch(Transitions):
+    """A round's transitions, and estimates from the episodes that followed the policy.
 
     Attributes:
-        pairs: (N,) s*A + a.
-        signals: (N, 1 + K) the reward and the costs.
-        sums, absolute_sums: (1 + K,) the mean discounted sum of the signals, and of their sizes.
-        visits: (S,) the mean discounted visits.
+        weights: (N,) the discounted visits that each step stands for.
+        variances: (C,) the sampling variances of the signals' sums under those weights.
         guessed: the share of the discounted time that no sample shows; see `_beyond_limit`.
         unfinished: at discount 1 with no horizon, the share of the episodes that did not end.
     """
 
-    pairs: Ints
-    signals: Floats
-    next_states: Ints
-    terminated: Bools
-    sums: Floats
-    absolute_sums: Floats
-    visits: Floats
+    weights: Floats
+    variances: Floats
     guessed: float
     unfinished: float
 
@@ -65,15 +58,16 @@ class Sampler:
         self,
         envs: gym.vector.VectorEnv[Any, Any, Any],
         units: Units,
-        n_costs: int,
+        objective: Objective,
         seed: int | None,
     ) -> None:
         shape, self._first_state, self._first_action = table_spaces(
             getattr(envs, "single_observation_space", None),
             getattr(envs, "single_action_space", None),
-            "Sampled NPG learns a table; LagrangianPPO takes any.",
+            "Sampled NPG learns a table; train_ppo takes any.",
         )
-        self.envs, self.units, self.discount, self._n_costs = envs, units, units.discount, n_costs
+        self.envs, self.units, self.discount = envs, units, units.discount
+        self._objective = objective
         if units.horizon is not None:
             require_pairs(shape[0] * shape[1], units.horizon)
         self.shape, self.masks = ((units.horizon or 1) * shape[0], shape[1]), np.ones(shape, bool)
@@ -120,7 +114,7 @@ class Sampler:
             observed, rewards, terminated, truncated, info = five_values(
                 self.envs.step(actions + self._first_action)
             )
-            costs = step_costs([info], len(live), self._n_costs)
+            costs = step_costs([info], len(live), len(self._objective.budgets))
             if (
                 horizon is not None
                 and time + 1 < horizon
@@ -138,7 +132,8 @@ class Sampler:
         self.rounds += 1
         real, *columns = map(np.concatenate, zip(*steps, strict=True))
         weights, states, actions, rewards, costs, reached, ended, cut = (x[real] for x in columns)
-        signals, guessed, unfinished = as_signals(rewards, costs), 0.0, 0.0
+        signals = self._objective.signals(states % len(self.masks), actions, rewards, costs)
+        copies, guessed, unfinished = real.nonzero()[0] % len(live), 0.0, 0.0
         if self.units.open_ended:
             unfinished = float(np.sum(~finished) / np.sum(~explorers))
         elif horizon is None and (cut & ~ended).any():
@@ -147,10 +142,10 @@ class Sampler:
                 states[own], reached[own], ended[own], (weights * cut)[own]
             )
             weights[own] += later
-        visits = np.bincount(states, weights, self.shape[0]).astype(np.float64)
-        sums = weights @ signals, weights @ np.abs(signals)
+        by_episode = sums_by(copies, weights[:, None] * signals, len(live))[~explorers]
+        variances = len(by_episode) * by_episode.var(axis=0)
         pairs = states * self.shape[1] + actions
-        return Batch(pairs, signals, reached, ended, *sums, visits, guessed, unfinished)
+        return Batch(pairs, signals, reached, ended, weights, variances, guessed, unfinished)
 
     def _beyond_limit(
         self, states: Ints, reached: Ints, ended: Bools, cut: Floats

@@ -19,7 +19,7 @@ from cirl_agents.irl.estimators.protocol import Estimator
 from cirl_agents.irl.fit import refusal_of
 from cirl_agents.irl.results import SharedFit
 from cirl_agents.irl.tasks import Task
-from cirl_agents.learners.choice import learner_refusal
+from cirl_agents.learners.rounds import refusal as learner_refusal
 from cirl_agents.planning.policies import uniform_policy
 from cirl_agents.planning.regularizers import KL, Regularizer
 from cirl_agents.planning.units import Units
@@ -100,7 +100,7 @@ def solver_options(config: TrainConfig) -> dict[str, Any]:
 def solver_refusal(config: TrainConfig, regularizer: str) -> str | None:
     """Why the solver takes no problem with the regularizer of this name, or None if it may."""
     if config.solver in LEARNERS:
-        return learner_refusal(config.solver, make_regularizer(regularizer))
+        return learner_refusal(make_regularizer(regularizer))
     solver, fits = solver_options(config)["solver"], config.task == "irl"
     curved = fits and (bool(config.ridge) or config.bound == "l2")
     return solver._refusal(Demands(make_regularizer(regularizer), fits, curved)) if solver else None

@@ -2,11 +2,14 @@
 
 import numpy as np
 
+from cirl_agents.errors import BudgetWarning
 from cirl_agents.learners.endings import patience
 from cirl_agents.planning.units import Units
+from cirl_envs import time_limit
 from cirl_envs.arrays import Bools, Floats, Ints
 
 LEAST_EPISODES = 30  # before an error is told from noise
+MAX_DOUBT = 0.05  # the share of a cost that may rest on a guess past the time limit
 STANDARD_ERRORS = 4  # of an error that may be noise
 
 
@@ -101,3 +104,14 @@ class EpisodeSums:
         variance = self._squared_errors - error**2 / max(self._all_episodes, 1)
         real = (error**2 > STANDARD_ERRORS**2 * variance) & (self._all_episodes >= LEAST_EPISODES)
         return np.asarray(np.divide(error, size, out=np.zeros(len(size)), where=real & (size > 0)))
+
+
+def warn_if_guessed(doubts: Floats, discount: float) -> bool:
+    """Warn if the `doubt` of a cost with a budget is large, and tell whether it is."""
+    if found := bool((doubts > MAX_DOUBT).any()):
+        BudgetWarning._issue(
+            "The time limit cuts episodes off while a cost is still changing, or they might "
+            "yet end, so much of its sum is a guess and its budget may be missed. Raise the "
+            f"limit to {time_limit.horizon(discount):,} steps."
+        )
+    return found

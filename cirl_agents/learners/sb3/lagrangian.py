@@ -4,7 +4,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import RolloutBuffer
@@ -30,11 +29,11 @@ from cirl_agents.learners.rounds import (
     warn_of_normalized_rewards,
 )
 from cirl_agents.learners.sb3.clock import batch_shape, network_input, network_space
-from cirl_agents.learners.sb3.episode_sums import EpisodeSums
+from cirl_agents.learners.sb3.episode_sums import EpisodeSums, warn_if_guessed
 from cirl_agents.planning.policies import carried_steps
 from cirl_agents.planning.units import Units
-from cirl_envs import CMDP, time_limit
-from cirl_envs.arrays import Floats, Ints, as_floats
+from cirl_envs import CMDP
+from cirl_envs.arrays import Floats, Ints
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.spaces import is_shifted, shifted
 from cirl_envs.wrappers import StandardStep
@@ -42,7 +41,6 @@ from cirl_envs.wrapping import wrappers_of
 
 VERSION = 1  # of `price_state`, which `save` stores as JSON
 LASTING_COST_CAP = 6.0  # in multiples of the budget; see `_capped`
-MAX_DOUBT = 0.05  # the share of a cost that may rest on a guess past the time limit
 
 
 class LagrangianPPO(PPO):
@@ -108,11 +106,8 @@ class LagrangianPPO(PPO):
         limits = as_budgets(self.budgets)
         model = None if self.price_state else self._model()  # A saved network keeps its horizon.
         self.horizon = units_of(model, self.gamma, self.horizon).horizon
-        gains = as_floats("gains", [self.integral_gain, self.proportional_gain])
-        if (gains < 0).any():
-            raise InputError("integral_gain and proportional_gain must not be negative.")
         self.budgets = limits.tolist()
-        self._controller = PriceController(limits, *gains)
+        self._controller = PriceController(limits, self.integral_gain, self.proportional_gain)
         if state := self.price_state:
             if state["version"] > VERSION:
                 raise InputError("This model was saved by a newer cirl; upgrade to load it.")
@@ -225,8 +220,8 @@ class LagrangianPPO(PPO):
         if reset_num_timesteps or self._last_obs is None or self._sums is None:
             self._last_obs = None  # forces a reset, since the sums need whole episodes
             self._require_suitable_env()
-            survival, units = getattr(self.env, "survival", 1.0), Units(self.gamma, self.horizon)
-            self._sums = EpisodeSums(self.n_envs, 1 + 2 * len(self.budgets), units, survival)
+            units = Units(self.gamma, self.horizon)
+            self._sums = EpisodeSums(self.n_envs, 1 + 2 * len(self.budgets), units, survival=1.0)
             self._counts = []
         if self.env is not None and is_wrapped(self.env, gym.wrappers.NormalizeReward):
             warn_of_normalized_rewards()
@@ -277,23 +272,17 @@ class LagrangianPPO(PPO):
     def learn(self, *arguments: Any, **options: Any) -> "LagrangianPPO":
         """As `PPO.learn`."""
         super().learn(*arguments, **options)
-        whole_run = not hasattr(self.env, "survival")  # train_ppo learns a rollout at a time
-        if whole_run and self._unfinished:
+        if self._unfinished:
             warn_of_unfinished(self._unfinished)
-        elif whole_run and self.estimated_costs is None and np.isfinite(self.budgets).any():
+        elif self.estimated_costs is None and np.isfinite(self.budgets).any():
             BudgetWarning._issue(
                 "No episode has ended, so the budgets had no effect. Train for longer, or give "
                 "the environment a time limit."
             )
         assert self._sums is not None
         of_sizes = self._sums.doubt()[1 + len(self.budgets) :]
-        if not self._doubted and (of_sizes[np.isfinite(self.budgets)] > MAX_DOUBT).any():
-            self._doubted = True
-            BudgetWarning._issue(
-                "The time limit cuts episodes off while a cost is still changing, or they might "
-                "yet end, so much of its sum is a guess and its budget may be missed. Raise the "
-                f"limit to {time_limit.horizon(self.gamma):,} steps."
-            )
+        priced = of_sizes[np.isfinite(self.budgets)]
+        self._doubted = self._doubted or warn_if_guessed(priced, self.gamma)
         return self
 
     def _capped(self, costs: Floats) -> Floats:
@@ -314,15 +303,9 @@ class LagrangianPPO(PPO):
         truncated, restarted = np.zeros((2, len(infos)), bool)
         for copy in np.flatnonzero(ended).tolist():
             truncated[copy] = infos[copy].get("TimeLimit.truncated", False)
-            restarted[copy] = infos[copy].get("restarted", False)
         self._sums.add(signals, ended, truncated, restarted)
         self._controller.observe(signals[:, : 1 + len(self.budgets)])
         priced: Floats = (rewards - costs @ self.multipliers) / self._reward_scale()
-        if restarted.any():  # PPO would bootstrap these one at a time
-            last = np.array([infos[i]["terminal_observation"] for i in restarted.nonzero()[0]])
-            with torch.no_grad():
-                values = self.policy.predict_values(self.policy.obs_to_tensor(last)[0])
-            priced[restarted] += self.gamma * values.cpu().numpy()[:, 0]
         return priced
 
     def _original(self, rewards: Any) -> Any:
@@ -384,6 +367,6 @@ def _end_at(horizon: int, steps: Ints, ended: Any, infos: list[dict[str, Any]]) 
         )
     for copy in np.flatnonzero(ended).tolist():
         if steps[copy] == horizon:
-            infos[copy] = infos[copy] | {"TimeLimit.truncated": False, "restarted": False}
+            infos[copy] = infos[copy] | {"TimeLimit.truncated": False}
         elif infos[copy].get("TimeLimit.truncated"):
             raise cut_before_horizon(int(steps[copy]), horizon)

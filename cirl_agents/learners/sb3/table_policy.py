@@ -1,79 +1,144 @@
-"""An actor and a critic that are tables."""
+"""PPO's actor and critics as tables."""
 
 from typing import Any
 
 import numpy as np
 import torch
-from stable_baselines3.common.distributions import Distribution
-from stable_baselines3.common.policies import ActorCriticPolicy
-from torch.distributions import Categorical
+from numpy.typing import NDArray
+from scipy.special import xlogy
 
-from cirl_envs.arrays import Bools
+from cirl_agents.learners.copies import Vector, numbering_of
+from cirl_agents.learners.critics import Transitions, critic_for, state_values
+from cirl_agents.learners.results import Learned
+from cirl_agents.learners.rounds import MeanOccupancy
+from cirl_agents.learners.sb3.actor import FORBIDDEN_LOGIT, Actor, Cases
+from cirl_agents.learners.sb3.restarts import Rollout
+from cirl_agents.planning.policies import averages, draw_actions, policy_of, row_sums
+from cirl_agents.planning.regularizers import softmax
+from cirl_agents.planning.units import Units
+from cirl_agents.planning.unrolling import require_pairs
+from cirl_envs.arrays import Floats, Ints
+from cirl_envs.spaces import table_spaces
 
-ADAM: dict[str, Any] = {"betas": (0.5, 0.99), "eps": 1e-8}
-
+ADAM: dict[str, Any] = {"betas": (0.5, 0.7), "eps": 1e-16}
 OWN_SHARE = 0.1  # of a step's own row, since Adam moves a rarely seen row as fast as any
-FORBIDDEN_LOGIT = -1e9  # a probability of zero, while log-probabilities stay finite
 
 
-class TablePolicy(ActorCriticPolicy):
-    """A linear network on one-hot states, computed by look-up.
+class TableActor(Actor):
+    """Under a horizon the tables have the row t·S + s.
 
-    Under a horizon an observation is (s, t), and the tables have the row t·S + s. One more row
-    for each state is added at all steps, since each step alone has too few samples.
+    One more row of logits for each state is then added at all steps, since each step alone has too
+    few samples.
 
-    Args:
-        allowed: (S, A). The other actions are never taken; later changes to the array count.
+    Attributes:
+        allowed: (S, A), false where an `action_mask` has said so.
     """
 
-    def __init__(self, *arguments: Any, allowed: Bools, **options: Any) -> None:
-        self.allowed = torch.from_numpy(allowed)
-        super().__init__(*arguments, **options)
+    settings = {  # noqa: RUF012
+        "learning_rate": 0.1,
+        "n_epochs": 4,
+        "clip_range": 0.5,
+        "gae_lambda": 0.0,
+        "batch_size": 2**62,
+        "ent_coef": 0.1,
+        "integral_gain": 0.02,
+        "proportional_gain": 0.3,
+    }
+    least = -11
+    rollout_steps, final_entropy_share, early_share = 16384, 0.02, 0.3
 
-    def _build(self, lr_schedule: Any) -> None:
-        self.n_rows = int(np.prod(getattr(self.observation_space, "nvec", len(self.allowed))))
-        self._timed = bool(self.observation_space.shape)
-        rows = self.n_rows + self._timed * len(self.allowed)
-        self.logits = torch.nn.Parameter(torch.zeros(rows, self.allowed.shape[1]))
-        self.values = torch.nn.Parameter(torch.zeros(rows, 1))
-        self.optimizer = torch.optim.Adam(self.parameters(), lr_schedule(1), **ADAM)
+    def __init__(self, envs: Vector, units: Units, n_signals: int) -> None:
+        super().__init__()
+        shape = table_spaces(envs.single_observation_space, envs.single_action_space, "").shape
+        self._horizon, self._numbering = units.horizon, numbering_of(envs)
+        if units.horizon is not None:
+            require_pairs(shape[0] * shape[1], units.horizon)
+        self._n_rows, self._layer = shape[0] * (units.horizon or 1), shape[0] * bool(units.horizon)
+        self.allowed = np.ones(shape, bool)
+        self.logits = torch.nn.Parameter(torch.zeros(self._n_rows + self._layer, shape[1]))
+        self.optimizer = torch.optim.Adam(self.parameters(), **ADAM)
+        self._critic = critic_for(units, (self._n_rows, shape[1], 1 + n_signals), replay=True)
+        self._values = np.zeros((self._n_rows + self._layer, 1 + n_signals))
+        self._seen = np.zeros(self._n_rows, bool)
+        self._mean = MeanOccupancy(units.horizon)
 
-    def rows(self, obs: torch.Tensor) -> torch.Tensor:
-        """The (N,) rows of some observations."""
-        if not self._timed:
-            return obs.long().flatten()
-        pairs = obs.long().reshape(-1, 2)
-        return pairs[:, 1] * len(self.allowed) + pairs[:, 0]
+    def notice(self, observations: NDArray[Any], info: dict[str, Any]) -> None:
+        if "action_mask" in info:
+            masks = info["action_mask"]
+            present = info["_action_mask"] & masks.any(axis=1)  # A last state may allow nothing.
+            self.allowed[observations[present]] = masks[present]
 
-    def masked_logits(self, rows: torch.Tensor) -> torch.Tensor:
-        """The (N, A) logits of some rows."""
-        allowed = self.allowed.index_select(0, rows % len(self.allowed))
-        return self._look_up(self.logits, rows).where(allowed, FORBIDDEN_LOGIT)
+    def choose(self, observations: NDArray[Any], times: Ints, random: Any) -> NDArray[Any]:
+        return draw_actions(self._chances(self.inputs(observations, times)), random)[:, None]
 
-    def _look_up(self, table: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        own = table.index_select(0, rows)
-        if not self._timed:
-            return own
-        return OWN_SHARE * own + table.index_select(0, self.n_rows + rows % len(self.allowed))
+    def actions_of(self, choices: NDArray[Any]) -> NDArray[Any]:
+        return choices[:, 0]
 
-    def get_distribution(self, obs: Any) -> Distribution:
-        logits = self.masked_logits(self.rows(obs))
-        # Checking the arguments would take longer than the rest.
-        self.action_dist.distribution = Categorical(logits=logits, validate_args=False)
-        return self.action_dist
+    def prepare(self, rollout: Rollout, share: float) -> None:
+        """Early on, a pair that was seldom tried looks as good as the best state."""
+        self._critic.hope_samples = max(1 - share / self.early_share, 0.0) ** 2
 
-    def predict_values(self, obs: Any) -> torch.Tensor:
-        return self._look_up(self.values, self.rows(obs))
+    def inputs(self, observations: NDArray[Any], times: Ints) -> NDArray[Any]:
+        return np.asarray(times * self._layer + observations)
 
-    def forward(
-        self, obs: torch.Tensor, deterministic: bool = False
-    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        chances = self.get_distribution(obs)
-        actions = chances.get_actions(deterministic)
-        return actions, self.predict_values(obs), chances.log_prob(actions)
+    def log_chances(self, inputs: torch.Tensor) -> torch.Tensor:
+        states, logits = inputs % len(self.allowed), self.logits.index_select(0, inputs)
+        if self._horizon:
+            logits = OWN_SHARE * logits + self.logits.index_select(0, self._n_rows + states)
+        allowed = torch.from_numpy(self.allowed).index_select(0, states)
+        return logits.where(allowed, FORBIDDEN_LOGIT).log_softmax(1)[:, None]
 
-    def evaluate_actions(
-        self, obs: Any, actions: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
-        chances = self.get_distribution(obs)
-        return self.predict_values(obs), chances.log_prob(actions), chances.entropy()
+    def entropies(self, inputs: NDArray[Any]) -> NDArray[Any]:
+        return np.zeros(len(inputs))  # The critic adds them, since a replayed step needs today's.
+
+    def values(self, inputs: NDArray[Any]) -> Floats:
+        return self._values.take(inputs, axis=0)
+
+    def correct(self, rollout: Rollout, signals: Floats, targets: Floats) -> None:
+        rows = self.inputs(rollout.observations, rollout.times)
+        pairs = rows * self.allowed.shape[1] + rollout.choices[:, 0]
+        reached = self.inputs(rollout.reached, rollout.times + 1)
+        policy = self._chances(np.arange(self._n_rows))
+        entropy = -row_sums(xlogy(policy, policy))
+        self._critic.update(Transitions(pairs, signals, reached, rollout.terminated), policy, entropy)
+        self._values[: self._n_rows] = state_values(policy, self._critic.values, entropy)
+        visits = np.bincount(rows, minlength=self._n_rows)
+        self._visits, self._seen = visits[:, None] * policy, self._seen | (visits > 0)
+
+    def cases(
+        self, inputs: NDArray[Any], choices: NDArray[Any], advantages: Floats, prices: Floats
+    ) -> Cases:
+        """Every action of every state seen, at its probability, with the critic's advantage.
+
+        Sampled steps would leave out the actions and states that the policy has given up, which it
+        needs again when the prices change.
+        """
+        rows, n_actions = self._seen.nonzero()[0], self.allowed.shape[1]
+        policy, allowed = self._chances(rows), self.allowed[rows % len(self.allowed)]
+        self._critic.hope = self._values[rows[(self._values[rows] @ prices).argmax()]]
+        scores = self._critic.values[rows] @ prices
+        scores = (scores - averages(policy, scores)[:, None]) * allowed
+        sizes = np.sqrt(row_sums(scores**2) / allowed.sum(axis=1))
+        spread = np.average(sizes, weights=row_sums(self._visits[rows]))
+        actions = np.tile(np.arange(n_actions), len(rows))[:, None]
+        terms = n_actions * policy * scores
+        return Cases(rows.repeat(n_actions), actions, terms.ravel(), float(spread))
+
+    def add_to_mean(self, anew: bool) -> None:
+        table = self.logits.detach().numpy()
+        if not self._horizon:
+            table -= np.where(self.allowed, table, -np.inf).max(axis=1, keepdims=True)
+            table.clip(self.least, 0, out=table)
+        self._mean.add(self._visits, anew)
+
+    def mean(self, multipliers: Floats, costs: Floats, steps: int) -> Learned:
+        latest = self._chances(np.arange(self._n_rows))
+        return self._mean.learned(latest, multipliers, costs, steps, self._numbering)
+
+    def _chances(self, rows: NDArray[Any]) -> Floats:
+        table, states = self.logits.detach().numpy(), rows % len(self.allowed)
+        logits = table.take(rows, axis=0).astype(np.float64)
+        if self._horizon:
+            logits = OWN_SHARE * logits + table.take(self._n_rows + states, axis=0)
+        allowed = self.allowed.take(states, axis=0)
+        return policy_of(softmax(np.where(allowed, logits, -np.inf))[0] * allowed)

@@ -1,0 +1,1 @@
+"""Learning a reward from samples alone (Algorithm 1), where there is no model."""
