@@ -62,15 +62,7 @@ def numbers(space: Any) -> Ints:
 def observer(wrappers: Sequence[Wrapper], states: Any) -> Callable[[int], Any]:
     """The function that `wrappers`, outermost first, apply to a member of the space `states`."""
     copies = [_copied(x, x.env) for x in wrappers[::-1] if isinstance(x, gym.ObservationWrapper)]
-    for wrapper in copies:
-        if hasattr(wrapper, "update_running_mean"):  # NormalizeObservation, as it stands now
-            wrapper.update_running_mean = False
-
-    def observe(state: int) -> Any:
-        for wrapper in copies:
-            state = wrapper.observation(state)
-        return deepcopy(state)  # A wrapper may write each observation into the same array.
-
+    observe = _observing(copies)
     if copies:
         tried = np.resize(numbers(states)[:: max(states.n // _TRIALS, 1)], _TRIALS).tolist()
         seen, again = ([observe(x) for x in order] for order in (tried, tried[::-1]))
@@ -78,6 +70,66 @@ def observer(wrappers: Sequence[Wrapper], states: Any) -> Callable[[int], Any]:
         if blind or not all(map(data_equivalence, seen, again[::-1])):
             _refuse(copies, UNTOLD)
     return observe
+
+
+def maps_of(wrappers: Sequence[Wrapper]) -> tuple[Any, Any]:
+    """What `wrappers`, outermost first, do to an observation and to an action, of any spaces.
+
+    Each is a function, or None if nothing is done. A wrapper with a memory is refused.
+    """
+    copies: dict[Any, list[Any]] = {gym.ObservationWrapper: [], gym.ActionWrapper: []}
+    for wrapper in wrappers:
+        own = type(wrapper)
+        kind = next((kind for kind in copies if isinstance(wrapper, kind)), None)
+        if kind and (own.step, own.reset) == (kind.step, kind.reset):
+            copies[kind].append(_copied(wrapper, _Detached(wrapper.env)))
+        elif kind or own.__name__ in _SKIPPING:
+            raise InputError(
+                f"The model was trained behind {own.__name__}, which depends on earlier steps and "
+                "cannot be applied from outside. Give an environment with that wrapper."
+            )
+        elif not only_bookkeeping(wrapper):
+            ModelWarning._issue(
+                f"The model was trained behind {own.__name__}, and here acts without it. If that "
+                "changes observations or actions, give the wrapped environment."
+            )
+    observers, movers = copies.values()
+
+    def pass_on(action: Any) -> Any:
+        for wrapper in movers:
+            action = wrapper.action(action)
+        return deepcopy(action)
+
+    return _observing(observers[::-1]) if observers else None, pass_on if movers else None
+
+
+def _observing(copies: Sequence[Any]) -> Callable[[Any], Any]:
+    """The function that copies of observation wrappers, innermost first, apply together."""
+    for wrapper in copies:
+        if hasattr(wrapper, "update_running_mean"):  # NormalizeObservation, as it stands now
+            wrapper.update_running_mean = False
+
+    def observe(state: Any) -> Any:
+        for wrapper in copies:
+            state = wrapper.observation(state)
+        return deepcopy(state)  # A wrapper may write each observation into the same array.
+
+    return observe
+
+
+class _Detached(gym.Env[Any, Any]):
+    """Only the spaces of an environment, since its state is not that of the one being stepped."""
+
+    def __init__(self, env: Env) -> None:
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise InputError(
+            f"A wrapper that the model was trained behind reads its environment's {name!r}, so it "
+            "cannot be applied from outside. Give an environment with that wrapper."
+        )
 
 
 def inner_actions(wrappers: Sequence[Wrapper], actions: Any) -> Ints:

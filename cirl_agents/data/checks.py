@@ -51,6 +51,7 @@ def align(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
 def renumber(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
     """The part of `align` that gives labels the model's numbers, and refuses other numbers."""
     require_demonstrations(demos)
+    require_tabular(demos)
     changes = _renumbered(cmdp, demos, "state") | _renumbered(cmdp, demos, "action")
     if changes or demos.provisional:
         demos = replace(demos, provisional=False, **changes)
@@ -70,6 +71,22 @@ def require_demonstrations(demos: object) -> None:
             f"Expected Demonstrations, not {type(demos).__name__}; make them with collect, "
             "load_demonstrations or Demonstrations.from_episodes."
         )
+
+
+def require_tabular(demos: Demonstrations) -> None:
+    """Refuse a log of observations or actions themselves, where a table's indices are needed."""
+    if demos.tabular:
+        return
+    columns = {"observations": demos.states, "actions": demos.actions}
+    held = " and ".join(
+        f"{kind} of shape {x.shape[1:]}" for kind, x in columns.items() if x.ndim > 1
+    )
+    raise InputError(
+        f"The log holds {held}, but this needs the numbered states and actions of a table. With "
+        "finitely many of them, build the model with explore or estimate_model. With a few "
+        "continuous dimensions, build it on a grid with cirl_envs.discretize. For anything else, "
+        "learn the reward from samples with train_irl."
+    )
 
 
 def with_added_end(demos: Demonstrations, terminal: Bools) -> Demonstrations:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cirl_agents.data.checks import align, require_range
+from cirl_agents.data.checks import align, require_demonstrations, require_range, require_tabular
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.endings import terminal_arrivals
 from cirl_agents.data.placing import Placed
@@ -77,6 +77,11 @@ def log_likelihood(policy: Any, demos: Demonstrations, *, cmdp: CMDP | None = No
         cmdp: the policy's model. It numbers the log's labels, and rows in its terminal states,
             where nothing is chosen, are left out.
     """
+    require_demonstrations(demos)
+    if cmdp is None:
+        require_tabular(demos)
+    elif not demos.tabular:
+        demos = align(cmdp, demos)
     table = as_floats("policy", getattr(policy, "policy", policy))
     if table.ndim == 1 and table.size:
         shown = (len(table), int(max(table.max(), demos.actions.max())) + 1)

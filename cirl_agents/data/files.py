@@ -85,7 +85,10 @@ def save_demonstrations(
     if is_minari_id(path):
         write_minari(demos, str(path), cmdp)
     elif suffix == ".npz":
-        stored, version = log_as_stored(demos), 2 if has_own_steps(demos) else 1
+        stored, version = (
+            log_as_stored(demos),
+            1 if demos.tabular and not has_own_steps(demos) else 2,
+        )
         write_arrays(path, _KIND, stored.arrays, stored.metadata, version)
     elif suffix in (".csv", ".tsv"):
         _write_table(demos, Path(path))
@@ -116,7 +119,7 @@ def stored_log(stored: Stored) -> Demonstrations:
     """The demonstrations with this content."""
     given: dict[str, Any] = stored.metadata | stored.arrays
     if "rows" in stored.arrays:
-        stored.array("rows", (np.size(given["states"]),), int)
+        stored.array("rows", np.shape(given["states"])[:1], int)
     return Demonstrations(**given)
 
 

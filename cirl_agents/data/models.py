@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from cirl_agents.data.checks import require_demonstrations, with_added_end
+from cirl_agents.data.checks import require_demonstrations, require_tabular, with_added_end
 from cirl_agents.data.coverage import Coverage
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.durations import at_horizon, logged_starts, require_endings
@@ -75,6 +75,7 @@ def estimate_model(
             an unseen pair's costs and reward from both. A logged pair is always allowed.
     """
     require_demonstrations(demos)
+    require_tabular(demos)
     require_choice("unseen", unseen, UNSEEN)
     limits = _budgets(budgets, demos.cost_names or ())
     demos, n_states, n_actions = _compact(demos)
