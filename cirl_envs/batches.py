@@ -86,7 +86,7 @@ def same_step_costs(info: dict[str, Any], ended: Bools) -> Floats | None:
     costs = batch_costs(info, len(ended))
     if not ended.any():
         return costs
-    if (final := batch_costs(_final(info, "final_info"), len(ended))) is None:
+    if (final := batch_costs(final_entry(info, "final_info"), len(ended))) is None:
         return None if costs is None else np.where(ended[:, None], 0.0, costs)
     return np.where(ended[:, None], final, 0.0 if costs is None else costs)
 
@@ -95,12 +95,13 @@ def same_step_reached(space: Any, shown: Rows, info: dict[str, Any], ended: Bool
     """Where each step led under SAME_STEP: what is `shown`, except in the copies that `ended`."""
     if not ended.any():
         return shown
-    reached, finals = shown.copy(), _final(info, "final_obs")
+    reached, finals = shown.copy(), final_entry(info, "final_obs")
     reached[ended] = packed_members(space, [finals[copy] for copy in np.flatnonzero(ended)])
     return reached
 
 
-def _final(info: dict[str, Any], key: str) -> Any:
+def final_entry(info: dict[str, Any], key: str) -> Any:
+    """What `info` says under SAME_STEP of the episodes that have just ended."""
     if key not in info:
         raise InputError(
             f"The vector environment resets in the same step, but its info has no {key!r}, so the "

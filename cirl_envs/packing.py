@@ -60,6 +60,15 @@ def packed_members(space: Any, members: Sequence[Any]) -> Rows:
     return packed(space, _assembled(space, zip(*each, strict=True)))
 
 
+def packed_member(space: Any, member: Any) -> Rows:
+    """`packed`, for one member: a batch of one."""
+    if isinstance(space, Discrete) and isinstance(member, int | np.integer):
+        return np.array([int(member) - int(space.start)], np.int64)
+    if isinstance(space, Tuple | Dict):
+        return np.concatenate([_typed(part, [x]) for part, x in _parts(space, member)], axis=1)
+    return packed(space, [member])
+
+
 def unpacked_members(space: Any, rows: ArrayLike) -> list[Any]:
     """The inverse of `packed_members`. A `Discrete` member or part is a Python `int`."""
     return members_of(space, unpacked(space, rows))

@@ -26,6 +26,11 @@ def find_costs(info: dict[str, Any]) -> Floats | None:
         ) from None
 
 
+def cost_row(info: dict[str, Any]) -> Floats | None:
+    """As `find_costs`, but a new array of shape (1, K)."""
+    return None if (costs := find_costs(info)) is None else costs.flatten()[None]
+
+
 def reported_costs(info: dict[str, Any]) -> Floats:
     """As `find_costs`, but a step that reports none is an error."""
     if (costs := find_costs(info)) is None:

@@ -1,20 +1,34 @@
-"""Wrappers for single environments. What Gymnasium has a wrapper for is not repeated here."""
+"""Wrappers for single environments. What Gymnasium has a wrapper for is not repeated here.
+
+`LearnedReward` and `AddCosts` take vector environments too.
+"""
 
 import sys
-from typing import Any, SupportsFloat
+from collections.abc import Callable
+from typing import Any, ClassVar, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 from numpy.typing import ArrayLike, NDArray
 
-from cirl_envs.arrays import Floats, as_floats
+from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError
-from cirl_envs.spaces import table_spaces
-from cirl_envs.steps import Step, find_costs, five_values, reported_costs, with_float_costs
+from cirl_envs.packing import Rows, packed_member
+from cirl_envs.paying import CostRule, RewardRule, StepFunction
+from cirl_envs.steps import (
+    Step,
+    cost_row,
+    find_costs,
+    five_values,
+    reported_costs,
+    with_float_costs,
+)
+from cirl_envs.vector_wrappers import VectorAddCosts, VectorLearnedReward
 from cirl_envs.wrapping import Env
 
 __all__ = [
+    "AddCosts",
     "CoordinateObservation",
     "LearnedReward",
     "RecordEpisodeCosts",
@@ -25,51 +39,93 @@ __all__ = [
 _LISTED_ENTRIES = 100_000  # A reward up to this size is a list in the spec, which JSON can hold.
 
 
-class LearnedReward(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+class _AlsoForVectors:
+    """Makes a wrapper's class give its `_vector_form` around a vector environment."""
+
+    _vector_form: ClassVar[Callable[..., Any]]
+
+    def __new__(cls, env: Any = None, *arguments: Any, **options: Any) -> Any:
+        if isinstance(env, gym.vector.VectorEnv):
+            return cls._vector_form(env, *arguments, **options)
+        return super().__new__(cls)
+
+
+class LearnedReward(_AlsoForVectors, gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """Pays `reward` in place of the environment's own, which goes to `info["true_reward"]`.
 
     Args:
-        env: has `Discrete` spaces; put observation wrappers outside this one.
-        reward: (S,), (S, A) or (S, A, S), such as `features @ fit.weights` with this
+        env: one environment, or a vector environment in any autoreset mode, which gives a vector
+            wrapper.
+        reward: a function `reward(observations, actions) -> (N,)` of the observations left and
+            the actions taken, in batches of the form that `collect` records. With `Discrete` spaces
+            also a table, (S,), (S, A) or (S, A, S), such as `features @ fit.weights` with this
             environment's features. Given per state, a terminal state's is paid on entry.
     """
 
-    def __init__(self, env: Env, reward: ArrayLike) -> None:
-        remedy = "Put LearnedReward inside any wrapper of the observations."
-        spaces = table_spaces(env.observation_space, env.action_space, remedy)
-        if hasattr(reward, "weights"):
-            raise InputError(
-                "reward is a fit; give features @ fit.weights with this environment's features, "
-                "or fit.reward if this is the model that was fitted."
-            )
-        self.reward = as_floats("reward", reward)
-        full = (*spaces.shape, spaces.shape[0])
-        if self.reward.shape not in (shapes := [full[:1], full[:2], full]):
-            raise InputError(f"reward has shape {self.reward.shape}; give one of {shapes}.")
-        listed = self.reward.tolist() if self.reward.size <= _LISTED_ENTRIES else reward
-        RecordConstructorArgs.__init__(self, reward=listed)
+    _vector_form = VectorLearnedReward
+
+    def __init__(self, env: Env, reward: ArrayLike | StepFunction) -> None:
+        self._rule = RewardRule(reward, env.observation_space, env.action_space, env)
+        self.reward = self._rule.reward
+        small = not callable(reward) and self.reward.size <= _LISTED_ENTRIES
+        listed = self.reward.tolist() if small else reward
+        RecordConstructorArgs.__init__(self, reward=listed, _disable_deepcopy=callable(reward))
         gym.Wrapper.__init__(self, env)
-        self._first_state, self._first_action = spaces.first_state, spaces.first_action
-        self._state = 0
-        self._terminal = getattr(getattr(env.unwrapped, "cmdp", None), "terminal", None)
+        self._shown: Rows = np.zeros(1, int)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._state = int(observation) - self._first_state
+        self._shown = packed_member(self.observation_space, observation)
         return observation, info | {"true_reward": 0.0}
 
     def step(self, action: Any) -> Step:
         observation, own, terminated, truncated, info = five_values(self.env.step(action))
-        left, self._state = self._state, int(observation) - self._first_state
-        move = left, int(action) - self._first_action, self._state
-        reward = self.reward.item(move[: self.reward.ndim])
-        if terminated and self._terminal is not None and self._terminal[left]:
-            reward = 0.0  # the episode began where nothing accrues
-        elif terminated and self.reward.ndim == 1:
-            reward += self.reward.item(self._state)
+        left, self._shown = self._shown, packed_member(self.observation_space, observation)
+        taken = packed_member(self.action_space, action)
+        reward = self._rule(left, taken, self._shown, np.array([terminated], bool)).item()
         return observation, reward, terminated, truncated, info | {"true_reward": float(own)}
+
+
+class AddCosts(_AlsoForVectors, gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+    """Adds costs to `info["costs"]`, after any that are there, and their sum as `info["cost"]`.
+
+    Both are zero at a reset.
+
+    Args:
+        env: one environment, or a vector environment in any autoreset mode, which gives a vector
+            wrapper.
+        costs: a function `costs(observations, actions) -> (N,) or (N, K)` of the observations left
+            and the actions taken, in batches of the form that `collect` records. The first reset
+            calls it once, to learn K.
+    """
+
+    _vector_form = VectorAddCosts
+
+    def __init__(self, env: Env, costs: StepFunction) -> None:
+        self._rule = CostRule(costs, env.observation_space, env.action_space)
+        RecordConstructorArgs.__init__(self, costs=costs, _disable_deepcopy=True)
+        gym.Wrapper.__init__(self, env)
+        self._shown: Rows = np.zeros(1, int)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._shown = packed_member(self.observation_space, observation)
+        return observation, _with_costs(info, self._rule.at_reset(self._shown, cost_row(info)))
+
+    def step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = five_values(self.env.step(action))
+        left, self._shown = self._shown, packed_member(self.observation_space, observation)
+        taken = packed_member(self.action_space, action)
+        costs = self._rule.at_step(left, taken, cost_row(info), np.ones(1, bool))
+        return observation, reward, terminated, truncated, _with_costs(info, costs)
+
+
+def _with_costs(info: dict[str, Any], costs: Floats) -> dict[str, Any]:
+    return info | {"costs": costs[0].copy(), "cost": float(costs.sum())}
 
 
 class RecordEpisodeCosts(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):

@@ -11,7 +11,7 @@ from cirl_agents.data.rollouts.answers import Actions
 from cirl_agents.data.rollouts.stepping import Copies
 from cirl_agents.errors import DataWarning
 from cirl_envs.errors import InputError
-from cirl_envs.packing import Rows, packed_members, unpacked, unpacked_members
+from cirl_envs.packing import Rows, packed_member, unpacked, unpacked_members
 from cirl_envs.spaces import is_shifted
 from cirl_envs.wrapping import (
     Env,
@@ -104,7 +104,7 @@ class Actor:
     def for_member(self, observation: Any, starting: bool) -> Rows:
         """(1, ...) the action for one observation, at the start of an episode or later."""
         if not self._predicts:
-            return self.for_rows(packed_members(self._shown, [observation]), starting)
+            return self.for_rows(packed_member(self._shown, observation), starting)
         seen = observation if self._observe is None else self._observe(observation)
         action = self._predict(seen, starting, 1)
         return self._actions.of_member(action if self._pass_on is None else self._pass_on(action))

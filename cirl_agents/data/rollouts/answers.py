@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Dict, Discrete, Tuple
 
 from cirl_envs.errors import InputError
-from cirl_envs.packing import Rows, packed, packed_limits, packed_members, unpacked
+from cirl_envs.packing import Rows, packed, packed_limits, packed_member, unpacked
 
 
 class Actions:
@@ -33,7 +33,7 @@ class Actions:
     def of_member(self, action: Any) -> Rows:
         """(1, ...) from `predict`'s action for one observation."""
         if self._has_parts(action):
-            action = packed_members(self._space, [action])
+            action = packed_member(self._space, action)
         return self._checked(action, 1, "predict()", self._start)
 
     def of_batch(self, actions: Any, count: int) -> Rows:

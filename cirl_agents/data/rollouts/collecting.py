@@ -24,7 +24,7 @@ from cirl_agents.data.rollouts.states import (
 from cirl_agents.data.rollouts.stepping import Copies
 from cirl_agents.data.rollouts.walks import draw_episodes
 from cirl_agents.errors import DataWarning
-from cirl_agents.planning.policies import as_step_table
+from cirl_agents.planning.policies import Acting, as_step_table
 from cirl_envs.arrays import (
     as_distributions,
     require_count,
@@ -82,7 +82,7 @@ def collect(
     horizon = None if cmdp is None else cmdp.horizon
     if spaces and isinstance(getattr(policy, "policy", None), np.ndarray):
         policy = policy.policy
-    if not hasattr(policy, "predict") and not callable(policy):
+    if isinstance(policy, Acting) or not (hasattr(policy, "predict") or callable(policy)):
         if spaces is None:
             raise InputError(
                 f"The spaces are {copies.observation_space} and {copies.action_space}, not "

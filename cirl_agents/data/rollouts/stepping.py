@@ -19,8 +19,8 @@ from cirl_envs.batches import (
 )
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError
-from cirl_envs.packing import Rows, packed, packed_members, packed_shape, unpacked, unpacked_members
-from cirl_envs.steps import find_costs, five_values
+from cirl_envs.packing import Rows, packed, packed_member, packed_shape, unpacked, unpacked_members
+from cirl_envs.steps import cost_row, five_values
 from cirl_envs.wrapping import Env, wrappers_of
 
 
@@ -83,7 +83,7 @@ class Copies:
         packed_shape(self.action_space)
         observations, _ = self._env.reset(seed=seed)
         if self.single:
-            return packed_members(self.observation_space, [observations])
+            return packed_member(self.observation_space, observations)
         self._shown = packed(self.observation_space, observations)
         return self._shown
 
@@ -119,9 +119,8 @@ class Copies:
 
     def _step_one(self, action: Any) -> Steps:
         observation, reward, terminated, truncated, info = five_values(self._env.step(action))
-        reached, costs = packed_members(self.observation_space, [observation]), find_costs(info)
+        reached, costs = packed_member(self.observation_space, observation), cost_row(info)
         flags = np.array([[terminated], [terminated or truncated]], bool)
-        costs = None if costs is None else costs.flatten()[None]
         return Steps(reached, reached, np.array(reward, float).reshape(1), costs, *flags)
 
 
