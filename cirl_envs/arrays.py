@@ -56,6 +56,15 @@ def as_floats(name: str, values: ArrayLike, *, infinite: bool = False, copy: boo
     return frozen(array)
 
 
+def as_vectors(name: str, values: ArrayLike, width: int, count: int | None = None) -> Floats:
+    """As `as_floats`, for a batch of shape (`count`, `width`). By default any count will do."""
+    array = as_floats(name, values)
+    if array.shape[1:] != (width,) or count not in (None, len(array)):
+        rows = "N" if count is None else count
+        raise InputError(f"{name} has shape {array.shape}, but must have shape ({rows}, {width}).")
+    return array
+
+
 def as_mask(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Bools:
     """A boolean copy of the given shape."""
     array = np.asarray(values)

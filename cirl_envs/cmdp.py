@@ -147,15 +147,9 @@ class CMDP:
             for name in ("budgets", "constraint_names"):
                 changes.setdefault(name, getattr(self, name) if same else None)
         other = copy.copy(self)
-        named = by_label(changes.get("budgets"))
-        # A Series with none of the names is taken in order, as any array is.
-        known = named is not None and not named.keys().isdisjoint(self.constraint_names)
-        if named is not None and (known or isinstance(changes["budgets"], Mapping)):
-            if unknown := named.keys() - set(self.constraint_names):
-                raise InputError(
-                    f"budgets has {min(unknown)!r}; the costs are {self.constraint_names}."
-                )
-            changes["budgets"] = list(map(named.get, self.constraint_names, self.budgets))
+        if "budgets" in changes:
+            given = changes["budgets"]
+            changes["budgets"] = budgets_in_order(given, self.constraint_names, self.budgets)
         tally = None if "counts" in changes or not self._tally else self._tally.without(changes)
         if "transitions" in changes:
             kept = {name: getattr(self, name) for name in _ARGUMENTS - {"transitions"}}
@@ -263,7 +257,7 @@ class CMDP:
             store(given_costs=costs, costs=frozen(self.tabulate(costs)))
         n_constraints = self.costs.shape[2]
         if "budgets" in given:
-            store(budgets=_budgets(given["budgets"], n_constraints))
+            store(budgets=as_budgets(given["budgets"], n_constraints))
         counts = {"state": self.n_states, "action": self.n_actions, "constraint": n_constraints}
         for kind, count in counts.items():
             if (name := f"{kind}_names") in given:
@@ -391,7 +385,19 @@ def as_names(argument: str, names: Sequence[str] | None, count: int) -> tuple[st
     return labels
 
 
-def _budgets(given: Any, count: int) -> Floats:
+def budgets_in_order(given: Any, names: Sequence[str], others: Floats) -> Any:
+    """Budgets by name as a list, with `others` for those left out. Anything else stays as it is."""
+    named = by_label(given)
+    # A Series with none of the names is taken in order, as any array is.
+    if named is None or (named.keys().isdisjoint(names) and not isinstance(given, Mapping)):
+        return given
+    if unknown := named.keys() - set(names):
+        raise InputError(f"budgets has {min(unknown)!r}; the costs are {names}.")
+    return list(map(named.get, names, others))
+
+
+def as_budgets(given: Any, count: int) -> Floats:
+    """`count` limits, of which any may be infinite."""
     if given is None and count:
         raise InputError(f"budgets is required with costs: give {count}, with inf for no limit.")
     budgets = np.atleast_1d(as_floats("budgets", () if given is None else given, infinite=True))

@@ -36,7 +36,8 @@ def steps_until(discount: float, tail: float) -> int:
 
 
 def with_time_limit(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
-    """`env` with its model's default limit, unless it has one already. Stored specs use it."""
+    """`env` with its default limit, unless it has one already. Stored specs use it."""
     if isinstance(env, gym.wrappers.TimeLimit):
         return env
-    return gym.wrappers.TimeLimit(env, default_limit(env.get_wrapper_attr("cmdp")))
+    own = getattr(env.unwrapped, "default_limit", None)
+    return gym.wrappers.TimeLimit(env, own or default_limit(env.get_wrapper_attr("cmdp")))

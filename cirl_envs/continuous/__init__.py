@@ -1,0 +1,1 @@
+"""Environments whose states and actions are vectors."""
