@@ -30,6 +30,7 @@ from cirl_envs.arrays import (
     require_shape,
 )
 from cirl_envs.errors import InputError, ModelWarning, Remedy
+from cirl_envs.grids.frame import Frame
 from cirl_envs.layout import Layout
 from cirl_envs.tally import Tally
 from cirl_envs.transitions import (
@@ -99,6 +100,7 @@ class CMDP:
     counts: Floats | None
     _unmasked: dict[str, Any]  # `allowed`, `reward` and `costs` before `terminal` masked them
     _tally: Tally | None = None  # the rest of what `estimate_model` knows of the noise
+    _grid: Frame | None = None  # where `discretize` put the states and actions
 
     def __init__(
         self,
@@ -155,7 +157,8 @@ class CMDP:
             kept = {name: getattr(self, name) for name in _ARGUMENTS - {"transitions"}}
             changes = kept | self._unmasked | {"counts": None} | changes
         other._set(changes)
-        vars(other).update(_tally=tally if other.allowed.shape == self.allowed.shape else None)
+        alike = other.allowed.shape == self.allowed.shape
+        vars(other).update(_tally=tally if alike else None, _grid=self._grid if alike else None)
         if "terminal" in changes:
             other._warn_of_traps(self.terminal & ~other.terminal)
         return other
@@ -230,6 +233,11 @@ class CMDP:
     def _tallied(self, tally: Tally) -> "CMDP":
         """The same model, with this record of its noise."""
         vars(other := copy.copy(self)).update(_tally=tally)
+        return other
+
+    def _on_grid(self, frame: Frame) -> "CMDP":
+        """The same model, with this record of its grid."""
+        vars(other := copy.copy(self)).update(_grid=frame)
         return other
 
     def _set(self, given: dict[str, Any]) -> None:

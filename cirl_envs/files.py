@@ -10,6 +10,7 @@ from scipy import sparse
 
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError, Remedy, masking_quietly
+from cirl_envs.grids.frame import Frame
 from cirl_envs.layout import Layout
 from cirl_envs.storage import Stored, interpreting, read_arrays, write_arrays
 from cirl_envs.tables.models import read_transitions
@@ -102,8 +103,8 @@ def model_as_stored(cmdp: CMDP) -> Stored:
     metadata = {name: getattr(cmdp, name) for name in ("discount", *_NAMES)}
     optional = {"reward": cmdp._unmasked["reward"], "counts": cmdp.counts}
     arrays |= {name: array for name, array in optional.items() if array is not None}
-    if cmdp._tally is not None:
-        arrays |= cmdp._tally.arrays()
+    for record in (cmdp._tally, cmdp._grid):
+        arrays |= {} if record is None else record.arrays()
     if cmdp.layout is not None:
         arrays["layout_kinds"] = cmdp.layout.kinds
         metadata |= {"layout_symbols": cmdp.layout.symbols, "layout_walls": cmdp.layout.walls}
@@ -137,4 +138,6 @@ def stored_model(stored: Stored) -> CMDP:
         allowed=arrays["allowed"],
         **{name: metadata[name] for name in _NAMES},
     )
+    if "grid_periods" in arrays:
+        cmdp = cmdp._on_grid(Frame.read(stored, cmdp.n_states, cmdp.n_actions))
     return cmdp._tallied(Tally.read(stored, cmdp.costs.shape)) if "tally_counts" in arrays else cmdp

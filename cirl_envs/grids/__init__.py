@@ -1,0 +1,1 @@
+"""A continuous system as a model on a grid of points."""
