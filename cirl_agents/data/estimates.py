@@ -8,6 +8,7 @@ from cirl_agents.data.checks import align, require_range
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.endings import terminal_arrivals
 from cirl_agents.data.placing import Placed
+from cirl_agents.data.spreading import SpreadLog, is_spread
 from cirl_agents.data.times import step_numbers, times_within
 from cirl_agents.errors import DataWarning
 from cirl_agents.planning.evaluation import shown_occupancy
@@ -25,8 +26,11 @@ def estimate_occupancy(cmdp: CMDP, demos: Demonstrations) -> Floats:
     even over the actions. One that is cut off loses that mass, so the sum is then below one.
 
     With a horizon or at discount 1 it is the episodes' visits over their sum, as in `Evaluation`.
+    A log of real observations is spread over the grid of a model from `discretize`.
     """
     model = unrolled(cmdp)
+    if is_spread(cmdp, demos):
+        return np.asarray(shown_occupancy(cmdp, SpreadLog.of(cmdp, demos).occupancy())["occupancy"])
     return np.asarray(
         shown_occupancy(model, mean_occupancy(model, align(model, demos)))["occupancy"]
     )

@@ -13,6 +13,7 @@ from scipy.special import ndtri, stdtrit
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import count_choices
+from cirl_agents.data.spreading import refuse_spread
 from cirl_agents.errors import ConvergenceError, DataWarning, InfeasibleError, UnboundedError
 from cirl_agents.irl.basis import Basis
 from cirl_agents.irl.contrasts import Contrast, Joint
@@ -30,6 +31,7 @@ from cirl_agents.irl.estimators.likelihood.model import (
 from cirl_agents.irl.estimators.likelihood.profile import misleads, stretched
 from cirl_agents.irl.estimators.likelihood.rivals import against_signs, contested, spanning
 from cirl_agents.irl.estimators.likelihood.scoring import fisher_scoring
+from cirl_agents.irl.estimators.spread_fits import snapping_doubts
 from cirl_agents.irl.noise.assessment import ModelNoise, model_noise
 from cirl_agents.irl.noise.guesses import guessed_options
 from cirl_agents.irl.noise.influence import summed
@@ -172,6 +174,8 @@ def examined(
     seed: int | None = 0,
 ) -> Examined:
     """The work of `uncertainty`."""
+    for task in given_tasks if isinstance(given_tasks, list | tuple) else ():
+        refuse_spread(getattr(task, "cmdp", None), getattr(task, "expert", None))
     _require_most_likely(fit)
     names, pricing = fit.rewards.names, pricing_of(fit, given_tasks)
     fit, tasks = with_prices(fit, pricing), pricing.tasks
@@ -202,6 +206,7 @@ def examined(
         intervals[known] = (spread.percentiles - noise.bias[:, None])[known]
     of_kinks = _limit_doubts(here, fit, spread, errors) | _budget_doubts(here, spread, noise)
     doubts = spread.doubts | of_kinks | noise.doubts
+    doubts |= dict.fromkeys(snapping_doubts(tasks), True)
     centre, signs = fit.weights - noise.bias, signs_of(fit.rewards)
     intervals, of_shape = _past_the_curvature(here, fit, intervals, errors, spread.quantile)
     doubts |= of_shape | against_signs(here, information, fit.rewards.names)

@@ -13,6 +13,7 @@ import numpy as np
 
 from cirl_agents.data.checks import align
 from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.data.spreading import SpreadLog, is_spread
 from cirl_agents.irl.estimators.occupancy import as_occupancy
 from cirl_agents.irl.features import Features, side_by_side
 from cirl_agents.irl.rewards import RewardClass, feature_parts, offset_of, signs_of
@@ -187,9 +188,11 @@ def _never_risks(task: Task, name: str) -> bool:
     """Whether the expert keeps to what a budget of zero on this cost would allow, and no more."""
     cmdp = unrolled(task.cmdp)
     costs = cmdp.costs[..., cmdp.constraint_names.index(name)] * cmdp.allowed
-    if isinstance(task.expert, Demonstrations):
+    if is_spread(cmdp, task.expert):
+        taken: Any = SpreadLog.of(cmdp, task.expert).occupancy() > 0
+    elif isinstance(task.expert, Demonstrations):
         demos = align(cmdp, task.expert)
-        taken: Any = demos.states, demos.actions
+        taken = demos.states, demos.actions
     else:
         taken = as_occupancy(cmdp, task.expert) > 0
     if costs.min() < 0 or not costs.any() or costs[taken].any():

@@ -10,6 +10,7 @@ import numpy as np
 
 from cirl_agents.data.checks import align
 from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.data.spreading import SpreadLog, is_spread
 from cirl_agents.irl.estimators.occupancy import as_occupancy
 from cirl_agents.irl.rewards import RewardClass, features_of
 from cirl_agents.irl.tasks import Task
@@ -32,7 +33,9 @@ def without_shunned(task: Task, rewards: RewardClass) -> Task | None:
         return task
     uneven = _uneven_tables(cmdp := unrolled(cmdp), task, rewards)
     taken = np.zeros(cmdp.allowed.shape, bool)
-    if isinstance(expert, Demonstrations):
+    if is_spread(cmdp, expert):
+        taken = SpreadLog.of(cmdp, expert).occupancy() > 0
+    elif isinstance(expert, Demonstrations):
         demos = align(cmdp, expert)
         taken[demos.states, demos.actions] = True
     else:

@@ -98,11 +98,14 @@ class Rollouts:
         return Rollouts(sums[:, 2:], float(outside), discount**limit * len(going) / episodes)
 
 
-def doubts_of(check: GridCheck, aimless: Floats, unfinished: float) -> Iterator[Message]:
-    """`aimless` (1 + K,) are the sums of a random policy, which give errors a scale with no origin.
+def doubts_of(
+    check: GridCheck, aimless: Floats, unfinished: float, *, endings: bool
+) -> Iterator[Message]:
+    """`aimless` (1 + K,) are the sums of a random policy, which give errors their scale.
 
-    A return is measured by its gain over that policy. A cost is measured by its budget, or without
-    one by the larger of its own sum and that policy's.
+    A return is measured by its gain over that policy. With `endings` zero is no arbitrary origin,
+    and the return's own size counts if it is less. A cost is measured by the larger of its own sum
+    and its budget, or without a budget that policy's sum.
     """
     if unfinished > 2 * _TAIL:
         yield Message(
@@ -112,10 +115,10 @@ def doubts_of(check: GridCheck, aimless: Floats, unfinished: float) -> Iterator[
             Remedy("lower the {}", discount=...),
         )
     planned, limited = np.r_[check.planned_return, check.planned_costs], check.budgets < np.inf
-    real, errors = np.r_[check.real_return, check.real_costs], np.r_[0, check.cost_errors]
-    errors[0] = check.return_error
+    real = np.r_[check.real_return, check.real_costs]
+    errors = np.r_[check.return_error, check.cost_errors]
     sizes = np.maximum(abs(planned[1:]), abs(np.where(limited, check.budgets, aimless[1:])))
-    scales = np.r_[abs(planned[0] - aimless[0]), sizes]
+    scales = np.r_[min(abs(planned[0] - aimless[0]), abs(planned[0]) if endings else np.inf), sizes]
     slack = CHANCE * errors + _ROUNDING * abs(real)
     names = ["return", *(f"cost {name!r}" for name in check.constraint_names)]
     for row, (name, budget) in enumerate(zip(names, [np.inf, *check.budgets], strict=True)):

@@ -15,7 +15,6 @@ from cirl_envs.arrays import (
     as_distributions,
     as_floats,
     as_policy_table,
-    as_vectors,
     frozen,
     require_count,
 )
@@ -69,12 +68,11 @@ class Grid:
         for action in self.actions:
             taken = in_space(np.tile(action, (size, 1)), self._system.action_space)
             values = as_floats("features", features(self.observations[:size].copy(), taken))
-            as_vectors(
-                "features",
-                values[..., None] if values.ndim < 2 else values,
-                values.shape[-1] if values.ndim > 1 else 1,
-                size,
-            )
+            if values.shape[:1] != (size,) or values.ndim > 2:
+                raise InputError(
+                    f"For {size:,} steps, features gave the shape {values.shape}; have it give "
+                    f"({size}, D)."
+                )
             tables.append(values)
         table = np.stack(tables, axis=1)
         return np.concatenate([table, np.zeros((len(self.states) - size, *table.shape[1:]))])
@@ -146,7 +144,8 @@ class Grid:
             episodes=episodes,
             outside=real.outside,
         )
-        doubts = tuple(doubts_of(check, self._aimless_sums(discount), real.unfinished))
+        aimless, endings = self._aimless_sums(discount), bool(self.cmdp.terminal.any())
+        doubts = tuple(doubts_of(check, aimless, real.unfinished, endings=endings))
         for index, doubt in enumerate(doubts):
             ModelWarning._issue(doubt.problem, *doubt.remedies, subject=str(index))
         return replace(check, doubts=doubts)

@@ -16,6 +16,7 @@ import numpy as np
 from cirl_agents.data.checks import align
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import count_choices, episode_sums
+from cirl_agents.data.spreading import is_spread
 from cirl_agents.irl.agreement.choices import (
     MOST_PRICES,
     PRICES,
@@ -77,6 +78,7 @@ def hold_against_logs(
     `most_likely` makes the likelihood's fit of the same class, or None if that cannot be had.
     """
     logs = {i: x.expert for i, x in enumerate(tasks) if isinstance(x.expert, Demonstrations)}
+    logs = {i: log for i, log in logs.items() if not is_spread(tasks[i].cmdp, log)}
     if not logs:
         return None, None, {}
     soft, findings = isinstance(fit.regularizer, Entropy | KL), {}

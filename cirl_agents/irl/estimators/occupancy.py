@@ -11,8 +11,11 @@ from numpy.typing import ArrayLike
 from cirl_agents.data.checks import check_demonstrations, warn_about_estimate
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import mean_occupancy
+from cirl_agents.data.spread_checks import warn_about_spread
+from cirl_agents.data.spreading import SpreadLog, is_spread
 from cirl_agents.errors import BudgetWarning, DataWarning, FitWarning
 from cirl_agents.irl.estimators.protocol import Estimate, estimate_at
+from cirl_agents.irl.estimators.spread_fits import spread_doubts
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.irl.tasks import Task, about_task, own_budgets, problem_of
 from cirl_agents.planning.evaluation import Evaluation
@@ -98,7 +101,10 @@ class OccupancyMatching:
             fastest._run(
                 problem, lambda *_: None, strict=False
             )  # It raises if there is no optimum.
-        return solver._run(problem, partial(estimate_at, problem), **options)
+        found = solver._run(problem, partial(estimate_at, problem), **options)
+        if not found.converged or found.solutions is None:
+            return found
+        return replace(found, doubts=tuple(spread_doubts(tasks, found.solutions)))
 
 
 def aimed_at(problem: Problem, tasks: Sequence[Task]) -> tuple[Problem, list[Floats]]:
@@ -158,6 +164,10 @@ def _observed(term: TaskTerm, task: Task) -> tuple[Floats, bool]:
     If so, it is cleaned of another solver's last digits, which would make a rich fit unbounded.
     """
     dynamics, cmdp, expert = term.dynamics, term.cmdp, task.expert
+    if is_spread(cmdp, expert):
+        log = SpreadLog.of(cmdp, expert)
+        warn_about_spread(log, own_budgets(task).budgets)
+        return log.occupancy(), False
     if isinstance(expert, Demonstrations):
         demos = check_demonstrations(cmdp, expert)
         occupancy = mean_occupancy(cmdp, demos)

@@ -12,6 +12,7 @@ from cirl_agents.irl.estimators.likelihood.profile import checked_errors
 from cirl_agents.irl.estimators.likelihood.rivals import against_signs, contested
 from cirl_agents.irl.estimators.likelihood.scoring import fisher_scoring
 from cirl_agents.irl.estimators.protocol import Estimate, estimate_at
+from cirl_agents.irl.estimators.spread_fits import snapping_doubts
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.irl.tasks import Task
 from cirl_agents.planning.regularizers import KL, Entropy, Regularizer
@@ -43,13 +44,14 @@ class MaximumLikelihood:
 
         def result(iterate: ScoringIterate, steps: int, converged: bool) -> Estimate:
             found = estimate_at(problem, iterate, steps, converged)
-            found = replace(found, log_likelihoods=iterate.here.log_likelihoods)
+            snapped = snapping_doubts(tasks)
+            found = replace(found, log_likelihoods=iterate.here.log_likelihoods, doubts=snapped)
             if not (self.with_errors and converged and has_few_weights(problem)):
                 return found
             information = Information.of(iterate.here)
             errors = checked_errors(iterate.here, information, information.errors())
             rivals = contested(iterate.here, iterate.rivals, errors, rewards.names)
-            doubts = (*rivals, *against_signs(iterate.here, information, rewards.names))
+            doubts = (*snapped, *rivals, *against_signs(iterate.here, information, rewards.names))
             return replace(found, standard_errors=errors, doubts=doubts, _one_peak=not rivals)
 
         counts = [count_choices(task.cmdp, demos) for task, demos in zip(tasks, logs, strict=True)]

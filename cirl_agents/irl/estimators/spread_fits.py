@@ -1,0 +1,102 @@
+"""Reasons to doubt a fit in a model from `discretize`.
+
+A spread log has no likelihood to test. Its costs, and its distribution along each axis and each
+component of the action, are held against the fit's instead.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy import sparse
+
+from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.data.spreading import SpreadLog, frame_of, is_spread, mean_and_error
+from cirl_agents.irl.tasks import Task, own_budgets, task_label
+from cirl_agents.solvers.forward import Solution
+from cirl_envs.errors import Message, Remedy
+from cirl_envs.grids.checking import CHANCE, FINER, MATERIAL
+
+OTHER_SHARE = 0.1  # of the discounted steps: a smaller difference may be the grid's error
+
+_POORLY = "The fit explains the demonstrations poorly, so its weights may be biased"
+_FEATURES = Remedy("try richer {}", features=...)
+_SNAPPED = Message(
+    "The model is a grid over a continuous system. If the log's states were moved to its points, "
+    "the likelihood is badly biased, by far more than its error bars show.",
+    Remedy("give the real observations and actions, with {}", estimator="occupancy"),
+)
+
+
+def snapping_doubts(tasks: Sequence[Task]) -> list[Message]:
+    """For whatever rests on the likelihood of these tasks' logs."""
+    logged = (task for task in tasks if isinstance(task.expert, Demonstrations))
+    return [_SNAPPED] * any(frame_of(task.cmdp) is not None for task in logged)
+
+
+def spread_doubts(tasks: Sequence[Task], solutions: Sequence[Solution]) -> Iterator[Message]:
+    """What the spread logs among the tasks show against their fitted policies."""
+    for index, (task, solution) in enumerate(zip(tasks, solutions, strict=True)):
+        if is_spread(task.cmdp, task.expert):
+            log = SpreadLog.of(own_budgets(task), task.expert)
+            place = f"Task {task_label(index, tasks)}: " * (len(tasks) > 1)
+            for doubt in (*_of_costs(log, solution), *_of_places(log, solution)):
+                yield Message(place + doubt.problem, *doubt.remedies)
+
+
+def _of_costs(log: SpreadLog, fit: Solution) -> Iterator[Message]:
+    cmdp = log.cmdp
+    each = *log.sums(cmdp.costs), fit.expected_costs, cmdp.budgets, fit.multipliers
+    for name, logged, error, fitted, budget, price in zip(
+        cmdp.constraint_names, *each, strict=True
+    ):
+        if budget == np.inf:
+            continue
+        slack = CHANCE * error + MATERIAL * abs(budget)
+        figures = f"{logged:.4g} ± {error:.2g} in the log and {fitted:.4g} in the fit"
+        if abs(logged - fitted) > slack:
+            yield Message(
+                f"{_POORLY}: the cost {name!r} is {figures}, on a budget of {budget:.4g}.",
+                Remedy("give the {} that the expert faced", budgets=...),
+                _FEATURES,
+                FINER,
+            )
+        elif price == 0 and budget - logged < slack:
+            yield Message(
+                f"The fit leaves the budget {name!r} slack, but the log cannot tell whether it "
+                f"binds: the cost is {figures}, on a budget of {budget:.4g}. If it did bind the "
+                "expert, the weights hold its price, and plans under a looser one are too "
+                "cautious.",
+                Remedy("log more episodes"),
+            )
+
+
+def _of_places(log: SpreadLog, fit: Solution) -> Iterator[Message]:
+    """The largest gap between the shares of the discounted steps that lie up to some value."""
+    lattice, actions = log.frame.lattice, log.frame.actions
+    size, live = lattice.size * len(actions), log.visits.sum() / len(log.demos)
+    fitted = fit.visits.ravel()[:size]
+    lines = [
+        (f"axis {index}", axis, np.repeat(lattice.places(index), len(actions)))
+        for index, axis in enumerate(lattice.axes)
+    ]
+    for index, column in enumerate(actions.T):
+        values, places = np.unique(column, return_inverse=True)
+        lines.append((f"the action's component {index}", values, np.tile(places, lattice.size)))
+    for name, values, places in lines:
+        bins = sparse.csr_array(
+            (np.ones(size), (np.arange(size), places)), (len(fit.visits.flat), len(values))
+        )
+        by_episode = log.visits @ bins
+        logged = by_episode.sum(axis=0).cumsum() / len(log.demos) / live
+        expected = np.bincount(places, fitted, len(values)).cumsum() / fitted.sum()
+        last = int(np.abs(logged - expected).argmax())
+        _, error = mean_and_error(by_episode @ (np.arange(len(values)) <= last) / live)
+        if abs(logged[last] - expected[last]) - CHANCE * error > OTHER_SHARE:
+            yield Message(
+                f"{_POORLY}: {name} is at most {values[last]:.3g} in {logged[last]:.0%} of the "
+                f"log's discounted steps, and in {expected[last]:.0%} of the fit's.",
+                _FEATURES,
+                FINER,
+                Remedy("loosen any {} or {}", bound=..., ridge=...),
+            )
+            return
