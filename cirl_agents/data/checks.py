@@ -10,6 +10,7 @@ from cirl_agents.data.costs import contradicted, shared_costs
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.endings import ending_chance, terminal_arrivals
 from cirl_agents.data.placing import Placed, placed
+from cirl_agents.data.spreading import refuse_spread
 from cirl_agents.data.starts import FALSE_ALARM_RATE, start_p_value
 from cirl_agents.data.times import following_within, with_first_step
 from cirl_agents.errors import BudgetWarning, DataWarning
@@ -51,6 +52,7 @@ def align(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
 def renumber(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
     """The part of `align` that gives labels the model's numbers, and refuses other numbers."""
     require_demonstrations(demos)
+    refuse_spread(cmdp, demos)
     require_tabular(demos)
     changes = _renumbered(cmdp, demos, "state") | _renumbered(cmdp, demos, "action")
     if changes or demos.provisional:

@@ -10,6 +10,7 @@ import numpy as np
 from cirl_agents.data.checks import align
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.minari_datasets import is_minari, is_minari_id, read_minari, write_minari
+from cirl_agents.data.spreading import is_spread
 from cirl_agents.data.tables.logs import read_log
 from cirl_agents.data.tables.writing import write_table
 from cirl_agents.data.times import has_own_steps, step_numbers
@@ -64,7 +65,7 @@ def load_demonstrations(
         demos = read_log(table, columns, cmdp)
     if first_step is not None:
         demos = replace(demos, first_step=first_step)
-    return demos if cmdp is None else align(cmdp, demos)
+    return demos if cmdp is None or is_spread(cmdp, demos) else align(cmdp, demos)
 
 
 def save_demonstrations(
@@ -81,6 +82,7 @@ def save_demonstrations(
     """
     if not isinstance(demos, Demonstrations):
         raise InputError("save_demonstrations takes the demonstrations first, and then the path.")
+    cmdp = None if cmdp is None or is_spread(cmdp, demos) else cmdp
     demos, suffix = demos if cmdp is None else align(cmdp, demos), Path(path).suffix.lower()
     if is_minari_id(path):
         write_minari(demos, str(path), cmdp)

@@ -175,7 +175,8 @@ def examined(
 ) -> Examined:
     """The work of `uncertainty`."""
     for task in given_tasks if isinstance(given_tasks, list | tuple) else ():
-        refuse_spread(getattr(task, "cmdp", None), getattr(task, "expert", None))
+        if isinstance(task, Task):
+            refuse_spread(task.cmdp, task.expert)
     _require_most_likely(fit)
     names, pricing = fit.rewards.names, pricing_of(fit, given_tasks)
     fit, tasks = with_prices(fit, pricing), pricing.tasks

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from numpy.typing import ArrayLike
 
-from cirl_envs.arrays import Floats, as_floats, as_vectors, require_count, require_discount
+from cirl_envs.arrays import Floats, as_floats, as_vectors, frozen, require_count, require_discount
 from cirl_envs.continuous.environments import ContinuousEnv, ContinuousVectorEnv
 from cirl_envs.errors import InputError, ModelWarning, Remedy
 from cirl_envs.grids.frame import Frame, as_actions
@@ -143,10 +143,11 @@ def _actions_in(space: Box | Discrete | None, given: Any) -> Floats:
     if space is None:
         return actions
     as_vectors("actions", actions, int(np.prod(space.shape or ())))
-    for row, action in zip(actions, in_space(actions, space), strict=True):
+    counted = frozen(actions - getattr(space, "start", 0))
+    for row, action in zip(actions, in_space(counted, space), strict=True):
         if not (space.contains(action) and np.allclose(np.ravel(action), row)):
             raise InputError(f"actions has {row}, which is not in the environment's {space}.")
-    return actions
+    return counted
 
 
 def _as_starts(given: ArrayLike, lattice: Lattice) -> Floats:

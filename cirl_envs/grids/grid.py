@@ -22,7 +22,7 @@ from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError, ModelWarning, Remedy
 from cirl_envs.grids.agents import GridAgent
 from cirl_envs.grids.checking import MOST_STEPS, GridCheck, Rollouts, doubts_of
-from cirl_envs.grids.systems import System, in_space
+from cirl_envs.grids.systems import System, as_logged
 
 OUTSIDE = 1e-3  # the share of starts or steps that may lie outside a grid with no warning
 BATCHED_EPISODES, SINGLE_EPISODES = 4_000, 100
@@ -37,7 +37,7 @@ class Grid:
         cmdp: the model. Its states are the grid's points, with the last axis changing fastest, and
             then a terminal copy of each point at which an episode can end.
         states, observations: (S, d) and (S, n), for each of those.
-        axes, actions: d arrays, and (A, m).
+        axes, actions: d arrays, and (A, m). `Discrete` actions count from 0, as in a log.
         leaving: (S, A), the chance that a step leaves the grid. The model puts it on the edge.
     """
 
@@ -66,7 +66,7 @@ class Grid:
         """
         size, tables = self._frame.lattice.size, []
         for action in self.actions:
-            taken = in_space(np.tile(action, (size, 1)), self._system.action_space)
+            taken = as_logged(np.tile(action, (size, 1)), self._system.action_space)
             values = as_floats("features", features(self.observations[:size].copy(), taken))
             if values.shape[:1] != (size,) or values.ndim > 2:
                 raise InputError(

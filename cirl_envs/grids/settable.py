@@ -88,7 +88,7 @@ class SettableEnv:
         space, own_reset = self._inner.observation_space, self._inner.reset
         assert isinstance(space, Box)
         seen = as_vectors("observe's result", self._observe(states), space.low.size, len(states))
-        places = zip(states, seen.astype(space.dtype).reshape(-1, *space.shape), strict=True)
+        places = zip(states, seen.astype(space.dtype), strict=True)
 
         def reset(*, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
             self._inner.np_random = self._random
@@ -148,10 +148,11 @@ class SettableEnv:
 def require_spaces(env: Env) -> Box | Discrete:
     """The action space of an environment that a grid can stand for."""
     actions, shown = env.action_space, (env.observation_space, env.unwrapped.observation_space)
-    if not isinstance(actions, Box | Discrete) or not all(isinstance(x, Box) for x in shown):
+    vectors = all(isinstance(x, Box) and len(x.shape) == 1 for x in shown)
+    if not isinstance(actions, Box | Discrete) or not vectors:
         raise InputError(
             f"The environment observes {shown[0]} and acts in {actions}, but a grid needs Box "
-            "observations, and Box or Discrete actions.",
+            "observations of one axis, and Box or Discrete actions.",
             _BY_FUNCTION,
         )
     return actions

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from cirl_envs.arrays import Bools, Floats
 from cirl_envs.errors import InputError
+from cirl_envs.packing import packed_shape, unpacked
 
 StepFunction: TypeAlias = Callable[[Floats, Floats, np.random.Generator], Any]
 
@@ -63,8 +64,15 @@ class System:
         return reached, rewards, costs, ended.astype(bool)
 
 
+def as_logged(actions: Floats, space: Box | Discrete | None) -> NDArray[Any]:
+    """Actions (N, m) in the form in which a log of an environment with this space holds them."""
+    if space is None:
+        return actions
+    return actions.astype(space.dtype).reshape(len(actions), *packed_shape(space))
+
+
 def in_space(actions: Floats, space: Box | Discrete | None) -> NDArray[Any]:
     """Actions (N, m) as members of an environment's space, or as they are if there is none."""
     if space is None:
         return actions
-    return actions.astype(space.dtype).reshape(len(actions), *space.shape or ())
+    return np.asarray(unpacked(space, as_logged(actions, space)))

@@ -16,7 +16,7 @@ from cirl_agents.solvers.forward import Solution
 from cirl_envs.errors import Message, Remedy
 from cirl_envs.grids.checking import CHANCE, FINER, MATERIAL
 
-OTHER_SHARE = 0.1  # of the discounted steps: a smaller difference may be the grid's error
+OTHER_SHARE = 0.1  # of the steps or of a free cost: a smaller gap may be the grid's error
 
 _POORLY = "The fit explains the demonstrations poorly, so its weights may be biased"
 _FEATURES = Remedy("try richer {}", features=...)
@@ -45,27 +45,27 @@ def spread_doubts(tasks: Sequence[Task], solutions: Sequence[Solution]) -> Itera
 
 def _of_costs(log: SpreadLog, fit: Solution) -> Iterator[Message]:
     cmdp = log.cmdp
-    each = *log.sums(cmdp.costs), fit.expected_costs, cmdp.budgets, fit.multipliers
-    for name, logged, error, fitted, budget, price in zip(
-        cmdp.constraint_names, *each, strict=True
-    ):
-        if budget == np.inf:
-            continue
-        slack = CHANCE * error + MATERIAL * abs(budget)
+    for index, (logged, error) in enumerate(zip(*log.sums(cmdp.costs), strict=True)):
+        name, budget = cmdp.constraint_names[index], cmdp.budgets[index]
+        fitted, sizes = fit.expected_costs[index], np.abs(cmdp.costs[..., index])
+        # A log with too few rare events understates its error, which is at least that of one more.
+        event = np.vdot(fit.visits, sizes**2) / (np.vdot(fit.visits, sizes) or 1)
+        chance = CHANCE * max(error, event / len(log.demos))
         figures = f"{logged:.4g} ± {error:.2g} in the log and {fitted:.4g} in the fit"
-        if abs(logged - fitted) > slack:
+        figures += f", on a budget of {budget:.4g}" * bool(budget < np.inf)
+        binds = fit.multipliers[index] > 0
+        if abs(logged - fitted) > chance + (MATERIAL if binds else OTHER_SHARE) * abs(fitted):
             yield Message(
-                f"{_POORLY}: the cost {name!r} is {figures}, on a budget of {budget:.4g}.",
+                f"{_POORLY}: the cost {name!r} is {figures}.",
                 Remedy("give the {} that the expert faced", budgets=...),
                 _FEATURES,
                 FINER,
             )
-        elif price == 0 and budget - logged < slack:
+        elif not binds and budget - logged < chance + MATERIAL * abs(logged):
             yield Message(
                 f"The fit leaves the budget {name!r} slack, but the log cannot tell whether it "
-                f"binds: the cost is {figures}, on a budget of {budget:.4g}. If it did bind the "
-                "expert, the weights hold its price, and plans under a looser one are too "
-                "cautious.",
+                f"binds: the cost is {figures}. If it did bind the expert, the weights hold its "
+                "price, and plans under a looser one are too cautious.",
                 Remedy("log more episodes"),
             )
 
