@@ -143,6 +143,7 @@ class RecordEpisodeCosts(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs)
         gym.Wrapper.__init__(self, env)
         if discount is None and env.has_wrapper_attr("cmdp"):
             discount = env.get_wrapper_attr("cmdp").discount
+        discount = getattr(env.unwrapped, "discount", None) if discount is None else discount
         if discount is None or not 0 <= discount <= 1:
             raise InputError(f"discount is {discount}; give a number from 0 to 1.")
         self.discount, self._weight = discount, 1.0

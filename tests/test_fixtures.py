@@ -201,3 +201,9 @@ def test_a_lagrangian_ppo():
     assert model.multipliers == pytest.approx([2.03733154, 0])
     for policy in (ca.tabular_policy(model), read_sb3_policy(V1 / "ppo.zip", (6, 4))):
         assert policy[0] == pytest.approx([0.24928561, 0.25081907, 0.24995761, 0.24993771])
+
+
+def test_a_model_with_its_grid():
+    cmdp = load_cmdp(V2 / "grid.npz")
+    demos = ca.Demonstrations([[0.0, 1.0]], [[0.5]], [0, 1])  # a quarter turn, as cosine and sine
+    assert ca.estimate_occupancy(cmdp, demos) == pytest.approx(np.outer([1, 1], [1, 3]) / 8)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from cirl_agents.analysis.evidence import Evidence
 from cirl_agents.analysis.sources import Ambiguity
+from cirl_agents.data.spreading import frame_of
 from cirl_agents.irl.rewards import is_limited
 
 # For each source: what is ambiguous, and what would settle it.
@@ -127,6 +128,10 @@ def caveats(evidence: Evidence, ambiguous: bool) -> list[str]:
         )
     elif evidence.fitted:
         sentences.append("This describes the fitted policy and leaves out sampling error.")
+    if any(frame_of(task.cmdp) for task in evidence.tasks):
+        sentences.append(
+            "It holds on the grid, whose error can set apart rewards that tie in the real system."
+        )
     if ambiguous and is_limited(evidence.rewards):
         prior = "bound" if evidence.rewards.bound else "ridge"
         sentences.append(f"The {prior} on the weights narrows the choice, but is no evidence.")

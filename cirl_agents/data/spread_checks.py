@@ -3,6 +3,8 @@
 Real sums differ from a grid's by chance and by the grid's error, so a gap counts only past both.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from cirl_agents.data.spreading import SpreadLog, mean_and_error
@@ -15,24 +17,15 @@ OFF_GRID = 0.01  # the share of a log that may lie outside the grid with no warn
 LONGEST_TAIL = 0.02  # the share of a log that may be guessed from its last steps with no warning
 OTHER_SHARE = 0.1  # of the starts: a difference in their distribution that is worth a warning
 OTHER_MOVES = 0.2  # of a typical move: likewise for the dynamics
+_NO_MOVE = 0.01  # of a cell: a move that may be only the error of interpolation
 _TESTED_STEPS = 20_000
 
 
 def warn_about_spread(log: SpreadLog, budgets: Floats) -> None:
     """Warn of what biases a fit to the log's sums. `budgets` (K,) are those it alone must keep."""
     cmdp = log.cmdp
-    spent, errors = log.sums(cmdp.costs)
-    for name, cost, error, budget in zip(
-        cmdp.constraint_names, spent, errors, budgets, strict=True
-    ):
-        if cost - CHANCE * error > budget + MATERIAL * abs(budget):
-            BudgetWarning._issue(
-                f"The demonstrations break the budget {name!r}: their discounted cost is "
-                f"{cost:.4g} ± {error:.2g} against {budget:.4g}, so no feasible policy matches "
-                "them.",
-                Remedy("give the {} that the expert faced", budgets=...),
-                subject=name,
-            )
+    for name, budget in zip(cmdp.constraint_names, budgets, strict=True):
+        warn_of_excess([log], name, budget)
     if log.outside > OFF_GRID:
         DataWarning._issue(
             f"{log.outside:.1%} of the log lies outside the grid and counts as on its edge, which "
@@ -61,6 +54,19 @@ def warn_about_spread(log: SpreadLog, budgets: Floats) -> None:
         )
     _warn_about_starts(log)
     _warn_about_moves(log)
+
+
+def warn_of_excess(logs: Sequence[SpreadLog], name: str, budget: float) -> None:
+    """Warn if the mean of a cost over the episodes of all these logs is clearly over its budget."""
+    sums = [x.visits @ x.cmdp.costs[..., x.cmdp.constraint_names.index(name)].ravel() for x in logs]
+    cost, error = mean_and_error(np.concatenate(sums))
+    if cost - CHANCE * error > budget + MATERIAL * abs(budget):
+        BudgetWarning._issue(
+            f"The demonstrations break the budget {name!r}: their discounted cost is {cost:.4g} ± "
+            f"{error:.2g} against {budget:.4g}, so no feasible policy matches them.",
+            Remedy("give the budget that the expert faced"),
+            subject=name,
+        )
 
 
 def _warn_about_starts(log: SpreadLog) -> None:
@@ -101,7 +107,8 @@ def _warn_about_moves(log: SpreadLog) -> None:
     expected, logged = expected[kept], lattice.moves(origins, log.states[steps + 1])[kept]
     gaps, errors = mean_and_error((logged - expected) * expected)
     squares = (expected**2).mean(axis=0)
-    if (off := np.abs(gaps) - CHANCE * errors > OTHER_MOVES * squares + _least(logged)).any():
+    least = np.array([(_NO_MOVE * np.ptp(axis) / len(axis)) ** 2 for axis in lattice.axes])
+    if (off := np.abs(gaps) - CHANCE * errors > OTHER_MOVES * squares + least).any():
         axis = int(off.argmax())
         DataWarning._issue(
             f"The log does not follow the model's dynamics: along axis {axis} it moves "
@@ -109,8 +116,3 @@ def _warn_about_moves(log: SpreadLog) -> None:
             Remedy("check that it comes from this system, in the same units"),
             FINER,
         )
-
-
-def _least(moves: Floats) -> Floats:
-    """(d,) a product of two moves that is only their rounding."""
-    return np.asarray(1e-6 * (moves**2).mean(axis=0))

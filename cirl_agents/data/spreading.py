@@ -13,7 +13,7 @@ from scipy import sparse
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.planning.units import Units
-from cirl_envs.arrays import Floats, Sparse
+from cirl_envs.arrays import Floats, Ints, Sparse
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.grids.frame import Frame
@@ -117,7 +117,7 @@ class SpreadLog:
         """The mean (n,) of the episodes' discounted sums of `values` (S, A, n), and its error."""
         return mean_and_error(self.visits @ values.reshape(self.visits.shape[1], values.shape[2]))
 
-    def on_pairs(self, steps: slice | np.ndarray) -> Sparse:  # type: ignore[type-arg]
+    def on_pairs(self, steps: Ints) -> Sparse:
         """CSR (n, S*A), the weights of some of the steps."""
         return _on_pairs(self.frame, self.states[steps], self.actions[steps], self.visits.shape[1])[
             0

@@ -321,7 +321,7 @@ def _finite_fit(
             yield Remedy("give the reward class a bound, such as {}", bound=ball(radius))
     yield Remedy("set a ridge, such as {}", ridge=ridge)
     yield FEWER_FEATURES
-    logs = all(isinstance(task.expert, Demonstrations) for task in tasks)
+    logs = all(isinstance(x.expert, Demonstrations) and x.expert.tabular for x in tasks)
     if logs and not likelihood and not refusal_of("likelihood", regularizer, None):
         yield Remedy("use {}, which needs less data", estimator="likelihood")
 

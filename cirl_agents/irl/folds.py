@@ -8,6 +8,7 @@ import numpy as np
 
 from cirl_agents.data.checks import check_demonstrations
 from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.irl.estimators.spread_fits import warn_of_snapping
 from cirl_agents.irl.posing import prepared
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.irl.routes.tasks import RouteTasks
@@ -45,6 +46,7 @@ class Folds:
             for index, task in enumerate(prepared(tasks, rewards, regularizer, None)):
                 with about_task(index, tasks):
                     logs.append(check_demonstrations(task.cmdp, task.expert))  # type: ignore[arg-type]
+            warn_of_snapping(tasks)
             owners = [np.full(len(demos), index) for index, demos in enumerate(logs)]
         clusters = owners if hold_out == "tasks" else clusters_of(logs)
         if not 2 <= folds <= (count := max(int(labels.max()) for labels in clusters) + 1):

@@ -12,6 +12,7 @@ from cirl_agents.data.checks import check_demonstrations
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import count_choices, log_likelihood
 from cirl_agents.errors import ConvergenceError, Interrupted, LingeringWarning
+from cirl_agents.irl.estimators.spread_fits import warn_of_snapping
 from cirl_agents.irl.posing import is_merged, prepared
 from cirl_agents.irl.rewards import RewardClass, rewarded
 from cirl_agents.irl.routes.tasks import RouteTasks
@@ -76,6 +77,7 @@ class Reward:
             paid = np.vdot(counts, np.asarray(model.reward)) - len(demos) * best.objective
             excluded = (counts[..., None] * model.costs)[..., best.multipliers == np.inf].any()
             scores.append(-np.inf if excluded else paid / weight_of(self.regularizer))
+        warn_of_snapping(tasks)
         return np.array(scores)
 
     def spending(self, given: Sequence[Task], prices: Mapping[str, float]) -> Floats:

@@ -18,6 +18,7 @@ from cirl_envs.grids.readings import Conversion, Reading
 from cirl_envs.grids.settable import SettableEnv, require_spaces
 from cirl_envs.grids.systems import StepFunction, System, in_space
 from cirl_envs.grids.tabulating import Tables, is_random
+from cirl_envs.wrappers import RecordEpisodeCosts
 from cirl_envs.wrapping import Env, numbers, wrappers_of
 
 MAX_POINTS = 2_000_000
@@ -32,6 +33,7 @@ _PASSIVE = (
     gym.wrappers.OrderEnforcing,
     gym.wrappers.PassiveEnvChecker,
     gym.wrappers.RecordEpisodeStatistics,
+    RecordEpisodeCosts,
 )
 
 
@@ -71,10 +73,7 @@ def discretize(
     own = env.unwrapped if isinstance(env, gym.Env) else None
     space, batched = None, True
     if isinstance(env, gym.Env):
-        space = require_spaces(env)
-        batched = isinstance(own, ContinuousEnv) and all(
-            type(x) in _PASSIVE for x in wrappers_of(env)
-        )
+        space, batched = require_spaces(env), _is_batched(env)
         if actions is None and isinstance(space, Discrete):
             actions = numbers(space)
         discount = _attribute(env, "discount") if discount is None else discount
@@ -129,13 +128,25 @@ def _attribute(env: object, name: str) -> Any:
     return env.get_wrapper_attr(name) if known else None  # type: ignore[attr-defined]
 
 
+def _is_batched(env: Env) -> bool:
+    """Whether `step_batch` does all that stepping and resetting `env` does."""
+    kind, methods = type(env.unwrapped), ("step", "reset")
+    own = all(getattr(kind, name) is getattr(ContinuousEnv, name) for name in methods)
+    return own and all(type(wrapper) in _PASSIVE for wrapper in wrappers_of(env))
+
+
 def _own_limits(env: object, count: int, names: Sequence[str] | None) -> dict[str, Any]:
-    """The names and budgets of `count` costs, as far as an environment states them."""
-    own_names, budgets = _attribute(env, "constraint_names"), _attribute(env, "budgets")
-    if names is None and own_names is not None and len(own_names) == count:
-        names = own_names
-    stated = budgets is not None and np.shape(budgets) == (count,)
-    return {"constraint_names": names, "budgets": budgets if stated else np.full(count, np.inf)}
+    """The names and budgets of `count` costs. Those of an environment come before a wrapper's."""
+
+    def completed(attribute: str, defaults: list[Any]) -> list[Any]:
+        own = _attribute(env, attribute)
+        return (
+            [*own, *defaults[len(own) :]] if np.ndim(own) == 1 and len(own) <= count else defaults
+        )
+
+    if names is None:
+        names = completed("constraint_names", [f"cost_{index}" for index in range(count)])
+    return {"constraint_names": names, "budgets": completed("budgets", [np.inf] * count)}
 
 
 def _actions_in(space: Box | Discrete | None, given: Any) -> Floats:

@@ -11,6 +11,7 @@ import cirl_agents as ca
 from cirl_envs import discretize, load_cmdp, save_cmdp
 from cirl_envs.errors import InputError, ModelWarning
 from cirl_envs.grids.lattice import Lattice
+from cirl_envs.wrappers import AddCosts
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -143,21 +144,8 @@ def test_the_agent_mixes_the_policies_of_the_corners():
         agent.predict([0.1, 0.2])
 
 
-class SpeedCost(gym.Wrapper):
-    """It charges for the observation that it remembers."""
-
-    def reset(self, **options):
-        self.last, info = self.env.reset(**options)
-        return self.last, info
-
-    def step(self, action):
-        cost = float(self.last[2] ** 2)
-        self.last, *rest, info = self.env.step(action)
-        return self.last, *rest, info | {"cost": cost}
-
-
 def test_gymnasiums_pendulum_is_stepped_through_its_wrappers():
-    env = SpeedCost(gym.make("Pendulum-v1"))
+    env = AddCosts(gym.make("Pendulum-v1"), lambda seen, actions: seen[:, 2] ** 2)
     grid = discretize(env, SWING, [-2, 0, 2], [[3.0, 0.0]], 0.9, [50], TURN)
     angles, speeds = grid.states.T[..., None]
     torques = grid.actions.T
@@ -176,14 +164,23 @@ def test_gymnasiums_pendulum_is_stepped_through_its_wrappers():
 def test_a_wrapped_bundled_environment_has_its_wrappers_reward():
     env, options = gym.make("cirl/Pendulum-v0"), {"actions": [-1, 1], "starts": [[3.0, 0.0]]}
     plain = discretize(env, SWING, **options)
-    doubled = discretize(gym.wrappers.TransformReward(env, lambda x: 2 * x), SWING, **options)
+    costly = AddCosts(env, lambda seen, actions: actions)
+    doubled = discretize(gym.wrappers.TransformReward(costly, lambda x: 2 * x), SWING, **options)
     np.testing.assert_allclose(doubled.cmdp.reward, 2 * plain.cmdp.reward)
     np.testing.assert_allclose(
         plain.tabulate(env.unwrapped.features) @ env.unwrapped.weights, plain.cmdp.reward
     )
     assert abs(doubled.cmdp.transitions - plain.cmdp.transitions).max() == 0
-    assert doubled.cmdp.constraint_names == ("speed",)
-    assert doubled.cmdp.budgets == env.unwrapped.budgets
+    assert doubled.cmdp.constraint_names == ("speed", "cost_1")
+    assert doubled.cmdp.budgets.tolist() == [5, np.inf]
+
+
+def test_actions_count_from_zero_for_features_and_from_the_start_for_the_environment():
+    space = gym.spaces.Discrete(3, start=-1)
+    env = gym.wrappers.TransformAction(gym.make("MountainCar-v0"), lambda x: x + 1, space)
+    grid = discretize(env, [[-1, 0], [-0.07, 0.07]], [1, -1], [[-0.5, 0]], 0.9)
+    assert grid.tabulate(lambda seen, actions: actions)[0].tolist() == [2, 0]
+    assert grid.agent(np.ones(4, int)).predict([-0.5, 0])[0] == -1
 
 
 def test_discrete_actions_and_an_environments_own_starts():

@@ -19,6 +19,7 @@ from cirl_agents.irl.constraints.result import Constraints
 from cirl_agents.irl.constraints.search import RIVAL_NATS, Selection, searched
 from cirl_agents.irl.constraints.ties import groups_of, without_accidents
 from cirl_agents.irl.estimators.protocol import Estimate
+from cirl_agents.irl.estimators.spread_fits import snapping_doubts
 from cirl_agents.irl.features import Features, ready_features
 from cirl_agents.irl.fit import fit_shared_reward, refusal_of
 from cirl_agents.irl.results import Fit
@@ -84,7 +85,7 @@ def fit_constraints(
     rescalable = [x.knowing_reward(up_to_scale=True) for x in experts if rewards is None]
     experts = [x.knowing_reward() if rewards is None else x for x in experts]
     best, cases = searched(Selection.empty(experts, max_selected))
-    doubts = [*doubts_about(best, costs.names, rescalable)]
+    doubts = [*snapping_doubts(tasks), *doubts_about(best, costs.names, rescalable)]
     shared, evidence = without_accidents(best, cases)
     doubts += [*against_groups(shared, evidence, costs.names), *of_one_log(shared, costs.names)]
     prices, models, members, fits = [], [], [], []

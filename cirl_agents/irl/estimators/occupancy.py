@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike
 from cirl_agents.data.checks import check_demonstrations, warn_about_estimate
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import mean_occupancy
-from cirl_agents.data.spread_checks import warn_about_spread
+from cirl_agents.data.spread_checks import warn_about_spread, warn_of_excess
 from cirl_agents.data.spreading import SpreadLog, is_spread
 from cirl_agents.errors import BudgetWarning, DataWarning, FitWarning
 from cirl_agents.irl.estimators.protocol import Estimate, estimate_at
 from cirl_agents.irl.estimators.spread_fits import spread_doubts
 from cirl_agents.irl.rewards import RewardClass
-from cirl_agents.irl.tasks import Task, about_task, own_budgets, problem_of
+from cirl_agents.irl.tasks import Task, about_task, own_budgets, pooled_of, problem_of
 from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.planning.policies import policy_of, refuse_forbidden, row_sums
 from cirl_agents.planning.regularizers import Entropy, Regularizer, is_steep
@@ -126,7 +126,7 @@ def aimed_at(problem: Problem, tasks: Sequence[Task]) -> tuple[Problem, list[Flo
         if abs(margins[index]) <= 1 and not rough[index]:  # It is met, but for the last digits.
             budgets[index] = replace(budget, limit=budget.limit - unspent[index])
         elif margins[index] < -1 and budget.task is None and sampled[index]:
-            warn_of_pooled_excess(budget.name, -unspent[index])
+            _warn_of_pooled(tasks, budget.name, -unspent[index])
         elif margins[index] < -1 and not sampled[index]:
             BudgetWarning._issue(
                 f"The expert breaks the budget {budget.name!r} by {-unspent[index]:.3g}, so no "
@@ -156,6 +156,14 @@ def warn_of_pooled_excess(name: str, excess: float) -> None:
         "the budget.",
         subject=name,
     )
+
+
+def _warn_of_pooled(tasks: Sequence[Task], name: str, excess: float) -> None:
+    logs = [SpreadLog.of(x.cmdp, x.expert) for x in tasks if is_spread(x.cmdp, x.expert)]
+    if len(logs) == len(tasks):
+        warn_of_excess(logs, name, pooled_of(tasks)[name])
+    else:
+        warn_of_pooled_excess(name, excess)
 
 
 def _observed(term: TaskTerm, task: Task) -> tuple[Floats, bool]:

@@ -11,11 +11,13 @@ from scipy import sparse
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.spreading import SpreadLog, frame_of, is_spread, mean_and_error
+from cirl_agents.errors import FitWarning
 from cirl_agents.irl.tasks import Task, own_budgets, task_label
 from cirl_agents.solvers.forward import Solution
 from cirl_envs.errors import Message, Remedy
 from cirl_envs.grids.checking import CHANCE, FINER, MATERIAL
 
+FEW_EPISODES = 20
 OTHER_SHARE = 0.1  # of the steps or of a free cost: a smaller gap may be the grid's error
 
 _POORLY = "The fit explains the demonstrations poorly, so its weights may be biased"
@@ -33,8 +35,21 @@ def snapping_doubts(tasks: Sequence[Task]) -> list[Message]:
     return [_SNAPPED] * any(frame_of(task.cmdp) is not None for task in logged)
 
 
+def warn_of_snapping(tasks: Sequence[Task]) -> None:
+    """The same, where no result can hold a doubt."""
+    for doubt in snapping_doubts(tasks):
+        FitWarning._issue(doubt.problem, *doubt.remedies)
+
+
 def spread_doubts(tasks: Sequence[Task], solutions: Sequence[Solution]) -> Iterator[Message]:
     """What the spread logs among the tasks show against their fitted policies."""
+    sizes = [len(task.expert) for task in tasks if is_spread(task.cmdp, task.expert)]
+    if len(sizes) == len(tasks) and sum(sizes) < FEW_EPISODES:
+        yield Message(
+            f"The fit rests on the sums of only {sum(sizes)} episodes, and has no error bars to "
+            "show how far their noise moves the weights.",
+            Remedy("log more episodes"),
+        )
     for index, (task, solution) in enumerate(zip(tasks, solutions, strict=True)):
         if is_spread(task.cmdp, task.expert):
             log = SpreadLog.of(own_budgets(task), task.expert)
