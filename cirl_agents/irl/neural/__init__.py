@@ -1,0 +1,1 @@
+"""Rewards that a PyTorch module gives. Only `modules.py` imports PyTorch."""
