@@ -75,6 +75,11 @@ from .irl.validation import HeldOut as HeldOut
 from .irl.validation import RidgeChoice as RidgeChoice
 from .irl.validation import choose_ridge as choose_ridge
 from .irl.validation import cross_validate as cross_validate
+from .learners.files import load_learned as load_learned
+from .learners.files import save_learned as save_learned
+from .learners.irl.result import SampledFit as SampledFit
+from .learners.irl.training import train_irl as train_irl
+from .learners.network import LearnedNetwork as LearnedNetwork
 from .learners.results import Grade as Grade
 from .learners.results import Learned as Learned
 from .learners.results import Report as Report

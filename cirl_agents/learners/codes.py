@@ -1,6 +1,5 @@
 """A network's inputs and options, for the members of any usual space."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,68 +8,43 @@ from numpy.typing import NDArray
 
 from cirl_envs.arrays import Floats, Ints
 from cirl_envs.errors import InputError, Remedy
+from cirl_envs.packing import packed_limits, packed_shape
 
 LEVELS = 7  # evenly spaced, of each continuous action
 MAX_INPUTS, MAX_OPTIONS = 10_000, 10_000
 
+_LABELLED = spaces.Discrete | spaces.MultiDiscrete
 _OWN_NETWORK = Remedy("use LagrangianPPO with a policy that suits it")
 
 
-@dataclass(frozen=True)
-class Columns:
-    """The numbers of a member, in the order in which demonstrations hold them.
+def _labels(space: Any) -> NDArray[np.bool_]:
+    """For each number of a packed member, whether it is a label, whose values have no order."""
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        parts = space.values() if isinstance(space, spaces.Dict) else space
+        return np.concatenate([_labels(part) for part in parts])
+    return np.full(np.prod(space.shape, dtype=int), isinstance(space, _LABELLED))
 
-    Attributes:
-        whole: whether one takes only whole values.
-        named: whether those values are labels, with no order.
-    """
 
-    low: Floats
-    high: Floats
-    whole: NDArray[np.bool_]
-    named: NDArray[np.bool_]
-
-    @classmethod
-    def of(cls, space: Any, *, inside: bool = False) -> "Columns":
-        if isinstance(space, spaces.Tuple | spaces.Dict):
-            parts = space.values() if isinstance(space, spaces.Dict) else space
-            each = (vars(cls.of(part, inside=True)).values() for part in parts)
-            return cls(*map(np.concatenate, zip(*each, strict=True)))
-        if isinstance(space, spaces.Discrete):
-            low = space.start * inside  # A plain one is counted from 0.
-            high, named = low + space.n - 1, True
-        elif isinstance(space, spaces.MultiDiscrete):
-            low, high, named = space.start, space.start + space.nvec - 1, True
-        elif isinstance(space, spaces.MultiBinary):
-            low, high, named = np.zeros(space.shape), np.ones(space.shape), False
-        elif isinstance(space, spaces.Box):
-            low, high, named = space.low, space.high, False
-        else:
-            raise InputError(f"A network here cannot take the space {space}.", _OWN_NETWORK)
-        low, high = (np.ravel(x).astype(np.float64) for x in (low, high))
-        whole = np.dtype(space.dtype).kind != "f"
-        return cls(low, high, np.full(len(low), whole), np.full(len(low), named))
-
-    @property
-    def counts(self) -> Floats:
-        """How many values each takes."""
-        return np.where(self.whole, self.high - self.low + 1, np.inf)
+def _columns(space: Any) -> tuple[Floats, Floats, Floats]:
+    """Each number's least and greatest value, and how many values it takes."""
+    low, high, whole = map(np.ravel, packed_limits(space))
+    return low, high, np.where(whole, high - low + 1, np.inf)
 
 
 class Inputs:
     """Turns observations into rows of `size` numbers. Labels become one-hot, after the rest."""
 
     def __init__(self, space: Any, horizon: int | None) -> None:
-        columns = Columns.of(space)
-        self._named, self._horizon = columns.named, horizon
-        self.n_plain, counts = int((~self._named).sum()), columns.counts[self._named].astype(int)
+        (low, _, counts), self._named, self._horizon = _columns(space), _labels(space), horizon
+        self.n_plain, counts = int((~self._named).sum()), counts[self._named].astype(int)
         self.size = self.n_plain + int(counts.sum()) + (horizon is not None)
         if self.size > MAX_INPUTS:
             raise InputError(
                 f"The observations make {self.size:,} inputs, and the limit is {MAX_INPUTS:,}.",
                 _OWN_NETWORK,
             )
-        self._firsts = self.n_plain + counts.cumsum() - counts - columns.low[self._named]
+        self._space, self._lows, self._counts = space, low[self._named], counts
+        self._firsts = self.n_plain + counts.cumsum() - counts
 
     def plain(self, observations: NDArray[Any]) -> NDArray[Any]:
         """(N, n_plain), the numbers that are no labels."""
@@ -85,7 +59,10 @@ class Inputs:
         if not np.isfinite(rows).all():
             raise InputError("An observation is not finite.")
         if self._named.any():
-            places = observations.reshape(len(rows), -1)[:, self._named] + self._firsts
+            ranks = observations.reshape(len(rows), -1)[:, self._named] - self._lows
+            if (ranks < 0).any() or (ranks >= self._counts).any():
+                raise InputError(f"An observation is outside {self._space}.")
+            places = ranks + self._firsts
             np.put_along_axis(rows, places.astype(np.intp), 1, axis=1)
         if self._horizon is not None:
             rows[:, -1] = 2 * times / self._horizon - 1
@@ -103,24 +80,22 @@ class Options:
     """
 
     def __init__(self, space: Any) -> None:
-        columns = Columns.of(space)
-        if not (np.abs([columns.low, columns.high]) < np.finfo(np.float32).max).all():
+        low, high, sizes = _columns(space)
+        if not (np.abs([low, high]) < np.finfo(np.float32).max).all():
             raise InputError(
                 f"The actions {space} have no bounds to spread the options over.",
                 Remedy("give the action space finite ones"),
                 _OWN_NETWORK,
             )
-        counts = np.where(columns.named, columns.counts, np.minimum(columns.counts, LEVELS))
+        counts = np.where(_labels(space), sizes, np.minimum(sizes, LEVELS))
         if len(counts) * counts.max() > MAX_OPTIONS:
             raise InputError(f"The actions have over {MAX_OPTIONS:,} options.", _OWN_NETWORK)
         ranks = np.arange(counts.max())
         shares = np.minimum(ranks / np.maximum(counts - 1, 1)[:, None], 1)
-        values = columns.low[:, None] * (1 - shares) + columns.high[:, None] * shares
-        self.values = np.where(columns.whole[:, None], values.round(), values)
+        values = low[:, None] * (1 - shares) + high[:, None] * shares
+        self.values = np.where(np.isfinite(sizes)[:, None], values.round(), values)
         self.present = ranks < counts[:, None]
-        self._shape = (space.shape or (1,)) if space.shape is not None else (len(counts),)
-        self._shape = () if isinstance(space, spaces.Discrete) else self._shape
-        self._dtype = space.dtype or np.float64
+        self._shape, self._dtype = packed_shape(space), space.dtype or np.float64
 
     def actions_of(self, choices: NDArray[Any]) -> NDArray[Any]:
         """(N, heads) options as demonstrations hold actions."""

@@ -39,8 +39,13 @@ def posed(
     discount: float,
     horizon: int | None,
     regularizer: Regularizer | None = None,
+    *,
+    rewarded: bool = True,
 ) -> tuple[Source, Units]:
-    """What to make copies of, and what to sum over. At discount 1 a known model is checked."""
+    """What to make copies of, and what to sum over.
+
+    At discount 1 a known model is checked, with its own reward if the learner is `rewarded` by it.
+    """
     own, wrappers = isinstance(env, CMDP) or (isinstance(env, str) and "cirl/" in env), []
     if isinstance(env, CMDP):
         model: CMDP | None = env
@@ -55,8 +60,16 @@ def posed(
     if not units.open_ended:
         model = model.replace(horizon=units.horizon)
     elif keep_to_model(wrappers):
-        model = ending_model(model, budgets, regularizer)
+        model = ending_model(
+            model if rewarded else model.replace(reward=None), budgets, regularizer
+        )
     return model if own else env, units
+
+
+def spaces_of(env: Source) -> tuple[Any, Any]:
+    """The observation space and the action space of one copy."""
+    with copies_of(env, 1, Units(0.0), masked_resets=True) as envs:
+        return envs.single_observation_space, envs.single_action_space
 
 
 def _with_sample(env: Any) -> tuple[Source, Any]:

@@ -1,15 +1,19 @@
 """A learned policy that is a network. It acts in NumPy, and needs no PyTorch."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Dict, Tuple
 from numpy.typing import NDArray
 
 from cirl_agents.learners.codes import Inputs, Options
+from cirl_agents.planning.policies import carried_steps, draw_actions
 from cirl_envs.arrays import Floats, Ints
+from cirl_envs.packing import packed, packed_members, unpacked, unpacked_members
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,3 +70,45 @@ class LearnedNetwork:
     steps: int
     estimated_costs: Floats
     _network: Network = field(repr=False)
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+    ) -> tuple[Any, Any]:
+        """Actions for one observation or a batch, as a Stable-Baselines3 model gives them.
+
+        The draws start from a fixed seed. Meeting a budget can take randomization, so the
+        `deterministic` policy may break one. With a horizon, `state` carries the step.
+        """
+        network = self._network
+        space, one = network.observation_space, _is_one(network.observation_space, observation)
+        seen = packed_members(space, [observation]) if one else packed(space, observation)
+        times = np.zeros(len(seen), np.intp)
+        if network.horizon is not None:
+            steps = carried_steps(network.horizon, () if one else times.shape, state, episode_start)
+            times, state = steps.ravel(), steps + 1
+        chances = network.chances(seen, times)
+        choices = chances.argmax(axis=2) if deterministic else draw_actions(chances, self._random)
+        actions, space = network.options.actions_of(choices), network.action_space
+        return unpacked_members(space, actions)[0] if one else unpacked(space, actions), state
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Start the draws of `predict` again."""
+        vars(self)["_random"] = np.random.default_rng(seed)
+
+    @cached_property
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng(0)
+
+
+def _is_one(space: Any, observation: Any) -> bool:
+    """Whether it is one member, and no batch. What is neither is refused when it is packed."""
+    with suppress(IndexError, KeyError, TypeError):
+        while isinstance(space, Tuple | Dict):
+            key: Any = 0 if isinstance(space, Tuple) else next(iter(space))
+            space, observation = space[key], observation[key]
+        return np.ndim(observation) <= len(space.shape)
+    return True

@@ -29,6 +29,8 @@ class Report:
         step: environment steps so far.
         policy: what the learner would return now; None if the spaces are not discrete.
         estimated_return, estimated_costs: at discount 1, NaN if a recent episode did not end.
+        weights, gap: from `train_irl`, the weights unless the reward is a module, and the gap that
+            it would return now. The return is then under the learned reward.
     """
 
     step: int
@@ -36,6 +38,8 @@ class Report:
     multipliers: Floats
     estimated_return: float
     estimated_costs: Floats
+    weights: Floats | None = None
+    gap: Floats | None = None
     _numbering: Numbering | None = field(default=None, repr=False)
 
 
@@ -127,6 +131,7 @@ def grade(
 def _evaluated(
     cmdp: CMDP, agent: Any, regularizer: Regularizer | None, env: Env | None
 ) -> Evaluation:
+    agent = getattr(agent, "agent", agent)  # that of a result of `train_irl`
     policy = _table(agent, env, cmdp.allowed.shape)
     if isinstance(agent, Learned | Report) and np.shape(policy)[-2:] == cmdp.allowed.shape:
         kept = policy * cmdp.allowed  # It cannot know the mask of a state that it never saw.

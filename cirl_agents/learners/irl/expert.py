@@ -44,7 +44,9 @@ class ExpertSteps:
         self._episodes = np.bincount(self._clusters[demos.offsets[:-1]])
         self.count = len(self._episodes)
         if self.count < LEAST_CLUSTERS:
-            raise InputError("One episode, or one group of them, shows no sampling error; log more.")
+            raise InputError(
+                "One episode, or one group of them, shows no sampling error; log more."
+            )
         cut = ~demos.terminated & (demos.endings_logged or not units.open_ended)
         going = discount * (1 - demos.terminated.sum() / len(times))
         left = np.inf if units.horizon is None else units.horizon - lengths
@@ -74,7 +76,10 @@ class ExpertSteps:
                 "The log has labels that were numbered in sorted order, which may not be the "
                 "environment's. Give its own numbers."
             )
-        kinds = {"state": (demos.states, observation_space), "action": (demos.actions, action_space)}
+        kinds = {
+            "state": (demos.states, observation_space),
+            "action": (demos.actions, action_space),
+        }
         for kind, (values, space) in kinds.items():
             if values.shape[1:] != packed_shape(space):
                 raise InputError(

@@ -1,23 +1,24 @@
 """A reward that is a PyTorch module, whose parameters follow the gap in its gradient's sums."""
 
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from inspect import signature
 from typing import Any
 
 import numpy as np
 import torch
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from cirl_agents.irl.neural.modules import flat_parameters, own_copy, set_parameters, trainable
+from cirl_agents.learners.irl.checks import pays
 from cirl_agents.learners.irl.expert import ExpertSteps
+from cirl_agents.learners.loop import Run
 from cirl_agents.learners.objectives import Round, Stage, WithinBudgets
 from cirl_agents.learners.prices import PriceController
 from cirl_agents.learners.rounds import as_signals
-from cirl_envs.arrays import Floats
-from cirl_envs.errors import InputError, Message
+from cirl_envs.arrays import Floats, Ints
+from cirl_envs.errors import InputError, Message, Remedy
 
-EXPERT_BATCH, CHUNK = 4096, 65_536  # steps
+BATCH, CHUNK = 2048, 65_536  # steps
 FIRST_MOVE, LAST_MOVE = 0.1, 0.01  # entropy weights: the spread of a step's change in the reward
 PROBE, MAX_STRETCH = 1e-3, 100.0  # Adam's rate, and how far its step may be lengthened
 GAINS = (0.05, 0.3)  # of the controller: integral and proportional
@@ -33,22 +34,24 @@ class ModuleReward:
 
     module: torch.nn.Module
 
+    @property
+    def weights(self) -> Floats:
+        return flat_parameters(self.module)
+
     def __call__(self, observations: Any, actions: Any) -> Floats:
         seen, taken = np.asarray(observations), np.asarray(actions)
         parts = (slice(first, first + CHUNK) for first in range(0, len(seen), CHUNK))
         with torch.no_grad():
-            found = torch.cat([self.tensor(seen[part], taken[part]) for part in parts])
-        rewards = found.double().cpu().numpy()
+            rewards = torch.cat([self.tensor(seen[part], taken[part]) for part in parts]).numpy()
         if not np.isfinite(rewards).all():
             raise InputError("The module gave a reward that is not finite.")
         return rewards
 
     def tensor(self, observations: Any, actions: Any) -> torch.Tensor:
-        like = next(self.module.parameters())
-        given = [torch.tensor(x, device=like.device) for x in (observations, actions)]
-        given = [x.long() if x.ndim == 1 else x.to(like.dtype) for x in given]
+        given = [torch.tensor(x) for x in (observations, actions)]
+        given = [x.long() if x.ndim == 1 else x.double() for x in given]
         if len(signature(self.module.forward).parameters) == 1:
-            given = [x.reshape(len(x), -1).to(like.dtype) for x in given]
+            given = [x.reshape(len(x), -1).double() for x in given]
             sizes = (x.in_features for x in self.module.modules() if hasattr(x, "in_features"))
             width, (own, other) = next(sizes, None), (x.shape[1] for x in given)
             if width not in (None, own, own + other):
@@ -68,23 +71,27 @@ class ModuleReward:
 
 
 class ModuleMatching:
-    """The `Objective` whose signals are a copy of the module's reward, and the costs."""
+    """The `Matching` whose signals are the reward of a copy of the module, and the costs."""
 
     size = 1
 
     def __init__(
-        self, module: torch.nn.Module, expert: ExpertSteps, budgets: Floats, entropy: float, seed: Any
+        self,
+        module: torch.nn.Module,
+        expert: ExpertSteps,
+        budgets: Floats,
+        entropy: float,
+        seed: int | None,
     ) -> None:
-        self._reward, self._expert = ModuleReward(deepcopy(module).eval()), expert
-        self._free = [x for x in self._reward.module.parameters() if x.requires_grad]
-        if not self._free:
+        self._reward, self._expert = ModuleReward(own_copy(module)), expert
+        if not (free := [*trainable(self._reward.module).values()]):
             raise InputError("The module has no parameters to learn.")
         self._reward(expert.demos.states[:2], expert.demos.actions[:2])
         self.budgets, self.n_signals, self.reward_size = budgets, 1 + len(budgets), entropy
         self._prices = WithinBudgets(PriceController(budgets, *GAINS, entropy), None)
-        self._optimizer = torch.optim.Adam(self._free, PROBE, betas=(0.5, 0.99))
-        self._random, self._ends = np.random.default_rng(seed), expert.weights.cumsum()
-        self._mean, self._gaps = self._flat(), np.zeros(2)
+        self._optimizer = torch.optim.Adam(free, PROBE, betas=(0.5, 0.99))
+        self._random, self._mean = np.random.default_rng(seed), self._reward.weights
+        self._logged = expert.weights.cumsum()
 
     @property
     def coefficients(self) -> Floats:
@@ -97,32 +104,50 @@ class ModuleMatching:
         # The prices' unit is the entropy's weight, since the reward's own size is still moving.
         unpaid = played.signals * (np.arange(self.n_signals) > 0)
         self._prices.follow(replace(played, signals=unpaid), stage)
-        demos, before, total = self._expert.demos, self._flat(), self._ends[-1]
+        demos, before, reached = self._expert.demos, self._reward.weights, played.weights.cumsum()
         self._mean = self._mean + (before - self._mean) / max(stage.averaged, 1)
-        drawn = self._ends.searchsorted((np.arange(EXPERT_BATCH) + self._random.random()) * total / EXPERT_BATCH)
-        own = self._random.choice(len(played.weights), EXPERT_BATCH, p=played.weights / played.weights.sum())
-        seen = np.concatenate([demos.states[drawn], played.observations[own]])
-        taken = np.concatenate([demos.actions[drawn], played.actions[own]])
+        logged, own = self._drawn(self._logged), self._drawn(reached)
+        seen = np.concatenate([demos.states[logged], played.observations[own]])
+        taken = np.concatenate([demos.actions[logged], played.actions[own]])
         with torch.enable_grad():
             rewards = self._reward.tensor(seen, taken)
             expert, policy = rewards.view(2, -1).mean(1)
+            longer = reached[-1] / self._logged[-1] if demos.terminated.any() else 1.0
             self._optimizer.zero_grad()
-            (policy * played.weights.sum() / total - expert).backward()
+            (policy * longer - expert).backward()
         self._optimizer.step()
         # The step is scaled by what it does to the reward, so that no units matter.
-        moved = (self._reward(seen, taken) - rewards.detach().cpu().numpy()).std()
+        moves = self._reward(seen, taken) - rewards.detach().numpy()
+        moved = np.sqrt(np.mean(moves**2)) if demos.terminated.any() else moves.std()
         wanted = self.reward_size * FIRST_MOVE * (LAST_MOVE / FIRST_MOVE) ** stage.share
         stretch = wanted / max(moved, wanted / MAX_STRETCH)
-        vector_to_parameters(before + stretch * (self._flat() - before), self._free)
+        set_parameters(self._reward.module, before + stretch * (self._reward.weights - before))
+        if stage.averaged <= 1:
+            self._gaps: list[tuple[float, float]] = []
+        self._gaps.append((expert.item() * self._logged[-1], played.sums[0]))
 
-    def reward(self, coefficients: Floats) -> ModuleReward:
-        """With the mean parameters."""
-        module = deepcopy(self._reward.module)
-        vector_to_parameters(self._mean.clone(), [x for x in module.parameters() if x.requires_grad])
+    def reward(self, run: Run) -> ModuleReward:
+        module = own_copy(self._reward.module)
+        set_parameters(module, self._mean)
         return ModuleReward(module)
 
-    def doubts(self, names: Sequence[str], coefficients: Floats, ends: bool) -> Iterator[Message]:
-        yield from ()
+    def gap(self, run: Run) -> tuple[Floats, Floats]:
+        """That of each round's own reward, which is the gradient along the reward itself."""
+        logged, played = np.mean(self._gaps, axis=0)[:, None]
+        return logged, played - logged
 
-    def _flat(self) -> torch.Tensor:
-        return parameters_to_vector(self._free).detach()
+    def gap_errors(self, run: Run) -> Floats:
+        rewards = self.reward(run)(self._expert.demos.states, self._expert.demos.actions)
+        return np.hypot(self._expert.sums(rewards[:, None])[1], run.sums.errors[:1])
+
+    def doubts(self, run: Run, names: Sequence[str]) -> Iterator[Message]:
+        if pays(run).any():
+            yield Message(
+                "A budget binds, and a network can take part of its price for reward, or the "
+                "reverse. Under other budgets this reward may then act unlike the expert's.",
+                Remedy("give a function of {} that cannot mimic the cost", features=...),
+            )
+
+    def _drawn(self, ends: Floats) -> Ints:
+        """`BATCH` steps, evenly spread over their cumulative weights."""
+        return ends.searchsorted((np.arange(BATCH) + self._random.random(BATCH)) * ends[-1] / BATCH)

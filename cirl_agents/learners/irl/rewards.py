@@ -19,7 +19,11 @@ def feature_rows(
     """The (N, D) features of some steps, checked. `count` is D, once that is known."""
     seen, taken = np.array(observations), np.array(actions)  # The function may write to them.
     rows = np.asarray(features(seen, taken), np.float64)
-    if rows.ndim != 2 or len(rows) != len(seen) or not rows.shape[1] == (count or rows.shape[1]) > 0:
+    if (
+        rows.ndim != 2
+        or len(rows) != len(seen)
+        or not rows.shape[1] == (count or rows.shape[1]) > 0
+    ):
         raise InputError(
             f"For {len(seen):,} steps features gave shape {rows.shape}, but must give "
             f"({len(seen)}, {count or 'D'}): a row for each step, and a column for each feature."

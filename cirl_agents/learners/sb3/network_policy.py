@@ -37,7 +37,7 @@ class NetworkActor(Actor):
         "learning_rate": lambda left: _falling(3e-3, left),
         "n_epochs": 2,
         "batch_size": BATCH,
-        "gae_lambda": 0.8,
+        "gae_lambda": 0.95,
         "ent_coef": 0.2,
         "integral_gain": 0.05,
         "proportional_gain": 0.3,

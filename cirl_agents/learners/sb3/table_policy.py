@@ -100,7 +100,9 @@ class TableActor(Actor):
         reached = self.inputs(rollout.reached, rollout.times + 1)
         policy = self._chances(np.arange(self._n_rows))
         entropy = -row_sums(xlogy(policy, policy))
-        self._critic.update(Transitions(pairs, signals, reached, rollout.terminated), policy, entropy)
+        self._critic.update(
+            Transitions(pairs, signals, reached, rollout.terminated), policy, entropy
+        )
         self._values[: self._n_rows] = state_values(policy, self._critic.values, entropy)
         visits = np.bincount(rows, minlength=self._n_rows)
         self._visits, self._seen = visits[:, None] * policy, self._seen | (visits > 0)

@@ -1,0 +1,100 @@
+"""Holding a run of `train_irl` against the log that it was to explain."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.special import stdtrit
+
+from cirl_agents.learners.irl.expert import ExpertSteps
+from cirl_agents.learners.irl.matching import Matching, Reward
+from cirl_agents.learners.loop import Run
+from cirl_agents.learners.objectives import MAX_EXCESS, NOISE
+from cirl_envs.arrays import Bools, Floats
+from cirl_envs.errors import Message, Remedy
+from cirl_envs.labels import listing
+
+FALSE_ALARM = 0.01  # the chance that sampling error alone fails one of a set of sums
+MAX_DRIFT = 0.1  # of the reward's spread, between the two halves of the rounds in the mean
+SMALL_GAP = 0.02  # of a budget: an expert's cost that is nearer to it is taken to be at it
+ROUNDING = 1e-9  # of a sum
+
+_LONGER = Remedy("raise {}", steps=...)
+_OWN_BUDGETS = Remedy("give the {} that the expert faced", budgets=...)
+
+
+def unconverged(
+    run: Run, objective: Matching, expert: ExpertSteps, names: Sequence[str], halfway: Reward | None
+) -> Iterator[Message]:
+    """Why the run is not at a solution. `halfway` is the mean reward of its mean's first half."""
+    (sums, gap), errors = objective.gap(run), objective.gap_errors(run)
+    if (open_ := _beyond_chance(gap, errors + ROUNDING * np.abs(sums), expert.count)).any():
+        yield Message(
+            f"The policy's sums of {listing([names[x] for x in np.flatnonzero(open_)])} differ from "
+            "the expert's by more than sampling error. Either the run was too short, or no policy "
+            "within the budgets has the expert's sums.",
+            _LONGER,
+            _OWN_BUDGETS,
+        )
+    costs, budgets = run.of_costs(run.sums.mean), objective.budgets
+    room = np.maximum(MAX_EXCESS * np.abs(budgets), NOISE * run.of_costs(run.sums.errors))
+    if (off := (costs > budgets + room) | (pays(run) & (costs + 2 * room < budgets))).any():
+        yield Message(
+            f"The policy's costs are about {costs[off].round(4)} for the budgets {budgets[off]}, so "
+            "the multipliers have not settled.",
+            _LONGER,
+        )
+    if halfway is None:
+        yield Message("The run was stopped before its reward could settle.")
+    elif (drift := _drift(run, objective, halfway)) > MAX_DRIFT:
+        yield Message(
+            f"Late in the run the reward still moved by {drift:.0%} of its spread.",
+            _LONGER,
+            Remedy("log more episodes"),
+        )
+
+
+def against_budgets(run: Run, expert: ExpertSteps, budgets: Floats) -> Iterator[Message]:
+    """Where the log's own costs show that the expert faced other budgets."""
+    logged = expert.demos.costs
+    if logged is None or logged.shape[1] != len(budgets):
+        return
+    spent, errors = expert.sums(logged)
+    limits = np.where(np.isfinite(budgets), budgets, spent)
+    # A rare cost has a skewed sum, whose error a log with few of it understates.
+    unseen = np.maximum(limits - spent, 0) * run.of_costs(_largest(run)) / len(expert.demos)
+    errors = np.sqrt(errors**2 + unseen)
+    differs = _beyond_chance(spent - limits, errors, expert.count)
+    differs &= np.abs(spent - limits) > SMALL_GAP * np.abs(limits)
+    for index in np.flatnonzero(differs & ((spent > limits) | pays(run))):
+        side = "over" if spent[index] > limits[index] else "under"
+        yield Message(
+            f"The log spends {spent[index]:.4g} ± {errors[index]:.2g} of cost {index}, which is "
+            f"{side} the budget of {limits[index]:.4g} that holds the fit. The weights make up for "
+            "the difference.",
+            _OWN_BUDGETS,
+        )
+
+
+def _largest(run: Run) -> Floats:
+    return np.asarray(np.abs(run.latest.signals).max(axis=0))
+
+
+def pays(run: Run) -> Bools:
+    """(K,) whether a price is worth a tenth of the entropy's weight for a large step's cost."""
+    sizes = -run.of_costs(run.coefficients * _largest(run))
+    return np.asarray(sizes > 0.1 * run.learner.objective.reward_size)
+
+
+def _beyond_chance(gaps: Floats, errors: Floats, count: int) -> Bools:
+    quantile = stdtrit(count - 1, 1 - FALSE_ALARM / 2 / max(len(gaps), 1))
+    return np.asarray(np.abs(gaps) > quantile * errors)
+
+
+def _drift(run: Run, objective: Matching, halfway: Reward) -> float:
+    """The spread of the change on the policy's steps, over that of the reward or the entropy."""
+    played, weights = run.latest, run.latest.weights
+    whole, first = (
+        x(played.observations, played.actions) for x in (objective.reward(run), halfway)
+    )
+    spreads = (np.cov(x, aweights=weights, ddof=0) ** 0.5 for x in (2 * (whole - first), whole))
+    return float(next(spreads) / max(next(spreads), objective.reward_size))
