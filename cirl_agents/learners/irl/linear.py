@@ -10,10 +10,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
-from scipy.optimize import lsq_linear
 
 from cirl_agents.learners.irl.expert import ExpertSteps
+from cirl_agents.learners.irl.matching import ExpertPrices
 from cirl_agents.learners.irl.rewards import FeatureFunction, LinearReward, feature_rows
 from cirl_agents.learners.loop import Run
 from cirl_agents.learners.objectives import Round, Stage
@@ -24,9 +23,10 @@ from cirl_envs.labels import listing
 
 MAX_FEATURES = 200
 PRIOR = 30.0  # entropy weights: the standard deviation of a weight times its feature's range
-INTEGRAL, PROPORTIONAL = (0.02, 0.01), 0.5
-MAX_MOVE, MAX_PUSH = 0.02, 0.5
-DAMPING = (0.1, 1e-3)
+INTEGRAL, PROPORTIONAL = (0.1, 0.06), 1.0
+MAX_MOVE, MAX_PUSH = 0.03, 0.5
+DAMPING = (0.03, 1e-4)
+LEAST_SPREAD = 0.02
 MEMORY = 0.8  # the weight of the running moments after one more round
 DEPENDENT = 1e-10  # an eigenvalue of the signals' correlations that is rounding
 
@@ -51,13 +51,12 @@ class FeatureMatching:
             )
         self.targets, self.target_errors = expert.sums(rows)
         self._ends = bool(expert.demos.terminated.any())
-        self.coefficients, self._count = np.zeros(self.n_signals), expert.count
-        self._free = np.r_[np.ones(self.size, bool), np.isfinite(budgets)]
+        self._prices, self._count = ExpertPrices(budgets, entropy), expert.count
         self._low, self._high = np.full((2, self.n_signals), [[np.inf], [-np.inf]])
         self._low[: self.size], self._high[: self.size] = rows.min(axis=0), rows.max(axis=0)
-        self._levels, self._gap, self._variances = np.zeros((3, self.n_signals))
+        self._weights, self._levels, self._gap, self._variances = np.zeros((4, self.size))
         self._logged_spreads = _spreads(rows, expert.weights)
-        self._moments = np.zeros((self.n_signals, self.n_signals))
+        self._moments = np.zeros((self.size, self.size))
         self._products, self._mass = np.zeros((1 + self.n_signals,) * 2), 0.0
 
     @property
@@ -78,31 +77,28 @@ class FeatureMatching:
 
     def follow(self, played: Round, stage: Stage) -> None:
         self._observe(played)
-        free, entropy, length = self._free, self._entropy, played.weights.sum()
-        scales, is_weight = self._scales(length)[free], np.flatnonzero(free) < self.size
-        # In these units a coefficient is in entropy weights for its signal's usual spread.
-        point, gap = self._levels[free] * scales / entropy, self._gap[free] / self._mass / scales
-        moments = self._moments[np.ix_(free, free)] / self._mass / np.outer(scales, scales)
-        prior = is_weight * (self._ranges[free] / scales / PRIOR) ** 2 / self._count
+        self._prices.follow(played)
+        entropy, length, ranges = self._entropy, played.weights.sum(), self._ranges[: self.size]
+        # In these units a weight is in entropy weights for its feature's usual spread.
+        scales = np.maximum(np.sqrt(self._variances / self._mass), self._logged_spreads)
+        scales = np.maximum(scales, LEAST_SPREAD * ranges)
+        point, gap = self._levels * scales / entropy, self._gap / self._mass / scales
+        prior = (ranges / scales / PRIOR) ** 2 / self._count
         damping = DAMPING[0] * (DAMPING[1] / DAMPING[0]) ** min(2 * stage.share, 1)
-        root = cholesky(length * moments + np.diag(prior + length * damping))
-        aim = -solve_triangular(root, gap + prior * point, trans="T")
+        hessian = length * self._moments / self._mass / np.outer(scales, scales)
+        step = -np.linalg.solve(hessian + np.diag(prior + length * damping), gap + prior * point)
 
-        def step(start: Floats, share: float, longest: float) -> Floats:
-            most = np.where(is_weight, np.inf, -start)  # No price is negative.
-            found = lsq_linear(root, share * aim, (-np.inf, most), "bvls").x
-            return np.minimum(found / max(1, np.abs(found).max() / longest), most)
+        def part(share: float, longest: float) -> Floats:
+            return np.asarray(
+                step * min(share, longest / (np.abs(step).max() or 1)) * entropy / scales
+            )
 
-        share = INTEGRAL[0] * (INTEGRAL[1] / INTEGRAL[0]) ** stage.share
-        point = point + step(point, share, MAX_MOVE)
-        self._levels[free], self.coefficients = point * entropy / scales, np.zeros(self.n_signals)
-        self.coefficients[free] = (point + step(point, PROPORTIONAL, MAX_PUSH)) * entropy / scales
+        self._levels += part(INTEGRAL[0] * (INTEGRAL[1] / INTEGRAL[0]) ** stage.share, MAX_MOVE)
+        self._weights = self._levels + part(PROPORTIONAL, MAX_PUSH)
 
-    def _scales(self, length: float) -> Floats:
-        """Each signal's spread under the policy, or under the expert if that is more."""
-        least = np.r_[self._logged_spreads, np.where(self._free[self.size :], np.abs(self.budgets), 0) / length]
-        scales = np.maximum(np.sqrt(self._variances / self._mass), least)
-        return np.maximum(scales, 0.02 * self._ranges)
+    @property
+    def coefficients(self) -> Floats:
+        return np.asarray(np.r_[self._weights, -self._prices.multipliers])
 
     def doubts(self, run: Run, names: Sequence[str]) -> Iterator[Message]:
         """The weights that can trade off exactly, with each other or with a price."""
@@ -132,12 +128,12 @@ class FeatureMatching:
     def _observe(self, played: Round) -> None:
         self._low = np.minimum(self._low, played.signals.min(axis=0))
         self._high = np.maximum(self._high, played.signals.max(axis=0))
-        weighted = played.advantages.T * (played.weights / played.weights.sum())
-        self._moments = MEMORY * self._moments + weighted @ played.advantages
+        advantages, features = (x[:, : self.size] for x in (played.advantages, played.signals))
+        weighted = advantages.T * (played.weights / played.weights.sum())
+        self._moments = MEMORY * self._moments + weighted @ advantages
+        self._gap = MEMORY * self._gap + played.sums[: self.size] - self.targets
+        self._variances = MEMORY * self._variances + _spreads(features, played.weights) ** 2
         self._mass = MEMORY * self._mass + 1
-        targets = np.where(self._free, np.r_[self.targets, self.budgets], 0)
-        self._gap = MEMORY * self._gap + played.sums - targets
-        self._variances = MEMORY * self._variances + _spreads(played.signals, played.weights) ** 2
         rows = np.column_stack([np.ones(len(played.signals)), played.signals])
         self._products += rows.T @ rows
 

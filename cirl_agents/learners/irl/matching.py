@@ -3,10 +3,38 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
 from cirl_agents.learners.loop import Run
-from cirl_agents.learners.objectives import Objective
+from cirl_agents.learners.objectives import Objective, Round
+from cirl_agents.learners.prices import PriceController
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import Message
+
+GAINS = (0.05, 0.3)  # of the controller: integral and proportional
+
+
+class ExpertPrices:
+    """Multipliers that follow the budgets while the reward is still moving.
+
+    Their unit is therefore the entropy's weight. The first policies are far over a budget for lack
+    of any reward, so an excess counts only up to the budget's own size.
+    """
+
+    def __init__(self, budgets: Floats, entropy: float) -> None:
+        self._controller = PriceController(budgets, *GAINS, entropy)
+
+    @property
+    def multipliers(self) -> Floats:
+        return self._controller.multipliers
+
+    def follow(self, played: Round) -> None:
+        budgets = self._controller.budgets
+        costs = slice(len(played.sums) - len(budgets), None)
+        self._controller.observe(np.pad(played.signals[:, costs], ((0, 0), (1, 0))))
+        most = np.where(budgets > 0, 2 * budgets + 2 * np.sqrt(played.variances[costs]), np.inf)
+        sums = np.minimum(played.sums[costs], most)
+        self._controller.update(sums, np.minimum(played.absolute_sums[costs], most))
 
 
 class Reward(Protocol):

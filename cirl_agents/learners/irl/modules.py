@@ -1,7 +1,7 @@
 """A reward that is a PyTorch module, whose parameters follow the gap in its gradient's sums."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from inspect import signature
 from typing import Any
 
@@ -11,9 +11,9 @@ import torch
 from cirl_agents.irl.neural.modules import flat_parameters, own_copy, set_parameters, trainable
 from cirl_agents.learners.irl.checks import pays
 from cirl_agents.learners.irl.expert import ExpertSteps
+from cirl_agents.learners.irl.matching import ExpertPrices
 from cirl_agents.learners.loop import Run
-from cirl_agents.learners.objectives import Round, Stage, WithinBudgets
-from cirl_agents.learners.prices import PriceController
+from cirl_agents.learners.objectives import Round, Stage
 from cirl_agents.learners.rounds import as_signals
 from cirl_envs.arrays import Floats, Ints
 from cirl_envs.errors import InputError, Message, Remedy
@@ -21,7 +21,6 @@ from cirl_envs.errors import InputError, Message, Remedy
 BATCH, CHUNK = 2048, 65_536  # steps
 FIRST_MOVE, LAST_MOVE = 0.1, 0.01  # entropy weights: the spread of a step's change in the reward
 PROBE, MAX_STRETCH = 1e-3, 100.0  # Adam's rate, and how far its step may be lengthened
-GAINS = (0.05, 0.3)  # of the controller: integral and proportional
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,22 +87,20 @@ class ModuleMatching:
             raise InputError("The module has no parameters to learn.")
         self._reward(expert.demos.states[:2], expert.demos.actions[:2])
         self.budgets, self.n_signals, self.reward_size = budgets, 1 + len(budgets), entropy
-        self._prices = WithinBudgets(PriceController(budgets, *GAINS, entropy), None)
+        self._prices = ExpertPrices(budgets, entropy)
         self._optimizer = torch.optim.Adam(free, PROBE, betas=(0.5, 0.99))
         self._random, self._mean = np.random.default_rng(seed), self._reward.weights
         self._logged = expert.weights.cumsum()
 
     @property
     def coefficients(self) -> Floats:
-        return self._prices.coefficients
+        return np.asarray(np.r_[1, -self._prices.multipliers])
 
     def signals(self, observations: Any, actions: Any, rewards: Floats, costs: Floats) -> Floats:
         return as_signals(self._reward(observations, actions), costs)
 
     def follow(self, played: Round, stage: Stage) -> None:
-        # The prices' unit is the entropy's weight, since the reward's own size is still moving.
-        unpaid = played.signals * (np.arange(self.n_signals) > 0)
-        self._prices.follow(replace(played, signals=unpaid), stage)
+        self._prices.follow(played)
         demos, before, reached = self._expert.demos, self._reward.weights, played.weights.cumsum()
         self._mean = self._mean + (before - self._mean) / max(stage.averaged, 1)
         logged, own = self._drawn(self._logged), self._drawn(reached)
