@@ -29,9 +29,9 @@ def unconverged(
     (sums, gap), errors = objective.gap(run), objective.gap_errors(run)
     if (open_ := _beyond_chance(gap, errors + ROUNDING * np.abs(sums), expert.count)).any():
         yield Message(
-            f"The policy's sums of {listing([names[x] for x in np.flatnonzero(open_)])} differ from "
-            "the expert's by more than sampling error. Either the run was too short, or no policy "
-            "within the budgets has the expert's sums.",
+            f"The policy's sums of {listing([names[x] for x in np.flatnonzero(open_)])} differ "
+            "from the expert's by more than sampling error. The run was too short, the learner is "
+            "less skilful than the expert, or no policy within the budgets has those sums.",
             _LONGER,
             _OWN_BUDGETS,
         )
@@ -39,8 +39,8 @@ def unconverged(
     room = np.maximum(MAX_EXCESS * np.abs(budgets), NOISE * run.of_costs(run.sums.errors))
     if (off := (costs > budgets + room) | (pays(run) & (costs + 2 * room < budgets))).any():
         yield Message(
-            f"The policy's costs are about {costs[off].round(4)} for the budgets {budgets[off]}, so "
-            "the multipliers have not settled.",
+            f"The policy's costs are about {costs[off].round(4)} for the budgets {budgets[off]}, "
+            "so the multipliers have not settled.",
             _LONGER,
         )
     if halfway is None:

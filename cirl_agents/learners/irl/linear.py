@@ -1,9 +1,9 @@
-"""Weights and multipliers that follow the gaps in feature sums and in the budgets, together.
+"""Weights that follow the gap in feature sums.
 
-With F = [Φ, Ψ] and θ = (w, −ξ), the gradient of the dual function g is the policy's sums of F less
-their targets. Its Hessian is the sum of squared advantages of F over the entropy's weight, as in
-`planning/advantages.py`. A round estimates both, and θ takes a fraction of Newton's step, so that
-the policy can follow. No units then matter, and nor does a feature that is much like a cost.
+The gradient of the dual function g in the weights is the policy's sums of the features less the
+expert's. Its Hessian is the sum of the features' squared advantages over the entropy's weight, as
+in `planning/advantages.py`. A round estimates both, so that no units matter. The policy lags behind
+the weights, which therefore follow Newton's step by proportional-integral control.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,10 +23,10 @@ from cirl_envs.labels import listing
 
 MAX_FEATURES = 200
 PRIOR = 30.0  # entropy weights: the standard deviation of a weight times its feature's range
-INTEGRAL, PROPORTIONAL = (0.1, 0.06), 1.0
-MAX_MOVE, MAX_PUSH = 0.03, 0.5
-DAMPING = (0.03, 1e-4)
-LEAST_SPREAD = 0.02
+INTEGRAL, PROPORTIONAL = 0.05, 0.7  # shares of Newton's step, taken for good and for one round
+MAX_MOVE, MAX_PUSH = 0.02, 0.5  # entropy weights times a feature's spread, that each may amount to
+DAMPING = (0.03, 1e-4)  # squared spreads, added to the squared advantages: at first, from halfway
+LEAST_SPREAD = 0.02  # of a feature's range
 MEMORY = 0.8  # the weight of the running moments after one more round
 DEPENDENT = 1e-10  # an eigenvalue of the signals' correlations that is rounding
 
@@ -93,7 +93,7 @@ class FeatureMatching:
                 step * min(share, longest / (np.abs(step).max() or 1)) * entropy / scales
             )
 
-        self._levels += part(INTEGRAL[0] * (INTEGRAL[1] / INTEGRAL[0]) ** stage.share, MAX_MOVE)
+        self._levels += part(INTEGRAL, MAX_MOVE)
         self._weights = self._levels + part(PROPORTIONAL, MAX_PUSH)
 
     @property

@@ -27,7 +27,7 @@ from cirl_envs.arrays import Floats, require_choice, require_count
 from cirl_envs.cmdp import as_names
 from cirl_envs.errors import InputError, Message
 
-DEFAULT_STEPS = {"sampled-npg": 10_000_000, "ppo": 3_000_000}
+DEFAULT_STEPS = {"sampled-npg": 5_000_000, "ppo": 3_000_000}
 
 
 def train_irl(
@@ -61,7 +61,7 @@ def train_irl(
         regularizer: its weight is the unit of the learned reward.
         names: of the D features.
         learner: "auto" is sampled NPG for `Discrete` spaces, and otherwise PPO.
-        steps: the most environment steps. By default 10 million for sampled NPG and 3 for PPO.
+        steps: the most environment steps. By default 5 million for sampled NPG and 3 for PPO.
         callback: is told the weights and the gap after each round.
 
     Raises:

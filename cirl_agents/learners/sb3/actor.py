@@ -86,6 +86,9 @@ class Actor(torch.nn.Module, ABC):
     def prepare(self, rollout: Rollout, share: float) -> None:
         """Adapt to the observations, when this `share` of the steps is taken."""
 
+    def restrain(self) -> None:
+        """Keep the parameters within their limits, after a step."""
+
     def evaluate_actions(
         self, inputs: torch.Tensor, choices: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:

@@ -18,9 +18,9 @@ from cirl_envs.arrays import Floats, Ints
 from cirl_envs.errors import InputError, Remedy
 
 WIDTH = 64  # of each of the two hidden layers
-BATCH = 1024
+BATCH = 512
 CRITIC_RATE, CRITIC_EPOCHS = 3e-3, 2
-LAST_RATE = 0.1  # the share of each learning rate that is left at the end
+LAST_RATE = 0.15  # the share of each learning rate that is left at the end
 ADAPTING = 0.3  # the share of the steps in which the inputs' centres and scales still move
 MEMORY = 0.9  # the weight of a running moment after one more round
 LEAST_SCALE = 0.1  # of a critic's largest so far, so that a vanishing cost is not all noise
@@ -37,7 +37,8 @@ class NetworkActor(Actor):
         "learning_rate": lambda left: _falling(3e-3, left),
         "n_epochs": 2,
         "batch_size": BATCH,
-        "gae_lambda": 0.95,
+        "gae_lambda": 0.9,
+        "clip_range": 0.3,
         "ent_coef": 0.2,
         "integral_gain": 0.05,
         "proportional_gain": 0.3,

@@ -95,6 +95,7 @@ class SeparateCritics:
         scale = max(self._spread, self._entropy) or 1.0
         bonus = self._entropy / scale or self._bonus * self._actor.final_entropy_share**stage.share
         self._update.step(cases._replace(advantages=cases.advantages / scale), bonus, stage.share)
+        self._actor.restrain()
         self._share = stage.share
 
     def mean(self, multipliers: Floats, costs: Floats) -> Any:

@@ -20,7 +20,9 @@ from cirl_agents.planning.unrolling import require_pairs
 from cirl_envs.arrays import Floats, Ints
 from cirl_envs.spaces import table_spaces
 
+# A rare action has a tiny gradient, which a long memory of larger ones would freeze.
 ADAM: dict[str, Any] = {"betas": (0.5, 0.7), "eps": 1e-16}
+LEAST_LOGIT = -11  # below the best action's, so that an action can recover when prices change
 OWN_SHARE = 0.1  # of a step's own row, since Adam moves a rarely seen row as fast as any
 
 
@@ -44,7 +46,6 @@ class TableActor(Actor):
         "integral_gain": 0.02,
         "proportional_gain": 0.3,
     }
-    least = -11
     rollout_steps, final_entropy_share, early_share = 16384, 0.02, 0.3
 
     def __init__(self, envs: Vector, units: Units, n_signals: int) -> None:
@@ -77,6 +78,13 @@ class TableActor(Actor):
     def prepare(self, rollout: Rollout, share: float) -> None:
         """Early on, a pair that was seldom tried looks as good as the best state."""
         self._critic.hope_samples = max(1 - share / self.early_share, 0.0) ** 2
+
+    def restrain(self) -> None:
+        table = self.logits.detach().numpy()
+        shared, own = table[-len(self.allowed) :], table[: self._n_rows * bool(self._horizon)]
+        shared -= np.where(self.allowed, shared, -np.inf).max(axis=1, keepdims=True)
+        shared.clip(LEAST_LOGIT, 0, out=shared)
+        own.clip(LEAST_LOGIT / OWN_SHARE, -LEAST_LOGIT / OWN_SHARE, out=own)
 
     def inputs(self, observations: NDArray[Any], times: Ints) -> NDArray[Any]:
         return np.asarray(times * self._layer + observations)
@@ -127,10 +135,6 @@ class TableActor(Actor):
         return Cases(rows.repeat(n_actions), actions, terms.ravel(), float(spread))
 
     def add_to_mean(self, anew: bool) -> None:
-        table = self.logits.detach().numpy()
-        if not self._horizon:
-            table -= np.where(self.allowed, table, -np.inf).max(axis=1, keepdims=True)
-            table.clip(self.least, 0, out=table)
         self._mean.add(self._visits, anew)
 
     def mean(self, multipliers: Floats, costs: Floats, steps: int) -> Learned:

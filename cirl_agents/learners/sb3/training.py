@@ -48,7 +48,7 @@ def train_ppo(
     horizon: int | None = None,
     regularizer: Entropy | None = None,
     confidence: float | None = None,
-    steps: int = 500_000,
+    steps: int = 3_000_000,
     seed: int | None = 0,
     callback: Callable[[Report], object] | None = None,
     **options: Any,
