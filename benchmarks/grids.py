@@ -107,7 +107,8 @@ def picture(options):
             else:
                 costs = grid.cmdp.costs[:, 0, 0].reshape([*map(len, grid.axes)]).T
                 panel.pcolormesh(*grid.axes, costs, cmap="Reds", vmax=12, shading="gouraud")
-                panel.set(xlabel="angle from upright", ylabel="speed", ylim=(-5.5, 5.5))
+                panel.set(xlabel="angle from upright", ylabel="speed")
+                panel.set(xlim=grid.axes[0][[0, -1]], ylim=(-5.5, 5.5))
             budget = f"budget {model.budgets[0]:g}" if model is grid.cmdp else "no budget"
             sums = f"return {plan.expected_return:.0f}, cost {plan.expected_costs[0]:.1f}"
             panel.set_title(f"{name[5:-3]}, {budget}\n{sums}", fontsize=10)

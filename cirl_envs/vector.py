@@ -55,7 +55,7 @@ class TabularVectorEnv(BatchedVectorEnv):
         return self.single.cmdp
 
     def _draw_starts(self, count: int) -> Ints:
-        return pick(self._starts, self.np_random.random(count))
+        return np.asarray(pick(self._starts, self.np_random.random(count)))
 
     def _move(self, actions: ArrayLike, waiting: Ints) -> tuple[Ints, Floats, Floats, Bools]:
         cmdp, states = self.cmdp, self._states

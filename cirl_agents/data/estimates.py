@@ -29,7 +29,7 @@ def estimate_occupancy(cmdp: CMDP, demos: Demonstrations) -> Floats:
     A log of real observations is spread over the grid of a model from `discretize`.
     """
     model = unrolled(cmdp)
-    if is_spread(cmdp, demos):
+    if is_spread(demos, cmdp):
         return np.asarray(shown_occupancy(cmdp, SpreadLog.of(cmdp, demos).occupancy())["occupancy"])
     return np.asarray(
         shown_occupancy(model, mean_occupancy(model, align(model, demos)))["occupancy"]

@@ -65,7 +65,7 @@ def load_demonstrations(
         demos = read_log(table, columns, cmdp)
     if first_step is not None:
         demos = replace(demos, first_step=first_step)
-    return demos if cmdp is None or is_spread(cmdp, demos) else align(cmdp, demos)
+    return demos if cmdp is None or is_spread(demos, cmdp) else align(cmdp, demos)
 
 
 def save_demonstrations(
@@ -82,7 +82,7 @@ def save_demonstrations(
     """
     if not isinstance(demos, Demonstrations):
         raise InputError("save_demonstrations takes the demonstrations first, and then the path.")
-    cmdp = None if cmdp is None or is_spread(cmdp, demos) else cmdp
+    cmdp = None if cmdp is None or is_spread(demos, cmdp) else cmdp
     demos, suffix = demos if cmdp is None else align(cmdp, demos), Path(path).suffix.lower()
     if is_minari_id(path):
         write_minari(demos, str(path), cmdp)

@@ -27,7 +27,7 @@ def frame_of(cmdp: CMDP) -> Frame | None:
     return getattr(cmdp, "source", cmdp)._grid
 
 
-def is_spread(cmdp: CMDP, expert: object) -> TypeGuard[Demonstrations]:
+def is_spread(expert: object, cmdp: CMDP) -> TypeGuard[Demonstrations]:
     """Whether this is a log of real observations, with a model that has a grid to spread it on."""
     return (
         isinstance(expert, Demonstrations) and expert.states.ndim > 1 and frame_of(cmdp) is not None
@@ -36,7 +36,7 @@ def is_spread(cmdp: CMDP, expert: object) -> TypeGuard[Demonstrations]:
 
 def refuse_spread(cmdp: CMDP, expert: object) -> None:
     """For all that rests on the likelihood, or on the state and action of each logged step."""
-    if is_spread(cmdp, expert):
+    if is_spread(expert, cmdp):
         raise InputError(
             "This log's steps lie between the points of the model's grid, so only its sums can be "
             "used. It has no likelihood, error bars, held-out scores or ranges, and moving each "
@@ -95,7 +95,7 @@ class SpreadLog:
             steps, missed = _on_pairs(frame, states[part], actions[part], cmdp.allowed.size)
             entries = weights[part], (episodes[part], np.arange(len(missed)))
             visits += sparse.csr_array(entries, (len(demos), len(missed))) @ steps
-            off += weights[part] @ missed
+            off += float(weights[part] @ missed)
         shares = np.array([weights @ frame.lattice.outside(states), off]) / weights.sum()
         visits = _on_allowed(cmdp, visits)
         return SpreadLog(cmdp, frame, demos, states, actions, visits, shares[0], shares[1], tail)

@@ -188,7 +188,7 @@ def _never_risks(task: Task, name: str) -> bool:
     """Whether the expert keeps to what a budget of zero on this cost would allow, and no more."""
     cmdp = unrolled(task.cmdp)
     costs = cmdp.costs[..., cmdp.constraint_names.index(name)] * cmdp.allowed
-    if is_spread(cmdp, task.expert):
+    if is_spread(task.expert, cmdp):
         taken: Any = SpreadLog.of(cmdp, task.expert).occupancy() > 0
     elif isinstance(task.expert, Demonstrations):
         demos = align(cmdp, task.expert)

@@ -33,7 +33,7 @@ def without_shunned(task: Task, rewards: RewardClass) -> Task | None:
         return task
     uneven = _uneven_tables(cmdp := unrolled(cmdp), task, rewards)
     taken = np.zeros(cmdp.allowed.shape, bool)
-    if is_spread(cmdp, expert):
+    if is_spread(expert, cmdp):
         taken = SpreadLog.of(cmdp, expert).occupancy() > 0
     elif isinstance(expert, Demonstrations):
         demos = align(cmdp, expert)

@@ -47,6 +47,13 @@ class Frame:
         distances, nearest = KDTree(self.actions / spans).query(actions / spans)
         return nearest[:, None], np.ones((len(actions), 1)), distances > ROUNDING
 
+    def action_shares(self) -> Floats:
+        """(A,) how much of the actions' range each stands for; equal if they are no product."""
+        shares = np.full(len(self.actions), 1 / len(self.actions))
+        if self._action_lattice is not None:
+            shares[self._action_lattice[1]] = self._action_lattice[0].shares()
+        return shares
+
     @cached_property
     def _action_lattice(self) -> tuple[Lattice, Ints] | None:
         """If the actions are a product, that lattice and the action at each of its points."""

@@ -39,6 +39,8 @@ class Grid:
         states, observations: (S, d) and (S, n), for each of those.
         axes, actions: d arrays, and (A, m). `Discrete` actions count from 0, as in a log.
         leaving: (S, A), the chance that a step leaves the grid. The model puts it on the edge.
+        uniform: (S, A), the policy that stands for an even draw from the whole range of the
+            actions. `KL(grid.uniform)` is the entropy of an expert with continuous actions.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class Grid:
         self.states: Floats = frozen(self._frame.lattice.points[places])
         self.observations: Floats = frozen(observations[places])
         self.leaving: Floats = frozen(leaving[places] * ~cmdp.terminal[:, None])
+        self.uniform: Floats = np.broadcast_to(self._frame.action_shares(), cmdp.allowed.shape)
 
     def __repr__(self) -> str:
         shape = " × ".join(str(len(axis)) for axis in self.axes)

@@ -73,6 +73,14 @@ class Lattice:
         later = math.prod(map(len, self.axes[axis + 1 :]))
         return np.arange(self.size) // later % len(self.axes[axis])
 
+    def shares(self) -> Floats:
+        """(size,) the mean weights of a point drawn evenly from between the axes' ends."""
+        volumes = np.ones(1)
+        for axis in self.axes:
+            lengths = np.convolve(np.diff(axis), [1, 1]) if len(axis) > 1 else np.ones(1)
+            volumes = np.outer(volumes, lengths).ravel()
+        return np.asarray(volumes / volumes.sum())
+
     def spread(self, points: Floats) -> tuple[Ints, Floats]:
         """The corners (N, 2ᵈ) of the cell of each of `points` (N, d), and their weights.
 

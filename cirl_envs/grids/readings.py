@@ -44,9 +44,9 @@ class Reading:
                 for part in (np.cos(values), np.sin(values))
             )
             if plain.any():
-                columns.append((plain.argmax(), PLAIN))
+                columns.append((int(plain.argmax()), PLAIN))
             elif cosine.any() and sine.any():
-                columns.append((cosine.argmax(), sine.argmax()))
+                columns.append((int(cosine.argmax()), int(sine.argmax())))
             else:
                 return None
         return Reading(observations.shape[1], np.array(columns))

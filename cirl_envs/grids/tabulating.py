@@ -34,7 +34,7 @@ class Tables:
     def of(system: System, lattice: Lattice, actions: Floats, samples: int, seed: int) -> "Tables":
         """All actions meet the same random numbers, so that luck does not set them apart."""
         points, size = lattice.points, lattice.size
-        moves, means = [], []
+        moves, means = [], list[Floats]()
         for action in actions:
             taken, parts, sums = np.tile(action, (size, 1)), [], None
             for sample in range(samples):

@@ -31,8 +31,8 @@ GRID = discretize(step, [np.linspace(-2, 2, 61)], PUSHES, STARTS, 0.8, [1.0])
 CMDP, REWARDS = GRID.cmdp, ca.LinearRewards(GRID.tabulate(features))
 
 
-def logged(episodes=2000, length=25, cmdp=CMDP):
-    agent, positions, rows = GRID.agent(ca.solve(cmdp, SOFT)), STARTS[:episodes], []
+def logged(episodes=2000, length=25, cmdp=CMDP, grid=GRID):
+    agent, positions, rows = grid.agent(ca.solve(cmdp, SOFT)), STARTS[:episodes], []
     for _ in range(length):
         rows.append((positions, pushes := agent.predict(positions)[0]))
         positions = step(positions, pushes, None)[0]
@@ -52,6 +52,17 @@ def fit(demos):
 def test_the_weights_are_recovered(fit):
     assert fit.weights == pytest.approx(TRUTH, rel=0.06)
     assert fit.doubts == ()
+
+
+def test_an_expert_with_continuous_actions_needs_the_uniform_reference():
+    fine = discretize(step, GRID.axes, np.arange(-0.975, 1, 0.05), STARTS, 0.8, [1.0])
+    demos = logged(cmdp=fine.cmdp, grid=fine)
+    grid = discretize(step, GRID.axes, np.linspace(1, -1, 13), STARTS, 0.8, [1.0])
+    rewards = ca.LinearRewards(grid.tabulate(features))
+    with pytest.warns(ca.FitWarning, match="lie between the grid's"):
+        assert ca.fit_reward(grid.cmdp, demos, rewards).weights[1] < 1.25 * TRUTH[1]
+    fit = ca.fit_reward(grid.cmdp, demos, rewards, ca.KL(grid.uniform))
+    assert fit.weights == pytest.approx(TRUTH, rel=0.1)
 
 
 def test_the_bundled_point_is_replanned_from_collected_episodes():

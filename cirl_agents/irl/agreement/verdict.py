@@ -78,7 +78,7 @@ def hold_against_logs(
     `most_likely` makes the likelihood's fit of the same class, or None if that cannot be had.
     """
     logs = {i: x.expert for i, x in enumerate(tasks) if isinstance(x.expert, Demonstrations)}
-    logs = {i: log for i, log in logs.items() if not is_spread(tasks[i].cmdp, log)}
+    logs = {i: log for i, log in logs.items() if not is_spread(log, tasks[i].cmdp)}
     if not logs:
         return None, None, {}
     soft, findings = isinstance(fit.regularizer, Entropy | KL), {}

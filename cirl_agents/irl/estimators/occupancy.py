@@ -159,7 +159,7 @@ def warn_of_pooled_excess(name: str, excess: float) -> None:
 
 
 def _warn_of_pooled(tasks: Sequence[Task], name: str, excess: float) -> None:
-    logs = [SpreadLog.of(x.cmdp, x.expert) for x in tasks if is_spread(x.cmdp, x.expert)]
+    logs = [SpreadLog.of(x.cmdp, x.expert) for x in tasks if is_spread(x.expert, x.cmdp)]
     if len(logs) == len(tasks):
         warn_of_excess(logs, name, pooled_of(tasks)[name])
     else:
@@ -172,7 +172,7 @@ def _observed(term: TaskTerm, task: Task) -> tuple[Floats, bool]:
     If so, it is cleaned of another solver's last digits, which would make a rich fit unbounded.
     """
     dynamics, cmdp, expert = term.dynamics, term.cmdp, task.expert
-    if is_spread(cmdp, expert):
+    if is_spread(expert, cmdp):
         log = SpreadLog.of(cmdp, expert)
         warn_about_spread(log, own_budgets(task).budgets)
         return log.occupancy(), False

@@ -13,11 +13,14 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.spreading import SpreadLog, frame_of, is_spread, mean_and_error
 from cirl_agents.errors import FitWarning
 from cirl_agents.irl.tasks import Task, own_budgets, task_label
+from cirl_agents.planning.regularizers import Entropy
 from cirl_agents.solvers.forward import Solution
 from cirl_envs.errors import Message, Remedy
 from cirl_envs.grids.checking import CHANCE, FINER, MATERIAL
 
 FEW_EPISODES = 20
+BETWEEN = 0.1  # the share of the logged actions that may lie between the grid's, under `Entropy`
+_TESTED_STEPS = 20_000
 OTHER_SHARE = 0.1  # of the steps or of a free cost: a smaller gap may be the grid's error
 
 _POORLY = "The fit explains the demonstrations poorly, so its weights may be biased"
@@ -43,7 +46,7 @@ def warn_of_snapping(tasks: Sequence[Task]) -> None:
 
 def spread_doubts(tasks: Sequence[Task], solutions: Sequence[Solution]) -> Iterator[Message]:
     """What the spread logs among the tasks show against their fitted policies."""
-    sizes = [len(task.expert) for task in tasks if is_spread(task.cmdp, task.expert)]
+    sizes = [len(task.expert) for task in tasks if is_spread(task.expert, task.cmdp)]
     if len(sizes) == len(tasks) and sum(sizes) < FEW_EPISODES:
         yield Message(
             f"The fit rests on the sums of only {sum(sizes)} episodes, and has no error bars to "
@@ -51,10 +54,10 @@ def spread_doubts(tasks: Sequence[Task], solutions: Sequence[Solution]) -> Itera
             Remedy("log more episodes"),
         )
     for index, (task, solution) in enumerate(zip(tasks, solutions, strict=True)):
-        if is_spread(task.cmdp, task.expert):
+        if is_spread(task.expert, task.cmdp):
             log = SpreadLog.of(own_budgets(task), task.expert)
             place = f"Task {task_label(index, tasks)}: " * (len(tasks) > 1)
-            for doubt in (*_of_costs(log, solution), *_of_places(log, solution)):
+            for doubt in (x for test in _TESTS for x in test(log, solution)):
                 yield Message(place + doubt.problem, *doubt.remedies)
 
 
@@ -95,8 +98,8 @@ def _of_places(log: SpreadLog, fit: Solution) -> Iterator[Message]:
         for index, axis in enumerate(lattice.axes)
     ]
     for index, column in enumerate(actions.T):
-        values, places = np.unique(column, return_inverse=True)
-        lines.append((f"the action's component {index}", values, np.tile(places, lattice.size)))
+        values, ranks = np.unique(column, return_inverse=True)
+        lines.append((f"the action's component {index}", values, np.tile(ranks, lattice.size)))
     for name, values, places in lines:
         bins = sparse.csr_array(
             (np.ones(size), (np.arange(size), places)), (len(fit.visits.flat), len(values))
@@ -115,3 +118,22 @@ def _of_places(log: SpreadLog, fit: Solution) -> Iterator[Message]:
                 Remedy("loosen any {} or {}", bound=..., ridge=...),
             )
             return
+
+
+def _of_actions(log: SpreadLog, fit: Solution) -> Iterator[Message]:
+    """An action at an end of the range stands for half as much of it as the others."""
+    shares = log.frame.action_shares()
+    if not isinstance(fit.regularizer, Entropy) or np.allclose(shares, shares[0]):
+        return
+    steps = np.random.default_rng(0).integers(len(log.actions), size=_TESTED_STEPS)
+    weights = log.frame.spread_actions(log.actions[steps])[1]
+    if (between := (weights.max(axis=1) < 0.99).mean()) > BETWEEN:
+        yield Message(
+            f"{between:.0%} of the logged actions lie between the grid's. Entropy counts each of "
+            "those alike, however little of the range it stands for, which biases the weights of "
+            "whatever depends on the action.",
+            Remedy("use KL(grid.uniform) as the {}", regularizer=...),
+        )
+
+
+_TESTS = (_of_actions, _of_costs, _of_places)
