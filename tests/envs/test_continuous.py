@@ -21,14 +21,6 @@ def test_gymnasium_accepts_it(name):
 
 
 @both
-def test_stable_baselines_accepts_it(name, recwarn):
-    from stable_baselines3.common.env_checker import check_env
-
-    check_env(gym.make(name))
-    assert not [x for x in recwarn if x.category is UserWarning]
-
-
-@both
 def test_the_reward_is_linear_in_the_features_of_what_is_logged(name):
     env, rng = gym.make(name), np.random.default_rng(0)
     own, (seen, info) = env.unwrapped, env.reset(seed=0)

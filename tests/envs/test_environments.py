@@ -11,7 +11,8 @@ import cirl_envs
 from cirl_envs import horizon
 
 PAPER = "cirl/PaperGrid-v0"
-IDS = [env_id for env_id in gym.registry if env_id.startswith("cirl/")]
+CONTINUOUS = ("cirl/PointHazards-v0", "cirl/Pendulum-v0")
+IDS = [x for x in gym.registry if x.startswith("cirl/") and x not in CONTINUOUS]
 
 
 @pytest.fixture
