@@ -11,6 +11,7 @@ import numpy as np
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import log_likelihood
+from cirl_agents.data.spreading import is_spread
 from cirl_agents.errors import (
     CirlError,
     CirlWarning,
@@ -321,6 +322,8 @@ def _finite_fit(
             yield Remedy("give the reward class a bound, such as {}", bound=ball(radius))
     yield Remedy("set a ridge, such as {}", ridge=ridge)
     yield FEWER_FEATURES
+    if any(is_spread(task.expert, task.cmdp) for task in tasks):
+        yield Remedy("use a finer grid, since a real expert can beat every policy on a coarse one")
     logs = all(isinstance(x.expert, Demonstrations) and x.expert.tabular for x in tasks)
     if logs and not likelihood and not refusal_of("likelihood", regularizer, None):
         yield Remedy("use {}, which needs less data", estimator="likelihood")

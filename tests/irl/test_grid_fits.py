@@ -65,6 +65,14 @@ def test_an_expert_with_continuous_actions_needs_the_uniform_reference():
     assert fit.weights == pytest.approx(TRUTH, rel=0.1)
 
 
+def test_weights_that_make_up_for_a_coarse_grid_are_doubted(demos):
+    grid = discretize(step, [np.linspace(-2, 2, 9)], PUSHES, STARTS, 0.8, [1.0])
+    with warnings.catch_warnings(action="ignore"):
+        fit = ca.fit_reward(grid.cmdp, demos, ca.LinearRewards(grid.tabulate(features)))
+    assert fit.weights != pytest.approx(TRUTH, rel=0.2)
+    assert "too coarse" in fit.doubts[-1]
+
+
 def test_the_bundled_point_is_replanned_from_collected_episodes():
     envs = gym.make_vec("cirl/PointHazards-v0", 200)
     actions = [[x, y] for x in (-1, 0, 1) for y in (1, 0, -1)]
@@ -188,7 +196,7 @@ def test_a_log_that_does_not_suit_the_model_is_a_warning(demos, spoil, words):
 
 def test_a_missing_feature_and_a_budget_that_may_bind_are_doubts():
     free = CMDP.unconstrained()
-    demos = logged(300, cmdp=free)
+    demos = logged(cmdp=free)
     with pytest.warns(ca.FitWarning, match="poorly") as caught:
         ca.fit_reward(free, demos, ca.LinearRewards(REWARDS.features[..., 1:]))
     assert any("axis 0 is at most" in str(x.message) for x in caught)

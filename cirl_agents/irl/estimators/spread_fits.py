@@ -1,7 +1,7 @@
 """Reasons to doubt a fit in a model from `discretize`.
 
-A spread log has no likelihood to test. Its costs, and its distribution along each axis and each
-component of the action, are held against the fit's instead.
+A spread log has no likelihood to test. Its costs, its distribution along each axis and each
+component of the action, and the chance of its actions are held against the fit's instead.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,12 +13,13 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.spreading import SpreadLog, frame_of, is_spread, mean_and_error
 from cirl_agents.errors import FitWarning
 from cirl_agents.irl.tasks import Task, own_budgets, task_label
-from cirl_agents.planning.regularizers import Entropy
+from cirl_agents.planning.regularizers import Entropy, is_steep
 from cirl_agents.solvers.forward import Solution
 from cirl_envs.errors import Message, Remedy
 from cirl_envs.grids.checking import CHANCE, FINER, MATERIAL
 
 FEW_EPISODES = 20
+OTHER_CHANCE = 0.05  # relative; the bundled environments' own grids leave under 0.02
 BETWEEN = 0.1  # the share of the logged actions that may lie between the grid's, under `Entropy`
 _TESTED_STEPS = 20_000
 OTHER_SHARE = 0.1  # of the steps or of a free cost: a smaller gap may be the grid's error
@@ -136,4 +137,25 @@ def _of_actions(log: SpreadLog, fit: Solution) -> Iterator[Message]:
         )
 
 
-_TESTS = (_of_actions, _of_costs, _of_places)
+def _of_choices(log: SpreadLog, fit: Solution) -> Iterator[Message]:
+    """A fit can make up for a coarse grid's blur by larger weights, and is then too sure.
+
+    So the mean chance that it gives to the logged actions is held against that of its own.
+    """
+    if not is_steep(fit.regularizer):
+        return
+    live, steps = ~log.cmdp.terminal, log.visits.sum(axis=1)
+    own = np.vdot(fit.visits[live], fit.policy[live]) / fit.visits[live].sum()
+    gap, error = mean_and_error((log.visits @ fit.policy.ravel() - own * steps) / steps.mean())
+    if abs(gap) - CHANCE * error > OTHER_CHANCE * own:
+        yield Message(
+            f"{_POORLY}: it gives the logged actions a mean chance of {own + gap:.1%}, and its own "
+            f"{own:.1%}. The grid may be too coarse for so precise an expert, or the sums too "
+            "noisy.",
+            FINER,
+            Remedy("log more episodes"),
+            _FEATURES,
+        )
+
+
+_TESTS = (_of_actions, _of_costs, _of_places, _of_choices)
