@@ -17,6 +17,7 @@ from .data.coverage import Coverage as Coverage
 from .data.demonstrations import Demonstrations as Demonstrations
 from .data.estimates import estimate_occupancy as estimate_occupancy
 from .data.estimates import log_likelihood as log_likelihood
+from .data.exploring import explore as explore
 from .data.files import load_demonstrations as load_demonstrations
 from .data.files import save_demonstrations as save_demonstrations
 from .data.models import EstimatedModel as EstimatedModel
@@ -94,11 +95,11 @@ from .planning.regularizers import Regularizer as Regularizer
 from .planning.regularizers import Tsallis as Tsallis
 from .runs.reporting.tracking import WandbCallback as WandbCallback
 from .runs.storage.folder import load_run as load_run
+from .solvers.announcing import solve as solve
 from .solvers.balls import L1Ball as L1Ball
 from .solvers.balls import L2Ball as L2Ball
 from .solvers.balls import LinfBall as LinfBall
 from .solvers.forward import Solution as Solution
-from .solvers.forward import solve as solve
 from .solvers.gda import OccupancyGDA as OccupancyGDA
 from .solvers.loop import Progress as Progress
 from .solvers.lp import LP as LP

@@ -27,6 +27,12 @@ class Limits(NamedTuple):
     high: NDArray[np.float64]
     whole: NDArray[np.bool_]
 
+    def admit(self, rows: Rows) -> NDArray[np.bool_]:
+        """(N,) which of these packed rows are members."""
+        valid = (rows >= self.low) & (rows <= self.high) & np.isfinite(rows)
+        valid &= ~self.whole | (rows == np.floor(rows))
+        return np.asarray(valid.reshape(len(rows), -1).all(axis=1))
+
 
 def packed(space: Any, batch: Any) -> Rows:
     """A new (N, ...) array, from N members as a Gymnasium vector environment gives them."""
@@ -83,12 +89,23 @@ def members_of(space: Any, batch: Any) -> list[Any]:
     return [_assembled(space, iter(values)) for values in zip(*columns, strict=True)]
 
 
+def is_batch(space: Any, values: Any) -> bool:
+    """Whether these are several members, as a vector environment gives them, and not one."""
+    part, share = _parts(space, values)[0]
+    return bool(np.ndim(share) > len(part.shape))
+
+
 def packed_shape(space: Any) -> tuple[int, ...]:
     """The shape of one packed member. A space that cannot be packed is refused."""
     size = sum(math.prod(part.shape) for part in _leaves(space))
     if isinstance(space, Discrete):
         return ()
     return (size,) if isinstance(space, Tuple | Dict) else space.shape or (1,)
+
+
+def packed_empty(space: Any) -> Rows:
+    """A packed batch of no members, which has the shape and dtype of any other."""
+    return packed(space, unpacked(space, np.zeros((0, *packed_shape(space)))))
 
 
 def packed_limits(space: Any) -> Limits:

@@ -14,6 +14,7 @@ from cirl_envs.errors import InputError
 from cirl_envs.storage import Stored
 
 UNSEEN = ("pool", "forbid", "stay")
+WELL_LOGGED = 20  # steps of a pair, from which on its frequencies can stand alone
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ import numpy as np
 from cirl_agents.data.costs import contradicted, shared_costs
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.endings import ending_chance, terminal_arrivals
+from cirl_agents.data.observations import OTHER_WAYS, label_width, labelled_for
 from cirl_agents.data.placing import Placed, placed
 from cirl_agents.data.starts import FALSE_ALARM_RATE, start_p_value
 from cirl_agents.data.times import following_within, with_first_step
@@ -51,6 +52,7 @@ def align(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
 def renumber(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
     """The part of `align` that gives labels the model's numbers, and refuses other numbers."""
     require_demonstrations(demos)
+    demos = demos if demos.tabular else labelled_for(cmdp, demos)
     require_tabular(demos)
     changes = _renumbered(cmdp, demos, "state") | _renumbered(cmdp, demos, "action")
     if changes or demos.provisional:
@@ -83,9 +85,7 @@ def require_tabular(demos: Demonstrations) -> None:
     )
     raise InputError(
         f"The log holds {held}, but this needs the numbered states and actions of a table. With "
-        "finitely many of them, build the model with explore or estimate_model. With a few "
-        "continuous dimensions, build it on a grid with cirl_envs.discretize. For anything else, "
-        "learn the reward from samples with train_irl."
+        f"finitely many of them, use a model of them from explore or estimate_model. {OTHER_WAYS}"
     )
 
 
@@ -253,13 +253,25 @@ def _warn_about_transitions(cmdp: CMDP, demos: Demonstrations) -> None:
                 f"first at {demos.place(gaps[0])}. Look for missing rows or mixed-up episodes."
             )
         bad, targets[also] = np.union1d(bad, also), other[also]
-    if bad.size:
+    if bad.size > _moves_by_chance(cmdp, pairs):
         DataWarning._issue(
             f"{bad.size:,} logged transitions are impossible in the model, first at "
             f"{demos.place(bad[0])}: {_move(demos, bad[0])} cannot lead to "
             f"{state_name(demos, targets[bad[0]])}. Check that the log numbers its states and "
             "actions as the model does."
         )
+
+
+def _moves_by_chance(cmdp: CMDP, pairs: Ints) -> float:
+    """How many of these steps may well lead where a model that was counted has never seen them go.
+
+    A pair with k outcomes in n steps has a new one with a chance of about k / (n + k) at most. Only
+    a model over observations gets this allowance, since no log can misnumber those.
+    """
+    if cmdp.counts is None or not label_width(cmdp.state_names):
+        return 0
+    outcomes = np.diff(cmdp.given_transitions.indptr)[pairs]
+    return float((outcomes / np.maximum(cmdp.counts.ravel()[pairs] + outcomes, 1)).sum())
 
 
 def _warn_about_costs(cmdp: CMDP, demos: Demonstrations) -> None:

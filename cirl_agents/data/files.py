@@ -17,8 +17,9 @@ from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError
 from cirl_envs.storage import Stored, interpreting, read_arrays, write_arrays
 from cirl_envs.tables.cells import Coded
-from cirl_envs.tables.reading import NamedColumns, TableSource
+from cirl_envs.tables.reading import MAX_COLUMNS, NamedColumns, TableSource
 from cirl_envs.tables.roles import Headers, cost_header
+from cirl_envs.wrapping import Env
 
 if TYPE_CHECKING:
     from minari import MinariDataset
@@ -42,11 +43,15 @@ def load_demonstrations(
     if only one action can make each move. A file is CSV, which may be compressed, .xlsx, .parquet
     or .dta.
 
+    Columns such as `state_0`, `state_1` and `action_0` hold the observations and actions
+    themselves, and so do arrays (T, d) and lists of headers that have fractions.
+
     Args:
         path: the file or table, or a Minari data set, its id or its folder. An .npz file is one
             that `save_demonstrations` wrote, or holds a table's columns as arrays.
         columns: the table's own headers, as in `{"state": "mileage_bin", "costs": ["wear"]}`.
-            None in place of a header ignores that column. A state may be a list of headers.
+            None in place of a header ignores that column. A state or an action may be a list
+            of headers.
         cmdp: the model whose numbers the labels take, and whose states and allowed actions the
             log must keep to. Without it, labels are numbered in sorted order until a model is met.
         first_step: the `step` that is a horizon's first, such as 0, 1 or a year. By default the
@@ -68,7 +73,11 @@ def load_demonstrations(
 
 
 def save_demonstrations(
-    demos: Demonstrations, path: str | os.PathLike[str], *, cmdp: CMDP | None = None
+    demos: Demonstrations,
+    path: str | os.PathLike[str],
+    *,
+    cmdp: CMDP | None = None,
+    env: Env | None = None,
 ) -> None:
     """Write .npz, which keeps everything exactly, a .csv or .tsv table, or a Minari data set.
 
@@ -78,12 +87,14 @@ def save_demonstrations(
         demos: the episodes.
         path: the file, or a Minari id such as "ward/rounds-v0".
         cmdp: the model whose numbering is written, and whose sizes Minari's spaces take.
+        env: the environment whose spaces a Minari data set takes, such as a `Tuple` or `Dict`.
+            Without it, observations and actions with more axes are written as a `Box`.
     """
     if not isinstance(demos, Demonstrations):
         raise InputError("save_demonstrations takes the demonstrations first, and then the path.")
     demos, suffix = demos if cmdp is None else align(cmdp, demos), Path(path).suffix.lower()
     if is_minari_id(path):
-        write_minari(demos, str(path), cmdp)
+        write_minari(demos, str(path), cmdp, env)
     elif suffix == ".npz":
         stored, version = (
             log_as_stored(demos),
@@ -138,17 +149,23 @@ def _write_table(demos: Demonstrations, path: Path) -> None:
             return names[codes]
         return Coded(codes, list(names))
 
+    def columns(part: str, values: Any, names: Any) -> dict[str, Any]:
+        if values.ndim == 1:
+            return {part: shown(values, names)}
+        rows = values.reshape(len(values), -1).astype(np.result_type(values, np.uint8), copy=False)
+        return {f"{part}_{index}": column for index, column in enumerate(rows.T)}
+
     episodes = np.repeat(np.arange(len(demos)), demos.lengths)
     ids = demos.episode_names
     distinct = ids is not None and len(set(ids.tolist())) == len(ids)  # resampling repeats them
     table = {
         "episode": shown(episodes, ids if distinct else None),
         "step": step_numbers(demos) - (demos.first_step or 0),
-        "state": shown(demos.states, demos.state_names),
-        "action": shown(demos.actions, demos.action_names),
+        **columns("state", demos.states, demos.state_names),
+        **columns("action", demos.actions, demos.action_names),
     }
     if demos.next_states is not None:
-        table["next_state"] = shown(demos.next_states, demos.state_names)
+        table |= columns("next_state", demos.next_states, demos.state_names)
     if demos.endings_logged:
         table["terminated"] = np.zeros(len(episodes), np.int8)
         table["terminated"][demos.offsets[1:] - 1] = demos.terminated
@@ -158,4 +175,9 @@ def _write_table(demos: Demonstrations, path: Path) -> None:
         table |= zip(map(cost_header, demos.cost_names or ()), demos.costs.T, strict=True)
     if demos.groups is not None:
         table["group"] = shown(episodes, demos.groups)
+    if len(table) >= MAX_COLUMNS:
+        raise InputError(
+            f"Cannot write {path}: {len(table):,} columns exceed the limit of {MAX_COLUMNS:,}. "
+            "End its name with .npz."
+        )
     write_table(table, path)

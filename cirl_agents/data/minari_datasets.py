@@ -4,6 +4,7 @@ Observations and infos have one row more than actions, row 0 being the reset. Wh
 place for, such as labels, is kept under `cirl` in the data set's metadata.
 """
 
+import math
 import os
 import re
 import shutil
@@ -15,14 +16,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Discrete
 
-from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations, require_size
+from cirl_agents.data.demonstrations import (
+    UNKNOWN,
+    Demonstrations,
+    require_size,
+    warn_of_dropped_finals,
+)
 from cirl_agents.data.minari_notes import all_have, metadata_of, read_notes, steps_of
+from cirl_agents.data.minari_spaces import spaces_for, stored_spaces
 from cirl_agents.errors import DataWarning
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError, needing_extra
+from cirl_envs.packing import packed, packed_empty, packed_shape, unpacked
 from cirl_envs.steps import find_costs
+from cirl_envs.wrapping import Env
 
 _ID = re.compile(r"(\w[-\w]*/)*[-\w]+-v\d+")
 
@@ -40,7 +48,7 @@ def is_minari(source: object) -> bool:
 
 
 def read_minari(source: Any) -> Demonstrations:
-    """The episodes of a local data set with `Discrete` spaces, numbered from 0."""
+    """The episodes of a local data set in the form that `collect` records."""
     dataset = _open(source) if isinstance(source, str | os.PathLike) else source
     try:
         return _read(dataset)
@@ -48,38 +56,45 @@ def read_minari(source: Any) -> Demonstrations:
         raise InputError(f"Cannot read the Minari data set {dataset.id}: {error}") from None
 
 
-def write_minari(demos: Demonstrations, name: str, cmdp: CMDP | None) -> None:
-    """Make a new local data set, with the spaces of `cmdp` or else the least that fit."""
+def write_minari(demos: Demonstrations, name: str, cmdp: CMDP | None, env: Env | None) -> None:
+    """Make a new local data set, with the spaces of `env` or `cmdp`, or else the least that fit."""
     minari = _import_minari()
     folder = minari.storage.get_dataset_path(name)
     if folder.exists():
         raise InputError(f"The Minari data set {name} exists already; raise its version number.")
-    last, following = demos.offsets[1:] - 1, demos.following
-    reached = following if demos.next_states is None else demos.next_states
-    if (bad := (reached != following) & (reached != UNKNOWN) & (following != UNKNOWN)).any():
+    shown, moves = spaces_for(demos, cmdp, env)
+    last = demos.offsets[1:] - 1
+    finals, unknown = demos.states[last], np.ones(len(demos), bool)
+    bad = np.zeros(len(demos.states), bool)
+    if (reached := demos.next_states) is not None:
+        known = reached != UNKNOWN if reached.ndim == 1 else np.ones(len(reached), bool)
+        unknown = ~known[last]
+        finals[~unknown] = reached[last[~unknown]]
+        bad = (reached != np.roll(demos.states, -1, axis=0)).reshape(len(known), -1).any(axis=1)
+        bad &= known
+        bad[last] = False
+    if bad.any():
         raise InputError(
             f"{demos.place(bad.argmax())}: the next state is not the following step's state, "
             "which Minari cannot hold. Start a new episode there, or save as .npz or .csv."
         )
-    if (unknown := reached[last] == UNKNOWN).any():
+    if unknown.any():
         DataWarning._issue(
             f"{unknown.sum():,} of {len(demos):,} episodes have no logged final state, which "
             "Minari requires, so their last state is repeated. load_demonstrations undoes this; "
             "other readers should skip those last transitions."
         )
-    finals = np.where(unknown, demos.states[last], reached[last])
-    n_states = len(demos.state_names or ()) or max(demos.states.max(), finals.max()) + 1
-    n_actions = len(demos.action_names or ()) or demos.actions.max() + 1
     kept = metadata_of(demos, np.flatnonzero(unknown).tolist())
     try:
         # Minari warns that it was given no author, link or environment.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             dataset = minari.create_dataset_from_buffers(
                 name,
-                list(_buffers(demos, finals)),
-                observation_space=Discrete(cmdp.n_states if cmdp else n_states),
-                action_space=Discrete(cmdp.n_actions if cmdp else n_actions),
+                list(_buffers(demos, finals, shown, moves)),
+                observation_space=shown,
+                action_space=moves,
                 data_format="hdf5",
+                jpeg_encoding=False,
             )
         dataset.storage.update_metadata({"cirl": kept})
     except BaseException:
@@ -129,34 +144,38 @@ def _open_part(dataset: Any, name: str) -> Any:
 
 
 def _read(dataset: Any) -> Demonstrations:
-    for kind in ("observation", "action"):
-        if not isinstance(space := getattr(dataset, f"{kind}_space"), Discrete):
-            raise InputError(
-                f"its {kind} space is {space}, not Discrete. Number the {kind}s yourself, and "
-                "use Demonstrations.from_episodes."
-            )
-    require_size(dataset.total_steps)
+    shown, moves = stored_spaces(dataset)
+    step_size = 2 * packed_empty(shown).itemsize * math.prod(packed_shape(shown))
+    require_size(dataset.total_steps, dataset.total_steps * step_size)
     episodes = list(dataset.iterate_episodes())
     if not episodes:
         raise InputError("it has no episodes.")
-    for episode in episodes:
-        if not 0 < len(episode.actions) == len(episode.observations) - 1 == len(episode.rewards):
+    visited = [packed(shown, episode.observations) for episode in episodes]
+    taken = [packed(moves, episode.actions) for episode in episodes]
+    for episode, states, actions in zip(episodes, visited, taken, strict=True):
+        if not 0 < len(actions) == len(states) - 1 == len(episode.rewards):
             raise InputError(
-                f"episode {episode.id} has {len(episode.observations)} observations, "
-                f"{len(episode.actions)} actions and {len(episode.rewards)} rewards; it needs a "
-                "reward for each action, and one observation more."
+                f"episode {episode.id} has {len(states)} observations, {len(actions)} actions and "
+                f"{len(episode.rewards)} rewards; it needs a reward for each action, and one "
+                "observation more."
             )
     ids = np.array([episode.id for episode in episodes])
-    offsets = np.cumsum([0, *(len(episode.actions) for episode in episodes)])
-    visited = [episode.observations - dataset.observation_space.start for episode in episodes]
+    offsets = np.cumsum([0, *map(len, taken)])
     next_states = np.concatenate([states[1:] for states in visited])
     labels, stored = read_notes(dataset, partial(_open_part, dataset))
     notes = [stored[index] for index in ids]
     groups, names, rewarded, logged, known, *_ = zip(*notes, strict=True)
-    next_states[offsets[1:][~np.array(known)] - 1] = UNKNOWN
     steps, first_step = steps_of(notes, np.diff(offsets))
+    unknown = offsets[1:][~np.array(known)] - 1
     if steps is not None:  # The observation after a gap is not where the step before it led.
-        next_states[np.setdiff1d(np.flatnonzero(np.diff(steps) != 1), offsets - 1)] = UNKNOWN
+        unknown = np.union1d(
+            unknown, np.setdiff1d(np.flatnonzero(np.diff(steps) != 1), offsets - 1)
+        )
+    if next_states.ndim == 1:
+        next_states[unknown] = UNKNOWN
+    elif unknown.size:
+        lacking = np.unique(np.searchsorted(offsets, unknown, side="right"))
+        warn_of_dropped_finals(len(episodes) - len(lacking), len(episodes))
     rewards = np.concatenate([episode.rewards for episode in episodes])
     endings = [bool(episode.terminations[-1]) for episode in episodes]
     costs = [_costs(episode) for episode in episodes]
@@ -166,10 +185,10 @@ def _read(dataset: Any) -> Demonstrations:
         labels["cost_names"] = ["cost"]
     return Demonstrations(
         np.concatenate([states[:-1] for states in visited]),
-        np.concatenate([episode.actions for episode in episodes]) - dataset.action_space.start,
+        np.concatenate(taken),
         offsets,
         endings if all_have("logged endings", logged) else None,
-        next_states=next_states,
+        next_states=None if next_states.ndim > 1 and unknown.size else next_states,
         rewards=rewards if all_have("rewards", rewarded) else None,
         costs=None if costs[0] is None else np.concatenate(costs),
         source=dataset.id,
@@ -183,7 +202,7 @@ def _read(dataset: Any) -> Demonstrations:
 
 def _costs(episode: Any) -> Any:
     """(T, K) from infos that have a row for the reset or do not, or None."""
-    costs, steps = find_costs(episode.infos or {}), len(episode.actions)
+    costs, steps = find_costs(episode.infos or {}), len(episode.rewards)
     if costs is None or not costs.size:
         return None
     if len(costs) not in (steps, steps + 1):
@@ -191,7 +210,7 @@ def _costs(episode: Any) -> Any:
     return np.reshape(costs[-steps:], (steps, -1))
 
 
-def _buffers(demos: Demonstrations, finals: Any) -> Iterator[Any]:
+def _buffers(demos: Demonstrations, finals: Any, shown: Any, moves: Any) -> Iterator[Any]:
     from minari.data_collector import EpisodeBuffer
 
     for index, episode in enumerate(demos):
@@ -202,8 +221,8 @@ def _buffers(demos: Demonstrations, finals: Any) -> Iterator[Any]:
             costs = np.pad(demos.costs[span], ((1, 0), (0, 0)))
             infos = {"costs": costs, "cost": costs.sum(axis=1)}
         parts: dict[str, Any] = {
-            "observations": np.append(episode.states, finals[index]).astype(np.int64),
-            "actions": episode.actions.astype(np.int64),
+            "observations": unpacked(shown, np.concatenate([episode.states, finals[index, None]])),
+            "actions": unpacked(moves, episode.actions),
             "rewards": np.zeros(len(is_last)) if demos.rewards is None else demos.rewards[span],
             "terminations": is_last & episode.terminated,
             "truncations": is_last & (not episode.terminated),

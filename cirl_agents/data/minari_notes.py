@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Discrete
+from gymnasium.utils.env_checker import data_equivalence
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.times import has_own_steps, step_numbers
@@ -122,7 +124,8 @@ def _require_part(dataset: Any, first: int, part: Any, name: str) -> None:
             "call dataset.storage.update_metadata({'combined_datasets': []})."
         )
     for kind in ("observation_space", "action_space"):
-        if getattr(own := getattr(part, kind), "start", None) != getattr(dataset, kind).start:
+        own, joint = getattr(part, kind), getattr(dataset, kind)
+        if isinstance(joint, Discrete) and getattr(own, "start", None) != joint.start:
             raise InputError(
                 f"its part {name} has the {kind} {own}, not {getattr(dataset, kind)}. Load each "
                 "part on its own."
@@ -130,6 +133,9 @@ def _require_part(dataset: Any, first: int, part: Any, name: str) -> None:
 
 
 def _same_episode(one: dict[str, Any], other: dict[str, Any]) -> bool:
-    return all(
-        np.array_equal(one[key], other[key]) for key in ("observations", "actions", "rewards")
-    )
+    def same(first: Any, second: Any) -> bool:
+        if isinstance(first, dict | tuple):
+            return data_equivalence(first, second, exact=True)
+        return np.array_equal(first, second)
+
+    return all(same(one[key], other[key]) for key in ("observations", "actions", "rewards"))

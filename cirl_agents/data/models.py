@@ -1,18 +1,22 @@
 """A model estimated from logged transitions, by counting."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from cirl_agents.data.checks import require_demonstrations, require_tabular, with_added_end
+from cirl_agents.data.acting import ModelAgent
+from cirl_agents.data.checks import require_demonstrations, with_added_end
 from cirl_agents.data.coverage import Coverage
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.durations import at_horizon, logged_starts, require_endings
-from cirl_agents.data.pooling import WELL_LOGGED, Pools, pooled_means, scaled_rows
+from cirl_agents.data.observations import require_repeats, rows_of, with_labels
+from cirl_agents.data.pooling import Pools, pooled_means, scaled_rows
+from cirl_agents.data.rollouts.stepping import Copies
 from cirl_agents.data.times import following_within, with_first_step
 from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import (
@@ -28,8 +32,10 @@ from cirl_envs.arrays import (
 from cirl_envs.cmdp import CMDP, END, MAX_HORIZON
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.labels import listing, look_up
-from cirl_envs.tally import UNSEEN, Tally
+from cirl_envs.packing import Rows
+from cirl_envs.tally import UNSEEN, WELL_LOGGED, Tally
 from cirl_envs.transitions import MAX_PAIRS
+from cirl_envs.wrapping import Env
 
 MAX_GUESSED_ENDINGS = 0.2  # warn if a larger share of episodes stops where the model guesses
 MAX_POOLED_PAIRS = 2_000_000  # never logged; more would make the model far larger than its log
@@ -42,6 +48,32 @@ class EstimatedModel:
     cmdp: CMDP
     demonstrations: Demonstrations
     coverage: Coverage
+    _spaces: tuple[Any, Any] | None = field(default=None, repr=False, kw_only=True)
+
+    @cached_property
+    def observations(self) -> Rows | None:
+        """(S, d) the observation of each state, flat, or (S,) its number; None for words.
+
+        An added last state, "(end)", has zeros.
+        """
+        return rows_of(self.cmdp.state_names, self.cmdp.n_states)
+
+    @cached_property
+    def actions(self) -> Rows | None:
+        """The same of each action, (A, m) or (A,)."""
+        return rows_of(self.cmdp.action_names, self.cmdp.n_actions)
+
+    def agent(self, solution: Any, env: Env | None = None) -> ModelAgent:
+        """A solution, fit or policy of this model, as an agent for the real observations.
+
+        On one in which the log shows no action it acts at random, with a warning. `env` gives the
+        spaces. A model from a log needs it for a `Dict`, for a `Discrete` that does not start at 0,
+        and for actions that are neither a number nor a flat array.
+        """
+        if env is None:
+            return ModelAgent(self.cmdp, solution, self._spaces)
+        copies = Copies(env)
+        return ModelAgent(self.cmdp, solution, (copies.observation_space, copies.action_space))
 
 
 def estimate_model(
@@ -61,7 +93,8 @@ def estimate_model(
     lead to an added last state, "(end)".
 
     States and actions keep their labels. They keep their numbers if the log uses at least half of
-    those up to its largest; otherwise the numbers become labels.
+    those up to its largest; otherwise the numbers become labels. Observations and actions with more
+    axes are numbered under labels such as (14, 10, 0), and refused if they look continuous.
 
     Args:
         demos: the log.
@@ -75,9 +108,11 @@ def estimate_model(
             an unseen pair's costs and reward from both. A logged pair is always allowed.
     """
     require_demonstrations(demos)
-    require_tabular(demos)
     require_choice("unseen", unseen, UNSEEN)
-    limits = _budgets(budgets, demos.cost_names or ())
+    limits = logged_budgets(budgets, demos.cost_names or ())
+    observed, demos = demos.states.ndim > 1, with_labels(demos)
+    if observed:
+        require_repeats(demos)
     demos, n_states, n_actions = _compact(demos)
     if n_states * n_actions > MAX_PAIRS:
         raise InputError(
@@ -176,7 +211,8 @@ def estimate_model(
     return EstimatedModel(cmdp._tallied(tally), demos, coverage)
 
 
-def _budgets(given: Any, names: tuple[str, ...]) -> Any:
+def logged_budgets(given: Any, names: tuple[str, ...]) -> Any:
+    """A budget for each of a log's costs, from a list or a dict by name."""
     known = f"The log's costs are {listing(names)}." if names else "The log has no costs."
     ways_to_add = Remedy("call a column cost or cost_NAME"), Remedy("name it in {}", columns=...)
     remedies = () if names else ways_to_add

@@ -12,11 +12,11 @@ import numpy as np
 from scipy import sparse
 
 from cirl_envs.arrays import Bools, Floats, Ints, Sparse
+from cirl_envs.tally import WELL_LOGGED as WELL_LOGGED
 
 Source = Literal["state", "action"]
 
 STATE, ACTION, ANYWHERE = POOLS = range(3)
-WELL_LOGGED = 20  # moves from which on a row is left as it is logged
 MAX_TARGETS = 32  # that one pool adds to a row
 MAX_ENTRIES = 1_000_000  # that one pool adds to a model, unless that is under one for each row
 MAX_HELD_OUT = 200_000  # distinct moves that are scored, which is ample for a few shares

@@ -18,7 +18,8 @@ from cirl_agents.irl.tasks import Task, about_task, as_tasks, require_tasks, wit
 from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.planning.unrolling import source_of
-from cirl_agents.solvers.forward import Solution, solve
+from cirl_agents.solvers.announcing import solve
+from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError, ModelWarning, Remedy

@@ -11,8 +11,9 @@ from cirl_agents.errors import ConvergenceError, InfeasibleError, Interrupted
 from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.planning.evaluation import Evaluation, check_model
 from cirl_agents.planning.regularizers import Regularizer
-from cirl_agents.planning.unrolling import unrolled
+from cirl_agents.planning.unrolling import source_of, unrolled
 from cirl_agents.solvers.choice import choose
+from cirl_agents.solvers.leaning import leaning_doubts
 from cirl_agents.solvers.lingering import check_lingering, with_its_budget
 from cirl_agents.solvers.loop import Callback, Demands, Solver
 from cirl_agents.solvers.penalties import Penalties
@@ -34,6 +35,8 @@ class Solution(Evaluation):
             is slack, and infinite for a budget of zero that forbids actions.
         converged: whether every one of the `residuals` is within the tolerance.
         steps: how many the solver took.
+        doubts: the reasons, in words, not to trust the plan: in an estimated model, that it leans
+            on pairs that were hardly seen. Each is a warning too.
     """
 
     objective: float
@@ -43,6 +46,7 @@ class Solution(Evaluation):
     residuals: dict[str, float]
     steps: int
     regularizer: Regularizer | None
+    doubts: tuple[str, ...] = ()
 
 
 def solve(
@@ -118,12 +122,19 @@ def _solutions(problem: Problem, solver: Solver | None = None, **options: Any) -
         for term, occupancy in zip(problem.terms, iterate.occupancies, strict=True):
             if converged:
                 check_lingering(term, problem.regularizer, iterate.parameters, occupancy)
-        return solutions_at(problem, iterate, steps, converged)
+        each = zip(problem.terms, solutions_at(problem, iterate, steps, converged), strict=True)
+        return [_with_doubts(source_of(term.cmdp), solution) for term, solution in each]
 
     try:
         return choose(Demands.of(problem), solver)._run(problem, result, **options)
     except PayingLoop as loop:
         raise with_its_budget(loop, problem) from None
+
+
+def _with_doubts(cmdp: CMDP, solution: Solution) -> Solution:
+    if cmdp.counts is None:
+        return solution
+    return replace(solution, doubts=leaning_doubts(cmdp, solution.visits))
 
 
 def _despite_penalties(

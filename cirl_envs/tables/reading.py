@@ -58,7 +58,7 @@ class Table:
         name: the source, for messages.
         frame: indexed by row as a spreadsheet counts (by position for a table in memory).
         decimal: the decimal mark that the table is seen to use, or None.
-        vectors: for a header with several values in each row, the frame's columns that hold them.
+        vectors: for a header with a list of values in each row, the frame's columns that hold them.
     """
 
     name: str
@@ -170,6 +170,8 @@ def _read_memory(name: str, source: Any, choose: _Choice, wide: set[str]) -> Tab
             if header_key(header) not in wide:
                 raise wrong_shape(header, (len(parts[0]), len(parts)))
             vectors[header] = [f"{header}[{part}]" for part in range(len(parts))]
+        elif parts[0] is not given[index][1]:
+            vectors[header] = [header]
         columns |= zip(vectors.get(header, [header]), parts, strict=True)
     arrays = {h: x for h, x in columns.items() if isinstance(x, list) or np.ndim(x)}
     if len({*map(len, arrays.values())}) > 1:

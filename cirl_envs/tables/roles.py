@@ -26,6 +26,7 @@ _LOG_SYNONYMS = {
     "done": "done dones is_done",
 }
 _STATE_NAMES = ("state", *_LOG_SYNONYMS["state"].split())
+_NUMBERED = re.compile(r"(\D+)(\d{1,5})")
 _COST = re.compile(r"costs?(?:[ _.:-]+(?=\d+$)\d+|\d*|[ _.:-]+(.+))", re.IGNORECASE | re.DOTALL)
 
 
@@ -41,8 +42,12 @@ def _cost_name(header: str) -> str | None:
 
 
 def state_headers(headers: Mapping[str, str], role: str) -> list[str]:
-    """The columns of the state or next state (`role`) among `Roles.headers`, if it has any."""
-    parts = (role, *_CELLS[role], *(part for part in headers if part.startswith(f"{role}[")))
+    """The columns of the state, next state or action (`role`) in `Roles.headers`, if any."""
+    parts = (
+        role,
+        *_CELLS.get(role, ()),
+        *(part for part in headers if part.startswith(f"{role}[")),
+    )
     return [headers[part] for part in parts if part in headers]
 
 
@@ -53,6 +58,9 @@ class Roles:
         parts: the keys of `columns` that take one header.
         list_keys: the spellings of the one key that takes a list of headers.
         any_width: whether a state may have other columns than one or two; see `state_headers`.
+        takes_rows: whether states and actions may be the observations and actions themselves.
+        listed_parts: the parts whose headers are a list, as given or as state_0, state_1, ...
+        numbered_parts: those of the latter kind.
         given: the headers asked for, with None for a part that is switched off.
         listed: the list asked for, or None to find those columns by their headers.
         headers: part -> header.
@@ -64,6 +72,7 @@ class Roles:
     parts: ClassVar[tuple[str, ...]]
     list_keys: ClassVar[tuple[str, ...]]
     any_width: ClassVar[bool] = False
+    takes_rows: ClassVar[bool] = False
     synonyms: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, columns: Headers | None) -> None:
@@ -72,6 +81,8 @@ class Roles:
         self.headers: dict[str, str] = {}
         self.guessed: set[str] = set()
         self.unread: list[str] = []
+        self.listed_parts: set[str] = set()
+        self.numbered_parts: set[str] = set()
         for role, header in (columns or {}).items():
             if role in self.list_keys:
                 self.listed = [header] if isinstance(header, str) else list(header or ())
@@ -85,9 +96,10 @@ class Roles:
                 self.given[role] = header
             elif role in _CELLS and isinstance(header, Sequence) and len(header) == 2:
                 self.given |= {role: None, **dict(zip(_CELLS[role], header, strict=True))}
-            elif role in _CELLS and isinstance(header, Sequence) and header and self.any_width:
+            elif isinstance(header, Sequence) and header and self._may_be_wide(role):
+                self.listed_parts.add(role)
                 parts = [f"{role}[{i}]" for i in range(len(header))] if header[1:] else [role]
-                self.given |= dict.fromkeys((role, *_CELLS[role]))
+                self.given |= dict.fromkeys((role, *_CELLS.get(role, ())))
                 self.given |= zip(parts, header, strict=True)
             else:
                 raise InputError(f"columns[{role!r}] is {header!r}, but must be a header.")
@@ -100,6 +112,9 @@ class Roles:
         roles = roles or (*self.parts, *self.given)
         names = [self.given.get(role, name) for role in roles for name in self._names(role)]
         return [name for name in names if name]
+
+    def _may_be_wide(self, role: str) -> bool:
+        return self.any_width if role in _CELLS else self.takes_rows and role == "action"
 
     def _names(self, role: str) -> list[str]:
         return [role, _ALIASES.get(role, role), *self.synonyms.get(role, "").split()]
@@ -140,7 +155,7 @@ class Roles:
 
     def _require_parts(self, headers: list[str], required: Sequence[str]) -> None:
         for role in required:
-            if not (state_headers(self.headers, role) if role in _CELLS else role in self.headers):
+            if not state_headers(self.headers, role):
                 raise InputError(
                     f"it has no {role!r} column among {listing(headers, 20)}.",
                     Remedy("add one"),
@@ -184,6 +199,7 @@ class LogRoles(Roles):
         if (state := header_key(self.headers.get("state"))) in _STATE_NAMES:
             alike = [name for name in _STATE_NAMES if name[:3] == state[:3]]
             self._guess("next_state", [x for name in alike for x in _next_names(name)])
+        self._find_numbered()
         shows_ends = state_headers(self.headers, "next_state") or self.headers.keys() & FLAGS
         needs_ids = "episode" in self.parts and not shows_ends
         self._require_parts(headers, ["episode"] * needs_ids + self._required)
@@ -201,6 +217,56 @@ class LogRoles(Roles):
         if role == "next_state":
             return [name for state in _STATE_NAMES for name in _next_names(state)]
         return super()._names(role)
+
+    def _find_numbered(self) -> None:
+        """Give the parts that have no header yet those like state_0, where they are read."""
+
+
+class ObservedLogRoles(LogRoles):
+    """The columns of a log that may hold observations and actions themselves."""
+
+    takes_rows = True
+
+    def candidates(self, *roles: str) -> list[str]:
+        names = super().candidates(*roles)
+        wide = super().candidates(*{"state", "action"}.intersection(roles or self.parts), "")
+        return names + [f"{name}_{first}" for name in wide for first in (0, 1)]
+
+    def _find_numbered(self) -> None:
+        if stem := self._take_numbered("state", _STATE_NAMES):
+            alike = [name for name in _STATE_NAMES if name[:3] == stem[:3]]
+            self._take_numbered("next_state", [x for name in alike for x in _next_names(name)])
+            self._required = ["state", "action"]
+        if "action" in self._required:
+            self._take_numbered("action", self._names("action"))
+
+    def _take_numbered(self, role: str, names: Sequence[str]) -> str | None:
+        """Give `role` the unread headers that are one of `names` and a number. Return that name."""
+        if role in self.given or state_headers(self.headers, role):
+            return None
+        keys, found = {*map(header_key, names)}, dict[str, list[tuple[int, str]]]()
+        for header in self.unread:
+            if (match := _NUMBERED.fullmatch(header_key(header))) and match[1] in keys:
+                found.setdefault(match[1], []).append((int(match[2]), header))
+        if not found:
+            return None
+        stem = next(iter(found))
+        numbers, headers = zip(*sorted(found[stem]), strict=True)
+        first = min(numbers[0], 1)
+        if len(found) > 1 or numbers != tuple(range(first, first + len(numbers))):
+            rivals = [header for group in found.values() for _, header in group]
+            raise InputError(
+                f"the columns {listing(rivals)} look like the entries of the {role!r}, but are not "
+                "one name counted from 0 or 1.",
+                Remedy(
+                    "list the right ones in their order with {}", columns={role: [*headers[:2]]}
+                ),
+            )
+        self.headers |= {f"{role}[{index}]": header for index, header in enumerate(headers)}
+        self.unread = [header for header in self.unread if header not in self.headers.values()]
+        self.listed_parts.add(role)
+        self.numbered_parts.add(role)
+        return stem
 
 
 class TaskLogRoles(LogRoles):

@@ -114,7 +114,7 @@ def test_a_data_set_made_elsewhere(costs):
     [
         (([1, 3], {}), "episode 0 has 2 observations"),
         (([1, 3, 2], {"cost": np.zeros(1)}), "1 costs for 2 actions"),
-        ((np.zeros((3, 2)), {}, gym.spaces.Box(0, 1, (2,))), "not Discrete"),
+        ((["a", "b", "a"], {}, gym.spaces.Text(1)), "no fixed number"),
     ],
 )
 def test_unusable_data_sets(arguments, message):

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Dict, Discrete, Tuple
 
 from cirl_envs.errors import InputError
-from cirl_envs.packing import Rows, packed, packed_limits, packed_member, unpacked
+from cirl_envs.packing import Rows, packed, packed_empty, packed_limits, packed_member
 
 
 class Actions:
@@ -16,7 +16,7 @@ class Actions:
     def __init__(self, space: Any) -> None:
         self._space, self._limits = space, packed_limits(space)
         self._start = int(space.start) if isinstance(space, Discrete) else 0
-        self._dtype = packed(space, unpacked(space, np.zeros((0, *self._limits.low.shape)))).dtype
+        self._dtype = packed_empty(space).dtype
 
     def is_bare(self, answer: Any) -> bool:
         """Whether an answer of `predict` is only actions, and not those with the agent's memory."""
@@ -48,7 +48,7 @@ class Actions:
         return isinstance(self._space, Tuple | Dict) and isinstance(answer, tuple | Mapping)
 
     def _checked(self, answer: Any, count: int, subject: str, start: int) -> Rows:
-        low, high, whole = self._limits
+        low, _, whole = self._limits
         given = packed(self._space, answer) if self._has_parts(answer) else np.asarray(answer)
         sized = given.size == count * low.size and (count == 1 or len(given) == count)
         if not sized or given.dtype.kind not in "biuf":
@@ -60,10 +60,8 @@ class Actions:
         rows = given.astype(float) - start
         if self._dtype.kind == "f":  # A bound such as 0.1 is rounded to the space's dtype as well.
             rows = rows.astype(self._dtype)
-        valid = (rows >= low) & (rows <= high) & np.isfinite(rows)
-        valid &= ~whole | (rows == np.floor(rows))
-        if not valid.all():
-            action = given[valid.reshape(count, -1).all(axis=1).argmin()].tolist()
+        if not (valid := self._limits.admit(rows)).all():
+            action = given[valid.argmin()].tolist()
             counted = ", counted from 0" * (start != self._start)
             advice = " Clip the actions to its bounds." * (not whole.all())
             raise InputError(

@@ -1,10 +1,10 @@
 """Rolling a policy out in a Gymnasium environment."""
 
-from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from cirl_agents.data.demonstrations import Demonstrations, require_size
 from cirl_agents.data.rollouts.agents import Actor
 from cirl_agents.data.rollouts.generators import keeping_global_generators
-from cirl_agents.data.rollouts.rounds import Chooser, Recording, require_same_costs
+from cirl_agents.data.rollouts.rounds import Chooser, Recording
+from cirl_agents.data.rollouts.singly import one_by_one
 from cirl_agents.data.rollouts.states import (
     may_be_renumbered,
     numbered_layer,
@@ -35,7 +36,6 @@ from cirl_envs.errors import InputError, Remedy
 from cirl_envs.labels import has_numerals
 from cirl_envs.sampling import RowSampler
 from cirl_envs.spaces import TableSpaces, table_spaces
-from cirl_envs.steps import find_costs, five_values
 from cirl_envs.time_limit import default_limit
 from cirl_envs.wrapping import Env, wrappers_of
 
@@ -168,64 +168,19 @@ def _is_plain(env: Env) -> bool:
 def _stepped(
     env: Env, spaces: TableSpaces, policy: Any, episodes: int, limit: int | None, seed: int | None
 ) -> dict[str, Any]:
-    """`_one_by_one`, with an eye on the layers inside `env` and on the global generators."""
+    """`one_by_one`, with an eye on the layers inside `env` and on the global generators."""
     with ExitStack() as stack:
         stack.enter_context(_seeding(policy, seed))
         layer, inner = numbered_layer(env), env.unwrapped
         hidden = None if layer is env else stack.enter_context(watching(layer))
         own = stack.enter_context(watching(inner)) if may_be_renumbered(env) else None
         state_of: Callable[[Any], int] = int if hidden is None else lambda _: hidden.state
-        steps = _one_by_one(env, spaces, state_of, policy, episodes, limit, seed)
+        limits = repeat(limit or FALLBACK_STEPS, episodes)
+        steps, cut = one_by_one(env, spaces, state_of, _chooser(policy, env, seed), limits, seed)
+    _warn_of_fallback(cut, episodes, limit)
     if own is not None:
         warn_if_renumbered(steps, inner, own)
     return steps
-
-
-def _one_by_one(
-    env: Env,
-    spaces: TableSpaces,
-    state_of: Callable[[Any], int],
-    policy: Any,
-    episodes: int,
-    limit: int | None,
-    seed: int | None,
-) -> dict[str, Any]:
-    """The arguments of `Demonstrations`, from the environment's own `reset` and `step`."""
-    first_state, first_action = spaces.first_state, spaces.first_action
-    choose = _chooser(policy, env, seed)
-    states, actions, next_states = array("q"), array("q"), array("q")
-    rewards, costs, steps_with_costs = array("d"), array("d"), array("q")
-    offsets, endings, widths, cut = [0], [], set(), 0
-    for episode in range(episodes):
-        observation, _ = env.reset(seed=None if episode else seed)
-        state = state_of(observation) - first_state
-        for time in range(limit or FALLBACK_STEPS):
-            action = choose(state, observation, time)
-            step = five_values(env.step(action + first_action))
-            observation, reward, terminated, truncated, info = step
-            if (cost := find_costs(info)) is not None:
-                costs.frombytes(cost.tobytes())
-                widths.add(cost.size)
-                steps_with_costs.append(len(states))
-            states.append(state)
-            actions.append(action)
-            rewards.append(float(reward))
-            next_states.append(state := state_of(observation) - first_state)
-            if terminated or truncated:
-                break
-        else:
-            cut += 1
-        require_size(len(states))
-        offsets.append(len(states))
-        endings.append(bool(terminated))
-    _warn_of_fallback(cut, episodes, limit)
-    require_same_costs(widths)
-    table = None
-    if costs:
-        table = np.zeros((len(states), len(costs) // len(steps_with_costs)))
-        table[np.asarray(steps_with_costs)] = np.reshape(costs, (len(steps_with_costs), -1))
-    steps = {"states": states, "actions": actions, "next_states": next_states, "rewards": rewards}
-    return {**steps, "costs": table, "offsets": offsets, "terminated": endings}
 
 
 def _warn_of_fallback(cut: int, episodes: int, limit: int | None) -> None:
@@ -243,22 +198,20 @@ def step_limit(copies: Copies, max_steps: int | None) -> int | None:
     return copies.time_limit or (None if copies.cmdp is None else default_limit(copies.cmdp))
 
 
-def _policy_stream(seed: int | None) -> np.random.Generator:
+def policy_stream(seed: int | None) -> np.random.Generator:
     """Gymnasium would turn the same seed into the same stream, tying actions to transitions."""
     return np.random.default_rng(seed).spawn(1)[0]
 
 
 def _actor(policy: Any, copies: Copies, seed: int | None) -> Actor:
-    return Actor(
-        policy, copies, None if seed is None else int(_policy_stream(seed).integers(2**31))
-    )
+    return Actor(policy, copies, None if seed is None else int(policy_stream(seed).integers(2**31)))
 
 
 def _batch_chooser(policy: Any, copies: Copies, seed: int | None) -> Chooser:
     if not isinstance(policy, np.ndarray):
         actor = _actor(policy, copies, seed)
         return lambda observations, time: actor.for_rows(observations, not time)
-    rng, choices = _policy_stream(seed), RowSampler.of(policy.reshape(-1, policy.shape[-1]))
+    rng, choices = policy_stream(seed), RowSampler.of(policy.reshape(-1, policy.shape[-1]))
     period = policy.shape[1] if policy.ndim == 3 else 0
     return lambda states, time: choices.draw(states + time * period, rng.random(len(states)))
 
@@ -269,7 +222,7 @@ def _chooser(policy: Any, env: Env, seed: int | None) -> Callable[[int, Any, int
         actor = _actor(policy, Copies(env), seed)
         return lambda _, observation, time: int(actor.for_member(observation, not time)[0])
 
-    uniforms, rows = _uniforms(_policy_stream(seed)), policy.reshape(-1, policy.shape[-1])
+    uniforms, rows = _uniforms(policy_stream(seed)), policy.reshape(-1, policy.shape[-1])
     period = policy.shape[1] if policy.ndim == 3 else 0
 
     @lru_cache(maxsize=2**16)

@@ -12,7 +12,14 @@ from cirl_agents.data.tables.boundaries import find_episodes
 from cirl_agents.data.tables.done import settle_done, warn_about_resets, warn_about_time_limit
 from cirl_agents.data.tables.episodes import read_groups, read_ids, read_steps, row_order
 from cirl_agents.data.tables.flags import read_endings, read_if_fit
-from cirl_agents.data.tables.numbering import Numbered, read_actions, read_states
+from cirl_agents.data.tables.measurements import (
+    measured_parts,
+    read_action_rows,
+    read_observations,
+    require_steps_in_rows,
+    with_values,
+)
+from cirl_agents.data.tables.numbering import Numbered, columns_of, read_actions, read_states
 from cirl_agents.data.tables.spelling import warn_about_ids, warn_about_labels
 from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Bools, Ints
@@ -21,7 +28,7 @@ from cirl_envs.errors import InputError, Remedy
 from cirl_envs.labels import has_numerals, look_up, model_labels
 from cirl_envs.tables import cells
 from cirl_envs.tables.reading import Table, TableSource, header_key, read_table
-from cirl_envs.tables.roles import Headers, LogRoles
+from cirl_envs.tables.roles import Headers, LogRoles, ObservedLogRoles
 
 
 def read_log(source: TableSource, columns: Headers | None, cmdp: CMDP | None) -> Demonstrations:
@@ -29,7 +36,7 @@ def read_log(source: TableSource, columns: Headers | None, cmdp: CMDP | None) ->
     given = {role: x for role, x in (columns or {}).items() if role != "task" or x is not None}
     if "task" in given:
         raise InputError("columns names a 'task', but this reads one model's log; use load_tasks.")
-    table, roles = read_rows(source, LogRoles, given, [cmdp] if cmdp else [])
+    table, roles = read_rows(source, ObservedLogRoles, given, [cmdp] if cmdp else [])
     if "task" not in (columns or {}) and "task" in map(header_key, roles.unread):
         header = next(header for header in roles.unread if header_key(header) == "task")
         DataWarning._issue(
@@ -51,35 +58,59 @@ def read_rows(
     roles = kind(columns, costs, needs_action)
     named = [part for part in ("state", "action") if any(has_numerals(x, part) for x in models)]
     named += ["next_state"] * ("state" in named) + ["task"] * ("task" in kind.parts)
+    listed = ["action", *(part for part in roles.given if "[" in part)] * roles.takes_rows
     ids, wide = (
         roles.candidates("episode", "group", *named),
-        roles.candidates("state", "next_state"),
+        roles.candidates("state", "next_state", *listed),
     )
     return read_table(source, roles.candidates(), roles.match, verbatim=ids, vectors=wide), roles
 
 
 def episodes_in(table: Table, roles: LogRoles, cmdp: CMDP | None) -> Demonstrations:
     """The episodes in rows that `read_rows` gave. The table is used up."""
-    demos, only_done = _assemble(table, roles, cmdp)
+    measured, acting = (
+        measured_parts(table, roles, cmdp),
+        columns_of(table, roles.headers, "action"),
+    )
+    if "state" in measured:
+        states = read_observations(table, roles)
+    else:
+        states = read_states(table, roles.headers, cmdp)
+    if "action" in measured:
+        actions = read_action_rows(table, roles)
+    elif acting:
+        actions = read_actions(table, acting[0], cmdp)
+    elif measured:
+        raise InputError(
+            f"Cannot read {table.name}: it has no 'action' column, which observations cannot tell.",
+            Remedy("say which it is with {}", columns={"action": "HEADER"}),
+        )
+    else:
+        actions = Numbered([np.zeros(len(table.frame), np.int32)])
+    cmdp = None if measured else cmdp  # Their codes are not the model's numbers.
+    demos, only_done = _assemble(table, roles, cmdp, states, actions)
     warn_about_ids(demos)
     warn_about_resets(demos)
     if cmdp is None:
         warn_about_labels(demos)
         if "terminated" in roles.guessed and not roles.headers.keys() & {"truncated", "done"}:
             warn_about_time_limit(demos, roles.headers["terminated"])
-    elif "action" not in roles.headers:
+    elif not acting:
         demos = infer_actions(cmdp, demos)
-    return settle_done(demos, roles.headers["done"], cmdp) if only_done else demos
+    demos = settle_done(demos, roles.headers["done"], cmdp) if only_done else demos
+    if measured:
+        demos = with_values(demos, states, actions)
+        if (header := roles.headers.get("action", "")) in table.vectors:
+            require_steps_in_rows(demos, header)
+    return demos
 
 
-def _assemble(table: Table, roles: LogRoles, cmdp: CMDP | None) -> tuple[Demonstrations, bool]:
+def _assemble(
+    table: Table, roles: LogRoles, cmdp: CMDP | None, states: Numbered, actions: Numbered
+) -> tuple[Demonstrations, bool]:
     """The log, with action 0 if it has no actions; and whether `terminated` is only `done`."""
-    headers = roles.headers
-    states = read_states(table, headers, cmdp)
+    headers, acting = roles.headers, columns_of(table, roles.headers, "action")
     following = states.columns[1] if len(states.columns) > 1 else None
-    actions = Numbered([np.zeros(len(table.frame), np.int32)])
-    if "action" in headers:
-        actions = read_actions(table, headers["action"], cmdp)
     idle = actions.columns[0] == UNKNOWN
 
     if "episode" in headers:
@@ -91,13 +122,13 @@ def _assemble(table: Table, roles: LogRoles, cmdp: CMDP | None) -> tuple[Demonst
     order = row_order(table, steps, episodes, episode_names)
     offsets = np.concatenate([[0], np.bincount(episodes).cumsum()])
     last = order[offsets[1:] - 1]
-    if "action" not in headers:
+    if not acting:
         idle[last] = True if following is None else following[last] == UNKNOWN
     terminated, only_done = read_endings(table, roles, order, offsets, idle)
 
     # A last row with no action is no step: it tells where the episode ended.
     closed = idle[last] & (np.diff(offsets) > 1)
-    if "action" in headers and closed.any() and not closed.all():
+    if acting and closed.any() and not closed.all():
         # If only some episodes have such a row, it must be in a terminal state, lie at the
         # horizon, or else close every terminated episode. Any other empty action is a mistake.
         ends = _is_terminal(cmdp, states, last)
@@ -109,8 +140,8 @@ def _assemble(table: Table, roles: LogRoles, cmdp: CMDP | None) -> tuple[Demonst
         closed &= ends
     is_step = np.ones(len(order), bool)
     is_step[last[closed]] = False
-    if "action" in headers:
-        cells.require_cells(table, headers["action"], idle & is_step)
+    if acting:
+        cells.require_cells(table, acting[0], idle & is_step)
     if closed.any():
         following = np.full(len(order), UNKNOWN, np.int32) if following is None else following
         following[order[offsets[1:][closed] - 2]] = states.columns[0][last[closed]]

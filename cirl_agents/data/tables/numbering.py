@@ -10,6 +10,7 @@ from cirl_envs.arrays import Ints
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.labels import has_numerals, listing, look_up
+from cirl_envs.packing import Rows
 from cirl_envs.tables import cells
 from cirl_envs.tables.reading import MAX_EXACT, Table, is_number
 from cirl_envs.tables.roles import state_headers
@@ -22,15 +23,19 @@ class Numbered:
 
     columns: list[Ints]
     names: list[str] | None = None
+    values: Rows | None = None  # the observation or action that each number stands for
 
 
-def read_states(table: Table, headers: dict[str, str], cmdp: CMDP | None) -> Numbered:
-    """The states and, if they are logged, the next states."""
-    given = [
-        [column for header in found for column in table.vectors.get(header, [header])]
-        for role in ("state", "next_state")
-        if (found := state_headers(headers, role))
+def columns_of(table: Table, headers: dict[str, str], role: str) -> list[str]:
+    """The frame's columns that hold the state, the next state or the action."""
+    return [
+        x for header in state_headers(headers, role) for x in table.vectors.get(header, [header])
     ]
+
+
+def state_columns(table: Table, headers: dict[str, str]) -> list[list[str]]:
+    """Those of the state and, if it is logged, as many of the next state."""
+    given = [x for role in ("state", "next_state") if (x := columns_of(table, headers, role))]
     if len(given[0]) != len(given[-1]):
         raise InputError(
             f"Cannot read {table.name}: the state is in {listing(given[0])}, but the next state "
@@ -38,6 +43,12 @@ def read_states(table: Table, headers: dict[str, str], cmdp: CMDP | None) -> Num
             Remedy("give both in as many columns"),
             Remedy("leave the next state out with {}", columns={"next_state": None}),
         )
+    return given
+
+
+def read_states(table: Table, headers: dict[str, str], cmdp: CMDP | None) -> Numbered:
+    """The states and, if they are logged, the next states."""
+    given = state_columns(table, headers)
     columns = [column for state in given for column in state]
     if len(given[0]) == 1:
         states = _numbered(table, columns, has_numerals(cmdp, "state"))

@@ -1,0 +1,166 @@
+"""Models over finitely many observations: from exploring or from a log, and acting by them."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from exploring import blackjack_return
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+
+import cirl_agents as ca
+import cirl_envs
+from cirl_envs.wrappers import AddCosts
+
+
+class Hidden(gym.Env):
+    """A toy-text environment that shows neither its table nor its mask."""
+
+    def __init__(self, name):
+        self._inner = gym.make(name).unwrapped
+        self.observation_space = self._inner.observation_space
+        self.action_space = self._inner.action_space
+
+    def reset(self, *, seed=None, options=None):
+        return self._inner.reset(seed=seed)[0], {}
+
+    def step(self, action):
+        return *self._inner.step(action)[:4], {}
+
+
+class Lock(gym.Env):
+    """One action of four leads on, and the others back to the start. The last digit opens it."""
+
+    action_space = MultiDiscrete([2, 2], start=[1, -1])
+    observation_space = Dict([("place", Discrete(21, start=5)), ("half", Box(0, 10, (1,)))])
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return self._shown(), {}
+
+    def step(self, action):
+        right = action.tolist() == [1 + self.place % 2, -(self.place % 3 == 0)]
+        self.place = (self.place + 1) * right
+        return self._shown(), float(self.place == 20), self.place == 20, False, {}
+
+    def _shown(self):
+        return {"half": np.float32([self.place * 0.1]), "place": self.place + 5}
+
+
+@pytest.fixture(scope="module")
+def lock():
+    return ca.explore(Lock(), 0.9, steps=4000, seed=0)
+
+
+def test_blackjack_is_played_well_and_a_log_of_it_is_fitted():
+    env = gym.make("Blackjack-v1", sab=False, disable_env_checker=True)
+    with pytest.warns(ca.DataWarning, match="still untried"):
+        model = ca.explore(env, 1.0, steps=7000, seed=1, unseen="pool")
+    with pytest.warns(ca.ModelWarning, match="leans on pairs that were hardly seen"):
+        solution = ca.solve(model.cmdp, None)
+    agent, best = model.agent(solution), blackjack_return()
+    assert best == pytest.approx(-0.0466, abs=1e-4)
+    assert blackjack_return(lambda seen: agent.predict(seen, deterministic=True)[0]) > best - 0.08
+    assert model.coverage.states > 275
+
+    total, hit = model.observations[:, :1], model.actions == 1
+    rewards = ca.LinearRewards(
+        np.stack([hit * (total - 15) / 5 * ~model.cmdp.terminal[:, None]], axis=-1)
+    )
+    expert = ca.solve(
+        model.cmdp.replace(reward=-2 * rewards.features[..., 0], counts=None), ca.Entropy(1)
+    )
+    demos = ca.collect(env, model.agent(expert), 500, seed=2)
+    assert demos.states.shape[1:] == (3,)
+    fit = ca.fit_reward(model.cmdp, demos, rewards, estimator="likelihood")
+    assert fit.weights == pytest.approx([-2], abs=3 * fit.standard_errors[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "error"), [("FrozenLake-v1", 8000, 0.1), ("Taxi-v4", 14_000, 0.25)]
+)
+def test_a_hidden_table_is_found_with_no_false_alarm(name, steps, error):
+    true = cirl_envs.from_gymnasium(gym.make(name), 0.99)
+    best = ca.solve(true, None).expected_return
+    model = ca.explore(Hidden(name), 0.99, steps=steps, seed=1)
+    solution = ca.solve(model.cmdp, None)
+    assert (solution.doubts, model.coverage.fraction, model.cmdp.counts.sum()) == ((), 1, steps)
+    assert solution.expected_return == pytest.approx(best, abs=error)
+    assert np.array_equal(model.observations, np.arange(true.n_states))
+    assert ca.evaluate_policy(true, solution.policy).expected_return > 0.93 * best
+
+
+def test_it_opens_a_lock_that_a_random_walk_never_would(lock):
+    solution = ca.solve(lock.cmdp.replace(counts=None), None)
+    assert solution.expected_return == pytest.approx(0.9**19)
+    assert lock.cmdp.state_names[3] == "(8, 0.3)"
+    assert lock.actions.tolist() == [[1, -1], [1, 0], [2, -1], [2, 0]]
+    for env in (Lock(), gym.vector.SyncVectorEnv([Lock] * 2)):
+        demos = ca.collect(env, lock.agent(solution), 2, max_steps=30)
+        assert demos.lengths.tolist() == [20, 20]
+    assert ca.log_likelihood(solution, demos, cmdp=lock.cmdp) == pytest.approx(0)
+    with pytest.raises(ca.InputError, match=r"agent\(solution\)"):
+        ca.collect(Lock(), solution, 1)
+
+
+def test_unknown_observations_are_named(lock):
+    agent = lock.agent(np.full((21, 4), 0.25))
+    with pytest.warns(ca.DataWarning, match=r"no step from the observation \(6, 7\)"):
+        actions, _ = agent.predict({"place": [6] * 50, "half": [[7]] * 50})
+    assert (agent.unseen, len(np.unique(actions, axis=0))) == (50, 4)
+    log = ca.Demonstrations.from_episodes([([[5, 0], [6, 7], [5, 0]], [[1, -1], [1, 0]])])
+    with pytest.raises(ca.InputError, match=r"step 1: the model has no state '\(6, 7\)'"):
+        ca.clone_policy(lock.cmdp, log)
+    log = ca.Demonstrations.from_episodes([([[5, 0], [6, 7]], [[1, -1]])])  # only at its end
+    assert ca.estimate_occupancy(lock.cmdp, log)[0, 0] == pytest.approx(0.1)
+
+
+def test_costs_budgets_masks_and_a_horizon_carry_over():
+    true = gym.make("cirl/PaperGrid-v0").unwrapped.cmdp
+    true = true.replace(allowed=np.arange(144).reshape(36, 4) % 7 > 0, horizon=8)
+    env = AddCosts(gym.make("cirl/Tabular-v0", cmdp=true), lambda states, actions: actions)
+    model = ca.explore(env, 0.9, budgets={"cost_2": 4}, steps=5000, seed=0, horizon=8)
+    seen = model.cmdp.counts > 0
+    assert np.array_equal(seen[seen.any(axis=1)], true.allowed[seen.any(axis=1)])
+    assert np.allclose(model.cmdp.costs[seen][:, :2], true.costs[seen])
+    solution = ca.solve(model.cmdp.replace(counts=None), ca.Entropy(1.0))
+    demos = ca.collect(env, model.agent(solution), 100, seed=0)
+    assert (demos.costs[:, 2] * 0.9**demos.times).sum() / 100 == pytest.approx(4, abs=0.5)
+
+
+def test_one_lucky_step_is_doubted_however_long_the_plan():
+    """A jump was tried once and worked. The safe action is well known."""
+    safe = [([*range(41)], [0] * 40)] * 30
+    log = ca.Demonstrations.from_episodes([*safe, ([0, 5], [1])], terminated=[1] * 30 + [0])
+    cmdp = ca.estimate_model(log, 1.0).cmdp
+    with pytest.warns(ca.ModelWarning, match="1 of its 36 .* action 1 in state 0") as caught:
+        solution = ca.solve(cmdp.replace(reward=-1.0 * ~cmdp.terminal), None)
+    assert solution.doubts == (str(caught[0].message),)
+    assert ca.solve(cmdp.replace(reward=1.0 * ~cmdp.terminal), None).doubts == ()
+
+
+def test_a_log_of_observations_is_numbered_whatever_its_dtype():
+    walk = np.array([[0, 0.1], [2, 0.1], [-0.0, 0.1], [10, -0.3]])
+    logs = [
+        ca.Demonstrations.from_episodes([(walk.astype(x), [0, 0, 1])], terminated=[1]) for x in "fd"
+    ]
+    model = ca.estimate_model(logs[0], 0.5)
+    assert model.cmdp.state_names == ("(0, 0.1)", "(2, 0.1)", "(10, -0.3)")
+    assert np.array_equal(model.observations, walk[[0, 1, 3]])
+    assert model.cmdp.terminal.tolist() == [False, False, True]
+    assert np.array_equal(*(ca.estimate_occupancy(model.cmdp, log) for log in logs))
+    agent = model.agent(np.array([1, 0, 0]))
+    assert (agent.predict((0, 0.1))[0], agent.predict(walk[:2])[0].tolist()) == (1, [1, 0])
+
+
+def test_what_is_not_finitely_many_is_refused():
+    cart = gym.make("CartPole-v1")
+    clock = ca.Demonstrations(np.arange(1000)[:, None], np.zeros(1000), [0, 1000])
+    for call, message in (
+        (lambda: ca.explore(cart, 0.9, steps=10**7, seed=0), "look continuous.*discretize"),
+        (lambda: ca.estimate_model(ca.collect(cart, lambda x: [0], 3), 0.9), "look continuous"),
+        (lambda: ca.estimate_model(clock, 0.9), "hardly repeat"),
+        (lambda: ca.explore(gym.make("Pendulum-v1"), 0.9), "finitely many actions"),
+        (lambda: ca.explore(gym.make_vec("Taxi-v4"), 0.9), "one environment"),
+        (lambda: ca.explore(gym.make("cirl/PaperGrid-v0"), 0.9, budgets={"x": 1}), "no cost"),
+    ):
+        with pytest.raises(ca.InputError, match=message):
+            call()
