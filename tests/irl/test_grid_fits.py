@@ -31,8 +31,8 @@ GRID = discretize(step, [np.linspace(-2, 2, 61)], PUSHES, STARTS, 0.8, [1.0])
 CMDP, REWARDS = GRID.cmdp, ca.LinearRewards(GRID.tabulate(features))
 
 
-def logged(episodes=2000, length=25, cmdp=CMDP):
-    agent, positions, rows = GRID.agent(ca.solve(cmdp, SOFT)), STARTS[:episodes], []
+def logged(episodes=2000, length=25, cmdp=CMDP, grid=GRID):
+    agent, positions, rows = grid.agent(ca.solve(cmdp, SOFT)), STARTS[:episodes], []
     for _ in range(length):
         rows.append((positions, pushes := agent.predict(positions)[0]))
         positions = step(positions, pushes, None)[0]
@@ -52,6 +52,25 @@ def fit(demos):
 def test_the_weights_are_recovered(fit):
     assert fit.weights == pytest.approx(TRUTH, rel=0.06)
     assert fit.doubts == ()
+
+
+def test_an_expert_with_continuous_actions_needs_the_uniform_reference():
+    fine = discretize(step, GRID.axes, np.arange(-0.975, 1, 0.05), STARTS, 0.8, [1.0])
+    demos = logged(cmdp=fine.cmdp, grid=fine)
+    grid = discretize(step, GRID.axes, np.linspace(1, -1, 13), STARTS, 0.8, [1.0])
+    rewards = ca.LinearRewards(grid.tabulate(features))
+    with pytest.warns(ca.FitWarning, match="lie between the grid's"):
+        assert ca.fit_reward(grid.cmdp, demos, rewards).weights[1] < 1.25 * TRUTH[1]
+    fit = ca.fit_reward(grid.cmdp, demos, rewards, ca.KL(grid.uniform))
+    assert fit.weights == pytest.approx(TRUTH, rel=0.1)
+
+
+def test_weights_that_make_up_for_a_coarse_grid_are_doubted(demos):
+    grid = discretize(step, [np.linspace(-2, 2, 9)], PUSHES, STARTS, 0.8, [1.0])
+    with warnings.catch_warnings(action="ignore"):
+        fit = ca.fit_reward(grid.cmdp, demos, ca.LinearRewards(grid.tabulate(features)))
+    assert fit.weights != pytest.approx(TRUTH, rel=0.2)
+    assert "too coarse" in fit.doubts[-1]
 
 
 def test_the_bundled_point_is_replanned_from_collected_episodes():
@@ -177,7 +196,7 @@ def test_a_log_that_does_not_suit_the_model_is_a_warning(demos, spoil, words):
 
 def test_a_missing_feature_and_a_budget_that_may_bind_are_doubts():
     free = CMDP.unconstrained()
-    demos = logged(300, cmdp=free)
+    demos = logged(cmdp=free)
     with pytest.warns(ca.FitWarning, match="poorly") as caught:
         ca.fit_reward(free, demos, ca.LinearRewards(REWARDS.features[..., 1:]))
     assert any("axis 0 is at most" in str(x.message) for x in caught)

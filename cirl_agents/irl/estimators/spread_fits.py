@@ -1,7 +1,7 @@
 """Reasons to doubt a fit in a model from `discretize`.
 
-A spread log has no likelihood to test. Its costs, and its distribution along each axis and each
-component of the action, are held against the fit's instead.
+A spread log has no likelihood to test. Its costs, its distribution along each axis and each
+component of the action, and the chance of its actions are held against the fit's instead.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,11 +13,15 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.spreading import SpreadLog, frame_of, is_spread, mean_and_error
 from cirl_agents.errors import FitWarning
 from cirl_agents.irl.tasks import Task, own_budgets, task_label
+from cirl_agents.planning.regularizers import Entropy, is_steep
 from cirl_agents.solvers.forward import Solution
 from cirl_envs.errors import Message, Remedy
 from cirl_envs.grids.checking import CHANCE, FINER, MATERIAL
 
 FEW_EPISODES = 20
+OTHER_CHANCE = 0.05  # relative; the bundled environments' own grids leave under 0.02
+BETWEEN = 0.1  # the share of the logged actions that may lie between the grid's, under `Entropy`
+_TESTED_STEPS = 20_000
 OTHER_SHARE = 0.1  # of the steps or of a free cost: a smaller gap may be the grid's error
 
 _POORLY = "The fit explains the demonstrations poorly, so its weights may be biased"
@@ -43,7 +47,7 @@ def warn_of_snapping(tasks: Sequence[Task]) -> None:
 
 def spread_doubts(tasks: Sequence[Task], solutions: Sequence[Solution]) -> Iterator[Message]:
     """What the spread logs among the tasks show against their fitted policies."""
-    sizes = [len(task.expert) for task in tasks if is_spread(task.cmdp, task.expert)]
+    sizes = [len(task.expert) for task in tasks if is_spread(task.expert, task.cmdp)]
     if len(sizes) == len(tasks) and sum(sizes) < FEW_EPISODES:
         yield Message(
             f"The fit rests on the sums of only {sum(sizes)} episodes, and has no error bars to "
@@ -51,10 +55,10 @@ def spread_doubts(tasks: Sequence[Task], solutions: Sequence[Solution]) -> Itera
             Remedy("log more episodes"),
         )
     for index, (task, solution) in enumerate(zip(tasks, solutions, strict=True)):
-        if is_spread(task.cmdp, task.expert):
+        if is_spread(task.expert, task.cmdp):
             log = SpreadLog.of(own_budgets(task), task.expert)
             place = f"Task {task_label(index, tasks)}: " * (len(tasks) > 1)
-            for doubt in (*_of_costs(log, solution), *_of_places(log, solution)):
+            for doubt in (x for test in _TESTS for x in test(log, solution)):
                 yield Message(place + doubt.problem, *doubt.remedies)
 
 
@@ -95,8 +99,8 @@ def _of_places(log: SpreadLog, fit: Solution) -> Iterator[Message]:
         for index, axis in enumerate(lattice.axes)
     ]
     for index, column in enumerate(actions.T):
-        values, places = np.unique(column, return_inverse=True)
-        lines.append((f"the action's component {index}", values, np.tile(places, lattice.size)))
+        values, ranks = np.unique(column, return_inverse=True)
+        lines.append((f"the action's component {index}", values, np.tile(ranks, lattice.size)))
     for name, values, places in lines:
         bins = sparse.csr_array(
             (np.ones(size), (np.arange(size), places)), (len(fit.visits.flat), len(values))
@@ -115,3 +119,43 @@ def _of_places(log: SpreadLog, fit: Solution) -> Iterator[Message]:
                 Remedy("loosen any {} or {}", bound=..., ridge=...),
             )
             return
+
+
+def _of_actions(log: SpreadLog, fit: Solution) -> Iterator[Message]:
+    """An action at an end of the range stands for half as much of it as the others."""
+    shares = log.frame.action_shares()
+    if not isinstance(fit.regularizer, Entropy) or np.allclose(shares, shares[0]):
+        return
+    steps = np.random.default_rng(0).integers(len(log.actions), size=_TESTED_STEPS)
+    weights = log.frame.spread_actions(log.actions[steps])[1]
+    if (between := (weights.max(axis=1) < 0.99).mean()) > BETWEEN:
+        yield Message(
+            f"{between:.0%} of the logged actions lie between the grid's. Entropy counts each of "
+            "those alike, however little of the range it stands for, which biases the weights of "
+            "whatever depends on the action.",
+            Remedy("use KL(grid.uniform) as the {}", regularizer=...),
+        )
+
+
+def _of_choices(log: SpreadLog, fit: Solution) -> Iterator[Message]:
+    """A fit can make up for a coarse grid's blur by larger weights, and is then too sure.
+
+    So the mean chance that it gives to the logged actions is held against that of its own.
+    """
+    if not is_steep(fit.regularizer):
+        return
+    live, steps = ~log.cmdp.terminal, log.visits.sum(axis=1)
+    own = np.vdot(fit.visits[live], fit.policy[live]) / fit.visits[live].sum()
+    gap, error = mean_and_error((log.visits @ fit.policy.ravel() - own * steps) / steps.mean())
+    if abs(gap) - CHANCE * error > OTHER_CHANCE * own:
+        yield Message(
+            f"{_POORLY}: it gives the logged actions a mean chance of {own + gap:.1%}, and its own "
+            f"{own:.1%}. The grid may be too coarse for so precise an expert, or the sums too "
+            "noisy.",
+            FINER,
+            Remedy("log more episodes"),
+            _FEATURES,
+        )
+
+
+_TESTS = (_of_actions, _of_costs, _of_places, _of_choices)
