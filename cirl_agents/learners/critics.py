@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from cirl_agents.learners.objectives import Objective
 from cirl_agents.planning.units import Units
 from cirl_envs.arrays import Bools, Floats, Ints
 
@@ -34,11 +35,19 @@ class Transitions:
 
 
 class Critic:
-    """Expected SARSA. A pair's step size is its new samples' share of its recent ones."""
+    """Expected SARSA. A pair's step size is its new samples' share of its recent ones.
+
+    Attributes:
+        drifting: the column, if any, whose old samples must not be replayed.
+        hope, hope_samples: (C,) values, of which a critic that replays gives each pair so many more.
+    """
+
+    drifting: int | None = None
 
     def __init__(self, shape: tuple[int, ...], discount: float) -> None:
         self.values, self._discount = np.zeros(shape), discount
         self._counts = np.zeros(shape[0] * shape[1])
+        self.hope, self.hope_samples = np.zeros(shape[2]), 0.0
 
     def update(self, batch: Transitions, policy: Floats, bonus: Floats) -> None:
         """Correct `values` by a round's samples."""
@@ -58,15 +67,10 @@ class Critic:
 
 
 class ReplayCritic(Critic):
-    """Replays all samples so far. At discount 1 the error in a stale value would never fade.
-
-    Attributes:
-        hope, hope_samples: (C,) values of which each pair is taken to have so many more samples.
-    """
+    """Replays all samples so far. At discount 1 the error in a stale value would never fade."""
 
     def __init__(self, shape: tuple[int, ...], discount: float, n_states: int) -> None:
         super().__init__(shape, discount)
-        self.hope, self.hope_samples = np.zeros(shape[2]), 0.0
         self._moves = sparse.csr_array((pairs := n_states * shape[1], n_states))
         self._signals, self._samples = np.zeros((pairs, shape[2])), np.zeros((pairs, 1))
 
@@ -82,8 +86,12 @@ class ReplayCritic(Critic):
         self._moves += sparse.csr_array(
             (going, (pairs, batch.next_states % n_states)), (n_pairs, n_states)
         )
-        self._signals += sums_by(pairs, batch.signals, n_pairs)
-        self._samples[:, 0] += np.bincount(pairs, minlength=n_pairs)
+        sums, counts = sums_by(pairs, batch.signals, n_pairs), np.bincount(pairs, minlength=n_pairs)
+        self._signals += sums
+        self._samples[:, 0] += counts
+        if self.drifting is not None:
+            latest = sums[seen := counts > 0, self.drifting] / counts[seen]
+            self._signals[seen, self.drifting] = latest * self._samples[seen, 0]
 
     def _backup(self, states: Floats) -> Floats:
         """Each pair's mean target, given the values of the states that it reached."""
@@ -118,13 +126,19 @@ class HorizonCritic(ReplayCritic):
         self._counts += np.bincount(batch.pairs, minlength=len(values))
 
 
-def critic_for(units: Units, shape: tuple[int, ...], *, replay: bool = False) -> Critic:
-    """The critic for values of this shape."""
+def critic_for(
+    units: Units, shape: tuple[int, int], objective: Objective, *, replay: bool
+) -> Critic:
+    """For a policy of this shape. Its first column is for the entropy, and the signals' follow."""
+    full = (*shape, 1 + objective.n_signals)
     if units.horizon is not None:
-        return HorizonCritic(shape, units.discount, shape[0] // units.horizon)
-    if replay or units.open_ended:
-        return ReplayCritic(shape, units.discount, shape[0])
-    return Critic(shape, units.discount)
+        critic: Critic = HorizonCritic(full, units.discount, shape[0] // units.horizon)
+    elif replay or units.open_ended:
+        critic = ReplayCritic(full, units.discount, shape[0])
+    else:
+        critic = Critic(full, units.discount)
+    critic.drifting = 1 if objective.drifting else None
+    return critic
 
 
 def state_values(policy: Floats, values: Floats, bonus: Floats) -> Floats:

@@ -57,9 +57,14 @@ class Stage:
 
 
 class Objective(Protocol):
-    """The signals end with the K costs."""
+    """The signals end with the K costs.
+
+    Attributes:
+        drifting: whether the first signal changes from round to round.
+    """
 
     budgets: Floats
+    drifting: bool
 
     @property
     def n_signals(self) -> int: ...
@@ -106,6 +111,8 @@ class WithinBudgets:
         confidence: with this chance no budget is exceeded, since each is tightened by so many of
             the mean's standard errors. None aims at the budgets themselves.
     """
+
+    drifting = False
 
     def __init__(self, controller: PriceController, confidence: float | None) -> None:
         self.budgets, self._controller = controller.budgets, controller

@@ -47,13 +47,16 @@ class PriceController:
         """Update `sizes` from the reward and costs (N, 1 + K) of some steps."""
         self.sizes = np.maximum(self.sizes, np.abs(signals).max(axis=0))
 
-    def update(self, costs: Floats, absolute: Floats) -> None:
-        """Move the prices, given the discounted sums (K,) of the costs and of their sizes."""
+    def update(self, costs: Floats, absolute: Floats, haste: Floats | float = 1.0) -> None:
+        """Move the prices, given the discounted sums (K,) of the costs and of their sizes.
+
+        `haste` multiplies the integral gain.
+        """
         priced = np.isfinite(self.budgets)
         budgets = np.where(priced, self.budgets, 0)
         # A tiny budget, or one of zero or less, is no scale; a share of what is paid stands in.
         scale = np.where(budgets > 0, np.maximum(budgets, absolute / 20), absolute / 4)
         violation = np.where(priced, (costs - budgets) / np.maximum(scale, LEAST_SCALE), 0)
-        self.levels = np.clip(self.levels + self._integral * violation, 0, MAX_LEVEL)
+        self.levels = np.clip(self.levels + haste * self._integral * violation, 0, MAX_LEVEL)
         push = self._proportional * np.minimum(violation, MAX_VIOLATION)
         self.prices = np.expm1(np.maximum(self.levels + push, 0))

@@ -120,7 +120,7 @@ class SampledNPG:
     def __init__(self, sampler: Sampler, objective: Objective, entropy: float) -> None:
         self.objective, self._sampler, self._entropy = objective, sampler, entropy
         self._logits, self._numbering = np.zeros(sampler.shape), numbering_of(sampler.envs)
-        self._critic = critic_for(sampler.units, (*sampler.shape, 1 + objective.n_signals))
+        self._critic = critic_for(sampler.units, sampler.shape, objective, replay=False)
         self._mean = MeanOccupancy(sampler.units.horizon)
         self._doubts: list[tuple[float, float]] = []  # guessed and unfinished, in the mean's rounds
 

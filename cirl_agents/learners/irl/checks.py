@@ -1,6 +1,7 @@
 """Holding a run of `train_irl` against the log that it was to explain."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -15,6 +16,7 @@ from cirl_envs.labels import listing
 
 FALSE_ALARM = 0.01  # the chance that sampling error alone fails one of a set of sums
 MAX_DRIFT = 0.1  # of the reward's spread, between the two halves of the rounds in the mean
+MAX_PRICE_DRIFT = 0.25  # of a multiplier, likewise
 SMALL_GAP = 0.02  # of a budget: an expert's cost that is nearer to it is taken to be at it
 ROUNDING = 1e-9  # of a sum
 
@@ -22,10 +24,21 @@ _LONGER = Remedy("raise {}", steps=...)
 _OWN_BUDGETS = Remedy("give the {} that the expert faced", budgets=...)
 
 
+class Halfway(NamedTuple):
+    """The mean reward, and the (K,) coefficients of the costs, in the first half of a run's mean."""
+
+    reward: Reward
+    prices: Floats
+
+
 def unconverged(
-    run: Run, objective: Matching, expert: ExpertSteps, names: Sequence[str], halfway: Reward | None
+    run: Run,
+    objective: Matching,
+    expert: ExpertSteps,
+    names: Sequence[str],
+    halfway: Halfway | None,
 ) -> Iterator[Message]:
-    """Why the run is not at a solution. `halfway` is the mean reward of its mean's first half."""
+    """Why the run is not at a solution."""
     (sums, gap), errors = objective.gap(run), objective.gap_errors(run)
     if (open_ := _beyond_chance(gap, errors + ROUNDING * np.abs(sums), expert.count)).any():
         yield Message(
@@ -43,13 +56,20 @@ def unconverged(
             "so the multipliers have not settled.",
             _LONGER,
         )
+    prices = run.of_costs(run.coefficients)
     if halfway is None:
         yield Message("The run was stopped before its reward could settle.")
-    elif (drift := _drift(run, objective, halfway)) > MAX_DRIFT:
+    elif (drift := _drift(run, objective, halfway.reward)) > MAX_DRIFT:
         yield Message(
             f"Late in the run the reward still moved by {drift:.0%} of its spread.",
             _LONGER,
             Remedy("log more episodes"),
+        )
+    elif (2 * np.abs(halfway.prices - prices) > -MAX_PRICE_DRIFT * prices)[pays(run)].any():
+        yield Message(
+            f"Late in the run the multipliers still moved, from {-halfway.prices.round(3)} to "
+            f"{(halfway.prices - 2 * prices).round(3)}, and the weights move with them.",
+            _LONGER,
         )
 
 

@@ -22,7 +22,7 @@ from cirl_envs.errors import InputError, Message, Remedy
 from cirl_envs.labels import listing
 
 MAX_FEATURES = 200
-PRIOR = 30.0  # entropy weights: the standard deviation of a weight times its feature's range
+PRIOR = 10.0  # entropy weights: the standard deviation of a weight times its feature's range
 INTEGRAL, PROPORTIONAL = 0.05, 0.7  # shares of Newton's step, taken for good and for one round
 MAX_MOVE, MAX_PUSH = 0.02, 0.5  # entropy weights times a feature's spread, that each may amount to
 DAMPING = (0.03, 1e-4)  # squared spreads, added to the squared advantages: at first, from halfway
@@ -37,6 +37,8 @@ class FeatureMatching:
     Attributes:
         targets, target_errors: (D,) the expert's feature sums, and their standard errors.
     """
+
+    drifting = False
 
     def __init__(
         self, features: FeatureFunction, expert: ExpertSteps, budgets: Floats, entropy: float
@@ -56,7 +58,7 @@ class FeatureMatching:
         self._low[: self.size], self._high[: self.size] = rows.min(axis=0), rows.max(axis=0)
         self._weights, self._levels, self._gap, self._variances = np.zeros((4, self.size))
         self._logged_spreads = _spreads(rows, expert.weights)
-        self._moments = np.zeros((self.size, self.size))
+        self._moments = np.zeros((self.n_signals, self.n_signals))
         self._products, self._mass = np.zeros((1 + self.n_signals,) * 2), 0.0
 
     @property
@@ -77,7 +79,6 @@ class FeatureMatching:
 
     def follow(self, played: Round, stage: Stage) -> None:
         self._observe(played)
-        self._prices.follow(played)
         entropy, length, ranges = self._entropy, played.weights.sum(), self._ranges[: self.size]
         # In these units a weight is in entropy weights for its feature's usual spread.
         scales = np.maximum(np.sqrt(self._variances / self._mass), self._logged_spreads)
@@ -85,8 +86,14 @@ class FeatureMatching:
         point, gap = self._levels * scales / entropy, self._gap / self._mass / scales
         prior = (ranges / scales / PRIOR) ** 2 / self._count
         damping = DAMPING[0] * (DAMPING[1] / DAMPING[0]) ** min(2 * stage.share, 1)
-        hessian = length * self._moments / self._mass / np.outer(scales, scales)
-        step = -np.linalg.solve(hessian + np.diag(prior + length * damping), gap + prior * point)
+        whole, size = length * self._moments / self._mass, self.size
+        hessian = whole[:size, :size] / np.outer(scales, scales) + np.diag(prior + length * damping)
+        step, coupling = (
+            -np.linalg.solve(hessian, gap + prior * point),
+            whole[size:, :size] / scales,
+        )
+        left = whole[size:, size:] - coupling @ np.linalg.solve(hessian, coupling.T)
+        self._prices.follow(played, left.diagonal() / entropy)
 
         def part(share: float, longest: float) -> Floats:
             return np.asarray(
@@ -128,7 +135,7 @@ class FeatureMatching:
     def _observe(self, played: Round) -> None:
         self._low = np.minimum(self._low, played.signals.min(axis=0))
         self._high = np.maximum(self._high, played.signals.max(axis=0))
-        advantages, features = (x[:, : self.size] for x in (played.advantages, played.signals))
+        advantages, features = played.advantages, played.signals[:, : self.size]
         weighted = advantages.T * (played.weights / played.weights.sum())
         self._moments = MEMORY * self._moments + weighted @ advantages
         self._gap = MEMORY * self._gap + played.sums[: self.size] - self.targets

@@ -12,6 +12,8 @@ from cirl_envs.arrays import Floats
 from cirl_envs.errors import Message
 
 GAINS = (0.05, 0.3)  # of the controller: integral and proportional
+RESPONSE = 0.6  # the share of a budget by which the gains expect a cost to fall, for one more level
+MAX_HASTE = 8.0
 
 
 class ExpertPrices:
@@ -28,13 +30,24 @@ class ExpertPrices:
     def multipliers(self) -> Floats:
         return self._controller.multipliers
 
-    def follow(self, played: Round) -> None:
-        budgets = self._controller.budgets
+    def follow(self, played: Round, slopes: Floats | None = None) -> None:
+        """`slopes` (K,) say how much each cost falls with its price, once the reward has adapted.
+
+        A price to which its cost hardly responds then moves faster.
+        """
+        budgets, controller, haste = self._controller.budgets, self._controller, np.ones(1)
         costs = slice(len(played.sums) - len(budgets), None)
         self._controller.observe(np.pad(played.signals[:, costs], ((0, 0), (1, 0))))
         most = np.where(budgets > 0, 2 * budgets + 2 * np.sqrt(played.variances[costs]), np.inf)
         sums = np.minimum(played.sums[costs], most)
-        self._controller.update(sums, np.minimum(played.absolute_sums[costs], most))
+        if slopes is not None:
+            unit = controller.reward_size / np.where(
+                controller.sizes[1:] > 0, controller.sizes[1:], 1
+            )
+            falls = slopes * (controller.multipliers + unit)  # for one more of log(1 + price)
+            sizes = np.where(np.isfinite(budgets), np.abs(budgets), 0)
+            haste = np.clip(RESPONSE * sizes / np.where(falls > 0, falls, np.inf), 1, MAX_HASTE)
+        controller.update(sums, np.minimum(played.absolute_sums[costs], most), haste)
 
 
 class Reward(Protocol):

@@ -1,4 +1,9 @@
-"""A reward that is a PyTorch module, whose parameters follow the gap in its gradient's sums."""
+"""A reward that is a PyTorch module.
+
+Each round adds to it a small multiple of the log of the ratio between the expert's occupancy and
+the policy's. A few steps of logistic regression find that ratio. Their first gradient is that of
+Algorithm 1, the gap in the sums of the reward's gradient, and the rest take the place of a Hessian.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.functional import softplus
 
 from cirl_agents.irl.neural.modules import flat_parameters, own_copy, set_parameters, trainable
 from cirl_agents.learners.irl.checks import pays
@@ -18,9 +24,11 @@ from cirl_agents.learners.rounds import as_signals
 from cirl_envs.arrays import Floats, Ints
 from cirl_envs.errors import InputError, Message, Remedy
 
-BATCH, CHUNK = 2048, 65_536  # steps
-FIRST_MOVE, LAST_MOVE = 0.1, 0.01  # entropy weights: the spread of a step's change in the reward
-PROBE, MAX_STRETCH = 1e-3, 100.0  # Adam's rate, and how far its step may be lengthened
+STEPS, BATCH = 8, 256  # of Adam in a round; and the steps of each side in one of those
+CHUNK = 65_536  # steps that the module is given at a time
+FIRST_RATE, LAST_RATE = 0.1, 0.05  # entropy weights of reward, for each nat of the ratio
+STRIDE = 0.2  # the size of a change in the logits that Adam's rate is set to give in one step
+FIRST_ADAM_RATE, MAX_ADAM_RATE = 1e-4, 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +80,7 @@ class ModuleReward:
 class ModuleMatching:
     """The `Matching` whose signals are the reward of a copy of the module, and the costs."""
 
-    size = 1
+    size, drifting = 1, True
 
     def __init__(
         self,
@@ -88,8 +96,9 @@ class ModuleMatching:
         self._reward(expert.demos.states[:2], expert.demos.actions[:2])
         self.budgets, self.n_signals, self.reward_size = budgets, 1 + len(budgets), entropy
         self._prices = ExpertPrices(budgets, entropy)
-        self._optimizer = torch.optim.Adam(free, PROBE, betas=(0.5, 0.99))
+        self._optimizer = torch.optim.Adam(free, FIRST_ADAM_RATE, betas=(0.8, 0.99))
         self._random, self._mean = np.random.default_rng(seed), self._reward.weights
+        self._gaps: list[tuple[float, float]] = []  # the two sums in each round of the mean
         self._logged = expert.weights.cumsum()
 
     @property
@@ -101,27 +110,30 @@ class ModuleMatching:
 
     def follow(self, played: Round, stage: Stage) -> None:
         self._prices.follow(played)
-        demos, before, reached = self._expert.demos, self._reward.weights, played.weights.cumsum()
-        self._mean = self._mean + (before - self._mean) / max(stage.averaged, 1)
+        self._mean = self._mean + (self._reward.weights - self._mean) / max(stage.averaged, 1)
+        demos, reached = self._expert.demos, played.weights.cumsum()
         logged, own = self._drawn(self._logged), self._drawn(reached)
-        seen = np.concatenate([demos.states[logged], played.observations[own]])
-        taken = np.concatenate([demos.actions[logged], played.actions[own]])
+        seen = np.hstack([demos.states[logged], played.observations[own]])
+        taken = np.hstack([demos.actions[logged], played.actions[own]])
+        before = np.array([*map(self._reward, seen, taken)])
+        gap = before[:, :BATCH].mean() * self._logged[-1], played.sums[0]
+        self._gaps = [*self._gaps * (stage.averaged > 1), gap]
+        rate = self.reward_size * FIRST_RATE * (LAST_RATE / FIRST_RATE) ** stage.share
+        longer = reached[-1] / self._logged[-1] if demos.terminated.any() else 1.0
+        sizes = [self._regress(*x, rate, longer) for x in zip(seen, taken, before, strict=True)]
+        # Adam's rate is set by what a step does to the reward, so that its units do not matter.
+        settings, change = self._optimizer.param_groups[0], np.clip(sizes[1] / STRIDE, 0.25, 10)
+        settings["lr"] = min(settings["lr"] / change**0.3, MAX_ADAM_RATE)
+
+    def _regress(self, seen: Any, taken: Any, before: Floats, rate: float, longer: float) -> float:
+        """One step on the expert's rows and then the policy's. It gives the logits' size before."""
         with torch.enable_grad():
-            rewards = self._reward.tensor(seen, taken)
-            expert, policy = rewards.view(2, -1).mean(1)
-            longer = reached[-1] / self._logged[-1] if demos.terminated.any() else 1.0
+            logits = (self._reward.tensor(seen, taken) - torch.from_numpy(before)) / rate
+            loss = softplus(-logits[:BATCH]).mean() + longer * softplus(logits[BATCH:]).mean()
             self._optimizer.zero_grad()
-            (policy * longer - expert).backward()
+            torch.autograd.backward(rate * loss)
         self._optimizer.step()
-        # The step is scaled by what it does to the reward, so that no units matter.
-        moves = self._reward(seen, taken) - rewards.detach().numpy()
-        moved = np.sqrt(np.mean(moves**2)) if demos.terminated.any() else moves.std()
-        wanted = self.reward_size * FIRST_MOVE * (LAST_MOVE / FIRST_MOVE) ** stage.share
-        stretch = wanted / max(moved, wanted / MAX_STRETCH)
-        set_parameters(self._reward.module, before + stretch * (self._reward.weights - before))
-        if stage.averaged <= 1:
-            self._gaps: list[tuple[float, float]] = []
-        self._gaps.append((expert.item() * self._logged[-1], played.sums[0]))
+        return float(logits.detach().square().mean().sqrt())
 
     def reward(self, run: Run) -> ModuleReward:
         module = own_copy(self._reward.module)
@@ -146,5 +158,5 @@ class ModuleMatching:
             )
 
     def _drawn(self, ends: Floats) -> Ints:
-        """`BATCH` steps, evenly spread over their cumulative weights."""
-        return ends.searchsorted((np.arange(BATCH) + self._random.random(BATCH)) * ends[-1] / BATCH)
+        """(STEPS, BATCH) steps, drawn by their cumulative weights."""
+        return ends.searchsorted(self._random.random((STEPS, BATCH)) * ends[-1])

@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike
 
 from cirl_agents.data.demonstrations import Demonstrations
@@ -14,10 +13,10 @@ from cirl_agents.errors import FitWarning
 from cirl_agents.irl.rewards import numbered_names
 from cirl_agents.learners import sampled_npg
 from cirl_agents.learners.copies import Source, posed, spaces_of
-from cirl_agents.learners.irl.checks import against_budgets, unconverged
+from cirl_agents.learners.irl.checks import Halfway, against_budgets, unconverged
 from cirl_agents.learners.irl.expert import ExpertSteps
 from cirl_agents.learners.irl.linear import FeatureMatching
-from cirl_agents.learners.irl.matching import Matching, Reward
+from cirl_agents.learners.irl.matching import Matching
 from cirl_agents.learners.irl.result import SampledFit
 from cirl_agents.learners.loop import Learner, Run, train
 from cirl_agents.learners.results import Report
@@ -27,7 +26,7 @@ from cirl_envs.arrays import Floats, require_choice, require_count
 from cirl_envs.cmdp import as_names
 from cirl_envs.errors import InputError, Message
 
-DEFAULT_STEPS = {"sampled-npg": 5_000_000, "ppo": 3_000_000}
+DEFAULT_STEPS = {"ppo": 3_000_000, "sampled-npg": 20_000_000}
 
 
 def train_irl(
@@ -40,7 +39,7 @@ def train_irl(
     horizon: int | None = None,
     regularizer: Entropy = Entropy(1.0),
     names: Sequence[str] | None = None,
-    learner: Literal["auto", "sampled-npg", "ppo"] = "auto",
+    learner: Literal["ppo", "sampled-npg"] = "ppo",
     steps: int | None = None,
     seed: int | None = 0,
     callback: Callable[[Report], object] | None = None,
@@ -60,8 +59,8 @@ def train_irl(
         budgets: (K,), those that the expert faced; inf switches one off.
         regularizer: its weight is the unit of the learned reward.
         names: of the D features.
-        learner: "auto" is sampled NPG for `Discrete` spaces, and otherwise PPO.
-        steps: the most environment steps. By default 5 million for sampled NPG and 3 for PPO.
+        learner: of the policy. Sampled NPG needs no extra, but `Discrete` spaces and more steps.
+        steps: the most environment steps. By default 3 million for PPO and 20 for sampled NPG.
         callback: is told the weights and the gap after each round.
 
     Raises:
@@ -69,13 +68,11 @@ def train_irl(
     """
     if not isinstance(regularizer, Entropy):
         raise InputError("train_irl takes Entropy as its regularizer; fit_reward takes the others.")
-    require_choice("learner", learner, ["auto", *DEFAULT_STEPS])
+    require_choice("learner", learner, [*DEFAULT_STEPS])
     limits, entropy = as_budgets(budgets), regularizer.weight
     env, units = posed(env, limits, discount, horizon, rewarded=False)
-    expert, spaces = ExpertSteps(demos, units), spaces_of(env)
-    expert.require_spaces(*spaces)
-    if learner == "auto":
-        learner = "sampled-npg" if all(isinstance(x, Discrete) for x in spaces) else "ppo"
+    expert = ExpertSteps(demos, units)
+    expert.require_spaces(*spaces_of(env))
     steps = DEFAULT_STEPS[learner] if steps is None else require_count("steps", steps, 1)
     objective = _objective(features, expert, limits, entropy, seed)
     if isinstance(objective, FeatureMatching):
@@ -121,12 +118,12 @@ class _Watch:
     names: tuple[str, ...]
     steps: int
     callback: Callable[[Report], object] | None
-    halfway: Reward | None = None
+    halfway: Halfway | None = None
 
     def __call__(self, run: Run) -> None:
         learner, objective = run.learner, self.objective
         if self.halfway is None and learner.taken >= (1 + learner.early_share) / 2 * self.steps:
-            self.halfway = objective.reward(run)
+            self.halfway = Halfway(objective.reward(run), run.of_costs(run.coefficients))
         if self.callback is not None:
             linear = isinstance(objective, FeatureMatching)
             weights = objective.coefficients[: objective.size] if linear else None

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from cirl_agents.learners.codes import Inputs, Options
 from cirl_agents.learners.copies import Vector
 from cirl_agents.learners.network import LearnedNetwork, Network
+from cirl_agents.learners.objectives import Objective
 from cirl_agents.learners.sb3.actor import FORBIDDEN_LOGIT, Actor
 from cirl_agents.learners.sb3.restarts import Rollout
 from cirl_agents.planning.policies import draw_actions
@@ -45,7 +46,7 @@ class NetworkActor(Actor):
     }
     rollout_steps, final_entropy_share, early_share = 4096, 0.05, 0.7
 
-    def __init__(self, envs: Vector, units: Units, n_signals: int) -> None:
+    def __init__(self, envs: Vector, units: Units, objective: Objective) -> None:
         super().__init__()
         spaces = envs.single_observation_space, envs.single_action_space
         inputs, options = Inputs(spaces[0], units.horizon), Options(spaces[1])
@@ -56,7 +57,11 @@ class NetworkActor(Actor):
         arrays = [x.detach().numpy() for x in self.parameters()]
         centre, scale = np.zeros(inputs.n_plain), np.ones(inputs.n_plain)
         self._network = Network(*spaces, units.horizon, centre, scale, arrays)
-        self._critics, self._share, self._seen = _Critics(inputs.size, 1 + n_signals), 0.0, 0
+        self._critics, self._share, self._seen = (
+            _Critics(inputs.size, 1 + objective.n_signals),
+            0.0,
+            0,
+        )
         self._variance = np.zeros(inputs.n_plain)
 
     def notice(self, observations: NDArray[Any], info: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ from scipy.special import xlogy
 
 from cirl_agents.learners.copies import Vector, numbering_of
 from cirl_agents.learners.critics import Transitions, critic_for, state_values
+from cirl_agents.learners.objectives import Objective
 from cirl_agents.learners.results import Learned
 from cirl_agents.learners.rounds import MeanOccupancy
 from cirl_agents.learners.sb3.actor import FORBIDDEN_LOGIT, Actor, Cases
@@ -48,7 +49,7 @@ class TableActor(Actor):
     }
     rollout_steps, final_entropy_share, early_share = 16384, 0.02, 0.3
 
-    def __init__(self, envs: Vector, units: Units, n_signals: int) -> None:
+    def __init__(self, envs: Vector, units: Units, objective: Objective) -> None:
         super().__init__()
         shape = table_spaces(envs.single_observation_space, envs.single_action_space, "").shape
         self._horizon, self._numbering = units.horizon, numbering_of(envs)
@@ -58,8 +59,8 @@ class TableActor(Actor):
         self.allowed = np.ones(shape, bool)
         self.logits = torch.nn.Parameter(torch.zeros(self._n_rows + self._layer, shape[1]))
         self.optimizer = torch.optim.Adam(self.parameters(), **ADAM)
-        self._critic = critic_for(units, (self._n_rows, shape[1], 1 + n_signals), replay=True)
-        self._values = np.zeros((self._n_rows + self._layer, 1 + n_signals))
+        self._critic = critic_for(units, (self._n_rows, shape[1]), objective, replay=True)
+        self._values = np.zeros((self._n_rows + self._layer, 1 + objective.n_signals))
         self._seen = np.zeros(self._n_rows, bool)
         self._mean = MeanOccupancy(units.horizon)
 

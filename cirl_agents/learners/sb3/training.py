@@ -119,7 +119,7 @@ def ppo_for(
             from cirl_agents.learners.sb3.network_policy import NetworkActor as kind
         settings = {"normalize_advantage": False} | kind.settings | options
         objective = objective_for(settings.pop("integral_gain"), settings.pop("proportional_gain"))
-        actor: Actor = kind(envs, units, objective.n_signals)
+        actor: Actor = kind(envs, units, objective)
         if isinstance(actor, TableActor) and isinstance(env, CMDP):
             actor.allowed[:] = env.allowed  # States that are never reached get a valid policy too.
         rollout = min(actor.rollout_steps, steps // LEAST_ROUNDS)
