@@ -31,7 +31,7 @@ def first_copy(envs: Vector) -> gym.Env[Any, Any] | None:
     inner = vector_layers(envs)[-1]
     if isinstance(inner, gym.vector.AsyncVectorEnv):
         with closing(inner.env_fns[0]()) as sample:
-            return sample  # type: ignore[no-any-return]
+            return sample
     return inner.envs[0] if isinstance(inner, gym.vector.SyncVectorEnv) else None
 
 

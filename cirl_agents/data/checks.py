@@ -83,9 +83,12 @@ def require_tabular(demos: Demonstrations) -> None:
     held = " and ".join(
         f"{kind} of shape {x.shape[1:]}" for kind, x in columns.items() if x.ndim > 1
     )
+    columnar = any(x.shape[1:] == (1,) and x.dtype.kind in "iu" for x in columns.values())
     raise InputError(
         f"The log holds {held}, but this needs the numbered states and actions of a table. With "
         f"finitely many of them, use a model of them from explore or estimate_model. {OTHER_WAYS}"
+        + " If the numbers are indices already, give them the shape (T,)."
+        * columnar
     )
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -11,21 +12,36 @@ from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike
 
 from cirl_agents.data.demonstrations import MAX_STEPS, Demonstrations
-from cirl_agents.data.models import EstimatedModel, estimate_model, logged_budgets
-from cirl_agents.data.observations import OTHER_WAYS, numbered, require_levels, require_repeats
+from cirl_agents.data.memory import memory_doubts
+from cirl_agents.data.models import (
+    EstimatedModel,
+    doubted,
+    estimate_model,
+    logged_budgets,
+    successors,
+)
+from cirl_agents.data.observations import (
+    OTHER_WAYS,
+    labels_of,
+    numbered,
+    require_levels,
+    require_repeats,
+)
 from cirl_agents.data.rollouts.collecting import FALLBACK_STEPS, policy_stream, step_limit
 from cirl_agents.data.rollouts.curiosity import ENDED, Curiosity
 from cirl_agents.data.rollouts.singly import one_by_one
+from cirl_agents.data.rollouts.states import numbered_layer
 from cirl_agents.data.rollouts.stepping import Copies
 from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import require_choice, require_count, require_discount
 from cirl_envs.cmdp import MAX_HORIZON
-from cirl_envs.errors import InputError, Remedy
-from cirl_envs.packing import Rows, packed_limits, packed_member, unpacked_members
+from cirl_envs.errors import InputError, Message, Remedy
+from cirl_envs.labels import look_up
+from cirl_envs.packing import Rows, packed_limits, packed_member, packed_members, unpacked_members
 from cirl_envs.spaces import TableSpaces
 from cirl_envs.steps import Step, find_costs, five_values
 from cirl_envs.tally import UNSEEN
-from cirl_envs.wrapping import Env
+from cirl_envs.wrapping import Env, numbers, observer, wrappers_of
 
 MAX_ACTIONS = 10_000
 MAX_DISCRETE_PAIRS = 10_000_000  # of a `Discrete` space, whose states all keep their numbers
@@ -101,19 +117,20 @@ def explore(
     spaces = TableSpaces((0, len(actions)), 0, 0)
     log, _ = one_by_one(walker, spaces, int, lambda *_: walker.next_action, limits(), seed)
     walker.require_levels()
-    states, log["state_names"] = _numbering(shown, np.concatenate(walker.rows))
+    states, log["state_names"] = _state_numbering(env, np.concatenate(walker.rows))
     moves, log["action_names"] = _numbering(env.action_space, actions)
     log |= {name: states[log[name]] for name in ("states", "next_states")}
     log |= {"actions": moves[log["actions"]], "cost_names": cost_names(walker.n_costs)}
     require_repeats(demos := Demonstrations(**log, copy=False))
-    if untried := curiosity.untried:
-        DataWarning._issue(
-            f"After {steps:,} steps, {untried:,} actions in states that were reached are still "
-            "untried. The model lacks what they do, and the best plan may need them.",
-            Remedy("explore for longer, with {}", steps=4 * steps),
-        )
     model = estimate_model(demos, discount, horizon=horizon, budgets=budgets, unseen=unseen)
-    return replace(model, _spaces=(shown, env.action_space))
+    doubts = [*memory_doubts(model.demonstrations, successors(model.demonstrations))]
+    if untried := curiosity.untried:
+        problem = (
+            f"After {steps:,} steps, {untried:,} actions in states that were reached are still "
+            "untried. The model lacks what they do, and the best plan may need them."
+        )
+        doubts.append(Message(problem, Remedy("explore for longer, with {}", steps=4 * steps)))
+    return replace(doubted(model, *doubts), _spaces=(shown, env.action_space))
 
 
 class _Numbered(gym.Wrapper[Any, Any, Any, Any]):
@@ -195,6 +212,29 @@ def _all_actions(space: Any) -> Rows:
         raise InputError(f"{space} exceeds the limit of {MAX_ACTIONS:,} actions. {OTHER_WAYS}")
     steps = np.array([*np.ndindex(*map(int, sizes))]).reshape(-1, *low.shape)
     return np.asarray(steps + low, np.int64)
+
+
+def _state_numbering(env: Env, rows: Rows) -> tuple[Any, list[str] | None]:
+    """`_numbering`, but by any state numbers inside the wrappers, since `collect` records those."""
+    layer, shown = numbered_layer(env), env.observation_space
+    if layer is env or not all(
+        isinstance(x, Discrete) for x in (layer.observation_space, env.action_space)
+    ):
+        return _numbering(shown, rows)
+    states: Any = layer.observation_space
+    with suppress(InputError):
+        if states.n * rows[0].size <= MAX_DISCRETE_PAIRS:
+            observe = observer([x for x in wrappers_of(env) if x not in wrappers_of(layer)], states)
+            names = labels_of(packed_members(shown, [*map(observe, numbers(states).tolist())]))
+            places = look_up(labels_of(rows), names)
+            if len({*names}) == len(names) and (places >= 0).all():
+                return places, names
+    DataWarning._issue(
+        "The observations do not stand one to one for the state numbers inside the wrappers. The "
+        "model is over the observations, while collect records those numbers, so its logs do not "
+        "fit this model. Collect from a vector environment, which records what it shows."
+    )
+    return numbered(rows)
 
 
 def _numbering(space: Any, rows: Rows) -> tuple[Any, list[str] | None]:

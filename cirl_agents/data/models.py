@@ -14,6 +14,7 @@ from cirl_agents.data.checks import require_demonstrations, with_added_end
 from cirl_agents.data.coverage import Coverage
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.durations import at_horizon, logged_starts, require_endings
+from cirl_agents.data.memory import memory_doubts
 from cirl_agents.data.observations import require_repeats, rows_of, with_labels
 from cirl_agents.data.pooling import Pools, pooled_means, scaled_rows
 from cirl_agents.data.rollouts.stepping import Copies
@@ -30,7 +31,7 @@ from cirl_envs.arrays import (
     require_discount,
 )
 from cirl_envs.cmdp import CMDP, END, MAX_HORIZON
-from cirl_envs.errors import InputError, Remedy
+from cirl_envs.errors import InputError, Message, Remedy
 from cirl_envs.labels import listing, look_up
 from cirl_envs.packing import Rows
 from cirl_envs.tally import UNSEEN, WELL_LOGGED, Tally
@@ -43,11 +44,15 @@ MAX_POOLED_PAIRS = 2_000_000  # never logged; more would make the model far larg
 
 @dataclass(frozen=True, eq=False)
 class EstimatedModel:
-    """A model, the log in its numbering, and how much of the model the log shows."""
+    """A model, the log in its numbering, and how much of the model the log shows.
+
+    `doubts` are the reasons, in words, not to trust a model over observations. Each was a warning.
+    """
 
     cmdp: CMDP
     demonstrations: Demonstrations
     coverage: Coverage
+    doubts: tuple[str, ...] = ()
     _spaces: tuple[Any, Any] | None = field(default=None, repr=False, kw_only=True)
 
     @cached_property
@@ -208,7 +213,15 @@ def estimate_model(
         forced_steps=int(counts[allowed.sum(axis=1) == 1].sum()),
         pooled=int(np.count_nonzero(shares * thin)),
     )
-    return EstimatedModel(cmdp._tallied(tally), demos, coverage)
+    model = EstimatedModel(cmdp._tallied(tally), demos, coverage)
+    return doubted(model, *memory_doubts(demos, targets)) if observed else model
+
+
+def doubted(model: EstimatedModel, *doubts: str) -> EstimatedModel:
+    """The model with these doubts, each of which is a warning."""
+    for doubt in map(Message, doubts):
+        DataWarning._issue(doubt.problem, *doubt.remedies)
+    return replace(model, doubts=(*model.doubts, *doubts))
 
 
 def logged_budgets(given: Any, names: tuple[str, ...]) -> Any:

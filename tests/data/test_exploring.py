@@ -164,3 +164,29 @@ def test_what_is_not_finitely_many_is_refused():
     ):
         with pytest.raises(ca.InputError, match=message):
             call()
+
+
+def test_observations_that_hide_the_state_are_doubted():
+    blind = gym.wrappers.TransformObservation(
+        gym.make("FrozenLake-v1"), lambda state: np.array([state % 4]), MultiDiscrete([4])
+    )
+    with pytest.warns(ca.DataWarning, match="are not states|not stand one to one") as caught:
+        model = ca.explore(blind, 0.9, steps=2000, seed=0)
+    assert model.doubts == (str(caught[1].message),)
+    swinging = ca.Demonstrations(np.resize([0, 1, 2, 1], (200, 1)), [0] * 200, [0, 200])
+    with pytest.warns(ca.DataWarning, match="are not states"):
+        ca.estimate_model(swinging, 0.9)
+
+
+def test_states_inside_a_wrapper_keep_the_numbers_that_collect_records():
+    env = gym.wrappers.TransformObservation(
+        gym.make("FrozenLake-v1", is_slippery=False),
+        lambda state: np.array([state % 4, state // 4]),
+        MultiDiscrete([4, 4]),
+    )
+    model = ca.explore(env, 0.9, steps=600, seed=0)
+    assert model.observations[6].tolist() == [2, 1]
+    solution = ca.solve(model.cmdp, None)
+    demos = ca.collect(env, model.agent(solution), 1)
+    occupancy = ca.estimate_occupancy(model.cmdp, demos)
+    assert (occupancy * model.cmdp.reward).sum() / 0.1 == pytest.approx(0.9**5)

@@ -80,9 +80,10 @@ def collect(
     cmdp, spaces = copies.cmdp, _table_spaces(env, copies)
     require_size(require_count("episodes", episodes, 1))
     horizon = None if cmdp is None else cmdp.horizon
-    if spaces and isinstance(getattr(policy, "policy", None), np.ndarray):
+    has_table = isinstance(getattr(policy, "policy", None), np.ndarray)
+    if has_table and (spaces or isinstance(policy, Acting)):
         policy = policy.policy
-    if isinstance(policy, Acting) or not (hasattr(policy, "predict") or callable(policy)):
+    if not hasattr(policy, "predict") and not callable(policy):
         if spaces is None:
             raise InputError(
                 f"The spaces are {copies.observation_space} and {copies.action_space}, not "

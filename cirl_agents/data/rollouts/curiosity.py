@@ -94,8 +94,8 @@ class Curiosity:
         pairs, targets = np.array(self._pairs), np.array(self._targets) % (size + 1)
         chances = _DISCOUNT * np.array(self._times) / tries.ravel()[pairs]
         moves = sparse.csr_array((chances, (pairs, targets)), (tries.size, size + 1))
-        starts = np.bincount([*self._starts], [*self._starts.values()], size + 1)
-        starts *= _DISCOUNT / len(self._starts) / restarts
+        begun = np.bincount([*self._starts], [*self._starts.values()], size + 1)
+        starts = begun * (_DISCOUNT / len(self._starts) / restarts)
         rewards = tries**-2
         for state, actions in enumerate(self._open):
             if len(actions) < self._n_actions:

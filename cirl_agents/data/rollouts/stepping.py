@@ -76,7 +76,7 @@ class Copies:
         cmdp = getattr(sample.unwrapped, "cmdp", None)
         self.cmdp = cmdp if isinstance(cmdp, CMDP) else None
         self._env: Any = env
-        self._mode = None if self.single else autoreset_mode(self._env)
+        self._mode = autoreset_mode(env) if isinstance(env, gym.vector.VectorEnv) else None
 
     def reset(self, seed: int | None) -> Rows:
         """Start an episode in every copy, and return the observations."""
@@ -126,8 +126,10 @@ class Copies:
 
 def _time_limit(env: Any) -> int | None:
     if isinstance(env, gym.vector.VectorEnv):
-        limit = getattr(env, "max_episode_steps", None)
-        return limit or getattr(env.spec, "max_episode_steps", None)
+        stated = getattr(env.spec, "max_episode_steps", None)
+        given = getattr(env.spec, "kwargs", {}).get("max_episode_steps", stated)
+        limit = getattr(env, "max_episode_steps", given)
+        return int(limit) if limit and limit > 0 else None
     if env.has_wrapper_attr("_max_episode_steps"):  # TimeLimit's, also where there is no spec
         return int(env.get_wrapper_attr("_max_episode_steps"))
     return None

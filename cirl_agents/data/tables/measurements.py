@@ -51,7 +51,8 @@ def measured_parts(table: Table, roles: LogRoles, cmdp: CMDP | None) -> set[str]
         found.add("state")
     if found == {"state"} and columns["action"] and not cells.has_words(table, *columns["action"]):
         values = cells.read_numbers(table, *columns["action"])
-        if ((values < 0) | (np.floor(values) < values)).any():
+        boxed = "action" in wide and values.dtype.kind == "f"
+        if boxed or ((values < 0) | (np.floor(values) < values)).any():
             found.add("action")
     return found
 
@@ -114,7 +115,7 @@ def _read_rows(table: Table, groups: Sequence[Sequence[str]]) -> Numbered:
         rows = np.column_stack([cells.read_numbers(table, header) for header in headers])
         missing = np.isnan(rows)
         empty = missing.all(axis=1)
-        for index in np.flatnonzero(missing.any(axis=0)):
+        for index in np.flatnonzero(missing.any(axis=0)).tolist():
             cells.require_cells(table, headers[index], missing[:, index] & ~empty)
         tables.append(rows[~empty])
         empties.append(empty)
