@@ -17,7 +17,7 @@ def leaning_doubts(cmdp: CMDP, visits: Floats) -> tuple[str, ...]:
     """The doubt, if any, about a plan with these `visits`, (S, A) or (H, S, A), in its model."""
     assert cmdp.counts is not None
     outcomes = np.diff(cmdp.given_transitions.indptr).reshape(cmdp.counts.shape)
-    enough = WELL_LOGGED if (outcomes[cmdp.counts > 1] > 1).any() else SEEN_ALIKE
+    enough = WELL_LOGGED if (outcomes[cmdp.counts > 0] > 1).any() else SEEN_ALIKE
     visits = visits.reshape(-1, *cmdp.counts.shape).sum(axis=0) * ~cmdp.terminal[:, None]
     thin = visits * (cmdp.counts < enough)
     if not thin.sum() > MAX_THIN_STEPS:

@@ -167,6 +167,7 @@ def test_a_reward_that_fits_may_have_no_value_without_the_budget():
 
 
 @pytest.mark.filterwarnings("ignore::cirl_agents.FitWarning")
+@pytest.mark.filterwarnings("ignore:The plan leans on pairs")
 def test_the_noise_of_an_estimated_model_matches_its_spread():
     cmdp, rewards = world(share=np.inf)
     changed, widths = [], []

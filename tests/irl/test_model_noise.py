@@ -49,7 +49,7 @@ def test_the_influence_is_the_derivative_of_the_fit(part, shape):
     features[6] *= len(shape) == 1
     rewards, models, counts = ca.LinearRewards(features), [], []
     for discount in (0.9, 0.7):
-        given = {"reward": features @ weights, "costs": costs, "counts": np.ones((7, 3))}
+        given = {"reward": features @ weights, "costs": costs, "counts": np.full((7, 3), 20)}
         moves = rng.dirichlet(np.ones(7), (7, 3))
         free = CMDP(moves, ~ends / 6, discount, budgets=[np.inf] * 2, terminal=ends, **given)
         models.append(free.replace(budgets=[2, 0.9] * ca.solve(free, sharp).expected_costs))
