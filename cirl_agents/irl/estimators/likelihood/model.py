@@ -72,8 +72,8 @@ def _trapping(dynamics: Dynamics, demos: Demonstrations) -> Bools:
     """(T,) the steps that risk a state from which no policy is sure to end."""
     if not dynamics.trapped.any():
         return np.zeros(0, bool)
-    trapping = ~sure_to_end(dynamics.cmdp, dynamics.cmdp.allowed)
-    return np.asarray(trapping[demos.states, demos.actions])
+    safe = sure_to_end(dynamics.cmdp, dynamics.cmdp.allowed)
+    return np.asarray(~safe[demos.states, demos.actions])
 
 
 class Likelihood:
