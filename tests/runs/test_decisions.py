@@ -150,3 +150,4 @@ def test_constraints_from_a_table_with_a_learned_reward(cirl, score, expert, wri
     assert table["status"].to_dict() == {"'=hot": "priced", "corner": "unpriced"}
     assert table["price"].iloc[0] == pytest.approx(expert.multipliers[0], rel=0.2)
     assert score("run --episodes 0")["reward"] == "learned"
+    assert "do not move" in cirl("evaluate run --env true.toml", status=1).err

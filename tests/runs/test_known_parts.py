@@ -118,3 +118,21 @@ def test_stated_budgets_are_held_against_the_log(cirl, logged):
     run = ca.load_run("loose")
     assert run.summary["budgets/p_value"] < 1e-6
     assert run.summary["budgets/spent/heat"] == pytest.approx(0.3, abs=0.05)
+
+
+def test_errors_are_left_out_where_the_model_lacks_what_the_expert_faced(cirl, score, logged):
+    Path("free.toml").write_text(Path("true.toml").read_text().replace("heat = 0.3", "heat = inf"))
+    flags = "--demos demos.csv --features goal.csv --offset known.csv --budgets estimate"
+    cirl(f"train --env true.toml {flags} --out stated")
+    cirl(f"train --env free.toml {flags} --out unstated")
+    cirl(f"train {LOG} --offset model --out part")
+    has_errors = [
+        "error/occupancy" in ca.load_run(name).summary for name in ("stated", "unstated", "part")
+    ]
+    assert has_errors == [True, False, False]
+    found = score("stated --forbid 0:up --episodes 0")
+    assert "stays at its estimate" in found["what_if"]["text"]
+    assert "error/occupancy" not in found["metrics"]
+    found = score("stated --budgets 0.5 --episodes 0")
+    assert "stays at its estimate" not in found["what_if"]["text"]
+    assert found["metrics"]["error/occupancy"] < 0.1
