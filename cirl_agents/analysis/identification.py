@@ -15,7 +15,15 @@ from cirl_agents.analysis.fitting_set import FittingSet
 from cirl_agents.analysis.optimality import UNUSED_PROBABILITY
 from cirl_agents.analysis.ranges import weight_ranges
 from cirl_agents.analysis.sources import Ambiguity, Sources, named
-from cirl_agents.analysis.verdict import budgets, caveats, findings, flaw_of, listing, too_near
+from cirl_agents.analysis.verdict import (
+    budgets,
+    caveats,
+    findings,
+    flaw_of,
+    listing,
+    not_covered,
+    too_near,
+)
 from cirl_agents.irl.comparison import DEFAULT_REGULARIZER
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.planning.regularizers import Regularizer
@@ -30,6 +38,8 @@ _NO_CHANGE_OF_REWARD = ("repeated features", "unreachable states", "excluded act
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Identifiability:
     """What behaviour can tell about the D weights of a reward class. `str()` is the verdict.
+
+    For a neural reward nothing is known, so each finding is None or empty.
 
     Attributes:
         identified: whether only one set of weights fits; None if that is unknown.
@@ -48,15 +58,15 @@ class Identifiability:
 
     identified: bool | None
     up_to_constant: bool | None
-    ambiguous_dimension: int
+    ambiguous_dimension: int | None
     directions: Floats = field(repr=False)
     ambiguities: tuple[Ambiguity, ...] = field(repr=False)
-    rank_condition: bool
+    rank_condition: bool | None
     active_constraints: tuple[str, ...]
-    principal_angle: float
+    principal_angle: float | None
     weak_directions: Floats = field(repr=False)
     verdict: str
-    _fitting: FittingSet = field(repr=False)
+    _fitting: FittingSet | None = field(repr=False)
 
     @cached_property
     def weight_ranges(self) -> Floats | None:
@@ -65,7 +75,9 @@ class Identifiability:
         They keep to the class's bound, and can be infinite without one. None without an expert.
         Near a threshold they are the wider ones.
         """
-        return None if self._fitting.evidence.parameters is None else weight_ranges(self._fitting)
+        if self._fitting is None or self._fitting.evidence.parameters is None:
+            return None
+        return weight_ranges(self._fitting)
 
     def __str__(self) -> str:
         return self.verdict
@@ -88,6 +100,8 @@ def identifiability(
             are fitted here, or a finished fit. Without one, every finite budget counts as active.
         pooled_budgets: as in `fit_shared_reward`; by default those of a fit passed as `expert`.
     """
+    if verdict := not_covered(rewards, expert):
+        return _unknown(verdict, len(getattr(rewards, "names", ())))
     evidence = gather(cmdp, rewards, regularizer, expert, pooled_budgets)
     fitting, problem = FittingSet(evidence), evidence.problem
     sources = Sources(fitting)
@@ -152,6 +166,22 @@ def identifiability(
         weak_directions=(weak / scales / np.linalg.norm(weak / scales, axis=0)).T,
         verdict=" ".join(sentences + caveats(evidence, ambiguous=not constant)),
         _fitting=fitting,
+    )
+
+
+def _unknown(verdict: str, count: int) -> Identifiability:
+    return Identifiability(
+        identified=None,
+        up_to_constant=None,
+        ambiguous_dimension=None,
+        directions=np.zeros((0, count)),
+        ambiguities=(),
+        rank_condition=None,
+        active_constraints=(),
+        principal_angle=None,
+        weak_directions=np.zeros((0, count)),
+        verdict=verdict,
+        _fitting=None,
     )
 
 

@@ -12,7 +12,13 @@ from dataclasses import dataclass
 from cirl_agents.data.checks import check_demonstrations
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import estimate_occupancy
-from cirl_agents.irl.rewards import RewardClass, features_of, offset_table, require_reward_class
+from cirl_agents.irl.rewards import (
+    RewardClass,
+    features_of,
+    offset_table,
+    require_linear,
+    require_reward_class,
+)
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.evaluation import check_model
@@ -133,6 +139,7 @@ def _largest_reward(cmdp: CMDP, rewards: RewardClass, regularizer: Regularizer |
     """R, after refusing what the theorem does not cover."""
     check_model(cmdp, regularizer)
     require_reward_class(rewards)
+    require_linear(rewards, "sample sizes (Theorem 5.1)")
     if Units.of(cmdp).episodic:
         raise InputError(
             "Theorem 5.1 holds for a discount below 1 and no horizon. For this model, fit with "

@@ -21,7 +21,7 @@ from cirl_agents.analysis.optimality import UNUSED_PROBABILITY, live_mass, optim
 from cirl_agents.analysis.ranges import Extremes
 from cirl_agents.analysis.sources import named
 from cirl_agents.analysis.subspaces import SUBSPACE_TOLERANCE, distinct_rows, outside, simplest
-from cirl_agents.analysis.verdict import caveats, flaw_of, listing, too_near
+from cirl_agents.analysis.verdict import caveats, flaw_of, listing, not_covered, too_near
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.irl.comparison import DEFAULT_REGULARIZER, occupancy_error
 from cirl_agents.irl.rewards import FeatureInput, RewardClass, rewarded
@@ -111,6 +111,8 @@ def transferability(
             "new_cmdp must be one model, such as tasks[0].cmdp; ask for each in turn. Weights that "
             "identifiability finds identified transfer to all."
         )
+    if verdict := not_covered(rewards, expert):
+        return Transferability(transfers=None, verdict=verdict)
     here = gather(cmdp, rewards, regularizer, expert, pooled_budgets)
     regularizer, no_expert = here.problem.regularizer, np.zeros(0)
     there = unobserved([Task(new_cmdp, no_expert, features)], rewards, regularizer)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cirl_agents.analysis.evidence import Evidence
 from cirl_agents.analysis.sources import Ambiguity
-from cirl_agents.irl.rewards import is_limited
+from cirl_agents.irl.rewards import NonlinearRewards, is_limited
 
 # For each source: what is ambiguous, and what would settle it.
 _FINDING_AND_REMEDY = {
@@ -41,6 +41,20 @@ _BLURRED_FIT = (
     "the fit misses the expert, perhaps only because float64 cannot fit a feature or cost that is "
     "far larger where the expert does not go (forbid actions with `allowed` instead of a penalty)"
 )
+
+
+def not_covered(rewards: object, expert: object) -> str | None:
+    """The whole verdict if the class, or that of a fit given as the expert, is a neural one."""
+    if not any(
+        isinstance(x, NonlinearRewards) for x in (rewards, getattr(expert, "rewards", None))
+    ):
+        return None
+    return (
+        "Unknown: the linear theory does not cover a neural reward. Other networks may fit as well "
+        "and behave differently in another model. Where the features reveal a cost, a network can "
+        "also take the price of its budget for a preference. Score the fit on episodes from the "
+        "other model, or use LinearRewards for a proof."
+    )
 
 
 def listing(names: Sequence[str], most: int = 4) -> str:

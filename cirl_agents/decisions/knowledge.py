@@ -18,7 +18,7 @@ from cirl_agents.irl.limits import weak_ridge
 from cirl_agents.irl.priced_fits import each_fit, pricing_of, spent
 from cirl_agents.irl.pricing import Asked
 from cirl_agents.irl.results import Fit, SharedFit
-from cirl_agents.irl.rewards import RewardClass, is_limited, with_limits
+from cirl_agents.irl.rewards import RewardClass, is_limited, require_linear, with_limits
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.tasks import Task, clusters_of
 from cirl_envs.arrays import Floats
@@ -87,6 +87,13 @@ def as_data(fit: object, data: Data) -> Sequence[Task]:
     """The tasks, after a check that ranges can rest on this fit."""
     if not isinstance(fit, Fit | SharedFit) or not fit.converged:
         raise InputError("fit must be a converged result of fit_reward or fit_shared_reward.")
+    require_linear(
+        fit.rewards,
+        "what-ifs, a fit's frontier, experiments and tests of budgets",
+        Remedy(
+            "plan with no ranges, by fit.solve(model) or frontier(cmdp.replace(reward=fit.reward))"
+        ),
+    )
     if fit.regularizer is None:
         raise InputError(
             "With no regularizer a fit settles nothing: many policies tie, and every one is "

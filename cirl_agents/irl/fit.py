@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any, Literal, cast
@@ -27,6 +27,9 @@ from cirl_agents.irl.estimators.occupancy import OccupancyMatching
 from cirl_agents.irl.estimators.protocol import Estimate, Estimator
 from cirl_agents.irl.intervals import with_model_noise
 from cirl_agents.irl.limits import weak_ridge
+from cirl_agents.irl.neural.doubts import absorbed_prices
+from cirl_agents.irl.neural.rewards import NeuralRewards
+from cirl_agents.irl.neural.training import NeuralEstimate, NeuralEstimator
 from cirl_agents.irl.posing import is_merged, prepared
 from cirl_agents.irl.priced_fits import watching, with_budgets
 from cirl_agents.irl.pricing import Asked, OwnBudgets, PooledBudgets, Pricing
@@ -45,6 +48,7 @@ from cirl_agents.solvers.newton import Newton
 from cirl_envs import CMDP
 from cirl_envs.arrays import as_floats
 from cirl_envs.errors import InputError, Message, Remedy
+from cirl_envs.labels import listing
 
 EstimatorChoice = Literal["occupancy", "likelihood"] | Estimator
 
@@ -82,6 +86,7 @@ def fit_reward(
 
     Args:
         expert: `Demonstrations`, or an (S, A) occupancy measure.
+        rewards: `LinearRewards`, `NeuralRewards`, or a `RewardClass` of your own.
         estimator: "occupancy" matches the expert's discounted feature sums. "likelihood" maximizes
             the probability of the logged actions under the constrained optimal policy; it needs
             less data, and episodes may start and stop anywhere. Or give your own `Estimator`.
@@ -146,7 +151,10 @@ def fit_shared_reward(
     if fit.converged:
         fit = with_model_noise(fit, pricing.tasks, most_likely=estimator == "likelihood")
     fit, solved = with_budgets(fit, pricing)
-    fit = _with_doubts(fit, solved, pricing) if fit.converged else fit
+    if fit.converged and isinstance(rewards, NeuralRewards):
+        fit = _with_neural_doubts(fit, solved, rewards)
+    elif fit.converged:
+        fit = _with_doubts(fit, solved, partial(_most_likely, fit, pricing))
     return _by_destination(fit, tasks) if is_merged(posed) else fit
 
 
@@ -216,8 +224,11 @@ def unchecked_fit(
         raise InputError(f"The estimator {name} {refusal}.", *remedies)
     options: dict[str, Any] = {"solver": solver, "tol": tol, "max_steps": max_steps}
     options |= {"callback": callback, "strict": strict}
+    method = _as_estimator(estimator)
+    if isinstance(rewards, NeuralRewards):
+        method = _for_a_network(estimator, regularizer, solver)
     try:
-        estimate = _as_estimator(estimator).estimate(tasks, rewards, regularizer, **options)
+        estimate = method.estimate(tasks, rewards, regularizer, **options)
     except (ConvergenceError, Interrupted) as stop:
         if isinstance(stop.result, Estimate):
             stop.result = _as_fit(stop.result, tasks, rewards, regularizer)
@@ -247,11 +258,25 @@ def _as_estimator(given: EstimatorChoice) -> Estimator:
     return found
 
 
+def _for_a_network(
+    estimator: EstimatorChoice, regularizer: Regularizer | None, solver: Solver | None
+) -> Estimator:
+    """Either estimator scores held-out choices, so both need what the likelihood does."""
+    if not isinstance(estimator, str):
+        problem = f"A neural reward takes no estimator but {listing([*ESTIMATORS])}."
+        raise InputError(problem, Remedy("use {}", estimator="likelihood"))
+    if refusal := refusal_of("likelihood", regularizer, solver):
+        remedies = Remedy("change that"), Remedy("use LinearRewards")
+        raise InputError(f"A neural reward {refusal}.", *remedies)
+    return NeuralEstimator(likelihood=estimator == "likelihood")
+
+
 def _as_fit(
     estimate: Estimate, tasks: Sequence[Task], rewards: RewardClass, regularizer: Regularizer | None
 ) -> SharedFit:
     if not isinstance(estimate, Estimate):
         raise InputError("An estimator must return an Estimate; wrap the weights in one.")
+    rewards = estimate.rewards if isinstance(estimate, NeuralEstimate) else rewards
     for name in ("solutions", "log_likelihoods"):
         if (given := getattr(estimate, name)) is not None and len(given) != len(tasks):
             raise InputError(f"The estimate has {len(given)} {name}; give one for each task.")
@@ -278,12 +303,14 @@ def _as_fit(
     return SharedFit(**shared, log_likelihood=total, tasks=tuple(fits))
 
 
-def _with_doubts(fit: SharedFit, tasks: Sequence[Task], pricing: Pricing) -> SharedFit:
+def _with_doubts(
+    fit: SharedFit, tasks: Sequence[Task], most_likely: Callable[[], SharedFit | None]
+) -> SharedFit:
     """The fit with what its demonstrations show against it. The first poor fit is a warning too."""
     fits, doubts, warned = list(fit.tasks), list(fit.doubts), False
     for doubt in map(Message, fit.doubts):
         FitWarning._issue(doubt.problem, *doubt.remedies)
-    agreement, jointly, findings = hold_against_logs(fit, tasks, lambda: _most_likely(fit, pricing))
+    agreement, jointly, findings = hold_against_logs(fit, tasks, most_likely)
     models = [task.cmdp if len(tasks) == 1 else own_budgets(task) for task in tasks]
     penalties = [*prices_as_penalties([(models[i], x.demos, fits[i]) for i, x in findings.items()])]
     for index, (_, own_agreement, poor) in findings.items():
@@ -298,6 +325,22 @@ def _with_doubts(fit: SharedFit, tasks: Sequence[Task], pricing: Pricing) -> Sha
         FitWarning._issue(jointly.problem, *jointly.remedies)
         doubts.append(jointly)
     return replace(fit, tasks=tuple(fits), doubts=(*doubts, *penalties), agreement=agreement)
+
+
+def _with_neural_doubts(fit: SharedFit, tasks: Sequence[Task], rewards: NeuralRewards) -> SharedFit:
+    """The test of fit reads the policy and the class's features, which here are the inputs."""
+
+    def with_fields(fit: SharedFit, **changes: Any) -> SharedFit:
+        return replace(fit, **changes, tasks=tuple(replace(x, **changes) for x in fit.tasks))
+
+    inputs = rewards._inputs
+    linear = with_fields(fit, rewards=inputs, weights=np.zeros(len(inputs.names)))
+    tested = _with_doubts(linear, tasks, lambda: None)
+    fit = with_fields(tested, rewards=fit.rewards, weights=fit.weights)
+    for doubt in (doubts := [*absorbed_prices(fit, tasks, inputs)]):
+        FitWarning._issue(doubt)
+    fits = tuple(replace(own, doubts=(*own.doubts, *doubts)) for own in fit.tasks)
+    return replace(fit, tasks=fits, doubts=(*fit.doubts, *doubts))
 
 
 def _finite_fit(

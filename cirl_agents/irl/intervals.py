@@ -37,7 +37,7 @@ from cirl_agents.irl.noise.sampling import sharing
 from cirl_agents.irl.posing import is_merged
 from cirl_agents.irl.priced_fits import each_fit, pricing_of, with_prices
 from cirl_agents.irl.results import Fit, SharedFit
-from cirl_agents.irl.rewards import RewardClass, by_weight, preferences_in, signs_of
+from cirl_agents.irl.rewards import RewardClass, by_weight, preferences_in, require_linear, signs_of
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.tasks import Task, as_tasks, clusters_of
 from cirl_agents.planning.dynamics import Dynamics
@@ -172,6 +172,9 @@ def examined(
     seed: int | None = 0,
 ) -> Examined:
     """The work of `uncertainty`."""
+    require_linear(
+        getattr(fit, "rewards", None), "error bars", Remedy("compare fits with cross_validate")
+    )
     _require_most_likely(fit)
     names, pricing = fit.rewards.names, pricing_of(fit, given_tasks)
     fit, tasks = with_prices(fit, pricing), pricing.tasks

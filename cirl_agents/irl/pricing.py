@@ -15,14 +15,14 @@ from cirl_agents.data.checks import align
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.irl.estimators.occupancy import as_occupancy
 from cirl_agents.irl.features import Features, side_by_side
-from cirl_agents.irl.rewards import RewardClass, feature_parts, offset_of, signs_of
+from cirl_agents.irl.rewards import RewardClass, feature_parts, offset_of, require_linear, signs_of
 from cirl_agents.irl.tasks import Task, about_task, task_label
 from cirl_agents.planning.unrolling import unrolled
 from cirl_agents.solvers.balls import Ball
 from cirl_agents.solvers.exclusion import avoiding
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, by_label
-from cirl_envs.errors import InputError
+from cirl_envs.errors import InputError, Remedy
 from cirl_envs.labels import listing
 
 ESTIMATE: Final = "estimate"
@@ -116,6 +116,8 @@ class Pricing:
             limits.append({name: own[name] for name in task.cmdp.constraint_names if name in own})
             for name in (name for name, x in limits[-1].items() if _is_estimate(x)):
                 prices[Price(name, everyone if name in task._pooled else (index,))] = None
+        if prices:  # A network could take such a price for a preference.
+            require_linear(rewards, "estimated budgets", Remedy("state the {}", budgets=...))
         unpaid = [x for x in prices if all(_never_risks(tasks[i], x.name) for i in x.tasks)]
         for price in prices:
             for index in price.tasks:

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, cast, overload
+from typing import TYPE_CHECKING, Any, cast, overload
 
 import numpy as np
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.irl.agreement.result import Agreement
 from cirl_agents.irl.features import same_cells
+from cirl_agents.irl.neural.rewards import NeuralRewards
 from cirl_agents.irl.pricing import Asked
 from cirl_agents.irl.replanning import Reward, prices_of
 from cirl_agents.irl.rewards import FeatureInput, RewardClass, rewarded
@@ -22,6 +23,9 @@ from cirl_agents.solvers.forward import Solution, solve
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError, ModelWarning, Remedy
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -39,6 +43,15 @@ class _Learned:
     agreement: Agreement | None = field(default=None, repr=False)
     _asked: Asked | None = field(default=None, repr=False)
     _one_peak: bool = field(default=False, repr=False)  # as in `Estimate`
+
+    @property
+    def module(self) -> "nn.Module | None":
+        """For `NeuralRewards`, a new copy of the trained module, and otherwise None.
+
+        It maps (..., D) features in their own units to the reward, without any offset.
+        """
+        rewards = self.rewards
+        return rewards._module_at(self.weights) if isinstance(rewards, NeuralRewards) else None
 
     @overload
     def solve(
@@ -134,6 +147,7 @@ def as_task(given: Task | CMDP) -> Task:
 
 def _warn_of_fixed_offset(rewards: RewardClass, fitted: CMDP, other: CMDP) -> None:
     """An offset goes by position too, unless its features follow the symbols of a map."""
+    rewards = rewards._inputs if isinstance(rewards, NeuralRewards) else rewards
     fixed = getattr(rewards, "offset", None) is not None and not getattr(rewards, "_layout", None)
     if fixed and fitted.layout and other.layout and not same_cells(fitted.layout, other.layout):
         ModelWarning._issue(

@@ -1,9 +1,11 @@
 """Reward classes (equation 125): what one is, the linear one, and their rewards in a model."""
 
 import copy
+import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NoReturn, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,7 +23,7 @@ from cirl_agents.solvers.balls import Ball
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Sparse, as_floats, by_label, require_shape
 from cirl_envs.cmdp import as_names
-from cirl_envs.errors import InputError
+from cirl_envs.errors import InputError, Remedy
 from cirl_envs.labels import listing
 from cirl_envs.layout import Layout
 
@@ -50,6 +52,32 @@ class RewardClass(Protocol):
 
     def features_in(self, cmdp: CMDP) -> FeatureInput:
         """Φ in `cmdp`, in any form that `LinearRewards` takes."""
+
+
+class NonlinearRewards(ABC):
+    """A class that gives a model its reward, but has no Φ. Whatever asks for one is refused."""
+
+    names: tuple[str, ...]
+    bound: None = None
+    ridge: Any
+
+    def features_in(self, cmdp: CMDP) -> NoReturn:
+        raise _not_linear("this")
+
+    @abstractmethod
+    def _rewarded(self, cmdp: CMDP, weights: Floats, features: FeatureInput | None) -> CMDP:
+        """As `rewarded`."""
+
+
+def require_linear(rewards: object, purpose: str, *remedies: Remedy) -> None:
+    """Refuse a neural reward for a `purpose` that rests on the linear theory."""
+    if isinstance(rewards, NonlinearRewards):
+        raise _not_linear(purpose, *remedies)
+
+
+def _not_linear(purpose: str, *remedies: Remedy) -> InputError:
+    problem = f"The linear theory behind {purpose} does not cover a neural reward."
+    return InputError(problem, *remedies, Remedy("use LinearRewards"))
 
 
 class _Numbered(tuple[str, ...]):
@@ -146,6 +174,13 @@ def has_names(rewards: RewardClass) -> bool:
 
 def require_reward_class(rewards: object) -> None:
     """Refuse anything else, and a bound or ridge that is none."""
+    if isinstance(rewards, NonlinearRewards):
+        return
+    if (torch := sys.modules.get("torch")) and isinstance(rewards, torch.nn.Module):
+        raise InputError(
+            "rewards is a PyTorch module; give it with its features, as "
+            "NeuralRewards(module, features)."
+        )
     if isinstance(rewards, type) or not isinstance(rewards, RewardClass):
         raise InputError(
             "rewards must be a reward class; wrap the features in LinearRewards(...), or give an "
@@ -163,11 +198,12 @@ def require_reward_class(rewards: object) -> None:
 
 def is_limited(rewards: RewardClass) -> bool:
     """Whether a bound or a ridge keeps every fit finite."""
-    return bool(rewards.bound or rewards.ridge)
+    return bool(rewards.bound or rewards.ridge) or isinstance(rewards, NonlinearRewards)
 
 
 def with_limits(rewards: RewardClass, bound: Ball | None, ridge: float) -> RewardClass:
     """The same features under another bound and ridge."""
+    require_linear(rewards, "a bound or another ridge")
     known = getattr(rewards, "offset_in", None), signs_of(rewards), getattr(rewards, "_n_prices", 0)
     other: RewardClass = _Relimited(rewards.names, rewards.features_in, bound, ridge, *known)
     if isinstance(rewards, LinearRewards):
@@ -201,6 +237,7 @@ def feature_parts(
     rewards: RewardClass, cmdp: CMDP, features: FeatureInput | None = None
 ) -> tuple[Floats | Sparse, Floats | None]:
     """`features_of` without what depends on the state entered, and that part, (S, D) or None."""
+    require_linear(rewards, "this")
     cmdp = source_of(cmdp)
     if features is None and (own := getattr(cmdp, "_own_features", None)):  # those of a network
         features = own if {*own.names} == {*rewards.names} else None
@@ -231,6 +268,8 @@ def rewarded(
 ) -> CMDP:
     """`cmdp` with the reward Φw, plus the offset."""
     require_shape("weights", weights, (len(rewards.names),))
+    if isinstance(rewards, NonlinearRewards):
+        return rewards._rewarded(cmdp, weights, features)
     reward = features_of(rewards, cmdp, features) @ weights
     if reward.shape == (cmdp.allowed.size,) != (cmdp.n_states,):
         reward = reward.reshape(cmdp.allowed.shape)

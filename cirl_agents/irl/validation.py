@@ -15,7 +15,7 @@ from cirl_agents.irl.priced_fits import with_budgets
 from cirl_agents.irl.pricing import ESTIMATE, Asked, OwnBudgets, PooledBudgets, Pricing
 from cirl_agents.irl.replanning import prices_of
 from cirl_agents.irl.results import SharedFit
-from cirl_agents.irl.rewards import RewardClass, features_of, with_limits
+from cirl_agents.irl.rewards import RewardClass, features_of, require_linear, with_limits
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.tasks import Task, as_tasks, task_label
 from cirl_agents.planning.evaluation import check_model
@@ -97,6 +97,7 @@ def choose_ridge(
     score stops rising.
     """
     tasks, rewards, regularizer = _arguments(cmdp, demos, rewards, regularizer)
+    require_linear(rewards, "choose_ridge", Remedy("let its fit choose, with {}", ridge=None))
     split = Folds.of(tasks, rewards, regularizer, hold_out, folds, seed)
     each = [tasks._merged()] if isinstance(tasks, RouteTasks) else tasks
     largest = max(abs(features_of(rewards, x.cmdp, x.features)).max() for x in each)
@@ -196,7 +197,7 @@ def _arguments(
     cmdp: Any, demos: Any, rewards: Any, regularizer: Any
 ) -> tuple[Sequence[Task], RewardClass, Regularizer | None]:
     """With a list of tasks, the arguments after it come one place earlier."""
-    if isinstance(cmdp, Sequence) and isinstance(demos, RewardClass):
+    if isinstance(cmdp, Sequence) and (isinstance(demos, RewardClass) or callable(demos)):
         return cmdp, demos, regularizer if rewards is _NOT_GIVEN else rewards
     if not isinstance(cmdp, Sequence):
         check_model(cmdp, regularizer)

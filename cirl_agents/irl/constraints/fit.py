@@ -22,7 +22,14 @@ from cirl_agents.irl.estimators.protocol import Estimate
 from cirl_agents.irl.features import Features, ready_features
 from cirl_agents.irl.fit import fit_shared_reward, refusal_of
 from cirl_agents.irl.results import Fit
-from cirl_agents.irl.rewards import FeatureInput, LinearRewards, RewardClass, features_of, rewarded
+from cirl_agents.irl.rewards import (
+    FeatureInput,
+    LinearRewards,
+    RewardClass,
+    features_of,
+    require_linear,
+    rewarded,
+)
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.tasks import Task, about_task, as_tasks, require_tasks
 from cirl_agents.planning.regularizers import Entropy, Regularizer
@@ -73,6 +80,7 @@ def fit_constraints(
         regularizer: the expert's, `Entropy` or `KL`.
         max_selected: at which the search stops, with a doubt. At most 1,000.
     """
+    require_linear(rewards, "fit_constraints")
     require_count("max_selected", max_selected, 1, MAX_CONSTRAINTS)
     tasks, costs, classes = _checked(as_tasks(cmdp, demos), candidates, rewards, regularizer)
     experts = []

@@ -14,13 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cirl_envs.arrays import Floats, require_shape
-from cirl_envs.errors import InputError, needing_extra
+from cirl_envs.errors import InputError, Remedy, needing_extra
 
 with needing_extra("torch", "A neural reward"):
     import torch
     from torch import nn
 
 HIDDEN = (32,)
+CHECKED_ROWS = 500
 LAYOUT, STATE = "layout", "state/"  # the names of the stored arrays, and how the others begin
 
 # The layers that can be stored whole, with the arguments that make each again.
@@ -37,6 +38,32 @@ _LAYERS: dict[str, tuple[str, ...]] = {
     "Softplus": ("beta", "threshold"),
     **dict.fromkeys(("Identity", "Mish", "ReLU", "SELU", "SiLU", "Sigmoid", "Tanh"), ()),
 }
+
+
+class Calibrated(nn.Module):
+    """A `network` on (N, D) features less `means` times `gains`. It gives the (N,) rewards."""
+
+    means: torch.Tensor
+    gains: torch.Tensor
+    unit: torch.Tensor
+    level: torch.Tensor
+
+    def __init__(
+        self, network: nn.Module, means: Floats, gains: Floats, unit: float, level: float
+    ) -> None:
+        super().__init__()
+        self.network = network
+        for name, value in {"means": means, "gains": gains, "unit": unit, "level": level}.items():
+            self.register_buffer(name, torch.tensor(value, dtype=torch.float64))
+
+    def forward(self, features: Any) -> torch.Tensor:
+        if not torch.is_tensor(features):
+            features = torch.tensor(np.array(features))
+        scores = (features - self.means) * self.gains
+        outputs = _one_a_row(
+            self.network(scores.reshape(-1, len(self.means))), scores.shape[:-1].numel()
+        )
+        return outputs.reshape(scores.shape[:-1]) * self.unit + self.level
 
 
 def default_network(
@@ -96,14 +123,7 @@ def outputs_of(module: nn.Module, inputs: Floats) -> tuple[Floats, Callable[[Flo
     called once, before the parameters change.
     """
     with torch.inference_mode(False), torch.enable_grad():
-        outputs = module(torch.tensor(inputs))
-        shape = tuple(outputs.shape) if torch.is_tensor(outputs) else type(outputs).__name__
-        if shape not in ((len(inputs),), (len(inputs), 1)):
-            raise InputError(
-                f"For features of shape {inputs.shape} the module gives {shape}, but must give "
-                "one reward a row, as (N,) or (N, 1)."
-            )
-        outputs = outputs.reshape(-1)
+        outputs = _one_a_row(module(torch.tensor(inputs)), len(inputs))
 
     def backward(slopes: Floats) -> Floats:
         if not outputs.requires_grad:
@@ -112,6 +132,35 @@ def outputs_of(module: nn.Module, inputs: Floats) -> tuple[Floats, Callable[[Flo
         return _flat(torch.autograd.grad(outputs, parameters, given, materialize_grads=True))
 
     return _flat([outputs]), backward
+
+
+def finite_outputs(module: nn.Module, inputs: Floats) -> Floats:
+    """The outputs alone, with the module's failures as errors in the input."""
+    try:
+        outputs = outputs_of(module, inputs)[0]
+    except (IndexError, RuntimeError, TypeError) as error:
+        raise InputError(
+            f"The module fails on float64 features of shape {inputs.shape}: {error}"
+        ) from error
+    if (bad := ~np.isfinite(outputs)).any():
+        raise InputError(
+            f"The module's reward is {outputs[bad][0]} for the features {inputs[bad][0]}.",
+            Remedy("if it needs them in their own units, use {}", standardize=False),
+        )
+    return outputs
+
+
+def require_row_by_row(module: nn.Module, inputs: Floats) -> None:
+    """Refuse a module whose reward for a row is random, or depends on the other rows."""
+    inputs = inputs[:: max(1, len(inputs) // CHECKED_ROWS)]
+    order = np.r_[np.arange(len(inputs))[::-1], np.zeros(len(inputs), int)]
+    with torch.random.fork_rng(devices=[]):
+        once, again = (finite_outputs(module, x) for x in (inputs, inputs[order]))
+    if np.abs(once[order] - again).max() > 1e-9 * (1 + np.abs(once).max()):
+        raise InputError(
+            "In eval mode the module's reward for a row is random, or depends on the other rows. "
+            "Take out its noise, and any statistics of the batch."
+        )
 
 
 def as_arrays(module: nn.Module) -> dict[str, NDArray[Any]]:
@@ -157,6 +206,16 @@ def from_arrays(arrays: Mapping[str, NDArray[Any]], like: nn.Module | None = Non
             "Give a module of the same class and size to fill."
         )
     return module.double().eval()
+
+
+def _one_a_row(outputs: torch.Tensor, count: int) -> torch.Tensor:
+    shape = tuple(outputs.shape) if torch.is_tensor(outputs) else f"a {type(outputs).__name__}"
+    if shape not in ((count,), (count, 1)):
+        raise InputError(
+            f"For {count:,} rows of features the module gives {shape}, but must give one reward "
+            "a row, as (N,) or (N, 1)."
+        )
+    return outputs.reshape(-1)
 
 
 def _flat(tensors: Sequence[torch.Tensor]) -> Floats:
