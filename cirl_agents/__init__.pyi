@@ -59,6 +59,7 @@ from .irl.fit import fit_reward as fit_reward
 from .irl.fit import fit_shared_reward as fit_shared_reward
 from .irl.intervals import Uncertainty as Uncertainty
 from .irl.intervals import uncertainty as uncertainty
+from .irl.neural.rewards import NeuralRewards as NeuralRewards
 from .irl.results import Fit as Fit
 from .irl.results import SharedFit as SharedFit
 from .irl.rewards import LinearRewards as LinearRewards
