@@ -108,7 +108,9 @@ class LBFGS(Generic[Found]):
             if curved.any():
                 products = steps @ changes.T
                 first = solve_triangular(products, steps @ gradient, check_finite=False)
-                guess = (gradient - first @ changes) * products[-1, -1] / np.sum(changes[-1] ** 2)
+                # The stiff directions are few and known, so the rest count as the flattest seen.
+                flattest = np.max(products.diagonal() / np.sum(changes**2, axis=1))
+                guess = (gradient - first @ changes) * min(flattest, 1 / self.precision)
                 rest = products.diagonal() * first - changes @ guess
                 second = solve_triangular(products, rest, trans="T", check_finite=False)
                 return np.asarray(-guess - second @ steps)

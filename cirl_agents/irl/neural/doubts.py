@@ -5,13 +5,14 @@ cost, a network can learn any part of that price as a preference, and the log ca
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from cirl_agents.irl.diagnostics import CHANCE_SLACK
 from cirl_agents.irl.neural.inputs import Extent, Rows
-from cirl_agents.irl.results import SharedFit
+from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import LinearRewards
 from cirl_agents.irl.tasks import Task
 from cirl_envs.arrays import Floats
@@ -26,27 +27,29 @@ NEIGHBOURS, MOST_ROWS = 3, 2_000
 def absorbed_prices(
     fit: SharedFit, tasks: Sequence[Task], inputs: LinearRewards
 ) -> Iterator[Message]:
-    """A doubt for each cost whose budget may bind, and which the features reveal."""
-    named = set[str]()
-    for index, task in enumerate(tasks):
-        for name in task.cmdp.constraint_names:
-            if name not in named and _may_bind(fit, index, name) and _revealed(task, inputs, name):
-                named.add(name)
-                yield Message(
-                    f"The features reveal where {name!r} is paid, and its budget may bind. The "
-                    "network can then take any part of the budget's price for a preference, so "
-                    "neither the multiplier nor plans under another budget can be trusted.",
-                    Remedy("leave out the {} that mark the cost", features=...),
-                    Remedy("add an expert who is not bound by that budget"),
-                )
+    """A doubt for each cost that the features reveal only to experts whom its budget may bind."""
+    for name in fit.cost_names:
+        bound, free = list[Task](), list[Task]()
+        for task, own in zip(tasks, fit.tasks, strict=True):
+            # Under a budget of zero the fit never sees the hazard, so it learns nothing of it.
+            if name in task.cmdp.constraint_names and own._prices([name])[name] < np.inf:
+                place = task.cmdp.constraint_names.index(name)
+                (bound if _may_bind(fit, own, name, place) else free).append(task)
+        revealed = partial(_revealed, inputs=inputs, name=name)
+        if any(map(revealed, bound)) and not any(map(revealed, free)):
+            yield Message(
+                f"The features reveal where {name!r} is paid, and its budget may bind. The "
+                "network can then take any part of the budget's price for a preference, so "
+                "neither the multiplier nor plans under another budget can be trusted.",
+                Remedy("leave out the {} that mark the cost", features=...),
+                Remedy("add an expert who is not bound by that budget"),
+            )
 
 
-def _may_bind(fit: SharedFit, index: int, name: str) -> bool:
-    own = fit.tasks[index]
-    assert own._rewarded_model is not None
-    place = own._rewarded_model[0].constraint_names.index(name)
+def _may_bind(fit: SharedFit, own: Fit, name: str, place: int) -> bool:
+    """Whether the budget has a price in a task's `own` fit, or is slack by no more than chance."""
     budget, price = own.budgets[place], own.multipliers[place]
-    if budget == np.inf or price == np.inf:
+    if budget == np.inf:
         return False
     spent, agreement = own.expected_costs[place], own.agreement
     if name in fit.pooled_budgets:
@@ -60,17 +63,17 @@ def _revealed(task: Task, inputs: LinearRewards, name: str) -> bool:
     cmdp, rows = task.cmdp, Rows.of([task], inputs)
     live = cmdp.allowed & ~cmdp.terminal[:, None]
     live &= reached(cmdp.given_transitions, live, cmdp.initial > 0)[:, None]
-    costs, (states, _) = cmdp.costs[..., cmdp.constraint_names.index(name)], np.nonzero(live)
-    places = rows.places[0].reshape(cmdp.n_states, -1)
+    costs = cmdp.costs[..., cmdp.constraint_names.index(name)]
+    paid, entries = (x.ravel() @ cmdp.given_transitions for x in (costs * live, live * 1.0))
+    entering, places = paid / np.where(entries, entries, 1), rows.places[0].reshape(len(live), -1)
+    if places.shape[1] == 1:  # A terminal state's reward is charged on entry, like its cost.
+        ends = (cmdp.terminal & (entries > 0))[:, None]
+        live, costs = live | ends, np.where(ends, entering[:, None], costs)
     # A state's pairs with the same row count once, or each would be the others' neighbour.
-    keys = states * len(rows.values) + np.broadcast_to(places, live.shape)[live]
+    keys = np.nonzero(live)[0] * len(rows.values) + np.broadcast_to(places, live.shape)[live]
     keys, inverse, repeats = np.unique(keys, return_inverse=True, return_counts=True)
     states, places = np.divmod(keys, len(rows.values))
-    paid, entries = (x.ravel() @ cmdp.given_transitions for x in (costs * live, live * 1.0))
-    targets = (
-        np.bincount(inverse, costs[live]) / repeats,
-        (paid / np.where(entries, entries, 1))[states],
-    )
+    targets = np.bincount(inverse, costs[live]) / repeats, entering[states]
     return any(_explained(rows.values[places], x) >= REVEALED for x in targets)
 
 

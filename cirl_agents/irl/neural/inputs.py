@@ -15,17 +15,13 @@ from cirl_agents.irl.rewards import LinearRewards, feature_parts, numbered_names
 from cirl_agents.irl.tasks import Task, about_task
 from cirl_agents.planning.centring import CONSTANT_WIDTH
 from cirl_agents.planning.columns import dense
-from cirl_agents.planning.routes.roads import RoadModel
 from cirl_agents.planning.unrolling import source_of
 from cirl_agents.solvers.problem import Problem
-from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, Ints
 from cirl_envs.errors import InputError, Remedy
 
 MAX_FEATURES, MAX_ENTRIES = 2_000, 50_000_000
 FAR_SHARE, FAR_DEVIATIONS = 0.25, 0.5  # of a range, and at least, by which a row is well outside
-
-NO_ROUTES = "A neural reward takes no routes on a network. Use LinearRewards, as in tasks.rewards."
 
 
 @dataclass(frozen=True)
@@ -64,10 +60,7 @@ def rows_in_use(problem: Problem) -> Bools:
 
 def _table(inputs: LinearRewards, task: Task) -> Floats:
     """A task's features, (S, D) or (S*A, D)."""
-    cmdp: CMDP = task.cmdp
-    if isinstance(cmdp, RoadModel):
-        raise InputError(NO_ROUTES)
-    values, entered = feature_parts(inputs, cmdp, task.features)
+    values, entered = feature_parts(inputs, task.cmdp, task.features)
     if entered is not None or values.ndim == 4:
         raise InputError(
             "A neural reward takes features of a state, (S, D), or of a state and an action, "

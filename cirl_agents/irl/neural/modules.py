@@ -21,6 +21,7 @@ with needing_extra("torch", "A neural reward"):
     from torch import nn
 
 HIDDEN = (32,)
+FIRST_SPREAD = 0.2  # of the first layer's sums, so that the reward bends only where data ask for it
 CHECKED_ROWS = 500
 LAYOUT, STATE = "layout", "state/"  # the names of the stored arrays, and how the others begin
 
@@ -54,7 +55,8 @@ class Calibrated(nn.Module):
         super().__init__()
         self.network = network
         for name, value in {"means": means, "gains": gains, "unit": unit, "level": level}.items():
-            self.register_buffer(name, torch.tensor(value, dtype=torch.float64))
+            with torch.inference_mode(False):
+                self.register_buffer(name, torch.tensor(value, dtype=torch.float64))
 
     def forward(self, features: Any) -> torch.Tensor:
         if not torch.is_tensor(features):
@@ -76,7 +78,8 @@ def default_network(
     rng, layers = np.random.default_rng(seed), list[nn.Module]()
     for before, after in pairwise((n_inputs, *hidden, 1)):
         layer = nn.Linear(before, after, device="meta")
-        layer.weight = nn.Parameter(torch.tensor(rng.normal(0, before**-0.5, (after, before))))
+        spread = (1.0 if layers else FIRST_SPREAD) / before**0.5
+        layer.weight = nn.Parameter(torch.tensor(rng.normal(0, spread, (after, before))))
         layer.bias = nn.Parameter(torch.tensor(rng.normal(size=after)))
         layers += [layer, nn.Tanh()]
     set_parameters(layer, np.zeros(before + 1))
@@ -129,7 +132,8 @@ def outputs_of(module: nn.Module, inputs: Floats) -> tuple[Floats, Callable[[Flo
         if not outputs.requires_grad:
             raise InputError("The module's output has no gradient in its parameters.")
         parameters, given = [*trainable(module).values()], torch.tensor(slopes)
-        return _flat(torch.autograd.grad(outputs, parameters, given, materialize_grads=True))
+        with torch.inference_mode(False):
+            return _flat(torch.autograd.grad(outputs, parameters, given, materialize_grads=True))
 
     return _flat([outputs]), backward
 

@@ -32,11 +32,13 @@ from cirl_agents.solvers.problem import Iterate
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError, Message, Remedy
 
-TOL, MAX_STEPS = 1e-3, 5_000
-STAGE_TOL, STAGE_STEPS = 1e-2, 100
+# The tolerance is a share of the gradient's own sampling noise. ReLUs seldom get far below it.
+TOL, MAX_STEPS = 0.05, 3_000
+STAGE_TOL, STAGE_STEPS = 0.02, 100
 WEAKENING, MAX_STAGES = 4.0, 25
 PLAIN_PRECISION = 1.0  # of the prior, where nothing can be held out
-WEAK_PRECISION, REAL_GAIN = 0.1, 1.0  # Below the first, a stage must gain so many nats.
+REAL_GAIN = 2.0  # in held-out nats: with less, the stronger ridge is kept
+WEAK_PRECISION = 0.1  # below which the search ends at a stage that gains less
 SOLVED = 1e-6  # the most that a plan's residuals may be, however loose the fit's tolerance is
 MAX_DOUBLINGS = 40
 
@@ -173,7 +175,7 @@ class ModuleTraining:
         self, folds: Sequence[tuple[Objective, Sequence[Floats]]], precision: float
     ) -> Iterator[float]:
         """Ever lower precisions of the prior, while the held-out choices grow more likely."""
-        descents, best = [], -np.inf
+        descents, best, last = [], -np.inf, -np.inf
         for objective, _ in folds:
             first = self.sample(objective, self._first.weights, self._first.found.point)
             assert first is not None
@@ -184,10 +186,12 @@ class ModuleTraining:
                 deque(islice(descent.run(precision, STAGE_TOL), STAGE_STEPS), maxlen=0)
                 pairs = zip(descent.here.found.point.plans, choices, strict=True)
                 score += sum(soft(plan).log_likelihood(counts) for plan, counts in pairs)
-            if score <= best + REAL_GAIN * (precision < WEAK_PRECISION):
+            if score > best + REAL_GAIN:
+                best = score
+                yield precision
+            elif score <= last or precision < WEAK_PRECISION:
                 return
-            yield precision
-            best, precision = score, precision / WEAKENING
+            last, precision = score, precision / WEAKENING
 
     def _descent(self, objective: Objective, first: Sample[Measured]) -> LBFGS[Measured]:
         return LBFGS(partial(self._trial, objective), first, objective.size)

@@ -11,7 +11,7 @@ from scipy import sparse
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.errors import EndlessError, FitWarning
 from cirl_agents.irl.features import Features
-from cirl_agents.irl.rewards import LinearRewards, RewardClass, has_names
+from cirl_agents.irl.rewards import LinearRewards, RewardClass, has_names, require_linear
 from cirl_agents.irl.tasks import Task
 from cirl_agents.planning.routes.roads import RoadModel
 from cirl_agents.solvers.balls import Ball
@@ -157,6 +157,7 @@ class RouteTasks(Sequence[Task]):
 
     def _require_features(self, rewards: RewardClass, *, fitting: bool) -> None:
         """Weights go with attributes by name, or with no names by order."""
+        require_linear(rewards, "routes on a network", Remedy("fit tasks.rewards"))
         own = self.rewards
         if has_names(rewards) and {*rewards.names} != {*own.names}:
             raise InputError(
