@@ -334,7 +334,8 @@ def _with_neural_doubts(fit: SharedFit, tasks: Sequence[Task], rewards: NeuralRe
         return replace(fit, **changes, tasks=tuple(replace(x, **changes) for x in fit.tasks))
 
     inputs = rewards._inputs
-    linear = with_fields(fit, rewards=inputs, weights=np.zeros(len(inputs.names)))
+    stated = with_limits(inputs, None, rewards.ridge or 0.0)
+    linear = with_fields(fit, rewards=stated, weights=np.zeros(len(inputs.names)))
     tested = _with_doubts(linear, tasks, lambda: None)
     fit = with_fields(tested, rewards=fit.rewards, weights=fit.weights)
     for doubt in (doubts := [*absorbed_prices(fit, tasks, inputs)]):

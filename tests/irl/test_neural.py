@@ -113,6 +113,16 @@ def test_a_network_beats_the_linear_class_on_other_episodes_and_in_a_new_model()
     assert fit.log_likelihood == pytest.approx(fit.score(cmdp, demos))
 
 
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_the_test_of_fit_finds_a_module_that_is_too_simple(estimator):
+    cmdp, features, _, _ = fitted()
+    rewards = ca.NeuralRewards(seeded(nn.Linear(2, 1)), features, ridge=1e-4)
+    with pytest.warns(ca.FitWarning, match="poorly"):
+        fit = ca.fit_reward(cmdp, log_of(cmdp, 200), rewards, estimator=estimator)
+    assert fit.agreement.rejected
+    assert fit.rewards.names == ("0.weight[0]", "0.weight[1]", "0.bias[0]")
+
+
 def test_held_out_episodes_keep_a_network_from_fitting_noise():
     cmdp, features = bumpy(2)
     cmdp = cmdp.replace(reward=np.zeros(20))
@@ -243,7 +253,7 @@ def test_a_price_that_the_network_could_absorb_is_a_doubt(marked, budget):
 
 
 def test_a_deadly_cell_reveals_its_cost_unless_a_free_expert_prices_it():
-    cmdp = gym.make("cirl/Cliff-v0").unwrapped.cmdp
+    cmdp = gym.make("cirl/CliffGrid-v0").unwrapped.cmdp
     features, soft = ca.ready_features(cmdp, "cells"), ca.Entropy(0.05)
     rewards = ca.NeuralRewards(seeded(nn.Linear(len(features.names), 1)), features, ridge=1e-4)
     tasks = [ca.Task(x, ca.solve(x, soft).occupancy) for x in (cmdp, cmdp.unconstrained())]
@@ -253,7 +263,7 @@ def test_a_deadly_cell_reveals_its_cost_unless_a_free_expert_prices_it():
 
 
 def test_features_far_from_those_of_the_fit_are_a_warning():
-    cmdp, features, demos, fit = fitted()
+    cmdp, features, _, fit = fitted()
     far, unused = features.copy(), np.ones((20, 3), bool)
     far[4, 1, 1], unused[4, 1] = 1e9, False
     with pytest.warns(ca.FitWarning, match="1 of its 60 state-action pairs .* 'feature_1'"):

@@ -35,7 +35,8 @@ def test_common_layers_come_back_with_no_pickle(tmp_path):
     mixed(torch.tensor(INPUTS).float())  # This moves the running means.
     mixed[0].bias.requires_grad_(False)
     state = torch.get_rng_state()
-    for module in (modules.own_copy(mixed), modules.default_network(3)):
+    scaled = modules.Calibrated(modules.default_network(3), INPUTS[0], INPUTS[1], 2.0, -1.0)
+    for module in (modules.own_copy(mixed), scaled):
         flat = np.random.default_rng(1).normal(size=len(modules.flat_parameters(module)))
         modules.set_parameters(module, flat)
         again = modules.from_arrays(through_a_file(module, tmp_path))

@@ -56,7 +56,7 @@ class Calibrated(nn.Module):
         self.network = network
         for name, value in {"means": means, "gains": gains, "unit": unit, "level": level}.items():
             with torch.inference_mode(False):
-                self.register_buffer(name, torch.tensor(value, dtype=torch.float64))
+                self.register_buffer(name, torch.as_tensor(value, dtype=torch.float64).clone())
 
     def forward(self, features: Any) -> torch.Tensor:
         if not torch.is_tensor(features):
@@ -170,7 +170,8 @@ def require_row_by_row(module: nn.Module, inputs: Floats) -> None:
 def as_arrays(module: nn.Module) -> dict[str, NDArray[Any]]:
     """The module for `np.savez`, with no pickle: its state, and its layers as JSON.
 
-    Only a common layer, or a `Sequential` of them, has its layers stored. Hooks rule that out.
+    The layers are stored for a common layer or a `Sequential` of them, also if `Calibrated`. Hooks
+    rule that out.
     """
     frozen = [name for name, x in module.named_parameters() if not x.requires_grad]
     arrays = {LAYOUT: np.array(json.dumps({"layers": _described(module), "frozen": frozen}))}
@@ -229,6 +230,9 @@ def _flat(tensors: Sequence[torch.Tensor]) -> Floats:
 def _described(module: Any) -> dict[str, Any] | None:
     kind = type(module).__name__
     hooked = module._forward_hooks or module._forward_pre_hooks
+    if type(module) is Calibrated and not hooked:
+        network = _described(module.network)
+        return network and {"kind": kind, "network": network, "size": len(module.means)}
     if hooked or type(module) is not getattr(nn, kind, None):
         return None
     if kind == "Sequential":  # `named_children` would skip a layer that is used twice.
@@ -246,6 +250,9 @@ def _described(module: Any) -> dict[str, Any] | None:
 def _built(layers: Mapping[str, Any]) -> nn.Module:
     if (kind := layers["kind"]) == "Sequential":
         return nn.Sequential(OrderedDict((name, _built(part)) for name, part in layers["parts"]))
+    if kind == "Calibrated":
+        blank: Any = torch.empty(layers["size"])
+        return Calibrated(_built(layers["network"]), blank, blank, 1.0, 0.0)
     arguments = {name: layers[name] for name in _LAYERS[kind]}
     layer: nn.Module = getattr(nn, kind)(**arguments)
     return layer

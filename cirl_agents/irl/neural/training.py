@@ -116,28 +116,30 @@ class ModuleTraining:
         fixed = Calibration(Extent.of(rows[self._used]), unit)
         self._module = rewards._with(_calibration=fixed)._module_at()
         modules.require_row_by_row(self._module, rows)
-        start = modules.flat_parameters(self._module)
-        # At discount 1, a cost of each step keeps the first values finite.
-        for level in (
-            0.0,
-            *(-weight * 2.0 ** np.arange(MAX_DOUBLINGS) if rewards._standardize else ()),
-        ):
-            self.rewards = rewards._with(_calibration=replace(fixed, level=float(level)))
+        self._first = self._start(rewards, fixed, modules.flat_parameters(self._module))
+        self.descent = self._descent(whole, self._first)
+
+    def _start(self, given: NeuralRewards, fixed: Calibration, weights: Floats) -> Sample[Measured]:
+        """The first sample. It sets `rewards`, at a level that keeps the values finite."""
+        step_costs = fixed.unit * 2.0 ** np.arange(MAX_DOUBLINGS if given._standardize else 0)
+        for level in (0.0, *(-step_costs).tolist()):
+            self.rewards = given._with(_calibration=replace(fixed, level=level))
             self._module = self.rewards._module_at()
             try:
-                first = self.sample(whole, start, None)
-                break
-            except PayingLoop as error:
-                loop = error
-        else:
-            raise EndlessError(
-                f"Under the module's first reward, a loop through {loop.places} pays for ever.",
-                Remedy("start it at a reward that charges for each step"),
-                Remedy("use {}", standardize=True),
-            )
-        if first is None:
-            raise InputError("The module's gradient is NaN or infinite at its first parameters.")
-        self._first, self.descent = first, self._descent(whole, first)
+                first = self.sample(self._whole, weights, None)
+            except PayingLoop as loop:  # Only at discount 1.
+                places = loop.places
+                continue
+            if first is None:
+                raise InputError(
+                    "The module's gradient is NaN or infinite; start it at other parameters."
+                )
+            return first
+        raise EndlessError(
+            f"Under the module's first reward, a loop through {places} pays for ever.",
+            Remedy("start it at a reward that charges for each step"),
+            Remedy("use {}", standardize=True),
+        )
 
     def sample(
         self, objective: Objective, weights: Floats, near: DualPoint | None
