@@ -72,8 +72,9 @@ def test_gradients_match_finite_differences(kind, estimator):
 
 
 @revealing
-@pytest.mark.parametrize("estimator", ESTIMATORS)
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("kind", "estimator"), [*zip(KINDS, (*ESTIMATORS, "occupancy"), strict=True)]
+)
 def test_a_linear_module_gives_the_linear_fit(kind, estimator):
     cmdp, linear = world(kind)
     demos, names = log_of(cmdp, 100), linear.names

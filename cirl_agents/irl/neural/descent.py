@@ -114,7 +114,7 @@ class LBFGS(Generic[Found]):
                 rest = products.diagonal() * first - changes @ guess
                 second = solve_triangular(products, rest, trans="T", check_finite=False)
                 return np.asarray(-guess - second @ steps)
-        return -gradient / (self._noise**2 + self.precision)
+        return np.asarray(-gradient / (self._noise**2 + self.precision))
 
     def _search(self, step: Floats) -> bool:
         """Move along `step` to a point that meets the weak Wolfe conditions, or else is lower."""

@@ -115,7 +115,7 @@ def set_parameters(module: nn.Module, flat: Floats) -> None:
     sizes = [x.numel() for x in parameters]
     require_shape("weights", flat, (sum(sizes),))
     with torch.no_grad():
-        for parameter, part in zip(parameters, torch.tensor(flat).split(sizes), strict=True):
+        for parameter, part in zip(parameters, torch.split(torch.tensor(flat), sizes), strict=True):
             parameter.copy_(part.view_as(parameter))
 
 

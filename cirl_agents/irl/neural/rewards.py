@@ -124,9 +124,9 @@ class NeuralRewards(NonlinearRewards):
         if not (beyond := self._calibration.extent.beyond(rows.values)).any():
             return
         beyond &= rows_in_use(problem_of(rows.tasks, rows.indicators, None))[:, None]
-        if not (far := beyond.any(axis=1)[rows.places[0]]).any():
+        if not (far := beyond[rows.places[0]].sum(axis=1) > 0).any():
             return
-        names = [x for x, out in zip(self._inputs.names, beyond.any(axis=0), strict=False) if out]
+        names = [x for x, out in zip(self._inputs.names, beyond.sum(axis=0), strict=False) if out]
         what = f"values of {listing(names)}" if names else "combinations of the features"
         kind = "states" if len(far) == rows.tasks[0].cmdp.n_states else "state-action pairs"
         FitWarning._issue(

@@ -210,7 +210,7 @@ class ModuleTraining:
         here = self.descent.here
         iterate = here.found.point.iterate()
         del iterate.residuals["features"]
-        provisional = not final or iterate.residual > SOLVED
+        iterate = replace(iterate, provisional=not final or iterate.residual > SOLVED)
         iterate.residuals["stationarity"] = residual
         ridge = self.rewards.ridge or self.descent.precision / self._whole.size
-        return _Trained(**vars(iterate) | {"provisional": provisional}, sample=here, ridge=ridge)
+        return _Trained(**vars(iterate), sample=here, ridge=ridge)
