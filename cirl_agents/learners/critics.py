@@ -39,7 +39,7 @@ class Critic:
 
     Attributes:
         drifting: the column, if any, whose old samples must not be replayed.
-        hope, hope_samples: (C,) values, of which a critic that replays gives each pair so many more.
+        hope, hope_samples: (C,) values, of which a replay adds so many samples to each pair.
     """
 
     drifting: int | None = None

@@ -14,13 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cirl_envs.arrays import Floats, require_shape
-from cirl_envs.errors import InputError, needing_extra
+from cirl_envs.errors import InputError, Remedy, needing_extra
 
 with needing_extra("torch", "A neural reward"):
     import torch
     from torch import nn
 
 HIDDEN = (32,)
+FIRST_SPREAD = 0.2  # of the first layer's sums, so that the reward bends only where data ask for it
+CHECKED_ROWS = 500
 LAYOUT, STATE = "layout", "state/"  # the names of the stored arrays, and how the others begin
 
 # The layers that can be stored whole, with the arguments that make each again.
@@ -39,6 +41,33 @@ _LAYERS: dict[str, tuple[str, ...]] = {
 }
 
 
+class Calibrated(nn.Module):
+    """A `network` on (N, D) features less `means` times `gains`. It gives the (N,) rewards."""
+
+    means: torch.Tensor
+    gains: torch.Tensor
+    unit: torch.Tensor
+    level: torch.Tensor
+
+    def __init__(
+        self, network: nn.Module, means: Floats, gains: Floats, unit: float, level: float
+    ) -> None:
+        super().__init__()
+        self.network = network
+        for name, value in {"means": means, "gains": gains, "unit": unit, "level": level}.items():
+            with torch.inference_mode(False):
+                self.register_buffer(name, torch.as_tensor(value, dtype=torch.float64).clone())
+
+    def forward(self, features: Any) -> torch.Tensor:
+        if not torch.is_tensor(features):
+            features = torch.tensor(np.array(features))
+        scores = (features - self.means) * self.gains
+        outputs = _one_a_row(
+            self.network(scores.reshape(-1, len(self.means))), scores.shape[:-1].numel()
+        )
+        return outputs.reshape(scores.shape[:-1]) * self.unit + self.level
+
+
 def default_network(
     n_inputs: int, seed: int | None = 0, hidden: Sequence[int] = HIDDEN
 ) -> nn.Sequential:
@@ -49,7 +78,8 @@ def default_network(
     rng, layers = np.random.default_rng(seed), list[nn.Module]()
     for before, after in pairwise((n_inputs, *hidden, 1)):
         layer = nn.Linear(before, after, device="meta")
-        layer.weight = nn.Parameter(torch.tensor(rng.normal(0, before**-0.5, (after, before))))
+        spread = (1.0 if layers else FIRST_SPREAD) / before**0.5
+        layer.weight = nn.Parameter(torch.tensor(rng.normal(0, spread, (after, before))))
         layer.bias = nn.Parameter(torch.tensor(rng.normal(size=after)))
         layers += [layer, nn.Tanh()]
     set_parameters(layer, np.zeros(before + 1))
@@ -85,7 +115,7 @@ def set_parameters(module: nn.Module, flat: Floats) -> None:
     sizes = [x.numel() for x in parameters]
     require_shape("weights", flat, (sum(sizes),))
     with torch.no_grad():
-        for parameter, part in zip(parameters, torch.tensor(flat).split(sizes), strict=True):
+        for parameter, part in zip(parameters, torch.split(torch.tensor(flat), sizes), strict=True):
             parameter.copy_(part.view_as(parameter))
 
 
@@ -96,28 +126,52 @@ def outputs_of(module: nn.Module, inputs: Floats) -> tuple[Floats, Callable[[Flo
     called once, before the parameters change.
     """
     with torch.inference_mode(False), torch.enable_grad():
-        outputs = module(torch.tensor(inputs))
-        shape = tuple(outputs.shape) if torch.is_tensor(outputs) else type(outputs).__name__
-        if shape not in ((len(inputs),), (len(inputs), 1)):
-            raise InputError(
-                f"For features of shape {inputs.shape} the module gives {shape}, but must give "
-                "one reward a row, as (N,) or (N, 1)."
-            )
-        outputs = outputs.reshape(-1)
+        outputs = _one_a_row(module(torch.tensor(inputs)), len(inputs))
 
     def backward(slopes: Floats) -> Floats:
         if not outputs.requires_grad:
             raise InputError("The module's output has no gradient in its parameters.")
         parameters, given = [*trainable(module).values()], torch.tensor(slopes)
-        return _flat(torch.autograd.grad(outputs, parameters, given, materialize_grads=True))
+        with torch.inference_mode(False):
+            return _flat(torch.autograd.grad(outputs, parameters, given, materialize_grads=True))
 
     return _flat([outputs]), backward
+
+
+def finite_outputs(module: nn.Module, inputs: Floats) -> Floats:
+    """The outputs alone, with the module's failures as errors in the input."""
+    try:
+        outputs = outputs_of(module, inputs)[0]
+    except (IndexError, RuntimeError, TypeError) as error:
+        raise InputError(
+            f"The module fails on float64 features of shape {inputs.shape}: {error}"
+        ) from error
+    if (bad := ~np.isfinite(outputs)).any():
+        raise InputError(
+            f"The module's reward is {outputs[bad][0]} for the features {inputs[bad][0]}.",
+            Remedy("if it needs them in their own units, use {}", standardize=False),
+        )
+    return outputs
+
+
+def require_row_by_row(module: nn.Module, inputs: Floats) -> None:
+    """Refuse a module whose reward for a row is random, or depends on the other rows."""
+    inputs = inputs[:: max(1, len(inputs) // CHECKED_ROWS)]
+    order = np.r_[np.arange(len(inputs))[::-1], np.zeros(len(inputs), int)]
+    with torch.random.fork_rng(devices=[]):
+        once, again = (finite_outputs(module, x) for x in (inputs, inputs[order]))
+    if np.abs(once[order] - again).max() > 1e-9 * (1 + np.abs(once).max()):
+        raise InputError(
+            "In eval mode the module's reward for a row is random, or depends on the other rows. "
+            "Take out its noise, and any statistics of the batch."
+        )
 
 
 def as_arrays(module: nn.Module) -> dict[str, NDArray[Any]]:
     """The module for `np.savez`, with no pickle: its state, and its layers as JSON.
 
-    Only a common layer, or a `Sequential` of them, has its layers stored. Hooks rule that out.
+    The layers are stored for a common layer or a `Sequential` of them, also if `Calibrated`. Hooks
+    rule that out.
     """
     frozen = [name for name, x in module.named_parameters() if not x.requires_grad]
     arrays = {LAYOUT: np.array(json.dumps({"layers": _described(module), "frozen": frozen}))}
@@ -159,6 +213,16 @@ def from_arrays(arrays: Mapping[str, NDArray[Any]], like: nn.Module | None = Non
     return module.double().eval()
 
 
+def _one_a_row(outputs: torch.Tensor, count: int) -> torch.Tensor:
+    shape = tuple(outputs.shape) if torch.is_tensor(outputs) else f"a {type(outputs).__name__}"
+    if shape not in ((count,), (count, 1)):
+        raise InputError(
+            f"For {count:,} rows of features the module gives {shape}, but must give one reward "
+            "a row, as (N,) or (N, 1)."
+        )
+    return outputs.reshape(-1)
+
+
 def _flat(tensors: Sequence[torch.Tensor]) -> Floats:
     return np.concatenate([np.zeros(0), *(x.numpy(force=True).ravel() for x in tensors)])
 
@@ -166,6 +230,9 @@ def _flat(tensors: Sequence[torch.Tensor]) -> Floats:
 def _described(module: Any) -> dict[str, Any] | None:
     kind = type(module).__name__
     hooked = module._forward_hooks or module._forward_pre_hooks
+    if type(module) is Calibrated and not hooked:
+        network = _described(module.network)
+        return network and {"kind": kind, "network": network, "size": len(module.means)}
     if hooked or type(module) is not getattr(nn, kind, None):
         return None
     if kind == "Sequential":  # `named_children` would skip a layer that is used twice.
@@ -183,6 +250,9 @@ def _described(module: Any) -> dict[str, Any] | None:
 def _built(layers: Mapping[str, Any]) -> nn.Module:
     if (kind := layers["kind"]) == "Sequential":
         return nn.Sequential(OrderedDict((name, _built(part)) for name, part in layers["parts"]))
+    if kind == "Calibrated":
+        blank: Any = torch.empty(layers["size"])
+        return Calibrated(_built(layers["network"]), blank, blank, 1.0, 0.0)
     arguments = {name: layers[name] for name in _LAYERS[kind]}
     layer: nn.Module = getattr(nn, kind)(**arguments)
     return layer

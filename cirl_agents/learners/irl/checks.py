@@ -25,7 +25,7 @@ _OWN_BUDGETS = Remedy("give the {} that the expert faced", budgets=...)
 
 
 class Halfway(NamedTuple):
-    """The mean reward, and the (K,) coefficients of the costs, in the first half of a run's mean."""
+    """The reward and the costs' (K,) coefficients, over the first half of a run's mean."""
 
     reward: Reward
     prices: Floats
