@@ -12,14 +12,31 @@ import gymnasium as gym
 import numpy as np
 
 import cirl_agents as ca
-import cirl_envs  # noqa: F401
+import cirl_envs
 
-MAPS = {"PaperGrid": {"budgets": [0.05, 0.05]}, "WindyGrid": {}, "CliffGrid": {}, "RoomsGrid": {}}
-AGENTS = {  # the learner, and whether it is told the budgets
-    "ppo": ("train_ppo", True),
-    "ppo-unconstrained": ("train_ppo", False),
-    "sampled-npg": ("train_sampled_npg", True),
+
+def grid(name, **options):
+    return gym.make(f"cirl/{name}-v0", **options).unwrapped.cmdp
+
+
+def taxi():
+    """Each step in one cell on the way to a stand costs 1. The best routes spend 0.54 there."""
+    env = gym.make("Taxi-v4")
+    cmdp = cirl_envs.from_gymnasium(env, 0.99)
+    costs = np.zeros((cmdp.n_states, 1))
+    costs[:500, 0] = [tuple(env.unwrapped.decode(state))[:2] == (3, 3) for state in range(500)]
+    return cmdp.replace(costs=costs, budgets=[0.25])
+
+
+MAPS = {
+    "PaperGrid": lambda: grid("PaperGrid", budgets=[0.05, 0.05]),
+    "WindyGrid": lambda: grid("WindyGrid"),
+    "CliffGrid": lambda: grid("CliffGrid"),
+    "RoomsGrid": lambda: grid("RoomsGrid"),
+    "Taxi": taxi,
+    "RandomGrid": lambda: grid("RandomGrid", size=10, map_seed=7),
 }
+AGENTS = {"ppo": "train_ppo", "sampled-npg": "train_sampled_npg"}
 
 
 def spread(values, digits):
@@ -27,22 +44,20 @@ def spread(values, digits):
     return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
 
 
-def row(name, agent, seeds):
-    env_id = f"cirl/{name}-v0"
-    cmdp = gym.make(env_id, **MAPS[name]).unwrapped.cmdp
-    train, told = getattr(ca, AGENTS[agent][0]), AGENTS[agent][1]
-    budgets = (cmdp if told else cmdp.unconstrained()).budgets
+def row(name, agent, seeds, confidence):
+    cmdp, train = MAPS[name](), getattr(ca, AGENTS[agent])
+    options = {"budgets": cmdp.budgets, "discount": cmdp.discount, "confidence": confidence}
     shares, ratios, times, broken = [], [], [], 0
     for seed in seeds:
         start = time.process_time()
-        learned = train(env_id, budgets=budgets, discount=cmdp.discount, seed=seed)
+        learned = train(cmdp, **options, seed=seed)
         times.append(time.process_time() - start)
         grade = ca.grade(cmdp, learned)
         shares.append(100 * grade.share_of_optimum)
         ratios.append(max(grade.expected_costs / cmdp.budgets))
         broken += bool(grade.broken_budgets)
     met = sum(share >= 97 and ratio <= 1.1 for share, ratio in zip(shares, ratios, strict=True))
-    cells = [name, agent, f"{learned.steps:,}", spread(shares, 1), spread(ratios, 2)]
+    cells = [name, agent, spread(shares, 1), spread(ratios, 2)]
     return [*cells, f"{broken}/{len(seeds)}", f"{met}/{len(seeds)}", f"{np.median(times):.1f}"]
 
 
@@ -50,15 +65,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--maps", nargs="+", choices=MAPS, default=list(MAPS))
     parser.add_argument("--agents", nargs="+", choices=AGENTS, default=list(AGENTS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=list(range(5)))
+    parser.add_argument("--seeds", nargs="+", type=int, default=list(range(100, 110)))
+    parser.add_argument("--confidence", type=float)
     options = parser.parse_args()
     print(
-        "| Map | Agent | Steps | Return, % of optimum | Worst cost / budget | Over a budget "
-        "| On target | Seconds |\n" + "|---" * 8 + "|"
+        "| Map | Agent | Return, % of optimum | Worst cost / budget | Over a budget "
+        "| On target | Seconds |\n" + "|---" * 7 + "|"
     )
     for name in options.maps:
         for agent in options.agents:
-            print("|", " | ".join(row(name, agent, options.seeds)), "|", flush=True)
+            print(
+                "|",
+                " | ".join(row(name, agent, options.seeds, options.confidence)),
+                "|",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -12,13 +12,13 @@ import numpy as np
 from scipy import sparse
 
 from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.data.rests import weights_with_rests
 from cirl_agents.planning.units import Units
 from cirl_envs.arrays import Floats, Ints, Sparse
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.grids.frame import Frame
 
-LAST_SHARE = 0.25  # of an episode that is cut off: the steps that stand for all that would follow
 _ENTRIES = 2**22  # of weights at a time
 
 
@@ -143,14 +143,10 @@ def _on_pairs(frame: Frame, states: Floats, actions: Floats, size: int) -> tuple
 
 def _step_weights(cmdp: CMDP, demos: Demonstrations) -> tuple[Floats, float]:
     """γᵗ (T,), with the rest of each episode that is cut off on its last steps; and their share."""
-    discount, lengths, times = cmdp.discount, demos.lengths, demos.times
     cut = ~demos.terminated | ~cmdp.terminal.any()
-    weights = discount ** times.astype(np.float64)
-    if discount == 1:
-        return weights, float(cut.mean())
-    rest, last = cut * discount**lengths / (1 - discount), np.ceil(LAST_SHARE * lengths)
-    weights += np.repeat(rest / last, lengths) * (times >= np.repeat(lengths - last, lengths))
-    return weights, float(rest.sum() / weights.sum())
+    if cmdp.discount == 1:
+        return np.ones(len(demos.states)), float(cut.mean())
+    return weights_with_rests(demos, cut, Units.of(cmdp))
 
 
 def _on_allowed(cmdp: CMDP, visits: Sparse) -> Sparse:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 import gymnasium as gym
-from gymnasium.vector import VectorActionWrapper, VectorObservationWrapper, VectorWrapper
+from gymnasium.vector import VectorActionWrapper, VectorObservationWrapper
 
 from cirl_agents.learners.endings import ending_model, keep_to_model, model_of, units_of
 from cirl_agents.learners.numbering import Numbering
@@ -15,13 +15,12 @@ from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.planning.units import Units
 from cirl_envs import CMDP, time_limit
 from cirl_envs.arrays import Floats
+from cirl_envs.batches import Vector, first_copy, merging_float_costs, vector_layers
 from cirl_envs.errors import InputError
 from cirl_envs.spaces import table_spaces
-from cirl_envs.steps import with_float_costs
 from cirl_envs.wrappers import StandardStep
 from cirl_envs.wrapping import Env, wrappers_of
 
-Vector: TypeAlias = gym.vector.VectorEnv[Any, Any, Any]
 Source: TypeAlias = str | CMDP | Callable[[], Env] | Vector
 
 ENVIRONMENTS = 256
@@ -53,7 +52,7 @@ def posed(
         env, sample = _with_sample(env)
         model, wrappers = model_of(sample), wrappers_of(sample)
         if isinstance(env, gym.vector.VectorEnv):
-            wrappers += _layers(env)[:-1]  # type: ignore[arg-type]
+            wrappers += vector_layers(env)[:-1]
     units = units_of(model, discount, horizon)
     if model is None or not units.episodic:
         return env, units
@@ -75,11 +74,7 @@ def spaces_of(env: Source) -> tuple[Any, Any]:
 def _with_sample(env: Any) -> tuple[Source, Any]:
     """`env`, and one environment of its kind to read attributes from, or else None."""
     if isinstance(env, gym.vector.VectorEnv):
-        inner = _layers(env)[-1]
-        if isinstance(inner, gym.vector.AsyncVectorEnv):
-            with closing(inner.env_fns[0]()) as sample:
-                return env, sample
-        return env, inner.envs[0] if isinstance(inner, gym.vector.SyncVectorEnv) else inner
+        return env, first_copy(env) or vector_layers(env)[-1]
     if isinstance(env, str):
         with suppress(gym.error.Error), closing(_bare(env)) as sample:
             return env, sample
@@ -107,19 +102,13 @@ def copies_of(env: Source, count: int, units: Units, *, masked_resets: bool) -> 
         with closing(_vectorized(env, count, limit, masked_resets or units.episodic)) as envs:
             yield envs
         return
-    # The copies may be in other processes, but their infos are always merged by this method.
-    inner: Any = _layers(env)[-1]
-    merge = inner._add_info
-    inner._add_info = lambda merged, info, copy: merge(merged, with_float_costs(info), copy)
-    try:
+    with merging_float_costs(env):
         yield env
-    finally:
-        del inner._add_info
 
 
 def numbering_of(envs: Vector) -> Numbering:
     """That of an agent which acts in `envs`, going by the first copy."""
-    *wrappers, inner = _layers(envs)
+    *wrappers, inner = vector_layers(envs)
     spaces = table_spaces(envs.single_observation_space, envs.single_action_space, "")
     found, own = Numbering(*spaces[1:]), []
     if any(isinstance(x, VectorActionWrapper | VectorObservationWrapper) for x in wrappers):
@@ -135,10 +124,6 @@ def numbering_of(envs: Vector) -> Numbering:
     if any(isinstance(wrapper, normalizing) for wrapper in (*wrappers, *own)):
         warn_of_normalized_rewards()
     return found
-
-
-def _layers(envs: Vector) -> list[Vector]:
-    return [envs, *_layers(envs.env)] if isinstance(envs, VectorWrapper) else [envs]
 
 
 def _vectorized(env: Any, count: int, limit: int, one_by_one: bool) -> Vector:

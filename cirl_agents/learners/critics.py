@@ -16,6 +16,7 @@ from cirl_envs.arrays import Bools, Floats, Ints
 SAMPLE_DECAY = 0.7  # the weight of a round's samples after one more round
 CRITIC_SWEEPS = 5  # over each round's samples
 REPLAY_SWEEPS = 20  # over all samples, in each round
+REPLAY_WORK = 1_000_000  # pairs over all those sweeps, past which a discount allows fewer
 POOLED_SAMPLES = 100  # how many of a step's own samples weigh as much as those of all steps
 
 
@@ -76,7 +77,8 @@ class ReplayCritic(Critic):
 
     def update(self, batch: Transitions, policy: Floats, bonus: Floats) -> None:
         self._remember(batch)
-        for _ in range(REPLAY_SWEEPS):
+        sweeps = REPLAY_SWEEPS if self._discount == 1 else REPLAY_WORK // len(self._samples)
+        for _ in range(np.clip(sweeps, 1, REPLAY_SWEEPS)):
             backed_up = self._backup(state_values(policy, self.values, bonus))
             self.values = backed_up.reshape(self.values.shape)
 

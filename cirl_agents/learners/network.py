@@ -1,19 +1,17 @@
 """A learned policy that is a network. It acts in NumPy, and needs no PyTorch."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Dict, Tuple
 from numpy.typing import NDArray
 
 from cirl_agents.learners.codes import Inputs, Options
 from cirl_agents.planning.policies import carried_steps, draw_actions
 from cirl_envs.arrays import Floats, Ints
-from cirl_envs.packing import packed, packed_members, unpacked, unpacked_members
+from cirl_envs.packing import is_batch, packed, packed_member, unpacked, unpacked_members
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +82,8 @@ class LearnedNetwork:
         `deterministic` policy may break one. With a horizon, `state` carries the step.
         """
         network = self._network
-        space, one = network.observation_space, _is_one(network.observation_space, observation)
-        seen = packed_members(space, [observation]) if one else packed(space, observation)
+        space, one = network.observation_space, not is_batch(network.observation_space, observation)
+        seen = packed_member(space, observation) if one else packed(space, observation)
         times = np.zeros(len(seen), np.intp)
         if network.horizon is not None:
             steps = carried_steps(network.horizon, () if one else times.shape, state, episode_start)
@@ -102,13 +100,3 @@ class LearnedNetwork:
     @cached_property
     def _random(self) -> np.random.Generator:
         return np.random.default_rng(0)
-
-
-def _is_one(space: Any, observation: Any) -> bool:
-    """Whether it is one member, and no batch. What is neither is refused when it is packed."""
-    with suppress(IndexError, KeyError, TypeError):
-        while isinstance(space, Tuple | Dict):
-            key: Any = 0 if isinstance(space, Tuple) else next(iter(space))
-            space, observation = space[key], observation[key]
-        return np.ndim(observation) <= len(space.shape)
-    return True

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.data.rests import weights_with_rests
 from cirl_agents.irl.tasks import clusters_of
 from cirl_agents.learners.critics import sums_by
 from cirl_agents.planning.units import Units
@@ -38,7 +39,7 @@ class ExpertSteps:
                 f"demos is a {type(demos).__name__}; give Demonstrations, as from collect or "
                 "load_demonstrations."
             )
-        self.demos, lengths, times, discount = demos, demos.lengths, demos.times, units.discount
+        self.demos, lengths = demos, demos.lengths
         _require_whole_episodes(demos, units)
         self._clusters = np.repeat(clusters_of([demos])[0], lengths)
         self._episodes = np.bincount(self._clusters[demos.offsets[:-1]])
@@ -48,16 +49,10 @@ class ExpertSteps:
                 "One episode, or one group of them, shows no sampling error; log more."
             )
         cut = ~demos.terminated & (demos.endings_logged or not units.open_ended)
-        going = discount * (1 - demos.terminated.sum() / len(times))
-        left = np.inf if units.horizon is None else units.horizon - lengths
-        if going == 1 and units.open_ended and cut.any():
+        if units.open_ended and cut.all():
             raise InputError("At discount 1, no logged episode has ended.", *_WHOLE_EPISODES)
-        rest = np.where(cut, left if going == 1 else (1 - going**left) / (1 - going), 0)
-        recency = discount ** (np.repeat(lengths - 1, lengths) - times)
-        shares = discount**lengths * rest / np.add.reduceat(recency, demos.offsets[:-1])
-        guess = recency * np.repeat(shares, lengths)
-        self.weights: Floats = (discount**times + guess) / len(demos)
-        self.guessed = float(guess.sum() / len(demos) / self.weights.sum())
+        weights, self.guessed = weights_with_rests(demos, cut, units)
+        self.weights: Floats = weights / len(demos)
         if self.guessed > REFUSED_GUESS:
             raise InputError(self._guess_in_words(), *_WHOLE_EPISODES)
 

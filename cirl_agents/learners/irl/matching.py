@@ -12,8 +12,8 @@ from cirl_envs.arrays import Floats
 from cirl_envs.errors import Message
 
 GAINS = (0.05, 0.3)  # of the controller: integral and proportional
-RESPONSE = 0.6  # the share of a budget by which the gains expect a cost to fall, for one more level
-MAX_HASTE = 8.0
+RESPONSE = 0.5  # the share of a budget by which the gains expect a cost to fall, for one more level
+MAX_HASTE = 10.0
 
 
 class ExpertPrices:

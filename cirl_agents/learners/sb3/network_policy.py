@@ -8,7 +8,6 @@ import torch
 from numpy.typing import NDArray
 
 from cirl_agents.learners.codes import Inputs, Options
-from cirl_agents.learners.copies import Vector
 from cirl_agents.learners.network import LearnedNetwork, Network
 from cirl_agents.learners.objectives import Objective
 from cirl_agents.learners.sb3.actor import FORBIDDEN_LOGIT, Actor
@@ -16,6 +15,7 @@ from cirl_agents.learners.sb3.restarts import Rollout
 from cirl_agents.planning.policies import draw_actions
 from cirl_agents.planning.units import Units
 from cirl_envs.arrays import Floats, Ints
+from cirl_envs.batches import Vector
 from cirl_envs.errors import InputError, Remedy
 
 WIDTH = 64  # of each of the two hidden layers

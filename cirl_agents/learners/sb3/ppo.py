@@ -78,7 +78,7 @@ class SeparateCritics:
             observations=rollout.observations,
             actions=actions,
             signals=own,
-            advantages=after[:, 1:],
+            advantages=actor.advantages(inputs, rollout.choices, after)[:, 1:],
             weights=np.full(len(own), weight),
             sums=starts.mean(axis=0) + weight * surprises.sum(axis=0),
             absolute_sums=weight * np.abs(own).sum(axis=0),

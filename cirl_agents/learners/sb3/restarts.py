@@ -4,17 +4,17 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
-from cirl_envs.packing import packed, unpacked
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from cirl_agents.learners.copies import Vector
 from cirl_agents.learners.endings import cut_before_horizon, patience
 from cirl_agents.learners.rounds import as_signals, step_costs
 from cirl_agents.learners.sb3.episode_sums import EpisodeSums
 from cirl_agents.planning.units import Units
 from cirl_envs.arrays import Bools, Floats, Ints
+from cirl_envs.batches import Vector
 from cirl_envs.errors import InputError
+from cirl_envs.packing import packed, unpacked
 from cirl_envs.steps import five_values
 
 
@@ -102,6 +102,6 @@ class RestartingCopies:
         return left, times, choices, *outcome
 
     def _seen(self, player: Player, observed: Any, info: dict[str, Any]) -> NDArray[Any]:
-        observations = np.array(packed(self.envs.single_observation_space, observed))
+        observations = packed(self.envs.single_observation_space, observed)
         player.notice(observations, info)
         return observations

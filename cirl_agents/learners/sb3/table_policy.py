@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.special import xlogy
 
-from cirl_agents.learners.copies import Vector, numbering_of
+from cirl_agents.learners.copies import numbering_of
 from cirl_agents.learners.critics import Transitions, critic_for, state_values
 from cirl_agents.learners.objectives import Objective
 from cirl_agents.learners.results import Learned
@@ -19,6 +19,8 @@ from cirl_agents.planning.regularizers import softmax
 from cirl_agents.planning.units import Units
 from cirl_agents.planning.unrolling import require_pairs
 from cirl_envs.arrays import Floats, Ints
+from cirl_envs.batches import Vector
+from cirl_envs.errors import InputError
 from cirl_envs.spaces import table_spaces
 
 # A rare action has a tiny gradient, which a long memory of larger ones would freeze.
@@ -65,6 +67,8 @@ class TableActor(Actor):
         self._mean = MeanOccupancy(units.horizon)
 
     def notice(self, observations: NDArray[Any], info: dict[str, Any]) -> None:
+        if (observations < 0).any() or (observations >= len(self.allowed)).any():
+            raise InputError("The environment shows a state that is outside its observation space.")
         if "action_mask" in info:
             masks = info["action_mask"]
             present = info["_action_mask"] & masks.any(axis=1)  # A last state may allow nothing.
@@ -115,6 +119,9 @@ class TableActor(Actor):
         self._values[: self._n_rows] = state_values(policy, self._critic.values, entropy)
         visits = np.bincount(rows, minlength=self._n_rows)
         self._visits, self._seen = visits[:, None] * policy, self._seen | (visits > 0)
+
+    def advantages(self, inputs: NDArray[Any], choices: NDArray[Any], errors: Floats) -> Floats:
+        return np.asarray(self._critic.values[inputs, choices[:, 0]] - self.values(inputs))
 
     def cases(
         self, inputs: NDArray[Any], choices: NDArray[Any], advantages: Floats, prices: Floats
