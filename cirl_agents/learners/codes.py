@@ -27,7 +27,8 @@ def _labels(space: Any) -> NDArray[np.bool_]:
 
 def _columns(space: Any) -> tuple[Floats, Floats, Floats]:
     """Each number's least and greatest value, and how many values it takes."""
-    low, high, whole = map(np.ravel, packed_limits(space))
+    limits = packed_limits(space)
+    low, high, whole = limits.low.ravel(), limits.high.ravel(), limits.whole.ravel()
     return low, high, np.where(whole, high - low + 1, np.inf)
 
 
@@ -100,4 +101,4 @@ class Options:
     def actions_of(self, choices: NDArray[Any]) -> NDArray[Any]:
         """(N, heads) options as demonstrations hold actions."""
         chosen = self.values[np.arange(len(self.values)), choices]
-        return chosen.reshape(len(choices), *self._shape).astype(self._dtype)
+        return np.asarray(chosen.reshape(len(choices), *self._shape), self._dtype)

@@ -132,7 +132,7 @@ def _stored_network(stored: Stored) -> Network:
     horizon = stored.metadata["horizon"]
     horizon = None if horizon is None else require_count("horizon", horizon, 1, MAX_HORIZON)
     seen, taken = map(_space_from_json, stored.metadata["spaces"])
-    inputs, options, parameters = Inputs(seen, horizon), Options(taken), []
+    inputs, options, parameters = Inputs(seen, horizon), Options(taken), list[Any]()
     layers = sum(name.startswith("parameters_") for name in stored.arrays) // 2
     hidden = (np.size(stored.arrays[f"parameters_{2 * x + 1}"]) for x in range(layers - 1))
     for before, after in pairwise([inputs.size, *hidden, options.values.size]):

@@ -42,7 +42,7 @@ def unconverged(
     (sums, gap), errors = objective.gap(run), objective.gap_errors(run)
     if (open_ := _beyond_chance(gap, errors + ROUNDING * np.abs(sums), expert.count)).any():
         yield Message(
-            f"The policy's sums of {listing([names[x] for x in np.flatnonzero(open_)])} differ "
+            f"The policy's sums of {listing([names[x] for x in np.flatnonzero(open_).tolist()])} differ "
             "from the expert's by more than sampling error. The run was too short, the learner is "
             "less skilful than the expert, or no policy within the budgets has those sums.",
             _LONGER,
@@ -116,5 +116,5 @@ def _drift(run: Run, objective: Matching, halfway: Reward) -> float:
     whole, first = (
         x(played.observations, played.actions) for x in (objective.reward(run), halfway)
     )
-    spreads = (np.cov(x, aweights=weights, ddof=0) ** 0.5 for x in (2 * (whole - first), whole))
-    return float(next(spreads) / max(next(spreads), objective.reward_size))
+    moved, spread = (float(np.cov(x, aweights=weights)) ** 0.5 for x in (whole - first, whole))
+    return float(2 * moved / max(spread, objective.reward_size))

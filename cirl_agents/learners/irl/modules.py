@@ -159,4 +159,4 @@ class ModuleMatching:
 
     def _drawn(self, ends: Floats) -> Ints:
         """(STEPS, BATCH) steps, drawn by their cumulative weights."""
-        return ends.searchsorted(self._random.random((STEPS, BATCH)) * ends[-1])
+        return np.asarray(ends.searchsorted(self._random.random((STEPS, BATCH)) * ends[-1]))

@@ -141,7 +141,7 @@ class _Critics:
         self._optimizer.param_groups[0]["lr"] = rate
         for _ in range(CRITIC_EPOCHS):
             order = torch.randperm(len(inputs))
-            parts = (x.index_select(0, order).split(BATCH) for x in columns)
+            parts = (torch.split(x[order], BATCH) for x in columns)
             for rows, aims in zip(*parts, strict=True):
                 self._optimizer.zero_grad()
                 torch.nn.functional.mse_loss(self._layers(rows), aims).backward()  # type: ignore[no-untyped-call]

@@ -25,7 +25,7 @@ from cirl_envs.spaces import table_spaces
 
 # A rare action has a tiny gradient, which a long memory of larger ones would freeze.
 ADAM: dict[str, Any] = {"betas": (0.5, 0.7), "eps": 1e-16}
-LEAST_LOGIT = -11  # below the best action's, so that an action can recover when prices change
+LEAST_LOGIT = -13  # below the best action's, so that an action can recover when prices change
 OWN_SHARE = 0.1  # of a step's own row, since Adam moves a rarely seen row as fast as any
 
 
@@ -44,12 +44,12 @@ class TableActor(Actor):
         "n_epochs": 4,
         "clip_range": 0.5,
         "gae_lambda": 0.0,
-        "batch_size": 2**62,
+        "batch_size": 2**62,  # all the cases at once
         "ent_coef": 0.1,
-        "integral_gain": 0.02,
+        "integral_gain": 0.05,
         "proportional_gain": 0.3,
     }
-    rollout_steps, final_entropy_share, early_share = 16384, 0.02, 0.3
+    rollout_steps, final_entropy_share, early_share = 16384, 0.01, 0.25
 
     def __init__(self, envs: Vector, units: Units, objective: Objective) -> None:
         super().__init__()

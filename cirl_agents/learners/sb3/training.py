@@ -16,6 +16,7 @@ from cirl_agents.learners.copies import (
     Source,
     copies_of,
     posed,
+    spaces_of,
 )
 from cirl_agents.learners.endings import LEAST_PATIENCE
 from cirl_agents.learners.loop import train_agent
@@ -24,6 +25,7 @@ from cirl_agents.learners.prices import PriceController
 from cirl_agents.learners.results import Report
 from cirl_agents.learners.rounds import as_budgets, entropy_weight
 from cirl_agents.learners.sb3.actor import Actor
+from cirl_agents.learners.sb3.network_policy import NetworkActor
 from cirl_agents.learners.sb3.ppo import SeparateCritics
 from cirl_agents.learners.sb3.restarts import RestartingCopies
 from cirl_agents.learners.sb3.table_policy import TableActor
@@ -34,8 +36,10 @@ from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError, Remedy
 
+TABLE_STEPS, NETWORK_STEPS = 5_000_000, 3_000_000
 LEAST_STEPS = 2048
 LEAST_ROUNDS = 300  # A short run has smaller rollouts, since the prices need about this many.
+ROLLOUT_LENGTH = 16  # steps of each copy in a round, where there can be any number of copies
 USUAL_LENGTH = 32  # steps of an episode at discount 1, to choose the number of copies by
 LEAST_EPISODES = 4  # in each copy, so that the second half of a run shows whether they end
 
@@ -48,7 +52,7 @@ def train_ppo(
     horizon: int | None = None,
     regularizer: Entropy | None = None,
     confidence: float | None = None,
-    steps: int = 3_000_000,
+    steps: int | None = None,
     seed: int | None = 0,
     callback: Callable[[Report], object] | None = None,
     **options: Any,
@@ -65,7 +69,8 @@ def train_ppo(
         horizon: H, for a policy that sees the step. By default that of the environment's model.
         confidence: such as 0.95, the chance with which every budget is to be kept. The learner
             then tightens them by its sampling error. By default it aims at each one.
-        steps: the most environment steps to take.
+        steps: the most environment steps to take. By default 5 million for a table, and 3 for a
+            network.
         seed: repeats a run. The global generators are left as they were.
         options: the controller's `integral_gain` and `proportional_gain`, and the settings of
             Stable-Baselines3's `PPO` for the policy, such as `learning_rate`.
@@ -75,6 +80,8 @@ def train_ppo(
     """
     limits, entropy = as_budgets(budgets), entropy_weight(regularizer, "PPO")
     env, units = posed(env, limits, discount, horizon, regularizer)
+    if steps is None:
+        steps = TABLE_STEPS if _makes_a_table(env) else NETWORK_STEPS
 
     def within_budgets(integral: float, proportional: float) -> WithinBudgets:
         return WithinBudgets(PriceController(limits, integral, proportional, entropy), confidence)
@@ -99,10 +106,12 @@ def ppo_for(
 ) -> Iterator[SeparateCritics]:
     """The learner in a `posed` environment. Its objective is made from the controller's gains."""
     _require_steps(steps, LEAST_STEPS)
-    count = ENVIRONMENTS
+    kind: Any = TableActor if _makes_a_table(env) else NetworkActor
+    rollout, count = min(kind.rollout_steps, steps // LEAST_ROUNDS), ENVIRONMENTS
+    if kind is TableActor and (isinstance(env, CMDP) or (isinstance(env, str) and "cirl/" in env)):
+        count = max(count, rollout // ROLLOUT_LENGTH)  # These copies take no memory of their own.
     if units.episodic:  # The prices move only once episodes end.
-        rollout = min(LEAST_STEPS, steps // LEAST_ROUNDS)
-        count = int(np.clip(rollout // _usual_length(units), LEAST_COPIES, ENVIRONMENTS))
+        count = int(np.clip(rollout // _usual_length(units), LEAST_COPIES, count))
     with ExitStack() as stack:
         envs = stack.enter_context(copies_of(env, count, units, masked_resets=True))
         if seed is not None:
@@ -113,20 +122,19 @@ def ppo_for(
         if units.episodic:
             longest = LEAST_PATIENCE if units.open_ended else _usual_length(units)
             _require_steps(steps, LEAST_EPISODES * longest * envs.num_envs)
-        spaces = envs.single_observation_space, envs.single_action_space
-        kind: Any = TableActor
-        if not all(isinstance(space, Discrete) for space in spaces):
-            from cirl_agents.learners.sb3.network_policy import NetworkActor as kind
         settings = {"normalize_advantage": False} | kind.settings | options
         objective = objective_for(settings.pop("integral_gain"), settings.pop("proportional_gain"))
         actor: Actor = kind(envs, units, objective)
         if isinstance(actor, TableActor) and isinstance(env, CMDP):
             actor.allowed[:] = env.allowed  # States that are never reached get a valid policy too.
-        rollout = min(actor.rollout_steps, steps // LEAST_ROUNDS)
         length = settings.pop("n_steps", max(rollout // envs.num_envs, 1))
         update = ClippedUpdate(actor, seed, **settings)
         copies = RestartingCopies(envs, units, len(budgets), seed)
         yield SeparateCritics(copies, actor, update, objective, length, entropy)
+
+
+def _makes_a_table(env: Source) -> bool:
+    return all(isinstance(space, Discrete) for space in spaces_of(env))
 
 
 def _usual_length(units: Units) -> int:

@@ -47,7 +47,7 @@ class _Steps:
         parts: Any = [self._columns]
         if size < (count := len(self._columns[0])):
             order = torch.from_numpy(self._random.permutation(count))
-            parts = zip(*(x.index_select(0, order).split(size) for x in self._columns), strict=True)
+            parts = zip(*(torch.split(x[order], size) for x in self._columns), strict=True)
         for inputs, choices, logs, advantages in parts:
             zeros = torch.zeros(len(logs))
             yield RolloutBufferSamples(inputs, choices, zeros, logs, advantages, zeros)
