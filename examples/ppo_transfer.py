@@ -56,7 +56,7 @@ with tempfile.TemporaryDirectory() as folder:
 reward = ca.ready_features(changed, "boundary").values @ fit.weights
 
 agent = ca.train_ppo(
-    lambda: LearnedReward(gym.make("cirl/Tabular-v0", cmdp=changed), reward),
+    LearnedReward(gym.make_vec("cirl/Tabular-v0", 256, cmdp=changed), reward),
     budgets=changed.budgets,
     discount=changed.discount,
     steps=steps,

@@ -29,7 +29,8 @@ class Round:
 
     Attributes:
         observations, actions: (N, ...), as demonstrations hold them.
-        signals, advantages: (N, C). An advantage may include the noise of its step's move.
+        signals, advantages: (N, C).
+        precise: whether the advantages are the actions' own, with none of their moves' noise.
         weights: (N,) the discounted visits that each step stands for.
         sums, absolute_sums: (C,) the expected discounted sums of the signals, and of their sizes.
         variances: (C,) the sampling variances of `sums`.
@@ -40,6 +41,7 @@ class Round:
     actions: NDArray[Any]
     signals: Floats
     advantages: Floats
+    precise: bool
     weights: Floats
     sums: Floats
     absolute_sums: Floats

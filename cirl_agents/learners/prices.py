@@ -41,7 +41,16 @@ class PriceController:
     @property
     def multipliers(self) -> Floats:
         """(K,), in reward per unit of cost."""
-        return self.prices * self.reward_size / np.where(self.sizes[1:] > 0, self.sizes[1:], 1)
+        return self.prices * self._units
+
+    @property
+    def level_units(self) -> Floats:
+        """(K,) how fast each multiplier grows with its level."""
+        return (1 + self.prices) * self._units
+
+    @property
+    def _units(self) -> Floats:
+        return self.reward_size / np.where(self.sizes[1:] > 0, self.sizes[1:], 1)
 
     def observe(self, signals: Floats) -> None:
         """Update `sizes` from the reward and costs (N, 1 + K) of some steps."""

@@ -150,6 +150,7 @@ class SampledNPG:
             actions=actions,
             signals=batch.signals,
             advantages=self._gains.reshape(policy.size, -1)[:, 1:].take(batch.pairs, axis=0),
+            precise=True,
             weights=batch.weights,
             sums=batch.weights @ batch.signals,
             absolute_sums=batch.weights @ np.abs(batch.signals),

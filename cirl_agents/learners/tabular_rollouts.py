@@ -71,7 +71,7 @@ class Sampler:
         if units.horizon is not None:
             require_pairs(shape[0] * shape[1], units.horizon)
         self.shape, self.masks = ((units.horizon or 1) * shape[0], shape[1]), np.ones(shape, bool)
-        self.taken, self.rounds = 0, 0
+        self.taken = 0
         self._seed = seed
         self._random = np.random.default_rng(np.random.SeedSequence(seed).spawn(1)[0])
         if envs.metadata.get("autoreset_mode") not in (None, AutoresetMode.NEXT_STEP):
@@ -129,7 +129,8 @@ class Sampler:
             self.taken += len(live)
             if not live.any():
                 break
-        self.rounds += 1
+        if self.discount < 1 and horizon is None:  # The last step stands for all that would follow.
+            steps[-1][1][live] /= 1 - self.discount
         real, *columns = map(np.concatenate, zip(*steps, strict=True))
         weights, states, actions, rewards, costs, reached, ended, cut = (x[real] for x in columns)
         signals = self._objective.signals(states % len(self.masks), actions, rewards, costs)

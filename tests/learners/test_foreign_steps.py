@@ -118,7 +118,7 @@ def test_a_short_run_meets_its_budget_or_says_so():
     )
     options = {"budgets": [0.2], "discount": 0.5, "steps": 25_000}
     assert ca.train_sampled_npg(lever, **options).policy[0, 1] == pytest.approx(0.2, abs=0.03)
-    with pytest.warns(ca.BudgetWarning, match="9 rounds were too few"):
+    with pytest.warns(ca.BudgetWarning, match="have not settled"):
         ca.train_sampled_npg(gym.make_vec("cirl/Tabular-v0", 256, cmdp=lever), **options)
 
 

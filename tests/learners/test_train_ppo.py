@@ -13,14 +13,20 @@ from cirl_envs import CMDP
 PAPER = {"budgets": [0.05, 0.05], "discount": 0.9}
 
 
-def test_the_defaults_come_near_the_optimum_of_the_papers_grid():
-    cmdp, reports = gym.make("cirl/PaperGrid-v0", **PAPER).unwrapped.cmdp, []
-    learned = ca.train_ppo("cirl/PaperGrid-v0", **PAPER, callback=reports.append)
+@pytest.mark.parametrize(("name", "steps"), [("PaperGrid", 300_000), ("RoomsGrid", 500_000)])
+def test_a_short_run_comes_near_the_optimum(name, steps):
+    """In the rooms that takes a mixture of three routes, of which one is hard to find."""
+    cmdp, reports = (
+        gym.make(f"cirl/{name}-v0", **PAPER if name == "PaperGrid" else {}).unwrapped.cmdp,
+        [],
+    )
+    options = {"budgets": cmdp.budgets, "discount": cmdp.discount, "steps": steps}
+    learned = ca.train_ppo(cmdp, **options, callback=reports.append)
     grade = ca.grade(cmdp, learned)
     assert grade.share_of_optimum >= 0.97
     assert (grade.expected_costs <= 1.1 * cmdp.budgets).all()
     assert learned.estimated_costs == pytest.approx(grade.expected_costs, rel=0.15)
-    assert reports[0].step < reports[-1].step == learned.steps <= 500_000
+    assert reports[0].step < reports[-1].step == learned.steps <= steps
     assert (reports[-1].policy == learned.policy).all()
 
 
@@ -76,14 +82,14 @@ def test_an_interruption_keeps_what_was_learned():
 
     with pytest.raises(ca.Interrupted) as caught:
         ca.train_ppo("cirl/PaperGrid-v0", **PAPER, callback=stop)
-    assert caught.value.result.steps == 2048
+    assert caught.value.result.steps == 16_384
 
 
 @pytest.mark.parametrize(
     ("env", "options", "message"),
     [
         ("FrozenLake-v1", {}, 'no "costs"'),
-        ("Pendulum-v1", {}, "LagrangianPPO takes any"),
+        ("cirl/PaperGrid-v0", {"regularizer": ca.Tsallis()}, "Entropy or no"),
         (gym.make("FrozenLake-v1"), {}, "many copies"),
         ("cirl/PaperGrid-v0", {"steps": 100}, "at least 2,048"),
         ("cirl/PaperGrid-v0", {"discount": 1}, "discount"),

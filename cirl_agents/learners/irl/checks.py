@@ -41,10 +41,11 @@ def unconverged(
     """Why the run is not at a solution."""
     (sums, gap), errors = objective.gap(run), objective.gap_errors(run)
     if (open_ := _beyond_chance(gap, errors + ROUNDING * np.abs(sums), expert.count)).any():
+        which = listing([name for name, found in zip(names, open_, strict=True) if found])
         yield Message(
-            f"The policy's sums of {listing([names[x] for x in np.flatnonzero(open_).tolist()])} differ "
-            "from the expert's by more than sampling error. The run was too short, the learner is "
-            "less skilful than the expert, or no policy within the budgets has those sums.",
+            f"The policy's sums of {which} differ from the expert's by more than sampling error. "
+            "The run was too short, the learner is less skilful than the expert, or no policy "
+            "within the budgets has those sums.",
             _LONGER,
             _OWN_BUDGETS,
         )

@@ -28,6 +28,7 @@ MAX_MOVE, MAX_PUSH = 0.02, 0.5  # entropy weights times a feature's spread, that
 DAMPING = (0.03, 1e-4)  # squared spreads, added to the squared advantages: at first, from halfway
 LEAST_SPREAD = 0.02  # of a feature's range
 MEMORY = 0.8  # the weight of the running moments after one more round
+SHORTER = 0.95  # of the expert's discounted length: a round with less shows that episodes can end
 DEPENDENT = 1e-10  # an eigenvalue of the signals' correlations that is rounding
 
 
@@ -52,7 +53,7 @@ class FeatureMatching:
                 Remedy("give a PyTorch module as {}", features=...),
             )
         self.targets, self.target_errors = expert.sums(rows)
-        self._ends = bool(expert.demos.terminated.any())
+        self._length, self._ends = expert.weights.sum(), bool(expert.demos.terminated.any())
         self._prices, self._count = ExpertPrices(budgets, entropy), expert.count
         self._low, self._high = np.full((2, self.n_signals), [[np.inf], [-np.inf]])
         self._low[: self.size], self._high[: self.size] = rows.min(axis=0), rows.max(axis=0)
@@ -88,12 +89,17 @@ class FeatureMatching:
         damping = DAMPING[0] * (DAMPING[1] / DAMPING[0]) ** min(2 * stage.share, 1)
         whole, size = length * self._moments / self._mass, self.size
         hessian = whole[:size, :size] / np.outer(scales, scales) + np.diag(prior + length * damping)
-        step, coupling = (
-            -np.linalg.solve(hessian, gap + prior * point),
-            whole[size:, :size] / scales,
-        )
-        left = whole[size:, size:] - coupling @ np.linalg.solve(hessian, coupling.T)
-        self._prices.follow(played, left.diagonal() / entropy)
+        step = -np.linalg.solve(hessian, gap + prior * point)
+        if played.precise:
+            # The weights move with a price so as to keep the sums, and the price allows for that.
+            coupling, before = whole[:size, size:] / scales[:, None], self._prices.multipliers
+            shifts = np.linalg.solve(hessian, coupling)
+            self._prices.follow(
+                played, (whole[size:, size:] - coupling.T @ shifts).diagonal() / entropy
+            )
+            self._levels += shifts @ (self._prices.multipliers - before) / scales
+        else:
+            self._prices.follow(played)
 
         def part(share: float, longest: float) -> Floats:
             return np.asarray(
@@ -141,6 +147,7 @@ class FeatureMatching:
         self._gap = MEMORY * self._gap + played.sums[: self.size] - self.targets
         self._variances = MEMORY * self._variances + _spreads(features, played.weights) ** 2
         self._mass = MEMORY * self._mass + 1
+        self._ends |= bool(played.weights.sum() < SHORTER * self._length)
         rows = np.column_stack([np.ones(len(played.signals)), played.signals])
         self._products += rows.T @ rows
 

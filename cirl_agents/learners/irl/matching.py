@@ -12,8 +12,8 @@ from cirl_envs.arrays import Floats
 from cirl_envs.errors import Message
 
 GAINS = (0.05, 0.3)  # of the controller: integral and proportional
-RESPONSE = 0.5  # the share of a budget by which the gains expect a cost to fall, for one more level
-MAX_HASTE = 10.0
+RESPONSE = 0.04  # the share of an excess that a faster price is to take away in a round
+MAX_SWING = 0.12  # of log(1 + price), by which one round's noise may move a faster price
 
 
 class ExpertPrices:
@@ -25,28 +25,32 @@ class ExpertPrices:
 
     def __init__(self, budgets: Floats, entropy: float) -> None:
         self._controller = PriceController(budgets, *GAINS, entropy)
+        self._variances = np.zeros(len(budgets))
 
     @property
     def multipliers(self) -> Floats:
         return self._controller.multipliers
 
     def follow(self, played: Round, slopes: Floats | None = None) -> None:
-        """`slopes` (K,) say how much each cost falls with its price, once the reward has adapted.
+        """Move the multipliers.
 
-        A price to which its cost hardly responds then moves faster.
+        Args:
+            slopes: (K,), how much each cost falls with its price, if the reward moves with that.
+                A price to which its cost hardly responds then moves faster.
         """
-        budgets, controller, haste = self._controller.budgets, self._controller, np.ones(1)
+        controller, budgets = self._controller, self._controller.budgets
         costs = slice(len(played.sums) - len(budgets), None)
-        self._controller.observe(np.pad(played.signals[:, costs], ((0, 0), (1, 0))))
-        most = np.where(budgets > 0, 2 * budgets + 2 * np.sqrt(played.variances[costs]), np.inf)
-        sums = np.minimum(played.sums[costs], most)
+        controller.observe(np.pad(played.signals[:, costs], ((0, 0), (1, 0))))
+        self._variances += (played.variances[costs] - self._variances) / 5
+        noise, usable = np.sqrt(self._variances), np.isfinite(budgets) & (budgets > 0)
+        most = np.where(usable, 2 * budgets + 2 * noise, np.inf)
+        sums, gains = np.minimum(played.sums[costs], most), np.full(len(budgets), GAINS[0])
         if slopes is not None:
-            unit = controller.reward_size / np.where(
-                controller.sizes[1:] > 0, controller.sizes[1:], 1
-            )
-            falls = slopes * (controller.multipliers + unit)  # for one more of log(1 + price)
-            sizes = np.where(np.isfinite(budgets), np.abs(budgets), 0)
-            haste = np.clip(RESPONSE * sizes / np.where(falls > 0, falls, np.inf), 1, MAX_HASTE)
+            falls = slopes * controller.level_units / RESPONSE
+            swing = np.maximum(noise, np.abs(sums - budgets) / 2) / MAX_SWING
+            limit = np.maximum(falls, swing)
+            np.divide(budgets, limit, out=gains, where=usable & (limit > 0))
+        haste = np.maximum(gains / GAINS[0], 1)
         controller.update(sums, np.minimum(played.absolute_sums[costs], most), haste)
 
 

@@ -119,7 +119,7 @@ class ModuleMatching:
         gap = before[:, :BATCH].mean() * self._logged[-1], played.sums[0]
         self._gaps = [*self._gaps * (stage.averaged > 1), gap]
         rate = self.reward_size * FIRST_RATE * (LAST_RATE / FIRST_RATE) ** stage.share
-        longer = reached[-1] / self._logged[-1] if demos.terminated.any() else 1.0
+        longer = reached[-1] / self._logged[-1]
         sizes = [self._regress(*x, rate, longer) for x in zip(seen, taken, before, strict=True)]
         # Adam's rate is set by what a step does to the reward, so that its units do not matter.
         settings, change = self._optimizer.param_groups[0], np.clip(sizes[1] / STRIDE, 0.25, 10)

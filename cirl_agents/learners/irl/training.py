@@ -27,6 +27,7 @@ from cirl_envs.cmdp import as_names
 from cirl_envs.errors import InputError, Message
 
 DEFAULT_STEPS = {"ppo": 3_000_000, "sampled-npg": 20_000_000}
+LEAST_EARLY_SHARE = 0.5  # of the steps, left out of the result: a reward is slow to settle
 
 
 def train_irl(
@@ -88,6 +89,7 @@ def train_irl(
         made = sampled_npg.npg_for(env, units, objective, entropy, steps, seed)
     watch = _Watch(objective, expert, tuple(labels), steps, callback)
     with made as playing:
+        playing.early_share = max(playing.early_share, LEAST_EARLY_SHARE)
         fit = train(playing, steps, watch, watch.result)
     for index, doubt in enumerate(map(Message, fit.doubts)):
         FitWarning._issue(doubt.problem, *doubt.remedies, subject=str(index))

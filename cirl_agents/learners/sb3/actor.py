@@ -76,9 +76,9 @@ class Actor(torch.nn.Module, ABC):
     def mean(self, multipliers: Floats, costs: Floats, steps: int) -> Any:
         """The mean policy, as an agent that has these figures."""
 
-    def advantages(self, inputs: NDArray[Any], choices: NDArray[Any], errors: Floats) -> Floats:
-        """(N, 1 + C), as well as the critics know them. `errors` are the temporal differences."""
-        return errors
+    def advantages(self, inputs: NDArray[Any], choices: NDArray[Any]) -> Floats | None:
+        """(N, 1 + C) if the critics know the value of each action, and else None."""
+        return None
 
     def cases(
         self, inputs: NDArray[Any], choices: NDArray[Any], advantages: Floats, prices: Floats

@@ -40,7 +40,7 @@ class SeparateCritics:
     ) -> None:
         self.objective, self.round_steps = objective, length * copies.envs.num_envs
         self._copies, self._actor, self._update, self._length = copies, actor, update, length
-        self.early_share = actor.early_share
+        self.early_share: float = actor.early_share
         self._entropy, self._bonus = entropy, update.ent_coef
         self._ending, self._spread, self._share = np.zeros(2), 0.0, 0.0
         self._starts: tuple[Any, ...] = ()
@@ -73,12 +73,14 @@ class SeparateCritics:
         copies.sums.take_mean()
         if (length := self._episode_length(rollout)) == np.inf:
             return None
+        known = actor.advantages(inputs, rollout.choices)
         weight, surprises = length / len(own), before[:, 1:]
         return Round(
             observations=rollout.observations,
             actions=actions,
             signals=own,
-            advantages=actor.advantages(inputs, rollout.choices, after)[:, 1:],
+            advantages=(after if known is None else known)[:, 1:],
+            precise=known is not None,
             weights=np.full(len(own), weight),
             sums=starts.mean(axis=0) + weight * surprises.sum(axis=0),
             absolute_sums=weight * np.abs(own).sum(axis=0),

@@ -120,7 +120,7 @@ class TableActor(Actor):
         visits = np.bincount(rows, minlength=self._n_rows)
         self._visits, self._seen = visits[:, None] * policy, self._seen | (visits > 0)
 
-    def advantages(self, inputs: NDArray[Any], choices: NDArray[Any], errors: Floats) -> Floats:
+    def advantages(self, inputs: NDArray[Any], choices: NDArray[Any]) -> Floats:
         return np.asarray(self._critic.values[inputs, choices[:, 0]] - self.values(inputs))
 
     def cases(
