@@ -71,6 +71,11 @@ def spaces_of(env: Source) -> tuple[Any, Any]:
         return envs.single_observation_space, envs.single_action_space
 
 
+def makes_a_table(env: Source) -> bool:
+    """Whether both spaces are `Discrete`."""
+    return all(isinstance(space, gym.spaces.Discrete) for space in spaces_of(env))
+
+
 def _with_sample(env: Any) -> tuple[Source, Any]:
     """`env`, and one environment of its kind to read attributes from, or else None."""
     if isinstance(env, gym.vector.VectorEnv):

@@ -173,7 +173,7 @@ def small_world():
     return free.replace(budgets=0.8 * ca.solve(free, ca.Entropy()).expected_costs), table
 
 
-@pytest.mark.parametrize(("learner", "steps"), [("ppo", 150_000), ("sampled-npg", 1_000_000)])
+@pytest.mark.parametrize(("learner", "steps"), [("ppo", 100_000), ("sampled-npg", 1_500_000)])
 def test_a_table_reaches_the_exact_fit_with_no_reward_shown(learner, steps):
     cmdp, table = small_world()
     expert = ca.solve(cmdp, ca.Entropy())

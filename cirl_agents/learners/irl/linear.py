@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from cirl_agents.learners.irl.checks import pays
 from cirl_agents.learners.irl.expert import ExpertSteps
 from cirl_agents.learners.irl.matching import ExpertPrices
 from cirl_agents.learners.irl.rewards import FeatureFunction, LinearReward, feature_rows
@@ -29,6 +30,7 @@ DAMPING = (0.03, 1e-4)  # squared spreads, added to the squared advantages: at f
 LEAST_SPREAD = 0.02  # of a feature's range
 MEMORY = 0.8  # the weight of the running moments after one more round
 SHORTER = 0.95  # of the expert's discounted length: a round with less shows that episodes can end
+LOOSE_PRICE = 0.2  # the relative standard error of a price, past which it is doubted
 DEPENDENT = 1e-10  # an eigenvalue of the signals' correlations that is rounding
 
 
@@ -59,6 +61,7 @@ class FeatureMatching:
         self._low[: self.size], self._high[: self.size] = rows.min(axis=0), rows.max(axis=0)
         self._weights, self._levels, self._gap, self._variances = np.zeros((4, self.size))
         self._logged_spreads = _spreads(rows, expert.weights)
+        self._slopes: list[Floats] = []  # of the costs in their prices, in the rounds of the mean
         self._moments = np.zeros((self.n_signals, self.n_signals))
         self._products, self._mass = np.zeros((1 + self.n_signals,) * 2), 0.0
 
@@ -94,9 +97,9 @@ class FeatureMatching:
             # The weights move with a price so as to keep the sums, and the price allows for that.
             coupling, before = whole[:size, size:] / scales[:, None], self._prices.multipliers
             shifts = np.linalg.solve(hessian, coupling)
-            self._prices.follow(
-                played, (whole[size:, size:] - coupling.T @ shifts).diagonal() / entropy
-            )
+            slopes = (whole[size:, size:] - coupling.T @ shifts).diagonal() / entropy
+            self._prices.follow(played, slopes, stage.share)
+            self._slopes = [*self._slopes * (stage.averaged > 1), slopes]
             self._levels += shifts @ (self._prices.multipliers - before) / scales
         else:
             self._prices.follow(played)
@@ -114,6 +117,19 @@ class FeatureMatching:
         return np.asarray(np.r_[self._weights, -self._prices.multipliers])
 
     def doubts(self, run: Run, names: Sequence[str]) -> Iterator[Message]:
+        yield from self._exact_trades(run, names)
+        if self._slopes:
+            prices, slopes = -run.of_costs(run.coefficients), np.median(self._slopes, axis=0)
+            errors = run.of_costs(run.sums.errors) / np.where(slopes > 0, slopes, np.inf)
+            for index in np.flatnonzero(pays(run) & (errors > LOOSE_PRICE * prices)):
+                yield Message(
+                    f"Cost {index} responds so little to its price that the learner's samples leave "
+                    f"that at {prices[index]:.3g} ± {errors[index]:.2g}, and the weights move "
+                    "with it.",
+                    Remedy("raise {}", steps=...),
+                )
+
+    def _exact_trades(self, run: Run, names: Sequence[str]) -> Iterator[Message]:
         """The weights that can trade off exactly, with each other or with a price."""
         used = np.flatnonzero(np.r_[np.ones(self.size, bool), run.of_costs(run.coefficients) < 0])
         products = self._products[1:, 1:]

@@ -14,6 +14,7 @@ from cirl_envs.errors import Message
 GAINS = (0.05, 0.3)  # of the controller: integral and proportional
 RESPONSE = 0.04  # the share of an excess that a faster price is to take away in a round
 MAX_SWING = 0.12  # of log(1 + price), by which one round's noise may move a faster price
+CALMING = 3  # how many times more than that it is held back at the end of the run
 
 
 class ExpertPrices:
@@ -31,12 +32,13 @@ class ExpertPrices:
     def multipliers(self) -> Floats:
         return self._controller.multipliers
 
-    def follow(self, played: Round, slopes: Floats | None = None) -> None:
+    def follow(self, played: Round, slopes: Floats | None = None, share: float = 0.0) -> None:
         """Move the multipliers.
 
         Args:
             slopes: (K,), how much each cost falls with its price, if the reward moves with that.
                 A price to which its cost hardly responds then moves faster.
+            share: of the run's steps, that are taken.
         """
         controller, budgets = self._controller, self._controller.budgets
         costs = slice(len(played.sums) - len(budgets), None)
@@ -47,7 +49,9 @@ class ExpertPrices:
         sums, gains = np.minimum(played.sums[costs], most), np.full(len(budgets), GAINS[0])
         if slopes is not None:
             falls = slopes * controller.level_units / RESPONSE
-            swing = np.maximum(noise, np.abs(sums - budgets) / 2) / MAX_SWING
+            swing = (
+                np.maximum(noise, np.abs(sums - budgets) / 2) * (1 + CALMING * share) / MAX_SWING
+            )
             limit = np.maximum(falls, swing)
             np.divide(budgets, limit, out=gains, where=usable & (limit > 0))
         haste = np.maximum(gains / GAINS[0], 1)

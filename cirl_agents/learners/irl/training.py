@@ -12,7 +12,7 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.errors import FitWarning
 from cirl_agents.irl.rewards import numbered_names
 from cirl_agents.learners import sampled_npg
-from cirl_agents.learners.copies import Source, posed, spaces_of
+from cirl_agents.learners.copies import Source, makes_a_table, posed, spaces_of
 from cirl_agents.learners.irl.checks import Halfway, against_budgets, unconverged
 from cirl_agents.learners.irl.expert import ExpertSteps
 from cirl_agents.learners.irl.linear import FeatureMatching
@@ -26,7 +26,8 @@ from cirl_envs.arrays import Floats, require_choice, require_count
 from cirl_envs.cmdp import as_names
 from cirl_envs.errors import InputError, Message
 
-DEFAULT_STEPS = {"ppo": 3_000_000, "sampled-npg": 20_000_000}
+TABLE_STEPS = {"ppo": 10_000_000, "sampled-npg": 30_000_000}
+NETWORK_STEPS = 3_000_000
 LEAST_EARLY_SHARE = 0.5  # of the steps, left out of the result: a reward is slow to settle
 
 
@@ -61,7 +62,8 @@ def train_irl(
         regularizer: its weight is the unit of the learned reward.
         names: of the D features.
         learner: of the policy. Sampled NPG needs no extra, but `Discrete` spaces and more steps.
-        steps: the most environment steps. By default 3 million for PPO and 20 for sampled NPG.
+        steps: the most environment steps. By default 3 million, or with `Discrete` spaces 10
+            for PPO and 30 for sampled NPG.
         callback: is told the weights and the gap after each round.
 
     Raises:
@@ -69,12 +71,13 @@ def train_irl(
     """
     if not isinstance(regularizer, Entropy):
         raise InputError("train_irl takes Entropy as its regularizer; fit_reward takes the others.")
-    require_choice("learner", learner, [*DEFAULT_STEPS])
+    require_choice("learner", learner, [*TABLE_STEPS])
     limits, entropy = as_budgets(budgets), regularizer.weight
     env, units = posed(env, limits, discount, horizon, rewarded=False)
     expert = ExpertSteps(demos, units)
     expert.require_spaces(*spaces_of(env))
-    steps = DEFAULT_STEPS[learner] if steps is None else require_count("steps", steps, 1)
+    default = TABLE_STEPS[learner] if makes_a_table(env) else NETWORK_STEPS
+    steps = default if steps is None else require_count("steps", steps, 1)
     objective = _objective(features, expert, limits, entropy, seed)
     if isinstance(objective, FeatureMatching):
         labels = as_names("names", names, objective.size) or numbered_names(objective.size)

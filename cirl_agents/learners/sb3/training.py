@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike
 
 from cirl_agents.data.rollouts.generators import keeping_global_generators
@@ -15,8 +14,8 @@ from cirl_agents.learners.copies import (
     LEAST_COPIES,
     Source,
     copies_of,
+    makes_a_table,
     posed,
-    spaces_of,
 )
 from cirl_agents.learners.endings import LEAST_PATIENCE
 from cirl_agents.learners.loop import train_agent
@@ -81,7 +80,7 @@ def train_ppo(
     limits, entropy = as_budgets(budgets), entropy_weight(regularizer, "PPO")
     env, units = posed(env, limits, discount, horizon, regularizer)
     if steps is None:
-        steps = TABLE_STEPS if _makes_a_table(env) else NETWORK_STEPS
+        steps = TABLE_STEPS if makes_a_table(env) else NETWORK_STEPS
 
     def within_budgets(integral: float, proportional: float) -> WithinBudgets:
         return WithinBudgets(PriceController(limits, integral, proportional, entropy), confidence)
@@ -106,7 +105,7 @@ def ppo_for(
 ) -> Iterator[SeparateCritics]:
     """The learner in a `posed` environment. Its objective is made from the controller's gains."""
     _require_steps(steps, LEAST_STEPS)
-    kind: Any = TableActor if _makes_a_table(env) else NetworkActor
+    kind: Any = TableActor if makes_a_table(env) else NetworkActor
     rollout, count = min(kind.rollout_steps, steps // LEAST_ROUNDS), ENVIRONMENTS
     if kind is TableActor and (isinstance(env, CMDP) or (isinstance(env, str) and "cirl/" in env)):
         count = max(count, rollout // ROLLOUT_LENGTH)  # These copies take no memory of their own.
@@ -131,10 +130,6 @@ def ppo_for(
         update = ClippedUpdate(actor, seed, **settings)
         copies = RestartingCopies(envs, units, len(budgets), seed)
         yield SeparateCritics(copies, actor, update, objective, length, entropy)
-
-
-def _makes_a_table(env: Source) -> bool:
-    return all(isinstance(space, Discrete) for space in spaces_of(env))
 
 
 def _usual_length(units: Units) -> int:
