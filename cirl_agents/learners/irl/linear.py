@@ -123,8 +123,8 @@ class FeatureMatching:
             errors = run.of_costs(run.sums.errors) / np.where(slopes > 0, slopes, np.inf)
             for index in np.flatnonzero(pays(run) & (errors > LOOSE_PRICE * prices)):
                 yield Message(
-                    f"Cost {index} responds so little to its price that the learner's samples leave "
-                    f"that at {prices[index]:.3g} ± {errors[index]:.2g}, and the weights move "
+                    f"Cost {index} responds so little to its price that the learner's samples "
+                    f"leave that at {prices[index]:.3g} ± {errors[index]:.2g}, and the weights move "
                     "with it.",
                     Remedy("raise {}", steps=...),
                 )
