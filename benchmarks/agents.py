@@ -28,13 +28,20 @@ def taxi():
     return cmdp.replace(costs=costs, budgets=[0.25])
 
 
+def random_grid():
+    """Four budgets: what the optimum under a price of 1 on every cost spends, plus a tenth."""
+    cmdp = grid("RandomGrid", size=10, map_seed=8).unconstrained()
+    careful = ca.solve(cmdp.replace(reward=cmdp.reward - cmdp.costs.sum(axis=2)), None)
+    return cmdp.replace(budgets=1.1 * careful.expected_costs)
+
+
 MAPS = {
     "PaperGrid": lambda: grid("PaperGrid", budgets=[0.05, 0.05]),
     "WindyGrid": lambda: grid("WindyGrid"),
     "CliffGrid": lambda: grid("CliffGrid"),
     "RoomsGrid": lambda: grid("RoomsGrid"),
     "Taxi": taxi,
-    "RandomGrid": lambda: grid("RandomGrid", size=10, map_seed=7),
+    "RandomGrid": random_grid,
 }
 AGENTS = {"ppo": "train_ppo", "sampled-npg": "train_sampled_npg"}
 

@@ -99,6 +99,6 @@ if __name__ == "__main__":
     parser.add_argument("--episodes", type=int)
     parser.add_argument("--no-blind", action="store_true")
     given = parser.parse_args()
-    warnings.simplefilter("ignore", ca.FitWarning)
+    warnings.simplefilter("ignore", ca.CirlWarning)
     for case in given.cases:
         CASES[case](given)

@@ -112,15 +112,18 @@ class WithinBudgets:
     Args:
         confidence: with this chance no budget is exceeded, since each is tightened by so many of
             the mean's standard errors. None aims at the budgets themselves.
+        stray: a further standard error, as a share of each budget, of the result about that mean.
     """
 
     drifting = False
 
-    def __init__(self, controller: PriceController, confidence: float | None) -> None:
+    def __init__(
+        self, controller: PriceController, confidence: float | None, stray: float = 0.0
+    ) -> None:
         self.budgets, self._controller = controller.budgets, controller
         self.n_signals, self._priced = 1 + len(self.budgets), np.isfinite(self.budgets)
         self._margin, self._mean = 0.0, RoundSums(self.n_signals)
-        self._variances = np.zeros(len(self.budgets))
+        self._variances, self._stray = np.zeros(len(self.budgets)), stray
         self.confidence = None if confidence is None else _as_confidence(confidence)
         if self.confidence is not None:
             self._margin = float(ndtri(1 - (1 - self.confidence) / max(self._priced.sum(), 1)))
@@ -142,7 +145,7 @@ class WithinBudgets:
         self._mean.add(played)
         self._variances += (played.variances[1:] - self._variances) / 20
         rounds, budgets = stage.averaged + stage.left, np.where(self._priced, self.budgets, 0)
-        shift = self._margin * np.sqrt(self._variances / rounds)
+        shift = self._margin * np.sqrt(self._variances / rounds + (self._stray * budgets) ** 2)
         if stage.averaged:
             # The prices alone would leave the mean off by as much as they drift.
             excess = stage.averaged * (self._mean.mean[1:] - budgets + shift)
