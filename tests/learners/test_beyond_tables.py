@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from episodic import ending_model
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from gymnasium.vector.utils import batch_space
 from scipy.optimize import brentq
@@ -195,6 +196,17 @@ def test_a_table_reaches_the_exact_fit_with_no_reward_shown(learner, steps):
     assert np.abs(blind.weights - exact.weights).max() > 0.3
     assert fit.multipliers == pytest.approx(exact.multipliers, rel=0.15)
     assert ca.grade(cmdp, fit, ca.Entropy()).occupancy_error < 0.06
+
+
+def test_weights_that_end_the_episodes_are_found_at_discount_one():
+    cmdp = ending_model(2)
+    demos = ca.collect(
+        gym.make("cirl/Tabular-v0", cmdp=cmdp), ca.solve(cmdp, ca.Entropy()), 3000, seed=0
+    )
+    with warnings.catch_warnings(action="ignore", category=ca.FitWarning):
+        options = {"budgets": cmdp.budgets, "discount": 1.0, "steps": 120_000}
+        fit = ca.train_irl(cmdp, demos, lambda x, y: cmdp.reward[x, y, None], **options)
+    assert fit.weights == pytest.approx([1], abs=0.25)
 
 
 def doubts_of(*arguments, **options):

@@ -27,9 +27,13 @@ PRIOR = 10.0  # entropy weights: the standard deviation of a weight times its fe
 INTEGRAL, PROPORTIONAL = 0.05, 0.7  # shares of Newton's step, taken for good and for one round
 MAX_MOVE, MAX_PUSH = 0.02, 0.5  # entropy weights times a feature's spread, that each may amount to
 DAMPING = (0.03, 1e-4)  # squared spreads, added to the squared advantages: at first, from halfway
+NEAR = 0.2  # spreads a step: the largest gap at which the Hessian is trusted with a price
+MAX_TABLE_MOVE = 0.1  # in place of `MAX_MOVE`, since a table follows sooner than a network
 LEAST_SPREAD = 0.02  # of a feature's range
 MEMORY = 0.8  # the weight of the running moments after one more round
-SHORTER = 0.95  # of the expert's discounted length: a round with less shows that episodes can end
+SHORTER = (
+    0.95  # of the expert's discounted length: a late round with less shows that episodes can end
+)
 LOOSE_PRICE = 0.2  # the relative standard error of a price, past which it is doubted
 DEPENDENT = 1e-10  # an eigenvalue of the signals' correlations that is rounding
 
@@ -83,6 +87,7 @@ class FeatureMatching:
 
     def follow(self, played: Round, stage: Stage) -> None:
         self._observe(played)
+        self._ends |= bool(stage.averaged and played.weights.sum() < SHORTER * self._length)
         entropy, length, ranges = self._entropy, played.weights.sum(), self._ranges[: self.size]
         # In these units a weight is in entropy weights for its feature's usual spread.
         scales = np.maximum(np.sqrt(self._variances / self._mass), self._logged_spreads)
@@ -93,15 +98,16 @@ class FeatureMatching:
         whole, size = length * self._moments / self._mass, self.size
         hessian = whole[:size, :size] / np.outer(scales, scales) + np.diag(prior + length * damping)
         step = -np.linalg.solve(hessian, gap + prior * point)
-        if played.precise:
+        if played.precise and np.abs(gap).max() < NEAR * self._length:
             # The weights move with a price so as to keep the sums, and the price allows for that.
             coupling, before = whole[:size, size:] / scales[:, None], self._prices.multipliers
             shifts = np.linalg.solve(hessian, coupling)
             slopes = (whole[size:, size:] - coupling.T @ shifts).diagonal() / entropy
             self._prices.follow(played, slopes, stage.share)
             self._slopes = [*self._slopes * (stage.averaged > 1), slopes]
-            self._levels += shifts @ (self._prices.multipliers - before) / scales
-        else:
+            shift = shifts @ (self._prices.multipliers - before)
+            self._levels += shift / max(1, np.abs(shift).max() / entropy / MAX_PUSH) / scales
+        elif not played.precise:  # A table's prices wait for its weights, which are quick to come.
             self._prices.follow(played)
 
         def part(share: float, longest: float) -> Floats:
@@ -109,7 +115,7 @@ class FeatureMatching:
                 step * min(share, longest / (np.abs(step).max() or 1)) * entropy / scales
             )
 
-        self._levels += part(INTEGRAL, MAX_MOVE)
+        self._levels += part(INTEGRAL, MAX_TABLE_MOVE if played.precise else MAX_MOVE)
         self._weights = self._levels + part(PROPORTIONAL, MAX_PUSH)
 
     @property
@@ -124,8 +130,8 @@ class FeatureMatching:
             for index in np.flatnonzero(pays(run) & (errors > LOOSE_PRICE * prices)):
                 yield Message(
                     f"Cost {index} responds so little to its price that the learner's samples "
-                    f"leave that at {prices[index]:.3g} ± {errors[index]:.2g}, and the weights move "
-                    "with it.",
+                    f"leave that at {prices[index]:.3g} ± {errors[index]:.2g}, and the weights "
+                    "move with it.",
                     Remedy("raise {}", steps=...),
                 )
 
@@ -163,7 +169,6 @@ class FeatureMatching:
         self._gap = MEMORY * self._gap + played.sums[: self.size] - self.targets
         self._variances = MEMORY * self._variances + _spreads(features, played.weights) ** 2
         self._mass = MEMORY * self._mass + 1
-        self._ends |= bool(played.weights.sum() < SHORTER * self._length)
         rows = np.column_stack([np.ones(len(played.signals)), played.signals])
         self._products += rows.T @ rows
 
