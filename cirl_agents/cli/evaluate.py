@@ -26,19 +26,22 @@ def run(given: Arguments) -> int:
     """Score a run and report."""
     from cirl_agents.cli.reports import report_score
     from cirl_agents.runs.evaluate import score_run
+    from cirl_agents.runs.real.scoring import score_in_env
     from cirl_agents.runs.reporting.keeping import Keeper
     from cirl_agents.runs.storage import records
     from cirl_agents.runs.storage.folder import load_run
 
     with terminal.progress() as bar:
-        trained = load_run(given.run, regularizer=given.regularizer)
+        trained = load_run(given.run, regularizer=given.regularizer, reward=given.reward)
         keeper = Keeper(trained, given)
-        score = score_run(trained, given, [bar, keeper])
+        score = (score_run if trained.way == "table" else score_in_env)(
+            trained, given, [bar, keeper]
+        )
     keeper.save(score)
     if given.json:
         print(records.dumps(asdict(score)))
     else:
-        report_score(score)
+        report_score(score, sampled=trained.way == "samples")
         places = {"Flows written to": given.flows, "Drawn in": given.picture}
         for words, path in (places | {"Saved in": keeper.path}).items():
             if path is not None:

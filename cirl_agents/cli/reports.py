@@ -5,7 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from cirl_agents.cli.terminal import line, number, paragraph, table
+from cirl_agents.cli.real_reports import (
+    report_doubts,
+    report_real,
+    report_real_score,
+    report_sampled,
+)
+from cirl_agents.cli.terminal import line, number, paragraph, seconds, table
 from cirl_agents.errors import OtherExpertWarning
 from cirl_agents.irl.agreement.result import outcome_of
 from cirl_agents.irl.results import Fit, SharedFit
@@ -49,13 +55,24 @@ _LIKELIHOODS = {
 
 def report_run(run: Run) -> None:
     """What a finished run found."""
+    if run.way == "samples":
+        report_sampled(run)
+    else:
+        _report_model(run)
+    line()
+    line(f"Saved in {run.path}")
+    if run.verdict is not None:
+        paragraph("Verdict", run.verdict.text)
+
+
+def _report_model(run: Run) -> None:
     scenario, result, summary = run.scenario, run.result, run.summary
     assert result is not None
     line(_source(run, scenario))
     if run.coverage is not None:
         paragraph("Coverage", run.coverage)
         line()
-    work = f"in {result.steps:,} steps ({_seconds(summary[metrics.SECONDS])} s)"
+    work = f"in {result.steps:,} steps ({seconds(summary[metrics.SECONDS])} s)"
     episodes = f"{episodes_of(scenario.posed).sum():,.0f}"
     episodes += " trips" if scenario.on_roads else " episodes"
     method = run.config["method"]
@@ -72,12 +89,15 @@ def report_run(run: Run) -> None:
             )
         if run.config["offset"] is not None:
             line(f"The weights add to a known reward, from --offset {run.config['offset']}.")
-        _report_weights(run, result, scenario)
+        if run.config["reward"] == "linear":
+            _report_weights(run, result, scenario)
+        else:
+            line(f"The reward is a network with {len(result.weights):,} parameters.")
         _report_limits(run, result)
         if run.config["features"] in BY_CELL and not scenario.on_roads:
             _report_endings(scenario)
         shown = result.doubts if scenario.lone else result.doubts[:SHOWN_DOUBTS]
-        for note in shown:
+        for note in shown if run.way == "table" else ():
             line(f"Doubtful: {note}")
         if more := len(result.doubts) - len(shown):
             line(f"There are {more:,} more doubts, in the result. {TASK_TABLE} has each task's.")
@@ -86,7 +106,7 @@ def report_run(run: Run) -> None:
         if run.config.get("hold_out") == "tasks":
             labels[metrics.HELD_OUT] = "The same, in held-out tasks"
     elif run.config["candidates"] is not None:
-        line(f"Learned constraints from {episodes} ({_seconds(summary[metrics.SECONDS])} s).")
+        line(f"Learned constraints from {episodes} ({seconds(summary[metrics.SECONDS])} s).")
         line(f"The figures are those of the learned model: --env {run.path / MODEL}")
         labels = {metrics.RETURN: "Return"} | _ERRORS | _LIKELIHOODS
         for name in metrics.under(metrics.TRUE + metrics.COST, summary):
@@ -103,6 +123,8 @@ def report_run(run: Run) -> None:
         if result.regularizer is not None:
             labels[metrics.OBJECTIVE] = "Objective, with the regularizer"
         labels |= _GRADES
+        for note in result.doubts if run.way == "table" else ():
+            line(f"Doubtful: {note}")
 
     names = scenario.cost_names
     # A learner may not be under the budgets.
@@ -120,7 +142,8 @@ def report_run(run: Run) -> None:
         for name, label in labels.items()
         if name in summary
     ]
-    table(["Policy" if scenario.lone else "Mean over all episodes", *columns], rows)
+    subject = "Policy" if run.way == "table" else "Policy, in the model"
+    table([subject if scenario.lone else "Mean over all episodes", *columns], rows)
     if run.warnings_of(OtherExpertWarning):
         line("Δμ and ΔJ are against a policy that did not make the log; see the warning.")
     if names:
@@ -133,10 +156,9 @@ def report_run(run: Run) -> None:
     _report_agreement(summary)
     for name, text in (run.findings or {}).items():
         _report_finding(name.capitalize(), text)
-    line()
-    line(f"Saved in {run.path}")
-    if run.verdict is not None:
-        paragraph("Verdict", run.verdict.text)
+    if run.way != "table":
+        report_real(run, scenario.cost_names)
+        report_doubts(run)
 
 
 def _report_finding(label: str, text: str) -> None:
@@ -161,7 +183,12 @@ def _source(run: Run, scenario: Scenario) -> str:
         counts = [getattr(cmdp, f"n_{kind}") for cmdp in scenario.models]
         sizes.append(" to ".join(dict.fromkeys(f"{x:,}" for x in (min(counts), max(counts)))))
         sizes[-1] += f" {kind}"
-    return f"{' '.join([source, *config['env_options']])}: {', '.join(sizes)}, {scenario.duration}"
+    source = " ".join([source, *config["env_options"]])
+    if run.way == "explore":
+        source += ", explored"
+    elif run.way == "grid" and (grid := scenario.models[0]._grid) is not None:
+        source += f", on a grid of {' × '.join(str(len(x)) for x in grid.lattice.axes)} points"
+    return f"{source}: {', '.join(sizes)}, {scenario.duration}"
 
 
 def _report_endings(scenario: Scenario) -> None:
@@ -264,10 +291,6 @@ def _report_agreement(figures: Mapping[str, float]) -> None:
     line(outcome_of(figures[metrics.P_VALUE]))
 
 
-def _seconds(value: float) -> str:
-    return f"{value:.2g}" if value < 10 else f"{value:,.0f}"
-
-
 def _report_weights(run: Run, fit: Fit | SharedFit, scenario: Scenario) -> None:
     names, values, header = fit.rewards.names, fit.weights, ["Feature", "Weight"]
     found = run.uncertainty
@@ -280,6 +303,10 @@ def _report_weights(run: Run, fit: Fit | SharedFit, scenario: Scenario) -> None:
         shown = np.argsort(-np.abs(values), kind="stable")[:SHOWN_OF_MANY]
     noise = 1e-9 * np.abs(values).max()
     rows = [[names[i], values[i] * (abs(values[i]) > noise)] for i in shown]
+    if true := metrics.under(metrics.TRUE + metrics.WEIGHT, run.summary):
+        header.append("True weight")
+        for row, i in zip(rows, shown, strict=True):
+            row.append(true.get(names[i]))
     if found is not None:
         header += ["Error", f"{found.level:.0%} interval", ""]
         marks = flags(found)
@@ -300,6 +327,8 @@ def _report_limits(run: Run, fit: Fit | SharedFit) -> None:
     """What held the weights back."""
     if fit.rewards.ridge:
         reasons = {"cv": "chosen by cross-validation", 0: "to keep the weights finite"}
+        if run.config["reward"] != "linear":
+            reasons[0] = "chosen on held-out episodes"
         reason = reasons.get(run.config["ridge"], "as given")
         line(f"The ridge is {fit.rewards.ridge:.3g}, {reason}.")
     if fit.rewards.bound is None:
@@ -310,8 +339,15 @@ def _report_limits(run: Run, fit: Fit | SharedFit) -> None:
         line("It is the least that explains the demonstrations; --radius sets another.")
 
 
-def report_score(score: Score) -> None:
-    """Exact figures beside simulated ones."""
+def report_score(score: Score, *, sampled: bool = False) -> None:
+    """Exact figures beside simulated ones. A run that is `sampled` has only real episodes."""
+    if sampled:
+        again = score.policy == "replanned"
+        line("Learned again from samples." if again else "The run's stored agent.")
+        report_real_score(score, limits=True)
+        if score.verdict is not None:
+            paragraph("Verdict", score.verdict.text)
+        return
     planned_with = (
         "model's" if score.learned_return is None and score.reward == "true" else "learned"
     )
@@ -343,7 +379,8 @@ def report_score(score: Score) -> None:
     for i, name in enumerate(score.constraint_names):
         mean = rolled.expected_costs[i] if rolled else None
         add(f"Cost {name}", metrics.COST + name, score.expected_costs[i], mean)
-        broken = "BROKEN " * (name in score.broken_budgets)
+        really = score.real is not None and name in score.real.broken_budgets
+        broken = "BROKEN " * (name in score.broken_budgets and not really)
         if several and score.budgets[i] == np.inf == (before or {}).get(
             metrics.BUDGET + name, np.inf
         ):
@@ -359,6 +396,7 @@ def report_score(score: Score) -> None:
         if name in score.metrics:
             add(label, name, score.metrics[name])
     header = ["", "Exact"] if before is None else ["", "Before", "Now"]
+    header[0] = "" if score.real is None else "In the model"
     if rolled is not None:
         header.append(f"{rolled.episodes:,} rollouts, {rolled.confidence:.0%}")
     table(header, rows)
@@ -368,6 +406,8 @@ def report_score(score: Score) -> None:
             "term, such as an entropy bonus. A plan maximizes that, so a tighter budget can raise "
             "the return, but never the objective."
         )
+    if score.real is not None:
+        report_real_score(score, limits=False)
     if score.tasks is not None:
         each = sorted(score.tasks, key=lambda row: (not row["broken_budgets"], -row["episodes"]))
         _report_tasks(each, "that break a budget or have the most episodes; --json has all")

@@ -61,6 +61,11 @@ def number(value: float | None) -> str:
     return "" if value is None else f"{value + 0.0:.5g}"
 
 
+def seconds(value: float) -> str:
+    """A duration, to the digits that matter."""
+    return f"{value:.2g}" if value < 10 else f"{value:,.0f}"
+
+
 @contextmanager
 def progress() -> Iterator["Listener"]:
     """A bar on a terminal's standard error, and the listener that shows on it how far a run is."""
@@ -81,6 +86,8 @@ def progress() -> Iterator["Listener"]:
                     detail = f", residual {max(residuals.values()):.1e}"
                 elif (estimate := point.get(metrics.ESTIMATED + metrics.RETURN)) is not None:
                     detail = f", return about {estimate:.4g}"
+                elif gaps := metrics.under(metrics.GAP, point):
+                    detail = f", largest gap {max(map(abs, gaps.values())):.3g}"
                 bar.update(task, description=f"{stage}: step {point[metrics.STEP]:,}{detail}")
 
         yield listen

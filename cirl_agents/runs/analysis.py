@@ -15,6 +15,7 @@ from cirl_agents.runs.reporting.events import Measured, Produced, Reporter
 from cirl_agents.runs.routes import draw_routes, flow_columns
 from cirl_agents.runs.scenario import Outcome, Scenario
 from cirl_agents.runs.settings import as_flag
+from cirl_agents.runs.stages import check_plan
 from cirl_agents.runs.storage.folder import (
     BUDGETS,
     CONTRASTS,
@@ -49,7 +50,8 @@ def analyse(
         report(Produced(UNCERTAINTY, bars))
         if config.contrasts:
             report.found(CONTRASTS, on_contrasts(config.contrasts, bars))
-    report(Produced(WEIGHTS, weight_columns(fit, bars)))
+    if config.reward == "linear":
+        report(Produced(WEIGHTS, weight_columns(fit, bars)))
     planned: Outcome = fit
     if blind := config.method == "ignore-budgets":
         report.enter("Planning under the budgets")
@@ -57,6 +59,7 @@ def analyse(
         report(Measured(scenario.figures(planned, learned=True)))
     if blind or config.estimates:
         report(Measured(scenario.limits(planned)))
+    check_plan(inputs, scenario, planned, report)
     if scenario.on_roads:
         _report_flows(scenario, fit, report)
     elif isinstance(fit, SharedFit):
@@ -68,7 +71,7 @@ def analyse(
     if optima is not None:
         tasks: Sequence[Any] = scenario.tasks
         for task, own, optimum in zip(tasks, scenario.each(fit), optima, strict=True):
-            if inputs.has_own_expert:
+            if inputs.has_own_expert and not scenario.is_spread:
                 warn_of_other_expert(task.cmdp, task.expert, own, optimum)
         with report.optional("Comparing with the true reward"):
             # With no regularizer many policies tie, and the fit's is the most flattering.
@@ -82,7 +85,8 @@ def analyse(
             if free.has_truth:
                 figures |= free.errors(fit, plan, inputs.optima(free, report.aside))
             report(Measured(metrics.named(metrics.UNCONSTRAINED, figures, figures.values())))
-    if not blind:
+            check_plan(inputs, free, plan, report, lifted=True)
+    if not blind and not scenario.is_spread and config.reward == "linear":
         report.enter("Assessing the budgets")
         report.found(
             BUDGETS, on_budgets(scenario, fit, estimated=config.estimates, seed=config.seed)
@@ -91,6 +95,8 @@ def analyse(
     verdict = judge(scenario.unconstrained() if blind else scenario, fit)
     if blind and scenario.has_budgets:
         verdict = replace(verdict, text=f"If the expert had had no budgets: {verdict.text}")
+    if scenario.is_spread and config.reward == "linear":
+        verdict = replace(verdict, text=f"In the grid's model: {verdict.text}")
     report(Measured({}, verdict))
     return planned
 

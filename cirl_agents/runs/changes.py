@@ -22,13 +22,14 @@ from cirl_agents.runs.settings import (
     refuse_flags,
 )
 from cirl_agents.runs.storage.folder import Run
+from cirl_agents.runs.storage.networks import inputs_of
 from cirl_agents.runs.transfer import require_every_feature, require_movable, require_same_spaces
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError, about
 from cirl_envs.labels import has_numerals, listing, look_up, model_labels
 
-_OF_ROUTES = ("close", "links", "turns", "nodes", "trips", "flows")
+OF_ROUTES = ("close", "links", "turns", "nodes", "trips", "flows")
 _OF_MODELS = ("env", "discount", "horizon", "features", "forbid", "policy", "episodes", "seed")
 
 
@@ -42,7 +43,7 @@ def changed_scenario(run: Run, config: EvaluateConfig) -> tuple[Scenario, Scenar
         kept, tasks = changed_routes(own.tasks, run.config, config)
         own = replace(own, tasks=kept)
     else:
-        refuse_flags(config, _OF_ROUTES, "a run on routes, which is trained with --links")
+        refuse_flags(config, OF_ROUTES, "a run on routes, which is trained with --links")
         refuse_flags(config, ["pooled_budgets"] * own.lone, "a run on several tasks or on routes")
         if own.lone and (is_pattern(config.env) or is_pattern(config.features)):
             raise InputError(
@@ -55,7 +56,8 @@ def changed_scenario(run: Run, config: EvaluateConfig) -> tuple[Scenario, Scenar
             if config.features is None and run.config["features"] in BY_CELL:
                 tasks = [replace(task, features=None) for task in tasks]  # They follow the map.
             tasks = [
-                with_offset(x, fit.rewards, own) for x, own in zip(tasks, offsets, strict=True)
+                with_offset(x, inputs_of(fit.rewards), own)
+                for x, own in zip(tasks, offsets, strict=True)
             ]
         if config.forbid:
             tasks = _with_forbidden(tasks, config.forbid)

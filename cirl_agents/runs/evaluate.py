@@ -1,6 +1,6 @@
 """Scoring a run, exactly and by rollouts, in its own model or another."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -32,15 +32,17 @@ from cirl_agents.runs.decisions import (
 from cirl_agents.runs.findings import Finding
 from cirl_agents.runs.methods import Unloaded, make_regularizer
 from cirl_agents.runs.metrics import Metrics
+from cirl_agents.runs.real.checking import RealSums
 from cirl_agents.runs.reporting.events import Listener, Produced, Reporter
 from cirl_agents.runs.reporting.pictures import draw_scenario, save_picture
 from cirl_agents.runs.rollouts import Rollouts, simulate
 from cirl_agents.runs.routes import RouteScore, score_routes
 from cirl_agents.runs.scenario import Outcome, Scenario
-from cirl_agents.runs.settings import EvaluateConfig
+from cirl_agents.runs.settings import EvaluateConfig, refuse_flags
 from cirl_agents.runs.storage.folder import Run
 from cirl_agents.runs.transfer import require_same_spaces, require_same_steps
 from cirl_agents.runs.verdicts import TransferVerdict, Verdict, judge_transfer
+from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError
 
@@ -70,6 +72,8 @@ class Score:
         routes: what a network adds.
         what_if: the outcomes' intervals, for a fit that is planned with in a changed problem.
         frontier, experiments: those of --frontier and --experiments.
+        real: for a run with no table, the rollouts in its environment. One from samples has no
+            exact figures, and takes its return and costs from these.
     """
 
     policy: Literal["stored", "replanned"]
@@ -94,10 +98,19 @@ class Score:
     what_if: WhatIfFinding | None
     frontier: Finding | None
     experiments: Finding | None
+    real: RealSums | None
 
 
-def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = ()) -> Score:
-    """Score a finished run in the models and under the budgets that `config` names."""
+def score_run(
+    run: Run,
+    config: EvaluateConfig,
+    listeners: Iterable[Listener] = (),
+    check: Callable[[CMDP, Evaluation], tuple[RealSums, Metrics]] | None = None,
+) -> Score:
+    """Score a finished run in the models and under the budgets that `config` names.
+
+    `check` rolls a plan out in the real environment that the run's model stands for.
+    """
     result, report = run.result, Reporter(listeners)
     if result is None or run.status != "finished":
         raise InputError(f"The run in {run.path} is unfinished; train again.")
@@ -111,7 +124,11 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
             f"The run in {run.path} learned its reward and constraints as one model, so they do "
             "not move to another. Leave out --env and --features, or train there."
         )
+    refuse_flags(config, ("costs", "steps", "confidence"), "a run in an environment with no table")
     own, now = changed_scenario(run, config)
+    if unranged := fit is not None and (own.is_spread or run.config["reward"] != "linear"):
+        unfit = ["epsilon", "frontier", "experiments", *["what_if"] * (config.what_if == "on")]
+        refuse_flags(config, unfit, "a linear reward that was not fitted on a grid")
     moved = any(
         (config.env, config.features, config.forbid, config.close, config.links, config.turns)
     )
@@ -130,7 +147,7 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
     replan = not cloned and (replan or (blind and config.policy == "auto"))
     deciding = (config.frontier, config.experiments) != (None, None)
     regularizer = _regularizer_in(now, run, result.regularizer, needed=replan or deciding)
-    open_to_doubt = fit is not None and changed and replan
+    open_to_doubt = fit is not None and changed and replan and not unranged
     require_decidable(run, config, has_what_if=open_to_doubt)
     known = not isinstance(result.regularizer, Unloaded)
 
@@ -200,6 +217,12 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
         models = now.models if true or fit is None else now.rewarded(fit)
         rollouts = simulate(models, now.each(exact), now.shares, config.episodes, config.seed)
 
+    real, broken = None, [*metrics.under(metrics.EXCESS, now.excess(exact))]
+    if check is not None:
+        real, measured = check(now.models[0], now.each(exact)[0])
+        before |= {name: run.summary[name] for name in measured if name in run.summary}
+        figures, broken = figures | measured, [*dict.fromkeys([*broken, *real.broken_budgets])]
+
     prices, names = (
         exact if replan else None if changed or blind or cloned else result,
         now.cost_names,
@@ -225,7 +248,7 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
         budgets=by_cost(metrics.BUDGET, limits, np.inf),
         multipliers=None if prices is None else by_cost(metrics.MULTIPLIER, limits, 0.0),
         before=before if changed else None,
-        broken_budgets=tuple(metrics.under(metrics.EXCESS, now.excess(exact))),
+        broken_budgets=tuple(broken),
         metrics=figures,
         rollouts=rollouts,
         agreement=metrics.of_agreement(getattr(result, "agreement", None)) or None,
@@ -237,6 +260,7 @@ def score_run(run: Run, config: EvaluateConfig, listeners: Iterable[Listener] = 
         what_if=change,
         frontier=traced,
         experiments=ranked,
+        real=real,
     )
 
 

@@ -1,19 +1,16 @@
 """From settings to a run's inputs: the model, the log, the features and the expert."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Any, cast
 
-import gymnasium as gym
 import numpy as np
 
+from cirl_agents.data.checks import align
 from cirl_agents.data.coverage import FEW_VISITS
 from cirl_agents.data.demonstrations import Demonstrations
-from cirl_agents.data.files import load_demonstrations
-from cirl_agents.data.minari_datasets import is_minari_id
 from cirl_agents.data.models import estimate_model
 from cirl_agents.data.starts import FALSE_ALARM_RATE, start_p_value
 from cirl_agents.errors import DataWarning
@@ -28,16 +25,22 @@ from cirl_agents.irl.tasks import Task
 from cirl_agents.irl.tuning import default_ball, is_large, size_in_words
 from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.planning.regularizers import KL, Regularizer
+from cirl_agents.runs.environments import DEFAULT_DISCOUNT, has_table, make_env
 from cirl_agents.runs.experts import load_expert, run_policy
 from cirl_agents.runs.known import read_contrasts, read_offset, read_table, with_offset
+from cirl_agents.runs.limits import chosen_budgets
 from cirl_agents.runs.methods import (
     BOUNDS,
     estimator_name,
     import_estimator,
+    import_network,
     make_regularizer,
     regularizer_name,
-    unsuitable,
 )
+from cirl_agents.runs.real.experts import load_agent, read_log, trial_of
+from cirl_agents.runs.real.features import StepFeatures, features_of
+from cirl_agents.runs.real.models import BuiltModel, explored, on_a_grid
+from cirl_agents.runs.real.ways import env_of
 from cirl_agents.runs.routes import read_routes
 from cirl_agents.runs.scenario import Scenario
 from cirl_agents.runs.settings import (
@@ -47,21 +50,59 @@ from cirl_agents.runs.settings import (
     READY_FEATURES,
     EvaluateConfig,
     TrainConfig,
+    is_code,
+    is_file,
     named_budgets,
     parse_columns,
     parse_env_options,
     parse_signs,
+    refuse_flags,
 )
+from cirl_agents.runs.storage.networks import as_neural
 from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.loop import Callback
 from cirl_envs import CMDP, from_gymnasium, load_cmdp
 from cirl_envs.errors import InputError, Remedy, about
 from cirl_envs.files import is_table
 
-TOY_TEXT_DISCOUNT = 0.99
-_NEED_A_FILE = ("cirl/Gridworld-v0", "cirl/Tabular-v0")
 # Past both, a log's states and actions hardly repeat, and are likely to be ids or measurements.
 MANY_DEFAULT_FEATURES, FEATURES_PER_STEP = 100_000, 30
+
+
+@dataclass(frozen=True, eq=False)
+class Real:
+    """What an environment with no table adds to a run's inputs.
+
+    Attributes:
+        features: the function behind the reward class, if there is one.
+        demos, expert: the log of --demos as it is, and the agent of --expert.
+    """
+
+    model: BuiltModel
+    features: StepFeatures | None
+    demos: Demonstrations | None
+    expert: Any
+
+    def task(self, demos: Demonstrations | None) -> Task:
+        """The model with a log of real steps, which on a grid stay as they are."""
+        cmdp = self.model.cmdp
+        if demos is None or self.model.grid is not None:
+            return Task(cmdp, () if demos is None else demos)
+        try:
+            return Task(cmdp, align(cmdp, demos))
+        except InputError as error:
+            longer = Remedy("if exploring missed it, raise {}", steps=...)
+            raise InputError(error.args[0], longer) from None
+
+    def acts_between_points(self) -> bool:
+        """Whether the expert takes other actions than those of a grid."""
+        grid, demos = self.model.grid, self.demos
+        if grid is None or (demos is None and self.expert is None):
+            return False
+        demos = trial_of(self.expert, self.model.env) if demos is None else demos
+        taken = demos.actions.reshape(len(demos.actions), 1, -1)[:10_000]
+        fitting = taken.shape[2] == grid.actions.shape[1]
+        return fitting and not np.isclose(taken, grid.actions).all(axis=2).any(axis=1).all()
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +125,7 @@ class Inputs:
     expert: Evaluation | None
     estimator: EstimatorChoice
     candidates: Features | None
+    real: Real | None = None
 
     @property
     def asked(self) -> Asked:
@@ -99,7 +141,7 @@ class Inputs:
 
     @property
     def has_own_expert(self) -> bool:
-        return self.config.demos is not None or self.expert is not None
+        return self.config.demos is not None or self.config.expert is not None
 
     def optima(self, scenario: Scenario, callback: Callback) -> list[Solution]:
         """The best policies for the models' own rewards. The solver's flags are not for this."""
@@ -107,10 +149,10 @@ class Inputs:
             return scenario.optima(self.regularizer, callback=callback)
 
 
-def load_inputs(config: TrainConfig) -> Inputs:
-    """Read and check everything that `config` names."""
-    if problem := unsuitable(config):
-        raise InputError(problem)
+def load_inputs(config: TrainConfig, enter: Callable[[str], object] = str) -> Inputs:
+    """Read and check everything that `config` names. `enter` hears of a model being built."""
+    if config.way in ("grid", "explore"):
+        return _inputs(config, _real(config, enter))
     try:
         return _inputs(config)
     except InputError as error:
@@ -124,9 +166,42 @@ def load_inputs(config: TrainConfig) -> Inputs:
     return _inputs(replace(config, unseen="forbid"))
 
 
-def _inputs(config: TrainConfig) -> Inputs:
+def _real(config: TrainConfig, enter: Callable[[str], object]) -> Real:
+    """The model comes last, since it takes longest."""
+    env, features, neural = env_of(config), None, config.reward != "linear"
+    if config.way == "grid":
+        config = _for_a_grid(config)
+    has_own = neural or config.way == "grid" or callable(env.own("features"))
+    if config.task == "irl" and (
+        is_code(config.features) or (config.features == "auto" and has_own)
+    ):
+        features = features_of(config.features, env, neural=neural)
+    demos = None if config.demos is None else read_log(config, config.demos, None)
+    expert = None if config.expert is None else load_agent(config.expert, env)
+    enter("Building the grid" if config.way == "grid" else "Exploring")
+    model = (on_a_grid if config.way == "grid" else explored)(config, env)
+    return Real(model, features, demos, expert)
+
+
+def _for_a_grid(config: TrainConfig) -> TrainConfig:
+    """A log between a grid's points has no likelihood, by which to score a fit or a radius."""
+    unfit = ["contrasts", "held_out", "candidates", *["intervals"] * (config.intervals != "none")]
+    unfit += ["estimator"] * (config.estimator == "likelihood") + ["ridge"] * (config.ridge == "cv")
+    unfit += ["method"] * (config.method == "cloning")
+    refuse_flags(config, unfit, "a log with a likelihood, which one on a grid lacks")
+    if config.bound in BOUNDS and config.radius is None:
+        raise InputError(f"On a grid, --bound {config.bound} needs its --radius; add that.")
+    changes: dict[str, Any] = {} if ":" in config.method else {"estimator": "occupancy"}
+    return replace(config, **changes, bound="none" if config.radius is None else config.bound)
+
+
+def _inputs(config: TrainConfig, real: Real | None = None) -> Inputs:
     tasks: Sequence[Task]
-    if config.on_roads:
+    if real is not None:
+        tasks, coverage = [real.task(real.demos)], real.model.coverage
+        if config.regularizer == "auto" and real.acts_between_points():
+            config = replace(config, regularizer="kl")
+    elif config.on_roads:
         tasks, coverage = read_routes(config), None
     else:
         tasks, coverage = _named_tasks(config) if config.by_task else _one_task(config)
@@ -134,7 +209,10 @@ def _inputs(config: TrainConfig) -> Inputs:
     models = scenario.models
     if config.first_step is not None and not any(cmdp.horizon for cmdp in models):
         raise InputError("--first-step places a log in a horizon; add --horizon, or drop it.")
-    config, rewards = _resolved(config, scenario), None
+    if config.way == "grid" or scenario.is_spread:
+        config = _for_a_grid(config)
+    function = real.features if real else None
+    config, rewards = _resolved(config, scenario, by_function=function is not None), None
     regularizer = make_regularizer(config.regularizer, config.regularizer_weight, models)
     if config.reference is not None:
         reference = run_policy(config.reference, models, "--reference")
@@ -154,11 +232,13 @@ def _inputs(config: TrainConfig) -> Inputs:
                 "or give --features to learn it too."
             )
     elif config.task == "irl":
-        scenario, rewards = _with_rewards(config, scenario)
-        bound = None if config.radius is None else BOUNDS[config.bound](config.radius)
-        rewards = with_limits(rewards, bound, 0.0 if config.ridge == "cv" else config.ridge)
-        read_contrasts(config.contrasts, rewards.names)
-    expert = None if config.expert is None else load_expert(config.expert, models[0])
+        if real is not None and function is not None:
+            table, signs = real.model.tabulate(function), parse_signs(config.signs) or None
+            rewards = LinearRewards(table, names=function.names, signs=signs)
+        else:
+            scenario, rewards = _with_rewards(config, scenario)
+        rewards = _as_asked(config, rewards)
+    expert = None if config.expert is None or real else load_expert(config.expert, models[0])
     estimator: Any = import_estimator(config.method) if ":" in config.method else config.estimator
     candidates = None
     if config.candidates in READY_CANDIDATES:
@@ -166,7 +246,19 @@ def _inputs(config: TrainConfig) -> Inputs:
             candidates = ready_features(models[0], cast(FeatureKind, config.candidates))
     elif config.candidates is not None:
         candidates = read_table("--candidates", config.candidates, tasks[0], config.feature_columns)
-    return Inputs(config, scenario, regularizer, coverage, rewards, expert, estimator, candidates)
+    parts = coverage, rewards, expert, estimator, candidates, real
+    return Inputs(config, scenario, regularizer, *parts)
+
+
+def _as_asked(config: TrainConfig, linear: Any) -> RewardClass:
+    """The class with its bound and ridge, or that of a network on its features."""
+    ridge = 0.0 if config.ridge == "cv" else config.ridge
+    if config.reward != "linear":
+        module = import_network(config.reward, config.seed) if is_code(config.reward) else None
+        return as_neural(linear, module, ridge, config.seed)
+    read_contrasts(config.contrasts, linear.names)
+    bound = None if config.radius is None else BOUNDS[config.bound](config.radius)
+    return with_limits(linear, bound, ridge)
 
 
 def _with_rewards(config: TrainConfig, scenario: Scenario) -> tuple[Scenario, RewardClass]:
@@ -199,7 +291,7 @@ def _with_rewards(config: TrainConfig, scenario: Scenario) -> tuple[Scenario, Re
 def _one_task(config: TrainConfig) -> tuple[list[Task], str | None]:
     """--env and --demos. With a log alone, the model is estimated, and has a coverage."""
     if config.env is None and config.demos is not None:
-        discount, demos = _discount_of_log(config), _read_log(config, config.demos, None)
+        discount, demos = _discount_of_log(config), read_log(config, config.demos, None)
         if config.features == "auto" and config.method != "cloning" and not config.candidates:
             _refuse_a_feature_for_each_pair(demos)
         budgets = (
@@ -213,7 +305,7 @@ def _one_task(config: TrainConfig) -> tuple[list[Task], str | None]:
     cmdp = load_model(env, config.env_options, config.discount, config.horizon)
     cmdp = with_budgets(cmdp, config.budgets)
     if config.demos is not None:
-        demos = _read_log(config, config.demos, cmdp)
+        demos = read_log(config, config.demos, cmdp)
         _warn_of_an_assumed_start(env, cmdp, demos)
         return [Task(cmdp, demos)], None
     if cmdp.reward is None and config.expert is None:
@@ -268,7 +360,7 @@ def _coverage(tasks: Sequence[Task]) -> str:
 
 def _warn_of_an_assumed_start(env: str, cmdp: CMDP, demos: Demonstrations) -> None:
     """A table's start is uniform by default, and the price of a budget depends on the start."""
-    uniform = _is_file(env) and is_table(env) and np.ptp(cmdp.initial[~cmdp.terminal]) == 0
+    uniform = is_file(env) and is_table(env) and np.ptp(cmdp.initial[~cmdp.terminal]) == 0
     if uniform and np.isfinite(cmdp.budgets).any():
         starts = np.bincount(demos.states[demos.offsets[:-1]], minlength=cmdp.n_states)
         if start_p_value(starts, cmdp.initial) < FALSE_ALARM_RATE:
@@ -277,18 +369,6 @@ def _warn_of_an_assumed_start(env: str, cmdp: CMDP, demos: Demonstrations) -> No
                 f"If the expert's did not either, the weights are wrong: give {env} an `initial` "
                 "column with each state's share of the starts."
             )
-
-
-def _read_log(config: TrainConfig, path: Path, cmdp: CMDP | None) -> Demonstrations:
-    source = path.as_posix() if is_minari_id(path.as_posix()) else path
-    return load_demonstrations(
-        source, columns=config.headers, cmdp=cmdp, first_step=config.first_step
-    )
-
-
-def _is_file(env: str) -> bool:
-    """An id may have points too, as in module.name:Env-v0, but no letters alone after its last."""
-    return Path(env).is_file() or (":" not in Path(env).name and Path(env).suffix[1:].isalpha())
 
 
 def load_model(
@@ -307,39 +387,23 @@ def load_model(
     unstated = (
         discount if discount is not None else like.discount if like else 1.0 if steps else None
     )
-    if _is_file(env) and is_table(env):
+    if is_file(env) and is_table(env):
         with about("", columns="env_options"):
             columns = parse_columns(options, "--env-options")
             return load_cmdp(env, unstated, horizon=steps, columns=columns)
-    if _is_file(env):
+    if is_file(env):
         if arguments:
             raise InputError(f"--env-options is for a Gymnasium id, but {env} is a file; drop it.")
         return load_cmdp(env, discount, horizon=horizon)
-    try:
-        made = gym.make(env, **arguments)
-    except (gym.error.Error, ImportError, TypeError) as error:
-        if arguments and isinstance(error, TypeError):
-            reason = error.__context__ or error  # Gymnasium raises its own from the first.
-            raise InputError(f"{env} does not take these --env-options: {reason}.") from None
-        known = ", ".join(
-            name for name in gym.registry if name.startswith("cirl/") and name not in _NEED_A_FILE
-        )
+    (made := make_env(env, arguments)).close()
+    if not has_table(made):
         raise InputError(
-            f"--env {env} cannot be made: {error} "
-            f"Give a .toml map, an .npz model, a table of transitions, or one of {known}."
-        ) from None
-    made.close()
-    cmdp = getattr(made.unwrapped, "cmdp", None)
-    if isinstance(cmdp, CMDP):
-        return with_duration(cmdp, discount, horizon)
-    if hasattr(made.unwrapped, "P") and hasattr(made.unwrapped, "initial_state_distrib"):
-        return from_gymnasium(
-            made, TOY_TEXT_DISCOUNT if unstated is None else unstated, horizon=steps
+            f"--env {env} has no CMDP, and no table `P` with a start as FrozenLake has. Give a "
+            "table of its transitions, or train in it with --way grid, explore or samples."
         )
-    raise InputError(
-        f"--env {env} has no CMDP, and no table `P` with a start as FrozenLake has. Give a table "
-        "of its transitions, or drop --env to estimate the model from --demos."
-    )
+    if isinstance(cmdp := getattr(made.unwrapped, "cmdp", None), CMDP):
+        return with_duration(cmdp, discount, horizon)
+    return from_gymnasium(made, DEFAULT_DISCOUNT if unstated is None else unstated, horizon=steps)
 
 
 def with_duration(cmdp: CMDP, discount: float | None, horizon: int | None) -> CMDP:
@@ -376,18 +440,7 @@ def with_budgets(cmdp: CMDP, budgets: tuple[float | str, ...] | None) -> CMDP:
     """`cmdp` under the values of --budgets, if any. One that is to be estimated stays as it is."""
     if budgets is None or tuple(budgets) == (ESTIMATE,):
         return cmdp
-    names = ", ".join(cmdp.constraint_names) or "it has none"
-    if named := named_budgets(budgets):
-        if unknown := [name for name in named if name not in cmdp.constraint_names]:
-            raise InputError(f"--budgets names {unknown[0]!r}, which is no cost here ({names}).")
-        budgets = tuple(map(named.get, cmdp.constraint_names, cmdp.budgets))
-    if len(budgets) != cmdp.n_constraints:
-        raise InputError(
-            f"--budgets needs one value for each of the model's costs ({names}), "
-            f"but got {len(budgets)}. Or name those to change, as NAME=VALUE."
-        )
-    stated = [own if x == ESTIMATE else x for x, own in zip(budgets, cmdp.budgets, strict=True)]
-    return cmdp.replace(budgets=np.array(stated, float))
+    return cmdp.replace(budgets=chosen_budgets(cmdp.constraint_names, cmdp.budgets, budgets))
 
 
 def _estimated(budgets: Sequence[float | str], names: Sequence[str]) -> list[str]:
@@ -409,7 +462,7 @@ def _refuse_a_feature_for_each_pair(demos: Demonstrations) -> None:
         )
 
 
-def _resolved(config: TrainConfig, scenario: Scenario) -> TrainConfig:
+def _resolved(config: TrainConfig, scenario: Scenario, *, by_function: bool) -> TrainConfig:
     """`config` with the automatic choices made, so that a run records what it used.
 
     The bound stays "auto" only where the fit decides whether it needs a ridge.
@@ -428,14 +481,16 @@ def _resolved(config: TrainConfig, scenario: Scenario) -> TrainConfig:
         chosen["bound"] = "l1"
     if config.method == "cloning" or config.candidates:
         return replace(config, **chosen)
-    if config.intervals == "auto" and ":" not in config.method:
+    if neural := config.reward != "linear":
+        chosen |= {"intervals": "none", "bound": "none"}
+    elif config.intervals == "auto" and ":" not in config.method:
         grouped = all(getattr(task.expert, "groups", None) is not None for task in scenario.posed)
         method = "clustered" if grouped else "information"
         chosen["intervals"] = method if estimator == "likelihood" else "none"
-    if (features := config.features) == "auto":
+    if (features := config.features) == "auto" and not by_function:
         on_maps = all(cmdp.layout is not None for cmdp in models)
         features = chosen["features"] = "contrasts" if on_maps else "state-actions"
-    if config.bound == "auto":
+    if config.bound == "auto" and not neural:
         cmdp = max(models, key=lambda cmdp: cmdp.allowed.size)
         count = {"states": cmdp.n_states, "state-actions": cmdp.allowed.size}.get(features, 0)
         ball = default_ball(tasks, estimator, count, regularized=regularizer != "none")

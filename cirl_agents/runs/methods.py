@@ -7,7 +7,8 @@ import inspect
 import math
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, Literal, NoReturn
@@ -15,6 +16,7 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 
 import cirl_agents
+from cirl_agents.data.rollouts.generators import keeping_global_generators
 from cirl_agents.irl.estimators.protocol import Estimator
 from cirl_agents.irl.fit import refusal_of
 from cirl_agents.irl.results import SharedFit
@@ -29,7 +31,7 @@ from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.loop import Demands
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
-from cirl_envs.errors import InputError, Remedy
+from cirl_envs.errors import InputError, Remedy, needing_extra
 
 
 def _classes(flag: str) -> dict[str, Any]:
@@ -64,7 +66,7 @@ class Unloaded:
 
 def regularizer_name(config: TrainConfig) -> str:
     """--regularizer, with "auto" decided."""
-    default = "none" if config.solver in LEARNERS else "entropy"
+    default = "none" if config.solver in LEARNERS and config.task == "rl" else "entropy"
     return default if config.regularizer == "auto" else config.regularizer
 
 
@@ -75,6 +77,8 @@ def make_regularizer(
     if ":" in name:
         return import_regularizer(name, weight)
     if name == "kl":
+        if len(models) == 1 and (grid := models[0]._grid) is not None:
+            return KL(np.tile(grid.action_shares(), (models[0].n_states, 1)), weight)
         allowed = models[0].allowed if models else np.ones((1, 1), bool)
         if not all(np.array_equal(cmdp.allowed, allowed) for cmdp in models):
             raise InputError(
@@ -120,6 +124,7 @@ def estimator_name(config: TrainConfig) -> Literal["auto", "likelihood", "occupa
         return config.estimator
     # A sample may spend less than any policy can, and the occupancy's price is then infinite.
     logged = config.demos is not None or config.on_roads or config.estimates
+    logged |= config.reward != "linear" or config.way == "explore"
     return "likelihood" if logged and not likelihood_refusal(config) else "occupancy"
 
 
@@ -133,33 +138,77 @@ def unsuitable(config: TrainConfig) -> str | None:
     if config.contrasts and (config.intervals == "none" or estimator_name(config) != "likelihood"):
         return "--contrasts needs the intervals of --estimator likelihood; add that, or drop it."
     if config.solver in LEARNERS and (refusal := solver_refusal(config, regularizer_name(config))):
-        return f"--solver {config.solver} {refusal}; use --regularizer none."
+        return f"--solver {config.solver} {refusal}; use --regularizer none or entropy."
+    exact = config.solver not in LEARNERS and config.way != "samples"
+    if config.reward != "linear" and exact and (refusal := likelihood_refusal(config)):
+        return f"--reward {config.reward} {refusal}. Use --regularizer entropy with no --solver."
     return None
 
 
-def _imported(flag: str, source: str, needs: str, **offered: Any) -> tuple[Any, bool]:
-    """The object that module:Name names, which may be in the current folder.
-
-    A class or function is called, with the `offered` arguments if it takes them. The second value
-    says whether it did.
-    """
-    module, _, name = source.partition(":")
-    if not all(part.isidentifier() for part in (*module.split("."), name)) or module[-3:] == ".py":
-        raise InputError(f"{flag} is {source!r}; for Mine in mine.py, write mine:Mine.")
+@contextmanager
+def searching_here() -> Iterator[None]:
+    """Let imports find the modules of the current folder."""
     search_path = list(sys.path)
     sys.path.append(os.getcwd())
     try:
-        found = getattr(import_module(module), name)
-        is_maker = isinstance(found, type) or inspect.isfunction(found)
-        takes = is_maker and offered.keys() <= inspect.signature(found).parameters.keys()
-        return found(**offered) if takes else found() if is_maker else found, takes
+        yield
+    finally:
+        sys.path[:] = search_path
+
+
+@contextmanager
+def _importing(flag: str, source: str, needs: str) -> Iterator[Any]:
+    """The object that module:Name names, which may be in the current folder."""
+    module, _, name = source.partition(":")
+    if not all(part.isidentifier() for part in (*module.split("."), name)) or module[-3:] == ".py":
+        raise InputError(f"{flag} is {source!r}; for Mine in mine.py, write mine:Mine.")
+    try:
+        with searching_here():
+            yield getattr(import_module(module), name)
     except (ImportError, AttributeError, SyntaxError, TypeError) as error:
         raise InputError(
             f"{flag} {source} cannot be made: {error}. Give a module in this folder or an "
             f"installed one, and in it {needs}."
         ) from None
-    finally:
-        sys.path[:] = search_path
+
+
+def _imported(flag: str, source: str, needs: str, **offered: Any) -> tuple[Any, bool]:
+    """The object that module:Name names, or what it makes.
+
+    A class or function is called, with the `offered` arguments if it takes them. The second value
+    says whether it did.
+    """
+    with _importing(flag, source, needs) as found:
+        is_maker = isinstance(found, type) or inspect.isfunction(found)
+        takes = is_maker and offered.keys() <= inspect.signature(found).parameters.keys()
+        return found(**offered) if takes else found() if is_maker else found, takes
+
+
+def import_object(flag: str, source: str, needs: str) -> Any:
+    """That of a flag's module:Name, as it is."""
+    with _importing(flag, source, needs) as found:
+        return found
+
+
+def import_function(flag: str, source: str) -> Any:
+    """That of --features or --costs module:Name."""
+    needs = "a function of observations and actions"
+    if not callable(found := import_object(flag, source, needs)) or isinstance(found, type):
+        raise InputError(f"{flag} {source} must be {needs}.")
+    return found
+
+
+def import_network(source: str, seed: int = 0) -> Any:
+    """That of --reward module:Name. The `seed` draws its first parameters."""
+    with needing_extra("torch", "A neural reward"):
+        import torch
+    needs = "a PyTorch module, or a class or function that makes one with no argument"
+    with keeping_global_generators():
+        torch.manual_seed(seed)
+        made, _ = _imported("--reward", source, needs)
+    if not isinstance(made, torch.nn.Module):
+        raise InputError(f"--reward {source} must be {needs}.")
+    return made
 
 
 def import_estimator(source: str) -> Estimator:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from cirl_agents.data.estimates import log_likelihood
+from cirl_agents.data.spreading import is_spread
 from cirl_agents.irl.agreement.result import Agreement
 from cirl_agents.irl.comparison import compare_optima
 from cirl_agents.irl.folds import choices_in
@@ -38,6 +39,8 @@ OCCUPANCY_ERROR, POLICY_ERROR = ERROR + "occupancy", ERROR + "policy"
 OBJECTIVE_GAP, REWARD_ERROR = ERROR + "objective", ERROR + "reward"
 SHARE = "share_of_optimum"
 PICTURE = "picture"
+CONVERGED = "converged"  # 1 or 0, for a fit from samples
+EPISODES = "episodes"
 
 # Followed by the name of a constraint, a residual or a feature.
 COST = "cost/"
@@ -46,6 +49,7 @@ EXCESS = "excess/"  # over a budget that is broken
 MULTIPLIER = "multiplier/"
 RESIDUAL = "residual/"
 WEIGHT = "weight/"
+GAP, GAP_ERROR = "gap/", "gap_error/"  # of a policy's feature sums from the expert's
 
 # Followed by any of the above, measured after planning again with no budgets.
 UNCONSTRAINED = "unconstrained/"
@@ -53,7 +57,8 @@ UNCONSTRAINED = "unconstrained/"
 # Followed by a return, an objective or a cost.
 ESTIMATED = "estimated/"  # by a learner, from its recent samples
 OPTIMAL = "optimal/"
-TRUE = "true/"  # in the given model, of the plan under learned constraints
+REAL, REAL_ERROR = "real/", "real_error/"  # the mean of real episodes, and its standard error
+TRUE = "true/"  # in the given model, of the plan under learned constraints; or of a weight
 EXPERT = "expert/"  # of a stored policy that made the demonstrations
 
 # Followed by a cost or "steps", as the rows of an `Agreement` are named.
@@ -109,6 +114,10 @@ def of_clone(graded: Grade) -> Metrics:
 
 def of_fit(tasks: Sequence[Task], fit: Fit | SharedFit) -> Metrics:
     """How well `fit` explains the tasks' logs, and what held its weights back."""
+    limits = {RIDGE: fit.rewards.ridge or 0.0}
+    limits |= {RADIUS: fit.rewards.bound.radius} if fit.rewards.bound else {}
+    if not isinstance(tasks, RouteTasks) and any(is_spread(x.expert, x.cmdp) for x in tasks):
+        return limits
     if isinstance(tasks, RouteTasks):
         total = fit.score(tasks) if fit.log_likelihood is None else fit.log_likelihood
     else:
@@ -117,8 +126,7 @@ def of_fit(tasks: Sequence[Task], fit: Fit | SharedFit) -> Metrics:
         each = zip(fits, logs, tasks, strict=True)
         total = sum(log_likelihood(own, demos, cmdp=task.cmdp) for own, demos, task in each)
     score = total / max(1, choices_in(tasks))
-    radius = {RADIUS: fit.rewards.bound.radius} if fit.rewards.bound else {}
-    return {LOG_LIKELIHOOD: score, RIDGE: fit.rewards.ridge} | radius | of_agreement(fit.agreement)
+    return {LOG_LIKELIHOOD: score} | limits | of_agreement(fit.agreement)
 
 
 def of_agreement(agreement: Agreement | None) -> Metrics:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cirl_agents.data.spreading import is_spread
 from cirl_agents.errors import InfeasibleError
 from cirl_agents.irl.priced_fits import with_estimates
 from cirl_agents.irl.pricing import Asked
@@ -61,6 +62,11 @@ class Scenario:
     @property
     def on_roads(self) -> bool:
         return isinstance(self.tasks, RouteTasks)
+
+    @property
+    def is_spread(self) -> bool:
+        """Whether a log lies between the points of a grid, and so has no likelihood."""
+        return not self.on_roads and any(is_spread(x.expert, x.cmdp) for x in self.tasks)
 
     @cached_property
     def posed(self) -> Sequence[Task]:

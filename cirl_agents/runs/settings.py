@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ ESTIMATE = "estimate"  # in place of a budget
 OWN_REWARD = "model"  # as --offset
 PLACEHOLDER = "{task}"  # in a file's name
 
+_NO_TABLE = "an environment with no table, or to --way grid, explore or samples"
 _SEVERAL = "several tasks, as with --columns task=HEADER, or to routes"
 
 _OF_A_FIT = ["estimator", "features", "offset", "signs", "contrasts", "bound", "radius", "ridge"]
@@ -63,11 +65,18 @@ class TrainConfig:
     env_options: tuple[str, ...] = ()
     """Arguments of the environment that --env names, as in: size=1000 map_seed=3. For a table, or
     the tables of a network, the headers, as in: state=from next_state=to"""
+    way: Literal["auto", "table", "grid", "explore", "samples"] = "auto"
+    """How to go about a Gymnasium id: by its own table, on a grid over a few continuous dimensions,
+    by exploring finitely many observations, or from samples alone. auto is the first that suits."""
+    grid: tuple[str, ...] = ()
+    """The points on each axis of the environment's own grid, as in: 81 65. Or module:Name, a dict
+    with the axes, actions and other arguments of discretize."""
     demos: Path | None = None
     """A file of demonstrations, or a Minari id. Without one, the optimal policy is rolled out."""
     expert: Path | None = None
     """A policy to roll out in place of the optimal one: a run folder, a Stable-Baselines3 .zip
-    file, or an .npy file of (S, A) probabilities or (S,) actions."""
+    file, or an .npy file of (S, A) probabilities or (S,) actions. With no table: a run folder, an
+    .npz file of save_learned, or an agent as module:Name."""
     columns: tuple[str, ...] = ()
     """The headers of the log or the trips, as in: episode=bus state=mileage costs=wear,fuel. With
     task=HEADER, one reward is fitted to several tasks."""
@@ -82,9 +91,11 @@ class TrainConfig:
     trips: Path | None = None
     """A table of trips on --links, with a row for each link or node."""
     costs: tuple[str, ...] = ()
-    """The network's attributes that count as costs."""
+    """The network's attributes that count as costs. With no table, functions of observations and
+    actions as module:Name, which add to the environment's costs."""
     episodes: int | None = None
-    """How many episodes to roll out without --demos. By default 1,000, or fewer long ones."""
+    """How many episodes to roll out without --demos. By default 1,000, or fewer long ones. With
+    no table, also how many check the result."""
     budgets: tuple[float | str, ...] | None = None
     """One budget for each cost, in place of the model's, or NAME=VALUE for some of them; inf
     switches one off. estimate, alone or as a value, learns them from the episodes; an expert that
@@ -94,7 +105,7 @@ class TrainConfig:
     may be estimate, and that word alone stands for every cost."""
     discount: float | None = None
     """A discount in place of the model's; at 1, sums are totals over an episode. A table or an
-    estimated model needs one, and Gymnasium's toy-text environments have 0.99. With --horizon,
+    estimated model needs one, and an environment that states none has 0.99. With --horizon,
     these three default to 1."""
     horizon: int | None = None
     """The most steps in an episode, in place of the model's. The policy depends on the step."""
@@ -107,7 +118,7 @@ class TrainConfig:
     regularizer and solver allow it, and otherwise occupancy."""
     regularizer: str = "auto"
     """What keeps the policy stochastic: entropy, kl, tsallis, occupancy-l2, occupancy-entropy,
-    none, or your own as module:Name. auto is entropy, or none for ppo and sampled-npg."""
+    none, or your own as module:Name. auto is entropy, or none for a learner of --task rl."""
     regularizer_weight: float = 1.0
     """The regularizer's weight β. Learned rewards scale with it."""
     reference: Path | None = None
@@ -115,7 +126,11 @@ class TrainConfig:
     features: str = "auto"
     """What the reward is linear in: a table's file, or contrasts, cells, states, boundary or
     state-actions. auto is the last, or on a map contrasts: each kind of cell against plain ground.
-    A file's name may have {task}. For routes, name the network's attributes, as in: km,minutes"""
+    A file's name may have {task}. For routes, name the network's attributes, as in: km,minutes.
+    With no table, a function of observations and actions as module:Name, or by default the
+    environment's own."""
+    reward: str = "linear"
+    """linear in the features, neural for a small network, or your PyTorch module as module:Name."""
     feature_columns: tuple[str, ...] = ()
     """The feature table's own headers, as in: state=mileage features=wear,price"""
     offset: str | None = None
@@ -147,10 +162,13 @@ class TrainConfig:
     cluster: str | None = None
     """The log's column, such as the subject, that groups episodes for intervals and folds."""
     solver: Literal["auto", "newton", "npg", "gda", "lp", "ppo", "sampled-npg"] = "auto"
-    """auto picks the fastest that fits the regularizer. ppo and sampled-npg, for --task rl, learn
-    from samples alone and are then graded exactly."""
+    """auto picks the fastest that fits the regularizer. ppo and sampled-npg learn from samples
+    alone: a policy, or with --way samples a reward too."""
     steps: int | None = None
-    """How many environment steps ppo or sampled-npg takes. Each has its own default."""
+    """How many environment steps a learner or exploring takes. Each has its own default."""
+    confidence: float | None = None
+    """Such as 0.95, the chance with which a learner of --task rl is to keep every budget. By
+    default it aims at each one."""
     updates: Literal["extragradient", "alternating", "simultaneous"] | None = None
     """For --solver gda, the order of its updates. By default extragradient."""
     step_size: float | None = None
@@ -172,14 +190,16 @@ class TrainConfig:
 
     def __post_init__(self) -> None:
         _require_positive(self, "episodes", "regularizer_weight", "radius", "step_size", "tol")
-        _require_positive(self, "steps")
         _require_positive(
             self, "seed", "max_steps", *["ridge"] * (self.ridge != "cv"), or_zero=True
         )
         _check_model_flags(self)
         self._check_routes()
         self._check_method()
-        if not (self.on_roads or self.features in READY_FEATURES or Path(self.features).suffix):
+        self._check_way()
+        self._check_reward()
+        named = self.features in READY_FEATURES or is_code(self.features)
+        if not (self.on_roads or named or Path(self.features).suffix):
             raise ValueError(
                 f"--features is {self.features!r}; give a .csv or .tsv file, or one of "
                 f"{', '.join(READY_FEATURES)}."
@@ -187,14 +207,18 @@ class TrainConfig:
         parse_columns(self.feature_columns, "--feature-columns")
         learner, log, solver = self.solver in LEARNERS, self.demos is not None, self.solver
         tables = {self.offset, self.candidates} - {None, OWN_REWARD, *READY_CANDIDATES}
-        several = self.by_task or self.on_roads
+        several, real = self.by_task or self.on_roads, self.may_lack_table
         if self.by_task and (not log or self.headers.get("task", "task") is None):
             raise ValueError(
                 "Several tasks need --demos, with a column that names each row's task."
             )
         # Each flag that only some runs take: whether this one does, and which do.
         belonging = {
-            "steps": (learner, "--solver ppo or sampled-npg; the others take --max-steps"),
+            "steps": (learner or real, "--solver ppo or sampled-npg; the others take --max-steps"),
+            "confidence": (
+                (learner or real) and self.task == "rl",
+                "--task rl with --solver ppo or sampled-npg",
+            ),
             "tol": (not learner, "the exact solvers; a learner takes --steps"),
             "max_steps": (not learner, "the exact solvers; a learner takes --steps"),
             "step_size": (solver in ("npg", "gda"), "--solver npg or gda"),
@@ -204,7 +228,7 @@ class TrainConfig:
             "demos": (self.task == "irl", "--task irl"),
             "expert": (self.task == "irl" and not log, "--task irl without --demos"),
             "unseen": (
-                (log and self.env is None) or self.unseen == "forbid",  # as stored runs say
+                (log and self.env is None) or real or self.unseen == "forbid",  # as stored runs say
                 "a model estimated from --demos, with no --env",
             ),
             "columns": (log or self.on_roads, "a log; add --demos"),
@@ -223,13 +247,57 @@ class TrainConfig:
         parse_columns(self.columns, "--columns")
         if self.ridge == "cv" and self.bound not in ("auto", "none") and self.radius is None:
             raise ValueError("--ridge cv within a --bound needs its --radius; add that.")
-        if learner and self.task != "rl":
-            raise ValueError(f"--solver {solver} learns a policy; add --task rl.")
-        if learner and self.regularizer in ("auto", "none") and self.regularizer_weight != 1:
+        if learner and self.task != "rl" and not real:
+            raise ValueError(
+                f"--solver {solver} learns a policy; add --task rl. To learn a reward with it, add "
+                "--way samples."
+            )
+        plain = learner and self.task == "rl" and self.regularizer in ("auto", "none")
+        if plain and self.regularizer_weight != 1:
             raise ValueError(
                 f"--solver {solver} has no regularizer here; drop --regularizer-weight, or use "
-                "--solver sampled-npg --regularizer entropy."
+                "--regularizer entropy."
             )
+
+    def _check_way(self) -> None:
+        if self.way not in ("auto", "table") and not self._names_an_id:
+            raise ValueError(f"--way {self.way} needs one Gymnasium id as --env.")
+        if not self.may_lack_table:
+            coded = [name for name in ("features", "expert") if is_code(getattr(self, name))]
+            refuse_flags(self, ["grid"], _NO_TABLE)
+            refuse_flags(self, coded * (not self.on_roads), f"{_NO_TABLE}, if it is a module:Name")
+        counts = all(word.isdecimal() and int(word) > 1 for word in self.grid)
+        if not counts and (len(self.grid) > 1 or not is_code(self.grid[0])):
+            raise ValueError("--grid takes numbers of points from 2 up, or one module:Name.")
+
+    def _check_reward(self) -> None:
+        if self.reward == "linear":
+            return
+        if self.reward != "neural" and not is_code(self.reward):
+            raise ValueError(
+                f"--reward is {self.reward!r}; give linear, neural, or your module as module:Name."
+            )
+        refuse_flags(self, ["reward"] * (self.task == "rl"), "--task irl")
+        refuse_flags(self, ["reward"] * self.on_roads, "a run without --links")
+        unfit = ["signs", "contrasts", "candidates", "radius"]
+        unfit += [name for name in ("bound", "intervals") if getattr(self, name) != "none"]
+        unfit += ["method"] * (self.method not in METHODS[:2])
+        refuse_flags(self, unfit, "a linear reward, and --reward is a network")
+        if self.estimates:
+            raise ValueError("--reward is a network, which cannot estimate budgets; give numbers.")
+        if self.ridge == "cv":
+            raise ValueError("A network chooses its ridge by itself; drop --ridge cv.")
+
+    @property
+    def may_lack_table(self) -> bool:
+        """Whether the way is not a table, or is yet to be chosen by a look at the environment."""
+        if self.way != "auto":
+            return self.way != "table"
+        return self._names_an_id and not re.search(r"cirl/(\w*Grid|Tabular)", str(self.env))
+
+    @property
+    def _names_an_id(self) -> bool:
+        return not (self.env is None or self.on_roads or self.by_task or is_file(self.env))
 
     def _check_method(self) -> None:
         if self.method not in METHODS and ":" not in self.method:
@@ -288,7 +356,9 @@ class TrainConfig:
 
     def _check_routes(self) -> None:
         if not self.on_roads:
-            refuse_flags(self, ("turns", "nodes", "trips", "costs"), "routes; add --links")
+            refuse_flags(self, ("turns", "nodes", "trips"), "routes; add --links")
+            owner = f"routes, with --links, or as module:Name to {_NO_TABLE}"
+            refuse_flags(self, ["costs"] * (not self.may_lack_table), owner)
             return
         unfit = ("task", "env", "demos", "expert", "episodes", "discount", "horizon", "first_step")
         unfit_too = ("unseen", "reference", "feature_columns", "offset")
@@ -327,7 +397,7 @@ class EvaluateConfig:
     env: str | None = None
     """A Gymnasium id, a .toml map, an .npz model or a table of transitions in place of the run's,
     with its own budgets. One that states no discount takes the run's, and its horizon. For several
-    tasks, a file's name may have {task}."""
+    tasks, a file's name may have {task}. A run with no table takes only its own module:Id."""
     env_options: tuple[str, ...] = ()
     """Arguments of the environment that --env names, as in: size=1000 map_seed=4"""
     budgets: tuple[float | str, ...] | None = None
@@ -359,7 +429,16 @@ class EvaluateConfig:
     flows: Path | None = None
     """A .csv or .tsv file in which to write each link's flow before and after."""
     features: Path | None = None
-    """A table with other values of the run's features, to which the learned weights then apply."""
+    """A table with other values of the run's features, to which the learned weights then apply. To
+    learn again from samples, the run's own module:Name."""
+    costs: tuple[str, ...] = ()
+    """The run's own --costs functions, which are imported only if you name them here."""
+    reward: str | None = None
+    """Likewise the module:Name of the run's own network."""
+    steps: int | None = None
+    """For a run from samples, the environment steps of learning again under other budgets."""
+    confidence: float | None = None
+    """Such as 0.95, the chance with which that learner is to keep every budget."""
     policy: Literal["auto", "stored", "replanned"] = "auto"
     """Score the run's stored policy, or plan again. auto plans again when a learned reward meets
     another model, other budgets or other features, and under another --discount or --horizon."""
@@ -432,7 +511,7 @@ class ReproduceConfig(Tracking):
 
 def as_flag(argument: str, value: Any, settings: type = TrainConfig) -> str | None:
     """A remedy's argument as a command takes it, or None if its `settings` have no such flag."""
-    name = "intervals" if argument == "method" else argument
+    name = {"method": "intervals", "axes": "grid"}.get(argument, argument)
     if name not in vars(settings)["__annotations__"]:
         return None
     flag = f"--{name.replace('_', '-')}"
@@ -451,6 +530,16 @@ def refuse_flags(config: TrainConfig | EvaluateConfig, names: Iterable[str], own
         if getattr(config, name) != getattr(type(config), name):
             flag = f"--{name.replace('_', '-')}"
             raise ValueError(f"{flag} belongs to {owner}. Change that, or drop it.")
+
+
+def is_code(text: object) -> bool:
+    """Whether this is a module:Name, and no file."""
+    return bool(re.fullmatch(r"[\w.]+:\w+", str(text))) and not Path(str(text)).exists()
+
+
+def is_file(env: str) -> bool:
+    """An id may have points too, as in module.name:Env-v0, but no letters alone after its last."""
+    return Path(env).is_file() or (":" not in Path(env).name and Path(env).suffix[1:].isalpha())
 
 
 def is_pattern(path: str | Path | None) -> bool:
@@ -530,7 +619,9 @@ def parse_env_options(pairs: Iterable[str]) -> dict[str, Any]:
 def _check_model_flags(config: TrainConfig | EvaluateConfig) -> None:
     named_budgets(config.budgets or ())
     named_budgets(config.pooled_budgets, "--pooled-budgets")
-    _require_positive(config, "horizon")
+    _require_positive(config, "horizon", "steps")
+    if config.confidence is not None and not 0.5 <= config.confidence < 1:
+        raise ValueError(f"--confidence is {config.confidence}; give at least 0.5 and below 1.")
     tables = config.links or config.turns or config.nodes
     if parse_env_options(config.env_options) and config.env is None and not tables:
         raise ValueError("--env-options needs an id, such as --env cirl/RandomGrid-v0.")

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import fields
-from typing import cast
+from dataclasses import fields, replace
+from typing import Any, cast
 
 import numpy as np
 
@@ -25,12 +25,14 @@ from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.runs import metrics
 from cirl_agents.runs.inputs import Inputs
 from cirl_agents.runs.methods import BOUNDS, solver_options
+from cirl_agents.runs.real.checking import check, sums_of
 from cirl_agents.runs.reporting.curves import Curves
 from cirl_agents.runs.reporting.events import Measured, Produced, Reporter
 from cirl_agents.runs.rollouts import roll_out
-from cirl_agents.runs.scenario import Scenario
+from cirl_agents.runs.scenario import Outcome, Scenario
 from cirl_agents.runs.settings import ESTIMATE, OWN_REWARD
 from cirl_agents.runs.storage.folder import DEMONSTRATIONS
+from cirl_agents.solvers import announcing
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.loop import Callback
 from cirl_envs.arrays import Floats
@@ -40,7 +42,8 @@ def solve_model(inputs: Inputs, report: Reporter) -> Solution:
     """The best policy for the model's own reward."""
     callback = report.follow("Solving", Curves(inputs.scenario))
     cmdp, options = inputs.scenario.models[0], solver_options(inputs.config)
-    result = solve(cmdp, inputs.regularizer, callback=callback, **options)
+    find = solve if inputs.real else announcing.solve  # `check_plan` tells of that one's doubts.
+    result = find(cmdp, inputs.regularizer, callback=callback, **options)
     report.keep(result)
     return result
 
@@ -59,11 +62,10 @@ def learn_policy(inputs: Inputs, report: Reporter) -> Solution:
         report(Measured(metrics.of_grade(graded)))
         return result
 
-    steps = {} if config.steps is None else {"steps": config.steps}
+    options: dict[str, Any] = {"seed": config.seed, "confidence": config.confidence}
+    options |= {} if config.steps is None else {"steps": config.steps}
     try:
-        learned = learn(
-            config.solver, cmdp, regularizer, seed=config.seed, callback=callback, **steps
-        )
+        learned = learn(config.solver, cmdp, regularizer, callback=callback, **options)
     except Interrupted as stop:
         keep(stop.result)
         raise
@@ -123,13 +125,39 @@ def demonstrate(inputs: Inputs, report: Reporter) -> tuple[Scenario, list[Soluti
         report.enter(stage := "Solving for the expert")
         with nullcontext() if config.demos is None else report.optional(stage):
             optima = inputs.optima(scenario, report.aside)
-    if scenario.lone:
+    if (real := inputs.real) is not None:
+        env, demos = real.model.env, real.demos
+        report(Measured(real.features.truth if real.features else {}))
+        if demos is None:
+            report.enter("Collecting episodes")
+            agent = real.model.agent((optima or [])[0]) if real.expert is None else real.expert
+            demos = env.roll_out(agent, config.episodes, config.seed)
+            figures = sums_of(demos, env).figures(env)
+            report(Measured(metrics.named(metrics.EXPERT, figures, figures.values())))
+            scenario = Scenario([real.task(demos)])
+        report(Produced(DEMONSTRATIONS, demos))
+    elif scenario.lone:
         if config.demos is None:
             report.enter("Collecting episodes")
             cmdp, actor = scenario.models[0], inputs.expert or (optima or [])[0]
             scenario = Scenario([Task(cmdp, roll_out(cmdp, actor, config.episodes, config.seed))])
         report(Produced(DEMONSTRATIONS, scenario.tasks[0].expert))
     return scenario, optima
+
+
+def check_plan(
+    inputs: Inputs, scenario: Scenario, plan: Outcome, report: Reporter, *, lifted: bool = False
+) -> None:
+    """Roll a plan out in the real environment, if there is one. Its budgets may be `lifted`."""
+    if inputs.real is None:
+        return
+    config, model, cmdp = inputs.config, inputs.real.model, scenario.models[0]
+    env, (own,) = replace(model.env, budgets=cmdp.budgets), scenario.each(plan)
+    with report.optional("Rolling out"):
+        place = "Without budgets: " * lifted
+        real = check(env, model.agent(own), config.episodes, config.seed + 1, (cmdp, own), place)
+        figures = real.figures(env)
+        report(Measured(metrics.named(metrics.UNCONSTRAINED * lifted, figures, figures.values())))
 
 
 def _lacks_the_optimum(inputs: Inputs) -> bool:

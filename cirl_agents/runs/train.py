@@ -7,15 +7,25 @@ from cirl_agents.irl.results import SharedFit
 from cirl_agents.runs.analysis import analyse
 from cirl_agents.runs.constraints import learn_constraints
 from cirl_agents.runs.inputs import Inputs, load_inputs
+from cirl_agents.runs.methods import unsuitable
+from cirl_agents.runs.real.sampling import SampledInputs, learn_from_samples, load_sampled
+from cirl_agents.runs.real.ways import with_way
 from cirl_agents.runs.reporting.events import Ended, Listener, Produced, Reporter, Warned
 from cirl_agents.runs.reporting.pictures import draw_scenario
 from cirl_agents.runs.reporting.recording import Recorder
 from cirl_agents.runs.scenario import Outcome
-from cirl_agents.runs.settings import LEARNERS, TrainConfig, as_flag
-from cirl_agents.runs.stages import clone, demonstrate, fit_weights, learn_policy, solve_model
-from cirl_agents.runs.storage.folder import MODEL, PICTURE, Run, Status, layout_of, load_run
+from cirl_agents.runs.settings import LEARNERS, TrainConfig, as_flag, is_code
+from cirl_agents.runs.stages import (
+    check_plan,
+    clone,
+    demonstrate,
+    fit_weights,
+    learn_policy,
+    solve_model,
+)
+from cirl_agents.runs.storage.folder import AGENT, MODEL, PICTURE, Run, Status, layout_of, load_run
 from cirl_agents.solvers.forward import Solution
-from cirl_envs.errors import each_warning_once, reworded
+from cirl_envs.errors import InputError, each_warning_once, reworded
 
 
 def train(config: TrainConfig, listeners: Iterable[Listener] = ()) -> Run:
@@ -31,14 +41,23 @@ def train(config: TrainConfig, listeners: Iterable[Listener] = ()) -> Run:
         report(Warned(place + reworded(problem, as_flag), type(problem).__name__))
 
     with each_warning_once(note, show=True):
-        inputs = load_inputs(config)
-        started = recorder.claim(
-            inputs.config, inputs.coverage, **layout_of(inputs.scenario, inputs.config)
-        )
+        if problem := unsuitable(config := with_way(config)):
+            raise InputError(problem)
+        inputs: Inputs | SampledInputs
+        if config.way == "samples":
+            inputs = load_sampled(config)
+            started = recorder.claim(inputs.config, None, version=2, source=AGENT)
+        else:
+            inputs = load_inputs(config, report.enter)
+            layout = layout_of(inputs.scenario, inputs.config)
+            started = recorder.claim(inputs.config, inputs.coverage, **layout)
         status: Status = "finished"
         try:
             report(started)
-            _work(inputs, report)
+            if isinstance(inputs, SampledInputs):
+                learn_from_samples(inputs, report)
+            else:
+                _work(inputs, report)
         except (KeyboardInterrupt, ConvergenceError) as stop:
             if isinstance(reached := getattr(stop, "result", None), Solution | SharedFit):
                 report.keep(reached)
@@ -53,7 +72,9 @@ def train(config: TrainConfig, listeners: Iterable[Listener] = ()) -> Run:
             raise
         report(Ended(status))
     own = ":" in config.regularizer and status == "finished"
-    return load_run(recorder.path, unfinished=True, regularizer=inputs.regularizer if own else None)
+    network = config.reward if is_code(config.reward) else None
+    regularizer = inputs.regularizer if own else None
+    return load_run(recorder.path, unfinished=True, regularizer=regularizer, reward=network)
 
 
 def _work(inputs: Inputs, report: Reporter) -> None:
@@ -64,6 +85,7 @@ def _work(inputs: Inputs, report: Reporter) -> None:
     if inputs.config.task == "rl":
         find = learn_policy if inputs.config.solver in LEARNERS else solve_model
         result = find(inputs, report)
+        check_plan(inputs, scenario, result, report)
     elif inputs.candidates is not None:
         scenario, result = learn_constraints(inputs, *demonstrate(inputs, report), report)
     elif inputs.config.method == "cloning":
@@ -74,6 +96,7 @@ def _work(inputs: Inputs, report: Reporter) -> None:
             fit = fit_weights(inputs, scenario, optima, report)
         scenario = scenario.with_estimates(fit)
         result = analyse(inputs, scenario, fit, optima, report)
-    if not scenario.on_roads:  # Their picture comes with their flows.
+    # The picture of routes comes with their flows, and a grid's busiest points would show nothing.
+    if not scenario.on_roads and inputs.config.way != "grid":
         with report.optional("Drawing"):
             report(Produced(PICTURE, draw_scenario(scenario, result, fit)))

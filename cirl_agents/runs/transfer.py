@@ -9,6 +9,7 @@ from cirl_agents.irl.features import Features, ready_features
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import features_of
 from cirl_agents.runs.settings import BY_CELL
+from cirl_agents.runs.storage.networks import inputs_of
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError
@@ -42,7 +43,7 @@ def require_movable(kind: str, source: CMDP, target: CMDP) -> None:
 
 def require_every_feature(table: Features, path: Path, fit: Fit | SharedFit) -> None:
     """Refuse a table of other values for the features of `fit` that lacks some of them."""
-    if missing := [name for name in fit.rewards.names if name not in table.names]:
+    if missing := [name for name in inputs_of(fit.rewards).names if name not in table.names]:
         raise InputError(
             f"{path} lacks the run's feature {missing[0]!r} ({len(missing):,} such). Give it a "
             "column for each one in weights.csv."

@@ -8,6 +8,7 @@ from cirl_agents.analysis.identification import identifiability
 from cirl_agents.analysis.transfer import transferability
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.irl.results import Fit, SharedFit
+from cirl_agents.irl.rewards import NonlinearRewards
 from cirl_agents.irl.tasks import Task
 from cirl_agents.irl.tuning import count_pairs, is_large, size_in_words
 from cirl_agents.planning.regularizers import KL
@@ -20,6 +21,11 @@ from cirl_envs.errors import InputError, reworded
 MAX_FEATURES = 1_000
 MAX_WORK = 2_000_000_000  # state-action pairs times the square of the features
 MAX_TARGETS = 10  # tasks, for each of which a check of transfer goes through all that were fitted
+
+NEURAL = (
+    "Unknown: the linear theory does not cover a neural reward. Other networks may fit as well, "
+    "and act otherwise under other budgets or in another environment."
+)
 
 _FAILURES = (ValueError, ConvergenceError, MemoryError)
 
@@ -49,6 +55,8 @@ class TransferVerdict:
 
 def judge(scenario: Scenario, fit: Fit | SharedFit) -> Verdict:
     """Whether other weights would behave as `fit` does in its own models."""
+    if isinstance(fit.rewards, NonlinearRewards):
+        return Verdict(NEURAL)
     try:
         _require_checkable(scenario, fit, "identifiability")
         found = identifiability(scenario.tasks, fit.rewards, expert=fit)
@@ -59,10 +67,22 @@ def judge(scenario: Scenario, fit: Fit | SharedFit) -> Verdict:
     return Verdict(found.verdict, found.identified, found.up_to_constant, found.ambiguous_dimension)
 
 
+def judge_sampled(*, neural: bool) -> Verdict:
+    """That of a fit from samples alone."""
+    unknown = "Unknown: without a model it cannot be told whether other weights fit as well. "
+    return Verdict(
+        NEURAL
+        if neural
+        else f"{unknown}A feature that acts like a cost can trade its weight with that price."
+    )
+
+
 def judge_transfer(
     source: Scenario, fit: Fit | SharedFit, verdict: Verdict | None, target: Scenario
 ) -> TransferVerdict:
     """Whether all the weights that behave as `fit` does in `source` also agree in `target`."""
+    if isinstance(fit.rewards, NonlinearRewards):
+        return TransferVerdict(NEURAL)
     if not source.lone and verdict is not None and verdict.identified:
         return TransferVerdict("Transfers: only one set of weights fits.", True)
     found = []

@@ -18,7 +18,8 @@ from cirl_agents.runs.methods import (
     solver_refusal,
     unsuitable,
 )
-from cirl_agents.runs.settings import DEFAULT_ENV, TrainConfig, as_flag, parse_env_options
+from cirl_agents.runs.real.ways import env_of, with_way
+from cirl_agents.runs.settings import DEFAULT_ENV, TrainConfig, as_flag, is_code, parse_env_options
 from cirl_agents.sweeps.tables import describe
 from cirl_agents.sweeps.training import as_config
 from cirl_envs.arrays import require_discount
@@ -41,6 +42,10 @@ def check_cells(
                 if isinstance(text := cell.get(setting), str) and ":" in text:
                     name = text.partition(":")[0]
                     modules[name] = _import(name)
+            named = config.features, config.reward, config.expert, *config.costs, *config.grid
+            for name in {str(x).partition(":")[0] for x in named if is_code(x)}:
+                modules[name] = _import(name)
+            configs[-1] = config = with_way(config)
             if ":" in config.method:
                 import_estimator(config.method)
             _check_solver(config, _checked_units(config, units), local=local)
@@ -66,10 +71,14 @@ def _checked_units(config: TrainConfig, known: dict[tuple[object, ...], Units]) 
     if config.on_roads or (config.env is None and config.demos is not None):
         return None
     model = config.env or DEFAULT_ENV, config.env_options, config.discount, config.horizon
-    if (key := (*model, config.budgets is None, len(config.budgets or ()))) not in known:
+    if (
+        key := (*model, config.way, config.budgets is None, len(config.budgets or ()))
+    ) not in known:
         for x in parse_env_options(config.env_options).values():
             if isinstance(x, str) and os.path.isfile(x):
                 raise InputError(f"A file in env_options is not sent to workers; give env = {x!r}.")
+        if config.way != "table":
+            return env_of(config).units
         known[key] = Units.of(with_budgets(load_model(*model), config.budgets))
     return known[key]
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 
 from pydantic import BeforeValidator, create_model
 
-from cirl_agents.runs.settings import READY_FEATURES, TrainConfig, is_pattern
+from cirl_agents.runs.settings import READY_FEATURES, TrainConfig, is_code, is_pattern
 from cirl_agents.sweeps.checks import check_cells
 from cirl_agents.sweeps.grid import SEED, expand
 from cirl_agents.sweeps.training import NAME_OR_FILE
@@ -155,6 +155,8 @@ def _located(name: str, value: Any, folder: Path) -> Any:
             f"{name} is {value!r}, but a sweep sends its workers only files that it can name. Run "
             "train.py for a file for each task."
         )
+    if name in ("features", "expert") and is_code(value):
+        return str(value)
     if name == "env":
         is_file = value.lower().endswith((".toml", ".npz")) or (folder / value).is_file()
     elif name in NAME_OR_FILE:

@@ -19,7 +19,8 @@ NAME_OR_FILE = ("env", "features", "offset", "candidates")
 def as_config(settings: Mapping[str, Any]) -> TrainConfig:
     """`settings`, in which every file is a `Path`, as a run takes them."""
     names = {name: str(settings[name]) for name in NAME_OR_FILE if name in settings}
-    return TrainConfig(**{**settings, **names})
+    agent = {"expert": Path(settings["expert"])} if settings.get("expert") else {}
+    return TrainConfig(**{**settings, **names, **agent})
 
 
 def train_cell(modules: tuple[ModuleType, ...] = (), **settings: Any) -> metrics.Metrics:

@@ -1,8 +1,9 @@
 """What a solver's or a learner's callback is told, as a point on the curves."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +11,9 @@ from cirl_agents.analysis.distances import reward_distance
 from cirl_agents.errors import EndlessError
 from cirl_agents.irl.comparison import occupancy_error
 from cirl_agents.irl.results import SharedFit
-from cirl_agents.irl.rewards import RewardClass, numbered_names, rewarded
+from cirl_agents.irl.rewards import NonlinearRewards, RewardClass, numbered_names, rewarded
 from cirl_agents.irl.tuning import is_large
+from cirl_agents.learners.irl.result import SampledFit
 from cirl_agents.learners.results import Report
 from cirl_agents.planning.evaluation import evaluate_policy
 from cirl_agents.planning.regularizers import Regularizer
@@ -20,6 +22,7 @@ from cirl_agents.runs.metrics import Metrics, named
 from cirl_agents.runs.scenario import Scenario
 from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.loop import Progress
+from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError
 
 MAX_WEIGHTS = 50  # With more, the weights are in the result alone.
@@ -35,6 +38,8 @@ class Curves:
         experts: each model's optimum for the true reward, if that is known.
         regularizer: the one in a learner's objective.
         quick: whether to leave out the reward's error, as on a large model or several.
+        budgets: by the names of the costs, for a learner with no model.
+        names: of the features of `train_irl`.
     """
 
     scenario: Scenario | None
@@ -42,6 +47,8 @@ class Curves:
     experts: Sequence[Solution] | None = None
     regularizer: Regularizer | None = None
     quick: bool = False
+    budgets: Mapping[str, float] | None = None
+    names: Sequence[str] | None = None
     started: float = field(default_factory=time.perf_counter)
 
     def point(self, reached: Progress | Solution | SharedFit | Report) -> Metrics:
@@ -51,6 +58,9 @@ class Curves:
             metrics.SECONDS: time.perf_counter() - self.started,
         }
         names = tuple(f"cost_{index}" for index in range(len(reached.multipliers)))
+        if self.budgets is not None:
+            names = tuple(self.budgets)
+            point |= named(metrics.BUDGET, names, self.budgets.values())
         if (scenario := self.scenario) is not None:
             if len(names) != len(scenario.cost_names):
                 raise InputError(
@@ -66,10 +76,36 @@ class Curves:
             raise InputError("To follow solve or fit_reward, give the callback their cmdp.")
         return point | scenario.limits(reached) | self._exact(scenario, reached)
 
+    def of_learned(self, learned: Any) -> Metrics:
+        """The metrics of what a learner with no model returns."""
+        point: Metrics = {metrics.STEP: learned.steps}
+        point[metrics.SECONDS], costs = time.perf_counter() - self.started, self.budgets or ()
+        point |= named(metrics.MULTIPLIER, costs, learned.multipliers)
+        point |= named(metrics.ESTIMATED + metrics.COST, costs, learned.estimated_costs)
+        if isinstance(learned, SampledFit):
+            point[metrics.CONVERGED] = int(learned.converged)
+            point |= self._matched(learned.weights if self.names else None, learned.gap)
+            if len(learned.gap) <= MAX_WEIGHTS:
+                point |= named(metrics.GAP_ERROR, learned.names, learned.gap_errors)
+        return {name: x for name, x in point.items() if not np.isnan(x)}
+
+    def _matched(self, weights: Floats | None, gap: Floats) -> Metrics:
+        """The weights and the gap of `train_irl`. A module has one gap, that of its reward."""
+        if weights is None:
+            return named(metrics.GAP, ["reward"], gap)
+        names = self.names or (self.rewards.names if self.rewards else numbered_names(len(gap)))
+        if len(names) != len(gap):
+            raise InputError(f"The callback has {len(names)} names for {len(gap)} features.")
+        if len(gap) > MAX_WEIGHTS:
+            return {}
+        return named(metrics.WEIGHT, names, weights) | named(metrics.GAP, names, gap)
+
     def _exact(self, scenario: Scenario, reached: Progress | Solution | SharedFit) -> Metrics:
         rewards, weights = self.rewards, getattr(reached, "weights", np.zeros(0))
         point = scenario.figures(reached, learned=len(weights) > 0)
         point |= named(metrics.RESIDUAL, reached.residuals, reached.residuals.values())
+        if isinstance(rewards, NonlinearRewards):  # Its parameters mean nothing by themselves.
+            weights = np.zeros(0)
         if 0 < len(weights) <= MAX_WEIGHTS:
             names = rewards.names if rewards else numbered_names(len(weights))
             point |= named(metrics.WEIGHT, names, weights)
@@ -86,7 +122,10 @@ class Curves:
 
     def _sampled(self, report: Report, names: tuple[str, ...]) -> Metrics:
         point = named(metrics.ESTIMATED + metrics.COST, names, report.estimated_costs)
-        point[metrics.ESTIMATED + metrics.RETURN] = float(report.estimated_return)
+        paid = metrics.RETURN if report.gap is None else metrics.LEARNED_RETURN
+        point[metrics.ESTIMATED + paid] = float(report.estimated_return)
+        if report.gap is not None:
+            point |= self._matched(report.weights, report.gap)
         if self.scenario is None or report.policy is None or is_large(self.scenario.tasks):
             return point
         try:

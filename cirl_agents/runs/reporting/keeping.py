@@ -9,6 +9,7 @@ from typing import Any
 
 from cirl_agents.data.tables.writing import write_rows
 from cirl_agents.errors import Remedy, RunWarning
+from cirl_agents.learners.files import save_learned
 from cirl_agents.runs.evaluate import Score
 from cirl_agents.runs.findings import Finding
 from cirl_agents.runs.reporting.events import Event, Found, Produced
@@ -16,7 +17,7 @@ from cirl_agents.runs.reporting.pictures import save_picture
 from cirl_agents.runs.reporting.tracking import Tracker, attach
 from cirl_agents.runs.settings import EvaluateConfig
 from cirl_agents.runs.storage import records
-from cirl_agents.runs.storage.folder import Run
+from cirl_agents.runs.storage.folder import AGENT, Run
 from cirl_envs.errors import InputError
 
 FORMAT = "cirl-evaluation"
@@ -41,11 +42,14 @@ class Keeper:
         self._run, self._config = run, config
         self._findings: dict[str, Finding] = {}
         self._pictures: dict[str, Any] = {}
+        self._agents: dict[str, Any] = {}
 
     def __call__(self, event: Event) -> None:
         match event:
             case Found(name, finding) if finding.table:
                 self._findings[name] = finding
+            case Produced(name, agent) if name == AGENT:
+                self._agents[name] = agent
             case Produced(name, figure):
                 self._pictures[name] = figure
 
@@ -68,6 +72,8 @@ class Keeper:
                 write_rows(finding.table, path / name)
             for name, figure in self._pictures.items():
                 save_picture(figure, path / name)
+            for name, agent in self._agents.items():
+                save_learned(agent, path / name)
             record = {"format": FORMAT, "version": 1, "config": self._settings}
             records.write(path / RECORD, record | {"score": asdict(score)})
         except OSError as error:
@@ -94,7 +100,8 @@ class Keeper:
                 shown[f"{kind}/table"] = wandb.Table([*rows[0]], [[*row.values()] for row in rows])
                 tracked.summary.update(finding.metrics | {f"{kind}/text": finding.text})
             tracked.log(shown)
-            attach(tracked, FORMAT, [path / x for x in (*self._findings, *self._pictures, RECORD)])
+            files = *self._findings, *self._pictures, *self._agents, RECORD
+            attach(tracked, FORMAT, [path / x for x in files])
 
         settings = {x: self._run.config[x] for x in ("wandb_project", "wandb_group")}
         # A folder may be someone else's, so it can keep an evaluation back but never send it.

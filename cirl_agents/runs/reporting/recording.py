@@ -11,6 +11,7 @@ from typing import Any
 
 from cirl_agents.data.files import save_demonstrations
 from cirl_agents.data.tables.writing import write_rows, write_table
+from cirl_agents.learners.files import save_learned
 from cirl_agents.runs.reporting.events import (
     Ended,
     Entered,
@@ -78,7 +79,7 @@ class Recorder:
                     file.write(records.dumps(point).encode() + b"\n")
             case Produced(name, content):
                 self._write(self.path / name, content)
-                self.has_result |= name == folder.RESULT
+                self.has_result |= name in (folder.RESULT, folder.AGENT)
             case Measured(found, verdict):
                 self._record["summary"] |= found
                 self._record |= {"verdict": asdict(verdict)} if verdict else {}
@@ -97,6 +98,8 @@ class Recorder:
             folder.MODEL: save_cmdp,
             folder.DEMONSTRATIONS: save_demonstrations,
             folder.RESULT: partial(save_result, source=self._record["config"]["regularizer"]),
+            folder.AGENT: save_learned,
+            folder.SAMPLED_FIT: save_learned,
             folder.UNCERTAINTY: save_uncertainty,
             folder.TASKS: save_tasks,
             folder.ROUTES: save_routes,

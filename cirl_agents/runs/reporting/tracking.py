@@ -3,7 +3,7 @@
 import math
 import os
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -178,7 +178,7 @@ def _conclude(tracked: Any, path: Path) -> None:
 
 
 class WandbCallback:
-    """The `callback` of `solve`, `fit_reward` or a learner. It logs every step at once.
+    """The `callback` of `solve`, `fit_reward`, `train_irl` or a learner. It logs every step.
 
     The metrics are those of train.py, so the runs share charts. Make a new one for each call,
     since `seconds` counts from its creation. Only these metrics are charted against `step`.
@@ -190,6 +190,7 @@ class WandbCallback:
         rewards: a fit's reward class, for the weights' names and the error against `cmdp.reward`.
         expert: the optimum for the true reward, for the occupancy error.
         regularizer: the one in a learner's objective. Solvers report their own.
+        names: of the features of `train_irl`, for its weights and its gap.
     """
 
     def __init__(
@@ -200,6 +201,7 @@ class WandbCallback:
         rewards: RewardClass | None = None,
         expert: Solution | None = None,
         regularizer: Regularizer | None = None,
+        names: Sequence[str] | None = None,
     ) -> None:
         import wandb
 
@@ -210,7 +212,8 @@ class WandbCallback:
             raise InputError("No W&B run is open; call wandb.init() first, or pass run=.")
         scenario = None if cmdp is None else Scenario.of(cmdp)
         experts = None if expert is None else [expert]
-        self._curves, self._axes = Curves(scenario, rewards, experts, regularizer), StepAxes()
+        self._curves = Curves(scenario, rewards, experts, regularizer, names=names)
+        self._axes = StepAxes()
 
     def __call__(self, reached: Progress | Report) -> None:
         self._axes.logging(self._curves.point(reached))(self._run)

@@ -11,15 +11,20 @@ from typing import Any, Literal
 
 from pydantic import FiniteFloat
 
+from cirl_agents.data.checks import align
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.files import load_demonstrations
 from cirl_agents.data.times import has_own_steps
 from cirl_agents.irl.intervals import Uncertainty
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.tasks import Task
+from cirl_agents.learners.files import load_learned
+from cirl_agents.learners.irl.result import SampledFit
+from cirl_agents.learners.network import LearnedNetwork
+from cirl_agents.learners.results import Learned
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.planning.units import Units
-from cirl_agents.runs.methods import import_regularizer, restored
+from cirl_agents.runs.methods import import_network, import_regularizer, restored
 from cirl_agents.runs.metrics import HELD_OUT, LOG_LIKELIHOOD, Metrics
 from cirl_agents.runs.scenario import Scenario
 from cirl_agents.runs.settings import BY_CELL, METHODS, TrainConfig, named_budgets
@@ -53,6 +58,8 @@ FLOWS = "flows.csv"
 BUDGETS = "budgets.csv"
 CONTRASTS = "contrasts.csv"
 CONSTRAINTS = "constraints.csv"
+AGENT = "agent.npz"
+SAMPLED_FIT = "fit.npz"
 FILES: tuple[str, ...] = (
     MODEL,
     DEMONSTRATIONS,
@@ -64,7 +71,7 @@ FILES: tuple[str, ...] = (
     TASK_TABLE,
     FLOWS,
 )
-FILES += (BUDGETS, CONTRASTS, CONSTRAINTS, CURVES, PICTURE, RECORD)
+FILES += (BUDGETS, CONTRASTS, CONSTRAINTS, AGENT, SAMPLED_FIT, CURVES, PICTURE, RECORD)
 
 Status = Literal["running", "interrupted", "unconverged", "finished"]
 
@@ -88,6 +95,13 @@ class _Settings(Schema, extra="allow"):
     wandb_project: str | None = None
     wandb_group: str | None = None
     pooled_budgets: list[str] = []  # noqa: RUF012
+    way: Literal["table", "grid", "explore", "samples"] = "table"
+    reward: str = "linear"
+    env: str | None = None
+    costs: list[str] = []  # noqa: RUF012
+    solver: str = "auto"
+    discount: FiniteFloat | None = None
+    horizon: int | None = None
 
 
 class _Verdict(Schema):
@@ -105,7 +119,7 @@ class Record(Schema):
     """The content of run.json. None stands for an infinite number."""
 
     status: Status
-    source: Literal["model.npz", "tasks.npz", "routes.npz"] = "model.npz"
+    source: Literal["model.npz", "tasks.npz", "routes.npz", "agent.npz"] = "model.npz"
     config: _Settings
     versions: dict[str, str]
     summary: dict[str, records.Number | None]
@@ -125,6 +139,8 @@ class Run:
         tasks: what was fitted: the named tasks, the `RouteTasks`, or one for a single model.
         cmdp, demonstrations: those of a single model, and otherwise None.
         result: a `Fit`, a `SharedFit` for named tasks or routes, or for "rl" a `Solution`.
+        learned: for a run from samples, which has no `tasks`, `cmdp` or `result`: the `SampledFit`,
+            or the agent alone for "rl" and for a network of your own that was not given.
         summary: the final metrics by name.
         curves: the metrics along the solver's steps.
         warning_kinds: the name of each warning's class, if the folder has those.
@@ -143,6 +159,7 @@ class Run:
     cmdp: CMDP | None
     demonstrations: Demonstrations | None
     result: Solution | SharedFit | None
+    learned: SampledFit | Learned | LearnedNetwork | None = None
     summary: Metrics
     curves: list[Metrics]
     warnings: tuple[str, ...]
@@ -151,6 +168,11 @@ class Run:
     uncertainty: Uncertainty | None
     coverage: str | None
     findings: dict[str, str] | None
+
+    @property
+    def way(self) -> str:
+        """How it went about its environment: "table", "grid", "explore" or "samples"."""
+        return str(self.config["way"])
 
     @property
     def scenario(self) -> Scenario:
@@ -173,12 +195,14 @@ def load_run(
     *,
     unfinished: bool = False,
     regularizer: Regularizer | str | None = None,
+    reward: Any = None,
 ) -> Run:
     """Read a run folder's models, demonstrations, result and metrics.
 
     A run that is going on, was interrupted or did not converge is refused, unless `unfinished`.
     If the run used a regularizer of your own, the result plans again only if you give it as
-    `regularizer`, the object or "module:Name". What the folder names is never imported.
+    `regularizer`, the object or "module:Name". So it is with a network of your own, as `reward`.
+    What the folder names is never imported.
     """
     path = Path(path)
     record = read_record(path)
@@ -190,29 +214,45 @@ def load_run(
             "with load_run(path, unfinished=True)."
         )
     has = {name: (path / name).exists() for name in FILES}
-    for name in (record.source, RESULT, CURVES) if finished else (record.source,):
+    config, sampled = dict(record.config), record.source == AGENT
+    if sampled != (config["way"] == "samples") or (config["way"] != "table" and not config["env"]):
+        raise InputError(f"{path / RECORD} is damaged: its way does not suit its other entries.")
+    needed = [record.source, RESULT, CURVES] if finished else [record.source]
+    if sampled:
+        needed = [AGENT, *[SAMPLED_FIT] * (config.get("task") == "irl")] * finished
+    for name in needed:
         if not has[name]:
             raise InputError(f"The run in {path} has no {name}; copy the whole folder.")
-    config = dict(record.config)
+    own_network = ":" in config["reward"]
+    if reward is not None and not own_network:
+        raise InputError(f"The run in {path} has no network of your own; name no --reward.")
+    network = import_network(reward) if isinstance(reward, str) else reward
     if config["budgets"] is not None:
         config["budgets"] = [math.inf if x is None else x for x in config["budgets"]]
-    cmdp, demos = None, None
-    tasks: Sequence[Task]
-    if record.source == MODEL:
+    cmdp, learned = None, None
+    demos = load_demonstrations(path / DEMONSTRATIONS) if has[DEMONSTRATIONS] else None
+    tasks: Sequence[Task] = ()
+    if sampled:
+        if has[SAMPLED_FIT] and (network is not None or not own_network):
+            learned = load_learned(path / SAMPLED_FIT, network)
+        elif has[AGENT]:
+            learned = load_learned(path / AGENT)
+    elif record.source == MODEL:
         cmdp = load_cmdp(path / MODEL)
-        demos = load_demonstrations(path / DEMONSTRATIONS) if has[DEMONSTRATIONS] else None
-        tasks = [Task(cmdp, () if demos is None else demos)]
+        log = align(cmdp, demos) if demos is not None and config["way"] == "explore" else demos
+        tasks = [Task(cmdp, () if log is None else log)]
     else:
         tasks = (load_routes if record.source == ROUTES else load_stored_tasks)(
             path / record.source
         )
     result, bars, by_cell = None, None, config["features"] in BY_CELL
-    if has[RESULT]:
-        result = load_result(path / RESULT, tasks, finished=finished, by_cell=by_cell)
+    if has[RESULT] and not sampled:
+        options = {"by_cell": by_cell, "own": own_network, "network": network}
+        result = load_result(path / RESULT, tasks, finished=finished, **options)
     if has[UNCERTAINTY] and isinstance(result, Fit | SharedFit):
         bars = load_uncertainty(path / UNCERTAINTY, len(result.weights))
-    if regularizer is not None and result is not None:
-        if ":" not in config["regularizer"]:
+    if regularizer is not None and (result is not None or sampled):
+        if ":" not in config["regularizer"] or result is None:
             raise InputError(
                 f"The run in {path} brings its regularizer, {config['regularizer']}; name none."
             )
@@ -228,6 +268,7 @@ def load_run(
         cmdp=cmdp,
         demonstrations=demos,
         result=result,
+        learned=learned,
         summary=numbers(record.summary),
         curves=read_curves(path),
         warnings=tuple(record.warnings),
@@ -246,7 +287,7 @@ def layout_of(scenario: Scenario, config: TrainConfig) -> dict[str, Any]:
     cmdp, demos = scenario.tasks[0].cmdp, scenario.tasks[0].expert
     numbered = isinstance(demos, Demonstrations) and has_own_steps(demos)
     told = any((config.estimates, config.offset, config.signs, config.candidates))
-    told |= config.method in METHODS[1:]
+    told |= config.method in METHODS[1:] or config.way != "table" or config.reward != "linear"
     return {"version": 2 if told or numbered or Units.of(cmdp).episodic else 1}
 
 

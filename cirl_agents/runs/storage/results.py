@@ -9,6 +9,7 @@ import numpy as np
 
 from cirl_agents.irl.agreement.result import Agreement
 from cirl_agents.irl.fit import _by_destination
+from cirl_agents.irl.neural.rewards import NeuralRewards
 from cirl_agents.irl.pricing import ESTIMATE, Asked
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import LinearRewards, features_of, offset_of, with_limits, with_signs
@@ -19,6 +20,7 @@ from cirl_agents.planning.units import Units
 from cirl_agents.runs.methods import BOUNDS, REGULARIZERS, Unloaded
 from cirl_agents.runs.settings import as_flag
 from cirl_agents.runs.storage.features import feature_arrays, stored_features
+from cirl_agents.runs.storage.networks import has_network, inputs_of, network_arrays, stored_network
 from cirl_agents.runs.storage.records import plain
 from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP
@@ -99,9 +101,11 @@ def save_result(result: Solution | SharedFit, path: Path, source: str) -> None:
     if isinstance(regularizer, KL):
         arrays["reference"] = metadata["regularizer"]["settings"].pop("reference")
     if isinstance(result, Fit | SharedFit):
-        rewards = result.rewards
+        rewards, ridge = inputs_of(result.rewards), float(result.rewards.ridge or 0)
         assert isinstance(rewards, LinearRewards)
-        metadata |= {"bound": _described(rewards.bound, BOUNDS), "ridge": float(rewards.ridge)}
+        if isinstance(result.rewards, NeuralRewards):
+            arrays |= network_arrays(result.rewards)
+        metadata |= {"bound": _described(rewards.bound, BOUNDS), "ridge": ridge}
         metadata["features"] = rewards.names
         metadata["one_peak"], asked = bool(result._one_peak), result._asked or Asked()
         if asked.own is not None or ESTIMATE in (asked.pooled or {}).values():
@@ -117,6 +121,7 @@ def save_result(result: Solution | SharedFit, path: Path, source: str) -> None:
             metadata |= parts.metadata | {"pooled_budgets": list(result.pooled_budgets)}
             metadata["symbols"] = rewards._layout and rewards._layout.symbols
     later = shared or "asked" in metadata or arrays.keys() & {"visits_sum", "offset", "signs"}
+    later = later or has_network(Stored(arrays, metadata))
     write_arrays(path, _KIND, arrays, metadata, 2 if later else 1)
 
 
@@ -128,22 +133,30 @@ def _arrays(result: Solution | SharedFit, shapes: dict[str, str]) -> dict[str, A
 def _own_part(result: Solution | SharedFit) -> Stored:
     """What differs between the tasks of a shared fit."""
     arrays = _arrays(result, _COSTS | _BEHAVIOUR | _SCORE)
+    doubts = {"doubts": [Message(doubt, spell=as_flag) for doubt in result.doubts]}
     if not isinstance(result, Fit | SharedFit):
-        return Stored(arrays, {})
+        return Stored(arrays, doubts if result.doubts else {})
     if isinstance(result, Fit):
         arrays["budgets"] = result.budgets
     if result.agreement is not None:
         stored = (*_AGREEMENT_COLUMNS, "episodes", "p_value")
         arrays |= {f"agreement_{x}": getattr(result.agreement, x) for x in stored}
-    return Stored(arrays, {"doubts": [Message(doubt, spell=as_flag) for doubt in result.doubts]})
+    return Stored(arrays, doubts)
 
 
 def load_result(
-    path: Path, tasks: Sequence[Task], *, finished: bool, by_cell: bool = False
+    path: Path,
+    tasks: Sequence[Task],
+    *,
+    finished: bool,
+    by_cell: bool = False,
+    own: bool = False,
+    network: Any = None,
 ) -> Solution | SharedFit:
     """Read what `save_result` wrote for `tasks`. A run that is not `finished` may have diverged.
 
-    A fit's features follow the symbols of its map to another if they are `by_cell`.
+    A fit's features follow the symbols of its map to another if they are `by_cell`. If its reward
+    is the user's `own` module, a copy of `network` takes the stored state.
     """
     stored = read_arrays(path, _KIND)
     with interpreting(path):
@@ -156,15 +169,19 @@ def load_result(
         more = {x: _reference(stored, tasks[0].cmdp) for x in stored.arrays.keys() & {"reference"}}
         common["regularizer"] = _rebuilt(described.regularizer, _REGULARIZERS, **more)
         if described.type == "solution":
+            common["doubts"] = tuple(validated(_Doubted, stored.metadata).doubts or ())
             return Solution(**common, **_behaviour(stored, tasks[0].cmdp, False, finished))
         common["rewards"] = rewards = _rewards(stored, tasks, by_cell)
-        common |= _fields(stored, _WEIGHTS, {"D": (len(rewards.names),)}, finished)
+        if has_network(stored):
+            inputs = with_limits(rewards, None, 0.0)
+            common["rewards"] = stored_network(stored, inputs, rewards.ridge, network, own=own)
+        common |= _fields(stored, _WEIGHTS, {"D": (len(common["rewards"].names),)}, finished)
         common |= _how_fitted(stored, tasks)
 
         def fit_in(part: Stored, cmdp: CMDP) -> Fit:
             found = _findings(part, cmdp.constraint_names, rewards.names, finished)
-            own = "budgets" in part.arrays
-            found["budgets"] = part.array("budgets", cmdp.budgets.shape) if own else cmdp.budgets
+            kept = "budgets" in part.arrays
+            found["budgets"] = part.array("budgets", cmdp.budgets.shape) if kept else cmdp.budgets
             return Fit(**common, **found, **_behaviour(part, cmdp, True, finished))
 
         if described.type == "fit":
