@@ -95,8 +95,6 @@ def analyse(
     verdict = judge(scenario.unconstrained() if blind else scenario, fit)
     if blind and scenario.has_budgets:
         verdict = replace(verdict, text=f"If the expert had had no budgets: {verdict.text}")
-    if scenario.is_spread and config.reward == "linear":
-        verdict = replace(verdict, text=f"In the grid's model: {verdict.text}")
     report(Measured({}, verdict))
     return planned
 

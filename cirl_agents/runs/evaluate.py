@@ -194,7 +194,7 @@ def score_run(
     transfer = None
     if blind and changed and own.has_budgets:
         transfer = TransferVerdict("Not checked. The fit ignored the expert's budgets.")
-    elif fit is not None and changed:
+    elif fit is not None and changed and run.config["reward"] == "linear":
         report.enter("Checking whether the reward transfers")
         transfer = judge_transfer(run.scenario, fit, run.verdict, now)
     change = traced = ranked = None

@@ -68,7 +68,7 @@ class TrainConfig:
     way: Literal["auto", "table", "grid", "explore", "samples"] = "auto"
     """How to go about a Gymnasium id: by its own table, on a grid over a few continuous dimensions,
     by exploring finitely many observations, or from samples alone. auto is the first that suits."""
-    grid: tuple[str, ...] = ()
+    grid: tuple[int | str, ...] = ()
     """The points on each axis of the environment's own grid, as in: 81 65. Or module:Name, a dict
     with the axes, actions and other arguments of discretize."""
     demos: Path | None = None
@@ -266,7 +266,7 @@ class TrainConfig:
             coded = [name for name in ("features", "expert") if is_code(getattr(self, name))]
             refuse_flags(self, ["grid"], _NO_TABLE)
             refuse_flags(self, coded * (not self.on_roads), f"{_NO_TABLE}, if it is a module:Name")
-        counts = all(word.isdecimal() and int(word) > 1 for word in self.grid)
+        counts = all(str(word).isdecimal() and int(word) > 1 for word in self.grid)
         if not counts and (len(self.grid) > 1 or not is_code(self.grid[0])):
             raise ValueError("--grid takes numbers of points from 2 up, or one module:Name.")
 

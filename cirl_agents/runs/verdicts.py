@@ -81,8 +81,6 @@ def judge_transfer(
     source: Scenario, fit: Fit | SharedFit, verdict: Verdict | None, target: Scenario
 ) -> TransferVerdict:
     """Whether all the weights that behave as `fit` does in `source` also agree in `target`."""
-    if isinstance(fit.rewards, NonlinearRewards):
-        return TransferVerdict(NEURAL)
     if not source.lone and verdict is not None and verdict.identified:
         return TransferVerdict("Transfers: only one set of weights fits.", True)
     found = []

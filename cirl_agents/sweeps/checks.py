@@ -35,7 +35,7 @@ def check_cells(
     configs = []
     for cell in cells:
         try:
-            configs.append(config := as_config(cell))
+            config = as_config(cell)
             if ":" not in config.regularizer:
                 make_regularizer(regularizer_name(config))  # It refuses an unknown name.
             for setting in ("regularizer", "env", "method"):
@@ -45,7 +45,7 @@ def check_cells(
             named = config.features, config.reward, config.expert, *config.costs, *config.grid
             for name in {str(x).partition(":")[0] for x in named if is_code(x)}:
                 modules[name] = _import(name)
-            configs[-1] = config = with_way(config)
+            configs.append(config := with_way(config))
             if ":" in config.method:
                 import_estimator(config.method)
             _check_solver(config, _checked_units(config, units), local=local)

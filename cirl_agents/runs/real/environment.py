@@ -41,12 +41,14 @@ class RealEnv:
     Attributes:
         sample: one that is closed, to read spaces and attributes from.
         costs: the user's functions, whose costs follow the environment's own.
+        reports_costs: whether it has any of those.
     """
 
     name: str
     arguments: dict[str, Any]
     sample: Any
     units: Units
+    reports_costs: bool = True
     costs: tuple[StepFunction, ...] = ()
     cost_names: tuple[str, ...] = ()
     budgets: Floats = field(default_factory=lambda: np.zeros(0))
@@ -107,7 +109,7 @@ class RealEnv:
             return make_env(self.name, self.arguments, max_episode_steps=limit)
         # Gymnasium's own wrappers want five values from a step, and some environments give six.
         bare = make_env(self.name, self.arguments, max_episode_steps=-1, disable_env_checker=True)
-        return gym.wrappers.TimeLimit(StandardStep(bare), limit)
+        return gym.wrappers.TimeLimit(StandardStep(bare) if self.reports_costs else bare, limit)
 
     def _copies(self, count: int, limit: int) -> Vector:
         if self.batched:
@@ -137,7 +139,7 @@ def open_env(
     stated = (discount, real.own("discount"), 1.0 if horizon else DEFAULT_DISCOUNT)
     discount = require_discount(next(x for x in stated if x is not None))
     real = replace(real, units=Units(discount, horizon))
-    count = _count_costs(real)
+    real = replace(real, reports_costs=(count := _count_costs(real)) > 0)
     names, limits = [f"cost_{index}" for index in range(count)], [np.inf] * count
     for found, attribute in ((names, "constraint_names"), (limits, "budgets")):
         if np.shape(own := real.own(attribute)) == (count,):

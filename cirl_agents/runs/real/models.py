@@ -64,7 +64,7 @@ def has_grid(config: TrainConfig, env: RealEnv) -> bool:
 
 def on_a_grid(config: TrainConfig, env: RealEnv) -> BuiltModel:
     """That of --grid."""
-    arguments = _grid_arguments(config.grid, env)
+    arguments = _grid_arguments([*map(str, config.grid)], env)
     arguments |= {"discount": env.units.discount, "budgets": env.budgets, "seed": config.seed}
     with closing(env.one()) as one, about("The grid: "):
         grid = discretize(one, constraint_names=env.cost_names, **arguments)
@@ -81,7 +81,7 @@ def explored(config: TrainConfig, env: RealEnv) -> BuiltModel:
     return BuiltModel(env, cmdp, coverage=str(model.coverage))
 
 
-def _grid_arguments(words: tuple[str, ...], env: RealEnv) -> dict[str, Any]:
+def _grid_arguments(words: list[str], env: RealEnv) -> dict[str, Any]:
     if words and is_code(words[0]):
         needs = f"a dict with some of {', '.join(_GRID_ARGUMENTS)}"
         given = import_object("--grid", words[0], needs)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cirl_agents.errors import RunWarning
+from cirl_agents.errors import DataWarning, FitWarning, RunWarning
+from cirl_agents.irl.results import Fit
 from cirl_agents.learners.irl.expert import ExpertSteps
 from cirl_agents.learners.irl.result import SampledFit
 from cirl_agents.learners.irl.rewards import LinearReward
@@ -46,8 +47,9 @@ def score_in_env(run: Run, config: EvaluateConfig, listeners: Iterable[Listener]
     else:
         score = _score_plan(run, config, env, listeners)
     assert score.real is not None
-    fit = run.learned or run.result
-    notes = [f"From training: {x}" for x in getattr(fit, "doubts", ()) if hasattr(fit, "weights")]
+    own = [*run.result.doubts] if isinstance(run.result, Fit) else []  # A plan's are found anew.
+    own += [*run.warnings_of(FitWarning), *run.warnings_of(DataWarning)]
+    notes = [f"From training: {x}" for x in dict.fromkeys(own)]
     for note in notes:
         RunWarning._issue(note, subject=note)
     return replace(score, real=replace(score.real, doubts=(*score.real.doubts, *notes)))

@@ -52,7 +52,7 @@ def _best_way(config: TrainConfig, env: Any) -> str:
     if config.solver in LEARNERS:
         return "samples"
     if config.grid or (isinstance(env.unwrapped, ContinuousEnv) and config.horizon is None):
-        return "samples" if config.reward != "linear" and not config.grid else "grid"
+        return "grid" if config.reward == "linear" else "samples"
     (_, _, counted), (low, high, whole) = map(
         packed_limits, (env.observation_space, env.action_space)
     )
@@ -70,6 +70,8 @@ def _refuse_other_flags(config: TrainConfig) -> None:
     refuse(_OF_FITS, "--task irl", unless=fits)
     refuse(["unseen"], "--way explore", unless=way == "explore")
     refuse(["horizon"], "the ways other than a grid", unless=way != "grid")
+    refuse(["reward"], "the ways other than a grid", unless=way != "grid")
+    refuse(["first_step"], "a run with --horizon", unless=config.horizon is not None)
     refuse(["steps"], "exploring and the learners", unless=way != "grid")
     refuse(["confidence"], "the learners of --way samples", unless=way == "samples")
     makes_expert = way == "samples" and fits and config.demos is None and config.expert is None

@@ -68,6 +68,6 @@ def stored_network(
     size = len(inputs.names)
     shapes: dict[str, tuple[int, ...]] = {"means": (size,), "gains": (size,)}
     shapes |= {"axes": (size, 2 * size), "lows": (2 * size,), "highs": (2 * size,)}
-    extent = Extent(**{k: as_floats(k, stored.array(_EXTENT + k, x)) for k, x in shapes.items()})
-    fixed = Calibration(extent, *as_floats(_SCALE, stored.array(_SCALE, (2,))).tolist())
+    parts = {k: as_floats(k, stored.array(_EXTENT + k, x)).copy() for k, x in shapes.items()}
+    fixed = Calibration(Extent(**parts), *as_floats(_SCALE, stored.array(_SCALE, (2,))).tolist())
     return as_neural(inputs, from_arrays(module, like), ridge)._with(_calibration=fixed)
