@@ -112,7 +112,7 @@ def _run(config: Arguments, out: Path, publisher: "Publisher") -> "Sweep":
 
 
 def _report(done: "Sweep") -> None:
-    from cirl_agents.runs.metrics import COST, EXCESS, SHARE, under
+    from cirl_agents.runs.metrics import COST, EXCESS, REAL, SHARE, under
     from cirl_agents.sweeps.running import PLOT, QUANTILES, RESULTS
     from cirl_agents.sweeps.tables import bands_of, describe, varied_without_seed
 
@@ -127,8 +127,9 @@ def _report(done: "Sweep") -> None:
     rows, notes = [], []
     for labels, cells in list(groups.items())[:MAX_ROWS]:
         finished = sum(cell.error is None for cell in cells)
-        broken = Counter(name for cell in cells for name in under(EXCESS, cell.metrics))
-        marked = {COST + name for name in broken}
+        over = (under(EXCESS, x.metrics) | under(REAL + EXCESS, x.metrics) for x in cells)
+        broken = Counter(name for own in over for name in own)
+        marked = {kind + COST + name for name in broken for kind in ("", REAL)}
         medians = {band.metric: band.median for band in bands_of(cells)}
         figures = (terminal.number(medians.get(x)) + "*" * (x in marked) for x in shown)
         rows.append([*labels, f"{finished} of {len(cells)}", *figures])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cirl_agents.runs import metrics as metric_names
-from cirl_agents.runs.metrics import BUDGET, COST, UNCONSTRAINED
+from cirl_agents.runs.metrics import BUDGET, COST, REAL, UNCONSTRAINED
 from cirl_agents.sweeps.grid import Label
 from cirl_agents.sweeps.store import Cell
 from cirl_agents.sweeps.tables import QUANTILES, Band, bands_of, describe, varied_without_seed
@@ -87,7 +87,8 @@ def draw(cells: Sequence[Cell], x: str | None, metrics: Sequence[str]) -> "Figur
     legend: dict[str, Any] = {}
     for number, metric in enumerate(metrics, start=1):
         panel = figure.add_subplot(rows, columns, number)
-        budget = BUDGET + metric.removeprefix(COST) if metric.startswith(COST) else None
+        plain = metric.removeprefix(REAL)
+        budget = BUDGET + plain.removeprefix(COST) if plain.startswith(COST) else None
         for index, (label, bands) in enumerate(shown):
             style: dict[str, Any] = {"color": f"C{index % 10}", "marker": "os^"[index // 10]}
             if width is not None and not others:
@@ -127,9 +128,11 @@ def _series_name(settings: dict[str, Any], names: Sequence[str]) -> str:
 
 def _metric_name(metric: str) -> str:
     """A training run's metric in words. Any other keeps its name."""
+    if metric.startswith(REAL) and (words := _metric_name(own := metric[len(REAL) :])) != own:
+        return f"{words}, in real episodes"
     own = metric.removeprefix(UNCONSTRAINED)
-    words = f"Cost {own.removeprefix(COST)}" if own.startswith(COST) else _METRIC_NAMES.get(own)
-    return metric if words is None else words + ", without budgets" * (own != metric)
+    name = f"Cost {own.removeprefix(COST)}" if own.startswith(COST) else _METRIC_NAMES.get(own)
+    return metric if name is None else name + ", without budgets" * (own != metric)
 
 
 def _numeric(values: Sequence[Label]) -> bool:

@@ -33,6 +33,7 @@ MAX_PANELS = 6  # Unless the metrics are named.
 
 # A training run has dozens of metrics, of which these come first.
 _HEADLINES = ("return", "cost/", "error/reward", "error/policy", "held_out/log", "log_likelihood")
+_HEADLINES_WITH_NO_TABLE = ("real/return", "real/cost/", "weight/")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,8 +165,9 @@ def _shown(cells: list[Cell], asked: Sequence[str] | None) -> list[str]:
         RunWarning._issue(
             f"No cell has the metrics {unknown}, so they are not plotted. Choose from {known}."
         )
-    is_training = "step" in known and "objective" in known
-    headlines = [name for start in _HEADLINES for name in known if name.startswith(start)]
+    is_training = "step" in known and ("objective" in known or "real/episodes" in known)
+    starts = _HEADLINES_WITH_NO_TABLE if "real/episodes" in known else _HEADLINES
+    headlines = [name for start in starts for name in known if name.startswith(start)]
     default = headlines if is_training and headlines else known
     return [name for name in asked if name in known] or default[:MAX_PANELS]
 

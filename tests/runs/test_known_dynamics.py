@@ -82,4 +82,4 @@ def test_toy_text_optima(cirl, name, best):
 
 
 def test_an_environment_with_no_table_is_refused(cirl):
-    assert "no table `P`" in cirl("train --env Blackjack-v1", 1).err
+    assert "no table `P`" in cirl("train --env Blackjack-v1 --way table", 1).err

@@ -74,7 +74,7 @@ def test_ctrl_c_keeps_what_was_reached(listening, solver):
         ("--solver ppo", 2, "--task rl"),
         ("--task rl --steps 9", 2, "--max-steps"),
         ("--task rl --solver ppo --max-steps 9", 2, "takes --steps"),
-        ("--task rl --solver ppo --regularizer entropy", 2, "--regularizer none"),
+        ("--task rl --solver ppo --regularizer tsallis", 2, "--regularizer none"),
         ("--task rl --solver sampled-npg --regularizer-weight 2", 2, "no regularizer"),
         ("--task rl --solver ppo --budgets 0.001 0.001", 1, "budgets"),
     ],

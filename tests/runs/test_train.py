@@ -119,7 +119,7 @@ def test_the_seed_decides_the_episodes(cirl):
     [
         ("--env nowhere.toml", "nowhere.toml"),
         ("--env cirl/Nothing-v0", "cirl/PaperGrid-v0"),
-        ("--env Blackjack-v1", "has no CMDP"),
+        ("--env Blackjack-v1 --way table", "has no CMDP"),
         ("--env blank.toml", "--demos"),
         ("--demos nowhere.csv --discount 0.9", "nowhere.csv"),
         ("--budgets 1", "upper, lower"),

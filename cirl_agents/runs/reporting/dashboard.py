@@ -42,7 +42,6 @@ def panels(constraint_names: Sequence[str]) -> dict[str, list[Panel]]:
             Panel("Reward error", (metrics.REWARD_ERROR,)),
             Panel("Occupancy error", (metrics.OCCUPANCY_ERROR,), "log lines"),
             Panel("Weights", (metrics.WEIGHT,)),
-            Panel("Gaps in the feature sums, from samples", (metrics.GAP,)),
             Panel(
                 "Occupancy error with and without budgets",
                 (metrics.OCCUPANCY_ERROR, metrics.UNCONSTRAINED + metrics.OCCUPANCY_ERROR),
@@ -68,7 +67,7 @@ def workspace(entity: str, project: str, constraint_names: Sequence[str]) -> Any
             return charts.MediaBrowser(title=panel.title, media_keys=names)
         if panel.kind == "bars":
             return charts.BarPlot(title=panel.title, metrics=names)
-        family = names[0] in (metrics.MULTIPLIER, metrics.RESIDUAL, metrics.WEIGHT, metrics.GAP)
+        family = names[0] in (metrics.MULTIPLIER, metrics.RESIDUAL, metrics.WEIGHT)
         return charts.LinePlot(
             title=panel.title,
             x=panel.x,
