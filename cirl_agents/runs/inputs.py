@@ -8,7 +8,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from cirl_agents.data.checks import align
 from cirl_agents.data.coverage import FEW_VISITS
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.models import estimate_model
@@ -37,10 +36,8 @@ from cirl_agents.runs.methods import (
     make_regularizer,
     regularizer_name,
 )
-from cirl_agents.runs.real.experts import load_agent, read_log, trial_of
-from cirl_agents.runs.real.features import StepFeatures, features_of
-from cirl_agents.runs.real.models import BuiltModel, explored, on_a_grid
-from cirl_agents.runs.real.ways import env_of
+from cirl_agents.runs.real.experts import read_log
+from cirl_agents.runs.real.inputs import Real, for_a_grid, load_real
 from cirl_agents.runs.routes import read_routes
 from cirl_agents.runs.scenario import Scenario
 from cirl_agents.runs.settings import (
@@ -56,7 +53,6 @@ from cirl_agents.runs.settings import (
     parse_columns,
     parse_env_options,
     parse_signs,
-    refuse_flags,
 )
 from cirl_agents.runs.storage.networks import as_neural
 from cirl_agents.solvers.forward import Solution
@@ -67,42 +63,6 @@ from cirl_envs.files import is_table
 
 # Past both, a log's states and actions hardly repeat, and are likely to be ids or measurements.
 MANY_DEFAULT_FEATURES, FEATURES_PER_STEP = 100_000, 30
-
-
-@dataclass(frozen=True, eq=False)
-class Real:
-    """What an environment with no table adds to a run's inputs.
-
-    Attributes:
-        features: the function behind the reward class, if there is one.
-        demos, expert: the log of --demos as it is, and the agent of --expert.
-    """
-
-    model: BuiltModel
-    features: StepFeatures | None
-    demos: Demonstrations | None
-    expert: Any
-
-    def task(self, demos: Demonstrations | None) -> Task:
-        """The model with a log of real steps, which on a grid stay as they are."""
-        cmdp = self.model.cmdp
-        if demos is None or self.model.grid is not None:
-            return Task(cmdp, () if demos is None else demos)
-        try:
-            return Task(cmdp, align(cmdp, demos))
-        except InputError as error:
-            longer = Remedy("if exploring missed it, raise {}", steps=...)
-            raise InputError(error.args[0], longer) from None
-
-    def acts_between_points(self) -> bool:
-        """Whether the expert takes other actions than those of a grid."""
-        grid, demos = self.model.grid, self.demos
-        if grid is None or (demos is None and self.expert is None):
-            return False
-        demos = trial_of(self.expert, self.model.env) if demos is None else demos
-        taken = demos.actions.reshape(len(demos.actions), 1, -1)[:10_000]
-        fitting = taken.shape[2] == grid.actions.shape[1]
-        return fitting and not np.isclose(taken, grid.actions).all(axis=2).any(axis=1).all()
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +112,7 @@ class Inputs:
 def load_inputs(config: TrainConfig, enter: Callable[[str], object] = str) -> Inputs:
     """Read and check everything that `config` names. `enter` hears of a model being built."""
     if config.way in ("grid", "explore"):
-        return _inputs(config, _real(config, enter))
+        return _inputs(config, load_real(config, enter))
     try:
         return _inputs(config)
     except InputError as error:
@@ -164,35 +124,6 @@ def load_inputs(config: TrainConfig, enter: Callable[[str], object] = str) -> In
         "pairs are forbidden. If those actions were open, add their rows, and they will be pooled."
     )
     return _inputs(replace(config, unseen="forbid"))
-
-
-def _real(config: TrainConfig, enter: Callable[[str], object]) -> Real:
-    """The model comes last, since it takes longest."""
-    env, features, neural = env_of(config), None, config.reward != "linear"
-    if config.way == "grid":
-        config = _for_a_grid(config)
-    has_own = neural or config.way == "grid" or callable(env.own("features"))
-    if config.task == "irl" and (
-        is_code(config.features) or (config.features == "auto" and has_own)
-    ):
-        features = features_of(config.features, env, neural=neural)
-    demos = None if config.demos is None else read_log(config, config.demos, None)
-    expert = None if config.expert is None else load_agent(config.expert, env)
-    enter("Building the grid" if config.way == "grid" else "Exploring")
-    model = (on_a_grid if config.way == "grid" else explored)(config, env)
-    return Real(model, features, demos, expert)
-
-
-def _for_a_grid(config: TrainConfig) -> TrainConfig:
-    """A log between a grid's points has no likelihood, by which to score a fit or a radius."""
-    unfit = ["contrasts", "held_out", "candidates", *["intervals"] * (config.intervals != "none")]
-    unfit += ["estimator"] * (config.estimator == "likelihood") + ["ridge"] * (config.ridge == "cv")
-    unfit += ["method"] * (config.method == "cloning")
-    refuse_flags(config, unfit, "a log with a likelihood, which one on a grid lacks")
-    if config.bound in BOUNDS and config.radius is None:
-        raise InputError(f"On a grid, --bound {config.bound} needs its --radius; add that.")
-    changes: dict[str, Any] = {} if ":" in config.method else {"estimator": "occupancy"}
-    return replace(config, **changes, bound="none" if config.radius is None else config.bound)
 
 
 def _inputs(config: TrainConfig, real: Real | None = None) -> Inputs:
@@ -210,9 +141,10 @@ def _inputs(config: TrainConfig, real: Real | None = None) -> Inputs:
     if config.first_step is not None and not any(cmdp.horizon for cmdp in models):
         raise InputError("--first-step places a log in a horizon; add --horizon, or drop it.")
     if config.way == "grid" or scenario.is_spread:
-        config = _for_a_grid(config)
+        config = for_a_grid(config)
     function = real.features if real else None
-    config, rewards = _resolved(config, scenario, by_function=function is not None), None
+    config = _resolved(config, scenario, by_function=function is not None)
+    rewards: RewardClass | None = None
     regularizer = make_regularizer(config.regularizer, config.regularizer_weight, models)
     if config.reference is not None:
         reference = run_policy(config.reference, models, "--reference")

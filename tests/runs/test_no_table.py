@@ -113,9 +113,8 @@ def test_a_coarse_grid_s_doubt_reaches_the_report_and_the_folder(cirl):
 
 
 def test_a_grid_for_another_environment(cirl, score):
-    cirl(
-        "train --env Pendulum-v1 --task rl --grid own_code:GRID --discount 0.5 --episodes 5 --out run"
-    )
+    flags = "--task rl --grid own_code:GRID --discount 0.5 --episodes 5"
+    cirl(f"train --env Pendulum-v1 {flags} --out run")
     assert ca.load_run("run").cmdp.allowed.shape == (49, 2)
     del sys.modules["own_code"]
     assert score("run --episodes 5")["real"]["expected_return"] < 0

@@ -113,7 +113,7 @@ class RealEnv:
 
     def _copies(self, count: int, limit: int) -> Vector:
         if self.batched:
-            return gym.make_vec(self.name, count, **self.arguments | {"max_episode_steps": limit})
+            return gym.make_vec(self.name, count, max_episode_steps=limit, **self.arguments)
         return gym.vector.SyncVectorEnv([lambda: self._plain(limit)] * count)
 
     def _paying(self, env: Any, reward: StepFunction | None = None) -> Any:

@@ -36,7 +36,8 @@ class StepFeatures:
 
 def features_of(source: str, real: RealEnv, *, neural: bool = False) -> StepFeatures:
     """Those of --features. "auto" is the environment's own, or for a network the step itself."""
-    names = weights = None
+    names: Any = None
+    weights: Any = None
     if source != "auto":
         function = import_function("--features", source)
         names = getattr(function, "names", None)

@@ -141,7 +141,8 @@ def _score_learner(run: Run, config: EvaluateConfig, own: RealEnv, report: Repor
     found |= {x: getattr(real, x) for x in ("expected_return", "expected_costs", "broken_budgets")}
     found |= {"constraint_names": names, "budgets": env.budgets, "metrics": figures}
     found |= {"before": before if changed else None, "verdict": run.verdict}
-    return Score(**found | {"multipliers": agent.multipliers if again or not changed else None})
+    found["multipliers"] = agent.multipliers if again or not changed else None
+    return Score(**found)
 
 
 def _learned_reward(run: Run, config: EvaluateConfig, env: RealEnv) -> StepFunction | None:

@@ -121,8 +121,8 @@ def save_result(result: Solution | SharedFit, path: Path, source: str) -> None:
             metadata |= parts.metadata | {"pooled_budgets": list(result.pooled_budgets)}
             metadata["symbols"] = rewards._layout and rewards._layout.symbols
     later = shared or "asked" in metadata or arrays.keys() & {"visits_sum", "offset", "signs"}
-    later = later or has_network(Stored(arrays, metadata))
-    write_arrays(path, _KIND, arrays, metadata, 2 if later else 1)
+    version = 2 if later or has_network(Stored(arrays, metadata)) else 1
+    write_arrays(path, _KIND, arrays, metadata, version)
 
 
 def _arrays(result: Solution | SharedFit, shapes: dict[str, str]) -> dict[str, Any]:
