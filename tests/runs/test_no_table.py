@@ -223,6 +223,16 @@ def test_a_neural_reward_with_a_model(cirl, score, listening, reward):
     assert np.isfinite(stopped.result.module(values).detach().numpy()).all()
 
 
+def test_a_neural_reward_for_several_tasks(cirl, score):
+    pytest.importorskip("torch")
+    ca.save_demonstrations(ca.load_run(V2 / "neural").demonstrations, "log.csv")
+    pd.read_csv("log.csv").eval("task = episode % 2").to_csv("log.csv", index=False)
+    flags = "--demos log.csv --columns task=task --reward neural --ridge 0.1"
+    cirl(f"train --env cirl/PaperGrid-v0 {flags} --out run")
+    expected = ca.load_run("run").summary["unconstrained/learned_return"]
+    assert score("run --unconstrained --episodes 0")["learned_return"] == pytest.approx(expected)
+
+
 def train_quietly(config, listeners=()):
     with warnings.catch_warnings(record=True):
         return train(config, listeners)

@@ -81,7 +81,7 @@ def test_unlike_default_regularizers_are_told_with_a_remedy_that_works():
     write(RL + "regularizer = 'entropy'\n" + grid)
     assert len(read_sweep(Path("study/s.toml")).cells) == 3
     write(RL + "[grid]\nsolver = ['newton', 'ppo']")
-    with pytest.warns(UserWarning, match="No regularizer suits them all"):
+    with pytest.warns(UserWarning, match='none for ppo. Set regularizer = "entropy"'):
         read_sweep(Path("study/s.toml"), local=False)
 
 

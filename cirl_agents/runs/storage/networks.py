@@ -14,7 +14,7 @@ from cirl_envs.arrays import Floats, as_floats
 from cirl_envs.errors import InputError
 from cirl_envs.storage import Stored
 
-_MODULE, _EXTENT, _SCALE = "module/", "extent_", "module_scale"
+_MODULE, _EXTENT, _SCALE = "module:", "extent_", "module_scale"
 
 
 class UnloadedNetwork(NonlinearRewards):
@@ -47,7 +47,8 @@ def network_arrays(rewards: NeuralRewards) -> dict[str, Any]:
 
     fixed = rewards._calibration
     assert fixed is not None
-    arrays = {_MODULE + name: x for name, x in as_arrays(rewards._module).items()}
+    # A slash in a name would make the entry a part, as those of several tasks are.
+    arrays = {_MODULE + k.replace("/", ":"): x for k, x in as_arrays(rewards._module).items()}
     arrays |= {_EXTENT + x.name: getattr(fixed.extent, x.name) for x in fields(Extent)}
     return arrays | {_SCALE: np.array([fixed.unit, fixed.level])}
 
@@ -64,7 +65,8 @@ def stored_network(
         return UnloadedNetwork(inputs, stored.arrays["weights"].size, ridge)
     from cirl_agents.irl.neural.modules import from_arrays
 
-    module = {k.removeprefix(_MODULE): x for k, x in stored.arrays.items() if _MODULE in k}
+    names = [name for name in stored.arrays if name.startswith(_MODULE)]
+    module = {x.removeprefix(_MODULE).replace(":", "/"): stored.arrays[x] for x in names}
     size = len(inputs.names)
     shapes: dict[str, tuple[int, ...]] = {"means": (size,), "gains": (size,)}
     shapes |= {"axes": (size, 2 * size), "lows": (2 * size,), "highs": (2 * size,)}
