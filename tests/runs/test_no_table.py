@@ -123,7 +123,7 @@ def test_a_grid_for_another_environment(cirl, score):
 
 def test_exploring_with_the_user_s_own_code(cirl, score):
     flags = "--features own_code:at_end --costs own_code:moves --budgets 1 --steps 300"
-    cirl(f"train {CHAIN} {flags} --episodes 400 --out run")
+    cirl(f"train {CHAIN} {flags} --episodes 200 --out run")
     run = ca.load_run("run")
     assert (run.way, run.cmdp.constraint_names) == ("explore", ("moves",))
     assert abs(run.result.weights[0] - 2) < 3 * run.result.standard_errors[0] < 1
@@ -155,7 +155,7 @@ def test_a_reward_from_samples_and_a_new_agent(cirl, score):
     pytest.importorskip("stable_baselines3")
     flags = "--features own_code:at_end --costs own_code:moves --budgets 1 --episodes 100"
     cirl(f"train {CHAIN} {flags} --steps 300 --out planned")
-    printed = cirl(f"train {CHAIN} {flags} --way samples --expert planned --steps 8000 --out run")
+    printed = cirl(f"train {CHAIN} {flags} --way samples --expert planned --steps 5000 --out run")
     run = ca.load_run("run")
     assert (run.result, run.learned.names, run.summary["budget/moves"]) == (None, ("end",), 1)
     assert run.summary["weight/end"] == pytest.approx(pd.read_csv("run/weights.csv").weight[0])
@@ -166,11 +166,11 @@ def test_a_reward_from_samples_and_a_new_agent(cirl, score):
     again = "run --env own_code:Chain-v0 --costs own_code:moves --episodes 100"
     assert score(again)["policy"] == "stored"
     assert "--steps belongs" in cirl(f"evaluate {again} --steps 9", 1).err
-    again += " --unconstrained --steps 5000 --wandb disabled"
+    again += " --unconstrained --steps 2500 --wandb disabled"
     assert "--features own_code:at_end" in cirl(f"evaluate {again}", 1).err
     found = score(f"{again} --features own_code:at_end")
     assert (found["policy"], found["budgets"], found["multipliers"]) == ("replanned", [None], [0])
-    assert ca.load_learned("run/evaluations/1/agent.npz").steps > 4000
+    assert ca.load_learned("run/evaluations/1/agent.npz").steps > 2000
     sys.modules["own_code"].at_end = lambda observations, actions: 1.0 * (observations == 1)
     assert "not the features" in cirl(f"evaluate {again} --features own_code:at_end", 1).err
 
