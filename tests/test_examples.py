@@ -36,6 +36,16 @@ def test_the_city_gives_its_weights_back_and_detours_round_a_closure(example, tm
     assert {"links.csv", "trips.csv", "closure.png"} < {path.name for path in tmp_path.iterdir()}
 
 
+@pytest.mark.filterwarnings("ignore::cirl_envs.errors.CirlWarning")
+def test_the_pendulum_goes_from_an_sb3_expert_to_a_picture(example, tmp_path):
+    pytest.importorskip("stable_baselines3")
+    found = example("pendulum_irl.py", tmp_path / "out.png", "--steps", 4096)
+    assert found["demos"].states.shape == (500 * 228, 3)
+    assert found["fit"].budgets == pytest.approx([found["spent"]])
+    assert not found["fit"].converged
+    assert (tmp_path / "out.png").stat().st_size > 10_000
+
+
 @pytest.mark.skipif(not BUSES.exists(), reason="the bus-engine table does not come with cirl")
 def test_bus_engines_give_the_published_estimates(example):
     found = example("bus_engines.py", BUSES)

@@ -200,13 +200,14 @@ def test_a_table_reaches_the_exact_fit_with_no_reward_shown(learner, steps):
 
 def test_weights_that_end_the_episodes_are_found_at_discount_one():
     cmdp = ending_model(2)
-    demos = ca.collect(
-        gym.make("cirl/Tabular-v0", cmdp=cmdp), ca.solve(cmdp, ca.Entropy()), 3000, seed=0
-    )
-    with warnings.catch_warnings(action="ignore", category=ca.FitWarning):
-        options = {"budgets": cmdp.budgets, "discount": 1.0, "steps": 120_000}
-        fit = ca.train_irl(cmdp, demos, lambda x, y: cmdp.reward[x, y, None], **options)
-    assert fit.weights == pytest.approx([1], abs=0.25)
+    env, table = gym.make("cirl/Tabular-v0", cmdp=cmdp), cmdp.reward[..., None]
+    demos = ca.collect(env, ca.solve(cmdp, ca.Entropy()), 3000, seed=0)
+    with warnings.catch_warnings(action="ignore", category=ca.CirlWarning):
+        exact = ca.fit_reward(cmdp, demos, ca.LinearRewards(table))
+        envs = gym.make_vec("cirl/Tabular-v0", 128, cmdp=cmdp)
+        options = {"budgets": cmdp.budgets, "discount": 1.0, "steps": 300_000}
+        fit = ca.train_irl(envs, demos, lambda x, y: table[x, y], **options)
+    assert fit.weights == pytest.approx(exact.weights, abs=0.15)
 
 
 def doubts_of(*arguments, **options):

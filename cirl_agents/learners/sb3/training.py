@@ -36,7 +36,7 @@ from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError, Remedy
 
 TABLE_STEPS, NETWORK_STEPS = 5_000_000, 3_000_000
-NETWORK_STRAY = 0.01  # of a budget: about how far the mean network is from the mean of the costs
+STRAY = 0.01  # of a budget: about how far the result is from the aim, beyond sampling error
 LEAST_STEPS = 2048
 LEAST_ROUNDS = 300  # A short run has smaller rollouts, since the prices need about this many.
 ROLLOUT_LENGTH = 16  # steps of each copy in a round, where there can be any number of copies
@@ -80,12 +80,12 @@ def train_ppo(
     """
     limits, entropy = as_budgets(budgets), entropy_weight(regularizer, "PPO")
     env, units = posed(env, limits, discount, horizon, regularizer)
-    default, stray = (TABLE_STEPS, 0.0) if makes_a_table(env) else (NETWORK_STEPS, NETWORK_STRAY)
-    steps = default if steps is None else steps
+    if steps is None:
+        steps = TABLE_STEPS if makes_a_table(env) else NETWORK_STEPS
 
     def within_budgets(integral: float, proportional: float) -> WithinBudgets:
         return WithinBudgets(
-            PriceController(limits, integral, proportional, entropy), confidence, stray
+            PriceController(limits, integral, proportional, entropy), confidence, STRAY
         )
 
     with ppo_for(env, units, limits, within_budgets, entropy, steps, seed, options) as learner:
