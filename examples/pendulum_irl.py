@@ -30,7 +30,7 @@ expert = ca.LagrangianPPO(
     budgets=envs.budgets,
     gamma=envs.discount,
     n_steps=228,
-    batch_size=512,
+    batch_size=456,
     n_epochs=5,
     learning_rate=1e-3,
     integral_gain=0.05,
@@ -45,10 +45,15 @@ def sums(log):
     return weights @ log.rewards, weights @ log.costs[:, 0]
 
 
+def features(observations, actions):
+    """The height and the effort. Few features suit an expert who hardly varies."""
+    return np.column_stack([observations[:, 0], actions[:, 0] ** 2])
+
+
 # The expert is one iterate, which spends a little more or less than it was told to.
 spent = sums(demos)[1]
 options = {"discount": envs.discount, "steps": asked.steps}
-fit = ca.train_irl(NAME, demos, envs.features, budgets=[spent], names=envs.feature_names, **options)
+fit = ca.train_irl(NAME, demos, features, budgets=[spent], names=["height", "effort"], **options)
 print(fit)
 agent = ca.train_ppo(LearnedReward(envs, fit.reward), budgets=[4 * spent], **options)
 
