@@ -130,7 +130,8 @@ class Sampler:
             if not live.any():
                 break
         if self.discount < 1 and horizon is None:  # The last step stands for all that would follow.
-            steps[-1][1][live] /= 1 - self.discount
+            last = steps[-1][1]
+            last[live] = self.units.total(last[live])
         real, *columns = map(np.concatenate, zip(*steps, strict=True))
         weights, states, actions, rewards, costs, reached, ended, cut = (x[real] for x in columns)
         signals = self._objective.signals(states % len(self.masks), actions, rewards, costs)

@@ -330,14 +330,16 @@ def test_a_confidence_keeps_a_noisy_budget():
     moves = [[[1, 0], [0.8, 0.2]], [[1, 0], [1, 0]]]
     cmdp = CMDP(moves, [1, 0], 0.5, reward=[[0, 1], [0, 0]], costs=[[0], [1]], budgets=[0.1])
 
-    def spent(seed, confidence):
-        options = {"budgets": [0.1], "discount": 0.5, "steps": 30_000, "seed": seed}
+    def spent(seed):
+        envs = gym.make_vec("cirl/Tabular-v0", 32, cmdp=cmdp)
+        options = {"budgets": [0.1], "discount": 0.5, "steps": 100_000, "seed": seed}
         with warnings.catch_warnings(action="ignore", category=ca.BudgetWarning):
-            learned = ca.train_sampled_npg(cmdp, **options, confidence=confidence)
+            learned = ca.train_sampled_npg(envs, **options, confidence=0.95)
         return ca.evaluate_policy(cmdp, learned.policy).expected_costs[0] / 0.1
 
-    aimed, kept = (np.array([spent(seed, x) for seed in range(12)]) for x in (None, 0.95))
-    assert (kept > 1).sum() <= 2 < (aimed > 1).sum()
-    assert kept.mean() > 0.85
+    # The standard error is about 2.5% of the budget, so the aim is 4% under it.
+    kept = np.array([*map(spent, range(10))])
+    assert (kept > 1).sum() <= 1
+    assert kept.mean() == pytest.approx(0.96, abs=0.02)
     with pytest.raises(ca.InputError, match=r"as 0\.95"):
         ca.train_ppo(cmdp, budgets=[0.1], discount=0.5, confidence=95)

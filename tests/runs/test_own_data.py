@@ -136,7 +136,8 @@ def test_what_ifs(cirl, score, machines):
     dear = score("run --features dear.csv --episodes 0")
     run = ca.load_run("run")
     reward = run.result.reward + run.result.weights[1] * run.cmdp.costs[:, :, 0]
-    direct = ca.solve(run.cmdp.replace(reward=reward), ca.Entropy(1.0))
+    with pytest.warns(ca.ModelWarning, match="hardly seen"):
+        direct = ca.solve(run.cmdp.replace(reward=reward), ca.Entropy(1.0))
     assert dear["expected_costs"] == pytest.approx(direct.expected_costs)
     table.drop(columns="repair").to_csv("less.csv", index=False)
     assert "'repair'" in cirl("evaluate run --features less.csv", 1).err

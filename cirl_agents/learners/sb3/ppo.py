@@ -128,7 +128,7 @@ class SeparateCritics:
     def _episode_length(self, rollout: Rollout) -> float:
         """The mean steps between resets, from each step's chance of one."""
         units = self._copies.units
-        chance = 1 - units.discount * (1 - rollout.stopped.mean())
-        self._ending = MEMORY * self._ending + [chance, 1]
+        going = units.discount * (1 - rollout.stopped.mean())
+        self._ending = MEMORY * self._ending + [1 - going, 1]
         mean = max(self._ending[0] / self._ending[1], 0 if units.open_ended else units.per_visit)
         return float(1 / mean) if mean else np.inf
