@@ -35,6 +35,7 @@ from cirl_envs.time_limit import steps_until
 
 SETTLING_ROUNDS = 128  # The prices need about this many, so a short run has fewer copies.
 GAINS = (0.04, 0.5)  # of the controller: integral and proportional
+STRAY = 0.02  # of a budget: about how far the result is from the aim, beyond sampling error
 LEAST_ROUNDS = 5  # of all the copies
 STEP_SIZE = 10.0  # of the policy's step, in units of one over the largest reward
 DEFAULT_ENTROPY = 0.003  # the entropy weight if there is no regularizer, over the largest reward
@@ -88,7 +89,7 @@ def train_sampled_npg(
         EndlessError: at discount 1, the model has no finite optimum, or most episodes do not end.
     """
     limits, entropy = as_budgets(budgets), entropy_weight(regularizer, "Sampled NPG")
-    objective = WithinBudgets(PriceController(limits, *GAINS, entropy), confidence)
+    objective = WithinBudgets(PriceController(limits, *GAINS, entropy), confidence, STRAY)
     env, units = posed(env, limits, discount, horizon, regularizer)
     with npg_for(env, units, objective, entropy, steps, seed) as learner:
         learned: Learned = train_agent(learner, steps, callback)

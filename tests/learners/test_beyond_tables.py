@@ -337,9 +337,9 @@ def test_a_confidence_keeps_a_noisy_budget():
             learned = ca.train_sampled_npg(envs, **options, confidence=0.95)
         return ca.evaluate_policy(cmdp, learned.policy).expected_costs[0] / 0.1
 
-    # The standard error is about 2.5% of the budget, so the aim is 4% under it.
+    # The standard error is about 3% of the budget in all, so the aim is 5% under it.
     kept = np.array([*map(spent, range(10))])
     assert (kept > 1).sum() <= 1
-    assert kept.mean() == pytest.approx(0.96, abs=0.02)
+    assert kept.mean() == pytest.approx(0.95, abs=0.02)
     with pytest.raises(ca.InputError, match=r"as 0\.95"):
         ca.train_ppo(cmdp, budgets=[0.1], discount=0.5, confidence=95)
