@@ -34,7 +34,7 @@ MEMORY = 0.8  # the weight of the running moments after one more round
 SHORTER = (
     0.95  # of the expert's discounted length: a late round with less shows that episodes can end
 )
-LOOSE_PRICE = 0.2  # the relative standard error of a price, past which it is doubted
+LOOSE_PRICE = 0.1  # the relative standard error of a price, past which it is doubted
 DEPENDENT = 1e-10  # an eigenvalue of the signals' correlations that is rounding
 
 
