@@ -91,7 +91,7 @@ class ModelAgent:
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Start the draws anew. Until then they start from a fixed seed."""
-        vars(self._table)["_random"] = np.random.default_rng(seed)
+        self._table._reseed(seed)
 
     def _rows(self, observation: Any) -> tuple[Rows, bool]:
         """The packed observations, and whether they were a batch."""

@@ -45,7 +45,7 @@ def posed(
 
     At discount 1 a known model is checked, with its own reward if the learner is `rewarded` by it.
     """
-    own, wrappers = isinstance(env, CMDP) or (isinstance(env, str) and "cirl/" in env), []
+    own, wrappers = is_native(env), []
     if isinstance(env, CMDP):
         model: CMDP | None = env
     else:
@@ -63,6 +63,11 @@ def posed(
             model if rewarded else model.replace(reward=None), budgets, regularizer
         )
     return model if own else env, units
+
+
+def is_native(env: Source) -> bool:
+    """Whether it is a model or one of cirl's ids, whose copies step in one call."""
+    return isinstance(env, CMDP) or (isinstance(env, str) and "cirl/" in env)
 
 
 def spaces_of(env: Source) -> tuple[Any, Any]:

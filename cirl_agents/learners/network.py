@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cirl_agents.learners.codes import Inputs, Options
-from cirl_agents.planning.policies import carried_steps, draw_actions
+from cirl_agents.planning.policies import Drawing, carried_steps, draw_actions
 from cirl_envs.arrays import Floats, Ints
 from cirl_envs.packing import is_batch, packed, packed_member, unpacked, unpacked_members
 
@@ -57,7 +57,7 @@ class Network:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class LearnedNetwork:
+class LearnedNetwork(Drawing):
     """A learner's policy after `steps` environment steps, where the spaces make no table.
 
     Attributes:
@@ -95,8 +95,4 @@ class LearnedNetwork:
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Start the draws of `predict` again."""
-        vars(self)["_random"] = np.random.default_rng(seed)
-
-    @cached_property
-    def _random(self) -> np.random.Generator:
-        return np.random.default_rng(0)
+        self._reseed(seed)

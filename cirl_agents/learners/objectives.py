@@ -117,9 +117,7 @@ class WithinBudgets:
 
     drifting = False
 
-    def __init__(
-        self, controller: PriceController, confidence: float | None, stray: float = 0.0
-    ) -> None:
+    def __init__(self, controller: PriceController, confidence: float | None, stray: float) -> None:
         self.budgets, self._controller = controller.budgets, controller
         self.n_signals, self._priced = 1 + len(self.budgets), np.isfinite(self.budgets)
         self._margin, self._mean = 0.0, RoundSums(self.n_signals)

@@ -153,7 +153,18 @@ def carried_steps(
     return np.resize(steps, shape).astype(np.intp)
 
 
-class Acting:
+class Drawing:
+    """Gives a frozen result the generator of its `predict`, which starts from a fixed seed."""
+
+    @cached_property
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng(0)
+
+    def _reseed(self, seed: int | None) -> None:
+        vars(self)["_random"] = np.random.default_rng(seed)
+
+
+class Acting(Drawing):
     """Gives a result with an (S, A) or (H, S, A) `policy` the interface of an agent."""
 
     policy: Floats
@@ -189,7 +200,3 @@ class Acting:
     def _firsts(self) -> tuple[int, int]:
         """The environment's numbers for the policy's first row and first column."""
         return 0, 0
-
-    @cached_property
-    def _random(self) -> np.random.Generator:
-        return np.random.default_rng(0)

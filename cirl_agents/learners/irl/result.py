@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from cirl_agents.learners.network import LearnedNetwork
 from cirl_agents.learners.results import Learned
 from cirl_envs.arrays import Floats
@@ -69,7 +67,7 @@ class SampledFit:
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Start the draws of `predict` again."""
-        vars(self.agent)["_random"] = np.random.default_rng(seed)
+        self.agent._reseed(seed)
 
     def __str__(self) -> str:
         width = max(map(len, (*self.names, "cost 00")))

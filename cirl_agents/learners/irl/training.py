@@ -87,7 +87,7 @@ def train_irl(
     if learner == "ppo":
         from cirl_agents.learners.sb3.training import ppo_for
 
-        made = ppo_for(env, units, limits, lambda *_: objective, entropy, steps, seed, {})
+        made = ppo_for(env, units, lambda *_: objective, entropy, steps, seed, {})
     else:
         made = sampled_npg.npg_for(env, units, objective, entropy, steps, seed)
     watch = _Watch(objective, expert, tuple(labels), steps, callback)

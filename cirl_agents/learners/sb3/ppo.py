@@ -70,7 +70,7 @@ class SeparateCritics:
         actor.correct(rollout, signals, values + self._traced(before, rollout))
         after = errors()[1]
         self._steps = inputs, rollout.choices, self._traced(after, rollout)
-        copies.sums.take_mean()
+        copies.sums.take_mean()  # This settles `whole` for the round.
         if (length := self._episode_length(rollout)) == np.inf:
             return None
         known = actor.advantages(inputs, rollout.choices)

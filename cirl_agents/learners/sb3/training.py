@@ -14,6 +14,7 @@ from cirl_agents.learners.copies import (
     LEAST_COPIES,
     Source,
     copies_of,
+    is_native,
     makes_a_table,
     posed,
 )
@@ -32,7 +33,6 @@ from cirl_agents.learners.sb3.update import ClippedUpdate
 from cirl_agents.planning.regularizers import Entropy
 from cirl_agents.planning.units import Units
 from cirl_envs import CMDP
-from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError, Remedy
 
 TABLE_STEPS, NETWORK_STEPS = 5_000_000, 3_000_000
@@ -88,7 +88,7 @@ def train_ppo(
             PriceController(limits, integral, proportional, entropy), confidence, STRAY
         )
 
-    with ppo_for(env, units, limits, within_budgets, entropy, steps, seed, options) as learner:
+    with ppo_for(env, units, within_budgets, entropy, steps, seed, options) as learner:
         agent = train_agent(learner, steps, callback)
     assert isinstance(learner.objective, WithinBudgets)
     learner.objective.warn_if_over(Remedy("raise {}", steps=...))
@@ -99,7 +99,6 @@ def train_ppo(
 def ppo_for(
     env: Source,
     units: Units,
-    budgets: Floats,
     objective_for: Callable[[float, float], Objective],
     entropy: float,
     steps: int,
@@ -110,7 +109,7 @@ def ppo_for(
     _require_steps(steps, LEAST_STEPS)
     kind: Any = TableActor if makes_a_table(env) else NetworkActor
     rollout, count = min(kind.rollout_steps, steps // LEAST_ROUNDS), ENVIRONMENTS
-    if kind is TableActor and (isinstance(env, CMDP) or (isinstance(env, str) and "cirl/" in env)):
+    if kind is TableActor and is_native(env):
         count = max(count, rollout // ROLLOUT_LENGTH)  # These copies take no memory of their own.
     if units.episodic:  # The prices move only once episodes end.
         count = int(np.clip(rollout // _usual_length(units), LEAST_COPIES, count))
@@ -131,7 +130,7 @@ def ppo_for(
             actor.allowed[:] = env.allowed  # States that are never reached get a valid policy too.
         length = settings.pop("n_steps", max(rollout // envs.num_envs, 1))
         update = ClippedUpdate(actor, seed, **settings)
-        copies = RestartingCopies(envs, units, len(budgets), seed)
+        copies = RestartingCopies(envs, units, len(objective.budgets), seed)
         yield SeparateCritics(copies, actor, update, objective, length, entropy)
 
 
