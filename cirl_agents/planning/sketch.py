@@ -12,7 +12,7 @@ from cirl_agents.planning.linear.direct import System
 from cirl_agents.planning.linear.krylov import KrylovSystem
 from cirl_envs.arrays import Floats, Ints
 
-SWEEPS = 32
+LEFT_SHARE = 0.1
 
 
 def rough_gram(
@@ -32,11 +32,9 @@ def rough_gram(
         means -= np.einsum(
             "s,sn->n", (weights @ np.ones(n_actions) / weights.sum()).astype(np.float32), means
         )
-    values, spare = np.zeros_like(means) if guess is None else guess, np.empty_like(means)
-    for turn in range(SWEEPS):
-        system.pattern.run(kernels.sweep, system.matrix, means, values, spare, turn % 2 == 1)
-        values, spare = spare, values
-    np.multiply(values, np.float32(dynamics.discount), out=spare)
+    values = np.zeros_like(means) if guess is None else guess
+    system.improve(values, means, share=LEFT_SHARE)
+    spare = values * np.float32(dynamics.discount)
     scale = weights.max()
     roots = np.sqrt(dynamics.live(weights) / scale)
     roots[roots < 1e-12] = 0  # their squares would be subnormal, which is slow

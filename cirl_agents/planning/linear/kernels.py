@@ -1,20 +1,27 @@
-"""Compiled loops over a sparse matrix. Importing this module imports Numba.
+"""Compiled loops over a sparse matrix A. Importing this module imports Numba.
 
-A matrix is the tuple (indptr, indices, diagonal, data), where `diagonal` holds the place of each
-row's own entry. Most kernels work on the blocks `first` to `end` of its rows. The blocks depend on
-the matrix alone, so results do not depend on the number of threads.
+Most kernels work on the blocks `first` to `end` of its rows. The blocks depend on the matrix alone,
+so results do not depend on the number of threads. A vector is (S,), or a table of `lanes`.
+
+Each block has the incomplete factors D (I + L) (I + U), which keep A's entries off the diagonal.
+A *triangle* is L or U as (indptr, indices, data, near). `near` (S,) has the entry next to the
+diagonal, so that a substitution need not wait for the last row's result to pass through memory.
 """
 
 from typing import Any
 
 import numpy as np
 
+from cirl_agents.planning.linear.lanes import larger, like, load, store
 from cirl_envs.compiling import compiler
 
 Array = Any
-Matrix = tuple[Array, ...]
+Arrays = tuple[Array, ...]
 
-compiled = compiler(error_model="numpy", fastmath={"reassoc", "contract"})
+compiled = compiler(error_model="numpy", fastmath={"contract"})
+
+ONE = np.uint64(1)
+FAINT = 1e-12  # an entry that the factors leave out, since its products would be subnormal and slow
 
 
 def block_edges(size: int) -> Array:
@@ -26,7 +33,7 @@ def block_edges(size: int) -> Array:
 @compiled
 def places(indptr: Array, indices: Array, n_actions: int, rows: Array, columns: Array) -> Array:
     """Where each entry of the (S*A, S) transitions lies among the sorted entries of a chain."""
-    found = np.empty(len(indices), rows.dtype)
+    found = np.empty(len(indices), np.uint32)
     for pair in range(len(indptr) - 1):
         place = rows[pair // n_actions]
         for entry in range(indptr[pair], indptr[pair + 1]):
@@ -37,147 +44,215 @@ def places(indptr: Array, indices: Array, n_actions: int, rows: Array, columns: 
 
 
 @compiled
-def pivots(
-    first: int, end: int, edges: Array, matrix: Matrix, mirror: Matrix, inverse: Array
-) -> None:
-    """1 / D for the incomplete factors (D + L) D⁻¹ (D + U) of each block; `mirror` is Aᵀ.
+def split(edges: Array, indptr: Array, indices: Array) -> Arrays:
+    """The layout of the factors: each entry's slot, the two indptr, and the triangles' indices.
 
-    They are exact for a state that keeps to itself or swaps with another, as at a good reward.
+    The slots are L's `near`, U's `near`, the diagonal, and the other entries of L and then of U.
+    Entries that leave their block are kept with L, with S added to their columns.
     """
-    indptr, indices, diagonal, data = matrix
-    for block in range(first, end):
-        for row in range(edges[block], edges[block + 1]):
-            pivot, other = data[diagonal[row]], np.int64(mirror[0][row])
-            for entry in range(indptr[row], diagonal[row]):
-                column = indices[entry]
-                while mirror[1][other] < column:
-                    other += 1
-                if column >= edges[block] and mirror[1][other] == column:
-                    pivot -= data[entry] * mirror[3][other] * inverse[column]
-            inverse[row] = 1 / pivot
+    size = len(indptr) - 1
+    slots, columns = np.empty(len(indices), np.uint32), np.empty(len(indices), np.uint32)
+    starts, count = np.zeros((2, size + 1), np.uint32), 0
+    for side in range(2):
+        starts[side, 0] = count
+        for block in range(len(edges) - 1):
+            low, high = np.int64(edges[block]), np.int64(edges[block + 1])
+            for row in range(low, high):
+                for entry in range(indptr[row], indptr[row + 1]):
+                    column = np.int64(indices[entry])
+                    inside = low <= column < high
+                    if inside and abs(column - row) <= 1:
+                        slots[entry] = row + size * (2 if column == row else int(column > row))
+                    elif (inside and column > row) == side:
+                        slots[entry] = 3 * size + count
+                        columns[count] = column if inside else column + size
+                        count += 1
+                starts[side, row + 1] = count
+    return slots, starts[0], starts[1], columns[:count].copy()
 
 
 @compiled
-def precondition(
-    first: int, end: int, edges: Array, matrix: Matrix, inverse: Array, vector: Array, out: Array
+def chain(
+    first: int, end: int, edges: Array, moves: Arrays, policy: Array, discount: float, matrix: Arrays
 ) -> None:
-    """out = the incomplete factors' inverse times `vector`."""
-    indptr, indices, diagonal, data = matrix
-    one = np.uint64(1)
-    for block in range(first, end):
-        low, high = edges[block], edges[block + 1]
-        for row in range(low, high):
-            total, entry = vector[row], np.uint64(indptr[row])
-            while entry < diagonal[row]:
-                if indices[entry] >= low:
-                    total -= data[entry] * out[indices[entry]]
-                entry += one
-            out[row] = total * inverse[row]
-        for turn in range(high - low):
-            row = high - one - turn
-            total, entry = 0.0, indptr[row + one] - one
-            while entry > diagonal[row]:
-                if indices[entry] < high:
-                    total += data[entry] * out[indices[entry]]
-                entry -= one
-            out[row] -= total * inverse[row]
+    """A = I − γP_π. `moves` are the transitions' indptr, `places` and data."""
+    (starts, slots, chances), (indptr, diagonal, data) = moves, matrix
+    n_actions = np.uint64(policy.shape[1])
+    for row in range(edges[first], edges[end]):
+        for entry in range(indptr[row], indptr[row + ONE]):
+            data[entry] = 0
+        for action in range(n_actions):
+            pair, share = row * n_actions + action, discount * policy[row, action]
+            entry = np.uint64(starts[pair])
+            while entry < np.uint64(starts[pair + ONE]):
+                data[slots[entry]] -= share * chances[entry]
+                entry += ONE
+        data[diagonal[row]] += 1
 
 
 @compiled
-def multiply(
+def twins(edges: Array, matrix: Arrays, mirror: Arrays) -> Arrays:
+    """The pairs of entries (i, j) and (j, i) of one block, with j < i.
+
+    They come as an indptr over i, and as (n, 3) rows of j and their two places in A's data.
+    """
+    (indptr, indices), (mirror_indptr, mirror_indices, mirrored) = matrix, mirror
+    starts, found = np.zeros(len(indptr), np.uint32), np.empty((len(indices) // 2, 3), np.uint32)
+    count = 0
+    for block in range(len(edges) - 1):
+        for row in range(edges[block], edges[block + 1]):
+            other = np.int64(mirror_indptr[row])
+            for entry in range(indptr[row], indptr[row + ONE]):
+                column = indices[entry]
+                if edges[block] <= column < row:
+                    while mirror_indices[other] < column:
+                        other += 1
+                    if mirror_indices[other] == column:
+                        found[count] = np.int64(column), np.int64(entry), np.int64(mirrored[other])
+                        count += 1
+            starts[row + ONE] = count
+    return starts, found[:count].copy()
+
+
+@compiled
+def pivots(
+    first: int, end: int, edges: Array, pairs: Arrays, diagonal: Array, data: Array, inverse: Array
+) -> None:
+    """1 / D. It is exact for a state that keeps to itself or swaps with another."""
+    starts, found = pairs
+    for row in range(edges[first], edges[end]):
+        pivot, pair = data[diagonal[row]], np.uint64(starts[row])
+        while pair < starts[row + ONE]:
+            pivot -= data[found[pair, 1]] * data[found[pair, 2]] * inverse[found[pair, 0]]
+            pair += ONE
+        inverse[row] = 1 / pivot
+
+
+@compiled
+def factor(
+    first: int, end: int, edges: Array, matrix: Arrays, slots: Array, inverse: Array, out: Array
+) -> None:
+    """Put each entry of D⁻¹A in its slot. `matrix` is (indptr, indices, places in data, data)."""
+    indptr, _, sources, data = matrix
+    for row in range(edges[first], edges[end]):
+        entry, scale = np.uint64(indptr[row]), inverse[row]
+        while entry < indptr[row + ONE]:
+            value = scale * data[sources[entry]]
+            out[slots[entry]] = value if abs(value) > FAINT else 0.0
+            entry += ONE
+
+
+@compiled
+def check(
+    first: int, end: int, edges: Array, matrix: Arrays, inverse: Array, vectors: Arrays, sums: Array
+) -> None:
+    """out = unit · D⁻¹ (target − A·solution), with that residual in the solution's precision.
+
+    `sums` gets each block's 1-norm and largest size, of the residual and then of the solution.
+    """
+    (indptr, indices, sources, data), (target, solution, out, units) = matrix, vectors
+    zero, unit = like(solution, 0.0), like(solution, load(units, 0))
+    for block in range(first, end):
+        total = largest = own_total = own_largest = zero
+        for row in range(edges[block], edges[block + 1]):
+            left, entry = like(solution, load(target, row)), np.uint64(indptr[row])
+            while entry < indptr[row + ONE]:
+                left = left - data[sources[entry]] * load(solution, indices[entry])
+                entry += ONE
+            store(out, row, inverse[row] * (unit * left))
+            size, own = larger(zero - left, left), load(solution, row)
+            own = larger(zero - own, own)
+            total, largest = total + size, larger(size, largest)
+            own_total, own_largest = own_total + own, larger(own, own_largest)
+        store(sums[0], block, total)
+        store(sums[1], block, largest)
+        store(sums[2], block, own_total)
+        store(sums[3], block, own_largest)
+
+
+@compiled
+def backward(
     first: int,
     end: int,
     edges: Array,
-    matrix: Matrix,
-    vector: Array,
-    out: Array,
-    other: Array,
+    upper: Arrays,
+    vectors: Arrays,
+    numbers: Array,
+    turning: bool,
     sums: Array,
 ) -> None:
-    """out = A·vector, with each block's out·other and out·out in `sums`."""
-    indptr, indices, _, data = matrix
-    one = np.uint64(1)
-    for block in range(first, end):
-        cross = square = 0.0
-        for row in range(edges[block], edges[block + 1]):
-            total, entry = 0.0, np.uint64(indptr[row])
-            while entry < indptr[row + one]:
-                total += data[entry] * vector[indices[entry]]
-                entry += one
-            out[row] = total
-            cross += total * other[row]
-            square += total * total
-        sums[0, block], sums[1, block] = cross, square
+    """Take BiCGStab's last step, and solve (I + U) step = the next vector.
 
-
-@compiled
-def advance(
-    first: int, end: int, edges: Array, length: float, vectors: Matrix, goal: float, sums: Array
-) -> None:
-    """Move the solution along a step, and the residual along its image.
-
-    `sums` gets each block's residual·shadow, 1-norm, and number of entries above `goal`.
+    That vector is the residual, or if `turning` the new direction. `numbers` are the step's length
+    and the shares of the old direction and of its image. `sums` gets the residual's two norms.
     """
-    step, image, solution, residual, shadow = vectors
+    (indptr, indices, data, near), (solution, residual, direction, turned, image, step) = upper, vectors
+    length, kept, dropped = load(numbers, 0), load(numbers, 1), load(numbers, 2)
+    zero = like(step, 0.0)
     for block in range(first, end):
-        cross = total = above = 0.0
+        total = largest = last = zero
+        for turn in range(edges[block + 1] - edges[block]):
+            row = edges[block + 1] - ONE - turn
+            store(solution, row, load(solution, row) + length * load(step, row))
+            left = load(residual, row) - length * load(image, row)
+            store(residual, row, left)
+            size = larger(zero - left, left)
+            total, largest = total + size, larger(size, largest)
+            if turning:
+                left = left + kept * load(direction, row) - dropped * load(turned, row)
+                store(direction, row, left)
+            entry = np.uint64(indptr[row])
+            while entry < indptr[row + ONE]:
+                left = left - data[entry] * load(step, indices[entry])
+                entry += ONE
+            last = left - near[row] * last
+            store(step, row, last)
+        store(sums[0], block, total)
+        store(sums[1], block, largest)
+
+
+@compiled
+def forward(
+    first: int, end: int, edges: Array, lower: Arrays, own: Array, vectors: Arrays, sums: Array
+) -> None:
+    """image = (I + L)⁻¹ D⁻¹A step, for (I + U) step = `vector`.
+
+    By Eisenstat's identity it needs no product with A. `work` (2S,) has room, and then the step.
+    `sums` gets each block's image·shadow, image·vector, image·image and vector·shadow.
+    """
+    (indptr, indices, data, near), (vector, work, image, shadow) = lower, vectors
+    zero, size = like(work, 0.0), np.uint64(len(own))
+    for block in range(first, end):
+        across = along = square = shaded = last = zero
         for row in range(edges[block], edges[block + 1]):
-            solution[row] += length * step[row]
-            left = residual[row] - length * image[row]
-            residual[row] = left
-            cross += left * shadow[row]
-            total += abs(left)
-            above += 1.0 if abs(left) > goal else 0.0
-        sums[0, block], sums[1, block], sums[2, block] = cross, total, above
+            given, step = load(vector, row), load(work, size + row)
+            left, entry = step + step - own[row] * step - given, np.uint64(indptr[row])
+            while entry < indptr[row + ONE]:
+                left = left - data[entry] * load(work, indices[entry])
+                entry += ONE
+            last = left - near[row] * last
+            store(work, row, last)
+            found = step - last
+            store(image, row, found)
+            across, shaded = across + shadow[row] * found, shaded + shadow[row] * given
+            along, square = along + found * given, square + found * found
+        store(sums[0], block, across)
+        store(sums[1], block, along)
+        store(sums[2], block, square)
+        store(sums[3], block, shaded)
 
 
 @compiled
-def turn_direction(
-    direction: Array, residual: Array, image: Array, keep: float, omega: float
-) -> None:
-    """BiCGStab's next search direction."""
-    for row in range(len(direction)):
-        direction[row] = residual[row] + keep * (direction[row] - omega * image[row])
-
-
-@compiled
-def sweep(
-    first: int,
-    end: int,
-    edges: Array,
-    matrix: Matrix,
-    target: Array,
-    before: Array,
-    after: Array,
-    backward: bool,
-) -> None:
-    """One Gauss-Seidel pass in each block for A·values = target, all (S, N) in float32."""
-    indptr, indices, diagonal, data = matrix
-    one, count = np.uint64(1), before.shape[1]
-    total = np.empty(count, np.float32)
-    for block in range(first, end):
-        start, stop = edges[block], edges[block + 1]
-        for turn in range(stop - start):
-            row = stop - one - turn if backward else start + turn
-            low, high = (row + one, stop) if backward else (start, row)
-            for n in range(count):
-                total[n] = target[row, n]
-            for entry in range(indptr[row], indptr[row + one]):
-                weight, column = np.float32(data[entry]), indices[entry]
-                if low <= column < high:
-                    for n in range(count):
-                        total[n] -= weight * after[column, n]
-                elif column != row:
-                    for n in range(count):
-                        total[n] -= weight * before[column, n]
-            scale = np.float32(1 / data[diagonal[row]])
-            for n in range(count):
-                after[row, n] = total[n] * scale
+def add_scaled(first: int, end: int, edges: Array, total: Array, scale: Array, step: Array) -> None:
+    """total += scale · step."""
+    size = like(total, load(scale, 0))
+    for row in range(edges[first], edges[end]):
+        store(total, row, load(total, row) + size * like(total, load(step, row)))
 
 
 @compiled
 def centred_expectations(
-    transitions: Matrix, values: Array, centre: Array, roots: Array, table: Array
+    transitions: Arrays, values: Array, centre: Array, roots: Array, table: Array
 ) -> None:
     """table (n, A, N) ← roots · (table + P·values, less its mean under `centre`).
 

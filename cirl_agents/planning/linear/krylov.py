@@ -1,171 +1,133 @@
-"""I − γP_π by preconditioned BiCGStab, for models whose factors would fill in."""
+"""I − γP_π by iteration, for models whose factors would fill in.
 
-from collections.abc import Callable
+The iterations may be in float32. Each run of them corrects the solution by its true residual.
+"""
+
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.planning.linear import kernels
+from cirl_agents.planning.linear.bicgstab import PATIENCE, Iteration
 from cirl_agents.planning.linear.direct import SparseSystem
-from cirl_agents.planning.units import Units
-from cirl_envs.arrays import Floats, Sparse
-from cirl_envs.threads import share_out
+from cirl_agents.planning.linear.kernels import Array
+from cirl_agents.planning.linear.lanes import WIDTH
+from cirl_agents.planning.linear.pattern import Pattern
+from cirl_envs.arrays import Floats
 
-ROUNDING = 2e-15  # the residual that rounding leaves, relative to the solution
-PATIENCE = 300  # iterations, after which factors are the better buy if they fit in memory
+ROUNDING = 9.0  # times the precision: the residual that rounding leaves, relative to the solution
 MAX_ITERATIONS = 20_000
 STALLED = 50  # times the rounding: a residual below this that no longer halves is final
-
-
-class Pattern:
-    """The entries that P_π can have, with the diagonal, and the way from a policy to them.
-
-    `work` estimates the operations of a factorization, and decides when to fall back on one.
-    """
-
-    def __init__(self, transitions: Sparse, moves: Sparse, units: Units, work: float) -> None:
-        size = transitions.shape[1]
-        self.units, self.work = units, work
-        self.stalled = False
-        chain = moves + sparse.eye_array(size, format="csr")
-        chain.sort_indices()
-        indptr, indices = (
-            x.astype(transitions.indices.dtype) for x in (chain.indptr, chain.indices)
-        )
-        n_actions = transitions.shape[0] // size
-        slots = kernels.places(transitions.indptr, transitions.indices, n_actions, indptr, indices)
-        shape = len(indices), transitions.shape[0]
-        self.entries = sparse.csc_array((transitions.data, slots, transitions.indptr), shape)
-        numbered = sparse.csr_array((np.arange(len(indices), dtype=indices.dtype), indices, indptr))
-        mirror = numbered.T.tocsr()
-        self.mirrored, self.rows, self.columns = mirror.data, _layout(numbered), _layout(mirror)
-        self.edges = kernels.block_edges(size)
-        self.shadow = np.random.default_rng(0).uniform(0.5, 1.5, size)
-
-    def run(self, kernel: Callable[..., None], *arguments: Any) -> None:
-        """Run a kernel on every block."""
-        share_out(kernel, len(self.edges) - 1, self.edges, *arguments)
-
-    def system(self, policy: Floats) -> "KrylovSystem":
-        """The system of an (S, A) policy."""
-        data = self.entries @ (-self.units.discount * policy.ravel())
-        data[self.rows[2]] += 1
-        return KrylovSystem(self, data)
-
-
-def _layout(matrix: Sparse) -> tuple[kernels.Array, ...]:
-    """Unsigned, since Numba checks a signed index for being negative."""
-    owners = np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
-    arrays = matrix.indptr, matrix.indices, np.flatnonzero(matrix.indices == owners)
-    return tuple(array.astype(np.uint32) for array in arrays)
+RUN_GAIN = 100.0  # times the precision: the least share of a residual that one run aims to leave
+MARGIN = 0.7  # of the residual that is allowed: a run's aim, since it sees another one
+ITERATION_WORK = 25  # operations of a factorization that take as long as an iteration on an entry
 
 
 class KrylovSystem:
-    """See `System`. Each solution is checked by its true residual."""
+    """See `System`."""
 
-    def __init__(self, pattern: Pattern, data: Floats) -> None:
-        self.pattern = pattern
-        self.matrix: kernels.Matrix = (*pattern.rows, data)
+    def __init__(self, pattern: Pattern, policy: Floats) -> None:
+        self.pattern, self._data = pattern, pattern.entries(policy)
         self._factors: SparseSystem | None = None
-        self._sums = np.zeros((3, len(pattern.edges) - 1))
         self._spent = 0  # iterations
 
     def values(self, rewards: Floats, tolerance: float = 0.0) -> Floats:
-        if rewards.ndim == 1:
-            return self._solve(rewards, tolerance, None, transposed=False)
-        values = np.empty(rewards.shape)
-        for column in range(rewards.shape[1]):
-            values[:, column] = self.values(rewards[:, column], tolerance)
+        values = np.zeros(rewards.shape)
+        self.improve(values, rewards, tolerance)
         return values
 
     def visits(self, start: Floats, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
-        return self._solve(start, tolerance, guess, transposed=True)
+        visits = np.zeros(len(start)) if guess is None else np.array(guess)
+        self._refine(visits, np.array(start), tolerance, 0.0, transposed=True)
+        return visits
 
-    @cached_property
-    def _mirror(self) -> kernels.Matrix:
-        return (*self.pattern.columns, self.matrix[3].take(self.pattern.mirrored))
+    def improve(
+        self, values: Array, rewards: Array, tolerance: float = 0.0, share: float = 0.0
+    ) -> None:
+        """Correct `values`, (S,) or (S, N), in place. A `share` of their residual may be left."""
+        if values.ndim == 1:
+            self._refine(values, np.array(rewards, float), tolerance, share, transposed=False)
+            return
+        for first in range(0, values.shape[1], WIDTH):
+            part = slice(first, first + WIDTH)
+            if (count := values[:, part].shape[1]) == 1:
+                own, paid = (np.array(x[:, first], float) for x in (values, rewards))
+            else:
+                own, paid = np.zeros((2, len(values), WIDTH), values.dtype)
+                own[:, :count], paid[:, :count] = values[:, part], rewards[:, part]
+            self._refine(own, paid, tolerance, share, transposed=False)
+            values[:, part] = own.reshape(len(own), -1)[:, :count]
 
     @cached_property
     def _pivots(self) -> Floats:
-        inverse = np.empty(len(self.pattern.shadow))
-        self.pattern.run(kernels.pivots, self.matrix, self._mirror, inverse)
-        return inverse
+        return self.pattern.pivots(self._data)
 
-    def _solve(
-        self, target: Floats, tolerance: float, guess: Floats | None, *, transposed: bool
-    ) -> Floats:
-        pattern, matrix = self.pattern, self._mirror if transposed else self.matrix
-        order, taken, best = 1 if transposed else np.inf, 0, np.inf
-        solution, residual = np.zeros(len(target)) if guess is None else guess, np.array(target)
-        largest = float(np.linalg.norm(target, order)) * pattern.units.lookahead
+    @cached_property
+    def _onward(self) -> Iteration:
+        return Iteration(self.pattern, self.pattern.rows, self._data, self._pivots)
+
+    @cached_property
+    def _adjoint(self) -> Iteration:
+        return Iteration(self.pattern, self.pattern.columns, self._data, self._pivots)
+
+    def _refine(
+        self, solution: Array, target: Array, tolerance: float, share: float, *, transposed: bool
+    ) -> None:
+        """Correct `solution` in place, for one right side or a table of `lanes`."""
+        pattern, lanes = self.pattern, target.shape[1:]
+        scaled = np.empty(target.shape, pattern.precision)
+        sums = np.zeros((4, len(pattern.edges) - 1, *lanes))
+        rounding = ROUNDING * np.finfo(solution.dtype).eps
+        least_share = RUN_GAIN * np.finfo(pattern.precision).eps
+        size = np.maximum(_largest(target), 1e-30 if solution.itemsize == 4 else 1e-300)
+        largest = size * pattern.units.lookahead * (len(target) if transposed else 1)
+        taken, best, allowed = 0, np.full(lanes, np.inf), None
         while not self._factored():
-            if guess is not None or taken:
-                pattern.run(kernels.multiply, matrix, solution, residual, solution, self._sums)
-                np.subtract(target, residual, out=residual)
-            size = float(np.linalg.norm(residual, order))
-            floor = ROUNDING * min(float(np.linalg.norm(solution, order)), largest)
-            if size <= max(tolerance, floor) or best / 2 < size < STALLED * floor:
-                return solution
-            if not size < 1e6 * best:  # a breakdown
-                solution, residual = np.zeros(len(target)), np.array(target)
-                pattern.shadow = np.roll(pattern.shadow, 1)
-                size = float(np.linalg.norm(target, order))
-            if taken > MAX_ITERATIONS or not np.isfinite(size):
+            iteration = self._adjoint if transposed else self._onward
+            unit = np.reshape(size, (1, *lanes))
+            vectors = target, solution, scaled, 1 / unit
+            pattern.run(kernels.check, iteration.matrix, self._pivots, vectors, sums)
+            left, own = sums[::2].sum(axis=1) if transposed else sums[1::2].max(axis=1)
+            allowed = np.maximum(tolerance, share * left) if allowed is None else allowed
+            floor = rounding * np.minimum(own, largest)
+            done = left <= np.maximum(allowed, floor)
+            if (done := done | ((best / 2 < left) & (left < STALLED * floor))).all():
+                return
+            if taken > MAX_ITERATIONS or not (taken or np.isfinite(sums).all()):
                 raise ConvergenceError(
                     "The linear system of a policy did not converge, and the model is too large to "
                     "factor. Lower the discount."
                 )
-            best, goal = min(best, size), max(0.9 * tolerance, floor / 2, 1e-14 * size)
-            step, used = self._bicgstab(matrix, residual, goal, summed=transposed)
-            solution, taken, self._spent = solution + step, taken + used, self._spent + used
+            if not (np.isfinite(sums).all() and (left <= 1e6 * best).all()):  # a breakdown
+                solution[:], best, taken = 0, np.full(lanes, np.inf), taken + PATIENCE
+                pattern.shadow = np.roll(pattern.shadow, 1)
+                continue
+            best = np.minimum(best, left)
+            goal = np.maximum(MARGIN * allowed, floor / 2) / np.where(done, 1, left)
+            aim = np.where(done, 1, np.clip(goal, least_share, 0.5))
+            step, used = iteration.solve(scaled, aim, summed=transposed)
+            pattern.run(kernels.add_scaled, solution, unit, step)
+            size = np.maximum(sums[1].max(axis=0), 1e-16 * size)
+            taken, self._spent = taken + max(used, 1), self._spent + used
             pattern.stalled |= used >= PATIENCE
         assert self._factors is not None
-        return self._factors.visits(target) if transposed else self._factors.values(target)
-
-    def _bicgstab(
-        self, matrix: kernels.Matrix, residual: Floats, goal: float, *, summed: bool
-    ) -> tuple[Floats, int]:
-        """x with matrix·x ≈ `residual`, which it overwrites, and the iterations taken."""
-        run, shadow, sums = self.pattern.run, self.pattern.shadow, self._sums
-        solution, direction = np.zeros_like(residual), residual.copy()
-        step, image, second = (np.empty_like(residual) for _ in range(3))
-
-        def image_of(vector: Floats, out: Floats, other: Floats) -> list[float]:
-            run(kernels.precondition, matrix, self._pivots, vector, step)
-            run(kernels.multiply, matrix, step, out, other, sums)
-            return list(sums.sum(axis=1).tolist())
-
-        def advance(length: float, along: Floats) -> tuple[float, bool]:
-            run(kernels.advance, length, (step, along, solution, residual, shadow), goal, sums)
-            cross, total, above = sums.sum(axis=1).tolist()
-            return cross, total > goal if summed else above > 0
-
-        rho, taken = float(np.einsum("i,i->", residual, shadow)), 0
-        while taken < PATIENCE:
-            taken += 1
-            cross, _, _ = image_of(direction, image, shadow)
-            if not (abs(cross) > 0 and abs(rho) > 0 and advance(alpha := rho / cross, image)[1]):
-                break
-            cross, square, _ = image_of(residual, second, residual)
-            if not (abs(cross) > 0 and square > 0):
-                break
-            last, (rho, going) = rho, advance(omega := cross / square, second)
-            if not going:
-                break
-            kernels.turn_direction(direction, residual, image, rho / last * alpha / omega, omega)
-        return solution, taken
+        solution[:] = (self._factors.visits if transposed else self._factors.values)(np.asarray(target, float))
 
     def _factored(self) -> bool:
         """Factor once iterating has cost about as much, or has stalled on this model."""
-        indptr, indices, _, data = self.matrix
-        work = self.pattern.work
-        due = self.pattern.stalled or (self._spent > 150 and 100 * self._spent * len(data) > work)
-        if self._factors is None and due and work < 3e12:
-            shape = (len(indptr) - 1,) * 2
-            self._factors = SparseSystem(
-                sparse.csr_array((data, indices.astype(np.int32), indptr.astype(np.int32)), shape)
-            )
+        pattern, spent = self.pattern, ITERATION_WORK * self._spent * len(self._data)
+        due = pattern.stalled or (self._spent > 600 and spent > pattern.work)
+        if self._factors is None and due and pattern.work < 3e12:
+            places = (x.astype(np.int32) for x in (pattern.rows.indices, pattern.rows.indptr))
+            matrix = sparse.csr_array((self._data, *places), (pattern.size,) * 2)
+            self._factors = SparseSystem(matrix)
         return self._factors is not None
+
+
+def _largest(vector: Array) -> Floats:
+    """The largest size in each lane."""
+    if vector.ndim == 1:
+        return np.asarray(max(vector.max(), -vector.min()), float)
+    return np.array([_largest(lane) for lane in vector.T])
