@@ -69,3 +69,16 @@ def route_tasks(count, size=700):
         )
         tasks.append(ca.Task(cmdp, trips, features))
     return tasks
+
+
+def grid_tasks(count, seed=0):
+    """Random maps of 729 states with the same weights, each with its budgets and 20 episodes."""
+    tasks, weights = [], None
+    for map_seed in range(seed * count, (seed + 1) * count):
+        env = gym.make("cirl_envs:cirl/RandomGrid-v0", size=27, map_seed=map_seed).unwrapped
+        weights = env.weights if weights is None else weights
+        cmdp = env.cmdp.replace(reward=env.features @ weights)
+        expert, env_id = ca.solve(cmdp, ca.Entropy(0.1)), "cirl/Tabular-v0"
+        log = ca.collect(gym.make(env_id, cmdp=cmdp), expert, 20, seed=map_seed, max_steps=1400)
+        tasks.append(ca.Task(cmdp, log, env.features))
+    return tasks

@@ -6,13 +6,18 @@ potentials and multipliers for each.
 """
 
 import numpy as np
+from scipy import sparse
 
 from cirl_agents.analysis.fitting_set import FittingSet
 from cirl_agents.analysis.projection import Shaping
 from cirl_agents.analysis.subspaces import factor_of, outside, span
-from cirl_agents.planning.advantages import CHUNK_ENTRIES
+from cirl_agents.planning.advantages import CHUNK_ENTRIES, advantage_factor
+from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.solvers.terms import TaskTerm
-from cirl_envs.arrays import Bools, Floats
+from cirl_envs.arrays import Bools, Floats, Sparse
+
+FACTORED_STATES = 20_000  # up to which the least squares are factored, whatever the model's method
+ITERATED_LOOKAHEAD = 1e3  # past which iterating on them would take longer still
 
 
 def principal_angles(fitting: FittingSet) -> tuple[Floats, Floats]:
@@ -21,7 +26,7 @@ def principal_angles(fitting: FittingSet) -> tuple[Floats, Floats]:
     They rise and are in radians. With them come, as columns, the changes of the scaled weights.
     """
     problem, count = fitting.problem, fitting.problem.n_weights
-    factors = [_factors(*pair) for pair in zip(problem.terms, fitting.used, strict=True)]
+    factors = [_factors(fitting, *pair) for pair in zip(problem.terms, fitting.used, strict=True)]
     whole, left = (problem.stacked(each) / problem.scales for each in zip(*factors, strict=True))
     prices = span(left[:, fitting.movable & ~problem.is_weight])
     whole, left = whole[:, :count], outside(left[:, :count], prices)
@@ -35,15 +40,32 @@ def principal_angles(fitting: FittingSet) -> tuple[Floats, Floats]:
     return np.arcsin(np.minimum(sines[::-1], 1)), unit @ turn[::-1].T
 
 
-def _factors(term: TaskTerm, pairs: Bools) -> tuple[Floats, Floats]:
+def _factors(fitting: FittingSet, term: TaskTerm, pairs: Bools) -> tuple[Floats, Floats]:
     """Triangular factors of F on `pairs`, and of what is left of it without shaping."""
-    shaping, columns = Shaping(term.dynamics, pairs), term.columns.matrix()[np.flatnonzero(pairs)]
+    dynamics, rows, problem = term.dynamics, np.flatnonzero(pairs), fitting.problem
+    columns = term.columns.matrix()[rows]
+    whole = factor_of(lambda part: columns[part].toarray(), *columns.shape)
+    if not is_iterated(dynamics):
+        return whole, _left(Shaping(dynamics, pairs), columns)
+    from cirl_agents.analysis.large_shaping import remainder_factor
+
+    alone, scales = len(problem.terms) == 1, problem.scales[term.entries]
+    advantages = fitting.used_factor if alone else advantage_factor(term.columns, pairs)
+    scaled = columns @ sparse.diags_array(1 / scales), advantages / scales
+    return whole, remainder_factor(dynamics, dynamics.flow_matrix()[rows], *scaled) * scales
+
+
+def is_iterated(dynamics: Dynamics) -> bool:
+    """Whether a model's angles take no factors, so that their time grows only as its size does."""
+    large = dynamics.shape[0] > FACTORED_STATES and not dynamics.method.direct
+    return large and dynamics.units.lookahead <= ITERATED_LOOKAHEAD
+
+
+def _left(shaping: Shaping, columns: Sparse) -> Floats:
     height, width = columns.shape
     step = max(1, 8 * CHUNK_ENTRIES // max(1, height))
     blocks = (columns[:, first : first + step].toarray() for first in range(0, width, step))
     potentials = np.hstack([shaping.potentials(block) for block in blocks])
-
-    def left(rows: slice) -> Floats:
-        return np.asarray(columns[rows].toarray() - shaping.matrix[rows] @ potentials)
-
-    return factor_of(lambda r: columns[r].toarray(), height, width), factor_of(left, height, width)
+    return factor_of(
+        lambda rows: columns[rows].toarray() - shaping.matrix[rows] @ potentials, height, width
+    )

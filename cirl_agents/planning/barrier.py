@@ -179,6 +179,9 @@ class BarrierPlan:
         moves, _ = self._system.solve(dense(columns.matrix()[self._pairs]))
         return self._system.form(moves)
 
+    def responses(self, columns: Columns) -> Iterator[Floats]:
+        return map(self.response, map(columns.combine, np.eye(columns.count)))
+
     def response(self, change: Floats, mass: Floats | None = None) -> Floats:
         """The derivative (S, A) of the live occupancy along a change of the reward."""
         return self._penalty.table(self._system.solve(change.ravel()[self._pairs])[0])

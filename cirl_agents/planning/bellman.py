@@ -6,7 +6,7 @@ fresh noise in every step, which matters at discount 0.9999 under a weak regular
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Self
 
@@ -172,10 +172,23 @@ class SoftPlan:
         values = self.system.values(means, self._rough * 1e-8 * float(np.abs(means).max()))
         return self.response_to(change + self.dynamics.shaping(values), mass)
 
+    def responses(self, columns: Columns) -> Iterator[Floats]:
+        """`response` along each of a few columns. An iterative method solves for all at once."""
+        changes = map(columns.combine, np.eye(columns.count))
+        if self.dynamics.method.direct:
+            yield from map(self.response, changes)
+            return
+        means = columns.under(self.policy)
+        values = self.system.values(means, self._digits * np.abs(means).max(axis=0))
+        shaped = (x + self.dynamics.shaping(y) for x, y in zip(changes, values.T, strict=True))
+        moved = [self._moved(scores, None) for scores in shaped]
+        inflows = np.column_stack([-self.dynamics.outflow(each) for each in moved])
+        masses = self.system.visits(inflows, self._digits * np.abs(inflows).sum(axis=0))
+        yield from (x + y[:, None] * self.policy for x, y in zip(moved, masses.T, strict=True))
+
     def response_to(self, scores: Floats, mass: Floats | None = None) -> Floats:
-        """The same for the change's advantages, which is the derivative of Σ mass · π · scores."""
-        weights, centre = self._sensitivity(mass)
-        return self.carried(weights * (scores - averages(centre, scores)[:, None]))
+        """`response` for the change's advantages: the derivative of Σ mass · π · scores."""
+        return self.carried(self._moved(scores, mass))
 
     def log_likelihood(self, counts: Floats) -> float:
         """Σ counts · log π for an optimized plan under `Entropy` or `KL`, however small π is."""
@@ -191,16 +204,19 @@ class SoftPlan:
 
     def surprise(self, counts: Floats) -> Floats:
         """(S, A) β times the derivative of `log_likelihood` in the reward."""
-        return self.carried(counts - row_sums(counts)[:, None] * self.policy)
+        return self.carried(counts - row_sums(counts)[:, None] * self.policy, self._digits)
 
     def log_growth(self, change: Floats) -> Floats:
         """(S, A) how a change of the reward moves log π to first order, however small π is."""
         return (self.nudged(change).advantages - self.advantages) / self.regularizer.weight
 
-    def carried(self, moved: Floats) -> Floats:
-        """The change (S, A) of the live occupancy when mass is `moved` among a state's actions."""
+    def carried(self, moved: Floats, share: float = 0.0) -> Floats:
+        """The change (S, A) of the live occupancy when mass is `moved` among a state's actions.
+
+        An iterative solve may leave a `share` of it.
+        """
         inflow = -self.dynamics.outflow(moved)
-        mass = self.system.visits(inflow, self._rough * 1e-8 * float(np.abs(inflow).sum()))
+        mass = self.system.visits(inflow, (share or self._rough * 1e-8) * np.abs(inflow).sum())
         return moved + mass[:, None] * self.policy
 
     def measured(self) -> Self:
@@ -214,6 +230,15 @@ class SoftPlan:
         if len(idle := self.dynamics.idle):
             policy[idle], surplus[idle] = uniform_policy(self.dynamics.allowed[idle]), 0
         return policy, surplus
+
+    @property
+    def _digits(self) -> float:
+        """The share of a derivative that a solve may leave, which is no better than the plan."""
+        return self._rough * float(np.clip(self.residual, 1e-8, 1e-2))
+
+    def _moved(self, scores: Floats, mass: Floats | None) -> Floats:
+        weights, centre = self._sensitivity(mass)
+        return np.asarray(weights * (scores - averages(centre, scores)[:, None]))
 
     def _sensitivity(self, mass: Floats | None) -> tuple[Floats, Floats]:
         curvature = self.regularizer._curvature(self.policy)

@@ -33,7 +33,7 @@ def rough_gram(
             "s,sn->n", (weights @ np.ones(n_actions) / weights.sum()).astype(np.float32), means
         )
     values = np.zeros_like(means) if guess is None else guess
-    system.improve(values, means, share=LEFT_SHARE)
+    system.improve(values, means, share=LEFT_SHARE, summed=True)
     spare = values * np.float32(dynamics.discount)
     scale = weights.max()
     roots = np.sqrt(dynamics.live(weights) / scale)

@@ -18,8 +18,8 @@ class Iteration:
         factors = np.zeros(3 * size + len(layout.columns), pattern.precision)
         pattern.run(kernels.factor, self.matrix, layout.slots, inverse, factors)
         before, after, self._own, rest = np.split(factors, [size, 2 * size, 3 * size])
-        self._lower = layout.lower, layout.columns, rest, before
-        self._upper = layout.upper, layout.columns, rest, after
+        self._lower = layout.starts[0], layout.columns, rest, before
+        self._upper = layout.starts[1], layout.columns, rest, after
 
     def solve(self, target: Array, share: Floats, *, summed: bool) -> tuple[Array, int]:
         """x with D⁻¹A x ≈ `target`, which is used up, and the iterations taken.

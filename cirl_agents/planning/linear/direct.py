@@ -13,22 +13,27 @@ from scipy.sparse.linalg import splu
 
 from cirl_envs.arrays import Floats, Ints, Sparse
 
+Tolerance = float | Floats  # one for all the columns, or one for each
+
 
 class System(Protocol):
-    """I − γP_π, ready to solve. A method may leave a residual of `tolerance`, or of rounding."""
+    """I − γP_π, ready to solve. A method may leave a residual of `tolerance`, or of rounding.
 
-    def values(self, rewards: Floats, tolerance: float = 0.0) -> Floats:
+    An iterative method takes several starts too, as (S, N).
+    """
+
+    def values(self, rewards: Floats, tolerance: Tolerance = 0.0) -> Floats:
         """(I − γP_π)⁻¹ rewards, for (S,) or (S, N) rewards. The tolerance is on each state."""
 
-    def visits(self, start: Floats, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+    def visits(self, start: Floats, tolerance: Tolerance = 0.0, guess: Floats | None = None) -> Floats:
         """(I − γP_π)⁻ᵀ start, for an (S,) start. The tolerance is on the sum over states."""
 
 
 class _Factored:
-    def values(self, rewards: Floats, tolerance: float = 0.0) -> Floats:
+    def values(self, rewards: Floats, tolerance: Tolerance = 0.0) -> Floats:
         return self._solve(rewards, transposed=True) if rewards.size else rewards
 
-    def visits(self, start: Floats, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+    def visits(self, start: Floats, tolerance: Tolerance = 0.0, guess: Floats | None = None) -> Floats:
         return self._solve(start, transposed=False)
 
     def _solve(self, target: Floats, *, transposed: bool) -> Floats:

@@ -31,28 +31,26 @@ def block_edges(size: int) -> Array:
 
 
 @compiled
-def places(indptr: Array, indices: Array, n_actions: int, rows: Array, columns: Array) -> Array:
-    """Where each entry of the (S*A, S) transitions lies among the sorted entries of a chain."""
-    found = np.empty(len(indices), np.uint32)
+def places(moves: Arrays, n_actions: int, matrix: Arrays, found: Array) -> None:
+    """Where each entry of the (S*A, S) transitions lies among A's. Both are (indptr, indices)."""
+    (indptr, indices), (rows, columns) = moves, matrix
     for pair in range(len(indptr) - 1):
         place = rows[pair // n_actions]
         for entry in range(indptr[pair], indptr[pair + 1]):
             while columns[place] < indices[entry]:
                 place += 1
             found[entry] = place
-    return found
 
 
 @compiled
-def split(edges: Array, indptr: Array, indices: Array) -> Arrays:
-    """The layout of the factors: each entry's slot, the two indptr, and the triangles' indices.
+def split(edges: Array, matrix: Arrays, slots: Array, starts: Array, columns: Array) -> None:
+    """Lay out the factors: each entry's slot, the triangles' indptr (2, S + 1), and their indices.
 
     The slots are L's `near`, U's `near`, the diagonal, and the other entries of L and then of U.
     Entries that leave their block are kept with L, with S added to their columns.
     """
-    size = len(indptr) - 1
-    slots, columns = np.empty(len(indices), np.uint32), np.empty(len(indices), np.uint32)
-    starts, count = np.zeros((2, size + 1), np.uint32), 0
+    indptr, indices = matrix
+    size, count = len(indptr) - 1, 0
     for side in range(2):
         starts[side, 0] = count
         for block in range(len(edges) - 1):
@@ -62,13 +60,12 @@ def split(edges: Array, indptr: Array, indices: Array) -> Arrays:
                     column = np.int64(indices[entry])
                     inside = low <= column < high
                     if inside and abs(column - row) <= 1:
-                        slots[entry] = row + size * (2 if column == row else int(column > row))
+                        slots[entry] = row + size * (2 if column == row else column > row)
                     elif (inside and column > row) == side:
                         slots[entry] = 3 * size + count
                         columns[count] = column if inside else column + size
                         count += 1
                 starts[side, row + 1] = count
-    return slots, starts[0], starts[1], columns[:count].copy()
 
 
 @compiled
@@ -91,14 +88,12 @@ def chain(
 
 
 @compiled
-def twins(edges: Array, matrix: Arrays, mirror: Arrays) -> Arrays:
+def twins(edges: Array, matrix: Arrays, mirror: Arrays, starts: Array, found: Array) -> None:
     """The pairs of entries (i, j) and (j, i) of one block, with j < i.
 
-    They come as an indptr over i, and as (n, 3) rows of j and their two places in A's data.
+    `starts` gets an indptr over i, and `found` (n, 3) gets j and their two places in A's data.
     """
-    (indptr, indices), (mirror_indptr, mirror_indices, mirrored) = matrix, mirror
-    starts, found = np.zeros(len(indptr), np.uint32), np.empty((len(indices) // 2, 3), np.uint32)
-    count = 0
+    (indptr, indices), (mirror_indptr, mirror_indices, mirrored), count = matrix, mirror, 0
     for block in range(len(edges) - 1):
         for row in range(edges[block], edges[block + 1]):
             other = np.int64(mirror_indptr[row])
@@ -108,10 +103,10 @@ def twins(edges: Array, matrix: Arrays, mirror: Arrays) -> Arrays:
                     while mirror_indices[other] < column:
                         other += 1
                     if mirror_indices[other] == column:
-                        found[count] = np.int64(column), np.int64(entry), np.int64(mirrored[other])
+                        found[count, 0], found[count, 1] = column, entry
+                        found[count, 2] = mirrored[other]
                         count += 1
             starts[row + ONE] = count
-    return starts, found[:count].copy()
 
 
 @compiled

@@ -11,7 +11,7 @@ from scipy import sparse
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.planning.linear import kernels
 from cirl_agents.planning.linear.bicgstab import PATIENCE, Iteration
-from cirl_agents.planning.linear.direct import SparseSystem
+from cirl_agents.planning.linear.direct import SparseSystem, Tolerance
 from cirl_agents.planning.linear.kernels import Array
 from cirl_agents.planning.linear.lanes import WIDTH
 from cirl_agents.planning.linear.pattern import Pattern
@@ -26,39 +26,49 @@ ITERATION_WORK = 25  # operations of a factorization that take as long as an ite
 
 
 class KrylovSystem:
-    """See `System`."""
+    """The `System` whose matrix has this `data` in its `pattern`."""
 
-    def __init__(self, pattern: Pattern, policy: Floats) -> None:
-        self.pattern, self._data = pattern, pattern.entries(policy)
+    def __init__(self, pattern: Pattern, data: Floats) -> None:
+        self.pattern, self._data = pattern, data
         self._factors: SparseSystem | None = None
         self._spent = 0  # iterations
 
-    def values(self, rewards: Floats, tolerance: float = 0.0) -> Floats:
-        values = np.zeros(rewards.shape)
-        self.improve(values, rewards, tolerance)
+    def values(self, rewards: Floats, tolerance: Tolerance = 0.0) -> Floats:
+        self.improve(values := np.zeros(rewards.shape), rewards, tolerance)
         return values
 
-    def visits(self, start: Floats, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
-        visits = np.zeros(len(start)) if guess is None else np.array(guess)
-        self._refine(visits, np.array(start), tolerance, 0.0, transposed=True)
+    def visits(
+        self, start: Floats, tolerance: Tolerance = 0.0, guess: Floats | None = None
+    ) -> Floats:
+        visits = np.zeros(start.shape) if guess is None else np.array(guess)
+        self.improve(visits, start, tolerance, transposed=True, summed=True)
         return visits
 
     def improve(
-        self, values: Array, rewards: Array, tolerance: float = 0.0, share: float = 0.0
+        self,
+        solution: Array,
+        target: Array,
+        tolerance: Tolerance = 0.0,
+        share: float = 0.0,
+        *,
+        transposed: bool = False,
+        summed: bool = False,
     ) -> None:
-        """Correct `values`, (S,) or (S, N), in place. A `share` of their residual may be left."""
-        if values.ndim == 1:
-            self._refine(values, np.array(rewards, float), tolerance, share, transposed=False)
+        """Correct a `solution`, (S,) or (S, N), in place. A `share` of its residual may be left.
+
+        The residual is the largest over the states, or their sum if `summed`.
+        """
+        if solution.ndim == 1:
+            self._refine(solution, np.array(target, float), tolerance, share, transposed, summed)
             return
-        for first in range(0, values.shape[1], WIDTH):
+        tolerances = np.broadcast_to(tolerance, solution.shape[1])
+        for first in range(0, solution.shape[1], WIDTH):
             part = slice(first, first + WIDTH)
-            if (count := values[:, part].shape[1]) == 1:
-                own, paid = (np.array(x[:, first], float) for x in (values, rewards))
-            else:
-                own, paid = np.zeros((2, len(values), WIDTH), values.dtype)
-                own[:, :count], paid[:, :count] = values[:, part], rewards[:, part]
-            self._refine(own, paid, tolerance, share, transposed=False)
-            values[:, part] = own.reshape(len(own), -1)[:, :count]
+            own, wanted = np.zeros((2, len(solution), WIDTH), solution.dtype)
+            count = len(tolerances[part])
+            own[:, :count], wanted[:, :count] = solution[:, part], target[:, part]
+            self._refine(own, wanted, np.resize(tolerances[part], WIDTH), share, transposed, summed)
+            solution[:, part] = own[:, :count]
 
     @cached_property
     def _pivots(self) -> Floats:
@@ -73,7 +83,7 @@ class KrylovSystem:
         return Iteration(self.pattern, self.pattern.columns, self._data, self._pivots)
 
     def _refine(
-        self, solution: Array, target: Array, tolerance: float, share: float, *, transposed: bool
+        self, solution: Array, target: Array, tolerance: Tolerance, share: float, transposed: bool, summed: bool
     ) -> None:
         """Correct `solution` in place, for one right side or a table of `lanes`."""
         pattern, lanes = self.pattern, target.shape[1:]
@@ -82,14 +92,14 @@ class KrylovSystem:
         rounding = ROUNDING * np.finfo(solution.dtype).eps
         least_share = RUN_GAIN * np.finfo(pattern.precision).eps
         size = np.maximum(_largest(target), 1e-30 if solution.itemsize == 4 else 1e-300)
-        largest = size * pattern.units.lookahead * (len(target) if transposed else 1)
+        largest = size * pattern.growth * (len(target) if summed else 1)
         taken, best, allowed = 0, np.full(lanes, np.inf), None
         while not self._factored():
             iteration = self._adjoint if transposed else self._onward
             unit = np.reshape(size, (1, *lanes))
             vectors = target, solution, scaled, 1 / unit
             pattern.run(kernels.check, iteration.matrix, self._pivots, vectors, sums)
-            left, own = sums[::2].sum(axis=1) if transposed else sums[1::2].max(axis=1)
+            left, own = sums[::2].sum(axis=1) if summed else sums[1::2].max(axis=1)
             allowed = np.maximum(tolerance, share * left) if allowed is None else allowed
             floor = rounding * np.minimum(own, largest)
             done = left <= np.maximum(allowed, floor)
@@ -107,7 +117,7 @@ class KrylovSystem:
             best = np.minimum(best, left)
             goal = np.maximum(MARGIN * allowed, floor / 2) / np.where(done, 1, left)
             aim = np.where(done, 1, np.clip(goal, least_share, 0.5))
-            step, used = iteration.solve(scaled, aim, summed=transposed)
+            step, used = iteration.solve(scaled, aim, summed=summed)
             pattern.run(kernels.add_scaled, solution, unit, step)
             size = np.maximum(sums[1].max(axis=0), 1e-16 * size)
             taken, self._spent = taken + max(used, 1), self._spent + used

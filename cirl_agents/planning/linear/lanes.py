@@ -6,12 +6,11 @@ module imports Numba.
 """
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 WIDTH = 4
 
@@ -83,24 +82,26 @@ def like(_: Any, array: Any, value: Any) -> Any:
     return _entry(array)(array, value), emit
 
 
-def _elementwise(instruction: Callable[[Any, Any, Any], Any]) -> Any:
-    """A function of two, with the form of the second."""
+@intrinsic  # type: ignore[untyped-decorator]
+def larger(_: Any, left: Any, right: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *given), *given)
 
-    def typed(_: Any, left: Any, right: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-            return instruction(builder, _as(context, builder, given[0], left, right), given[1])
-
-        return right(left, right), emit
-
-    return intrinsic(typed)
+    return right(right, right), emit
 
 
 def _give_rows(operation: Any, instruction: str) -> None:
-    apply = _elementwise(lambda builder, x, y: getattr(builder, instruction)(x, y, flags=["contract"]))
-    overload(operation)(lambda x, y: (lambda x, y: apply(x, y)) if isinstance(y, _Row) else None)
+    """The operation for a number or a row on the left, and a row on the right."""
+
+    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        left = _as(context, builder, given[0], *signature.args)
+        return getattr(builder, instruction)(left, given[1], flags=["contract"])
+
+    type_callable(operation)(lambda _: lambda x, y: y if isinstance(y, _Row) else None)
+    for kind in (_Row, types.Float):
+        lower_builtin(operation, kind, _Row)(emit)
 
 
 _give_rows(operator.add, "fadd")
 _give_rows(operator.sub, "fsub")
 _give_rows(operator.mul, "fmul")
-larger = _elementwise(lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y))

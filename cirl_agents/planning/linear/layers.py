@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cirl_agents.planning.linear.direct import Tolerance
 from cirl_envs.arrays import Bools, Floats, Sparse
 
 
@@ -63,7 +64,7 @@ class LayeredSystem:
         size = layers.moves.shape[1]
         self._layers = [slice(step * size, (step + 1) * size) for step in range(layers.horizon)]
 
-    def values(self, rewards: Floats, tolerance: float = 0.0) -> Floats:
+    def values(self, rewards: Floats, tolerance: Tolerance = 0.0) -> Floats:
         values, n_actions = np.array(rewards), self._policy.shape[1]
         for here, after in zip(self._layers[-2::-1], self._layers[:0:-1], strict=True):
             onward = self._moves @ (self._discount * values[after])
@@ -71,7 +72,7 @@ class LayeredSystem:
             values[here] += np.einsum("sa,sa...->s...", self._policy[here], onward)
         return values
 
-    def visits(self, start: Floats, tolerance: float = 0.0, guess: Floats | None = None) -> Floats:
+    def visits(self, start: Floats, tolerance: Tolerance = 0.0, guess: Floats | None = None) -> Floats:
         visits, backward = np.array(start), self._moves.T
         for here, after in zip(self._layers[:-1], self._layers[1:], strict=True):
             taken = np.einsum("s,sa->sa", self._discount * visits[here], self._policy[here])

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -58,10 +57,11 @@ def method_for(transitions: Floats | Sparse, units: Units) -> Method:
     slowness = np.sqrt(steps / 100) if width < 4 * np.sqrt(size) else 1.0
     costly = work > max(LITTLE_WORK, WORK_PER_ENTRY * moves.nnz * slowness) or size * width > 5e7
     if costly if _FORCED.get() is None else _FORCED.get() == "iterative":
-        from cirl_agents.planning.linear.krylov import KrylovSystem, Pattern
+        from cirl_agents.planning.linear.krylov import KrylovSystem
+        from cirl_agents.planning.linear.pattern import ChainPattern
 
-        pattern = Pattern(transitions, moves, units, np.inf if _FORCED.get() else work)
-        return Method(partial(KrylovSystem, pattern), False)
+        pattern = ChainPattern(transitions, moves, units, np.inf if _FORCED.get() else work)
+        return Method(lambda policy: KrylovSystem(pattern, pattern.entries(policy)), False)
     entries = transitions.tocoo()
     source, target = entries.row.astype(np.intp) // (transitions.shape[0] // size), entries.col
     if 3 * width + 1 > size:

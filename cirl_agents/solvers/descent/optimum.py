@@ -92,8 +92,7 @@ class Budgets:
             rows = np.zeros((len(entries), count + len(entries)))
             for term, plan in ((problem.terms[x], self.point.plans[x]) for x in group):
                 own = entries.searchsorted(term.prices)
-                for row, unit in zip(own, np.eye(len(own)), strict=True):
-                    response = plan.response(term.costs.combine(unit))
+                for row, response in zip(own, plan.responses(term.costs), strict=True):
                     if np.abs(response).sum() > rounding[entries[row]]:
                         change = term.columns.expectations(response)
                         rows[row, np.r_[:count, count + own]] += term.share * change

@@ -20,8 +20,8 @@ SETTLED_NATS = 1e-4  # a step that promises less ends the search
 MAX_STEPS = 60
 
 
-def with_free_prices(here: LikelihoodPoint, held: Bools | None = None) -> LikelihoodPoint:
-    """The nearest maximum over θ, with the prices of the budgets in `held` at zero."""
+def with_free_prices(here: LikelihoodPoint, held: Bools | None = None, nats: float = SETTLED_NATS) -> LikelihoodPoint:
+    """The nearest maximum over θ to within `nats`, with the prices in `held` at zero."""
     problem, reach = here.point.problem, FIRST_REACH
     region = problem.region
     if held is not None:
@@ -39,9 +39,9 @@ def with_free_prices(here: LikelihoodPoint, held: Bools | None = None) -> Likeli
         gradient = here.gradient + problem.ridge * problem.is_preference * here.point.parameters
         step = damped_step(here.point, curvature, gradient, reach, region)
         gain = -float(step @ (gradient + curvature @ step / 2))
-        if gain * here.likelihood.steps < SETTLED_NATS:
+        if gain * here.likelihood.steps < nats:
             break
-        there, gone = _moved(here, step), here.point.length(step)
+        there, gone = _moved(here, step, gain), here.point.length(step)
         if here.value - there.value >= 0.1 * gain:
             here, reach = there, max(reach, 4 * gone)
         else:
@@ -74,12 +74,15 @@ def _diagonal(here: LikelihoodPoint) -> Floats:
     return own + 1e-10 * (here.point.problem.scales / here.point.regularizer.weight) ** 2
 
 
-def _moved(here: LikelihoodPoint, step: Floats) -> LikelihoodPoint:
-    """The point θ + `step`, or if a loop pays for ever there, one on the way."""
+def _moved(here: LikelihoodPoint, step: Floats, gain: float = 0.0) -> LikelihoodPoint:
+    """The point θ + `step`, or if a loop pays for ever there, one on the way.
+
+    An iterative plan is only so accurate that no state's error comes up to the expected `gain`.
+    """
+    problem = here.point.problem
+    accuracy = 1e-10 if problem.direct else np.clip(100 * gain, 1e-6, 1)
     for halvings in range(MAX_HALVINGS):
         with suppress(PayingLoop):
-            point = here.point.moved(
-                step / 2**halvings, 1e-10 if here.point.problem.direct else 1e-6
-            )
+            point = here.point.moved(step / 2**halvings, accuracy)
             return LikelihoodPoint(here.likelihood, point, here.depth + 1)
     return here
