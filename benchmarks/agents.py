@@ -13,19 +13,28 @@ import numpy as np
 
 import cirl_agents as ca
 import cirl_envs
+from cirl_envs.wrappers import AddCosts
 
 
 def grid(name, **options):
     return gym.make(f"cirl/{name}-v0", **options).unwrapped.cmdp
 
 
-def taxi():
+def taxi_cost(states, _=None):
     """Each step in one cell on the way to a stand costs 1. The best routes spend 0.54 there."""
-    env = gym.make("Taxi-v4")
-    cmdp = cirl_envs.from_gymnasium(env, 0.99)
-    costs = np.zeros((cmdp.n_states, 1))
-    costs[:500, 0] = [tuple(env.unwrapped.decode(state))[:2] == (3, 3) for state in range(500)]
-    return cmdp.replace(costs=costs, budgets=[0.25])
+    return 1.0 * (states // 20 == 3 * 5 + 3)
+
+
+def taxi():
+    cmdp = cirl_envs.from_gymnasium(gym.make("Taxi-v4"), 0.99)
+    return cmdp.replace(costs=taxi_cost(np.arange(cmdp.n_states))[:, None], budgets=[0.25])
+
+
+def binding(cmdp):
+    """Budgets halfway between what the optimum spends with none, and under a high price."""
+    free = cmdp.unconstrained()
+    careful = free.replace(reward=free.reward - 100 * free.costs.sum(axis=2))
+    return cmdp.replace(budgets=sum(ca.solve(x, None).expected_costs for x in (free, careful)) / 2)
 
 
 def random_grid():
@@ -42,7 +51,12 @@ MAPS = {
     "RoomsGrid": lambda: grid("RoomsGrid"),
     "Taxi": taxi,
     "RandomGrid": random_grid,
+    "Taxi itself": taxi,
+    "Taxi, discount 1": lambda: binding(taxi().replace(discount=1.0)),
+    "PaperGrid, horizon 20": lambda: binding(grid("PaperGrid").replace(discount=1.0, horizon=20)),
+    "WindyGrid, horizon 30": lambda: binding(grid("WindyGrid").replace(discount=1.0, horizon=30)),
 }
+STEPPED = {"Taxi itself": lambda: AddCosts(gym.make("Taxi-v4"), taxi_cost)}  # not from the model
 AGENTS = {"ppo": "train_ppo", "sampled-npg": "train_sampled_npg"}
 
 
@@ -57,7 +71,7 @@ def row(name, agent, seeds, confidence):
     shares, ratios, times, broken = [], [], [], 0
     for seed in seeds:
         start = time.process_time()
-        learned = train(cmdp, **options, seed=seed)
+        learned = train(STEPPED.get(name, cmdp), **options, seed=seed)
         times.append(time.process_time() - start)
         grade = ca.grade(cmdp, learned)
         shares.append(100 * grade.share_of_optimum)
