@@ -138,6 +138,14 @@ def test_held_out_episodes_keep_a_network_from_fitting_noise():
         ca.fit_reward(cmdp, demos[:2], ca.NeuralRewards(seeded(nn.Linear(2, 1)), features))
 
 
+def test_a_reward_that_is_mostly_noise_is_a_doubt():
+    cmdp, features, demos, _ = fitted()
+    with pytest.warns(ca.FitWarning, match="too short for this network") as caught:
+        fit = ca.fit_reward(cmdp, demos[:6], ca.NeuralRewards(features=features))
+    assert fit.doubts[0] in [str(x.message) for x in caught]
+    assert np.corrcoef(fit.reward.ravel(), cmdp.reward.ravel())[0, 1] < 0.8
+
+
 def test_units_origins_and_the_order_of_episodes_do_not_matter():
     cmdp, features, demos, fit = fitted()
     moved = ca.NeuralRewards(features=features * [1e6, 1e-6] + [-1e8, 1e-3])

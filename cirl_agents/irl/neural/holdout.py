@@ -1,4 +1,4 @@
-"""The episodes that are held out in turn to choose a network's ridge."""
+"""The episodes that are held out in turn to choose a network's ridge, and to measure its noise."""
 
 from collections.abc import Iterator
 
@@ -7,8 +7,10 @@ import numpy as np
 from cirl_agents.irl.neural.objectives import Objective
 from cirl_agents.irl.tasks import clusters_of
 from cirl_envs.arrays import Bools, Floats
+from cirl_envs.errors import Message, Remedy
 
 FOLDS = 3
+MOST_NOISE = 0.15  # of the learned reward's variance, and roughly the share of regret on a new map
 
 
 def folds_of(whole: Objective, seed: int) -> Iterator[tuple[Objective, list[Floats]]]:
@@ -37,3 +39,17 @@ def folds_of(whole: Objective, seed: int) -> Iterator[tuple[Objective, list[Floa
         choices = [table * term.dynamics.possible for table, term in pairs]
         if any(table.any() for table in choices):
             yield whole.without(held), choices
+
+
+def noise_doubts(rewards: Floats, by_fold: Floats) -> Iterator[Message]:
+    """The doubt, if any, about (U,) rewards, by the jackknife over those without each fold."""
+    centred = by_fold - by_fold.mean(axis=1, keepdims=True)
+    noise = (len(by_fold) - 1) * centred.var(axis=0).mean()
+    if noise > MOST_NOISE * rewards.var() > 0:
+        yield Message(
+            "The log is too short for this network: fits to parts of it disagree, so that about "
+            f"{min(noise / rewards.var(), 1):.0%} of the learned reward's variance is noise. Plans "
+            "in another model may be poor.",
+            Remedy("log more episodes"),
+            Remedy("use fewer {}", features=...),
+        )

@@ -16,7 +16,7 @@ import numpy as np
 from cirl_agents.errors import EndlessError
 from cirl_agents.irl.estimators.protocol import Estimate, estimate_at
 from cirl_agents.irl.neural.descent import LBFGS, Sample
-from cirl_agents.irl.neural.holdout import FOLDS, folds_of
+from cirl_agents.irl.neural.holdout import FOLDS, folds_of, noise_doubts
 from cirl_agents.irl.neural.inputs import Extent, Rows, rows_in_use
 from cirl_agents.irl.neural.objectives import Measured, Objective
 from cirl_agents.irl.neural.rewards import Calibration, NeuralRewards
@@ -111,6 +111,7 @@ class ModuleTraining:
         if not self._used.any():
             raise InputError("Every episode of the model starts in a terminal state.")
         self.doubts: list[str] = []
+        self._by_fold: list[Floats] = []  # the rewards of the folds' fits, at the chosen ridge
         weight = weight_of(whole.problem.regularizer)
         unit = weight if rewards._standardize else 1.0
         fixed = Calibration(Extent.of(rows[self._used]), unit)
@@ -170,6 +171,8 @@ class ModuleTraining:
                 self.descent.run(precision := weaker, STAGE_TOL), 1, STAGE_STEPS
             ):
                 yield self._iterate(residual, final=False)
+        if self._by_fold:
+            self.doubts += noise_doubts(self._rewards_at(self.descent), np.array(self._by_fold))
         for residual in self.descent.run(precision, tol):
             yield self._iterate(residual, final=True)
 
@@ -189,11 +192,15 @@ class ModuleTraining:
                 pairs = zip(descent.here.found.point.plans, choices, strict=True)
                 score += sum(soft(plan).log_likelihood(counts) for plan, counts in pairs)
             if score > best + REAL_GAIN:
-                best = score
+                best, self._by_fold = score, [*map(self._rewards_at, descents)]
                 yield precision
             elif score <= last or precision < WEAK_PRECISION:
                 return
             last, precision = score, precision / WEAKENING
+
+    def _rewards_at(self, descent: LBFGS[Measured]) -> Floats:
+        """Those of the rows in use."""
+        return descent.here.found.point.parameters[: len(self._rows)][self._used]
 
     def _descent(self, objective: Objective, first: Sample[Measured]) -> LBFGS[Measured]:
         return LBFGS(partial(self._trial, objective), first, objective.size)
