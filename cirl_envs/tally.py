@@ -15,6 +15,12 @@ from cirl_envs.storage import Stored
 
 UNSEEN = ("pool", "forbid", "stay")
 WELL_LOGGED = 20  # steps of a pair, from which on its frequencies can stand alone
+_ROUNDING = 1e-9  # of the largest value: a standard error that is no noise
+
+
+def is_noisy(variances: Floats, values: Floats) -> bool:
+    """Whether any of these `variances` of mean `values` is more than rounding."""
+    return bool((np.sqrt(variances) > _ROUNDING * np.abs(values).max()).any())
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +35,7 @@ class Tally:
         episodes: how many the start is estimated from, or 0 if it is not estimated.
         unseen: what `estimate_model` did with the pairs never logged, or None if only the counts
             are known.
+        noisy_reward: whether the reward is estimated, and varied among the steps of some pair.
     """
 
     counts: Floats
@@ -37,6 +44,7 @@ class Tally:
     cost_variances: Floats | None
     episodes: int
     unseen: str | None
+    noisy_reward: bool = False
 
     @staticmethod
     def of_counts(counts: Floats, transitions: Sparse) -> "Tally":
@@ -57,6 +65,8 @@ class Tally:
             tally = replace(tally, moves=none, guessed=np.zeros(self.counts.shape))
         if "costs" in replaced:
             tally = replace(tally, cost_variances=None)
+        if "reward" in replaced:
+            tally = replace(tally, noisy_reward=False)
         return replace(tally, episodes=0) if "initial" in replaced else tally
 
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -82,4 +92,7 @@ class Tally:
         if not all(x is None or np.all(np.isfinite(x) & (x >= 0)) for x in amounts):
             raise InputError("the tally holds a number that is negative or not finite.")
         require_choice("tally_unseen", unseen := str(stored.arrays["tally_unseen"]), UNSEEN)
-        return Tally(counts, moves, guessed, variances, episodes, unseen)
+        noisy = "tally_noisy_reward" in stored.arrays and stored.array(
+            "tally_noisy_reward", (), bool
+        )
+        return Tally(counts, moves, guessed, variances, episodes, unseen, bool(noisy))

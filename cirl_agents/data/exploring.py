@@ -15,8 +15,8 @@ from cirl_agents.data.demonstrations import MAX_STEPS, Demonstrations
 from cirl_agents.data.memory import memory_doubts
 from cirl_agents.data.models import (
     EstimatedModel,
+    counted_model,
     doubted,
-    estimate_model,
     logged_budgets,
     successors,
 )
@@ -33,7 +33,7 @@ from cirl_agents.data.rollouts.singly import one_by_one
 from cirl_agents.data.rollouts.states import numbered_layer
 from cirl_agents.data.rollouts.stepping import Copies
 from cirl_agents.errors import DataWarning
-from cirl_envs.arrays import require_choice, require_count, require_discount
+from cirl_envs.arrays import Bools, require_choice, require_count, require_discount
 from cirl_envs.cmdp import MAX_HORIZON
 from cirl_envs.errors import InputError, Message, Remedy
 from cirl_envs.labels import look_up
@@ -122,7 +122,9 @@ def explore(
     log |= {name: states[log[name]] for name in ("states", "next_states")}
     log |= {"actions": moves[log["actions"]], "cost_names": cost_names(walker.n_costs)}
     require_repeats(demos := Demonstrations(**log, copy=False))
-    model = estimate_model(demos, discount, horizon=horizon, budgets=budgets, unseen=unseen)
+    masks = np.ones((states.max() + 1, len(actions)), bool)
+    masks[np.ix_(states, moves)] = walker.masks
+    model = counted_model(demos, discount, horizon, budgets, unseen, masks)
     doubts = [*memory_doubts(model.demonstrations, successors(model.demonstrations))]
     if untried := curiosity.untried:
         problem = (
@@ -138,6 +140,7 @@ class _Numbered(gym.Wrapper[Any, Any, Any, Any]):
 
     Attributes:
         rows: each of those observations, as a packed batch of one.
+        masks: the actions that are open in each, (A,).
         next_action: the place in `actions` of the one to take.
         n_costs: how many the steps have reported.
     """
@@ -145,6 +148,7 @@ class _Numbered(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env, actions: Rows, curiosity: Curiosity, masked: bool) -> None:
         super().__init__(env)
         self.rows: list[Rows] = []
+        self.masks: list[Bools] = []
         self.next_action = self.n_costs = self._state = 0
         self._shown, self._actions = env.observation_space, actions
         self._members = unpacked_members(env.action_space, actions)
@@ -185,10 +189,11 @@ class _Numbered(gym.Wrapper[Any, Any, Any, Any]):
             if not self.rows:
                 require_levels("observation", row[None])
             self.rows.append(row)
-            self._curiosity.add_state(self._open(info, terminated))
+            self.masks.append(self._open(info, terminated))
+            self._curiosity.add_state(np.flatnonzero(self.masks[-1]).tolist())
         return state
 
-    def _open(self, info: dict[str, Any], terminated: bool) -> list[int]:
+    def _open(self, info: dict[str, Any], terminated: bool) -> Bools:
         count = len(self._actions)
         mask = np.asarray(info.get("action_mask", np.ones(count)) if self._masked else [1] * count)
         if mask.shape != (count,) or not (mask.any() or terminated):
@@ -196,7 +201,7 @@ class _Numbered(gym.Wrapper[Any, Any, Any, Any]):
                 f"info['action_mask'] is {mask}, but must mark some of the {count:,} actions.",
                 Remedy("ignore it with {}", masked=False),
             )
-        return np.flatnonzero(mask if mask.any() else np.ones(count)).tolist()
+        return mask.astype(bool) | ~mask.any()
 
 
 def _all_actions(space: Any) -> Rows:

@@ -34,7 +34,7 @@ from cirl_envs.cmdp import CMDP, END, MAX_HORIZON
 from cirl_envs.errors import InputError, Message, Remedy
 from cirl_envs.labels import listing, look_up
 from cirl_envs.packing import Rows
-from cirl_envs.tally import UNSEEN, WELL_LOGGED, Tally
+from cirl_envs.tally import UNSEEN, WELL_LOGGED, Tally, is_noisy
 from cirl_envs.transitions import MAX_PAIRS
 from cirl_envs.wrapping import Env
 
@@ -112,6 +112,18 @@ def estimate_model(
             moves of their state and their action, as strongly as held-out moves say, and guesses
             an unseen pair's costs and reward from both. A logged pair is always allowed.
     """
+    return counted_model(demos, discount, horizon, budgets, unseen)
+
+
+def counted_model(
+    demos: Demonstrations,
+    discount: float,
+    horizon: int | None,
+    budgets: ArrayLike | Mapping[str, float] | None,
+    unseen: str,
+    masks: Bools | None = None,
+) -> EstimatedModel:
+    """`estimate_model`, which allows no action outside the (S, A) `masks` of a labelled log."""
     require_demonstrations(demos)
     require_choice("unseen", unseen, UNSEEN)
     limits = logged_budgets(budgets, demos.cost_names or ())
@@ -143,7 +155,11 @@ def estimate_model(
         )
         unseen = "forbid"
     allowed = counts > 0 if unseen == "forbid" else np.tile(used, (n_states, 1))
-    allowed[~acted, counts.sum(axis=0).argmax()] = True
+    opened = np.ones_like(allowed)
+    if masks is not None:
+        opened[: len(masks)] = masks
+    allowed &= opened
+    allowed[~acted, np.where(opened[~acted], counts.sum(axis=0), -1).argmax(axis=1)] = True
     allowed[terminal] = False  # nothing to estimate; the model fills these rows in
     transitions, guessed = _frequencies(pairs, targets, counts, allowed, terminal)
     sequels = np.bincount(pairs[targets != UNKNOWN], minlength=counts.size).reshape(counts.shape)
@@ -190,7 +206,8 @@ def estimate_model(
         counts=counts,
     )
     noise = np.stack([variances(cost) for cost in columns], axis=-1) if columns else None
-    tally = Tally(counts.astype(float), moves, shares, noise, len(starts), unseen)
+    noisy = demos.rewards is not None and is_noisy(variances(demos.rewards), demos.rewards)
+    tally = Tally(counts.astype(float), moves, shares, noise, len(starts), unseen, noisy)
     last = demos.offsets[1:] - 1
     at_guess = ~timed_out & np.where(
         targets[last] == UNKNOWN, guessed.ravel()[pairs[last]], (met & ~acted)[targets[last]]
@@ -208,7 +225,7 @@ def estimate_model(
         frozen(guessed & met[:, None]),
         states=int(met.sum()),
         actions=int(used.sum()),
-        forbidden=int((~allowed[met][:, used]).sum()),
+        forbidden=int((opened & ~allowed)[met][:, used].sum()),
         dead_ends=int((met & ~acted).sum()),
         forced_steps=int(counts[allowed.sum(axis=1) == 1].sum()),
         pooled=int(np.count_nonzero(shares * thin)),

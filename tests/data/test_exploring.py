@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 import cirl_agents as ca
 import cirl_envs
+from cirl_agents.solvers.leaning import _cost_error
 from cirl_envs.wrappers import AddCosts
 
 
@@ -193,3 +194,62 @@ def test_states_inside_a_wrapper_keep_the_numbers_that_collect_records():
     demos = ca.collect(env, model.agent(solution), 1)
     occupancy = ca.estimate_occupancy(model.cmdp, demos)
     assert (occupancy * model.cmdp.reward).sum() / 0.1 == pytest.approx(0.9**5)
+
+
+@pytest.mark.parametrize("unseen", ["forbid", "stay", "pool"])
+@pytest.mark.parametrize("steps", [2, 200])
+@pytest.mark.filterwarnings("ignore::cirl_agents.DataWarning")
+def test_no_guess_opens_a_masked_action(unseen, steps):
+    allowed = np.array([[1, 0, 0], [1, 0, 0], [0, 1, 1]], bool)
+    true = cirl_envs.CMDP(np.eye(3)[[[1] * 3, [2] * 3, [0] * 3]], [1, 0, 0], 0.9, allowed=allowed)
+    env = gym.make("cirl/Tabular-v0", cmdp=true)
+    model = ca.explore(env, 0.9, steps=steps, seed=0, unseen=unseen)
+    assert not model.cmdp.allowed[~allowed].any()
+    assert model.coverage.forbidden == 0
+
+
+def one_step_log(actions, **columns):
+    count = len(actions)
+    ends = {"offsets": np.arange(count + 1), "terminated": [True] * count}
+    return ca.Demonstrations([0] * count, actions, **ends, **columns)
+
+
+@pytest.mark.parametrize("kind", ["rewards", "costs"])
+def test_a_few_steps_are_not_enough_where_rewards_or_costs_are_random(kind, tmp_path):
+    actions = np.arange(10) % 2
+    columns = {"rewards": 0.1 + 0.2 * actions, "costs": np.full(10, 0.7)}
+    assert not ca.solve(ca.estimate_model(one_step_log(actions, **columns), 1.0).cmdp, None).doubts
+    columns[kind][0] += 1e-3
+    cmdp = ca.estimate_model(one_step_log(actions, **columns), 1.0).cmdp
+    cirl_envs.save_cmdp(cmdp, tmp_path / "model.npz")
+    with pytest.warns(ca.ModelWarning, match="fewer than 20 times"):
+        ca.solve(cirl_envs.load_cmdp(tmp_path / "model.npz"), None)
+    assert not ca.solve(cmdp.replace(reward=cmdp.reward, costs=cmdp.costs), None).doubts
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_a_budget_on_a_rare_cost_is_doubted_until_the_log_shows_it_often(unit):
+    def plan(steps, budget):
+        actions = np.arange(steps) % 2
+        log = one_step_log(actions, rewards=actions, costs=unit * (np.arange(steps) % 100 == 1))
+        return ca.solve(ca.estimate_model(log, 1.0, budgets=[budget * unit]).cmdp, None)
+
+    with pytest.warns(ca.ModelWarning, match="may break its budget"):
+        plan(400, 0.01)
+    assert plan(400, 0.05).doubts == plan(20_000, 0.01).doubts == ()
+
+
+@pytest.mark.parametrize(("discount", "horizon"), [(0.7, None), (0.9, 3)])
+def test_the_error_of_a_planned_cost_is_its_spread_over_logs(discount, horizon):
+    rng, planned, errors = np.random.default_rng(0), [], []
+    states, policy = np.repeat([0, 1], 100), np.ones((2, 1))
+    for _ in range(100):
+        reached, costs = rng.random(200) < 0.2 + 0.6 * states, rng.normal(states, 0.5)
+        log = ca.Demonstrations(
+            states, [0] * 200, np.arange(201), next_states=reached * 1, costs=costs
+        )
+        cmdp = ca.estimate_model(log, discount, horizon=horizon).cmdp.replace(initial=[1, 0])
+        plan = ca.evaluate_policy(cmdp, policy)
+        planned.append(plan.expected_costs[0])
+        errors.append(_cost_error(cmdp, cmdp._tally, plan.visits, 0))
+    assert np.mean(errors) == pytest.approx(np.std(planned), rel=0.15)
