@@ -201,7 +201,7 @@ class _Numbered(gym.Wrapper[Any, Any, Any, Any]):
                 f"info['action_mask'] is {mask}, but must mark some of the {count:,} actions.",
                 Remedy("ignore it with {}", masked=False),
             )
-        return mask.astype(bool) | ~mask.any()
+        return np.asarray(mask if mask.any() else np.ones(count), bool)
 
 
 def _all_actions(space: Any) -> Rows:
