@@ -42,8 +42,25 @@ class Chain(gym.Env):
         return np.array([self.place]), paid, False, False, {}
 
 
+class Variant(Chain):
+    """It may hide the place, truncate its episodes, or add to every reward."""
+
+    def __init__(self, hidden=False, cut=None, bonus=0):
+        self.hidden, self.cut, self.bonus = hidden, cut, bonus
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        seen, paid, *_ = super().step(action)
+        self.time += 1
+        return seen * (not self.hidden), paid + self.bonus, False, self.time == self.cut, {}
+
+
 if "Chain-v0" not in gym.registry:
     gym.register("Chain-v0", Chain)
+    gym.register("Variant-v0", Variant)
 
 
 def at_end(observations, actions):
@@ -79,6 +96,7 @@ def _own_code(_in_an_empty_folder):
     yield
     sys.modules.pop("own_code", None)
     gym.registry.pop("Chain-v0", None)
+    gym.registry.pop("Variant-v0", None)
 
 
 def test_a_fit_on_a_grid_and_its_new_plans(cirl, score):
@@ -137,10 +155,32 @@ def test_exploring_with_the_user_s_own_code(cirl, score):
     assert "had --costs" in cirl(f"evaluate {again} --costs own_code:at_end", 1).err
     found = score(f"{again} --costs own_code:moves --budgets 0.3 --episodes 200 --what-if off")
     assert abs(found["real"]["expected_costs"][0] - 0.3) < 3 * found["real"]["cost_errors"][0]
+    assert found["real"]["doubts"] == []
+    sys.modules["own_code"].moves = lambda observations, actions: 0.2 * (actions == 1)
+    found = score(f"{again} --costs own_code:moves --episodes 50")
+    assert "model misleads" in found["real"]["doubts"][0]
 
     # Two steps to the end, and then 2 for ever: 2 γ² / (1 - γ).
     cirl(f"train {CHAIN} --task rl --regularizer none --steps 300 --episodes 5 --out best")
     assert ca.load_run("best").summary["real/return"] == pytest.approx(1, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("flags", "real", "doubt"),
+    [
+        ("bonus=1000", 2001, None),
+        ("cut=3 --horizon 3", 0.5, None),
+        ("cut=3", 0.5, "truncates episodes after 3 steps, with 12.5%"),
+        ("cut=3 --horizon 5", 0.5, "truncates episodes after 3 steps"),
+        ("hidden=true", None, "The explored model misleads"),
+    ],
+)
+def test_an_explored_plan_is_held_against_its_rollouts(cirl, flags, real, doubt):
+    plan = "--task rl --discount 0.5 --regularizer none --steps 300 --episodes 5"
+    cirl(f"train --env own_code:Variant-v0 {plan} --env-options {flags} --out run")
+    run = ca.load_run("run")
+    assert [doubt in x for x in run.warnings] == [True] * (doubt is not None)
+    assert real is None or run.summary["real/return"] == pytest.approx(real)
 
 
 def test_a_plan_in_a_thin_model_is_doubted(cirl):

@@ -51,9 +51,12 @@ class RealSums:
 
 
 def sums_of(demos: Demonstrations, env: RealEnv) -> RealSums:
-    """Those of episodes that `env` rolled out."""
+    """Those of episodes that `env` rolled out. At its limit, they go on as in their last step."""
     paid = np.column_stack([x for x in (demos.rewards, demos.costs) if x is not None])
-    sums = episode_sums(demos, env.units.discount, paid)
+    sums = episode_sums(demos, discount := env.units.discount, paid)
+    if not env.units.episodic:
+        going = ~demos.terminated & (demos.lengths == env.limit)
+        sums[going] += discount**env.limit / (1 - discount) * paid[demos.offsets[1:][going] - 1]
     means, errors = sums.mean(axis=0), sums.std(axis=0, ddof=1) / np.sqrt(len(sums))
     over = means[1:] - CHANCE * errors[1:] > env.budgets + OVERRUN * np.abs(env.budgets)
     return RealSums(
@@ -91,19 +94,25 @@ def check(
 def _doubts(
     env: RealEnv, demos: Demonstrations, real: RealSums, planned: tuple[CMDP, Evaluation] | None
 ) -> Iterator[tuple[Any, Message]]:
-    left = (~demos.terminated).mean() * env.units.discount**env.limit
-    if env.units.horizon is None and left > 2 * TAIL:
+    cut = ~demos.terminated & (demos.lengths != env.units.horizon)
+    left = np.mean(cut * env.units.discount**demos.lengths)
+    if unknown := left > 2 * TAIL:
+        steps = demos.lengths[cut].min()
         problem = (
-            f"The rollouts were cut off after {env.limit:,} steps, with {left:.1%} of their weight "
-            "still to come, so the real sums are unknown."
+            f"{'The environment truncates episodes' if steps < env.limit else 'Rollouts end'} "
+            f"after {steps:,} steps, with {left:.1%} of their weight still to come, so the real "
+            "sums are unknown."
         )
-        yield ModelWarning, Message(problem, Remedy("lower the {}", discount=...))
+        limited = Remedy("if the task ends there, give a {}", horizon=...)
+        yield ModelWarning, Message(problem, Remedy("lower the {}", discount=...), limited)
     if planned is not None:
         cmdp, plan = planned
-        if cmdp._grid is not None:
-            yield from ((ModelWarning, x) for x in _against_the_grid(env, real, cmdp, plan))
-            return
-        yield from ((ModelWarning, Message(x)) for x in leaning_doubts(cmdp, plan.visits))
+        if cmdp._grid is None:
+            yield from ((ModelWarning, Message(x)) for x in leaning_doubts(cmdp, plan.visits))
+        if not unknown:
+            yield from ((ModelWarning, x) for x in _against_the_plan(env, real, cmdp, plan))
+            if cmdp._grid is not None:  # Its doubts include those of the budgets.
+                return
     each = zip(env.cost_names, real.expected_costs, real.cost_errors, env.budgets, strict=True)
     for name, cost, error, budget in each:
         if name in real.broken_budgets:
@@ -115,18 +124,20 @@ def _doubts(
             yield BudgetWarning, Message(problem, *remedies)
 
 
-def _against_the_grid(
+def _against_the_plan(
     env: RealEnv, real: RealSums, cmdp: CMDP, plan: Evaluation
 ) -> Iterator[Message]:
     assert cmdp.reward is not None
+    # Off a grid, a plan that is itself over a budget is held only to its own cost.
+    budgets = env.budgets if cmdp._grid else np.maximum(env.budgets, plan.expected_costs)
     found = GridCheck(
-        planned_return=float(np.vdot(plan.visits, cmdp.reward)),
+        planned_return=float(np.sum(plan.visits * cmdp.reward)),
         real_return=real.expected_return,
         return_error=real.return_error,
         planned_costs=plan.expected_costs,
         real_costs=real.expected_costs,
         cost_errors=real.cost_errors,
-        budgets=env.budgets,
+        budgets=budgets,
         constraint_names=env.cost_names,
         episodes=real.episodes,
         outside=0.0,
@@ -135,4 +146,16 @@ def _against_the_grid(
     with suppress(EndlessError):
         random = evaluate_policy(cmdp, uniform_policy(cmdp.allowed))
         aimless = np.r_[random.expected_return, random.expected_costs]
-    return doubts_of(found, aimless, 0.0, endings=bool(cmdp.terminal.any()))
+    doubts = doubts_of(found, aimless, 0.0, endings=bool(cmdp.terminal.any()))
+    if cmdp._grid is not None:
+        yield from doubts
+    elif any(doubts):
+        names = ["return", *(f"cost {name!r}" for name in env.cost_names)]
+        promised = [found.planned_return, *plan.expected_costs]
+        sums = zip(names, promised, [real.expected_return, *real.expected_costs], strict=True)
+        figures = ", and ".join(f"a {name} of {x:.4g} for a real {y:.4g}" for name, x, y in sums)
+        yield Message(
+            f"The explored model misleads: it gives the plan {figures}. It is too rough, the "
+            "observations hide part of the state, or the environment or its costs have changed.",
+            Remedy("train with more {}", steps=...),
+        )
