@@ -15,7 +15,7 @@ Row = list[str | float | None]
 
 
 def report_sampled(run: Run) -> None:
-    """What a finished run from samples found."""
+    """What a run from samples found."""
     config, summary, fit = run.config, run.summary, run.learned
     horizon = f", horizon {config['horizon']:,}" if config["horizon"] else ""
     source = " ".join([config["env"], *config["env_options"]])

@@ -54,7 +54,7 @@ _LIKELIHOODS = {
 
 
 def report_run(run: Run) -> None:
-    """What a finished run found."""
+    """What a run found."""
     if run.way == "samples":
         report_sampled(run)
     else:

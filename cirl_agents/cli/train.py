@@ -27,6 +27,8 @@ def run(config: Arguments) -> int:
             elif done.status == "interrupted":
                 terminal.say("Interrupted", kept)
             else:
+                if done.learned is not None:  # The gap and the rollouts show how near it came.
+                    report_run(done)
                 terminal.say("Error", f"{done.warnings[-1]} {kept}")
     except KeyboardInterrupt:
         if done is None:

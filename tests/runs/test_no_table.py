@@ -215,6 +215,19 @@ def test_a_reward_from_samples_and_a_new_agent(cirl, score):
     assert "not the features" in cirl(f"evaluate {again} --features own_code:at_end", 1).err
 
 
+def test_a_fit_from_samples_that_does_not_converge_fails(cirl):
+    pytest.importorskip("stable_baselines3")
+    # No policy within this budget is at the end as often as the expert.
+    flags = "--features own_code:at_end --costs own_code:moves --budgets 0.2 --episodes 5"
+    flags += " --way samples --expert own_code:rightward --steps 2500"
+    printed = cirl(f"train {CHAIN} {flags} --out run", 1)
+    run = ca.load_run("run", unfinished=True)
+    assert (run.status, run.learned.converged) == ("unconverged", False)
+    assert "Error: Learning the reward: The fit did not converge" in printed.err
+    assert all(x in printed.out for x in ("The policy's gap", "Real, ± standard error"))
+    assert "unfinished (unconverged)" in cirl("evaluate run", 1).err
+
+
 @pytest.mark.parametrize("reward", ["neural", "own_code:network"])
 def test_ctrl_c_keeps_a_network_from_samples(listening, reward):
     pytest.importorskip("stable_baselines3")

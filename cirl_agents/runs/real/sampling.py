@@ -8,7 +8,7 @@ from typing import Any
 from gymnasium.spaces import Discrete
 
 from cirl_agents.data.demonstrations import Demonstrations
-from cirl_agents.errors import Interrupted
+from cirl_agents.errors import ConvergenceError, Interrupted
 from cirl_agents.irl.neural.inputs import Extent
 from cirl_agents.learners.irl.result import SampledFit
 from cirl_agents.learners.irl.training import train_irl
@@ -114,6 +114,9 @@ def learn_from_samples(inputs: SampledInputs, report: Reporter) -> None:
         report(Measured({}, judge_sampled(neural=features is None)))
     with report.optional("Rolling out"):
         report(Measured(check(env, learned, config.episodes, config.seed + 1).figures(env)))
+    if isinstance(learned, SampledFit) and not learned.converged:
+        report.enter(stage)
+        raise ConvergenceError(f"The fit did not converge in {learned.steps:,} steps.")
 
 
 def train_agent(
