@@ -353,6 +353,14 @@ def test_stored_folders(score, name, way):
     assert found["real"]["expected_return"] == pytest.approx(run.summary["real/return"])
 
 
+def test_a_learner_s_own_warning_is_a_doubt_of_its_evaluation(cirl, score):
+    pytest.importorskip("stable_baselines3")
+    flags = "--costs own_code:moves --steps 2500 --episodes 5"
+    cirl(f"train {CHAIN} {flags} --task rl --way samples --budgets inf --out run")
+    found = score(f"run --env own_code:Chain-v0 {flags} --budgets 0.001 --wandb disabled")
+    assert any("multipliers have not settled" in x for x in found["real"]["doubts"])
+
+
 def test_a_stored_network(score):
     pytest.importorskip("torch")
     shutil.copytree(V2 / "neural", "run")

@@ -24,10 +24,10 @@ from cirl_agents.runs.real.features import features_of
 from cirl_agents.runs.real.models import agent_in
 from cirl_agents.runs.real.sampling import curves_of, train_agent
 from cirl_agents.runs.reporting.events import Listener, Produced, Reporter
-from cirl_agents.runs.settings import EvaluateConfig, is_code, refuse_flags
+from cirl_agents.runs.settings import EvaluateConfig, as_flag, is_code, refuse_flags
 from cirl_agents.runs.storage.folder import AGENT, Run
 from cirl_envs import CMDP
-from cirl_envs.errors import InputError
+from cirl_envs.errors import InputError, each_warning_once, reworded
 
 ROLLOUTS = "rollouts.csv"
 
@@ -42,17 +42,19 @@ def score_in_env(run: Run, config: EvaluateConfig, listeners: Iterable[Listener]
     if config.episodes == 0:
         raise InputError("This run is scored by rollouts; give --episodes 2 or more.")
     env, listeners = _reopened(run, config), tuple(listeners)
-    if run.way == "samples":
-        score = _score_learner(run, config, env, Reporter(listeners))
-    else:
-        score = _score_plan(run, config, env, listeners)
+    doubts: list[str] = []
+    with each_warning_once(lambda x: doubts.append(reworded(x, as_flag)), show=True):
+        if run.way == "samples":
+            score = _score_learner(run, config, env, Reporter(listeners))
+        else:
+            score = _score_plan(run, config, env, listeners)
     assert score.real is not None
     own = [*run.result.doubts] if isinstance(run.result, Fit) else []  # A plan's are found anew.
     own += [*run.warnings_of(FitWarning), *run.warnings_of(DataWarning)]
     notes = [f"From training: {x}" for x in dict.fromkeys(own)]
     for note in notes:
         RunWarning._issue(note, subject=note)
-    return replace(score, real=replace(score.real, doubts=(*score.real.doubts, *notes)))
+    return replace(score, real=replace(score.real, doubts=(*doubts, *notes)))
 
 
 def _reopened(run: Run, config: EvaluateConfig) -> RealEnv:
