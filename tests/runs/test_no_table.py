@@ -183,6 +183,12 @@ def test_an_explored_plan_is_held_against_its_rollouts(cirl, flags, real, doubt)
     assert real is None or run.summary["real/return"] == pytest.approx(real)
 
 
+def test_an_expert_with_a_horizon_serves_only_that(cirl):
+    flags = f"{CHAIN} --steps 300 --episodes 5"
+    cirl(f"train {flags} --task rl --horizon 3 --out expert")
+    assert "give --horizon 3" in cirl(f"train {flags} --expert expert --out run", 1).err
+
+
 def test_a_plan_in_a_thin_model_is_doubted(cirl):
     printed = cirl("train --env Blackjack-v1 --task rl --steps 300 --episodes 20 --out run")
     assert "Doubtful: The plan leans" in printed.out

@@ -46,6 +46,8 @@ def _agent(path: Path, env: RealEnv) -> Any:
         return found
     if path.is_dir():
         run = load_run(path)
+        if (horizon := run.config["horizon"]) not in (None, env.units.horizon):
+            raise InputError(f"its policy is for {horizon} steps; give --horizon {horizon}.")
         if run.learned is not None:
             return run.learned
         if run.cmdp is None:
