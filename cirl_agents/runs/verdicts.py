@@ -6,9 +6,9 @@ import numpy as np
 
 from cirl_agents.analysis.identification import identifiability
 from cirl_agents.analysis.transfer import transferability
+from cirl_agents.analysis.verdict import not_covered
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.irl.results import Fit, SharedFit
-from cirl_agents.irl.rewards import NonlinearRewards
 from cirl_agents.irl.tasks import Task
 from cirl_agents.irl.tuning import count_pairs, is_large, size_in_words
 from cirl_agents.planning.regularizers import KL
@@ -22,11 +22,6 @@ MAX_FEATURES = 1_000
 MAX_WORK = 2_000_000_000  # state-action pairs times the square of the features
 MAX_TARGETS = 10  # tasks, for each of which a check of transfer goes through all that were fitted
 
-NEURAL = (
-    "Unknown: the linear theory does not cover a neural reward. Other networks may fit as well, "
-    "and act otherwise under other budgets or in another environment."
-)
-
 _FAILURES = (ValueError, ConvergenceError, MemoryError)
 
 
@@ -38,6 +33,12 @@ class Verdict:
     identified: bool | None = None
     up_to_constant: bool | None = None
     ambiguous_dimension: int | None = None
+
+
+FROM_SAMPLES = Verdict(
+    "Unknown: without a model it cannot be told whether other weights fit as well. A feature or a "
+    "network that acts like a cost can take that cost's price for a preference."
+)
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,8 @@ class TransferVerdict:
 
 def judge(scenario: Scenario, fit: Fit | SharedFit) -> Verdict:
     """Whether other weights would behave as `fit` does in its own models."""
-    if isinstance(fit.rewards, NonlinearRewards):
-        return Verdict(NEURAL)
+    if text := not_covered(fit.rewards, fit):
+        return Verdict(text)
     try:
         _require_checkable(scenario, fit, "identifiability")
         found = identifiability(scenario.tasks, fit.rewards, expert=fit)
@@ -65,16 +66,6 @@ def judge(scenario: Scenario, fit: Fit | SharedFit) -> Verdict:
         shown = not scenario.lone and fit.standard_errors is not None
         return Verdict(f"Not checked. {reworded(error, as_flag)}{marks * shown}")
     return Verdict(found.verdict, found.identified, found.up_to_constant, found.ambiguous_dimension)
-
-
-def judge_sampled(*, neural: bool) -> Verdict:
-    """That of a fit from samples alone."""
-    unknown = "Unknown: without a model it cannot be told whether other weights fit as well. "
-    return Verdict(
-        NEURAL
-        if neural
-        else f"{unknown}A feature that acts like a cost can trade its weight with that price."
-    )
 
 
 def judge_transfer(

@@ -28,7 +28,7 @@ from cirl_agents.runs.reporting.curves import Curves
 from cirl_agents.runs.reporting.events import Measured, Produced, Reporter
 from cirl_agents.runs.settings import TrainConfig, as_flag, is_code
 from cirl_agents.runs.storage.folder import AGENT, DEMONSTRATIONS, SAMPLED_FIT, WEIGHTS
-from cirl_agents.runs.verdicts import judge_sampled
+from cirl_agents.runs.verdicts import FROM_SAMPLES
 from cirl_agents.solvers.forward import solve
 from cirl_envs.errors import InputError, Message
 
@@ -111,7 +111,7 @@ def learn_from_samples(inputs: SampledInputs, report: Reporter) -> None:
         raise
     _keep(learned, curves, config, report)
     if isinstance(learned, SampledFit):
-        report(Measured({}, judge_sampled(neural=features is None)))
+        report(Measured({}, FROM_SAMPLES))
     with report.optional("Rolling out"):
         report(Measured(check(env, learned, config.episodes, config.seed + 1).figures(env)))
     if isinstance(learned, SampledFit) and not learned.converged:
