@@ -121,6 +121,7 @@ def test_every_panel_names_metrics_that_real_runs_log():
     for folder in ("run", "agent"):
         lines |= {name for record in records("history", folder) for name in record["item"]}
         finals |= {name for record in records("summary", folder) for name in record["update"]}
+    lines |= {*ca.load_run(TRAIN.parent / "tests/fixtures/v2/sampled").curves[-1]}
     view = workspace("team", "cirl", ["upper", "lower"])
     shown = [panel for section in view.sections for panel in section.panels]
     assert len(shown) > 10
@@ -133,7 +134,7 @@ def test_every_panel_names_metrics_that_real_runs_log():
             assert any(re.search(panel.metric_regex, name) for name in lines)
         else:
             assert {panel.x} < {panel.x, *panel.y} <= lines
-    assert "cost/upper" in view._to_model().spec.model_dump_json()
+    assert all(x in view._to_model().spec.model_dump_json() for x in ("cost/upper", "^gap/"))
 
 
 def test_the_dashboard_is_listed_and_offline_is_not_saved(cirl, write_map):

@@ -37,7 +37,10 @@ def panels(constraint_names: Sequence[str]) -> dict[str, list[Panel]]:
             ),
             Panel("Multipliers", (metrics.MULTIPLIER,)),
         ],
-        "Convergence": [Panel("Residuals", (metrics.RESIDUAL,), "log lines")],
+        "Convergence": [
+            Panel("Residuals", (metrics.RESIDUAL,), "log lines"),
+            Panel("Gap of a fit from samples", (metrics.GAP,)),
+        ],
         "Learned reward": [
             Panel("Reward error", (metrics.REWARD_ERROR,)),
             Panel("Occupancy error", (metrics.OCCUPANCY_ERROR,), "log lines"),
@@ -67,7 +70,7 @@ def workspace(entity: str, project: str, constraint_names: Sequence[str]) -> Any
             return charts.MediaBrowser(title=panel.title, media_keys=names)
         if panel.kind == "bars":
             return charts.BarPlot(title=panel.title, metrics=names)
-        family = names[0] in (metrics.MULTIPLIER, metrics.RESIDUAL, metrics.WEIGHT)
+        family = names[0].endswith("/")
         return charts.LinePlot(
             title=panel.title,
             x=panel.x,
