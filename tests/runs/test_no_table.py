@@ -42,8 +42,25 @@ class Chain(gym.Env):
         return np.array([self.place]), paid, False, False, {}
 
 
+class Variant(Chain):
+    """It may hide the place, truncate its episodes, or add to every reward."""
+
+    def __init__(self, hidden=False, cut=None, bonus=0):
+        self.hidden, self.cut, self.bonus = hidden, cut, bonus
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        seen, paid, *_ = super().step(action)
+        self.time += 1
+        return seen * (not self.hidden), paid + self.bonus, False, self.time == self.cut, {}
+
+
 if "Chain-v0" not in gym.registry:
     gym.register("Chain-v0", Chain)
+    gym.register("Variant-v0", Variant)
 
 
 def at_end(observations, actions):
@@ -79,6 +96,7 @@ def _own_code(_in_an_empty_folder):
     yield
     sys.modules.pop("own_code", None)
     gym.registry.pop("Chain-v0", None)
+    gym.registry.pop("Variant-v0", None)
 
 
 def test_a_fit_on_a_grid_and_its_new_plans(cirl, score):
@@ -137,10 +155,38 @@ def test_exploring_with_the_user_s_own_code(cirl, score):
     assert "had --costs" in cirl(f"evaluate {again} --costs own_code:at_end", 1).err
     found = score(f"{again} --costs own_code:moves --budgets 0.3 --episodes 200 --what-if off")
     assert abs(found["real"]["expected_costs"][0] - 0.3) < 3 * found["real"]["cost_errors"][0]
+    assert found["real"]["doubts"] == []
+    sys.modules["own_code"].moves = lambda observations, actions: 0.2 * (actions == 1)
+    found = score(f"{again} --costs own_code:moves --episodes 50")
+    assert "model misleads" in found["real"]["doubts"][0]
 
     # Two steps to the end, and then 2 for ever: 2 γ² / (1 - γ).
     cirl(f"train {CHAIN} --task rl --regularizer none --steps 300 --episodes 5 --out best")
     assert ca.load_run("best").summary["real/return"] == pytest.approx(1, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("flags", "real", "doubt"),
+    [
+        ("bonus=1000", 2001, None),
+        ("cut=3 --horizon 3", 0.5, None),
+        ("cut=3", 0.5, "truncates episodes after 3 steps, with 12.5%"),
+        ("cut=3 --horizon 5", 0.5, "truncates episodes after 3 steps"),
+        ("hidden=true", None, "The explored model misleads"),
+    ],
+)
+def test_an_explored_plan_is_held_against_its_rollouts(cirl, flags, real, doubt):
+    plan = "--task rl --discount 0.5 --regularizer none --steps 300 --episodes 5"
+    cirl(f"train --env own_code:Variant-v0 {plan} --env-options {flags} --out run")
+    run = ca.load_run("run")
+    assert [doubt in x for x in run.warnings] == [True] * (doubt is not None)
+    assert real is None or run.summary["real/return"] == pytest.approx(real)
+
+
+def test_an_expert_with_a_horizon_serves_only_that(cirl):
+    flags = f"{CHAIN} --steps 300 --episodes 5"
+    cirl(f"train {flags} --task rl --horizon 3 --out expert")
+    assert "give --horizon 3" in cirl(f"train {flags} --expert expert --out run", 1).err
 
 
 def test_a_plan_in_a_thin_model_is_doubted(cirl):
@@ -173,6 +219,19 @@ def test_a_reward_from_samples_and_a_new_agent(cirl, score):
     assert ca.load_learned("run/evaluations/1/agent.npz").steps > 2000
     sys.modules["own_code"].at_end = lambda observations, actions: 1.0 * (observations == 1)
     assert "not the features" in cirl(f"evaluate {again} --features own_code:at_end", 1).err
+
+
+def test_a_fit_from_samples_that_does_not_converge_fails(cirl):
+    pytest.importorskip("stable_baselines3")
+    # No policy within this budget is at the end as often as the expert.
+    flags = "--features own_code:at_end --costs own_code:moves --budgets 0.2 --episodes 5"
+    flags += " --way samples --expert own_code:rightward --steps 2500"
+    printed = cirl(f"train {CHAIN} {flags} --out run", 1)
+    run = ca.load_run("run", unfinished=True)
+    assert (run.status, run.learned.converged) == ("unconverged", False)
+    assert "Error: Learning the reward: The fit did not converge" in printed.err
+    assert all(x in printed.out for x in ("The policy's gap", "Real, ± standard error"))
+    assert "unfinished (unconverged)" in cirl("evaluate run", 1).err
 
 
 @pytest.mark.parametrize("reward", ["neural", "own_code:network"])
@@ -298,6 +357,14 @@ def test_stored_folders(score, name, way):
     assert (run.way, json.loads((run.path / "run.json").read_text())["version"]) == (way, 2)
     found = score(f"{run.path} --episodes 20 --seed 1")
     assert found["real"]["expected_return"] == pytest.approx(run.summary["real/return"])
+
+
+def test_a_learner_s_own_warning_is_a_doubt_of_its_evaluation(cirl, score):
+    pytest.importorskip("stable_baselines3")
+    flags = "--costs own_code:moves --steps 2500 --episodes 5"
+    cirl(f"train {CHAIN} {flags} --task rl --way samples --budgets inf --out run")
+    found = score(f"run --env own_code:Chain-v0 {flags} --budgets 0.001 --wandb disabled")
+    assert any("multipliers have not settled" in x for x in found["real"]["doubts"])
 
 
 def test_a_stored_network(score):
