@@ -1,7 +1,7 @@
 """Whether a log's observations are states: given one and its action, the past should tell nothing.
 
-The step before is shuffled among the steps of the same pair, which leaves a Markov log as likely
-as it was. The statistic is the log-likelihood of each outcome given its pair and that step.
+The step before, or the time, is shuffled among the steps of the same pair, which leaves a Markov
+log as likely as it was. The statistic is the log-likelihood of each outcome given both.
 """
 
 import numpy as np
@@ -15,6 +15,8 @@ _MOST_STEPS = 50_000
 _SHUFFLES = 20
 _DEVIATIONS = 8  # of the shuffles' own spread, beyond which chance is no explanation
 _LEAST_NATS = 0.01  # a step; less is real but harmless, as Blackjack's naturals are
+_EPISODE_NATS = 0.05  # A deadline or a hidden key shows only once in an episode, however long.
+_AGES_PER_DOUBLING = 2
 
 
 def memory_doubts(demos: Demonstrations, reached: Ints) -> tuple[str, ...]:
@@ -23,14 +25,38 @@ def memory_doubts(demos: Demonstrations, reached: Ints) -> tuple[str, ...]:
     follows = (demos.times > 0) & np.append(False, np.diff(step_numbers(demos)) == 1)
     before = np.where(follows, np.roll(pairs, 1) + 1, 0)
     outcomes = reached + 1
-    if demos.rewards is not None:
-        means = np.bincount(pairs, demos.rewards) / np.bincount(pairs)
-        outcomes = _codes(outcomes, demos.rewards > means[pairs])
+    columns = [x for x in (demos.rewards, demos.costs) if x is not None]
+    for values in np.column_stack(columns).T if columns else ():
+        means = np.bincount(pairs, values) / np.bincount(pairs)
+        outcomes = _codes(outcomes, values > means[pairs])
     steps = np.flatnonzero(reached != UNKNOWN)
-    if not len(steps := steps[:: max(-(-len(steps) // _MOST_STEPS), 1)]):
+    if len(steps) > _MOST_STEPS:  # A fixed stride could miss every episode's last step.
+        steps = np.random.default_rng(0).choice(steps, _MOST_STEPS, replace=False)
+    if not len(steps):
         return ()
     steps = steps[np.argsort(pairs[steps], kind="stable")]
-    pairs, contexts, outcomes = pairs[steps], _codes(pairs[steps], before[steps]), outcomes[steps]
+    ages = np.ceil(_AGES_PER_DOUBLING * np.log2(demos.times + 1.0)).astype(np.int64)
+    for what, past, least in (
+        ("the step before", before, _LEAST_NATS),
+        (
+            "the time in the episode",
+            ages,
+            min(_LEAST_NATS, _EPISODE_NATS * len(demos) / len(pairs)),
+        ),
+    ):
+        if (gain := _gain(pairs[steps], past[steps], outcomes[steps])) > least:
+            return (
+                "The observations are not states: what follows one and its action also depends on "
+                f"{what}, by {gain:.2g} nats a step. The model averages over what is hidden, so "
+                "its returns and costs may be wrong for any plan. Add what is missing to the "
+                "observation, or stack recent ones.",
+            )
+    return ()
+
+
+def _gain(pairs: Ints, past: Ints, outcomes: Ints) -> float:
+    """The nats a step that the past adds to the sorted pairs, or zero if chance explains them."""
+    contexts = _codes(pairs, past)
 
     def likelihood(order: Ints) -> float:
         counts = np.bincount(_codes(contexts[order], outcomes))
@@ -41,14 +67,7 @@ def memory_doubts(demos: Demonstrations, reached: Ints) -> tuple[str, ...]:
         likelihood(np.argsort(pairs + rng.random(len(pairs)) / 2)) for _ in range(_SHUFFLES)
     ]
     gain = likelihood(np.arange(len(pairs))) - np.mean(shuffled)
-    if gain <= max(_DEVIATIONS * max(float(np.std(shuffled)), 1), _LEAST_NATS * len(pairs)):
-        return ()
-    return (
-        "The observations are not states: what follows one and its action also depends on the step "
-        f"before, by {gain / len(pairs):.2g} nats a step. The model averages over what is hidden, "
-        "so its returns and costs may be wrong for any plan. Add what is missing to the "
-        "observation, or stack recent ones.",
-    )
+    return float(gain / len(pairs)) if gain > _DEVIATIONS * max(float(np.std(shuffled)), 1) else 0.0
 
 
 def _codes(first: Ints, second: Ints | Bools) -> Ints:

@@ -253,3 +253,13 @@ def test_the_error_of_a_planned_cost_is_its_spread_over_logs(discount, horizon):
         planned.append(plan.expected_costs[0])
         errors.append(_cost_error(cmdp, cmdp._tally, plan.visits, 0))
     assert np.mean(errors) == pytest.approx(np.std(planned), rel=0.15)
+
+
+def test_a_cost_that_remembers_and_an_ending_by_the_clock_are_doubted():
+    states, actions = np.zeros((2000, 1)), np.random.default_rng(0).integers(2, size=2000)
+    remembering = ca.Demonstrations(states, actions, [0, 2000], costs=actions * np.roll(actions, 1))
+    with pytest.warns(ca.DataWarning, match="depends on the step before"):
+        ca.estimate_model(remembering, 0.9)
+    timed = ca.Demonstrations(states, actions, np.arange(0, 2001, 20), terminated=[True] * 100)
+    with pytest.warns(ca.DataWarning, match="depends on the time"):
+        ca.estimate_model(timed, 1.0)
