@@ -19,6 +19,9 @@ class DenseCurvature:
     def __matmul__(self, vector: Floats) -> Floats:
         return self.matrix @ vector
 
+    def column(self, index: int) -> Floats:
+        return np.asarray(self.matrix[index])
+
     def shifted(self, diagonal: Floats) -> "DenseCurvature":
         """H + diag(`diagonal`)."""
         matrix = self.matrix.copy()
@@ -34,7 +37,7 @@ class DenseCurvature:
         solution = np.zeros(len(free))
         if not free.any():
             return solution
-        block = self.matrix[free][:, free]
+        block = self.matrix[np.ix_(free, free)]
         diagonal = block.diagonal().copy()
         for jitter in (1e-14, 1e-11, 1e-8, 1e-5, 1e-2):  # rounding can make H slightly indefinite
             np.fill_diagonal(block, diagonal * (1 + jitter) + 1e-300)
@@ -59,6 +62,9 @@ class ImplicitCurvature:
 
     def __matmul__(self, vector: Floats) -> Floats:
         return self.product(vector) + self.shift * vector if vector.any() else vector
+
+    def column(self, index: int) -> Floats:
+        return self @ np.eye(1, len(self.guess), index)[0]
 
     def shifted(self, diagonal: Floats) -> "ImplicitCurvature":
         return ImplicitCurvature(self.product, self.guess, self.shift + diagonal, self.accuracy)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from cirl_agents.planning.regularizers import PolicyRegularizer
-from cirl_agents.solvers.descent.dual import is_small
+from cirl_agents.solvers.descent.dual import DualPoint, is_small
 from cirl_agents.solvers.descent.existence import refuse_endless_descent, refuse_levelling_off
 from cirl_agents.solvers.descent.inversion import first_guess
+from cirl_agents.solvers.descent.pilot import pilot_guess
 from cirl_agents.solvers.descent.search import Descent
 from cirl_agents.solvers.descent.secant import HessianModel
 from cirl_agents.solvers.descent.selection import select
@@ -14,6 +16,7 @@ from cirl_agents.solvers.loop import Demands, Solver
 from cirl_agents.solvers.problem import Iterate, Problem
 
 MAX_BARRIER_PAIRS = 200_000  # each interior-point step factors a matrix of that order
+PILOT_TOL, PILOT_STEPS = 1e-2, 20
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,10 @@ class Newton(Solver):
             aim = tol  # going on would push the rewards of unused actions down against the barrier
         guess = first_guess(descent.point) if bellman and is_small(problem) else None
         checked = descent.point.parameters
-        for point in descent.run(aim, guess):
+        path = descent.run(aim, guess)
+        if bellman and guess is None and (start := pilot_guess(problem, _roughly)) is not None:
+            path = descent.resume(start, descent.point.plans, roughly=True)
+        for point in path:
             unfinished = problem.n_weights > 0 or max(point.error, point.planning_error) > aim
             yield point.iterate(provisional=unfinished)
             step = point.parameters - checked
@@ -55,3 +61,9 @@ class Newton(Solver):
                 refuse_levelling_off(descent)
             point = yield from select(descent, aim)
         yield point.iterate()
+
+
+def _roughly(problem: Problem, _: object) -> DualPoint | None:
+    """A point near the minimum, if a few steps reach one."""
+    points = islice(Descent(problem, HessianModel(), PILOT_TOL).run(PILOT_TOL), PILOT_STEPS)
+    return next((x for x in points if x.error < PILOT_TOL and x.regularizer is problem.smoothing), None)

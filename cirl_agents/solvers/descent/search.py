@@ -105,11 +105,12 @@ class Descent:
                 yield from self.converge(self.tol, aim)
                 return
 
-    def resume(self, parameters: Floats, plans: Sequence[Plan]) -> Iterator[DualPoint]:
-        """As `run`, from the θ and the plans of a like problem."""
+    def resume(self, parameters: Floats, plans: Sequence[Plan], *, roughly: bool = False) -> Iterator[DualPoint]:
+        """As `run`, from the θ and the plans of a like problem, which may be `roughly` right."""
         start = DualPoint(self.problem, self._goal, parameters, plans, self.problem.ridge)
-        accuracy = self.aim / 10 if self.problem.direct else 1e-3
+        accuracy = 0.1 if roughly else self.aim / 10 if self.problem.direct else 1e-3
         self.point = with_finite_value(start, accuracy, self._goal)
+        yield from [self.point] * roughly
         yield from self.converge(self.tol, self.aim)
 
     def faint_ridge(self, pull: float) -> float:

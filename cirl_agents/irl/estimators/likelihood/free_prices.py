@@ -13,6 +13,7 @@ from cirl_agents.irl.estimators.likelihood.ascent import FIRST_REACH
 from cirl_agents.irl.estimators.likelihood.model import FAINT_PRICE, MAX_HALVINGS, LikelihoodPoint
 from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.solvers.curvature import Curvature, DenseCurvature
+from cirl_agents.solvers.descent.dual import MANY_TERMS
 from cirl_agents.solvers.descent.search import damped_step
 from cirl_envs.arrays import Bools, Floats
 
@@ -62,6 +63,14 @@ def price_evidence(free: LikelihoodPoint) -> Floats:
     return nats[problem.n_weights :]
 
 
+def joint_evidence(free: LikelihoodPoint) -> float:
+    """The same without any price."""
+    problem, curvature = free.point.problem, _curvature(free).shifted(1e-6 * _diagonal(free))
+    drop = free.point.parameters * ~problem.is_weight
+    drop -= curvature.solve(problem.is_weight, curvature @ drop)
+    return float(free.likelihood.steps * drop @ (curvature @ drop) / 2)
+
+
 def _curvature(here: LikelihoodPoint) -> Curvature:
     problem = here.point.problem
     return here.information.shifted(np.where(problem.is_preference, problem.ridge, 0.0))
@@ -77,10 +86,10 @@ def _diagonal(here: LikelihoodPoint) -> Floats:
 def _moved(here: LikelihoodPoint, step: Floats, gain: float = 0.0) -> LikelihoodPoint:
     """The point θ + `step`, or if a loop pays for ever there, one on the way.
 
-    An iterative plan is only so accurate that no state's error comes up to the expected `gain`.
+    Many or large plans are only so accurate that no state's error comes up to the expected `gain`.
     """
     problem = here.point.problem
-    accuracy = 1e-10 if problem.direct else np.clip(100 * gain, 1e-6, 1)
+    accuracy = 1e-10 if problem.direct and len(problem.terms) <= MANY_TERMS else np.clip(100 * gain, 1e-6, 1)
     for halvings in range(MAX_HALVINGS):
         with suppress(PayingLoop):
             point = here.point.moved(step / 2**halvings, accuracy)

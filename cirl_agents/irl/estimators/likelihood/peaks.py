@@ -10,7 +10,7 @@ from itertools import islice
 import numpy as np
 
 from cirl_agents.irl.estimators.likelihood.ascent import Ascent
-from cirl_agents.irl.estimators.likelihood.free_prices import price_evidence, with_free_prices
+from cirl_agents.irl.estimators.likelihood.free_prices import joint_evidence, price_evidence, with_free_prices
 from cirl_agents.irl.estimators.likelihood.model import LikelihoodPoint
 from cirl_envs.arrays import Bools, Floats
 
@@ -24,10 +24,13 @@ TRIAL_STEPS = 40
 PATIENT_STEPS = 10_000  # at its present pace, in which an ascent must be able to catch up
 
 
-def other_peaks(first: Ascent) -> list[Ascent]:
-    """The ascents, each taken far enough to rank it, that end elsewhere than `first`."""
+def other_peaks(first: Ascent, free: LikelihoodPoint | None = None) -> list[Ascent]:
+    """The ascents, each taken far enough to rank it, that end elsewhere than `first`.
+
+    `free` is the fit with free prices, if `first` came from there.
+    """
     found = [first]
-    for start in _starts(found):
+    for start in _starts(found, free):
         ascent = Ascent(first.here.likelihood.at(start.point.parameters, start), first.tol)
         for _ in islice(ascent.run(), TRIAL_STEPS):
             if _is_hopeless(ascent, found) or any(_has_joined(ascent.here, x.here) for x in found):
@@ -46,7 +49,7 @@ def highest(first: Ascent, others: Sequence[Ascent], binding: Bools) -> Ascent:
     if not others:
         return first
     finite = [ascent.here for ascent in (first, *others) if not ascent.running_away]
-    flat = binding & np.any([_mimicked(here) for here in finite], axis=0)
+    flat = binding & np.any([here.priced & mimicked(here) for here in finite], axis=0)
 
     def height(ascent: Ascent) -> float:
         past = (flat & ~ascent.here.binding().active).any()
@@ -55,13 +58,12 @@ def highest(first: Ascent, others: Sequence[Ascent], binding: Bools) -> Ascent:
     return max([first, *others], key=height)
 
 
-def _starts(found: Sequence[Ascent]) -> Iterator[LikelihoodPoint]:
+def _starts(found: Sequence[Ascent], free: LikelihoodPoint | None) -> Iterator[LikelihoodPoint]:
     """Fits with free prices that leave room for a rival of the peaks `found` so far."""
     here = found[0].here
     if not here.point.problem.budgets:
         return
-    free = with_free_prices(here)
-    if free.nats > here.nats + TIED_NATS:
+    if free is None and (free := with_free_prices(here)).nats > here.nats + TIED_NATS:
         yield free
     evidence = price_evidence(free)
     priced = free.point.parameters[len(here.weights) :] > 0
@@ -70,7 +72,9 @@ def _starts(found: Sequence[Ascent]) -> Iterator[LikelihoodPoint]:
     nearest = nearest[: NEAREST_SETS * (len(priced) <= MANY_BUDGETS)]
     sets = [np.arange(len(priced)) == index for index in nearest]
     if near.any() and len(priced) > 1 and (near == priced).all():
-        sets.append(np.ones(len(priced), bool))
+        # The quadratic model is far from home there, so a tenth of what it says must rule it out.
+        lost = joint_evidence(free) / 10 if len(priced) > MANY_BUDGETS else 0.0
+        sets += [np.ones(len(priced), bool)] * bool(free.nats - lost > here.nats - FAR_NATS)
     for held in sets:
         start = with_free_prices(free, held)
         if start.nats > max(x.here.nats for x in found) - DECISIVE_NATS:
@@ -91,13 +95,12 @@ def _has_joined(here: LikelihoodPoint, peak: LikelihoodPoint) -> bool:
     return bool(alike and apart < SAME_PEAK_NATS and here.nats < peak.nats + TIED_NATS)
 
 
-def _mimicked(here: LikelihoodPoint) -> Bools:
-    """The priced budgets whose price acts on the logged choices as some weights do."""
+def mimicked(here: LikelihoodPoint) -> Bools:
+    """The budgets whose price acts on the logged choices as some weights do."""
     problem = here.point.problem
     matrix = here.information.shifted(1e-12 * (problem.scales / here.point.regularizer.weight) ** 2)
-    alike = here.priced.copy()
-    for budget in np.flatnonzero(alike).tolist():
-        column = matrix @ np.eye(1, problem.size, problem.n_weights + budget)[0]
-        explained = column @ matrix.solve(problem.is_weight, column)
-        alike[budget] = explained > (1 - 1e-3) * column[problem.n_weights + budget]
+    alike = np.zeros(len(problem.budgets), bool)
+    for budget, entry in enumerate(range(problem.n_weights, problem.size)):
+        column = matrix.column(entry)
+        alike[budget] = column @ matrix.solve(problem.is_weight, column) > (1 - 1e-3) * column[entry]
     return alike

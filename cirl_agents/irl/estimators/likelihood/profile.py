@@ -18,6 +18,7 @@ from cirl_agents.irl.estimators.likelihood.information import (
     trip_scores,
 )
 from cirl_agents.irl.estimators.likelihood.model import Likelihood, LikelihoodPoint
+from cirl_agents.irl.estimators.likelihood.peaks import MANY_BUDGETS
 from cirl_agents.planning.ending import PayingLoop
 from cirl_envs.arrays import Bools, Floats
 
@@ -100,7 +101,15 @@ def _nears_kink(here: LikelihoodPoint, moves: Floats) -> Bools:
     """Whether twice each column of `moves`, either way, starts or ends a budget's binding."""
     binding = here.binding()
     changes = 2 * np.abs(binding.slopes @ moves)
-    return np.asarray(((changes > 0) & (binding.margins[:, None] <= changes)).any(axis=0))
+    near = (changes > 0) & (binding.margins[:, None] <= changes)
+    if len(near) > MANY_BUDGETS and near.any():  # Some are always near, but each has little say.
+        errors, either = Information.of(here).errors(), near.any(axis=1)
+        for active in (binding.active | either, binding.active & ~either):
+            if not np.allclose(Information.of(here, active=active).errors(), errors, 1 - NEAR_ENOUGH, 0):
+                break
+        else:
+            near[:] = False
+    return np.asarray(near.any(axis=0))
 
 
 def _shifts_choices(here: LikelihoodPoint, moves: Floats) -> Bools:

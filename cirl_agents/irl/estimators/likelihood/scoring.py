@@ -12,7 +12,7 @@ from cirl_agents.irl.estimators.likelihood.ascent import Ascent, ScoringIterate
 from cirl_agents.irl.estimators.likelihood.free_prices import with_free_prices
 from cirl_agents.irl.estimators.likelihood.model import Likelihood, LikelihoodPoint
 from cirl_agents.irl.estimators.likelihood.peaks import TIED_NATS, highest, other_peaks
-from cirl_agents.irl.estimators.likelihood.shortcut import to_a_lone_peak
+from cirl_agents.irl.estimators.likelihood.shortcut import near_the_peak
 from cirl_agents.planning.routes.roads import Roads
 from cirl_agents.solvers.descent.dual import DualPoint, is_small
 from cirl_agents.solvers.descent.existence import FINITE_FIT
@@ -41,12 +41,12 @@ def fisher_scoring(
 
     def iterates(tol: float) -> Iterator[ScoringIterate]:
         likelihood = Likelihood(problem, counts, tol)
-        tol = tol if problem.attained else min(tol, 1e-6)
-        if start is None and (ascent := (yield from to_a_lone_peak(likelihood, tol))):
-            yield from _finished(ascent, [], widely=True)
+        if start is not None:
+            here, free = likelihood.at(start), None
         else:
-            here = first_point(likelihood) if start is None else likelihood.at(start)
-            yield from _to_the_maximum(Ascent(here, tol), widely=start is None)
+            here, free = near_the_peak(likelihood) or (first_point(likelihood), None)
+        ascent = Ascent(here, tol if problem.attained else min(tol, 1e-6))
+        yield from _to_the_maximum(ascent, free, widely=start is None)
 
     return run(problem, "Fisher scoring", iterates, result, (1e-6, 500), **options)
 
@@ -68,24 +68,18 @@ def _is_open_ended(problem: Problem) -> bool:
     return any(term.dynamics.units.open_ended for term in problem.terms)
 
 
-def _to_the_maximum(first: Ascent, *, widely: bool) -> Iterator[ScoringIterate]:
+def _to_the_maximum(first: Ascent, free: LikelihoodPoint | None, *, widely: bool) -> Iterator[ScoringIterate]:
+    likelihood = first.here.likelihood
+    problem = likelihood.problem
     # Where w = 0 has no finite value, any budget may be taken to bind there.
-    binding = first.here.binding().active | _is_open_ended(first.here.point.problem)
+    binding = first.here.binding().active | _is_open_ended(problem)
     yield from islice(first.run(), FIRST_STEPS)
-    others = other_peaks(first) if widely else []
+    others = other_peaks(first, free) if widely else []
     ascent = highest(first, others, binding)
     rivals = [other.here for other in (first, *others) if other is not ascent]
     if ascent is not first or not ascent.ended:
         yield from ascent.run()
-    yield from _finished(ascent, rivals, widely=widely)
-
-
-def _finished(
-    ascent: Ascent, rivals: Sequence[LikelihoodPoint], *, widely: bool
-) -> Iterator[ScoringIterate]:
-    """Refuse a runaway, or end on the least weights that are as likely as the ascent's."""
-    here, likelihood = ascent.here, ascent.here.likelihood
-    problem = likelihood.problem
+    here = ascent.here
     if ascent.running_away or (widely and ascent.outdone_further_out()):
         raise _unbounded()
     settled = ascent.residual <= ascent.tol and not problem.ridge

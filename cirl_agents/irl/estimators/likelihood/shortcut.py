@@ -1,42 +1,51 @@
-"""A short way to the likelihood's maximum in a large model, where the log is clear about it.
+"""A short way to the likelihood's peak, for large models and for many budgets.
 
 Under the budgets, every trial of the weights must solve for the multipliers. With free prices it
-takes one rough plan, and that maximum bounds every piece of the likelihood from above. If it is
-sharp, and the budgets can be met near it, no other piece has room for a rival.
+takes one rough plan, and that maximum bounds every piece of the likelihood from above. If the
+budgets can be met near it, the ascent starts there. Small problems climb from zero as well.
 """
 
-from collections.abc import Generator
-from itertools import islice
+from collections.abc import Sequence
 
-from cirl_agents.irl.estimators.likelihood.ascent import FIRST_REACH, Ascent, ScoringIterate
-from cirl_agents.irl.estimators.likelihood.free_prices import price_evidence, with_free_prices
+import numpy as np
+
+from cirl_agents.irl.estimators.likelihood.ascent import FIRST_REACH
+from cirl_agents.irl.estimators.likelihood.free_prices import with_free_prices
 from cirl_agents.irl.estimators.likelihood.model import Likelihood, LikelihoodPoint
-from cirl_agents.irl.estimators.likelihood.peaks import FAR_NATS
+from cirl_agents.irl.estimators.likelihood.peaks import FAR_NATS, MANY_BUDGETS, mimicked
 from cirl_agents.irl.estimators.likelihood.steps import scoring_step
-from cirl_agents.solvers.descent.dual import DualPoint, is_small
-from cirl_agents.solvers.descent.selection import is_strict
+from cirl_agents.solvers.descent.dual import DualPoint, has_few_weights
+from cirl_agents.solvers.descent.pilot import pilot_guess
+from cirl_agents.solvers.problem import Problem
 
 ROUGH_NATS = 0.1  # by which the fit with free prices may fall short
-MAX_STEPS = 20
 
 
-def to_a_lone_peak(
-    likelihood: Likelihood, tol: float
-) -> Generator[ScoringIterate, None, Ascent | None]:
-    """An ascent that has ended on the only peak, or None if that takes the search of `peaks`."""
+def near_the_peak(likelihood: Likelihood) -> tuple[LikelihoodPoint, LikelihoodPoint] | None:
+    """A point within the budgets, and the fit with free prices. None where that is no safe start.
+
+    Weights that can mimic a price give the likelihood a plateau, which must be reached from zero.
+    """
     problem = likelihood.problem
-    if problem.direct or not is_small(problem) or any(x.dynamics.ends_first for x in problem.terms):
+    slow = not problem.direct or len(problem.budgets) > MANY_BUDGETS
+    if not (slow and has_few_weights(problem)) or any(x.dynamics.ends_first for x in problem.terms):
         return None
-    origin = DualPoint.origin(problem, problem.smoothing)
-    start = origin.moved(origin.parameters, 1.0, problem.smoothing)
-    free = with_free_prices(LikelihoodPoint(likelihood, start, 0), nats=ROUGH_NATS)
-    if not is_strict(free.point, free.information, likelihood.tol):
+    free = _free_fit(likelihood)
+    if mimicked(free).any():
         return None
-    # The quadratic model is trusted so far, and no price can be dropped within that.
-    room = min([FAR_NATS, *(price_evidence(free)[free.priced] - FAR_NATS)])
-    step = scoring_step(free, FIRST_REACH, ())
-    if -step.gain * likelihood.steps > room:
-        return None
-    ascent = Ascent(likelihood.at(free.point.parameters + step.change, free), tol)
-    yield from islice(ascent.run(), MAX_STEPS)
-    return ascent if ascent.ended and ascent.here.nats > free.nats - room else None
+    least = free.nats - FAR_NATS - len(problem.budgets)  # Chance gives a free price half a nat.
+    start = free.point.parameters
+    if len(problem.budgets) <= MANY_BUDGETS and not len((step := scoring_step(free, FIRST_REACH, ())).kinks):
+        start = start + step.change  # This is about the best of the points that meet the budgets.
+    here = likelihood.at(start, free)
+    return (here, free) if here.nats > least else None
+
+
+def _free_fit(likelihood: Likelihood) -> LikelihoodPoint:
+    def of_some(pilot: Problem, chosen: Sequence[int]) -> DualPoint:
+        return _free_fit(Likelihood(pilot, [likelihood.counts[x] for x in chosen])).point
+
+    problem = likelihood.problem
+    origin, guess = DualPoint.origin(problem, problem.smoothing), pilot_guess(problem, of_some)
+    start = origin.moved(np.zeros(problem.size) if guess is None else guess, 1.0, problem.smoothing)
+    return with_free_prices(LikelihoodPoint(likelihood, start, 0), nats=ROUGH_NATS)

@@ -1,0 +1,45 @@
+"""A first guess of θ for many tasks, from a fit to a few of them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from cirl_agents.errors import CirlError
+from cirl_agents.solvers.descent.dual import DualPoint
+from cirl_agents.solvers.problem import Problem
+from cirl_envs.arrays import Floats
+
+PILOT_TASKS, LEAST_TASKS = 12, 60
+
+
+def pilot_guess(
+    problem: Problem, fit: Callable[[Problem, Sequence[int]], DualPoint | None]
+) -> Floats | None:
+    """The weights that `fit` finds for some terms by index, with each cost's median multiplier.
+
+    None if the terms are too few to gain by it, or if that fit fails.
+    """
+    count = len(problem.terms)
+    if count < LEAST_TASKS or not problem.n_weights:
+        return None
+    chosen = np.random.default_rng(0).choice(count, PILOT_TASKS, replace=False).tolist()
+    with suppress(CirlError):
+        if (found := fit(pilot := _of_some(problem, chosen), chosen)) is not None:
+            weights, prices = np.split(found.parameters, [problem.n_weights])
+            by_name = defaultdict(list)
+            for budget, price in zip(pilot.budgets, prices, strict=True):
+                by_name[budget.name].append(price)
+            usual = {name: np.median(own) for name, own in by_name.items()}
+            return np.append(weights, [usual.get(x.name, 0.0) for x in problem.budgets])
+    return None
+
+
+def _of_some(problem: Problem, chosen: Sequence[int]) -> Problem:
+    terms = [problem.terms[index] for index in chosen]
+    entries, whole = np.unique(np.concatenate([x.entries for x in terms])), sum(x.share for x in terms)
+    placed = [replace(x, entries=entries.searchsorted(x.entries), share=x.share / whole) for x in terms]
+    budgets = [problem.budgets[x - problem.n_weights] for x in entries[problem.n_weights :]]
+    return replace(problem, terms=placed, budgets=budgets)
