@@ -69,8 +69,11 @@ def merging_float_costs(envs: Vector) -> Iterator[None]:
         del inner._add_info
 
 
-def batch_costs(info: dict[str, Any], count: int) -> Floats | None:
-    """(N, K) the costs in an `info` of `count` copies, zero where one reports none; or None."""
+def batch_costs(info: dict[str, Any], count: int, moved: Bools | bool = True) -> Floats | None:
+    """(N, K) the costs in an `info` of `count` copies, zero where one reports none.
+
+    It is None if no copy that `moved` reports any, since the others show only a reset's.
+    """
     if (costs := find_costs(info)) is None:
         return None
     if costs.shape[:1] != (count,):
@@ -78,12 +81,13 @@ def batch_costs(info: dict[str, Any], count: int) -> Floats | None:
             f"A step's costs have shape {costs.shape}. Have the vector environment report "
             f"({count},) or ({count}, K) of them."
         )
-    return costs.reshape(count, costs.size // count)
+    reported = info.get("_costs" if "costs" in info else "_cost", True)
+    return costs.reshape(count, costs.size // count) if np.any(reported & moved) else None
 
 
 def same_step_costs(info: dict[str, Any], ended: Bools) -> Floats | None:
     """`batch_costs` under SAME_STEP, where those of the copies that `ended` are in `final_info`."""
-    costs = batch_costs(info, len(ended))
+    costs = batch_costs(info, len(ended), ~ended)
     if not ended.any():
         return costs
     if (final := batch_costs(final_entry(info, "final_info"), len(ended))) is None:

@@ -25,9 +25,11 @@ class RewardRule:
             packed_shape(states), packed_shape(actions)
             return
         if hasattr(reward, "weights"):
+            linear = getattr(reward, "module", None) is None
+            table = "features @ fit.weights" if linear else "fit.module's output, as an array,"
             raise InputError(
-                "reward is a fit; give features @ fit.weights with this environment's features, "
-                "or fit.reward if this is the model that was fitted or the result of train_irl."
+                "reward is a fit; give fit.reward if this is the model that was fitted or the "
+                f"result of train_irl. In another model, give {table} for its own features."
             )
         remedy = (
             "Put LearnedReward inside any wrapper of the observations, or give a function "

@@ -105,7 +105,7 @@ class VectorAddCosts(_Following):
         if self._mode is AutoresetMode.SAME_STEP:
             own = same_step_costs(info, ended)
         else:
-            own = batch_costs(info, self.num_envs)
+            own = batch_costs(info, self.num_envs, moved)
         costs = self._rule.at_step(left, taken, own, moved)
         info = self._reported(info, ended, _cost_entries(costs))
         return observations, rewards, terminated, truncated, info

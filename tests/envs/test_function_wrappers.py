@@ -1,6 +1,7 @@
 """Rewards and costs from a function, in one environment and in many."""
 
 import copy
+import warnings
 
 import gymnasium as gym
 import numpy as np
@@ -9,7 +10,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import cirl_agents as ca
-from cirl_envs.wrappers import AddCosts, LearnedReward
+from cirl_envs.wrappers import AddCosts, LearnedReward, StandardStep
 
 
 def tilt(observations, actions):
@@ -100,3 +101,25 @@ def test_bad_functions_are_refused(wrapper, function, message):
 
     with pytest.raises(ca.InputError, match=message):
         step()
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+def test_the_zero_that_a_reset_reports_is_no_cost(mode):
+    makers = [lambda n=n: StandardStep(gym.make("CartPole-v1", n)) for n in (1, 3)]
+    envs = SyncVectorEnv(makers, autoreset_mode=mode)
+    assert ca.collect(envs, lambda x: x[:, 0] < 0, 2, seed=0).costs is None
+    envs = AddCosts(envs, tilt)
+    envs.reset(seed=0)
+    for _ in range(5):
+        assert envs.step(np.ones(2, int))[4]["costs"].shape == (2, 1)
+
+
+def test_a_neural_fit_is_not_told_to_multiply_its_weights():
+    pytest.importorskip("torch")
+    env = gym.make("cirl/PaperGrid-v0")
+    cmdp = env.unwrapped.cmdp.unconstrained()
+    rewards, expert = ca.NeuralRewards(features=np.eye(36, 2)), ca.solve(cmdp, ca.Entropy(1.0))
+    with warnings.catch_warnings(action="ignore"):
+        fit = ca.fit_reward(cmdp, expert.occupancy, rewards, max_steps=1, strict=False)
+    with pytest.raises(ca.InputError, match=r"give fit\.module's output"):
+        LearnedReward(env, fit)
