@@ -24,7 +24,9 @@ from cirl_envs.wrapping import Env, numbers, wrappers_of
 MAX_POINTS = 2_000_000
 MAX_WEIGHTS = 100_000_000  # points × actions × samples × 2ᵈ, each of 12 bytes in the model
 MAX_ENV_STEPS = 5_000_000  # points × actions × samples, where they are taken one at a time
-RANDOM_SAMPLES = 16
+FEWEST_SAMPLES, MOST_SAMPLES = 16, 256
+BATCHED_DRAWS, SINGLE_DRAWS = 1_000_000, 50_000  # random steps that take a few seconds at most
+_ROWS_IN_A_CALL = 100  # A batched step of fewer takes as long.
 BATCHED_STARTS, RESETS = 200_000, 10_000
 
 # These leave every step as it is, so that an environment's own batched step can stand in.
@@ -63,7 +65,8 @@ def discretize(
         starts: a sample (N, d) of first states. For an environment the default is its resets.
         budgets: (K,), or some by name. By default they are an environment's own, or infinite.
         periodic: `{axis: period}`, for those that wrap round.
-        samples: steps for each pair of a point and an action. By default 16 if they are random.
+        samples: steps for each pair of a point and an action. If they are random, the default is
+            from 16 on a large grid to 256 on a small one.
         observe: from states (N, d) to observations (N, n), where the two differ. It is needed for
             an environment only if that shows more than its state, with angles as cosine and sine.
         locate: from observations back to states, if they hold those in no such plain way.
@@ -113,7 +116,7 @@ def discretize(
     frame = Frame(lattice, choices, Reading.of(lattice, observations, locate))
     system = System(function, sample, space, batched)
     if samples is None:
-        samples = RANDOM_SAMPLES if is_random(system, lattice, choices) else 1
+        samples = _default_samples(system, lattice, choices)
         _require_size(lattice, len(choices), samples, batched=batched)
 
     tables = Tables.of(system, lattice, choices, samples, seed)
@@ -121,6 +124,15 @@ def discretize(
     cmdp, places = tables.model(_initial(lattice, sample), discount=discount, **limits)
     cmdp = cmdp if budgets is None else cmdp.replace(budgets=budgets)
     return Grid(cmdp._on_grid(frame), system, places, observations, tables.leaving)
+
+
+def _default_samples(system: System, lattice: Lattice, actions: Floats) -> int:
+    """Few points do not average their luck out, and can afford more samples each."""
+    if not is_random(system, lattice, actions):
+        return 1
+    draws = min(BATCHED_DRAWS if system.batched else SINGLE_DRAWS, MAX_WEIGHTS >> len(lattice.axes))
+    rows = max(lattice.size, _ROWS_IN_A_CALL if system.batched else 1)
+    return int(np.clip(draws // (rows * len(actions)), FEWEST_SAMPLES, MOST_SAMPLES))
 
 
 def _attribute(env: object, name: str) -> Any:

@@ -13,12 +13,14 @@ from cirl_envs.time_limit import steps_until
 
 MATERIAL = 0.03  # the error that is worth a warning, as a share of the sum's scale
 OVERRUN = 0.01  # of a budget: a smaller excess does not count as breaking it
+UNSURE = 0.1  # of a budget: an excess that is worth a warning even if it may be chance
 CHANCE = 3.0  # standard errors that are put down to sampling
 MOST_STEPS = 20_000  # of an episode
 _TAIL = 1e-3  # the share of a discounted sum that is not rolled out
 _ROUNDING = 1e-9  # of a sum
 
 FINER = Remedy("use finer or longer {}", axes=...)
+MORE_SAMPLES = Remedy("if steps are random, take more {}", samples=...)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -127,11 +129,20 @@ def doubts_of(
             yield Message(
                 f"The plan breaks a budget of {budget:.4g}: its {name} is {figures}.",
                 FINER,
+                MORE_SAMPLES,
                 Remedy("plan with lower {}", budgets=...),
             )
         elif abs(real[row] - planned[row]) - slack[row] > MATERIAL * scales[row]:
             yield Message(
                 f"The grid misleads: the {name} is {planned[row]:.4g} in the plan, and {figures}.",
                 FINER,
-                Remedy("if steps are random, take more {}", samples=...),
+                MORE_SAMPLES,
+            )
+        elif real[row] > budget + UNSURE * max(abs(budget), errors[row]) + _ROUNDING * abs(
+            real[row]
+        ):
+            yield Message(
+                f"The rollouts cannot tell whether the plan keeps a budget of {budget:.4g}: its "
+                f"{name} is {figures}.",
+                Remedy("roll out more {}", episodes=...),
             )

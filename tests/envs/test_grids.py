@@ -80,9 +80,20 @@ def test_the_optimum_is_riccatis(noise, unit, origin):
 
 
 def test_random_steps_are_sampled_and_others_are_not():
-    for noise, most in [(0, 2), (0.3, 32)]:
-        grid = discretize(regulator(noise), LINE, [0.0], [[0.0]], 0.5)
-        assert most / 4 <= np.diff(grid.cmdp.transitions.indptr).max() <= most
+    grid = discretize(regulator(), LINE, [0.0], [[0.0]], 0.5)
+    assert np.diff(grid.cmdp.transitions.indptr).max() <= 2
+    moves = discretize(regulator(0.2), LINE, [0.0], [[0.0]], 0.5).cmdp.transitions[20:60]
+    squares = moves.toarray() * (LINE[0] - LINE[0][20:60, None]) ** 2
+    assert squares.sum(axis=1) == pytest.approx(0.2**2, rel=0.3)  # 16 samples are 80% off.
+
+
+def test_a_rare_cost_that_may_break_the_budget_is_a_doubt():
+    def step(states, actions, rng):
+        return states, actions[:, 0], 100.0 * (rng.random(len(states)) < 0.003), False
+
+    grid = discretize(step, [[0, 1]], [0], [[0.0]], 0.9, [0.1], samples=2)
+    with pytest.warns(ModelWarning, match="cannot tell whether the plan keeps"):
+        grid.check(ca.solve(grid.cmdp, None), 50)
 
 
 def test_endings_lead_to_terminal_copies_of_their_points():
