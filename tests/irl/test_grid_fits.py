@@ -9,6 +9,7 @@ import pytest
 
 import cirl_agents as ca
 from cirl_envs import discretize, load_cmdp, save_cmdp
+from cirl_envs.grids.thinning import thinned
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -73,6 +74,49 @@ def test_weights_that_make_up_for_a_coarse_grid_are_doubted(demos):
     assert "too coarse" in fit.doubts[-1]
 
 
+def test_a_thinned_model_is_the_one_on_every_other_point():
+    def turning(states, pushes, rng):
+        reached = states + np.c_[0.3 * pushes, 0.7 * states[:, 0], 0 * pushes]
+        return reached, pushes[:, 0], None, reached[:, 0] > 9
+
+    axes, starts = [np.linspace(-2, 2, 5), np.arange(7.0), [0, 1, 2]], np.array([[0.3, 6.5, 1]])
+    fine, coarse = (
+        discretize(turning, x, PUSHES, starts, 0.8, periodic={1: 7})
+        for x in (axes, [axes[0][::2], axes[1][::2], axes[2]])
+    )
+    model, kept = thinned(fine.cmdp, starts), (fine.states[:, :2] % 2 == 0).all(axis=1)
+    moves = model.transitions[kept.repeat(len(PUSHES))][:, kept]
+    assert moves.toarray() == pytest.approx(coarse.cmdp.transitions.toarray())
+    assert model.initial[kept] == pytest.approx(coarse.cmdp.initial)
+
+
+@pytest.mark.parametrize(
+    ("points", "actions", "words"),
+    [(17, 21, "on every other point"), (81, 9, "too far apart"), (81, 21, None)],
+)
+def test_the_grids_own_bias_is_doubted_against_a_soft_regulator(points, actions, words):
+    """The reward −4x² − 2a² has a Gaussian optimum, whose gain solves Riccati's equation."""
+    value, rng, rows = 0.0, np.random.default_rng(0), []
+    for _ in range(200):
+        curvature = 2 + 0.9 * value * 0.3**2
+        gain = 0.9 * value * 0.9 * 0.3 / curvature
+        value = 4 + 0.9 * value * 0.9**2 - gain**2 * curvature
+    positions = starts = np.linspace(-1, 1, 1500)[:, None]
+    for _ in range(40):
+        rows.append((positions, pushes := rng.normal(-gain * positions, (2 * curvature) ** -0.5)))
+        positions = 0.9 * positions + 0.3 * pushes
+    demos = ca.Demonstrations.from_episodes(np.transpose(rows, (2, 1, 0, 3)))
+    lines = [np.linspace(-2.2, 2.2, points)], np.linspace(-2.5, 2.5, actions)
+    grid = discretize(
+        lambda x, a, _: (0.9 * x + 0.3 * a, x[:, 0], None, False), *lines, starts, 0.9
+    )
+    rewards = ca.LinearRewards(grid.tabulate(lambda x, a: -(np.c_[x, a] ** 2)))
+    with warnings.catch_warnings(action="ignore"):
+        fit = ca.fit_reward(grid.cmdp, demos, rewards, ca.KL(grid.uniform))
+    assert (fit.weights == pytest.approx([4, 2], rel=0.1)) == (words is None)
+    assert [words in doubt for doubt in fit.doubts] == [True] * (words is not None)
+
+
 def test_the_bundled_point_is_replanned_from_collected_episodes():
     envs = gym.make_vec("cirl/PointHazards-v0", 200)
     actions = [[x, y] for x in (-1, 0, 1) for y in (1, 0, -1)]
@@ -81,7 +125,9 @@ def test_the_bundled_point_is_replanned_from_collected_episodes():
     rewards, free = ca.LinearRewards(grid.tabulate(envs.features)), grid.cmdp.unconstrained()
     with pytest.warns(ca.FitWarning, match="poorly"):
         blind = ca.fit_reward(free, demos, rewards)
-    plans = ca.fit_reward(grid.cmdp, demos, rewards).solve(free), blind, ca.solve(free, SOFT)
+    with pytest.warns(ca.FitWarning, match="every other point"):  # Its plans are good all the same.
+        fit = ca.fit_reward(grid.cmdp, demos, rewards)
+    plans = fit.solve(free), blind, ca.solve(free, SOFT)
     aware, blind, best = (grid.check(plan, 200).real_return for plan in plans)
     assert aware > 0.97 * best > blind / 0.9
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from cirl_agents.irl.basis import Basis
 from cirl_agents.irl.estimators.likelihood.estimator import MaximumLikelihood
 from cirl_agents.irl.estimators.occupancy import OccupancyMatching
 from cirl_agents.irl.estimators.protocol import Estimate
+from cirl_agents.irl.estimators.spread_fits import coarseness_doubts
 from cirl_agents.irl.rewards import RewardClass, is_limited, rewarded, signs_of
 from cirl_agents.irl.shunned import without_shunned
 from cirl_agents.irl.tasks import Task, about_task, own_budgets, posed
@@ -22,6 +24,7 @@ from cirl_envs.arrays import Floats
 
 RESOLVED = 1e-5  # of a feature's size: a difference that the solvers find in any basis
 SHUNNED_MASS = 1e-9
+_ROUGH = 1e-5  # the tolerance of a fit that is only compared with another
 
 _BLURRED = (
     "A feature or cost is over 10,000 times larger where the expert never goes than where it does, "
@@ -42,6 +45,19 @@ class Conditioned:
         return None
 
     def estimate(
+        self,
+        tasks: Sequence[Task],
+        rewards: RewardClass,
+        regularizer: Regularizer | None,
+        **options: Any,
+    ) -> Estimate:
+        found = self._masking(tasks, rewards, regularizer, **options)
+        if found.doubts or not found.converged or regularizer is None:
+            return found
+        again = partial(self._masking, rewards=rewards, regularizer=regularizer, tol=_ROUGH)
+        return replace(found, doubts=tuple(coarseness_doubts(tasks, rewards, found, again)))
+
+    def _masking(
         self,
         tasks: Sequence[Task],
         rewards: RewardClass,

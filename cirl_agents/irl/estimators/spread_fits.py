@@ -1,28 +1,38 @@
 """Reasons to doubt a fit in a model from `discretize`.
 
 A spread log has no likelihood to test. Its costs, its distribution along each axis and each
-component of the action, and the chance of its actions are held against the fit's instead.
+component of the action, and the chance of its actions are held against the fit's instead. The
+grid's own error shows in a second fit, on every other point.
 """
 
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
 from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.data.spread_checks import OFF_GRID
 from cirl_agents.data.spreading import SpreadLog, frame_of, is_spread, mean_and_error
-from cirl_agents.errors import FitWarning
+from cirl_agents.errors import CirlWarning, FitWarning, Interrupted
+from cirl_agents.irl.estimators.protocol import Estimate
+from cirl_agents.irl.rewards import RewardClass, rewarded
 from cirl_agents.irl.tasks import Task, own_budgets, task_label
 from cirl_agents.planning.regularizers import Entropy, is_steep
 from cirl_agents.solvers.forward import Solution
-from cirl_envs.errors import Message, Remedy
-from cirl_envs.grids.checking import CHANCE, FINER, MATERIAL
+from cirl_envs.errors import CirlError, Message, Remedy
+from cirl_envs.grids.checking import CHANCE, FINER, MATERIAL, MORE_SAMPLES
+from cirl_envs.grids.thinning import thinned
 
 FEW_EPISODES = 20
 OTHER_CHANCE = 0.05  # relative; the bundled environments' own grids leave under 0.02
 BETWEEN = 0.1  # the share of the logged actions that may lie between the grid's, under `Entropy`
 _TESTED_STEPS = 20_000
+_ROUNDING = 1e-6  # of a squared range of actions, which may have gone through float32
 OTHER_SHARE = 0.1  # of the steps or of a free cost: a smaller gap may be the grid's error
+OTHER_REWARD = 0.1  # of its size; the bias is from a fifth of such a change to twice it
+ACTION_BLUR = 0.15  # of an action's variance; the weight of its square is off by about as much
 
 _POORLY = "The fit explains the demonstrations poorly, so its weights may be biased"
 _FEATURES = Remedy("try richer {}", features=...)
@@ -60,6 +70,53 @@ def spread_doubts(tasks: Sequence[Task], solutions: Sequence[Solution]) -> Itera
             place = f"Task {task_label(index, tasks)}: " * (len(tasks) > 1)
             for doubt in (x for test in _TESTS for x in test(log, solution)):
                 yield Message(place + doubt.problem, *doubt.remedies)
+
+
+def coarseness_doubts(
+    tasks: Sequence[Task],
+    rewards: RewardClass,
+    found: Estimate,
+    fit: Callable[[Sequence[Task]], Estimate],
+) -> list[Message]:
+    """Whether `fit` finds much another reward on every other point, where the log is spread."""
+    coarse = [
+        replace(x, cmdp=thinned(x.cmdp, SpreadLog.of(x.cmdp, x.expert).states))
+        if is_spread(x.expert, x.cmdp)
+        else x
+        for x in tasks
+    ]
+    if found.solutions is None or all(x is y for x, y in zip(tasks, coarse, strict=True)):
+        return []
+    remedies = FINER, MORE_SAMPLES
+    try:
+        with warnings.catch_warnings(action="ignore", category=CirlWarning):
+            other = fit(coarse)
+    except KeyboardInterrupt:  # What the second fit had reached is not the caller's.
+        raise Interrupted(found) from None
+    except CirlError:
+        problem = "The grid may bias the weights: on every other point of it, the log has no fit."
+        return [Message(problem, *remedies)]
+    squares = np.zeros(2)
+    for task, solution in zip(tasks, found.solutions, strict=True):
+        live = ~task.cmdp.terminal[:, None] & (solution.visits > 0)
+        shares = solution.visits[live] / solution.visits[live].sum()
+        models = (
+            rewarded(task.cmdp, rewards, np.asarray(x.weights), task.features)
+            for x in (found, other)
+        )
+        own, moved = (np.asarray(model.reward)[live] for model in models)
+        values = np.array([own, moved - own])
+        if not task.cmdp.terminal.any():  # With no endings, a constant changes nothing.
+            values -= (values @ shares)[:, None]
+        squares += values**2 @ shares
+    size, change = np.sqrt(squares)
+    if change <= OTHER_REWARD * size:
+        return []
+    problem = (
+        f"The grid may bias the weights: on every other point of it, the fitted reward differs by "
+        f"{change / max(size, change):.0%} of its size."
+    )
+    return [Message(problem, *remedies)]
 
 
 def _of_costs(log: SpreadLog, fit: Solution) -> Iterator[Message]:
@@ -137,6 +194,31 @@ def _of_actions(log: SpreadLog, fit: Solution) -> Iterator[Message]:
         )
 
 
+def _of_spacing(log: SpreadLog, fit: Solution) -> Iterator[Message]:
+    """Spreading an action over the grid's adds variance, so the expert seems less precise."""
+    actions, live = log.frame.actions, ~log.cmdp.terminal
+    if not is_steep(fit.regularizer) or log.off_actions > OFF_GRID:
+        return
+    steps = np.random.default_rng(0).integers(len(log.actions), size=_TESTED_STEPS)
+    choices, weights, _ = log.frame.spread_actions(log.actions[steps])
+    mass, policy = fit.visits[live].sum(axis=1), fit.policy[live]
+    for index, column in enumerate(actions.T):
+        if not np.ptp(column):
+            continue
+        values = (column - column.min()) / np.ptp(column)
+        around = values[choices]
+        added = ((weights * around**2).sum(axis=1) - (weights * around).sum(axis=1) ** 2).mean()
+        own = np.average(policy @ values**2 - (policy @ values) ** 2, weights=mass)
+        if added > ACTION_BLUR * own + _ROUNDING:
+            yield Message(
+                f"The grid's actions are too far apart for this expert: along component {index}, "
+                f"their spacing makes up {added / max(own, added):.0%} of the variance of the "
+                "fit's choices. That shrinks the weights of whatever depends on the action.",
+                Remedy("give the grid more {}", actions=...),
+            )
+            return
+
+
 def _of_choices(log: SpreadLog, fit: Solution) -> Iterator[Message]:
     """A fit can make up for a coarse grid's blur by larger weights, and is then too sure.
 
@@ -158,4 +240,4 @@ def _of_choices(log: SpreadLog, fit: Solution) -> Iterator[Message]:
         )
 
 
-_TESTS = (_of_actions, _of_costs, _of_places, _of_choices)
+_TESTS = (_of_actions, _of_spacing, _of_costs, _of_places, _of_choices)
