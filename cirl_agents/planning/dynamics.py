@@ -61,6 +61,7 @@ class Dynamics:
     """
 
     finite_sums: tuple[Remedy, ...] = FINITE_SUMS  # what else would keep the sums finite
+    among_many = False  # whether so many models are solved together that compiled code repays
 
     def __new__(cls, cmdp: CMDP | None = None, *others: object) -> "Dynamics":
         """A private kind of model names its own kind of dynamics."""
@@ -115,7 +116,7 @@ class Dynamics:
         """How this model's linear systems are solved."""
         if isinstance(self.transitions, LayeredMoves):
             return Method(partial(LayeredSystem, self.transitions, self.discount), True)
-        return method_for(self.transitions, self.units)
+        return method_for(self.transitions, self.units, compiled=self.among_many)
 
     @property
     def ends_first(self) -> bool:

@@ -32,6 +32,7 @@ from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs.arrays import Bools, Floats, Ints
 
 EPSILON = float(np.finfo(np.float64).eps)
+MANY_TASKS = 60  # from which a pilot fit and compiled factors save more than they cost
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,7 @@ class Problem:
         count, placed = terms[0].features.count, []
         places: dict[Budget, int] = {}
         for task, term in enumerate(terms):
+            term.dynamics.among_many = len(terms) >= MANY_TASKS
             entries = list(range(count))
             for index in term.priced:
                 name, limit = term.cmdp.constraint_names[index], term.cmdp.budgets[index]

@@ -29,7 +29,9 @@ class System(Protocol):
         """(I − γP_π)⁻ᵀ start, for an (S,) start. The tolerance is on the sum over states."""
 
 
-class _Factored:
+class Factored:
+    """A `System` from the factors of its transpose, which `_solve` uses."""
+
     def values(self, rewards: Floats, tolerance: Tolerance = 0.0) -> Floats:
         return self._solve(rewards, transposed=True) if rewards.size else rewards
 
@@ -40,7 +42,7 @@ class _Factored:
         raise NotImplementedError
 
 
-class DenseSystem(_Factored):
+class DenseSystem(Factored):
     """From the (S, S) `chain` P_π, which it overwrites."""
 
     def __init__(self, chain: Floats, discount: float) -> None:
@@ -52,7 +54,7 @@ class DenseSystem(_Factored):
         return np.asarray(lapack.dgetrs(*self._factors, target, trans=transposed)[0])
 
 
-class BandedSystem(_Factored):
+class BandedSystem(Factored):
     """From the `band` of P_π, (S, 3·width + 1), with the states in `order`.
 
     Row i has the chance of going to j at 2·width + j − i; LAPACK works in the columns before those.
@@ -74,7 +76,7 @@ class BandedSystem(_Factored):
         return solution
 
 
-class SparseSystem(_Factored):
+class SparseSystem(Factored):
     """From the sparse `matrix` I − γP_π itself, by SuperLU."""
 
     def __init__(self, matrix: Sparse) -> None:

@@ -42,8 +42,11 @@ def forced(kind: Literal["direct", "iterative"]) -> Iterator[None]:
         _FORCED.reset(token)
 
 
-def method_for(transitions: Floats | Sparse, units: Units) -> Method:
-    """Dense or banded factors where they are cheap, and otherwise iteration."""
+def method_for(transitions: Floats | Sparse, units: Units, *, compiled: bool = False) -> Method:
+    """Dense or banded factors where they are cheap, and otherwise iteration.
+
+    With `compiled`, there are enough solves to repay loading compiled code for a small model.
+    """
     size, discount = transitions.shape[1], units.discount
     if isinstance(transitions, np.ndarray) and _FORCED.get() != "iterative":
         cube = transitions.reshape(size, -1, size)
@@ -70,11 +73,15 @@ def method_for(transitions: Floats | Sparse, units: Units) -> Method:
             lambda p: DenseSystem((chain @ p.ravel()).reshape(size, size), discount), True
         )
     place = np.argsort(np.arange(size)[order])
-    slots = place[source] * 3 * width + 2 * width + place[target]
-    band = _scatter(transitions, slots, size * (3 * width + 1))
-    return Method(
-        lambda p: BandedSystem((band @ p.ravel()).reshape(size, -1), discount, order), True
-    )
+    kind: Callable[[Floats, float, Ints | slice], System] = BandedSystem
+    before, length = 2 * width, 3 * width + 1
+    if compiled:
+        from cirl_agents.planning.linear.bands import WIDTH, CompiledBands
+
+        kind, before, length = CompiledBands, width, 2 * width + WIDTH
+    slots = place[source] * (length - 1) + before + place[target]
+    band = _scatter(transitions, slots, size * length)
+    return Method(lambda p: kind((band @ p.ravel()).reshape(size, -1), discount, order), True)
 
 
 def _scatter(transitions: Sparse, slots: Ints, count: int) -> Sparse:

@@ -9,10 +9,10 @@ import numpy as np
 
 from cirl_agents.errors import CirlError
 from cirl_agents.solvers.descent.dual import DualPoint
-from cirl_agents.solvers.problem import Problem
+from cirl_agents.solvers.problem import MANY_TASKS, Problem
 from cirl_envs.arrays import Floats
 
-PILOT_TASKS, LEAST_TASKS = 12, 60
+PILOT_TASKS = 12
 
 
 def pilot_guess(
@@ -23,7 +23,7 @@ def pilot_guess(
     None if the terms are too few to gain by it, or if that fit fails.
     """
     count = len(problem.terms)
-    if count < LEAST_TASKS or not problem.n_weights:
+    if count < MANY_TASKS or not problem.n_weights:
         return None
     chosen = np.random.default_rng(0).choice(count, PILOT_TASKS, replace=False).tolist()
     with suppress(CirlError):

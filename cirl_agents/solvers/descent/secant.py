@@ -6,6 +6,7 @@ import numpy as np
 
 from cirl_agents.solvers.curvature import Curvature, DenseCurvature, ImplicitCurvature
 from cirl_agents.solvers.descent.dual import DENSE_PARAMETERS, ROUGH_HESSIANS, DualPoint
+from cirl_agents.solvers.problem import MANY_TASKS
 from cirl_envs.arrays import Floats
 
 SHORT_STEP = 1e-3  # the length of a step over which the Hessian hardly changes
@@ -51,7 +52,7 @@ class SecantModel:
 
 
 class HessianModel:
-    """The Hessian. A large model's is rough, and gets BFGS updates once the steps are short."""
+    """The Hessian. A large model's is rough. A costly one gets BFGS updates once steps are short."""
 
     def __init__(self) -> None:
         self._last: tuple[DualPoint, Curvature] | None = None
@@ -62,7 +63,8 @@ class HessianModel:
         step = point.parameters - last.parameters
         alike = last.regularizer is point.regularizer and last.ridge == point.ridge
         near = point.length(step) < SHORT_STEP and point.error < last.error / 3
-        if alike and near and not point.problem.direct and isinstance(curvature, DenseCurvature):
+        costly = not point.problem.direct or len(point.plans) >= MANY_TASKS
+        if alike and near and costly and isinstance(curvature, DenseCurvature):
             change = point.gradient - last.gradient
             curvature = DenseCurvature(bfgs_update(curvature.matrix, step, change))
         else:
