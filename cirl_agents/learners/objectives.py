@@ -11,14 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from cirl_agents.errors import BudgetWarning
+from cirl_agents.errors import BudgetWarning, FitWarning
 from cirl_agents.learners.prices import PriceController
 from cirl_agents.learners.rounds import as_signals
+from cirl_agents.learners.scales import Scales
 from cirl_envs.arrays import Floats, as_floats
 from cirl_envs.errors import InputError, Remedy
 
 MAX_EXCESS = 0.1  # the share of a budget that a result may exceed without a warning
 NOISE = 2.0  # standard errors, within which an excess may be chance
+MAX_REGRET = 0.25  # of a step's mean reward: what other actions may gain without a warning
 LEAST_REPAYMENT = 0.25  # the share of the averaged rounds over which an excess so far is made up
 MAX_SHIFT = 0.5  # the share of a budget by which that may move the aim
 
@@ -35,6 +37,7 @@ class Round:
         sums, absolute_sums: (C,) the expected discounted sums of the signals, and of their sizes.
         variances: (C,) the sampling variances of `sums`.
         whole: false at discount 1 if an episode did not end, so that `sums` lack its rest.
+        length: the discounted steps of every episode, or 0 once some have ended early.
     """
 
     observations: NDArray[Any]
@@ -47,6 +50,7 @@ class Round:
     absolute_sums: Floats
     variances: Floats
     whole: bool
+    length: float
 
 
 @dataclass(frozen=True)
@@ -63,10 +67,12 @@ class Objective(Protocol):
 
     Attributes:
         drifting: whether the first signal changes from round to round.
+        penalized: whether some rewards are penalties that `reward_size` leaves out.
     """
 
     budgets: Floats
     drifting: bool
+    penalized: bool
 
     @property
     def n_signals(self) -> int: ...
@@ -115,13 +121,14 @@ class WithinBudgets:
         stray: a further standard error, as a share of each budget, of the result about that mean.
     """
 
-    drifting = False
+    drifting = penalized = False
 
     def __init__(self, controller: PriceController, confidence: float | None, stray: float) -> None:
         self.budgets, self._controller = controller.budgets, controller
         self.n_signals, self._priced = 1 + len(self.budgets), np.isfinite(self.budgets)
         self._margin, self._mean = 0.0, RoundSums(self.n_signals)
         self._variances, self._stray = np.zeros(len(self.budgets)), stray
+        self._scales, self._usual_reward = Scales(self.n_signals), 0.0
         self.confidence = None if confidence is None else _as_confidence(confidence)
         if self.confidence is not None:
             self._margin = float(ndtri(1 - (1 - self.confidence) / max(self._priced.sum(), 1)))
@@ -141,23 +148,44 @@ class WithinBudgets:
         if stage.averaged <= 1:
             self._mean = RoundSums(self.n_signals)
         self._mean.add(played)
+        (scales := self._scales).observe(
+            played.signals, played.weights, played.length, early=not stage.averaged
+        )
+        self._controller.sizes, self.penalized = scales.sizes, scales.penalties
+        usual = np.average(np.abs(played.signals[:, 0] - scales.origins[0]), weights=played.weights)
+        self._usual_reward += (usual - self._usual_reward) / self._mean.count
         self._variances += (played.variances[1:] - self._variances) / 20
         rounds, budgets = stage.averaged + stage.left, np.where(self._priced, self.budgets, 0)
-        shift = self._margin * np.sqrt(self._variances / rounds + (self._stray * budgets) ** 2)
+        shift = self._margin * np.sqrt(self._variances / rounds + (self._stray * self._sizes) ** 2)
         if stage.averaged:
             # The prices alone would leave the mean off by as much as they drift.
             excess = stage.averaged * (self._mean.mean[1:] - budgets + shift)
             repaid = excess / max(stage.left, LEAST_REPAYMENT * rounds)
-            shift = shift + np.clip(repaid, *np.outer([-MAX_SHIFT, MAX_SHIFT], np.abs(budgets)))
-        self._controller.observe(played.signals)
-        self._controller.update(played.sums[1:] + shift, played.absolute_sums[1:])
+            shift = shift + np.clip(repaid, *np.outer([-MAX_SHIFT, MAX_SHIFT], self._sizes))
+        self._controller.update(
+            played.sums[1:] + shift, played.absolute_sums[1:], bases=scales.bases[1:]
+        )
 
-    def warn_if_over(self, remedy: Remedy) -> None:
-        """Warn if the mean is well over a budget, or not under it with the confidence asked for."""
+    @property
+    def _sizes(self) -> Floats:
+        """(K,) those of the budgets, without what every policy pays."""
+        return np.where(self._priced, np.abs(self.budgets - self._scales.bases[1:]), 0)
+
+    def warn_if_unsettled(self, regret: float, remedy: Remedy) -> None:
+        """Warn if the mean is well over a budget, is not surely under it, or is far from the best.
+
+        `regret` is what the best actions would have gained on the policy's, in a mean step.
+        """
+        if regret > MAX_REGRET * (usual := max(self._usual_reward, self._controller.least_reward)):
+            FitWarning._issue(
+                f"The policy has not settled: by its own critics, other actions would gain "
+                f"{regret:.3g} a step, where a step's reward is about {usual:.3g}.",
+                remedy,
+            )
         costs, errors = self._mean.mean[1:], self._mean.errors[1:]
         excess = costs - self.budgets
         figures = f"The policy's costs are about {costs.round(4)} for the budgets {self.budgets}"
-        if (excess > np.maximum(MAX_EXCESS * np.abs(self.budgets), NOISE * errors)).any():
+        if (excess > np.maximum(MAX_EXCESS * self._sizes, NOISE * errors)).any():
             problem = f"{figures}. The multipliers have not settled, or no policy meets them."
             BudgetWarning._issue(problem, remedy)
         elif self.confidence is not None and (excess > -self._margin * errors / 2).any():

@@ -28,7 +28,7 @@ class PriceController:
     ) -> None:
         if (as_floats("gains", [integral, proportional]) < 0).any():
             raise InputError("integral_gain and proportional_gain must not be negative.")
-        self.budgets, self._least_reward = budgets, least_reward
+        self.budgets, self.least_reward = budgets, least_reward
         self._integral, self._proportional = integral, proportional
         self.levels, self.prices = np.zeros(len(budgets)), np.zeros(len(budgets))
         self.sizes = np.zeros(1 + len(budgets))
@@ -36,7 +36,7 @@ class PriceController:
     @property
     def reward_size(self) -> float:
         """The largest absolute reward so far, or `least_reward` if more; 1 if both are zero."""
-        return float(max(self.sizes[0], self._least_reward) or 1.0)
+        return float(max(self.sizes[0], self.least_reward) or 1.0)
 
     @property
     def multipliers(self) -> Floats:
@@ -56,13 +56,20 @@ class PriceController:
         """Update `sizes` from the reward and costs (N, 1 + K) of some steps."""
         self.sizes = np.maximum(self.sizes, np.abs(signals).max(axis=0))
 
-    def update(self, costs: Floats, absolute: Floats, haste: Floats | float = 1.0) -> None:
+    def update(
+        self,
+        costs: Floats,
+        absolute: Floats,
+        haste: Floats | float = 1.0,
+        bases: Floats | float = 0.0,
+    ) -> None:
         """Move the prices, given the discounted sums (K,) of the costs and of their sizes.
 
-        `haste` multiplies the integral gain.
+        `haste` multiplies the integral gain. `bases` are what every policy pays of the sums.
         """
         priced = np.isfinite(self.budgets)
-        budgets = np.where(priced, self.budgets, 0)
+        budgets, costs = np.where(priced, self.budgets - bases, 0), costs - bases
+        absolute = np.maximum(absolute - np.abs(bases), 0)
         # A tiny budget, or one of zero or less, is no scale; a share of what is paid stands in.
         scale = np.where(budgets > 0, np.maximum(budgets, absolute / 20), absolute / 4)
         violation = np.where(priced, (costs - budgets) / np.maximum(scale, LEAST_SCALE), 0)

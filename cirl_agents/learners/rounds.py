@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from cirl_agents.learners.numbering import Numbering
 from cirl_agents.learners.results import Learned
-from cirl_agents.planning.policies import policy_of
+from cirl_agents.planning.policies import averages, policy_of, row_maxima, row_sums
 from cirl_agents.planning.regularizers import Entropy
-from cirl_envs.arrays import Floats, as_floats
+from cirl_envs.arrays import Bools, Floats, as_floats
 from cirl_envs.errors import InputError, ModelWarning
 from cirl_envs.steps import reported_costs
 
@@ -87,4 +87,39 @@ class MeanOccupancy:
             steps=steps,
             estimated_costs=costs,
             _numbering=numbering,
+        )
+
+
+class Regret:
+    """What the best choice in each state would gain on the mean policy of some rounds.
+
+    It goes by their critics' mean values, at their mean prices.
+    """
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._visits, self._values = np.zeros(shape[:2]), np.zeros(shape)
+        self._prices: list[Floats] = []
+
+    def add(self, visits: Floats, values: Floats, prices: Floats, anew: bool) -> None:
+        """Count a round's (S, A) visits and (S, A, C) values, and if `anew` no earlier one's.
+
+        The first of the C `prices` is the weight of the `Entropy`, or 0.
+        """
+        if anew:
+            self._visits[:], self._values[:], self._prices = 0, 0, []
+        self._visits += visits
+        self._values += row_sums(visits)[:, None, None] * values
+        self._prices.append(prices)
+
+    def per_step(self, allowed: Bools) -> float:
+        """The gain in a mean step, among the (S, A) pairs that are `allowed`."""
+        seen, prices = row_sums(self._visits) > 0, np.mean(self._prices, axis=0)
+        mass, policy = row_sums(self._visits[seen]), policy_of(self._visits[seen])
+        scores = self._values[seen] @ prices / mass[:, None]
+        scores = np.where(allowed[seen], scores - averages(policy, scores)[:, None], -np.inf)
+        if not prices[0]:
+            return float(np.average(row_maxima(scores), weights=mass))
+        entropy = Entropy(prices[0])
+        return float(
+            np.average(entropy._greedy(scores)[1] + entropy._penalty(policy), weights=mass)
         )

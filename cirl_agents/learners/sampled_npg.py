@@ -23,7 +23,7 @@ from cirl_agents.learners.loop import train_agent
 from cirl_agents.learners.objectives import Objective, Round, Stage, WithinBudgets
 from cirl_agents.learners.prices import PriceController
 from cirl_agents.learners.results import Learned, Report
-from cirl_agents.learners.rounds import MeanOccupancy, as_budgets, entropy_weight
+from cirl_agents.learners.rounds import MeanOccupancy, Regret, as_budgets, entropy_weight
 from cirl_agents.learners.tabular_rollouts import ROUND_TAIL, Sampler, round_length
 from cirl_agents.planning.policies import row_sums
 from cirl_agents.planning.regularizers import Entropy, softmax
@@ -33,7 +33,7 @@ from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.time_limit import steps_until
 
-SETTLING_ROUNDS = 128  # The prices need about this many, so a short run has fewer copies.
+SETTLING_ROUNDS = 256  # The prices need about this many, so a short run has fewer copies.
 GAINS = (0.04, 0.5)  # of the controller: integral and proportional
 STRAY = 0.02  # of a budget: about how far the result is from the aim, beyond sampling error
 LEAST_ROUNDS = 5  # of all the copies
@@ -41,6 +41,7 @@ STEP_SIZE = 10.0  # of the policy's step, in units of one over the largest rewar
 DEFAULT_ENTROPY = 0.003  # the entropy weight if there is no regularizer, over the largest reward
 MAX_SHRINKAGE = 0.3  # the share of a logit that the entropy may take away in one step
 LEAST_LOGIT = -20  # below the best action's, so that an action can recover when prices change
+OFFSET = 3.0  # usual deviations from a signal's median, past which that is taken for a constant
 MAX_GUESSED = 0.01  # the share of the discounted time that may be guessed without a warning
 
 
@@ -94,7 +95,9 @@ def train_sampled_npg(
     with npg_for(env, units, objective, entropy, steps, seed) as learner:
         learned: Learned = train_agent(learner, steps, callback)
     enough = max(SETTLING_ROUNDS * learner.round_steps, 2 * steps)
-    objective.warn_if_over(Remedy(f"give {enough:,} or more as {{}}", steps=...))
+    objective.warn_if_unsettled(
+        learner.regret, Remedy(f"give {enough:,} or more as {{}}", steps=...)
+    )
     return learned
 
 
@@ -122,7 +125,10 @@ class SampledNPG:
         self.objective, self._sampler, self._entropy = objective, sampler, entropy
         self._logits, self._numbering = np.zeros(sampler.shape), numbering_of(sampler.envs)
         self._critic = critic_for(sampler.units, sampler.shape, objective, replay=False)
-        self._mean = MeanOccupancy(sampler.units.horizon)
+        self._mean, self._regret = (
+            MeanOccupancy(sampler.units.horizon),
+            Regret(self._critic.values.shape),
+        )
         self._doubts: list[tuple[float, float]] = []  # guessed and unfinished, in the mean's rounds
 
     @property
@@ -137,11 +143,21 @@ class SampledNPG:
     def _policy(self) -> Floats:
         return softmax(np.where(self._sampler.allowed, self._logits, -np.inf))[0]
 
+    @property
+    def regret(self) -> float:
+        return self._regret.per_step(self._sampler.allowed)
+
     def play(self) -> Round:
+        first, units = not self.taken, self._sampler.units
         self._batch = batch = self._sampler.roll_out(self._policy)
         policy, critic = self._policy, self._critic  # The round may have shown more masks.
         entropy = -row_sums(xlogy(policy, policy))
         signals = np.column_stack([np.zeros(len(batch.pairs)), batch.signals])
+        if first and self._sampler.fixed_length and units.horizon is None:
+            # Pairs would take up a large constant at their own paces, and so seem to differ.
+            level = np.median(signals, axis=0)
+            spread = np.median(np.abs(signals - level), axis=0)
+            critic.values += units.total(level * (np.abs(level) > OFFSET * spread))
         critic.update(replace(batch, signals=signals), policy, entropy)
         self._gains = critic.values - state_values(policy, critic.values, 0 * entropy)[:, None]
         rows, actions = np.divmod(batch.pairs, policy.shape[1])
@@ -157,13 +173,15 @@ class SampledNPG:
             absolute_sums=batch.weights @ np.abs(batch.signals),
             variances=batch.variances,
             whole=not batch.unfinished,
+            length=units.lookahead if self._sampler.fixed_length else 0.0,
         )
 
     def improve(self, stage: Stage) -> None:
         """One natural gradient step."""
         self._mean.add(self._visits, anew := stage.averaged <= 1)
         self._doubts = [*self._doubts * (not anew), (self._batch.guessed, self._batch.unfinished)]
-        scores = self._gains @ np.r_[self._entropy, self.objective.coefficients]
+        scores = self._gains @ (prices := np.r_[self._entropy, self.objective.coefficients])
+        self._regret.add(self._visits, self._gains, prices, anew)
         # With no regularizer a trace of entropy keeps the policy able to follow the prices.
         entropy = self._entropy or DEFAULT_ENTROPY * self.objective.reward_size
         rate = min(STEP_SIZE / self.objective.reward_size, MAX_SHRINKAGE / entropy)

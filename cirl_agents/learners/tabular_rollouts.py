@@ -71,7 +71,7 @@ class Sampler:
         if units.horizon is not None:
             require_pairs(shape[0] * shape[1], units.horizon)
         self.shape, self.masks = ((units.horizon or 1) * shape[0], shape[1]), np.ones(shape, bool)
-        self.taken = 0
+        self.taken, self.fixed_length = 0, not units.open_ended
         self._seed = seed
         self._random = np.random.default_rng(np.random.SeedSequence(seed).spawn(1)[0])
         if envs.metadata.get("autoreset_mode") not in (None, AutoresetMode.NEXT_STEP):
@@ -134,6 +134,7 @@ class Sampler:
             last[live] = self.units.total(last[live])
         real, *columns = map(np.concatenate, zip(*steps, strict=True))
         weights, states, actions, rewards, costs, reached, ended, cut = (x[real] for x in columns)
+        self.fixed_length &= not ended.any()
         signals = self._objective.signals(states % len(self.masks), actions, rewards, costs)
         copies, guessed, unfinished = real.nonzero()[0] % len(live), 0.0, 0.0
         if self.units.open_ended:

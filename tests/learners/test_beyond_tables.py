@@ -343,3 +343,17 @@ def test_a_confidence_keeps_a_noisy_budget():
     assert kept.mean() == pytest.approx(0.95, abs=0.02)
     with pytest.raises(ca.InputError, match=r"as 0\.95"):
         ca.train_ppo(cmdp, budgets=[0.1], discount=0.5, confidence=95)
+
+
+def test_a_huge_origin_hides_no_gap_and_a_few_rounds_are_not_converged():
+    bandit = CMDP(np.ones((1, 3, 1)), [1], 0.5, reward=[[1, 0.5, 0]])
+    demos = ca.collect(
+        gym.make("cirl/Tabular-v0", cmdp=bandit), ca.solve(bandit, ca.Entropy()), 500
+    )
+    options = {"budgets": [], "discount": 0.5, "learner": "sampled-npg", "steps": 13_000}
+    with pytest.warns(ca.FitWarning):
+        fit = ca.train_irl(bandit, demos, lambda _, x: np.eye(3)[x, :2] + 1.7e9, **options)
+    assert not fit.converged
+    assert ["differ from the expert's" in x or "too few rounds" in x for x in fit.doubts] == [
+        True
+    ] * 2

@@ -116,3 +116,36 @@ def test_the_example_transfers_a_learned_reward(monkeypatch):
     ppo, old = runpy.run_path(str(script), run_name="__main__")["grades"].values()
     assert ppo.share_of_optimum > 0.95
     assert ppo.expected_costs.max() < 1.2 * 0.05 < old.expected_costs.max()
+
+
+def coin(penalty=1, bonus=0, toll=0):
+    """Next states are even. The best policy pays 3 for a return of 6, at a price of 2."""
+    reward, costs = (
+        np.array([[0, 1, -penalty], [0, 2, -penalty]]),
+        np.tile([[0], [1], [0]], (2, 1, 1)),
+    )
+    given = {"reward": reward + bonus, "costs": costs + toll, "budgets": [3 + 10 * toll]}
+    return CMDP(np.full((2, 3, 2), 0.5), [1, 0], 0.9, **given)
+
+
+@pytest.mark.parametrize(
+    ("train", "steps"), [(ca.train_ppo, 300_000), (ca.train_sampled_npg, 1_500_000)]
+)
+def test_neither_a_shunned_penalty_nor_the_origins_change_the_result(train, steps):
+    cmdp = coin(penalty=1000, bonus=-500, toll=100)
+    learned = train(cmdp, budgets=cmdp.budgets, discount=0.9, steps=steps)
+    plain = ca.evaluate_policy(coin(penalty=1000), learned.policy)
+    assert plain.expected_return == pytest.approx(6, rel=0.04)
+    assert plain.expected_costs == pytest.approx([3], rel=0.04)
+    assert learned.multipliers == pytest.approx([2], rel=0.1)
+
+
+def test_a_policy_that_its_own_critics_fault_is_doubted():
+    with pytest.warns(ca.FitWarning, match="has not settled: by its own critics"):
+        learned = ca.train_ppo(coin(penalty=1e7), budgets=[np.inf], discount=0.9, steps=20_000)
+    assert ca.evaluate_policy(coin(penalty=1e7), learned.policy).expected_return < 10
+
+
+def test_a_budget_below_what_every_policy_pays_is_doubted():
+    with pytest.warns(ca.BudgetWarning, match="no policy meets them"):
+        ca.train_ppo(coin(toll=1), budgets=[9.5], discount=0.9, steps=20_000)

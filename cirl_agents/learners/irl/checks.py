@@ -16,9 +16,10 @@ from cirl_envs.labels import listing
 
 FALSE_ALARM = 0.01  # the chance that sampling error alone fails one of a set of sums
 MAX_DRIFT = 0.1  # of the reward's spread, between the two halves of the rounds in the mean
+LEAST_ROUNDS = 50  # in the mean, since each moves the reward and the prices only a little
 MAX_PRICE_DRIFT = 0.25  # of a multiplier, likewise
 SMALL_GAP = 0.02  # of a budget: an expert's cost that is nearer to it is taken to be at it
-ROUNDING = 1e-9  # of a sum
+ROUNDING = 1e-12  # of a sum
 
 _LONGER = Remedy("raise {}", steps=...)
 _OWN_BUDGETS = Remedy("give the {} that the expert faced", budgets=...)
@@ -60,6 +61,8 @@ def unconverged(
     prices = run.of_costs(run.coefficients)
     if halfway is None:
         yield Message("The run was stopped before its reward could settle.")
+    elif run.sums.count < LEAST_ROUNDS:
+        yield Message("The run has too few rounds for its reward to settle.", _LONGER)
     elif (drift := _drift(run, objective, halfway.reward)) > MAX_DRIFT:
         yield Message(
             f"Late in the run the reward still moved by {drift:.0%} of its spread.",

@@ -16,7 +16,7 @@ from cirl_agents.learners.irl.expert import ExpertSteps
 from cirl_agents.learners.irl.matching import ExpertPrices
 from cirl_agents.learners.irl.rewards import FeatureFunction, LinearReward, feature_rows
 from cirl_agents.learners.loop import Run
-from cirl_agents.learners.objectives import Round, Stage
+from cirl_agents.learners.objectives import NOISE, Round, Stage
 from cirl_agents.learners.rounds import as_signals
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError, Message, Remedy
@@ -45,7 +45,7 @@ class FeatureMatching:
         targets, target_errors: (D,) the expert's feature sums, and their standard errors.
     """
 
-    drifting = False
+    drifting = penalized = False
 
     def __init__(
         self, features: FeatureFunction, expert: ExpertSteps, budgets: Floats, entropy: float
@@ -67,6 +67,9 @@ class FeatureMatching:
         self._logged_spreads = _spreads(rows, expert.weights)
         self._slopes: list[Floats] = []  # of the costs in their prices, in the rounds of the mean
         self._moments = np.zeros((self.n_signals, self.n_signals))
+        self._origins = np.append(
+            rows[0], np.zeros(len(budgets))
+        )  # which keep the products' digits
         self._products, self._mass = np.zeros((1 + self.n_signals,) * 2), 0.0
 
     @property
@@ -126,8 +129,14 @@ class FeatureMatching:
         yield from self._exact_trades(run, names)
         if self._slopes:
             prices, slopes = -run.of_costs(run.coefficients), np.median(self._slopes, axis=0)
-            errors = run.of_costs(run.sums.errors) / np.where(slopes > 0, slopes, np.inf)
-            for index in np.flatnonzero(pays(run) & (errors > LOOSE_PRICE * prices)):
+            noise, excess = (
+                run.of_costs(run.sums.errors),
+                run.of_costs(run.sums.mean) - self.budgets,
+            )
+            binding = pays(run) | (excess > -NOISE * noise)
+            errors = np.hypot(noise, np.maximum(excess, 0)) / np.where(slopes > 0, slopes, np.inf)
+            sizes = np.maximum(prices, self._entropy / self._ranges[self.size :])
+            for index in np.flatnonzero(binding & (errors > LOOSE_PRICE * sizes)):
                 yield Message(
                     f"Cost {index} responds so little to its price that the learner's samples "
                     f"leave that at {prices[index]:.3g} ± {errors[index]:.2g}, and the weights "
@@ -138,12 +147,12 @@ class FeatureMatching:
     def _exact_trades(self, run: Run, names: Sequence[str]) -> Iterator[Message]:
         """The weights that can trade off exactly, with each other or with a price."""
         used = np.flatnonzero(np.r_[np.ones(self.size, bool), run.of_costs(run.coefficients) < 0])
-        products = self._products[1:, 1:]
-        if not self._ends:  # A constant then changes nothing.
-            sums = self._products[0, 1:]
-            products = products - np.outer(sums, sums) / self._products[0, 0]
+        count, means = self._products[0, 0], self._products[0, 1:] / self._products[0, 0]
+        products = self._products[1:, 1:] / count - np.outer(means, means)
+        if self._ends:  # Otherwise a constant changes nothing.
+            products += np.outer(means + self._origins, means + self._origins)
         ranges = self._ranges[used]
-        scaled = products[np.ix_(used, used)] / np.outer(ranges, ranges) / self._products[0, 0]
+        scaled = products[np.ix_(used, used)] / np.outer(ranges, ranges)
         sizes, directions = np.linalg.eigh(scaled)
         involved = (directions[:, sizes < DEPENDENT] ** 2).sum(axis=1) > np.sqrt(DEPENDENT)
         if involved[: self.size].any():
@@ -169,7 +178,7 @@ class FeatureMatching:
         self._gap = MEMORY * self._gap + played.sums[: self.size] - self.targets
         self._variances = MEMORY * self._variances + _spreads(features, played.weights) ** 2
         self._mass = MEMORY * self._mass + 1
-        rows = np.column_stack([np.ones(len(played.signals)), played.signals])
+        rows = np.column_stack([np.ones(len(played.signals)), played.signals - self._origins])
         self._products += rows.T @ rows
 
 

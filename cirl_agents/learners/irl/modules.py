@@ -80,7 +80,7 @@ class ModuleReward:
 class ModuleMatching:
     """The `Matching` whose signals are the reward of a copy of the module, and the costs."""
 
-    size, drifting = 1, True
+    size, drifting, penalized = 1, True, False
 
     def __init__(
         self,

@@ -69,8 +69,8 @@ class Actor(torch.nn.Module, ABC):
         """Correct the critics by the steps' `signals` and λ-returns, both (N, 1 + C)."""
 
     @abstractmethod
-    def add_to_mean(self, anew: bool) -> None:
-        """Count the policy of the last rollout."""
+    def add_to_mean(self, prices: Floats, anew: bool) -> None:
+        """Count the policy of the last rollout, at these (1 + C,) prices of the columns."""
 
     @abstractmethod
     def mean(self, multipliers: Floats, costs: Floats, steps: int) -> Any:
@@ -86,6 +86,10 @@ class Actor(torch.nn.Module, ABC):
         """What to improve on, given the last rollout's steps and their (N, 1 + C) advantages."""
         priced = advantages @ prices
         return Cases(inputs, choices, priced - priced.mean(), float(priced.std()))
+
+    def regret(self) -> float:
+        """`Regret.per_step` over the rounds in the mean, if the critics can tell."""
+        return 0.0
 
     def prepare(self, rollout: Rollout, share: float) -> None:
         """Adapt to the observations, when this `share` of the steps is taken."""

@@ -107,7 +107,7 @@ class NetworkActor(Actor):
         inputs = self.inputs(rollout.observations, rollout.times)
         self._critics.fit(inputs, targets, _falling(CRITIC_RATE, 1 - self._share))
 
-    def add_to_mean(self, anew: bool) -> None:
+    def add_to_mean(self, prices: Floats, anew: bool) -> None:
         """Late iterates are near each other, so their mean network has their mean occupancy."""
         now = [x.astype(np.float64) for x in self._network.parameters]
         self._count: int = 1 if anew else self._count + 1

@@ -43,6 +43,7 @@ class SeparateCritics:
         self.early_share: float = actor.early_share
         self._entropy, self._bonus = entropy, update.ent_coef
         self._ending, self._spread, self._share = np.zeros(2), 0.0, 0.0
+        self._fixed_length = not copies.units.open_ended
         self._starts: tuple[Any, ...] = ()
         self._early_counts = copies.sums.counts
 
@@ -50,10 +51,15 @@ class SeparateCritics:
     def taken(self) -> int:
         return self._copies.taken
 
+    @property
+    def regret(self) -> float:
+        return self._actor.regret()
+
     def play(self) -> Round | None:
         actor, copies = self._actor, self._copies
         rollout = copies.roll_out(actor, self._length)
         actor.prepare(rollout, self._share)
+        self._fixed_length &= not rollout.terminated.any()
         actions = actor.actions_of(rollout.choices)
         own = self.objective.signals(rollout.observations, actions, rollout.rewards, rollout.costs)
         inputs = actor.inputs(rollout.observations, rollout.times)
@@ -86,13 +92,15 @@ class SeparateCritics:
             absolute_sums=weight * np.abs(own).sum(axis=0),
             variances=weight * (starts.var(axis=0) + length * surprises.var(axis=0)),
             whole=copies.sums.whole,
+            length=copies.units.lookahead if self._fixed_length else 0.0,
         )
 
     def improve(self, stage: Stage) -> None:
-        self._actor.add_to_mean(anew=stage.averaged <= 1)
+        prices = np.r_[self._entropy, self.objective.coefficients]
+        self._actor.add_to_mean(prices, anew=stage.averaged <= 1)
         if not stage.averaged:
             self._early_counts = self._copies.sums.counts
-        cases = self._actor.cases(*self._steps, np.r_[self._entropy, self.objective.coefficients])
+        cases = self._actor.cases(*self._steps, prices)
         self._spread += (1 - MEMORY if self._spread else 1) * (cases.spread - self._spread)
         scale = max(self._spread, self._entropy) or 1.0
         bonus = self._entropy / scale or self._bonus * self._actor.final_entropy_share**stage.share

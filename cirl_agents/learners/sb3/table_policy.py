@@ -11,7 +11,7 @@ from cirl_agents.learners.copies import numbering_of
 from cirl_agents.learners.critics import Transitions, critic_for, state_values
 from cirl_agents.learners.objectives import Objective
 from cirl_agents.learners.results import Learned
-from cirl_agents.learners.rounds import MeanOccupancy
+from cirl_agents.learners.rounds import MeanOccupancy, Regret
 from cirl_agents.learners.sb3.actor import FORBIDDEN_LOGIT, Actor, Cases
 from cirl_agents.learners.sb3.restarts import Rollout
 from cirl_agents.planning.policies import averages, draw_actions, policy_of, row_sums
@@ -64,7 +64,11 @@ class TableActor(Actor):
         self._critic = critic_for(units, (self._n_rows, shape[1]), objective, replay=True)
         self._values = np.zeros((self._n_rows + self._layer, 1 + objective.n_signals))
         self._seen = np.zeros(self._n_rows, bool)
-        self._mean = MeanOccupancy(units.horizon)
+        self._mean, self._regret, self._objective = (
+            MeanOccupancy(units.horizon),
+            Regret(self._critic.values.shape),
+            objective,
+        )
 
     def notice(self, observations: NDArray[Any], info: dict[str, Any]) -> None:
         if (observations < 0).any() or (observations >= len(self.allowed)).any():
@@ -136,14 +140,19 @@ class TableActor(Actor):
         self._critic.hope = self._values[rows[(self._values[rows] @ prices).argmax()]]
         scores = self._critic.values[rows] @ prices
         scores = (scores - averages(policy, scores)[:, None]) * allowed
-        sizes = np.sqrt(row_sums(scores**2) / allowed.sum(axis=1))
+        least = -self._objective.reward_size if self._objective.penalized else -np.inf
+        sizes = np.sqrt(row_sums(np.maximum(scores, least) ** 2) / allowed.sum(axis=1))
         spread = np.average(sizes, weights=row_sums(self._visits[rows]))
         actions = np.tile(np.arange(n_actions), len(rows))[:, None]
         terms = n_actions * policy * scores
         return Cases(rows.repeat(n_actions), actions, terms.ravel(), float(spread))
 
-    def add_to_mean(self, anew: bool) -> None:
+    def add_to_mean(self, prices: Floats, anew: bool) -> None:
         self._mean.add(self._visits, anew)
+        self._regret.add(self._visits, self._critic.values, prices, anew)
+
+    def regret(self) -> float:
+        return self._regret.per_step(np.resize(self.allowed, self._visits.shape))
 
     def mean(self, multipliers: Floats, costs: Floats, steps: int) -> Learned:
         latest = self._chances(np.arange(self._n_rows))

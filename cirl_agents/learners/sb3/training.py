@@ -91,7 +91,7 @@ def train_ppo(
     with ppo_for(env, units, within_budgets, entropy, steps, seed, options) as learner:
         agent = train_agent(learner, steps, callback)
     assert isinstance(learner.objective, WithinBudgets)
-    learner.objective.warn_if_over(Remedy("raise {}", steps=...))
+    learner.objective.warn_if_unsettled(learner.regret, Remedy("raise {}", steps=...))
     return agent
 
 
