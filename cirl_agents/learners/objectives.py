@@ -21,6 +21,7 @@ from cirl_envs.errors import InputError, Remedy
 MAX_EXCESS = 0.1  # the share of a budget that a result may exceed without a warning
 NOISE = 2.0  # standard errors, within which an excess may be chance
 MAX_REGRET = 0.25  # of a step's mean reward: what other actions may gain without a warning
+LEAST_USUAL = 0.01  # of the largest reward: that mean, for a policy that is hardly ever paid
 LEAST_REPAYMENT = 0.25  # the share of the averaged rounds over which an excess so far is made up
 MAX_SHIFT = 0.5  # the share of a budget by which that may move the aim
 
@@ -176,12 +177,9 @@ class WithinBudgets:
 
         `regret` is what the best actions would have gained on the policy's, in a mean step.
         """
-        if regret > MAX_REGRET * (usual := max(self._usual_reward, self._controller.least_reward)):
-            FitWarning._issue(
-                f"The policy has not settled: by its own critics, other actions would gain "
-                f"{regret:.3g} a step, where a step's reward is about {usual:.3g}.",
-                remedy,
-            )
+        usual = max(
+            self._usual_reward, LEAST_USUAL * self.reward_size, self._controller.least_reward
+        )
         costs, errors = self._mean.mean[1:], self._mean.errors[1:]
         excess = costs - self.budgets
         figures = f"The policy's costs are about {costs.round(4)} for the budgets {self.budgets}"
@@ -191,6 +189,12 @@ class WithinBudgets:
         elif self.confidence is not None and (excess > -self._margin * errors / 2).any():
             problem = f"{figures}, which leaves too little room for a confidence of "
             BudgetWarning._issue(f"{problem}{self.confidence:g}.", remedy)
+        elif regret > MAX_REGRET * usual:
+            FitWarning._issue(
+                "The policy or its multipliers have not settled: by its own critics, other actions "
+                f"would gain {regret:.3g} a step, where a step's reward is about {usual:.3g}.",
+                remedy,
+            )
 
 
 def _as_confidence(given: float) -> float:

@@ -33,9 +33,9 @@ from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.time_limit import steps_until
 
-SETTLING_ROUNDS = 256  # The prices need about this many, so a short run has fewer copies.
+SETTLING_ROUNDS = 128  # The prices need about this many, so a short run has fewer copies.
 GAINS = (0.04, 0.5)  # of the controller: integral and proportional
-STRAY = 0.02  # of a budget: about how far the result is from the aim, beyond sampling error
+STRAY = 0.03  # of a budget: about how far the result is from the aim, beyond sampling error
 LEAST_ROUNDS = 5  # of all the copies
 STEP_SIZE = 10.0  # of the policy's step, in units of one over the largest reward
 DEFAULT_ENTROPY = 0.003  # the entropy weight if there is no regularizer, over the largest reward

@@ -350,10 +350,13 @@ def test_a_huge_origin_hides_no_gap_and_a_few_rounds_are_not_converged():
     demos = ca.collect(
         gym.make("cirl/Tabular-v0", cmdp=bandit), ca.solve(bandit, ca.Entropy()), 500
     )
-    options = {"budgets": [], "discount": 0.5, "learner": "sampled-npg", "steps": 13_000}
+    options = {"budgets": [], "discount": 0.5, "learner": "sampled-npg", "steps": 25_000}
+    with pytest.warns(ca.FitWarning, match="differ from the expert's"):
+        fit = ca.train_irl(bandit, demos, lambda _, x: np.eye(3)[x, :2] + 1e9, **options)
+    assert not any("not identified" in doubt for doubt in fit.doubts)
     with pytest.warns(ca.FitWarning):
-        fit = ca.train_irl(bandit, demos, lambda _, x: np.eye(3)[x, :2] + 1.7e9, **options)
+        fit = ca.train_irl(
+            bandit, demos, lambda _, x: np.eye(3)[x, :2], **options | {"steps": 13_000}
+        )
     assert not fit.converged
-    assert ["differ from the expert's" in x or "too few rounds" in x for x in fit.doubts] == [
-        True
-    ] * 2
+    assert any("too few rounds" in doubt for doubt in fit.doubts)

@@ -117,7 +117,10 @@ def test_a_short_run_meets_its_budget_or_says_so():
         np.ones((1, 2, 1)), [1], 0.5, reward=[[0, 1]], costs=[[[0], [0.5]]], budgets=[0.2]
     )
     options = {"budgets": [0.2], "discount": 0.5, "steps": 25_000}
-    assert ca.train_sampled_npg(lever, **options).policy[0, 1] == pytest.approx(0.2, abs=0.03)
+    with pytest.warns(ca.FitWarning, match="multipliers have not settled"):
+        learned = ca.train_sampled_npg(lever, **options)
+    assert learned.policy[0, 1] == pytest.approx(0.2, abs=0.03)
+    assert learned.multipliers[0] > 2.5  # The true price is 2.
     with pytest.warns(ca.BudgetWarning, match="have not settled"):
         ca.train_sampled_npg(gym.make_vec("cirl/Tabular-v0", 256, cmdp=lever), **options)
 

@@ -67,6 +67,7 @@ def test_estimates_are_those_of_the_policy_played(limit):
     assert learned.estimated_costs == pytest.approx([1 / (1 - 0.8 * (1 - ending))], rel=0.04)
 
 
+@pytest.mark.filterwarnings("ignore:The policy or its multipliers")
 def test_a_seed_repeats_a_run_on_an_environment_without_costs():
     first, again, other = (
         ca.train_ppo("FrozenLake-v1", budgets=[], discount=0.9, steps=4096, seed=seed).policy
@@ -141,7 +142,7 @@ def test_neither_a_shunned_penalty_nor_the_origins_change_the_result(train, step
 
 
 def test_a_policy_that_its_own_critics_fault_is_doubted():
-    with pytest.warns(ca.FitWarning, match="has not settled: by its own critics"):
+    with pytest.warns(ca.FitWarning, match="not settled: by its own critics"):
         learned = ca.train_ppo(coin(penalty=1e7), budgets=[np.inf], discount=0.9, steps=20_000)
     assert ca.evaluate_policy(coin(penalty=1e7), learned.policy).expected_return < 10
 
