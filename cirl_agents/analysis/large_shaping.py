@@ -19,7 +19,9 @@ ACCURACY = 0.03  # of a remainder; its length is then right to half the square o
 FIRST_LENGTH = 0.3  # a guess of a remainder's length, which is at most 1
 
 
-def remainder_factor(dynamics: Dynamics, flow: Sparse, columns: Sparse, advantages: Floats) -> Floats:
+def remainder_factor(
+    dynamics: Dynamics, flow: Sparse, columns: Sparse, advantages: Floats
+) -> Floats:
     """R with RᵀR the Gram matrix of `columns` (n, N), less the nearest shaping on those n pairs.
 
     `flow` has M's rows for the pairs, and `advantages` is their `advantage_factor`.

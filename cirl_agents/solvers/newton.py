@@ -66,4 +66,6 @@ class Newton(Solver):
 def _roughly(problem: Problem, _: object) -> DualPoint | None:
     """A point near the minimum, if a few steps reach one."""
     points = islice(Descent(problem, HessianModel(), PILOT_TOL).run(PILOT_TOL), PILOT_STEPS)
-    return next((x for x in points if x.error < PILOT_TOL and x.regularizer is problem.smoothing), None)
+    return next(
+        (x for x in points if x.error < PILOT_TOL and x.regularizer is problem.smoothing), None
+    )

@@ -25,12 +25,17 @@ class CompiledBands(Factored):
         self._band, self._width, self._order = band, (band.shape[1] - WIDTH) // 2, order
         band *= -discount
         band[:, self._width] += 1
-        windows = np.ndarray((band.size - WIDTH + 1, WIDTH), float, band.data, 0, (band.itemsize,) * 2)
+        windows = np.ndarray(
+            (band.size - WIDTH + 1, WIDTH), float, band.data, 0, (band.itemsize,) * 2
+        )
         _factor(band, windows, self._width)
 
     def _solve(self, target: Floats, *, transposed: bool) -> Floats:
         columns, width = target.reshape(len(target), -1), self._width
-        rows, own = np.zeros((columns.shape[1], len(target) + 2 * width)), slice(width, width + len(target))
+        rows, own = (
+            np.zeros((columns.shape[1], len(target) + 2 * width)),
+            slice(width, width + len(target)),
+        )
         rows[:, own] = columns[self._order].T
         (_values if transposed else _visits)(self._band, width, rows)
         solution = np.empty(columns.shape)
@@ -46,7 +51,9 @@ def _factor(band: Array, windows: Array, width: int) -> None:
         band[pivot, width] = inverse = 1 / band[pivot, width]
         own = pivot * length + width + 1
         for below in range(1, min(width, size - 1 - pivot) + 1):
-            band[pivot + below, width - below] = share = band[pivot + below, width - below] * inverse
+            band[pivot + below, width - below] = share = (
+                band[pivot + below, width - below] * inverse
+            )
             other = own + below * (length - 1)
             for part in range(0, width, WIDTH):
                 left = load(windows, other + part) - share * load(windows, own + part)

@@ -25,7 +25,9 @@ class System(Protocol):
     def values(self, rewards: Floats, tolerance: Tolerance = 0.0) -> Floats:
         """(I − γP_π)⁻¹ rewards, for (S,) or (S, N) rewards. The tolerance is on each state."""
 
-    def visits(self, start: Floats, tolerance: Tolerance = 0.0, guess: Floats | None = None) -> Floats:
+    def visits(
+        self, start: Floats, tolerance: Tolerance = 0.0, guess: Floats | None = None
+    ) -> Floats:
         """(I − γP_π)⁻ᵀ start, for an (S,) start. The tolerance is on the sum over states."""
 
 
@@ -35,7 +37,9 @@ class Factored:
     def values(self, rewards: Floats, tolerance: Tolerance = 0.0) -> Floats:
         return self._solve(rewards, transposed=True) if rewards.size else rewards
 
-    def visits(self, start: Floats, tolerance: Tolerance = 0.0, guess: Floats | None = None) -> Floats:
+    def visits(
+        self, start: Floats, tolerance: Tolerance = 0.0, guess: Floats | None = None
+    ) -> Floats:
         return self._solve(start, transposed=False)
 
     def _solve(self, target: Floats, *, transposed: bool) -> Floats:

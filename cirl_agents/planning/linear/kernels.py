@@ -70,7 +70,13 @@ def split(edges: Array, matrix: Arrays, slots: Array, starts: Array, columns: Ar
 
 @compiled
 def chain(
-    first: int, end: int, edges: Array, moves: Arrays, policy: Array, discount: float, matrix: Arrays
+    first: int,
+    end: int,
+    edges: Array,
+    moves: Arrays,
+    policy: Array,
+    discount: float,
+    matrix: Arrays,
 ) -> None:
     """A = I − γP_π. `moves` are the transitions' indptr, `places` and data."""
     (starts, slots, chances), (indptr, diagonal, data) = moves, matrix
@@ -181,7 +187,10 @@ def backward(
     That vector is the residual, or if `turning` the new direction. `numbers` are the step's length
     and the shares of the old direction and of its image. `sums` gets the residual's two norms.
     """
-    (indptr, indices, data, near), (solution, residual, direction, turned, image, step) = upper, vectors
+    (indptr, indices, data, near), (solution, residual, direction, turned, image, step) = (
+        upper,
+        vectors,
+    )
     length, kept, dropped = load(numbers, 0), load(numbers, 1), load(numbers, 2)
     zero = like(step, 0.0)
     for block in range(first, end):

@@ -22,6 +22,7 @@ MAX_ITERATIONS = 20_000
 STALLED = 50  # times the rounding: a residual below this that no longer halves is final
 RUN_GAIN = 100.0  # times the precision: the least share of a residual that one run aims to leave
 MARGIN = 0.7  # of the residual that is allowed: a run's aim, since it sees another one
+FAINT_SHARE = 1e-8  # of its unit: the squares of a smaller residual would underflow in float32
 ITERATION_WORK = 25  # operations of a factorization that take as long as an iteration on an entry
 
 
@@ -83,7 +84,13 @@ class KrylovSystem:
         return Iteration(self.pattern, self.pattern.columns, self._data, self._pivots)
 
     def _refine(
-        self, solution: Array, target: Array, tolerance: Tolerance, share: float, transposed: bool, summed: bool
+        self,
+        solution: Array,
+        target: Array,
+        tolerance: Tolerance,
+        share: float,
+        transposed: bool,
+        summed: bool,
     ) -> None:
         """Correct `solution` in place, for one right side or a table of `lanes`."""
         pattern, lanes = self.pattern, target.shape[1:]
@@ -91,7 +98,9 @@ class KrylovSystem:
         sums = np.zeros((4, len(pattern.edges) - 1, *lanes))
         rounding = ROUNDING * np.finfo(solution.dtype).eps
         least_share = RUN_GAIN * np.finfo(pattern.precision).eps
-        size = np.maximum(_largest(target), 1e-30 if solution.itemsize == 4 else 1e-300)
+        size = np.where(
+            (size := _largest(target)) > (tiny := 1e3 * np.finfo(solution.dtype).tiny), size, 1
+        )
         largest = size * pattern.growth * (len(target) if summed else 1)
         taken, best, allowed = 0, np.full(lanes, np.inf), None
         while not self._factored():
@@ -114,16 +123,21 @@ class KrylovSystem:
                 solution[:], best, taken = 0, np.full(lanes, np.inf), taken + PATIENCE
                 pattern.shadow = np.roll(pattern.shadow, 1)
                 continue
-            best = np.minimum(best, left)
+            found = np.maximum(sums[1].max(axis=0), tiny)
+            if (faint := ~done & (found < FAINT_SHARE * size)).any():
+                size = np.where(faint, found, size)
+                continue
+            best, size = np.minimum(best, left), np.where(done, size, found)
             goal = np.maximum(MARGIN * allowed, floor / 2) / np.where(done, 1, left)
             aim = np.where(done, 1, np.clip(goal, least_share, 0.5))
             step, used = iteration.solve(scaled, aim, summed=summed)
             pattern.run(kernels.add_scaled, solution, unit, step)
-            size = np.maximum(sums[1].max(axis=0), 1e-16 * size)
             taken, self._spent = taken + max(used, 1), self._spent + used
             pattern.stalled |= used >= PATIENCE
         assert self._factors is not None
-        solution[:] = (self._factors.visits if transposed else self._factors.values)(np.asarray(target, float))
+        solution[:] = (self._factors.visits if transposed else self._factors.values)(
+            np.asarray(target, float)
+        )
 
     def _factored(self) -> bool:
         """Factor once iterating has cost about as much, or has stalled on this model."""

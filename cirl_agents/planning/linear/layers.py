@@ -72,7 +72,9 @@ class LayeredSystem:
             values[here] += np.einsum("sa,sa...->s...", self._policy[here], onward)
         return values
 
-    def visits(self, start: Floats, tolerance: Tolerance = 0.0, guess: Floats | None = None) -> Floats:
+    def visits(
+        self, start: Floats, tolerance: Tolerance = 0.0, guess: Floats | None = None
+    ) -> Floats:
         visits, backward = np.array(start), self._moves.T
         for here, after in zip(self._layers[:-1], self._layers[1:], strict=True):
             taken = np.einsum("s,sa->sa", self._discount * visits[here], self._policy[here])

@@ -76,7 +76,10 @@ class ChainPattern(Pattern):
         chain = moves + sparse.eye_array(moves.shape[0], format="csr")
         chain.sort_indices()
         super().__init__(chain, units.lookahead, work)
-        slots, given = np.empty(transitions.nnz, np.uint32), (transitions.indptr, transitions.indices)
+        slots, given = (
+            np.empty(transitions.nnz, np.uint32),
+            (transitions.indptr, transitions.indices),
+        )
         kernels.places(given, transitions.shape[0] // self.size, self.rows[:2], slots)
         self._moves, self._discount = (transitions.indptr, slots, transitions.data), units.discount
         self._twins = np.zeros(self.size + 1, np.uint32), np.empty((chain.nnz // 2, 3), np.uint32)

@@ -39,7 +39,12 @@ def pilot_guess(
 
 def _of_some(problem: Problem, chosen: Sequence[int]) -> Problem:
     terms = [problem.terms[index] for index in chosen]
-    entries, whole = np.unique(np.concatenate([x.entries for x in terms])), sum(x.share for x in terms)
-    placed = [replace(x, entries=entries.searchsorted(x.entries), share=x.share / whole) for x in terms]
+    entries, whole = (
+        np.unique(np.concatenate([x.entries for x in terms])),
+        sum(x.share for x in terms),
+    )
+    placed = [
+        replace(x, entries=entries.searchsorted(x.entries), share=x.share / whole) for x in terms
+    ]
     budgets = [problem.budgets[x - problem.n_weights] for x in entries[problem.n_weights :]]
     return replace(problem, terms=placed, budgets=budgets)

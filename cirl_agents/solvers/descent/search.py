@@ -105,7 +105,9 @@ class Descent:
                 yield from self.converge(self.tol, aim)
                 return
 
-    def resume(self, parameters: Floats, plans: Sequence[Plan], *, roughly: bool = False) -> Iterator[DualPoint]:
+    def resume(
+        self, parameters: Floats, plans: Sequence[Plan], *, roughly: bool = False
+    ) -> Iterator[DualPoint]:
         """As `run`, from the θ and the plans of a like problem, which may be `roughly` right."""
         start = DualPoint(self.problem, self._goal, parameters, plans, self.problem.ridge)
         accuracy = 0.1 if roughly else self.aim / 10 if self.problem.direct else 1e-3

@@ -52,7 +52,7 @@ class SecantModel:
 
 
 class HessianModel:
-    """The Hessian. A large model's is rough. A costly one gets BFGS updates once steps are short."""
+    """The Hessian. A large model's is rough. A costly one gets BFGS updates near the end."""
 
     def __init__(self) -> None:
         self._last: tuple[DualPoint, Curvature] | None = None

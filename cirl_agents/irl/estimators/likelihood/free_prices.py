@@ -21,7 +21,9 @@ SETTLED_NATS = 1e-4  # a step that promises less ends the search
 MAX_STEPS = 60
 
 
-def with_free_prices(here: LikelihoodPoint, held: Bools | None = None, nats: float = SETTLED_NATS) -> LikelihoodPoint:
+def with_free_prices(
+    here: LikelihoodPoint, held: Bools | None = None, nats: float = SETTLED_NATS
+) -> LikelihoodPoint:
     """The nearest maximum over θ to within `nats`, with the prices in `held` at zero."""
     problem, reach = here.point.problem, FIRST_REACH
     region = problem.region
@@ -89,7 +91,11 @@ def _moved(here: LikelihoodPoint, step: Floats, gain: float = 0.0) -> Likelihood
     Many or large plans are only so accurate that no state's error comes up to the expected `gain`.
     """
     problem = here.point.problem
-    accuracy = 1e-10 if problem.direct and len(problem.terms) <= MANY_TERMS else np.clip(100 * gain, 1e-6, 1)
+    accuracy = (
+        1e-10
+        if problem.direct and len(problem.terms) <= MANY_TERMS
+        else np.clip(100 * gain, 1e-6, 1)
+    )
     for halvings in range(MAX_HALVINGS):
         with suppress(PayingLoop):
             point = here.point.moved(step / 2**halvings, accuracy)

@@ -10,7 +10,11 @@ from itertools import islice
 import numpy as np
 
 from cirl_agents.irl.estimators.likelihood.ascent import Ascent
-from cirl_agents.irl.estimators.likelihood.free_prices import joint_evidence, price_evidence, with_free_prices
+from cirl_agents.irl.estimators.likelihood.free_prices import (
+    joint_evidence,
+    price_evidence,
+    with_free_prices,
+)
 from cirl_agents.irl.estimators.likelihood.model import LikelihoodPoint
 from cirl_envs.arrays import Bools, Floats
 
@@ -102,5 +106,7 @@ def mimicked(here: LikelihoodPoint) -> Bools:
     alike = np.zeros(len(problem.budgets), bool)
     for budget, entry in enumerate(range(problem.n_weights, problem.size)):
         column = matrix.column(entry)
-        alike[budget] = column @ matrix.solve(problem.is_weight, column) > (1 - 1e-3) * column[entry]
+        alike[budget] = (
+            column @ matrix.solve(problem.is_weight, column) > (1 - 1e-3) * column[entry]
+        )
     return alike

@@ -105,7 +105,9 @@ def _nears_kink(here: LikelihoodPoint, moves: Floats) -> Bools:
     if len(near) > MANY_BUDGETS and near.any():  # Some are always near, but each has little say.
         errors, either = Information.of(here).errors(), near.any(axis=1)
         for active in (binding.active | either, binding.active & ~either):
-            if not np.allclose(Information.of(here, active=active).errors(), errors, 1 - NEAR_ENOUGH, 0):
+            if not np.allclose(
+                Information.of(here, active=active).errors(), errors, 1 - NEAR_ENOUGH, 0
+            ):
                 break
         else:
             near[:] = False

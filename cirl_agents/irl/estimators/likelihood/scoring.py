@@ -68,7 +68,9 @@ def _is_open_ended(problem: Problem) -> bool:
     return any(term.dynamics.units.open_ended for term in problem.terms)
 
 
-def _to_the_maximum(first: Ascent, free: LikelihoodPoint | None, *, widely: bool) -> Iterator[ScoringIterate]:
+def _to_the_maximum(
+    first: Ascent, free: LikelihoodPoint | None, *, widely: bool
+) -> Iterator[ScoringIterate]:
     likelihood = first.here.likelihood
     problem = likelihood.problem
     # Where w = 0 has no finite value, any budget may be taken to bind there.
