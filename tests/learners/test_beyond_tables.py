@@ -345,15 +345,15 @@ def test_a_confidence_keeps_a_noisy_budget():
         ca.train_ppo(cmdp, budgets=[0.1], discount=0.5, confidence=95)
 
 
-def test_a_huge_origin_hides_no_gap_and_a_few_rounds_are_not_converged():
+def test_a_huge_origin_raises_no_doubt_and_a_few_rounds_are_not_converged():
     bandit = CMDP(np.ones((1, 3, 1)), [1], 0.5, reward=[[1, 0.5, 0]])
     demos = ca.collect(
-        gym.make("cirl/Tabular-v0", cmdp=bandit), ca.solve(bandit, ca.Entropy()), 500
+        gym.make("cirl/Tabular-v0", cmdp=bandit), ca.solve(bandit, ca.Entropy()), 500, seed=0
     )
     options = {"budgets": [], "discount": 0.5, "learner": "sampled-npg", "steps": 25_000}
-    with pytest.warns(ca.FitWarning, match="differ from the expert's"):
-        fit = ca.train_irl(bandit, demos, lambda _, x: np.eye(3)[x, :2] + 1e9, **options)
-    assert not any("not identified" in doubt for doubt in fit.doubts)
+    fit = ca.train_irl(bandit, demos, lambda _, x: np.eye(3)[x, :2] + 1e9, **options)
+    assert (fit.converged, fit.doubts) == (True, ())
+    assert fit.weights == pytest.approx([1, 0.5], abs=0.2)
     with pytest.warns(ca.FitWarning):
         fit = ca.train_irl(
             bandit, demos, lambda _, x: np.eye(3)[x, :2], **options | {"steps": 13_000}

@@ -56,7 +56,8 @@ def sums_of(demos: Demonstrations, env: RealEnv) -> RealSums:
     sums = episode_sums(demos, discount := env.units.discount, paid)
     if not env.units.episodic:
         going = ~demos.terminated & (demos.lengths == env.limit)
-        sums[going] += discount**env.limit / (1 - discount) * paid[demos.offsets[1:][going] - 1]
+        last = paid[demos.offsets[1:][going] - 1]
+        sums[going] += env.units.total(discount**env.limit * last)
     means, errors = sums.mean(axis=0), sums.std(axis=0, ddof=1) / np.sqrt(len(sums))
     over = means[1:] - CHANCE * errors[1:] > env.budgets + OVERRUN * np.abs(env.budgets)
     return RealSums(
