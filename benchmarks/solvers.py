@@ -18,7 +18,7 @@ import numpy as np
 from models import chain, dense_rows, no_locality, route_tasks
 from scipy import sparse
 from scipy.optimize import linprog
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import bicgstab, splu
 from scipy.special import logsumexp
 
 import cirl_agents as ca
@@ -41,8 +41,8 @@ def peak_memory():
     return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB"
 
 
-def random_grid(size):
-    return gym.make("cirl_envs:cirl/RandomGrid-v0", size=size).unwrapped
+def random_grid(size, map_seed=0):
+    return gym.make("cirl_envs:cirl/RandomGrid-v0", size=size, map_seed=map_seed).unwrapped
 
 
 def residual(cmdp, found, weight, reward=None):
@@ -58,7 +58,7 @@ def residual(cmdp, found, weight, reward=None):
     if discount > 0.999:
         values = splu(system.tocsc()).solve(target)
     else:
-        values = np.zeros(cmdp.n_states)
+        values = bicgstab(system, target, rtol=1e-13, maxiter=500)[0]
         while np.abs(change := target - system @ values).max() > 1e-12:
             values += change
     scores = paid + discount * (moves @ values).reshape(paid.shape)
@@ -146,18 +146,6 @@ def large(size):
         print(f"  {name}: {seconds:.1f} s, {seconds / unit:,.0f} units; residual {error:.0e}")
 
 
-def sampled():
-    env = random_grid(317)
-    cmdp, rewards = env.cmdp, ca.LinearRewards(env.features)
-    demos = ca.collect(env, ca.solve(cmdp, ENTROPY), 2000, seed=0, max_steps=1400)
-    unit, _ = timed(partial(cmdp.transitions.dot, np.ones(cmdp.n_states)), 20)
-    for estimator in ("occupancy", "likelihood"):
-        seconds, _ = timed(
-            partial(ca.fit_reward, cmdp, demos, rewards, ENTROPY, estimator=estimator)
-        )
-        print(f"  fit to 2,000 episodes, {estimator}: {seconds:.1f} s, {seconds / unit:,.0f} units")
-
-
 def many_features():
     cmdp = random_grid(100).cmdp
     expert = ca.solve(cmdp, ENTROPY).occupancy
@@ -229,7 +217,6 @@ CASES = {
     "small": small,
     "100k": partial(large, 317),
     "million": partial(large, 1000),
-    "sampled": sampled,
     "features": many_features,
     "lp": linear_program,
     "shapes": other_shapes,

@@ -6,6 +6,7 @@ Waiting threads sleep. OpenMP's spin instead, which is many times slower on a bu
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -27,7 +28,8 @@ def share_out(kernel: Callable[..., None], blocks: int, *arguments: Any) -> None
     limit = int(vars(numba.config)["NUMBA_NUM_THREADS"])
     threads = max(1, min(limit, blocks // 2))
     own, *others = pairwise(blocks * thread // threads for thread in range(threads + 1))
-    waiting = [_pool(os.getpid(), limit).submit(kernel, *span, *arguments) for span in others]
+    pool = _pool(os.getpid(), limit)
+    waiting = [pool.submit(copy_context().run, kernel, *span, *arguments) for span in others]
     kernel(*own, *arguments)
     for future in waiting:
         future.result()

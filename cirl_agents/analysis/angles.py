@@ -12,12 +12,11 @@ from cirl_agents.analysis.fitting_set import FittingSet
 from cirl_agents.analysis.projection import Shaping
 from cirl_agents.analysis.subspaces import factor_of, outside, span
 from cirl_agents.planning.advantages import CHUNK_ENTRIES, advantage_factor
-from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs.arrays import Bools, Floats, Sparse
 
 FACTORED_STATES = 20_000  # up to which the least squares are factored, whatever the model's method
-ITERATED_LOOKAHEAD = 1e3  # past which iterating on them would take longer still
+ITERATED_LOOKAHEAD = 1e3 + 1  # past which iterating on them would take longer still
 
 
 def principal_angles(fitting: FittingSet) -> tuple[Floats, Floats]:
@@ -45,7 +44,11 @@ def _factors(fitting: FittingSet, term: TaskTerm, pairs: Bools) -> tuple[Floats,
     dynamics, rows, problem = term.dynamics, np.flatnonzero(pairs), fitting.problem
     columns = term.columns.matrix()[rows]
     whole = factor_of(lambda part: columns[part].toarray(), *columns.shape)
-    if not is_iterated(dynamics):
+    if (
+        dynamics.shape[0] <= FACTORED_STATES
+        or dynamics.method.direct
+        or dynamics.units.lookahead > ITERATED_LOOKAHEAD
+    ):
         return whole, _left(Shaping(dynamics, pairs), columns)
     from cirl_agents.analysis.large_shaping import remainder_factor
 
@@ -53,12 +56,6 @@ def _factors(fitting: FittingSet, term: TaskTerm, pairs: Bools) -> tuple[Floats,
     advantages = fitting.used_factor if alone else advantage_factor(term.columns, pairs)
     scaled = columns @ sparse.diags_array(1 / scales), advantages / scales
     return whole, remainder_factor(dynamics, dynamics.flow_matrix()[rows], *scaled) * scales
-
-
-def is_iterated(dynamics: Dynamics) -> bool:
-    """Whether a model's angles take no factors, so that their time grows only as its size does."""
-    large = dynamics.shape[0] > FACTORED_STATES and not dynamics.method.direct
-    return large and dynamics.units.lookahead <= ITERATED_LOOKAHEAD
 
 
 def _left(shaping: Shaping, columns: Sparse) -> Floats:

@@ -14,9 +14,11 @@ from cirl_agents.planning.unrolling import source_of, state_in_words, unrolled
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, as_distributions, as_floats, require_shape
 from cirl_envs.errors import InputError
+from cirl_envs.threads import share_out
 
 # A softmax never rounds to zero, so a sharp expert can be told from a deterministic one.
 LEAST_LOG_PROBABILITY = -300.0
+PART_ENTRIES = 32_768  # of a large table, which a thread works on while they are in its cache
 
 
 def require_positive(name: str, value: float) -> None:
@@ -102,6 +104,19 @@ class PolicyRegularizer(ABC):
 
 def softmax(logits: Floats) -> tuple[Floats, Floats]:
     """The softmax (S, A) and the log-sum-exp (S,) over actions. Overwrites `logits`."""
+    if logits.size < 8 * PART_ENTRIES:
+        return logits, _softmax_in_place(logits)
+    values, height = np.empty(len(logits)), -(-PART_ENTRIES // logits.shape[1])
+
+    def some(first: int, end: int) -> None:
+        for start in range(first * height, end * height, height):
+            values[start : start + height] = _softmax_in_place(logits[start : start + height])
+
+    share_out(some, -(-len(logits) // height))
+    return logits, values
+
+
+def _softmax_in_place(logits: Floats) -> Floats:
     top = row_maxima(logits)
     logits -= top[:, None]
     if logits.min() < LEAST_LOG_PROBABILITY:
@@ -109,7 +124,7 @@ def softmax(logits: Floats) -> tuple[Floats, Floats]:
     np.exp(logits, out=logits)
     total = row_sums(logits)
     logits /= total[:, None]
-    return logits, top + np.log(total)
+    return top + np.log(total)
 
 
 @dataclass(frozen=True)

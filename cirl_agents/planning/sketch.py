@@ -1,6 +1,6 @@
-"""A rough Hessian for large models, from Gauss-Seidel sweeps over all columns at once in float32.
+"""A rough Hessian for large models, from the columns' values in float32.
 
-Newton's direction needs two digits, and exact values would take a Krylov solve for each column.
+Newton's direction needs two digits, so each call only improves the values of the last by one.
 """
 
 import numpy as np
@@ -12,7 +12,7 @@ from cirl_agents.planning.linear.direct import System
 from cirl_agents.planning.linear.krylov import KrylovSystem
 from cirl_envs.arrays import Floats, Ints
 
-LEFT_SHARE = 0.1
+LEFT_SHARE = 0.1  # of the values' residual
 
 
 def rough_gram(

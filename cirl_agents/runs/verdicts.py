@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cirl_agents.analysis.angles import ITERATED_LOOKAHEAD
 from cirl_agents.analysis.identification import identifiability
 from cirl_agents.analysis.transfer import transferability
 from cirl_agents.analysis.verdict import not_covered
@@ -11,7 +12,8 @@ from cirl_agents.errors import ConvergenceError
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.tasks import Task
 from cirl_agents.irl.tuning import count_pairs, is_large, size_in_words
-from cirl_agents.planning.regularizers import KL
+from cirl_agents.planning.regularizers import KL, is_steep
+from cirl_agents.planning.units import Units
 from cirl_agents.runs.methods import Unloaded
 from cirl_agents.runs.scenario import Scenario
 from cirl_agents.runs.settings import as_flag
@@ -59,7 +61,7 @@ def judge(scenario: Scenario, fit: Fit | SharedFit) -> Verdict:
     if text := not_covered(fit.rewards, fit):
         return Verdict(text)
     try:
-        _require_checkable(scenario, fit, "identifiability")
+        _require_checkable(scenario, fit, "identifiability", scales=_scales(scenario, fit))
         found = identifiability(scenario.tasks, fit.rewards, expert=fit)
     except _FAILURES as error:
         marks = " Meanwhile, a weight that is not identified shows by its infinite standard error."
@@ -72,7 +74,8 @@ def judge_transfer(
     source: Scenario, fit: Fit | SharedFit, verdict: Verdict | None, target: Scenario
 ) -> TransferVerdict:
     """Whether all the weights that behave as `fit` does in `source` also agree in `target`."""
-    if not source.lone and verdict is not None and verdict.identified:
+    slow = not source.lone or is_large(source.tasks) or is_large(target.tasks)
+    if slow and verdict is not None and verdict.identified:
         return TransferVerdict("Transfers: only one set of weights fits.", True)
     found = []
     try:
@@ -110,11 +113,25 @@ def _transfer(source: Scenario, fit: Fit | SharedFit, task: Task) -> TransferVer
     return TransferVerdict(found.verdict, found.transfers, pair.occupancy_gap, pair.objective_gap)
 
 
-def _require_checkable(scenario: Scenario, fit: Fit | SharedFit, function: str) -> None:
+def _scales(scenario: Scenario, fit: Fit | SharedFit) -> bool:
+    """Whether `identifiability` takes about as long as the fit did, at any size."""
+    if scenario.on_roads or len(scenario.tasks) > MAX_TARGETS or not is_steep(fit.regularizer):
+        return False
+    units = [Units.of(task.cmdp) for task in scenario.tasks]
+    return all(x.horizon is None and x.lookahead <= ITERATED_LOOKAHEAD for x in units)
+
+
+def _require_checkable(
+    scenario: Scenario, fit: Fit | SharedFit, function: str, *, scales: bool = False
+) -> None:
     if isinstance(fit.regularizer, Unloaded):
         fit.regularizer.refuse()
     count, tasks = len(fit.weights), scenario.tasks
-    if is_large(tasks) or count > MAX_FEATURES or count_pairs(tasks) * count**2 > MAX_WORK:
+    if (
+        (is_large(tasks) and not scales)
+        or count > MAX_FEATURES
+        or count_pairs(tasks) * count**2 > MAX_WORK
+    ):
         raise InputError(
             f"With {size_in_words(tasks)} and {count:,} features it would be slow. Call "
             f"{function} on the run from Python, which takes larger problems."

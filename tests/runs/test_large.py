@@ -34,7 +34,7 @@ def test_a_large_run_solves_nothing_twice_and_says_what_it_skips(cirl, score, so
     printed = cirl(f"train {GRID} --episodes 200 --out run")
     assert len(solved) == len(set(solved)) == 3
     assert "search for a radius is skipped" in printed.err
-    assert "Not checked. With 2,025 states" in printed.out
+    assert "Identified: no other weights" in printed.out
     run = ca.load_run("run")
     made = gym.make("cirl/RandomGrid-v0", size=45, map_seed=3).unwrapped
     assert np.array_equal(run.cmdp.reward, made.cmdp.reward)
@@ -48,7 +48,8 @@ def test_a_large_run_solves_nothing_twice_and_says_what_it_skips(cirl, score, so
     moved = score("run --episodes 0 --env cirl/RandomGrid-v0 --env-options size=20 map_seed=3")
     assert len(solved) == len(set(solved)) == 2
     assert moved["metrics"]["error/occupancy"] < 0.5
-    assert moved["transfer"]["text"].startswith("Not checked")
+    assert moved["transfer"]["text"] == "Transfers: only one set of weights fits."
+    assert "Not checked. With 36 states" in cirl("train --horizon 3 --radius 1 --out steps").out
 
 
 def test_a_large_run_refuses_to_search(cirl, solved):

@@ -13,7 +13,6 @@ from typing import Generic, TypeVar
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.optimize import nnls
 
 from cirl_envs.arrays import Floats
 
@@ -82,6 +81,8 @@ class LBFGS(Generic[Found]):
 
     def _shortest(self) -> Floats:
         """(P + 1,) the shortest vector in the hull of the gradients with their tangents' errors."""
+        from scipy.optimize import nnls
+
         here, value = self.here, self._value(self.here)
         rows = [np.append(self._gradient(here), 0)]
         for other in self._tangents:

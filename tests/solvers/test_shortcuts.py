@@ -1,0 +1,123 @@
+"""What makes large and many-task problems quick, against the plain way to the same answer."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from models import no_locality
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+import cirl_agents as ca
+from cirl_agents.analysis import angles
+from cirl_agents.irl.estimators.likelihood import scoring
+from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.planning.linear.method import forced, method_for
+from cirl_agents.planning.policies import mixing
+from cirl_agents.solvers import newton
+
+pytestmark = pytest.mark.filterwarnings("ignore::cirl_agents.CirlWarning")
+
+ENTROPY = ca.Entropy(0.1)
+
+
+def grid(size, seed=0):
+    return gym.make("cirl/RandomGrid-v0", size=size, map_seed=seed).unwrapped
+
+
+def logged(cmdp, episodes, seed=0):
+    env = gym.make("cirl/Tabular-v0", cmdp=cmdp)
+    return ca.collect(env, ca.solve(cmdp, ENTROPY), episodes, seed=seed)
+
+
+def spied(monkeypatch, module, name):
+    """The results of a function, which goes on working."""
+    results, function = [], getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *x: results.append(function(*x)) or results[-1])
+    return results
+
+
+@pytest.mark.parametrize(
+    ("cmdp", "kind"),
+    [
+        (grid(130).cmdp, "iterative"),  # in two blocks
+        (no_locality(300), "iterative"),
+        (no_locality(300, 0.9999), "iterative"),
+        (grid(13).cmdp, "direct"),
+    ],
+)
+def test_several_right_sides_in_any_units(cmdp, kind):
+    random, dynamics = np.random.default_rng(0), Dynamics(cmdp)
+    policy = random.dirichlet(np.full(cmdp.n_actions, 0.3), cmdp.n_states)
+    with forced(kind):
+        system = method_for(cmdp.transitions, dynamics.units, compiled=True).system(policy)
+    chain = cmdp.discount * mixing(policy) @ cmdp.transitions
+    factors = splu(sparse.csc_array(sparse.eye_array(cmdp.n_states) - chain))
+    sides = random.normal(size=(cmdp.n_states, 6)) * [1, 1e-150, 1e150, 0, 0, 1]
+    sides[3, 4] = 1
+    for found, turned in ((system.values(sides), "N"), (system.visits(sides), "T")):
+        exact = factors.solve(sides, turned)
+        assert (np.abs(found - exact).max(axis=0) <= 1e-9 * np.abs(exact).max(axis=0)).all()
+    assert system.visits(sides[:, 0]) == pytest.approx(exact[:, 0], rel=1e-7, abs=1e-9)
+
+
+@pytest.mark.parametrize("case", ["binding", "slack", "a cost as a feature", "wrong budgets"])
+def test_a_likelihood_from_free_prices_is_the_one_from_zero(case, monkeypatch):
+    env = grid(20, 1)
+    cmdp = env.cmdp.replace(budgets=[2, 2, 9, 9]) if case == "slack" else env.cmdp
+    demos, features = logged(cmdp, 60), env.features.toarray()
+    if case == "a cost as a feature":
+        features = np.c_[features, cmdp.costs[:, 0, 0]]
+    if case == "wrong budgets":
+        cmdp = cmdp.replace(budgets=[1.2, 2, 2, 3])
+    starts, fits = spied(monkeypatch, scoring, "near_the_peak"), []
+    for kind in ("direct", "iterative"):
+        with forced(kind):
+            rewards = ca.LinearRewards(features)
+            fits.append(ca.fit_reward(cmdp, demos, rewards, ENTROPY, estimator="likelihood"))
+    assert [x is not None for x in starts] == [False, case in ("binding", "slack")]
+    assert fits[1].weights == pytest.approx(fits[0].weights, abs=1e-6)
+    assert fits[1].standard_errors == pytest.approx(fits[0].standard_errors, rel=1e-3)
+    assert len(fits[1].doubts) == len(fits[0].doubts)
+
+
+def test_many_tasks_from_a_pilot_fit_as_they_do_from_zero(monkeypatch):
+    maps, tasks = [grid(12, seed) for seed in range(60)], []
+    for seed, env in enumerate(maps):
+        features = env.features[:, :3]
+        cmdp = env.cmdp.replace(reward=features @ [0.1, -0.1, 0.05], discount=0.9)
+        cmdp = cmdp.replace(budgets=[0.4, np.inf, np.inf, np.inf])
+        tasks.append(ca.Task(cmdp, logged(cmdp, 20, seed), features))
+    rewards = ca.LinearRewards(tasks[0].features)
+    for module, name, estimator in (
+        (newton, "pilot_guess", "occupancy"),
+        (scoring, "near_the_peak", "likelihood"),
+    ):
+        starts = spied(monkeypatch, module, name)
+        quick = ca.fit_shared_reward(tasks, rewards, ENTROPY, estimator=estimator)
+        assert starts[0] is not None
+        monkeypatch.setattr(module, name, lambda *_: None)
+        plain = ca.fit_shared_reward(tasks, rewards, ENTROPY, estimator=estimator)
+        assert quick.weights == pytest.approx(plain.weights, abs=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["terrains", "smooth", "nearly shaping", "dependent"])
+def test_iterated_angles_are_the_factored_ones(kind, monkeypatch):
+    env = grid(40)
+    cmdp, terrains = env.cmdp, env.features.toarray()[:, :4]
+    rows, columns = np.divmod(np.arange(cmdp.n_states), 40) / np.float64(40)
+    potential = np.sin(5 * rows) + terrains[:, 0]
+    shaping = Dynamics(cmdp).shaping(potential)[..., None]
+    by_pair = terrains[:, None].repeat(4, axis=1)
+    features = {
+        "terrains": terrains,
+        "smooth": np.c_[rows, columns, rows * columns, np.cos(9 * rows)],
+        "nearly shaping": np.dstack([1e3 * by_pair[..., :2], shaping + 1e-4 * by_pair[..., 2:3]]),
+        "dependent": np.c_[terrains, terrains @ [1, 2, 0, 0], np.ones(len(rows))],
+    }[kind]
+    factored = ca.identifiability(cmdp, ca.LinearRewards(features), ENTROPY)
+    monkeypatch.setattr(angles, "FACTORED_STATES", 0)
+    with forced("iterative"):
+        iterated = ca.identifiability(cmdp, ca.LinearRewards(features), ENTROPY)
+    assert iterated.principal_angle == pytest.approx(factored.principal_angle, rel=1e-3)
+    assert iterated.principal_angle > 0
+    assert str(iterated) == str(factored)
