@@ -6,7 +6,7 @@ Waiting threads sleep. OpenMP's spin instead, which is many times slower on a bu
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -18,18 +18,28 @@ def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, thread_name_prefix="cirl")
 
 
-def share_out(kernel: Callable[..., None], blocks: int, *arguments: Any) -> None:
+_shared = ContextVar("shared", default=False)
+
+
+def share_out(kernel: Callable[..., None], blocks: int, *arguments: Any, threaded: bool = True) -> None:
     """Call `kernel(first, end, *arguments)` on ranges that cover `blocks`, two or more to a thread.
 
-    The kernel must release the GIL. NUMBA_NUM_THREADS limits the threads.
+    The kernel must release the GIL. NUMBA_NUM_THREADS limits the threads. Work that is shared out
+    already is not shared again.
     """
     import numba
 
     limit = int(vars(numba.config)["NUMBA_NUM_THREADS"])
-    threads = max(1, min(limit, blocks // 2))
+    if not threaded or (threads := min(limit, blocks // 2)) < 2 or _shared.get():
+        kernel(0, blocks, *arguments)
+        return
+
+    def work(first: int, end: int) -> None:
+        _shared.set(True)
+        kernel(first, end, *arguments)
+
     own, *others = pairwise(blocks * thread // threads for thread in range(threads + 1))
-    pool = _pool(os.getpid(), limit)
-    waiting = [pool.submit(copy_context().run, kernel, *span, *arguments) for span in others]
-    kernel(*own, *arguments)
+    waiting = [_pool(os.getpid(), limit).submit(copy_context().run, work, *x) for x in others]
+    copy_context().run(work, *own)
     for future in waiting:
         future.result()

@@ -16,6 +16,7 @@ from cirl_agents.planning.linear.kernels import Array
 from cirl_agents.planning.linear.lanes import WIDTH
 from cirl_agents.planning.linear.pattern import Pattern
 from cirl_envs.arrays import Floats
+from cirl_envs.threads import share_out
 
 ROUNDING = 9.0  # times the precision: the residual that rounding leaves, relative to the solution
 MAX_ITERATIONS = 20_000
@@ -23,6 +24,7 @@ STALLED = 50  # times the rounding: a residual below this that no longer halves 
 RUN_GAIN = 100.0  # times the precision: the least share of a residual that one run aims to leave
 MARGIN = 0.7  # of the residual that is allowed: a run's aim, since it sees another one
 FAINT_SHARE = 1e-8  # of its unit: the squares of a smaller residual would underflow in float32
+THREADED_STATES = 10_000  # from which threads take a few columns each
 ITERATION_WORK = 25  # operations of a factorization that take as long as an iteration on an entry
 
 
@@ -63,13 +65,18 @@ class KrylovSystem:
             self._refine(solution, np.array(target, float), tolerance, share, transposed, summed)
             return
         tolerances = np.broadcast_to(tolerance, solution.shape[1])
-        for first in range(0, solution.shape[1], WIDTH):
-            part = slice(first, first + WIDTH)
-            own, wanted = np.zeros((2, len(solution), WIDTH), solution.dtype)
-            count = len(tolerances[part])
-            own[:, :count], wanted[:, :count] = solution[:, part], target[:, part]
-            self._refine(own, wanted, np.resize(tolerances[part], WIDTH), share, transposed, summed)
-            solution[:, part] = own[:, :count]
+
+        def some(first: int, end: int) -> None:
+            for part in (slice(x * WIDTH, (x + 1) * WIDTH) for x in range(first, end)):
+                own, wanted = np.zeros((2, len(solution), WIDTH), solution.dtype)
+                count, allowed = len(tolerances[part]), np.resize(tolerances[part], WIDTH)
+                own[:, :count], wanted[:, :count] = solution[:, part], target[:, part]
+                self._refine(own, wanted, allowed, share, transposed, summed)
+                solution[:, part] = own[:, :count]
+
+        if not self._factored():
+            _ = self._adjoint if transposed else self._onward  # Threads share it.
+        share_out(some, -(-len(tolerances) // WIDTH), threaded=len(solution) > THREADED_STATES)
 
     @cached_property
     def _pivots(self) -> Floats:
