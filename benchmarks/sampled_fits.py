@@ -1,7 +1,7 @@
 """Solves, fits to a log and verdicts on large maps: python benchmarks/sampled_fits.py [--help]
 
 Each map runs in its own process, warm. One unit is the least time of 20 SciPy products with its
-transition matrix. The solve and both fits are checked from their results alone.
+transition matrix, before the work or after. The solve and both fits are checked independently.
 """
 
 import argparse
@@ -25,7 +25,8 @@ def on_a_map(size, seed, check):
     warnings.simplefilter("ignore", ca.CirlWarning)
     env = random_grid(size, seed)
     cmdp, rewards, times = env.cmdp, ca.LinearRewards(env.features), {}
-    unit, _ = timed(partial(cmdp.transitions.dot, np.ones(cmdp.n_states)), 20)
+    product = partial(cmdp.transitions.dot, np.ones(cmdp.n_states))
+    unit = timed(product, 20)[0]
     times["solve"], expert = timed(partial(ca.solve, cmdp, ENTROPY))
     demos, fits = ca.collect(env, expert, 2000, seed=0, max_steps=1400), {}
     for name in ESTIMATORS:
@@ -36,7 +37,7 @@ def on_a_map(size, seed, check):
     times["identifiability"], _ = timed(verdict)
     results = [(expert, None), *((fit, fit.reward) for fit in fits.values())] if check else []
     error = max((residual(cmdp, found, 0.1, reward) for found, reward in results), default=np.nan)
-    return unit, peak, error, times
+    return min(unit, timed(product, 20)[0]), peak, error, times
 
 
 def maps(size, seeds, check):

@@ -21,7 +21,9 @@ def _pool(process: int, threads: int) -> ThreadPoolExecutor:
 _shared = ContextVar("shared", default=False)
 
 
-def share_out(kernel: Callable[..., None], blocks: int, *arguments: Any, threaded: bool = True) -> None:
+def share_out(
+    kernel: Callable[..., None], blocks: int, *arguments: Any, threaded: bool = True
+) -> None:
     """Call `kernel(first, end, *arguments)` on ranges that cover `blocks`, two or more to a thread.
 
     The kernel must release the GIL. NUMBA_NUM_THREADS limits the threads. Work that is shared out

@@ -15,7 +15,7 @@ from cirl_agents.planning.linear.krylov import KrylovSystem
 from cirl_agents.planning.linear.pattern import Pattern
 from cirl_envs.arrays import Floats, Sparse
 
-ACCURACY = 0.03  # of a remainder; its length is then right to half the square of this
+ACCURACY = 0.1  # of a remainder; its length is then right to half the square of this
 FIRST_LENGTH = 0.3  # a guess of a remainder's length, which is at most 1
 
 

@@ -33,15 +33,15 @@ def shared_costs(cmdp: CMDP, demos: Demonstrations) -> dict[int, Floats]:
 
 def contradicted(cmdp: CMDP, demos: Demonstrations, index: int, logged: Floats) -> Ints:
     """The steps over which `logged` (T,) is off the model's cost `index`: a pair's, all or none."""
+    pairs = demos.states.astype(np.int64) * cmdp.n_actions + demos.actions
+    expected = cmdp.costs[..., index].ravel().take(pairs)
+    if not ((logged != expected) & (live := ~cmdp.terminal.take(demos.states))).any():
+        return np.zeros(0, np.intp)
     import pandas as pd
 
-    steps = np.flatnonzero(~cmdp.terminal[demos.states])
-    states, actions, logged = demos.states[steps], demos.actions[steps], logged[steps]
-    expected = cmdp.costs[states, actions, index]
-    if (logged == expected).all():
-        return steps[:0]
+    steps = np.flatnonzero(live)
+    pairs, expected, logged = pd.factorize(pairs[steps])[0], expected[steps], logged[steps]
     errors = logged - expected
-    pairs = pd.factorize(states.astype(np.int64) * cmdp.n_actions + actions)[0]
     by_pair = pd.Series(errors).groupby(pairs)
     noise = max((by_pair.max() - by_pair.min()).max(), _outcome_range(cmdp, index))
     surprise = np.log(4 * (by_pair.ngroups + 1) / FALSE_ALARM_RATE)

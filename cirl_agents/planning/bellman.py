@@ -26,7 +26,7 @@ MAX_ROUNDS = 500
 # below which a round that fails to halve it has met rounding too.
 ROUNDING_CHANGE, STALLED_CHANGE = 4e-15, 1e-11
 PLANNING_NOISE = 1e-14  # of the largest value: what policy iteration may leave in an advantage
-ROUGH_SHARE = 0.1  # the share of a residual that an iterative solve may leave to the next round
+ROUGH_SHARE = 0.04  # the share of a residual that an iterative solve may leave to the next round
 
 
 class SoftPlan:
@@ -165,6 +165,17 @@ class SoftPlan:
         gram, values = rough_gram(both, self.policy, self.system, weights, centre, guess)
         self._sketches[columns] = np.ascontiguousarray(values[:, : columns.count])
         return gram
+
+    def column_values(self, columns: Columns, mass: Floats, share: float) -> Floats:
+        """(S, N) their values up to constants, of which an iterative solve may leave a `share`.
+
+        It goes on from the last sketch, which was made with this (S,) `mass`.
+        """
+        if not share or columns not in self._sketches:
+            return self.system.values(columns.under(self.policy))
+        from cirl_agents.planning.sketch import refined
+
+        return refined(columns, self.policy, self.system, mass, self._sketches[columns], share)
 
     def response(self, change: Floats, mass: Floats | None = None) -> Floats:
         """The derivative (S, A) of the optimal occupancy along a change of the reward."""

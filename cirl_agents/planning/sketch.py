@@ -10,9 +10,10 @@ from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.linear import kernels
 from cirl_agents.planning.linear.direct import System
 from cirl_agents.planning.linear.krylov import KrylovSystem
+from cirl_agents.planning.policies import row_sums
 from cirl_envs.arrays import Floats, Ints
 
-LEFT_SHARE = 0.1  # of the values' residual
+LEFT_SHARE = 0.15  # of the values' residual
 
 
 def rough_gram(
@@ -27,11 +28,7 @@ def rough_gram(
     assert isinstance(system, KrylovSystem)
     dynamics, moves = columns.dynamics, columns.dynamics.cmdp.given_transitions
     n_actions = dynamics.shape[1]
-    means = columns.under(policy, np.float32)
-    if dynamics.fixed_mass:  # a constant has no advantage, but is the slowest to settle
-        means -= np.einsum(
-            "s,sn->n", (weights @ np.ones(n_actions) / weights.sum()).astype(np.float32), means
-        )
+    means = _centred(columns, policy, row_sums(weights), np.float32)
     values = np.zeros_like(means) if guess is None else guess
     system.improve(values, means, share=LEFT_SHARE, summed=True)
     spare = values * np.float32(dynamics.discount)
@@ -54,3 +51,21 @@ def rough_gram(
 
     system.pattern.run(accumulate)
     return np.asarray(scale * grams.sum(axis=0)), values
+
+
+def refined(
+    columns: Columns, policy: Floats, system: System, mass: Floats, rough: Floats, share: float
+) -> Floats:
+    """The `rough` values in float64, with a residual of this `share` of each column's size."""
+    assert isinstance(system, KrylovSystem)
+    values, means = rough.astype(np.float64), _centred(columns, policy, mass, np.float64)
+    system.improve(values, means, share * columns.ranges.sizes)
+    return values
+
+
+def _centred(columns: Columns, policy: Floats, mass: Floats, dtype: type) -> Floats:
+    """Their means under the policy. A constant has no advantage, but is the slowest to settle."""
+    means = columns.under(policy, dtype)
+    if columns.dynamics.fixed_mass:
+        means -= np.einsum("s,sn->n", (mass / mass.sum()).astype(dtype), means)
+    return means

@@ -29,6 +29,7 @@ from cirl_agents.solvers.region import Region
 from cirl_envs.arrays import Floats
 
 FIRST_REACH = 30.0  # of a step: the change of the reward, in units of the regularizer's weight
+CAUTIOUS_REACH = 2.0  # in a large fit, where weights that overshoot take long to plan for
 STAGE_TOLERANCE = 1e-2
 STAGE_STEPS = 30
 MOST_GRAIN = 1e-7  # of a budget or a feature's sum, which is far within what counts as met
@@ -147,7 +148,7 @@ class Descent:
                 return
         point = with_finite_value(self.point, 1e-2 if problem.direct else 1.0, self._goal)
         self.point = replace(point, ridge=problem.ridge)
-        self._reach = FIRST_REACH
+        self._reach = FIRST_REACH if problem.direct or not problem.n_weights else CAUTIOUS_REACH
         yield self.point
 
     def _outgrown(self) -> bool:

@@ -11,9 +11,11 @@ from cirl_agents.planning.bellman import soft
 from cirl_agents.planning.columns import dense
 from cirl_agents.planning.policies import row_sums
 from cirl_agents.planning.routes.plan import RoutePlan
+from cirl_agents.solvers.descent.selection import is_strict
 from cirl_envs.arrays import Bools, Floats, Ints
 
 ZERO_SCORE = 1e-8  # a typical score, in the features' own scale, that counts as none
+CLEAR_SHARE = 1e-7  # of a column: the residual in its values, where no direction is near that
 UNSEEN_SHARE = 1e-5  # of a weight in the directions that have no score, past which it is unknown
 
 
@@ -25,10 +27,12 @@ def logged_scores(
     The budgets in `active` bind; by default those that have a price.
     """
     count, prices = len(here.weights), here.binding(active).prices
+    rough = active is None and not here.point.problem.direct
+    clear = rough and is_strict(here.point, here.information, here.likelihood.tol)
     for index, (term, plan) in enumerate(here.point.each()):
-        logged = row_sums(here.likelihood.counts[index]) > 0
+        logged = (mass := row_sums(here.likelihood.counts[index])) > 0
         moves = prices[term.prices - count]
-        values = soft(plan).system.values(term.columns.under(plan.policy))
+        values = soft(plan).column_values(term.columns, mass, CLEAR_SHARE * clear)
         for states, table in advantage_chunks(term.columns, values, plan.policy):
             rows = table[logged[states]] / here.point.regularizer.weight
             scores = rows[..., :count] + rows[..., count:] @ moves

@@ -25,6 +25,7 @@ from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.solvers.curvature import Curvature
 from cirl_agents.solvers.descent.dual import ROUGH_HESSIANS, DualPoint
 from cirl_agents.solvers.descent.optimum import ActiveSet, Budgets, optimum_at
+from cirl_agents.solvers.descent.secant import SHORT_STEP
 from cirl_agents.solvers.problem import Problem
 from cirl_envs.arrays import Bools, Floats
 from cirl_envs.errors import InputError, Remedy
@@ -88,7 +89,12 @@ class Likelihood:
     def at(self, parameters: Floats, near: "LikelihoodPoint | None" = None) -> "LikelihoodPoint":
         """The point at the `optimum_at` θ."""
         point = optimum_at(self.problem, parameters, near.point if near else None, self.tol)
-        return LikelihoodPoint(self, point, near.depth + 1 if near else 0)
+        here = LikelihoodPoint(self, point, near.depth + 1 if near else 0)
+        rough = here.depth < ROUGH_HESSIANS and not self.problem.direct
+        if rough and near and near.likelihood is self and "information" in vars(near):
+            short = point.length(point.parameters - near.point.parameters) < SHORT_STEP
+            vars(here).update({"information": near.information} if short else {})
+        return here
 
     def towards(self, parameters: Floats, near: "LikelihoodPoint") -> "LikelihoodPoint":
         """`at` θ, or if no value is finite there, at some point on the way to it from `near`."""
