@@ -5,17 +5,29 @@ Waiting threads sleep. OpenMP's spin instead, which is many times slower on a bu
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any
 
 
 @cache
-def _pool(process: int, threads: int) -> ThreadPoolExecutor:
-    """One for each process, since a fork does not inherit the threads."""
-    return ThreadPoolExecutor(threads, thread_name_prefix="cirl")
+def _jobs(process: int, threads: int) -> SimpleQueue[Callable[[], None]]:
+    """Those of so many threads. A fork inherits none, so each process has its own.
+
+    An executor's futures would take a third as long as the shortest kernels do.
+    """
+    jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+
+    def serve() -> None:
+        while True:
+            jobs.get()()
+
+    for _ in range(threads):
+        Thread(target=serve, name="cirl", daemon=True).start()
+    return jobs
 
 
 _shared = ContextVar("shared", default=False)
@@ -36,12 +48,20 @@ def share_out(
         kernel(0, blocks, *arguments)
         return
 
+    outcomes: SimpleQueue[Exception | None] = SimpleQueue()
+
     def work(first: int, end: int) -> None:
         _shared.set(True)
-        kernel(first, end, *arguments)
+        try:
+            kernel(first, end, *arguments)
+        except Exception as error:
+            outcomes.put(error)
+        else:
+            outcomes.put(None)
 
     own, *others = pairwise(blocks * thread // threads for thread in range(threads + 1))
-    waiting = [_pool(os.getpid(), limit).submit(copy_context().run, work, *x) for x in others]
+    for span in others:
+        _jobs(os.getpid(), limit - 1).put(partial(copy_context().run, work, *span))
     copy_context().run(work, *own)
-    for future in waiting:
-        future.result()
+    for failure in filter(None, [outcomes.get() for _ in range(threads)]):
+        raise failure

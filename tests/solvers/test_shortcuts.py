@@ -14,6 +14,7 @@ from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.linear.method import forced, method_for
 from cirl_agents.planning.policies import mixing
 from cirl_agents.solvers import newton
+from cirl_envs.threads import share_out
 
 pytestmark = pytest.mark.filterwarnings("ignore::cirl_agents.CirlWarning")
 
@@ -121,3 +122,16 @@ def test_iterated_angles_are_the_factored_ones(kind, monkeypatch):
     assert iterated.principal_angle == pytest.approx(factored.principal_angle, rel=1e-3)
     assert iterated.principal_angle > 0
     assert str(iterated) == str(factored)
+
+
+def test_shared_work_covers_every_block_once_and_raises_what_a_thread_does():
+    done = []
+
+    def some(first, end):
+        share_out(lambda low, high: done.extend(range(first + low, first + high)), end - first)
+        if end == 9:
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        share_out(some, 9)
+    assert sorted(done) == [*range(9)]
