@@ -64,7 +64,7 @@ class ImplicitCurvature:
         return self.product(vector) + self.shift * vector if vector.any() else vector
 
     def column(self, index: int) -> Floats:
-        return self @ np.eye(1, len(self.guess), index)[0]
+        return np.asarray(self @ np.eye(1, len(self.guess), index)[0])
 
     def shifted(self, diagonal: Floats) -> "ImplicitCurvature":
         return ImplicitCurvature(self.product, self.guess, self.shift + diagonal, self.accuracy)

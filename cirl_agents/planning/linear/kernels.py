@@ -20,7 +20,7 @@ Arrays = tuple[Array, ...]
 
 compiled = compiler(error_model="numpy", fastmath={"contract"})
 
-ONE = np.uint64(1)
+ONE: Any = np.uint64(1)
 FAINT = 1e-12  # an entry that the factors leave out, since its products would be subnormal and slow
 
 
@@ -82,8 +82,8 @@ def chain(
     (starts, slots, chances), (indptr, diagonal, data) = moves, matrix
     n_actions = np.uint64(policy.shape[1])
     for row in range(edges[first], edges[end]):
-        for entry in range(indptr[row], indptr[row + ONE]):
-            data[entry] = 0
+        for place in range(indptr[row], indptr[row + ONE]):
+            data[place] = 0
         for action in range(n_actions):
             pair, share = row * n_actions + action, discount * policy[row, action]
             entry = np.uint64(starts[pair])

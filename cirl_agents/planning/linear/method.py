@@ -76,7 +76,8 @@ def method_for(transitions: Floats | Sparse, units: Units, *, compiled: bool = F
     kind: Callable[[Floats, float, Ints | slice], System] = BandedSystem
     before, length = 2 * width, 3 * width + 1
     if compiled:
-        from cirl_agents.planning.linear.bands import WIDTH, CompiledBands
+        from cirl_agents.planning.linear.bands import CompiledBands
+        from cirl_agents.planning.linear.lanes import WIDTH
 
         kind, before, length = CompiledBands, width, 2 * width + WIDTH
     slots = place[source] * (length - 1) + before + place[target]

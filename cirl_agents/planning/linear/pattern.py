@@ -87,7 +87,7 @@ class ChainPattern(Pattern):
 
     def entries(self, policy: Floats) -> Floats:
         """A's data for an (S, A) policy."""
-        data, policy = np.empty(len(self.rows.indices)), np.require(policy, float, "CW")
+        data, policy = np.empty(len(self.rows.indices)), np.require(policy, float, ["C", "W"])
         matrix = self.rows.indptr, self._diagonal, data
         self.run(kernels.chain, self._moves, policy, float(self._discount), matrix)
         return data

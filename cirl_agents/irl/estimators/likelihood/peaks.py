@@ -67,8 +67,10 @@ def _starts(found: Sequence[Ascent], free: LikelihoodPoint | None) -> Iterator[L
     here = found[0].here
     if not here.point.problem.budgets:
         return
-    if free is None and (free := with_free_prices(here)).nats > here.nats + TIED_NATS:
-        yield free
+    if free is None:
+        free = with_free_prices(here)
+        if free.nats > here.nats + TIED_NATS:
+            yield free
     evidence = price_evidence(free)
     priced = free.point.parameters[len(here.weights) :] > 0
     near = priced & (free.nats - evidence > max(x.here.nats for x in found) - FAR_NATS)
