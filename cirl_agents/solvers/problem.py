@@ -196,6 +196,11 @@ class Problem:
         """Whether every term's systems are factored, so that accuracy comes cheap."""
         return all(term.dynamics.method.direct for term in self.terms)
 
+    @property
+    def iterated(self) -> bool:
+        """Whether some term's systems are solved by iteration, so that rough plans save time."""
+        return not self.direct and not isinstance(self.terms[0].cmdp, RoadModel)
+
     @cached_property
     def lookahead(self) -> float:
         return max(term.dynamics.lookahead for term in self.terms)

@@ -143,7 +143,7 @@ def test_neither_a_shunned_penalty_nor_the_origins_change_the_result(train, step
 
 def test_a_policy_that_its_own_critics_fault_is_doubted():
     with pytest.warns(ca.FitWarning, match="not settled: by its own critics"):
-        learned = ca.train_ppo(coin(penalty=1e7), budgets=[np.inf], discount=0.9, steps=20_000)
+        learned = ca.train_ppo(coin(penalty=1e7), budgets=[np.inf], discount=0.9, steps=100_000)
     assert ca.evaluate_policy(coin(penalty=1e7), learned.policy).expected_return < 10
 
 

@@ -148,7 +148,7 @@ class Descent:
                 return
         point = with_finite_value(self.point, 1e-2 if problem.direct else 1.0, self._goal)
         self.point = replace(point, ridge=problem.ridge)
-        self._reach = FIRST_REACH if problem.direct or not problem.n_weights else CAUTIOUS_REACH
+        self._reach = CAUTIOUS_REACH if problem.iterated and problem.n_weights else FIRST_REACH
         yield self.point
 
     def _outgrown(self) -> bool:

@@ -91,11 +91,9 @@ def _moved(here: LikelihoodPoint, step: Floats, gain: float = 0.0) -> Likelihood
     Many or large plans are only so accurate that no state's error comes up to the expected `gain`.
     """
     problem = here.point.problem
-    accuracy = (
-        1e-10
-        if problem.direct and len(problem.terms) <= MANY_TERMS
-        else np.clip(100 * gain, 1e-6, 1)
-    )
+    accuracy = 1e-10 if problem.direct else 1e-6
+    if problem.iterated or len(problem.terms) > MANY_TERMS:
+        accuracy = float(np.clip(100 * gain, 1e-6, 1))
     for halvings in range(MAX_HALVINGS):
         with suppress(PayingLoop):
             point = here.point.moved(step / 2**halvings, accuracy)

@@ -27,7 +27,7 @@ def logged_scores(
     The budgets in `active` bind; by default those that have a price.
     """
     count, prices = len(here.weights), here.binding(active).prices
-    rough = active is None and not here.point.problem.direct
+    rough = active is None and here.point.problem.iterated
     clear = rough and is_strict(here.point, here.information, here.likelihood.tol)
     for index, (term, plan) in enumerate(here.point.each()):
         logged = (mass := row_sums(here.likelihood.counts[index])) > 0

@@ -90,7 +90,7 @@ class Likelihood:
         """The point at the `optimum_at` θ."""
         point = optimum_at(self.problem, parameters, near.point if near else None, self.tol)
         here = LikelihoodPoint(self, point, near.depth + 1 if near else 0)
-        rough = here.depth < ROUGH_HESSIANS and not self.problem.direct
+        rough = here.depth < ROUGH_HESSIANS and self.problem.iterated
         if rough and near and near.likelihood is self and "information" in vars(near):
             short = point.length(point.parameters - near.point.parameters) < SHORT_STEP
             vars(here).update({"information": near.information} if short else {})

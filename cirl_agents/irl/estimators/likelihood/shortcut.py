@@ -27,7 +27,7 @@ def near_the_peak(likelihood: Likelihood) -> tuple[LikelihoodPoint, LikelihoodPo
     Weights that can mimic a price give the likelihood a plateau, which must be reached from zero.
     """
     problem = likelihood.problem
-    slow = not problem.direct or len(problem.budgets) > MANY_BUDGETS
+    slow = problem.iterated or len(problem.budgets) > MANY_BUDGETS
     if not (slow and has_few_weights(problem)) or any(x.dynamics.ends_first for x in problem.terms):
         return None
     free = _free_fit(likelihood)
