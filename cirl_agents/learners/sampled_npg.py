@@ -125,10 +125,8 @@ class SampledNPG:
         self.objective, self._sampler, self._entropy = objective, sampler, entropy
         self._logits, self._numbering = np.zeros(sampler.shape), numbering_of(sampler.envs)
         self._critic = critic_for(sampler.units, sampler.shape, objective, replay=False)
-        self._mean, self._regret = (
-            MeanOccupancy(sampler.units.horizon),
-            Regret(self._critic.values.shape),
-        )
+        self._mean = MeanOccupancy(sampler.units.horizon)
+        self._regret = Regret(self._critic.values.shape)
         self._doubts: list[tuple[float, float]] = []  # guessed and unfinished, in the mean's rounds
 
     @property

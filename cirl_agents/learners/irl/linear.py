@@ -67,9 +67,8 @@ class FeatureMatching:
         self._logged_spreads = _spreads(rows, expert.weights)
         self._slopes: list[Floats] = []  # of the costs in their prices, in the rounds of the mean
         self._moments = np.zeros((self.n_signals, self.n_signals))
-        self._origins = np.append(
-            rows[0], np.zeros(len(budgets))
-        )  # which keep the products' digits
+        # The products are taken about a logged step, so that an offset does not cost their digits.
+        self._origins = np.append(rows[0], np.zeros(len(budgets)))
         self._products, self._mass = np.zeros((1 + self.n_signals,) * 2), 0.0
 
     @property
@@ -129,10 +128,8 @@ class FeatureMatching:
         yield from self._exact_trades(run, names)
         if self._slopes:
             prices, slopes = -run.of_costs(run.coefficients), np.median(self._slopes, axis=0)
-            noise, excess = (
-                run.of_costs(run.sums.errors),
-                run.of_costs(run.sums.mean) - self.budgets,
-            )
+            noise = run.of_costs(run.sums.errors)
+            excess = run.of_costs(run.sums.mean) - self.budgets
             binding = pays(run) | (excess > -NOISE * noise)
             errors = np.hypot(noise, np.maximum(excess, 0)) / np.where(slopes > 0, slopes, np.inf)
             sizes = np.maximum(prices, self._entropy / self._ranges[self.size :])

@@ -64,11 +64,8 @@ class TableActor(Actor):
         self._critic = critic_for(units, (self._n_rows, shape[1]), objective, replay=True)
         self._values = np.zeros((self._n_rows + self._layer, 1 + objective.n_signals))
         self._seen = np.zeros(self._n_rows, bool)
-        self._mean, self._regret, self._objective = (
-            MeanOccupancy(units.horizon),
-            Regret(self._critic.values.shape),
-            objective,
-        )
+        self._mean, self._objective = MeanOccupancy(units.horizon), objective
+        self._regret = Regret(self._critic.values.shape)
 
     def notice(self, observations: NDArray[Any], info: dict[str, Any]) -> None:
         if (observations < 0).any() or (observations >= len(self.allowed)).any():

@@ -39,10 +39,8 @@ def pilot_guess(
 
 def _of_some(problem: Problem, chosen: Sequence[int]) -> Problem:
     terms = [problem.terms[index] for index in chosen]
-    entries, whole = (
-        np.unique(np.concatenate([x.entries for x in terms])),
-        sum(x.share for x in terms),
-    )
+    entries = np.unique(np.concatenate([x.entries for x in terms]))
+    whole = sum(x.share for x in terms)
     placed = [
         replace(x, entries=entries.searchsorted(x.entries), share=x.share / whole) for x in terms
     ]

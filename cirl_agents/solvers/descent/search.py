@@ -113,7 +113,8 @@ class Descent:
         start = DualPoint(self.problem, self._goal, parameters, plans, self.problem.ridge)
         accuracy = 0.1 if roughly else self.aim / 10 if self.problem.direct else 1e-3
         self.point = with_finite_value(start, accuracy, self._goal)
-        yield from [self.point] * roughly
+        if roughly:
+            yield self.point
         yield from self.converge(self.tol, self.aim)
 
     def faint_ridge(self, pull: float) -> float:

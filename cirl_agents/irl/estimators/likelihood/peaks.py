@@ -80,7 +80,8 @@ def _starts(found: Sequence[Ascent], free: LikelihoodPoint | None) -> Iterator[L
     if near.any() and len(priced) > 1 and (near == priced).all():
         # The quadratic model is far from home there, so a tenth of what it says must rule it out.
         lost = joint_evidence(free) / 10 if len(priced) > MANY_BUDGETS else 0.0
-        sets += [np.ones(len(priced), bool)] * bool(free.nats - lost > here.nats - FAR_NATS)
+        if free.nats - lost > here.nats - FAR_NATS:
+            sets.append(np.ones(len(priced), bool))
     for held in sets:
         start = with_free_prices(free, held)
         if start.nats > max(x.here.nats for x in found) - DECISIVE_NATS:

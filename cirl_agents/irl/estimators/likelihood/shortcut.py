@@ -35,10 +35,10 @@ def near_the_peak(likelihood: Likelihood) -> tuple[LikelihoodPoint, LikelihoodPo
         return None
     least = free.nats - FAR_NATS - len(problem.budgets)  # Chance gives a free price half a nat.
     start = free.point.parameters
-    if len(problem.budgets) <= MANY_BUDGETS and not len(
-        (step := scoring_step(free, FIRST_REACH, ())).kinks
-    ):
-        start = start + step.change  # This is about the best of the points that meet the budgets.
+    if len(problem.budgets) <= MANY_BUDGETS:
+        step = scoring_step(free, FIRST_REACH, ())
+        if not len(step.kinks):  # It then ends near the best of the points that meet the budgets.
+            start = start + step.change
     here = likelihood.at(start, free)
     return (here, free) if here.nats > least else None
 
