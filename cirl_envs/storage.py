@@ -2,7 +2,7 @@
 
 Beside its arrays, a file has the entry `header`: UTF-8 JSON, as uint8, with `kind`, `version`,
 `metadata` and `arrays`. The last lists their names, since no checksum covers a zip file's index.
-docs/formats.md gives each kind's entries.
+docs/reference/formats.md gives each kind's entries.
 """
 
 import json

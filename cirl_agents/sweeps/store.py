@@ -1,4 +1,4 @@
-"""A sweep's folder, in which a cell is either whole or absent. docs/sweeps.md gives the format."""
+"""A sweep's folder, in which a cell is whole or absent. docs/reference/formats.md has its files."""
 
 import math
 import shutil

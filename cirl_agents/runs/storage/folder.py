@@ -1,4 +1,4 @@
-"""A run folder's files, and reading them back. docs/formats.md has the layout."""
+"""A run folder's files, and reading them back. docs/reference/formats.md has the layout."""
 
 import json
 import math
