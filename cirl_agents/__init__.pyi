@@ -99,6 +99,7 @@ from .planning.regularizers import KL as KL
 from .planning.regularizers import Entropy as Entropy
 from .planning.regularizers import Regularizer as Regularizer
 from .planning.regularizers import Tsallis as Tsallis
+from .runs.reporting.progress import ProgressBar as ProgressBar
 from .runs.reporting.tracking import WandbCallback as WandbCallback
 from .runs.storage.folder import load_run as load_run
 from .solvers.announcing import solve as solve

@@ -8,9 +8,9 @@ A horizon ends it after so many steps, wherever it is, and charges nothing for t
 
 import copy
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,6 +29,7 @@ from cirl_envs.arrays import (
     require_discount,
     require_shape,
 )
+from cirl_envs.display import MOST_ITEMS, Part, Summarized, counted, label
 from cirl_envs.errors import InputError, ModelWarning, Remedy
 from cirl_envs.grids.frame import Frame
 from cirl_envs.layout import Layout
@@ -43,6 +44,10 @@ from cirl_envs.transitions import (
     require_moves,
 )
 
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
 MAX_CONSTRAINTS = 1_000
 MAX_HORIZON = 1_000_000
 END = "(end)"  # names a last, terminal state, added for endings that have no state of their own
@@ -52,7 +57,7 @@ _ARGUMENTS |= {"allowed", "constraint_names", "state_names", "action_names", "la
 _ARGUMENTS |= {"horizon"}
 
 
-class CMDP:
+class CMDP(Summarized):
     """A validated, immutable model with S states, A actions and K constraints.
 
     Args:
@@ -132,6 +137,25 @@ class CMDP:
     def n_constraints(self) -> int:
         """K, counting the constraints that are switched off."""
         return len(self.budgets)
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row for each `state` and `action` that can be taken, with its expected `reward`.
+
+        Each cost has a column "cost/NAME". An estimated model adds the `count` of logged steps.
+        """
+        from cirl_envs.model_display import pair_table
+
+        return pair_table(self)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the reward and the costs on `ax`, or in a new figure.
+
+        A model with a `layout` is drawn as its map, and any other as a table of some of its states.
+        """
+        from cirl_envs.model_display import draw_model
+
+        return draw_model(ax, self, self._doubts)
 
     def replace(self, **changes: Any) -> "CMDP":
         """A model with other arguments, which shares the arrays that do not change.
@@ -223,12 +247,26 @@ class CMDP:
         return self
 
     def __repr__(self) -> str:
-        budgets = dict(zip(self.constraint_names, self.budgets.tolist(), strict=True))
+        named = zip(map(label, self.constraint_names), self.budgets.tolist(), strict=True)
+        budgets = dict(named) if (count := self.n_constraints) <= MOST_ITEMS else f"<{count} items>"
         horizon = f"horizon={self.horizon}, " * (self.horizon is not None)
         return (
             f"CMDP({self.n_states} states, {self.n_actions} actions, "
             f"discount={self.discount}, {horizon}budgets={budgets})"
         )
+
+    @property
+    def _doubts(self) -> Sequence[str]:
+        if self.counts is None:
+            return ()
+        guessed = int(((self.counts == 0) & self.allowed)[~self.terminal].sum())
+        pairs = counted(guessed, "state-action pair")
+        return [f"The log never shows {pairs}, whose moves are guesses."] * bool(guessed)
+
+    def _summary(self) -> Iterator[Part]:
+        from cirl_envs.model_display import summary
+
+        return summary(self)
 
     def _tallied(self, tally: Tally) -> "CMDP":
         """The same model, with this record of its noise."""

@@ -1,6 +1,7 @@
 """A model and the agent's place in it, as text for a terminal."""
 
 from cirl_envs.cmdp import CMDP
+from cirl_envs.display import printable
 from cirl_envs.landmarks import find_landmarks
 
 _WINDOW = 60  # cells shown each way
@@ -19,7 +20,7 @@ def describe(cmdp: CMDP, *, state: int | None = None) -> str:
         for row in rows:
             line = ""
             for cell in (row * marks.width + column for column in columns):
-                symbol = _printable(cmdp.layout.symbols[cmdp.layout.kinds.item(cell)])
+                symbol = printable(cmdp.layout.symbols[cmdp.layout.kinds.item(cell)])
                 costs = marks.hazards[cell].nonzero()[0]
                 for cost in costs:
                     symbols[cost].add(symbol)
@@ -32,11 +33,11 @@ def describe(cmdp: CMDP, *, state: int | None = None) -> str:
                 f"of {marks.height} x {marks.width}"
             )
     if state is not None:
-        name = f" ({_printable(cmdp.state_names[state])})" if cmdp.state_names else ""
+        name = f" ({printable(cmdp.state_names[state])})" if cmdp.state_names else ""
         end = ", terminal" * cmdp.terminal.item(state) + ", absorbing" * marks.absorbing.item(state)
         lines.append(f"state {state}{name} of {cmdp.n_states}{end}")
     for cost, name in enumerate(cmdp.constraint_names):
-        line = f"{_coloured(_printable(name), cost)}: budget {cmdp.budgets[cost]:g}"
+        line = f"{_coloured(printable(name), cost)}: budget {cmdp.budgets[cost]:g}"
         if 0 < len(symbols[cost]) <= 5:
             line += f", on {' '.join(sorted(symbols[cost]))}"
         if state is not None and marks.hazards[state, cost]:
@@ -47,8 +48,3 @@ def describe(cmdp: CMDP, *, state: int | None = None) -> str:
 
 def _coloured(text: str, cost: int) -> str:
     return f"\x1b[{_COLOURS[cost % len(_COLOURS)]}m{text}\x1b[0m"
-
-
-def _printable(text: str) -> str:
-    """A user's name, with no control characters for the terminal to obey."""
-    return text if text.isprintable() else repr(text)[1:-1]

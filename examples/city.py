@@ -154,4 +154,4 @@ if __name__ == "__main__":
         folder.mkdir(parents=True, exist_ok=True)
         for name, rows in {"links": links, "turns": turns, "nodes": nodes, "trips": trips}.items():
             rows.to_csv(folder / f"{name}.csv", index=False)
-        after.plot(before).figure.savefig(folder / "closure.png")
+        after.plot(before).figure.savefig(folder / "closure.png", dpi=200)

@@ -23,6 +23,7 @@ from cirl_agents.planning.unrolling import state_in_words
 from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, as_floats
+from cirl_envs.display import Brief
 from cirl_envs.errors import InputError
 
 CLIPPED_PROBABILITY = 1e-100  # a probability below this may have been clipped
@@ -34,7 +35,7 @@ NOISE_FLOOR = 1e-6  # added to a share of the mass, so that a zero is allowed so
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Explanation:
+class Explanation(Brief):
     """True if the reward makes the occupancy optimal. `str()` is the reason.
 
     Attributes:

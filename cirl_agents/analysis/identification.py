@@ -1,9 +1,9 @@
 """Whether behaviour pins down the reward (Corollaries 4.7 and 4.10, Proposition 4.14)."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,10 +24,21 @@ from cirl_agents.analysis.verdict import (
     not_covered,
     too_near,
 )
+from cirl_agents.analysis.verdict_display import (
+    doubts_of,
+    draw_identifiability,
+    identifiability_table,
+    verdict_lines,
+)
 from cirl_agents.irl.comparison import DEFAULT_REGULARIZER
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_envs.arrays import Floats
+from cirl_envs.display import Part, Summarized
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
 
 WEAK_ANGLE = 0.01  # radians: an error in the expert's log-probabilities grows a hundredfold
 
@@ -36,7 +47,7 @@ _NO_CHANGE_OF_REWARD = ("repeated features", "unreachable states", "excluded act
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Identifiability:
+class Identifiability(Summarized):
     """What behaviour can tell about the D weights of a reward class. `str()` is the verdict.
 
     For a neural reward nothing is known, so each finding is None or empty.
@@ -67,6 +78,7 @@ class Identifiability:
     weak_directions: Floats = field(repr=False)
     verdict: str
     _fitting: FittingSet | None = field(repr=False)
+    _in_repr = ("identified", "up_to_constant", "ambiguous_dimension")
 
     @cached_property
     def weight_ranges(self) -> Floats | None:
@@ -78,6 +90,26 @@ class Identifiability:
         if self._fitting is None or self._fitting.evidence.parameters is None:
             return None
         return weight_ranges(self._fitting)
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row for each feature: a `weight` that fits, its range `low` to `high`, and a `status`.
+
+        The status says in words whether the weight is identified, or why not. The numbers are NaN
+        without an expert, and a neural reward has no rows.
+        """
+        return identifiability_table(self, ranges=True)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the ranges of the weights over the verdict, on `ax` or in a new figure."""
+        return draw_identifiability(self, ax)
+
+    @property
+    def _doubts(self) -> Sequence[str]:
+        return doubts_of(self._fitting.evidence) if self._fitting else ()
+
+    def _summary(self) -> Iterator[Part]:
+        return verdict_lines(self)
 
     def __str__(self) -> str:
         return self.verdict

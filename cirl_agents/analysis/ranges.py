@@ -11,7 +11,7 @@ from cirl_agents.errors import ConvergenceError
 from cirl_agents.irl.rewards import signs_of
 from cirl_agents.solvers.balls import Ball, L1Ball, L2Ball
 from cirl_agents.solvers.mixture import linear_program
-from cirl_envs.arrays import Floats
+from cirl_envs.arrays import Floats, Ints
 
 MAX_CUTS = 200
 DENSE_ENTRIES = 2_000_000  # of the inequalities; beyond this an L2Ball is replaced by its box
@@ -119,11 +119,16 @@ class Extremes:
         return np.asarray(unit * result.x) if found else outer
 
 
-def weight_ranges(fitting: FittingSet) -> Floats:
-    """The least and the greatest value of each weight, (D, 2), within the class's bound."""
+def weight_ranges(fitting: FittingSet, only: Ints | None = None) -> Floats:
+    """The least and the greatest value of each weight, (D, 2), within the class's bound.
+
+    If `only` some weights are asked for, the rows of the others mean nothing.
+    """
     extremes = Extremes(fitting, fitting.evidence.rewards.bound)
     ranges = np.column_stack([extremes.start, extremes.start])
     moving = np.linalg.norm(fitting.hull[: len(ranges)], axis=1) > SUBSPACE_TOLERANCE
+    if only is not None:
+        moving &= np.isin(np.arange(len(ranges)), only)
     for direction, lengths in distinct_rows(extremes.moves * moving[:, None]):
         for side, sign in enumerate((-1, 1)):
             point = extremes.farthest(sign * direction)

@@ -23,6 +23,7 @@ from cirl_agents.solvers.descent.selection import ZERO_ADVANTAGE
 from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats
+from cirl_envs.display import Brief
 
 Source = Literal[
     "repeated features",
@@ -36,7 +37,7 @@ Source = Literal[
 
 
 @dataclass(frozen=True, eq=False)
-class Ambiguity:
+class Ambiguity(Brief):
     """Changes of the weights that the expert does not react to, all for one reason.
 
     Attributes:

@@ -12,13 +12,14 @@ from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.problem import EPSILON, Problem
 from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs.arrays import Bools, Floats
+from cirl_envs.display import Brief
 
 ROUNDING = 64 * EPSILON  # of the terms that an entry of the remainder is the sum of
 MAX_SIZE = 1e3  # in weights of the regularizer, so that a wide reward excuses no other policy
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Split:
+class Split(Brief):
     """Five (S, A) tables that add up to a reward. With a horizon they are (H, S, A).
 
     Attributes:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, product, repeat
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,6 +22,12 @@ from cirl_agents.analysis.ranges import Extremes
 from cirl_agents.analysis.sources import named
 from cirl_agents.analysis.subspaces import SUBSPACE_TOLERANCE, distinct_rows, outside, simplest
 from cirl_agents.analysis.verdict import caveats, flaw_of, listing, not_covered, too_near
+from cirl_agents.analysis.verdict_display import (
+    doubts_of,
+    draw_transferability,
+    verdict_lines,
+    witness_table,
+)
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.irl.comparison import DEFAULT_REGULARIZER, occupancy_error
 from cirl_agents.irl.rewards import FeatureInput, RewardClass, rewarded
@@ -36,7 +42,12 @@ from cirl_agents.solvers.feasibility import require_feasible
 from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
+from cirl_envs.display import Part, Summarized
 from cirl_envs.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
 
 UNSOLVED = (ConvergenceError, PayingLoop)
 MAX_LIMITS = 500  # inequalities of the new model that are each checked by a linear program
@@ -69,7 +80,7 @@ class Witness:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Transferability:
+class Transferability(Summarized):
     """`transfers` is True with a proof, False with a `witness`, and None with neither.
 
     The result is truthy only with a proof, and `str()` is the verdict.
@@ -78,6 +89,21 @@ class Transferability:
     transfers: bool | None
     verdict: str
     witness: Witness | None = None
+    _names: tuple[str, ...] = field(default=(), repr=False)
+    _doubts: tuple[str, ...] = field(default=(), repr=False)
+    _in_repr = ("transfers",)
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """The witness's `first` and `second` weight for each feature. With none it has no rows."""
+        return witness_table(self)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw any witness's two rewards over the verdict, on `ax` or in a new figure."""
+        return draw_transferability(self, ax)
+
+    def _summary(self) -> Iterator[Part]:
+        return verdict_lines(self)
 
     def __bool__(self) -> bool:
         return self.transfers is True
@@ -128,7 +154,13 @@ def transferability(
                 f" This rests on probabilities below {UNUSED_PROBABILITY:g}, which no sample shows."
             )
         verdict = " ".join([text, *caveats(here, ambiguous=False)])
-        return Transferability(transfers=transfers, verdict=verdict, witness=found)
+        return Transferability(
+            transfers=transfers,
+            verdict=verdict,
+            witness=found,
+            _names=tuple(here.rewards.names),
+            _doubts=doubts_of(here),
+        )
 
     if flaw := flaw_of(here):
         return answer(None, f"Unknown: the answer {too_near([flaw])}")

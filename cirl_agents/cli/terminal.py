@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -71,9 +70,9 @@ def progress() -> Iterator["Listener"]:
     """A bar on a terminal's standard error, and the listener that shows on it how far a run is."""
     from cirl_agents.runs import metrics
     from cirl_agents.runs.reporting.events import Entered, Stepped
+    from cirl_agents.runs.reporting.progress import new_bar, step_in_words
 
-    columns = (BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+    with new_bar(errors, transient=True, disable=not errors.is_terminal) as bar:
         task = bar.add_task(stage := "Reading the input", total=None)
 
         def listen(event: object) -> None:
@@ -81,13 +80,13 @@ def progress() -> Iterator["Listener"]:
             if isinstance(event, Entered):
                 bar.update(task, description=(stage := event.stage))
             elif isinstance(event, Stepped):
-                point, detail = event.metrics, ""
-                if residuals := metrics.under(metrics.RESIDUAL, point):
-                    detail = f", residual {max(residuals.values()):.1e}"
-                elif (estimate := point.get(metrics.ESTIMATED + metrics.RETURN)) is not None:
-                    detail = f", return about {estimate:.4g}"
-                elif gaps := metrics.under(metrics.GAP, point):
-                    detail = f", largest gap {max(map(abs, gaps.values())):.3g}"
-                bar.update(task, description=f"{stage}: step {point[metrics.STEP]:,}{detail}")
+                point = event.metrics
+                words = step_in_words(
+                    point[metrics.STEP],
+                    metrics.under(metrics.RESIDUAL, point).values(),
+                    point.get(metrics.ESTIMATED + metrics.RETURN),
+                    metrics.under(metrics.GAP, point).values(),
+                )
+                bar.update(task, description=f"{stage}: {words}")
 
         yield listen

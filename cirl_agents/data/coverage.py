@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 
 from cirl_envs.arrays import Bools, Ints
+from cirl_envs.display import Brief
 
 FEW_VISITS = 5
 
 
 @dataclass(frozen=True, eq=False)
-class Coverage:
+class Coverage(Brief):
     """What the log shows of a model. `str()` says it in words.
 
     Attributes:

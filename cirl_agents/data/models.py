@@ -31,6 +31,7 @@ from cirl_envs.arrays import (
     require_discount,
 )
 from cirl_envs.cmdp import CMDP, END, MAX_HORIZON
+from cirl_envs.display import Brief
 from cirl_envs.errors import InputError, Message, Remedy
 from cirl_envs.labels import listing, look_up
 from cirl_envs.packing import Rows
@@ -43,7 +44,7 @@ MAX_POOLED_PAIRS = 2_000_000  # never logged; more would make the model far larg
 
 
 @dataclass(frozen=True, eq=False)
-class EstimatedModel:
+class EstimatedModel(Brief):
     """A model, the log in its numbering, and how much of the model the log shows.
 
     `doubts` are the reasons, in words, not to trust a model over observations. Each was a warning.

@@ -20,6 +20,7 @@ from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.tasks import Task, episodes_of
 from cirl_envs.arrays import Floats
+from cirl_envs.display import Brief
 from cirl_envs.errors import InputError
 from cirl_envs.labels import listing
 
@@ -31,7 +32,7 @@ SHARED_PART = 0.01  # of a direction that the log does not see: a weight with le
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class BudgetReport:
+class BudgetReport(Brief):
     """Estimates of the budgets, beside any that were stated. `str()` gives them in words.
 
     Attributes:

@@ -18,6 +18,7 @@ from cirl_agents.irl.results import Fit, SharedFit, as_task
 from cirl_agents.irl.tasks import Task
 from cirl_envs import CMDP
 from cirl_envs.arrays import require_count
+from cirl_envs.display import Brief
 from cirl_envs.errors import InputError, about
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ _ESTIMATED = "The widths leave out the noise of an estimated model."
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Experiments:
+class Experiments(Brief):
     """Candidate models, by what an expert in each would tell. `str()` gives the table.
 
     Attributes:

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from cirl_envs.arrays import Floats
+from cirl_envs.charts import axis, caption, literal
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,15 +18,12 @@ MOST_BAND = 3.0  # of the curve's height: how far the axes reach to show a band
 
 def draw(frontier: Any, ax: Axes | None, outcome: str | None) -> Axes:
     """The curves, any band, and the baseline's budget."""
-    if ax is None:
-        from matplotlib import pyplot as plt
-
-        ax = plt.subplots(layout="constrained")[1]
-    table, name = frontier.table, frontier.cost.replace("$", r"\$")
+    ax = axis(ax)
+    table, name = frontier.table, literal(frontier.cost)
     if outcome is not None:
         table = frontier.outcomes.xs(outcome, level="outcome").reset_index()
         ax.plot(table["budget"], curve := table["changed"], marker="o", label="fitted")
-        ax.set_ylabel(outcome.replace("$", r"\$"))
+        ax.set_ylabel(literal(outcome))
     else:
         learned = "gain" in table
         curve = table["gain" if learned else "return"]
@@ -41,7 +39,7 @@ def draw(frontier: Any, ax: Axes | None, outcome: str | None) -> Axes:
         ax.axvline(frontier.baseline, color="0.4", linestyle=":", label=label)
     ax.set_xlabel(f"Budget on {name}")
     ax.legend()
-    return ax
+    return caption(ax, frontier.notes)
 
 
 def _band(ax: Axes, rows: "pd.DataFrame", curve: Floats, level: float, clipped: bool) -> None:

@@ -1,6 +1,6 @@
 """Return against one budget, of a model or of a fit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from inspect import signature
 from numbers import Real
@@ -22,6 +22,7 @@ from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_envs import CMDP
 from cirl_envs.arrays import require_count
+from cirl_envs.display import Doubt, Part, Summarized, left_out
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.labels import listing
 
@@ -30,11 +31,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_POINTS = 1_000
+MOST_SHOWN = 40  # rows of the summary, besides those that have an interval
 MOST_KEPT = 200_000_000  # points times state-action pairs, since every plan is kept as a start
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Frontier:
+class Frontier(Summarized):
     """The best that each budget on one `cost` allows. `str()` gives the table.
 
     Attributes:
@@ -68,9 +70,13 @@ class Frontier:
             raise InputError(f"outcome is {outcome!r}, but {others}.")
         return draw(self, ax, outcome)
 
-    def __str__(self) -> str:
-        table = self.table.to_string(index=False, float_format="{:.4g}".format, na_rep="")
-        return "\n".join([table, *self.notes])
+    def _summary(self) -> Iterator[Part]:
+        count = len(self.table)
+        shown = np.isin(np.arange(count), np.linspace(0, count - 1, MOST_SHOWN).round())
+        shown |= self.table["low"].notna().to_numpy() if "low" in self.table else False
+        yield self.table[shown]
+        yield from left_out(shown.sum(), count, "budgets")
+        yield from map(Doubt, self.notes)
 
 
 @overload

@@ -20,11 +20,14 @@ from cirl_agents.irl.tasks import Task
 from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.planning.unrolling import source_of
 from cirl_envs import CMDP
+from cirl_envs.charts import caption, draw_rows
+from cirl_envs.display import Doubt, Part, Summarized, leading, left_out
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.labels import listing
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
 NO_WIDTH, NO_OUTCOME = 1e-5, 1e-7  # of an outcome, and of the most that a step adds to it
 MISSED = 1e-3  # of an exact expert's occupancy: by so much a fit may not differ from it
@@ -33,7 +36,7 @@ Changed = CMDP | Task | Sequence[CMDP | Task]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class WhatIf:
+class WhatIf(Summarized):
     """The outcomes of a changed problem. `str()` gives them with what makes each uncertain.
 
     Attributes:
@@ -52,10 +55,44 @@ class WhatIf:
     level: float
     notes: tuple[str, ...]
 
-    def __str__(self) -> str:
-        shown = self.table.join(self.sources["mostly"].rename("wide from"))
-        shown = shown.rename(columns={"low": f"{self.level:.0%} low"})
-        lines = [shown.to_string(float_format="{:.4g}".format, na_rep="")]
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw each outcome before and after the change on `ax`, or in a new figure.
+
+        The outcomes have different units, so each row has its own scale, and its figures beside it.
+        """
+        shown = self._leading()
+        scaled = shown.div(_sizes(shown), axis=0)
+        points = {x: scaled[x] for x in ("changed", "fitted", "logged") if scaled[x].notna().any()}
+        figures = shown[["fitted", "changed", "low", "high"]].to_numpy()
+        remarks = [
+            f"{before:.3g} → " * (not np.isnan(before)) + f"{after:.3g} ({low:.3g} to {high:.3g})"
+            for before, after, low, high in figures.tolist()
+        ]
+        ax = draw_rows(
+            ax,
+            [*shown.index],
+            points,
+            (f"{self.level:.0%} interval", scaled[["low", "high"]]),
+            remarks,
+            title="Outcomes before and after the change",
+            measure="Share of the row's largest figure",
+        )
+        return caption(ax, self.notes, self._remarks(len(shown)))
+
+    def _summary(self) -> Iterator[Part]:
+        shown = self._leading().join(self.sources["mostly"].rename("wide from"))
+        yield shown.rename(columns={"low": f"{self.level:.0%} low"})
+        yield from self._remarks(len(shown))
+        yield from map(Doubt, self.notes)
+
+    def _leading(self) -> "pd.DataFrame":
+        """The rows that are shown: features last, and among equals those that may change most."""
+        table = self.table
+        changes = table[["low", "high"]].sub(table["fitted"].fillna(0), axis=0).abs().max(axis=1)
+        return table.iloc[leading(~table.index.str.startswith("feature/"), changes / _sizes(table))]
+
+    def _remarks(self, shown: int) -> list[str]:
+        lines = left_out(shown, len(self.table), "outcomes")
         if (self.sources["range"] == "proved").all():
             lines.append(
                 "It is proved that the rewards that fit equally well agree on all of this."
@@ -66,8 +103,13 @@ class WhatIf:
             )
         lost = f"was found to lose up to {self.worst_regret:.3g}"
         lost = "can lose any amount" if np.isinf(self.worst_regret) else lost
-        lines.append(f"Under another reward that fits, this plan {lost}.")
-        return "\n".join([*lines, *self.notes])
+        return [*lines, f"Under another reward that fits, this plan {lost}."]
+
+
+def _sizes(table: "pd.DataFrame") -> "pd.Series[float]":
+    """The largest finite figure of each row in size, or 1 if all are zero."""
+    sizes = table.abs().replace(np.inf, 0.0).max(axis=1)
+    return sizes.where(sizes > 0, 1.0)
 
 
 def what_if(

@@ -7,10 +7,11 @@ import numpy as np
 from cirl_agents.irl.estimators.likelihood.information import UNSEEN_SHARE, Information
 from cirl_agents.solvers.mixture import linear_program
 from cirl_envs.arrays import Bools, Floats
+from cirl_envs.display import Brief
 
 
 @dataclass(frozen=True)
-class Contrast:
+class Contrast(Brief):
     """A combination of the weights. `notes` say why its interval may not have its level.
 
     The `standard_error` is infinite if the log leaves it open on either side.

@@ -10,6 +10,7 @@ from scipy import sparse
 from cirl_agents.planning.unrolling import per_pair
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints, Sparse
+from cirl_envs.display import Brief
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.layout import Layout
 
@@ -17,7 +18,7 @@ FeatureKind = Literal["states", "boundary", "state-actions", "cells", "contrasts
 
 
 @dataclass(frozen=True, eq=False)
-class Features:
+class Features(Brief):
     """A feature matrix in a form that `LinearRewards` takes, with a name for each column.
 
     Features that depend on a cell's symbol alone have their map's `layout`, and follow the symbols

@@ -2,9 +2,9 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -49,7 +49,13 @@ from cirl_agents.solvers.descent.existence import FINITE_FIT
 from cirl_agents.solvers.problem import Problem
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, Ints
+from cirl_envs.charts import caption, draw_rows
+from cirl_envs.display import Part, Summarized, counted, doubt_lines, leading, left_out
 from cirl_envs.errors import InputError, Remedy
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
 
 Method = Literal["information", "outer-product", "clustered", "bootstrap"]
 Doubts = dict[str, Bools | bool]  # each note, with the weights that it is about
@@ -62,7 +68,7 @@ _NOT_QUADRATIC = "The likelihood is far from quadratic, so the interval follows 
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Uncertainty:
+class Uncertainty(Summarized):
     """Error bars for D weights. `str()` gives them as a table.
 
     Attributes:
@@ -86,6 +92,29 @@ class Uncertainty:
     _joint: Joint | None = field(default=None, repr=False)
     _change: Floats | None = field(default=None, repr=False)
     _with_prices: "Uncertainty | None" = field(default=None, repr=False)
+    _in_repr = ("weights", "method", "level")
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row for each feature: `weight`, `standard_error`, `low`, `high` and `doubtful`."""
+        import pandas as pd
+
+        columns = {"weight": self.weights, "standard_error": self.standard_errors}
+        columns |= {"low": self.intervals[:, 0], "high": self.intervals[:, 1]}
+        names = pd.Index([*self.names], name="feature")
+        return pd.DataFrame(columns, names).assign(doubtful=self.doubtful)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the largest weights with their intervals on `ax`, or in a new figure."""
+        shown, notes = self._leading()
+        spans = f"{self.level:.0%} interval ({self.method})", shown[["low", "high"]]
+        unknown = np.isinf(shown[["low", "high"]]).to_numpy().all(axis=1)
+        remarks = [
+            *np.where(unknown, "not identified", np.where(shown["doubtful"], "doubtful", ""))
+        ]
+        points, title = {"weight": shown["weight"]}, "Weights and their intervals"
+        ax = draw_rows(ax, [*shown.index], points, spans, remarks, title=title, measure="Weight")
+        return caption(ax, self._doubts, notes)
 
     def contrast(self, coefficients: Mapping[str, float] | ArrayLike) -> Contrast:
         """A combination of the weights, such as {"gravel": 1, "road": -1}, with its interval."""
@@ -95,17 +124,27 @@ class Uncertainty:
         fitted = mix if self._change is None else mix @ self._change
         return self._joint.of(fitted, float(mix @ self.weights))
 
-    def __str__(self) -> str:
-        width = max(map(len, self.names))
-        lines = [
-            f"{'':{width}} {'weight':>10} {'error':>10}  {self.level:.0%} interval ({self.method})"
+    def _summary(self) -> Iterator[Part]:
+        shown, notes = self._leading()
+        spans = [
+            (f"{low:.4g} to {high:.4g}" if min(-low, high) < np.inf else "not identified")
+            + " (doubtful)" * doubtful
+            for low, high, doubtful in shown[["low", "high", "doubtful"]].itertuples(index=False)
         ]
-        columns = self.names, self.weights, self.standard_errors, self.intervals, self.doubtful
-        for name, weight, error, (low, high), doubtful in zip(*columns, strict=True):
-            span = f"{low:.4g} to {high:.4g}" if min(-low, high) < np.inf else "not identified"
-            span += " (doubtful)" if doubtful else ""
-            lines.append(f"{name:{width}} {weight:10.4g} {error:10.3g}  {span}")
-        return "\n".join([*lines, *self.notes])
+        shown = shown[["weight", "standard_error"]].rename(columns={"standard_error": "error"})
+        yield shown.assign(**{f"{self.level:.0%} interval ({self.method})": spans})
+        yield from notes
+        yield from doubt_lines(self._doubts)
+
+    def _leading(self) -> tuple["pd.DataFrame", list[str]]:
+        """The rows that are shown, and words for the others."""
+        rows = leading(np.abs(self.weights))
+        notes = left_out(len(rows), len(self.names), "weights, the largest in size")
+        open_ended = np.isinf(self.intervals).any(axis=1)
+        for kind, marked in (("doubtful", self.doubtful), ("unbounded", open_ended)):
+            if count := int(marked.sum() - marked[rows].sum()):
+                notes.append(f"The others have {counted(count, f'{kind} interval')}.")
+        return self.table.iloc[rows], notes
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """What a fit returns."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, cast, overload
 
 import numpy as np
 
 from cirl_agents.data.demonstrations import Demonstrations
-from cirl_agents.irl.agreement.result import Agreement
+from cirl_agents.irl import fit_display
+from cirl_agents.irl.agreement.result import Agreement, outcome_of
 from cirl_agents.irl.features import same_cells
 from cirl_agents.irl.neural.rewards import NeuralRewards
 from cirl_agents.irl.pricing import Asked
@@ -23,14 +24,17 @@ from cirl_agents.solvers.announcing import solve
 from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
+from cirl_envs.display import Part, Summarized
 from cirl_envs.errors import InputError, ModelWarning, Remedy
 
 if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
     from torch import nn
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _Learned:
+class _Learned(Summarized):
     weights: Floats
     rewards: RewardClass
     at_bound: bool
@@ -44,6 +48,39 @@ class _Learned:
     agreement: Agreement | None = field(default=None, repr=False)
     _asked: Asked | None = field(default=None, repr=False)
     _one_peak: bool = field(default=False, repr=False)  # as in `Estimate`
+    _in_repr = ("weights", "converged", "steps")
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row for each feature, with its `weight` and any `standard_error`.
+
+        For `NeuralRewards` the rows are the network's parameters.
+        """
+        import pandas as pd
+
+        errors = {} if self.standard_errors is None else {"standard_error": self.standard_errors}
+        names = pd.Index([*self.rewards.names], name="feature")
+        return pd.DataFrame({"weight": self.weights, **errors}, names)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the largest weights on `ax`, or in a new figure.
+
+        A neural reward is drawn with its policy instead, in the first task if there are several.
+        """
+        if not isinstance(self.rewards, NeuralRewards):
+            return fit_display.draw_weights(self, ax)
+        if isinstance(self, SharedFit):
+            return self.tasks[0]._draw(ax, self._doubts, "This is the first task.")
+        return cast(Fit, self)._draw(ax, self._doubts)
+
+    @property
+    def _doubts(self) -> Sequence[str]:
+        test = self.agreement
+        unsaid = [outcome_of(test.p_value)] if test and test.rejected and not self.doubts else []
+        return [*super()._doubts, *unsaid]
+
+    def _summary(self) -> Iterator[Part]:
+        return fit_display.summary(self)
 
     @property
     def module(self) -> "nn.Module | None":

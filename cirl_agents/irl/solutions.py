@@ -10,6 +10,8 @@ import numpy as np
 from cirl_agents.irl.tasks import Task, episodes_of, pooled_of
 from cirl_agents.solvers.forward import Solution
 from cirl_envs.arrays import Floats
+from cirl_envs.charts import axis, caption
+from cirl_envs.display import Brief
 from cirl_envs.networks.network import Network
 
 if TYPE_CHECKING:
@@ -70,7 +72,7 @@ def over_tasks(tasks: Sequence[Task], solutions: Sequence[Solution]) -> dict[str
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class SharedSolution(OverTasks):
+class SharedSolution(OverTasks, Brief):
     """The optimal policies of several tasks. `tasks[i]` is the `Solution` of the i-th.
 
     `objective` and `expected_return` are means over all episodes, and `residuals` the largest.
@@ -82,6 +84,11 @@ class SharedSolution(OverTasks):
     residuals: dict[str, float]
     steps: int
     tasks: Sequence[Solution] = field(repr=False)
+
+    @property
+    def _doubts(self) -> Sequence[str]:
+        solved = () if isinstance(self.tasks, OnDemand) else self.tasks
+        return [*super()._doubts, *dict.fromkeys(x for task in solved for x in task.doubts)]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -113,4 +120,6 @@ class RouteSolution(SharedSolution):
         from cirl_envs.networks.drawing import draw_flows
 
         flows = before and dict(zip(before.network.link_names, before.flows, strict=True))
-        return draw_flows(self.network, self.flows, before=flows, ax=ax)
+        earlier = [f"The plan before: {doubt}" for doubt in before._doubts] if before else []
+        ax = draw_flows(self.network, self.flows, before=flows, ax=axis(ax))
+        return caption(ax, [*self._doubts, *earlier])

@@ -27,6 +27,7 @@ from cirl_agents.solvers.problem import Problem
 from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints, as_floats, by_label
+from cirl_envs.display import Brief
 from cirl_envs.errors import InputError, about
 from cirl_envs.labels import listing
 
@@ -34,7 +35,7 @@ Expert = Demonstrations | Evaluation | ArrayLike
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class Task(Brief):
     """One expert, the model that it faced, and the class's features there if they differ.
 
     Messages call a task by its `name`, or else by its place in the list.

@@ -21,11 +21,12 @@ from cirl_agents.irl.tuning import Tuner
 from cirl_agents.planning.regularizers import Entropy, Regularizer
 from cirl_agents.solvers.forward import solve
 from cirl_agents.solvers.loop import Callback, Solver
+from cirl_envs.display import Brief
 from cirl_envs.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
-class Training:
+class Training(Brief):
     """What `IRLTrainer.train` made.
 
     `comparison` holds the errors under the environment's budgets and `transfer` those with no

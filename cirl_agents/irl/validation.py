@@ -22,6 +22,7 @@ from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.regularizers import Entropy, Regularizer, weight_of
 from cirl_envs import CMDP
 from cirl_envs.arrays import by_label
+from cirl_envs.display import Brief
 from cirl_envs.errors import CirlWarning, InputError, Remedy
 
 _NOT_GIVEN: Any = ...
@@ -37,7 +38,7 @@ class HeldOut:
 
 
 @dataclass(frozen=True, eq=False)
-class RidgeChoice:
+class RidgeChoice(Brief):
     """The best `ridge`, the class `rewards` with it, and the `scores` of all the `ridges` tried."""
 
     ridge: float

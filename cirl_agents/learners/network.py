@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from cirl_agents.learners.codes import Inputs, Options
 from cirl_agents.planning.policies import Drawing, carried_steps, draw_actions
 from cirl_envs.arrays import Floats, Ints
+from cirl_envs.display import Brief
 from cirl_envs.packing import is_batch, packed, packed_member, unpacked, unpacked_members
 
 
@@ -57,7 +58,7 @@ class Network:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class LearnedNetwork(Drawing):
+class LearnedNetwork(Drawing, Brief):
     """A learner's policy after `steps` environment steps, where the spaces make no table.
 
     Attributes:

@@ -16,13 +16,14 @@ from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, as_distributions, as_floats
+from cirl_envs.display import Brief
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.spaces import table_spaces
 from cirl_envs.wrapping import Env
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Report:
+class Report(Brief):
     """What a learner's callback is told. The estimates are discounted sums, from recent samples.
 
     Attributes:
@@ -44,7 +45,7 @@ class Report:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Learned(Acting):
+class Learned(Acting, Brief):
     """A tabular learner's (S, A) `policy` after `steps` environment steps. `grade` scores it.
 
     Rows and columns count from 0. `predict` takes and gives the environment's own numbers.

@@ -1,8 +1,9 @@
 """Exact evaluation of a policy."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,14 +20,18 @@ from cirl_agents.planning.regularizers import (
     allowed_under,
 )
 from cirl_agents.planning.units import Units
-from cirl_agents.planning.unrolling import at_each_step, by_step, flattened
+from cirl_agents.planning.unrolling import at_each_step, by_step, flattened, source_of
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
+from cirl_envs.display import Brief
 from cirl_envs.errors import InputError, Remedy
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Evaluation(Acting):
+class Evaluation(Acting, Brief):
     """What a policy does in a model. Returns and costs are expected discounted sums.
 
     With a horizon, `policy`, `occupancy`, `visits` and `values` have a first axis for the step.
@@ -75,6 +80,30 @@ class Evaluation(Acting):
         if self._visits_sum is None:
             return Units(self.discount).total(self.occupancy)
         return self._visits_sum * self.occupancy
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the policy on `ax`, or in a new figure: over the reward on a map, or as a table."""
+        return self._draw(ax, self._doubts)
+
+    def _draw(self, ax: "Axes | None", doubts: Sequence[str], *notes: str) -> "Axes":
+        from cirl_envs.model_display import draw_model
+
+        if self._rewarded_model is None:
+            raise InputError("This policy's model has no reward to draw it over; give it one.")
+        cmdp, reward = source_of(self._rewarded_model[0]), self._rewarded_model[1]
+        if cmdp.horizon is not None:
+            notes += (f"The policy is the mean over the visits in {cmdp.horizon:,} steps.",)
+        own = cmdp.reward is not None and np.array_equal(reward, cmdp.reward)
+        return draw_model(ax, cmdp, doubts, None if own else reward, self._over_steps, notes)
+
+    @property
+    def _over_steps(self) -> tuple[Floats, Floats]:
+        """The (S, A) policy and visits. A state that is never met shows a horizon's first step."""
+        if self.policy.ndim == 2:
+            return self.policy, self.visits
+        visits = self.visits.sum(axis=0)
+        met = visits.sum(axis=1, keepdims=True)
+        return np.divide(visits, met, out=self.policy[0].copy(), where=met > 0), visits
 
     @property
     def _table(self) -> Floats:

@@ -12,6 +12,7 @@ from cirl_agents.runs.metrics import BUDGET, COST, REAL, UNCONSTRAINED
 from cirl_agents.sweeps.grid import Label
 from cirl_agents.sweeps.store import Cell
 from cirl_agents.sweeps.tables import QUANTILES, Band, bands_of, describe, varied_without_seed
+from cirl_envs.charts import literal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -206,4 +207,4 @@ def _scale(panel: "Axes", names: dict[Any, str], bands: list[Band]) -> None:
 
 def _text(label: str) -> str:
     """`label` as matplotlib shows it literally."""
-    return textwrap.fill(label, 60, max_lines=2).replace("$", r"\$")
+    return literal(textwrap.fill(label, 60, max_lines=2))

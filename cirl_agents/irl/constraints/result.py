@@ -9,6 +9,7 @@ import numpy as np
 from cirl_agents.irl.results import Fit
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints
+from cirl_envs.display import Brief
 from cirl_envs.labels import listing
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ SHOWN = 20  # rows, groups and mimics in the text
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Constraints:
+class Constraints(Brief):
     """The n of N candidates that an expert pays to avoid. `str()` gives them as a table.
 
     For a list of T tasks, `prices` is (T, n), and `cmdp`, `members` and `fit` are tuples.

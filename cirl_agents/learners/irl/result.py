@@ -1,16 +1,24 @@
 """What `train_irl` returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from cirl_agents.learners.network import LearnedNetwork
 from cirl_agents.learners.results import Learned
 from cirl_envs.arrays import Floats
+from cirl_envs.charts import caption, draw_rows, words_alone
+from cirl_envs.display import Doubt, Part, Summarized, leading, left_out
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class SampledFit:
+class SampledFit(Summarized):
     """A reward that was learned from samples alone, with its policy. `str()` gives a table.
 
     Every figure is a mean over the later part of the run.
@@ -39,6 +47,30 @@ class SampledFit:
     gap_errors: Floats = field(repr=False)
     converged: bool
     doubts: tuple[str, ...]
+    _in_repr = ("weights", "converged", "steps")
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row for each of `names`: its `weight`, `expert_sum`, `gap` and `gap_error`.
+
+        A module has one row, with no weight.
+        """
+        import pandas as pd
+
+        weights = np.nan if hasattr(self.reward, "module") else self.weights
+        sums = {"expert_sum": self.expert_sums, "gap": self.gap, "gap_error": self.gap_errors}
+        return pd.DataFrame({"weight": weights, **sums}, pd.Index([*self.names], name="feature"))
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the largest weights on `ax`, or in a new figure."""
+        if hasattr(self.reward, "module"):
+            why = "A network has no weights to draw. Call `reward` on observations and actions."
+            return caption(words_alone(ax, "Fitted reward", [why]), self._doubts)
+        shown = self.table.iloc[leading(np.abs(self.weights))]
+        points = {"weight": shown["weight"]}
+        ax = draw_rows(ax, [*shown.index], points, title="Fitted reward", measure="Weight")
+        notes = left_out(len(shown), len(self.names), "weights, the largest in size")
+        return caption(ax, self._doubts, [*notes, "A fit from samples has no standard errors."])
 
     @property
     def multipliers(self) -> Floats:
@@ -69,16 +101,13 @@ class SampledFit:
         """Start the draws of `predict` again."""
         self.agent._reseed(seed)
 
-    def __str__(self) -> str:
-        width = max(map(len, (*self.names, "cost 00")))
-        weights = [""] if hasattr(self.reward, "module") else [f"{x:.4g}" for x in self.weights]
-        lines = [f"{'':{width}} {'weight':>10} {'expert sum':>10} {'gap':>10} {'error':>10}"]
-        for name, weight, *sums in zip(
-            self.names, weights, self.expert_sums, self.gap, self.gap_errors, strict=True
-        ):
-            lines.append(f"{name:{width}} {weight:>10} " + " ".join(f"{x:10.4g}" for x in sums))
+    def _summary(self) -> Iterator[Part]:
+        table = self.table.rename(columns={"expert_sum": "expert sum", "gap_error": "error"})
+        yield (shown := table.iloc[leading(table["weight"].abs())])
+        yield from left_out(len(shown), len(table), "weights, the largest in size")
         figures = zip(self.estimated_costs, self.budgets, self.multipliers, strict=True)
         for index, (cost, budget, price) in enumerate(figures):
-            lines.append(f"Cost {index} is {cost:.4g} of {budget:.4g}, at a price of {price:.4g}.")
-        state = "converged" if self.converged else "has not converged"
-        return "\n".join([*lines, f"It {state} in {self.steps:,} steps.", *self.doubts])
+            yield f"Cost {index} is {cost:.4g} of {budget:.4g}, at a price of {price:.4g}."
+        steps = f"in {self.steps:,} steps."
+        yield f"It converged {steps}" if self.converged else Doubt(f"It has not converged {steps}")
+        yield from map(Doubt, self.doubts)
