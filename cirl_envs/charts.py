@@ -1,5 +1,6 @@
 """What every `plot` shares: its axis, its caption, and a chart with a row for each name."""
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -30,7 +31,7 @@ def axis(ax: "Axes | None", rows: int | None = None) -> "Axes":
         from matplotlib import pyplot as plt
 
         height = _MAP_HEIGHT if rows is None else _FRAME + _ROW * rows
-        ax = plt.subplots(figsize=(_WIDTH, height), layout="constrained")[1]
+        ax = plt.subplots(figsize=(_WIDTH, height), layout="compressed")[1]
         ax.set_gid(__name__)  # Only a figure of our own may grow to hold its caption.
     elif not isinstance(ax, Axes):
         raise InputError(f"ax must be one Matplotlib axis or None, not {type(ax).__name__}.")
@@ -43,7 +44,13 @@ def literal(text: str) -> str:
 
 
 def caption(ax: "Axes", doubts: Sequence[str], notes: Sequence[str] = ()) -> "Axes":
-    """Write the doubts in red under the axis, and then the notes."""
+    """Write the doubts in red under the axis, and then the notes.
+
+    The title is marked too, since a figure with no room under the axis cuts the caption off.
+    """
+    if doubts:
+        ax.title.set(text=f"{title} (in doubt)" if (title := ax.get_title()) else "In doubt")
+        ax.title.set_color(DOUBT_COLOUR)
     figure: Any = ax.figure.figure
     own = ax.get_gid() == __name__
     share = 1 if own else 0.8 * ax.get_position(original=True).width
@@ -77,6 +84,17 @@ def words_alone(ax: "Axes | None", title: str, lines: Sequence[str]) -> "Axes":
     ax.set_title(title)
     ax.set_axis_off()
     return ax
+
+
+def head(
+    ax: "Axes", title: str, handles: Sequence[Any], labels: Sequence[str], *, columns: int
+) -> None:
+    """The title, over a legend that covers nothing."""
+    if handles:
+        place: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1)}
+        place |= {"ncols": columns, "borderaxespad": 0, "columnspacing": 1}
+        ax.legend(handles, labels, frameon=False, fontsize=9, **place)
+    ax.set_title(title, pad=8 + 14 * math.ceil(len(handles) / columns))
 
 
 def draw_rows(
@@ -122,8 +140,6 @@ def draw_rows(
     ax.set_axisbelow(True)
     for row, remark in enumerate(remarks or ()):
         ax.text(1.03, row, remark, transform=ax.get_yaxis_transform(), va="center", fontsize=9)
-    if keyed := len(series) > 1 or spans is not None:
-        place: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 5}
-        ax.legend(frameon=False, fontsize=9, borderaxespad=0, columnspacing=1, **place)
-    ax.set_title(title, pad=22 if keyed else None)
+    keys = ax.get_legend_handles_labels() if len(series) > 1 or spans is not None else ([], [])
+    head(ax, title, *keys, columns=5)
     return ax

@@ -250,9 +250,10 @@ class CMDP(Summarized):
         named = zip(map(label, self.constraint_names), self.budgets.tolist(), strict=True)
         budgets = dict(named) if (count := self.n_constraints) <= MOST_ITEMS else f"<{count} items>"
         horizon = f"horizon={self.horizon}, " * (self.horizon is not None)
+        doubts = ", 1 doubt" * bool(self._doubts)
         return (
             f"CMDP({self.n_states} states, {self.n_actions} actions, "
-            f"discount={self.discount}, {horizon}budgets={budgets})"
+            f"discount={self.discount}, {horizon}budgets={budgets}{doubts})"
         )
 
     @property

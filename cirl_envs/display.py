@@ -75,7 +75,7 @@ def doubt_lines(doubts: Sequence[str]) -> list[Doubt]:
     """A line for each of the first few, and a count of the rest."""
     lines = [f"In doubt: {doubt}" for doubt in doubts[:MOST_DOUBTS]]
     if (more := len(doubts) - MOST_DOUBTS) > 0:
-        lines.append(f"In doubt for {counted(more, 'more reason')}.")
+        lines.append(f"In doubt for {counted(more, 'more reason')}, in `doubts` or `notes`.")
     return [*map(Doubt, lines)]
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cirl_envs.arrays import Floats, Ints
-from cirl_envs.charts import axis, caption, literal
+from cirl_envs.charts import axis, caption, head, literal
 from cirl_envs.cmdp import CMDP
 from cirl_envs.display import MOST_ROWS, Part, counted, doubt_lines, label, leading
 from cirl_envs.drawing import VALUE_COLOURS, View, cost_colours, views
@@ -126,10 +126,9 @@ def _draw_map(
     rewarded = reward is not None or cmdp.reward is not None
     if rewarded:
         ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
-    ax.set_title("Reward and policy" if plan else "Reward" if rewarded else "A map with no reward")
     ax.set(xlabel="Column", ylabel="Row")
     for view, title, bottom in zip(details, ("Hazards", "Close-up"), (0.54, 0), strict=False):
-        show_view(inset := ax.inset_axes((1.25, bottom, 0.44, 0.44)), view)
+        show_view(inset := ax.inset_axes((1.3, bottom, 0.44, 0.44)), view)
         inset.set(xticks=[], yticks=[])
         inset.set_title(title, fontsize=9, pad=2)
     if details:
@@ -137,10 +136,10 @@ def _draw_map(
     if plan:
         notes.append("The area of an arrow is the probability of its move.")
     budgets = zip(cmdp.constraint_names[:MOST_KEYS], cmdp.budgets, strict=False)
-    if keys := [literal(f"Cost {label(name)}\nbudget {limit:.4g}") for name, limit in budgets]:
-        frames = [Patch(ec=x / 255, fill=False, lw=3) for x in cost_colours(cmdp)[:MOST_KEYS]]
-        place = (1.7 if details else 1.22, 1)
-        ax.legend(frames, keys, loc="upper left", bbox_to_anchor=place, frameon=False, fontsize=9)
+    keys = [literal(f"Cost {label(name)}, budget {limit:.4g}") for name, limit in budgets]
+    frames = [Patch(ec=x / 255, fill=False, lw=3) for x in cost_colours(cmdp)[:MOST_KEYS]]
+    title = "Reward and policy" if plan else "Reward" if rewarded else "A map with no reward"
+    head(ax, title, frames, keys, columns=2)
     if cmdp.n_constraints > MOST_KEYS:
         notes.append(f"The colours repeat over the {cmdp.n_constraints:,} costs.")
     return notes

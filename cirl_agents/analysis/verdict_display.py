@@ -68,7 +68,9 @@ def _statuses(found: Any) -> list[str]:
     if found.identified is not None:
         if evidence.fitted and not evidence.movable[len(names) :].all():
             everything = np.ones(fitting.problem.size, bool)
-            status[moved(fitting.weights_of(fitting.flat(everything)))] = "unless a budget binds"
+            status[moved(fitting.weights_of(fitting.flat(everything)))] = (
+                "identified if no more budgets bind"
+            )
         weak = (found.weak_directions * scales).T
         for columns, share in ((weak, 0.2), (fitting.barely_identified(), 0.01)):
             if columns.size:

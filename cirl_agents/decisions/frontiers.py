@@ -75,7 +75,7 @@ class Frontier(Summarized):
         shown = np.isin(np.arange(count), np.linspace(0, count - 1, MOST_SHOWN).round())
         shown |= self.table["low"].notna().to_numpy() if "low" in self.table else False
         yield self.table[shown]
-        yield from left_out(shown.sum(), count, "budgets")
+        yield from left_out(int(shown.sum()), count, "budgets")
         yield from map(Doubt, self.notes)
 
 

@@ -62,7 +62,9 @@ def _leading_weights(fit: Any) -> Any:
 def _notes(fit: Any, shown: "pd.DataFrame") -> list[str]:
     notes = left_out(len(shown), len(fit.weights), "weights, the largest in size")
     if fit.standard_errors is None:
-        notes.append("This fit has no standard errors.")
+        notes.append(
+            "There are no standard errors; `identifiability` tells which weights are open."
+        )
     elif count := int(np.isinf(fit.standard_errors).sum()):
         notes.append(f"The log leaves {counted(count, 'weight')} open, with an infinite error.")
     if fit.at_bound:

@@ -72,7 +72,7 @@ def over_tasks(tasks: Sequence[Task], solutions: Sequence[Solution]) -> dict[str
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class SharedSolution(OverTasks, Brief):
+class SharedSolution(Brief, OverTasks):
     """The optimal policies of several tasks. `tasks[i]` is the `Solution` of the i-th.
 
     `objective` and `expected_return` are means over all episodes, and `residuals` the largest.

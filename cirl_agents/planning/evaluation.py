@@ -90,7 +90,8 @@ class Evaluation(Acting, Brief):
 
         if self._rewarded_model is None:
             raise InputError("This policy's model has no reward to draw it over; give it one.")
-        cmdp, reward = source_of(self._rewarded_model[0]), self._rewarded_model[1]
+        cmdp = source_of(self._rewarded_model[0])
+        reward = self._rewarded_model[1][: cmdp.n_states]  # With a horizon, the first step's.
         if cmdp.horizon is not None:
             notes += (f"The policy is the mean over the visits in {cmdp.horizon:,} steps.",)
         own = cmdp.reward is not None and np.array_equal(reward, cmdp.reward)

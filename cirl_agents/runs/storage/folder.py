@@ -36,6 +36,7 @@ from cirl_agents.runs.storage.weights import load_uncertainty
 from cirl_agents.runs.verdicts import Verdict
 from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP, load_cmdp
+from cirl_envs.display import Brief
 from cirl_envs.errors import InputError
 from cirl_envs.schemas import Schema, validated
 from cirl_envs.storage import interpreting
@@ -131,7 +132,7 @@ class Record(Schema):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Run:
+class Run(Brief):
     """What a run folder holds. Only an unfinished run can lack a result.
 
     Attributes:
@@ -168,6 +169,7 @@ class Run:
     uncertainty: Uncertainty | None
     coverage: str | None
     findings: dict[str, str] | None
+    _in_repr = ("path", "status", "result", "learned", "warnings")
 
     @property
     def way(self) -> str:
