@@ -156,19 +156,15 @@ def _draw_pairs(
     elif cmdp.counts is not None:
         title, values, sizes, which = "Logged steps", cmdp.counts, cmdp.counts, "most logged"
     else:
-        title, values, sizes, which = (
-            "Allowed actions",
-            cmdp.allowed,
-            cmdp.allowed,
-            "with most choice",
-        )
+        values = sizes = cmdp.allowed.astype(float)
+        title, which = "Allowed actions", "with the most choice"
     live = cmdp.allowed & ~cmdp.terminal[:, None]
     sizes = sizes * live
     states = leading(~cmdp.terminal, sizes.sum(axis=1))
     actions = leading(sizes[states].sum(axis=0))
     shown = np.ix_(states, actions)
     cells = np.where(live[shown], values[shown], np.nan)
-    limits: Any = (0, 1) if plan or values is cmdp.allowed else None
+    limits: Any = (0, 1) if plan or (reward is None and cmdp.counts is None) else None
     image = ax.imshow(cells, _shades(), aspect="auto", interpolation="nearest", clim=limits)
     ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
     ax.set(title=title, xlabel="Action", ylabel="State", facecolor="0.55")

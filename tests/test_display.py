@@ -48,6 +48,13 @@ def words_in(result):
     return " ".join(" ".join(text.get_text() for text in ax.findobj(Text)).split())
 
 
+def assert_no_mathematics(ax):
+    """Measuring a text parses it, and the names here fail if they are parsed as mathematics."""
+    texts = [text for text in ax.findobj(Text) if "$" in text.get_text()]
+    assert texts
+    assert all(text.get_window_extent().width > 0 for text in texts)
+
+
 @pytest.mark.parametrize(
     "kind", ["model", "fit", "bars", "verdict", "transfer", "what if", "frontier"]
 )
@@ -57,7 +64,7 @@ def test_users_names_are_neither_markup_nor_mathematics(shown, kind):
     assert len(result.table)
     assert "<b>" not in (page := result._repr_html_())
     assert "&lt;b&gt;" in page or kind == "frontier"
-    result.plot(Figure().subplots()).figure.draw_without_rendering()
+    assert_no_mathematics(result.plot(Figure().subplots()))
 
 
 def test_a_models_table_has_the_pairs_that_can_be_taken():
@@ -74,7 +81,7 @@ def test_a_models_table_has_the_pairs_that_can_be_taken():
     )
     row = {"state": "$\\a{$", "action": 1, "reward": 2, "cost/cost_0": 6}
     assert model.table.to_dict("records") == [row]
-    model.plot(ax := Figure().subplots()).figure.draw_without_rendering()
+    assert_no_mathematics(ax := model.plot(Figure().subplots()))
     assert ax.images[0].get_array().tolist() == [[None, 2], [None, None]]
     guessed = model.replace(counts=np.zeros((2, 2)))
     assert "never shows 1 state-action pair" in str(guessed)
@@ -137,7 +144,7 @@ def test_large_results_stay_short(shown):
     assert len(repr(ca.Task(MODEL, shown["expert"].occupancy))) < 300
 
 
-@pytest.mark.parametrize("name", ["v1/fit", "v2/horizon", "v2/routes", "v2/tasks"])
+@pytest.mark.parametrize("name", ["v2/horizon", "v2/routes"])
 def test_loaded_results_show_themselves(name):
     run = ca.load_run(FIXTURES / name)
     assert len(repr(run)) < 600

@@ -108,7 +108,7 @@ class Uncertainty(Summarized):
         """Draw the largest weights with their intervals on `ax`, or in a new figure."""
         shown, notes = self._leading()
         spans = f"{self.level:.0%} interval ({self.method})", shown[["low", "high"]]
-        unknown = np.isinf(shown[["low", "high"]]).to_numpy().all(axis=1)
+        unknown = np.isinf(shown[["low", "high"]].to_numpy()).all(axis=1)
         remarks = [
             *np.where(unknown, "not identified", np.where(shown["doubtful"], "doubtful", ""))
         ]
@@ -140,7 +140,7 @@ class Uncertainty(Summarized):
         """The rows that are shown, and words for the others."""
         rows = leading(np.abs(self.weights))
         notes = left_out(len(rows), len(self.names), "weights, the largest in size")
-        open_ended = np.isinf(self.intervals).any(axis=1)
+        open_ended = np.asarray(np.isinf(self.intervals).any(axis=1))
         for kind, marked in (("doubtful", self.doubtful), ("unbounded", open_ended)):
             if count := int(marked.sum() - marked[rows].sum()):
                 notes.append(f"The others have {counted(count, f'{kind} interval')}.")
