@@ -164,7 +164,7 @@ def _draw_pairs(
     actions = leading(sizes[states].sum(axis=0))
     shown = np.ix_(states, actions)
     cells = np.where(live[shown], values[shown], np.nan)
-    limits: Any = (0, 1) if plan or (reward is None and cmdp.counts is None) else None
+    limits: Any = (0, None) if plan or (reward is None and cmdp.counts is None) else None
     image = ax.imshow(cells, _shades(), aspect="auto", interpolation="nearest", clim=limits)
     ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
     ax.set(title=title, xlabel="Action", ylabel="State", facecolor="0.55")
@@ -173,8 +173,12 @@ def _draw_pairs(
     ax.set_xticks(range(len(actions)), columns, rotation=90 * crowded, fontsize=9)
     ax.set_yticks(range(len(states)), _labels(cmdp, "state", states), fontsize=9)
     costly = (cmdp.costs[shown] != 0).any(axis=2) & live[shown]
-    ax.plot(*costly.nonzero()[::-1], "D", color="C3", markersize=5, mec="white")
-    notes = ["A red mark is a step with a cost."] * bool(costly.any())
+    notes = []
+    if costly.any() and costly[live[shown]].all():
+        notes.append("Every step shown has a cost.")
+    elif costly.any():
+        ax.plot(*costly.nonzero()[::-1], "D", color="C3", markersize=5, mec="white")
+        notes.append("A red mark is a step with a cost.")
     notes += ["Grey is a forbidden action or a terminal state."] * (not live[shown].all())
     for kind, count in (("states", cmdp.n_states), ("actions", cmdp.n_actions)):
         notes += [f"Of {count:,} {kind}, it shows {MOST_ROWS}: those {which}."] * (

@@ -56,7 +56,7 @@ def identifiability_table(found: Any, *, ranges: bool) -> "pd.DataFrame":
 
 
 def _statuses(found: Any) -> list[str]:
-    """Each weight's. Of several causes that move one, a constant is the last to be named."""
+    """Each weight's. Of several causes that move one, it names the first that is no constant."""
     fitting = found._fitting
     evidence, scales = fitting.evidence, fitting.weight_scales
     names = evidence.rewards.names
@@ -76,7 +76,7 @@ def _statuses(found: Any) -> list[str]:
             if columns.size:
                 chosen = {*named(columns / np.linalg.norm(columns, axis=0), names, share=share)}
                 status[[name in chosen for name in names]] = "weakly identified"
-    for one in sorted(found.ambiguities, key=lambda one: one.source != "constant"):
+    for one in sorted(found.ambiguities, key=lambda one: one.source == "constant")[::-1]:
         columns = (one.directions * scales).T
         status[moved(columns / np.linalg.norm(columns, axis=0))] = _OPEN_BY[one.source]
     return [*status]
