@@ -62,7 +62,8 @@ def live_steps(cmdp: CMDP, demos: Demonstrations) -> int:
 
 def episode_sums(demos: Demonstrations, discount: float, values: Floats) -> Floats:
     """Each episode's discounted sum of the steps' `values`, which are (T,) or (T, K)."""
-    return np.add.reduceat((discount**demos.times * values.T).T, demos.offsets[:-1])
+    powers = discount ** np.arange(demos.lengths.max())
+    return np.add.reduceat((powers[demos.times] * values.T).T, demos.offsets[:-1])
 
 
 def _by_pair(cmdp: CMDP, demos: Demonstrations, weights: Floats | None) -> Floats:

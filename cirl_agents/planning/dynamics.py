@@ -192,7 +192,7 @@ class Dynamics:
 
     def live(self, table: NDArray[Any]) -> NDArray[Any]:
         """A table over states with the `idle` rows at zero."""
-        if table[self.idle].any():
+        if len(self.idle) and table[self.idle].any():
             table = table.copy()
             table[self.idle] = 0
         return table
@@ -206,8 +206,13 @@ class Dynamics:
 
     def outflow(self, occupancy: Floats) -> Floats:
         """(E − γP)ᵀμ, shape (S,): the left side of the flow constraint (equation 5)."""
-        inflow = self.transitions.T @ self.live(occupancy).ravel()
+        inflow = self._arrivals @ self.live(occupancy).ravel()
         return self.live(row_sums(occupancy) - self.discount * inflow)
+
+    @cached_property
+    def _arrivals(self) -> Floats | Sparse:
+        """Pᵀ, which for a small sparse model takes longer to make than to multiply by."""
+        return self.transitions.T
 
     def flow_matrix(self) -> Sparse:
         """E − γP, sparse (S*A, S), with the rows and columns of terminal states empty."""

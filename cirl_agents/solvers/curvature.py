@@ -4,17 +4,24 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
-from scipy.sparse.linalg import LinearOperator, cg
+from scipy.sparse.linalg import LinearOperator, cg, splu
 
-from cirl_envs.arrays import Bools, Floats
+from cirl_envs.arrays import Bools, Floats, Ints
+
+CLEAR_PIVOT = 1e-12  # of its diagonal entry: a pivot that rounding cannot have made positive
 
 
 @dataclass(frozen=True)
 class DenseCurvature:
-    """The matrix H of a quadratic model, as a table."""
+    """The matrix H of a quadratic model, as a table.
+
+    `places` has the rows and columns of its entries that can be nonzero, if those are few.
+    """
 
     matrix: Floats
+    places: Ints | None = None
 
     def __matmul__(self, vector: Floats) -> Floats:
         return self.matrix @ vector
@@ -26,7 +33,7 @@ class DenseCurvature:
         """H + diag(`diagonal`)."""
         matrix = self.matrix.copy()
         matrix.flat[:: len(matrix) + 1] += diagonal
-        return DenseCurvature(matrix)
+        return DenseCurvature(matrix, self.places)
 
     def plus(self, rows: Floats) -> "DenseCurvature":
         """H + rowsᵀ rows."""
@@ -37,6 +44,9 @@ class DenseCurvature:
         solution = np.zeros(len(free))
         if not free.any():
             return solution
+        if self.places is not None and (found := self._sparsely(free, target)) is not None:
+            solution[free] = found
+            return solution
         block = self.matrix[np.ix_(free, free)]
         diagonal = block.diagonal().copy()
         for jitter in (1e-14, 1e-11, 1e-8, 1e-5, 1e-2):  # rounding can make H slightly indefinite
@@ -46,6 +56,22 @@ class DenseCurvature:
                 solution[free] = found
                 break
         return solution
+
+    def _sparsely(self, free: Bools, target: Floats) -> Floats | None:
+        """The free entries of x by sparse factors, or None unless H is clearly positive there."""
+        assert self.places is not None
+        rows, columns = self.places[:, free[self.places].all(axis=0)]
+        # The weights meet every multiplier, so they go last, where they fill nothing in.
+        backwards, count = np.cumsum(free[::-1])[::-1] - 1, int(free.sum())
+        entries = self.matrix[rows, columns], (backwards[rows], backwards[columns])
+        block = sparse.csc_array(entries, (count, count))
+        try:
+            factors = splu(block, "NATURAL", diag_pivot_thresh=0.0)
+        except RuntimeError:
+            return None
+        if (factors.U.diagonal() <= CLEAR_PIVOT * block.diagonal()).any():
+            return None
+        return np.asarray(factors.solve(target[free][::-1])[::-1])
 
 
 @dataclass(frozen=True)

@@ -174,8 +174,9 @@ def _sparing_blas(problem: Problem, iterates: Iterator[Reached]) -> Iterator[Rea
     Idle BLAS threads spin, and take the cores from the threads that share out the sparse loops.
     """
     dense = any(isinstance(term.dynamics.transitions, np.ndarray) for term in problem.terms)
+    dense |= problem.size <= 2_500 and max(len(term.entries) for term in problem.terms) > 200
     while True:
-        with nullcontext() if dense or 200 < problem.size <= 2_500 else one_blas_thread():
+        with nullcontext() if dense else one_blas_thread():
             iterate = next(iterates, None)
         if iterate is None:
             return

@@ -192,6 +192,13 @@ class Problem:
         return np.concatenate([sums, -self.budget_limits * self.per_visit[self.n_weights :]])
 
     @cached_property
+    def meetings(self) -> tuple[Ints, Ints]:
+        """The row and the column in θ × θ of each entry of each term's Hessian, in turn."""
+        rows = [np.repeat(term.entries, len(term.entries)) for term in self.terms]
+        columns = [np.tile(term.entries, len(term.entries)) for term in self.terms]
+        return np.concatenate(rows), np.concatenate(columns)
+
+    @cached_property
     def direct(self) -> bool:
         """Whether every term's systems are factored, so that accuracy comes cheap."""
         return all(term.dynamics.method.direct for term in self.terms)

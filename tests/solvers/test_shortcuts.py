@@ -11,9 +11,14 @@ import cirl_agents as ca
 from cirl_agents.analysis import angles
 from cirl_agents.irl.estimators.likelihood import scoring
 from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.planning.linear.bands import CompiledBands
 from cirl_agents.planning.linear.method import forced, method_for
 from cirl_agents.planning.policies import mixing
+from cirl_agents.planning.units import Units
 from cirl_agents.solvers import newton
+from cirl_agents.solvers.curvature import DenseCurvature
+from cirl_agents.solvers.descent import dual
+from cirl_envs import CMDP
 from cirl_envs.threads import share_out
 
 pytestmark = pytest.mark.filterwarnings("ignore::cirl_agents.CirlWarning")
@@ -61,6 +66,39 @@ def test_several_right_sides_in_any_units(cmdp, kind):
     assert system.visits(sides[:, 0]) == pytest.approx(exact[:, 0], rel=1e-7, abs=1e-9)
 
 
+@pytest.mark.parametrize("width", [0, 1, 2, 3, 4, 5, 9])
+def test_compiled_bands_of_any_width_length_and_order(width):
+    random = np.random.default_rng(width)
+    for size in range(120, 124):
+        near = np.abs(np.subtract.outer(*[random.permutation(size)] * 2)) <= width
+        moves = random.random((size, 2, size)) * near[:, None]
+        moves /= moves.sum(axis=2, keepdims=True)
+        stored = sparse.csr_array(np.ones((2 * size, size)))  # with every zero
+        stored.data[:] = moves.ravel()
+        cmdp = CMDP(stored, initial=np.eye(size)[0], discount=0.95)
+        policy = random.dirichlet([1, 1], size)
+        system = method_for(cmdp.transitions, Units.of(cmdp), compiled=True).system(policy)
+        assert isinstance(system, CompiledBands)
+        matrix = np.eye(size) - 0.95 * np.einsum("sa,sat->st", policy, moves)
+        for sides in (np.arange(size), random.normal(size=(size, 5))):
+            assert matrix @ system.values(sides) == pytest.approx(sides, abs=1e-10)
+            assert matrix.T @ system.visits(sides) == pytest.approx(sides, abs=1e-10)
+
+
+@pytest.mark.parametrize("singular", [False, True])
+def test_a_sparse_hessian_solves_as_a_dense_one(singular):
+    random, matrix = np.random.default_rng(0), np.zeros((43, 43))
+    for first in range(3, 43, 4):
+        entries, rows = np.r_[:3, first : first + 4], random.normal(size=(9, 7))
+        rows[:, 4] = rows[:, 3] if singular else rows[:, 4]
+        matrix[np.ix_(entries, entries)] += rows.T @ rows
+    free = random.random(43) < 0.8
+    target = matrix @ (free * random.normal(size=43))
+    found = DenseCurvature(matrix, np.array(matrix.nonzero())).solve(free, target)
+    assert found == pytest.approx(DenseCurvature(matrix).solve(free, target), abs=1e-9)
+    assert (matrix @ found)[free] == pytest.approx(target[free])
+
+
 @pytest.mark.parametrize("case", ["binding", "slack", "a cost as a feature", "wrong budgets"])
 def test_a_likelihood_from_free_prices_is_the_one_from_zero(case, monkeypatch):
     env = grid(20, 1)
@@ -82,7 +120,7 @@ def test_a_likelihood_from_free_prices_is_the_one_from_zero(case, monkeypatch):
 
 
 def test_many_tasks_from_a_pilot_fit_as_they_do_from_zero(monkeypatch):
-    maps, tasks = [grid(12, seed) for seed in range(60)], []
+    maps, tasks = [grid(12, seed) for seed in range(70)], []
     for seed, env in enumerate(maps):
         features = env.features[:, :3]
         cmdp = env.cmdp.replace(reward=features @ [0.1, -0.1, 0.05], discount=0.9)
@@ -94,9 +132,11 @@ def test_many_tasks_from_a_pilot_fit_as_they_do_from_zero(monkeypatch):
         (scoring, "near_the_peak", "likelihood"),
     ):
         starts = spied(monkeypatch, module, name)
+        monkeypatch.setattr(dual, "MANY_BUDGETS", 60)
         quick = ca.fit_shared_reward(tasks, rewards, ENTROPY, estimator=estimator)
         assert starts[0] is not None
         monkeypatch.setattr(module, name, lambda *_: None)
+        monkeypatch.setattr(dual, "MANY_BUDGETS", 300)
         plain = ca.fit_shared_reward(tasks, rewards, ENTROPY, estimator=estimator)
         assert quick.weights == pytest.approx(plain.weights, abs=1e-6)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -65,6 +66,13 @@ def method_for(transitions: Floats | Sparse, units: Units, *, compiled: bool = F
 
         pattern = ChainPattern(transitions, moves, units, np.inf if _FORCED.get() else work)
         return Method(lambda policy: KrylovSystem(pattern, pattern.entries(policy)), False)
+    place = np.argsort(np.arange(size)[order])
+    if compiled and 3 * width + 1 <= size:
+        from cirl_agents.planning.linear.bands import BandPattern, CompiledBands
+
+        return Method(
+            partial(CompiledBands, BandPattern(transitions, discount, place, width)), True
+        )
     entries = transitions.tocoo()
     source, target = entries.row.astype(np.intp) // (transitions.shape[0] // size), entries.col
     if 3 * width + 1 > size:
@@ -72,17 +80,11 @@ def method_for(transitions: Floats | Sparse, units: Units, *, compiled: bool = F
         return Method(
             lambda p: DenseSystem((chain @ p.ravel()).reshape(size, size), discount), True
         )
-    place = np.argsort(np.arange(size)[order])
-    kind: Callable[[Floats, float, Ints | slice], System] = BandedSystem
-    before, length = 2 * width, 3 * width + 1
-    if compiled:
-        from cirl_agents.planning.linear.bands import CompiledBands
-        from cirl_agents.planning.linear.lanes import WIDTH
-
-        kind, before, length = CompiledBands, width, 2 * width + WIDTH
-    slots = place[source] * (length - 1) + before + place[target]
-    band = _scatter(transitions, slots, size * length)
-    return Method(lambda p: kind((band @ p.ravel()).reshape(size, -1), discount, order), True)
+    slots = place[source] * 3 * width + 2 * width + place[target]
+    band = _scatter(transitions, slots, size * (3 * width + 1))
+    return Method(
+        lambda p: BandedSystem((band @ p.ravel()).reshape(size, -1), discount, order), True
+    )
 
 
 def _scatter(transitions: Sparse, slots: Ints, count: int) -> Sparse:

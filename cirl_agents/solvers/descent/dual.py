@@ -17,6 +17,7 @@ from cirl_envs.arrays import Floats
 
 MANY_TERMS = 8  # beyond this, only one term's factors are in memory at a time
 DENSE_PARAMETERS = 2_500
+MANY_BUDGETS = 300  # from which it pays to know which of them meet
 FEW_COLUMNS = 100  # whose table is affordable on a model of any size
 SPARSE_ACCURACY = 1e-8  # of a solve with a Hessian whose products are cheap
 ROUGH_HESSIANS = 20  # A method needs more steps only if they mislead it, and then gets exact ones.
@@ -127,20 +128,12 @@ class DualPoint:
         problem = self.problem
         masses = masses or [None] * len(self.plans)
         ridge = np.where(problem.is_preference, self.ridge, 0.0)
-        if is_small(problem):
-            matrix = np.diag(ridge)
-            for (term, plan), mass in zip(self.each(), masses, strict=True):
-                block = plan.hessian(term.columns, mass, rough)
-                matrix[term.entries[:, None], term.entries] += term.share * block
-            return DenseCurvature(matrix)
-        if has_few_weights(problem):  # Each task's multipliers meet only its own and the weights.
-            blocks, places = [], []
-            for (term, plan), mass in zip(self.each(), masses, strict=True):
-                blocks.append(term.share * plan.hessian(term.columns, mass, rough).ravel())
-                places.append(np.reshape(np.meshgrid(term.entries, term.entries), (2, -1)))
-            table = sparse.csr_array((np.concatenate(blocks), tuple(np.hstack(places))))
-            floor = 1e-12 * problem.shares * problem.scales**2 / self.regularizer.weight
-            return ImplicitCurvature(table.dot, table.diagonal() + floor, ridge, SPARSE_ACCURACY)
+        if has_few_weights(problem):
+            blocks = (
+                (term, term.share * plan.hessian(term.columns, mass, rough))
+                for (term, plan), mass in zip(self.each(), masses, strict=True)
+            )
+            return self._assembled(blocks, ridge)
 
         def product(direction: Floats) -> Floats:
             pairs = zip(self.each(), masses, strict=True)
@@ -153,6 +146,22 @@ class DualPoint:
         ]
         guess = np.abs(problem.total(means)) * problem.scales / self.regularizer.weight
         return ImplicitCurvature(product, guess + 1e-3 * guess.mean(), ridge)
+
+    def _assembled(self, blocks: Iterator[tuple[TaskTerm, Floats]], ridge: Floats) -> Curvature:
+        """The sum of a block for each term, whose multipliers meet only its own and the weights."""
+        problem = self.problem
+        if is_small(problem) and len(problem.budgets) < MANY_BUDGETS:
+            matrix = np.diag(ridge)
+            for term, block in blocks:
+                matrix[term.entries[:, None], term.entries] += block
+            return DenseCurvature(matrix)
+        entries = np.concatenate([block.ravel() for _, block in blocks])
+        table = sparse.csr_array((entries, problem.meetings))
+        if is_small(problem):
+            places = np.array(table.tocoo().coords) if table.nnz < problem.size**2 / 10 else None
+            return DenseCurvature(table.toarray(), places).shifted(ridge)
+        floor = 1e-12 * problem.shares * problem.scales**2 / self.regularizer.weight
+        return ImplicitCurvature(table.dot, table.diagonal() + floor, ridge, SPARSE_ACCURACY)
 
 
 def is_small(problem: Problem) -> bool:
