@@ -11,7 +11,11 @@ from cirl_envs.errors import Remedy as Remedy
 
 
 class InfeasibleError(CirlError, ValueError):
-    """No policy meets the budgets. `nearest_budgets` (K,) is the least total raise that helps."""
+    """No policy meets the budgets.
+
+    Attributes:
+        nearest_budgets: (K,) budgets that can be met, raised by as little as possible in total.
+    """
 
     def __init__(self, message: str, nearest_budgets: Floats | None = None) -> None:
         super().__init__(message)

@@ -65,7 +65,8 @@ class CMDP:
             action out of `allowed`, where it stays under any later reward, and is stored as zero.
         costs: (S, K), (S, A, K) or (S, A, S, K).
         budgets: (K,), required with costs. Infinity switches a constraint off.
-        terminal: bool (S,). It masks those states' rows, which `replace` can bring back.
+        terminal: bool (S,). Entering such a state ends the episode. The steps out of it are
+            ignored, but `replace` can bring them back.
         allowed: bool (S, A). The transitions of other pairs may be empty.
         constraint_names, state_names, action_names: labels for reports and tables.
         layout: the grid on which the states lie.
@@ -74,6 +75,7 @@ class CMDP:
         horizon: H, the most steps in an episode. Policies then have a first axis of length H.
 
     Attributes:
+        n_states, n_actions: S and A.
         given_transitions: CSR (S*A, S), shared by the models that `replace` makes from this one.
         reward: (S, A) expected reward of a step, or None.
         costs: (S, A, K) expected costs of a step.
@@ -170,7 +172,8 @@ class CMDP:
     def tabulate(self, values: Floats) -> Floats:
         """The expected value of each step, (S, A, K), from (S, K), (S, A, K) or (S, A, S, K).
 
-        Per state, x(s, a) = x(s) + Σ P(t | s, a) x(t) over terminal t. Terminal rows are zero.
+        A value given per state counts for each step from that state, or on entry if it is terminal:
+        x(s, a) = x(s) + Σ P(t | s, a) x(t) over terminal t. Terminal rows are zero.
         """
         shape = (self.n_states, self.n_actions, values.shape[-1])
         ended = self.terminal[:, None, None]

@@ -42,6 +42,7 @@ class Explanation:
         distance: the 2-norm from the reward to the nearest that explains the occupancy; infinite if
             none does. Under `Tsallis` it is an upper bound if some state is never visited.
         split: the terms of Theorem 4.5, or None if no reward explains the occupancy.
+        reason: the finding in words.
     """
 
     explained: bool | None

@@ -54,6 +54,7 @@ class Identifiability:
         principal_angle: in radians, between the class, constants aside, and the span of shaping and
             active costs on the pairs in use. It is zero if they share a direction.
         weak_directions: (n, D) rows that are identified, but at an angle below 0.01.
+        verdict: the findings in words.
     """
 
     identified: bool | None

@@ -44,6 +44,7 @@ class SampleGuarantee:
             28), under `Entropy` and `KL`, and None under others. From 2 on it says nothing.
         largest_reward: R, the ball's radius times the largest magnitude of a feature, and
             that of any offset.
+        failure_probability: δ, which bounds the chance that any of these fails.
     """
 
     objective_gap: float

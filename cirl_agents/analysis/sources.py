@@ -40,6 +40,8 @@ class Ambiguity:
     """Changes of the weights that the expert does not react to, all for one reason.
 
     Attributes:
+        source: the reason. It is "repeated features", "unreachable states", "excluded actions",
+            "constant", "shaping", "constraint" or "unused actions".
         directions: (n, D) rows of length one, written with as few features as could be found.
         features: the names of the weights that they move.
         constraints: the names of the budgets behind them.

@@ -22,11 +22,13 @@ class Split:
     """Five (S, A) tables that add up to a reward. With a horizon they are (H, S, A).
 
     Attributes:
+        subgradient: the regularizer's slope at the occupancy.
         shaping: η(s) − γ E η(s′) for the `potential` η, (S,).
         active_costs: the costs at the `multipliers`, (K,), which are zero for slack budgets.
         unused_actions: at most zero, and zero where the occupancy is not. It also holds the reward
             of the pairs that no policy takes, whatever its sign.
         remainder: the least, in the 2-norm, that the others cannot account for.
+        potential, multipliers: the η and ξ behind `shaping` and `active_costs`.
     """
 
     subgradient: Floats

@@ -70,9 +70,12 @@ class Witness:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Transferability:
-    """`transfers` is True with a proof, False with a `witness`, and None with neither.
+    """Whether all the rewards that fit behave alike in a new model. It is truthy only with a proof.
 
-    The result is truthy only with a proof, and `str()` is the verdict.
+    Attributes:
+        transfers: True with a proof, False with a `witness`, and None with neither.
+        witness: a `Witness`, with two rewards that fit but behave differently there, or None.
+        verdict: the finding in words, which `str()` gives too.
     """
 
     transfers: bool | None

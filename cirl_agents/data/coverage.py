@@ -13,7 +13,7 @@ class Coverage:
 
     Attributes:
         counts: (S, A) the logged steps of each pair.
-        guessed: (S, A) the allowed pairs of which the log does not show where they go on to.
+        guessed: (S, A) the allowed pairs for which the log shows no next state.
         states: how many states the log shows, terminal ones aside.
         actions: how many actions it shows.
         forbidden: how many pairs of those states and actions the model forbids.

@@ -47,6 +47,11 @@ class EstimatedModel:
     """A model, the log in its numbering, and how much of the model the log shows.
 
     `doubts` are the reasons, in words, not to trust a model over observations. Each was a warning.
+
+    Attributes:
+        cmdp: the estimated model.
+        demonstrations: the log, with its states and actions numbered as in `cmdp`.
+        coverage: a `Coverage`, which counts what the log shows and what had to be guessed.
     """
 
     cmdp: CMDP
@@ -65,15 +70,15 @@ class EstimatedModel:
 
     @cached_property
     def actions(self) -> Rows | None:
-        """The same of each action, (A, m) or (A,)."""
+        """(A, m) the real action behind each of the model's, or (A,) its number; None for words."""
         return rows_of(self.cmdp.action_names, self.cmdp.n_actions)
 
     def agent(self, solution: Any, env: Env | None = None) -> ModelAgent:
         """A solution, fit or policy of this model, as an agent for the real observations.
 
-        On one in which the log shows no action it acts at random, with a warning. `env` gives the
-        spaces. A model from a log needs it for a `Dict`, for a `Discrete` that does not start at 0,
-        and for actions that are neither a number nor a flat array.
+        Where the log shows no action for an observation, the agent acts at random and warns. `env`
+        gives the spaces. A model from a log needs it for a `Dict`, for a `Discrete` that does not
+        start at 0, and for actions that are neither a number nor a flat array.
         """
         if env is None:
             return ModelAgent(self.cmdp, solution, self._spaces)
@@ -107,10 +112,11 @@ def estimate_model(
         horizon: the most steps in an episode. The moves of all steps are pooled, the start is that
             of the episodes logged from the first step, and to reach the horizon is no termination.
         budgets: one for each of `demos.cost_names`, or a dict by name. Those left out are infinite.
-        unseen: whether a pair that was never logged is forbidden, is allowed and stays in
-            place, or is pooled. "pool" shrinks the rows with fewer than 20 logged moves toward the
-            moves of their state and their action, as strongly as held-out moves say, and guesses
-            an unseen pair's costs and reward from both. A logged pair is always allowed.
+        unseen: what becomes of a pair that was never logged. "forbid" forbids it, and "stay" allows
+            it but leaves the state as it is. "pool" shrinks the rows with fewer than 20 logged
+            moves toward the moves of their state and their action, as strongly as held-out moves
+            say, and guesses an unseen pair's costs and reward from both. A logged pair is always
+            allowed.
     """
     return counted_model(demos, discount, horizon, budgets, unseen)
 

@@ -43,6 +43,7 @@ class BudgetReport:
             `mimicked_by`: the features whose weights the log cannot tell from that price.
         p_value: of the likelihood ratio of the stated to estimated budgets. None if none is stated.
         notes: why the intervals may not have their `level`.
+        level: the confidence level of the intervals.
     """
 
     table: "pd.DataFrame" = field(repr=False)

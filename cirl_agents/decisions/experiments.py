@@ -41,12 +41,15 @@ class Experiments:
     Attributes:
         table: a row for each, best first. `candidate` is its index, and `change` its name.
             `ambiguity` counts the directions of the weights that stay open if the fit is right, and
-            `at_most` those under any reward that fits. `settles` says when no more than a constant
-            is left, or why there is no expert. `width` is that of the 95% intervals, in units of
-            the regularizer's weight, and `episodes_needed` gives what is now hidden to ±0.25.
+            `at_most` those under any reward that fits. `settles` says whether the
+            experiment leaves no more than a constant open, or why that model has no expert. `width`
+            is that of the 95% intervals, in units of the regularizer's weight. `episodes_needed`
+            is how many it takes to know each newly settled direction to ±0.25 of that unit.
         candidates: the models that were tried. One with features of its own is a `Task`.
         standard_errors: those that each weight is expected to have, in a row for each candidate.
         ambiguity: the number of open directions now.
+        episodes: how many episodes the widths and errors assume would be added.
+        notes: the reasons, in words, to doubt the table.
     """
 
     table: "pd.DataFrame" = field(repr=False)

@@ -46,6 +46,8 @@ class Frontier:
             below that.
         binds_until: what the plan spends with no budget. Past it nothing changes.
         baseline: the stated budget, or the mean of the tasks' own.
+        level: the confidence level of the intervals, or None.
+        notes: remarks, in words, on how to read the table and how far to trust it.
     """
 
     table: "pd.DataFrame" = field(repr=False)

@@ -44,6 +44,7 @@ class WhatIf:
             that fit equally well is "proved" or "searched".
         worst_regret: the most objective that the plan was found to lose under a reward that fits.
         notes: why the intervals may not have their `level`.
+        level: the confidence level of the intervals.
     """
 
     table: "pd.DataFrame" = field(repr=False)

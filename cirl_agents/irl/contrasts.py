@@ -14,6 +14,10 @@ class Contrast:
     """A combination of the weights. `notes` say why its interval may not have its level.
 
     The `standard_error` is infinite if the log leaves it open on either side.
+
+    Attributes:
+        estimate: the value of the combination.
+        low, high: the ends of its interval.
     """
 
     estimate: float

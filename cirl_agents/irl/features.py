@@ -24,6 +24,10 @@ class Features:
     to another map. `entered`, (S, D), is added to (S, A, D) `values` for the state that a step
     leads to, in whichever model they are used. `offset` is the known part of the reward in this
     model, and takes the place of the reward class's.
+
+    Attributes:
+        values: the matrix, with D columns.
+        names: (D,) one for each feature.
     """
 
     values: Floats | Sparse

@@ -66,11 +66,14 @@ class Uncertainty:
     """Error bars for D weights. `str()` gives them as a table.
 
     Attributes:
+        names, weights: (D,) those of the fit.
         standard_errors: (D,), infinite for a weight that the log leaves open on either side.
         intervals: (D, 2), the lower and upper ends at the confidence `level`.
         covariance: (D, D). It holds for combinations that are identified, such as the difference
             of two weights that are known only up to a constant.
         doubtful: (D,) whether the interval may not have its level. `notes` say why.
+        notes: the reasons, in words, to doubt the intervals.
+        method, level: as given to `uncertainty`.
     """
 
     names: tuple[str, ...]
@@ -141,6 +144,7 @@ def uncertainty(
             "bootstrap" fits again to resampled clusters; these allow dependence within a cluster.
         groups: a label for each episode, by which they cluster. By default `demos.groups`, or else
             each episode is a cluster. For routes they go in the order of `trip_names`.
+        replications: how many times the bootstrap fits again.
         seed: of the bootstrap, and of the simulated models that measure the bias.
     """
     if method not in get_args(Method):

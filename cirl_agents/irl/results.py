@@ -188,6 +188,7 @@ class Fit(_Learned, Solution):
         doubts: the reasons, in words, that the demonstrations give not to trust the weights.
         agreement: the logged beside the fitted sums, and the test of fit. None for an expert
             given as an occupancy, and for a fit that did not converge.
+        rewards: the reward class that was fitted.
     """
 
     reward: Floats = field(repr=False)
@@ -205,8 +206,12 @@ class Fit(_Learned, Solution):
 class SharedFit(_Learned, OverTasks):
     """One set of `weights` for several experts. `tasks[i]` is the `Fit` in the i-th model.
 
-    Its `agreement` is over the episodes of all the tasks, as are the fields of `OverTasks`. The
+    Its `agreement`, `multipliers` and `expected_costs` are over the episodes of all the tasks. The
     fit to one destination of a network is solved when it is asked for, and has no agreement.
+
+    Attributes:
+        weights, rewards, at_bound, log_likelihood, standard_errors, doubts: as in `Fit`.
+        regularizer, converged, residuals, steps: as in `Solution`.
     """
 
     tasks: Sequence[Fit] = field(repr=False)

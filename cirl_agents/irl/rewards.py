@@ -55,13 +55,18 @@ class RewardClass(Protocol):
 
 
 class NonlinearRewards(ABC):
-    """A class that gives a model its reward, but has no Φ. Whatever asks for one is refused."""
+    """A class that gives a model its reward, but has no Φ. Whatever asks for one is refused.
+
+    Attributes:
+        bound: always None.
+    """
 
     names: tuple[str, ...]
     bound: None = None
     ridge: Any
 
     def features_in(self, cmdp: CMDP) -> NoReturn:
+        """Raises an error, since this reward is not linear in its features."""
         raise _not_linear("this")
 
     @abstractmethod
@@ -86,14 +91,17 @@ class _Numbered(tuple[str, ...]):
 
 @dataclass(frozen=True, init=False, eq=False)
 class LinearRewards:
-    """The `RewardClass` of one matrix of features.
+    """The rewards Φw that are linear in the features Φ. A fit chooses the weights w.
 
     Args:
         features: Φ as (S, D), (S, A, D) or (S, A, S, D), sparse with S or S*A rows, or what
             `ready_features` returns. Given per state, it is charged on entry to a terminal state.
-        bound, ridge, names: as in `RewardClass`. The names default to those of `features`.
+        bound: an `L1Ball`, `L2Ball` or `LinfBall` that the weights must stay in, or None.
+        ridge: λ, which adds the penalty λ‖w‖² / 2 to the normalized objective.
+        names: one for each weight. They default to those of `features`.
         offset: a known part of the reward, as (S,), (S, A) or (S, A, S).
-        signs: 1 or −1 for some weights by name, as in {"time": -1}, or 1, −1 or 0 for each.
+        signs: 1 keeps a weight from being negative, −1 from being positive, and 0 leaves it free.
+            Give some by name, as in `{"time": -1}`, or one for each weight.
 
     Attributes:
         entered: as in `Features`, or None.

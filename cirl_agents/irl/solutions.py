@@ -71,9 +71,13 @@ def over_tasks(tasks: Sequence[Task], solutions: Sequence[Solution]) -> dict[str
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SharedSolution(OverTasks):
-    """The optimal policies of several tasks. `tasks[i]` is the `Solution` of the i-th.
+    """The optimal policies of several tasks.
 
-    `objective` and `expected_return` are means over all episodes, and `residuals` the largest.
+    Attributes:
+        tasks: the `Solution` of each task.
+        objective, expected_return: the means over all episodes.
+        residuals: the largest of each over the tasks.
+        converged, steps: as in `Solution`.
     """
 
     objective: float

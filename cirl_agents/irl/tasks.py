@@ -38,6 +38,11 @@ class Task:
     """One expert, the model that it faced, and the class's features there if they differ.
 
     Messages call a task by its `name`, or else by its place in the list.
+
+    Args:
+        cmdp: the model that this expert faced.
+        expert: `Demonstrations`, or an (S, A) occupancy measure.
+        features: the reward class's D features in this model. By default they are the class's own.
     """
 
     cmdp: CMDP

@@ -31,6 +31,10 @@ class Training:
     `comparison` holds the errors under the environment's budgets and `transfer` those with no
     budgets. Both are None if the environment has no true reward. `uncertainty` is that of a
     likelihood fit.
+
+    Attributes:
+        demonstrations: the episodes that were fitted.
+        fit: the `Fit` to them.
     """
 
     demonstrations: Demonstrations
@@ -42,13 +46,18 @@ class Training:
 
 @dataclass(frozen=True)
 class IRLTrainer:
-    """Rollouts, then `fit_reward`, then evaluation, in an environment with `unwrapped.cmdp`.
+    """Collect episodes, fit a reward to them, and compare it with the environment's true reward.
 
-    With `tune`, a class that has no bound or ridge gets the one that train.py would choose.
-    Without, it does so only if no finite weights fit best, and with a warning.
-
-    `budgets` are what the fit is told, as in `fit_reward`. The expert keeps the environment's, and
-    `comparison` plans under those too, except where the fit has estimated its own.
+    Args:
+        env: an environment that has its model in `unwrapped.cmdp`.
+        rewards, regularizer, estimator, solver: as in `fit_reward`.
+        episodes: how many to collect, unless `train` is given `Demonstrations`.
+        seed: of the rollouts and of the tuning.
+        tune: whether a class with no bound or ridge gets the one that train.py would choose. If
+            not, it gets one only when no finite weights fit best, and with a warning.
+        budgets: what the fit is told, as in `fit_reward`. The expert keeps the environment's
+            budgets. The `comparison` plans under those too, except where the fit has estimated its
+            own.
     """
 
     env: gym.Env[Any, Any]
@@ -63,8 +72,11 @@ class IRLTrainer:
     budgets: OwnBudgets | None = None
 
     def train(self, expert: Any = None, *, callback: Callback | None = None) -> Training:
-        """Learn from `Demonstrations`, from a policy's or agent's rollouts, or with no `expert`
-        from the optimal policy for the environment's own reward."""
+        """Learn a reward from the `expert`.
+
+        It may be `Demonstrations`, or a policy or an agent to roll out. By default it is the
+        optimal policy for the environment's own reward.
+        """
         cmdp = getattr(getattr(self.env, "unwrapped", None), "cmdp", None)
         if cmdp is None:
             raise InputError('env has no model; use gym.make("cirl/Tabular-v0", cmdp=...).')

@@ -29,7 +29,12 @@ _NOT_GIVEN: Any = ...
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The mean `log_likelihood` of a held-out step, in nats, and its error across the folds."""
+    """The mean `log_likelihood` of a held-out step, in nats, and its error across the folds.
+
+    Attributes:
+        standard_error: of that mean.
+        steps: how many steps were scored.
+    """
 
     log_likelihood: float
     standard_error: float
@@ -91,10 +96,13 @@ def choose_ridge(
     budgets: OwnBudgets | None = None,
     pooled_budgets: PooledBudgets | None = None,
 ) -> RidgeChoice:
-    """The ridge with the best `cross_validate` score, whose arguments it takes.
+    """The ridge with the best held-out score. The arguments are those of `cross_validate`.
 
     By default it tries powers of ten, downwards from one that suits the features' size, until the
     score stops rising.
+
+    Args:
+        ridges: the values to try instead.
     """
     tasks, rewards, regularizer = _arguments(cmdp, demos, rewards, regularizer)
     require_linear(rewards, "choose_ridge", Remedy("let its fit choose, with {}", ridge=None))

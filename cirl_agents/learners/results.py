@@ -31,6 +31,7 @@ class Report:
         estimated_return, estimated_costs: at discount 1, NaN if a recent episode did not end.
         weights, gap: from `train_irl`, the weights unless the reward is a module, and the gap that
             it would return now. The return is then under the learned reward.
+        multipliers: (K,) the budgets' prices at this step.
     """
 
     step: int
@@ -51,6 +52,9 @@ class Learned(Acting):
 
     With a horizon the policy is (H, S, A). At discount 1 with none, `estimated_costs` are NaN if
     any episode behind them did not end.
+
+    Attributes:
+        multipliers: (K,) the budgets' prices, as means late in the run.
     """
 
     policy: Floats = field(repr=False)
@@ -76,6 +80,8 @@ class Grade(Evaluation):
         occupancy_error, policy_error: as in `Comparison`, against the expert.
         objective_gap: ΔJ, the expert's objective less this policy's. Breaking a budget can make it
             negative.
+        optimal_objective, optimal_return: those of the best policy within the budgets.
+        budgets: (K,) the model's.
     """
 
     objective: float

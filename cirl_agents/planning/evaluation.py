@@ -36,8 +36,10 @@ class Evaluation(Acting):
         occupancy: (S, A) measure of equation 4, which sums to one. With a horizon or at discount
             1 it is `visits` over their sum, and zero in terminal states.
         objective: the return less the regularizer's discounted sum.
-        expected_return: like `objective`, None if the model has no reward.
-        expected_costs: (K,).
+        expected_return: the discounted sum of rewards. It and `objective` are None if the model has
+            no reward.
+        expected_costs: (K,) the discounted sum of each cost, which is what its budget limits.
+        discount: the model's γ.
     """
 
     policy: Floats = field(repr=False)
@@ -153,9 +155,10 @@ def check_model(cmdp: CMDP, regularizer: object) -> None:
 def evaluate_policy(
     cmdp: CMDP, policy: ArrayLike | Evaluation, regularizer: Regularizer | None = None
 ) -> Evaluation:
-    """Exactly what a policy does: (S, A) probabilities, (S,) actions, or a result's.
+    """Compute a policy's return, costs and occupancy exactly.
 
-    With a horizon it may also have a first axis for the step. At discount 1 it must be sure to end.
+    The policy is (S, A) probabilities, (S,) actions, or a result such as a `Solution`. With a
+    horizon it may also have a first axis for the step. At discount 1 it must be sure to end.
     """
     check_model(cmdp, regularizer)
     dynamics, table = Dynamics(cmdp), as_policy(cmdp, policy)

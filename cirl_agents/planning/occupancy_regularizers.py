@@ -39,7 +39,11 @@ class OccupancyL2(_Weighted):
 
 
 class OccupancyEntropy(_Weighted):
-    """f(μ) = β Σ μ log μ, with β = `weight`. It spreads the visits over states as well."""
+    """f(μ) = β Σ μ log μ, with β = `weight`. It spreads the visits over states as well.
+
+    Attributes:
+        steep: True, since the slope is infinite where μ reaches zero (Assumption 4.9).
+    """
 
     steep: ClassVar[bool] = True
 

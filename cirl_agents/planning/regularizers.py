@@ -55,7 +55,12 @@ def weight_of(regularizer: object) -> float:
 
 
 class PolicyRegularizer(ABC):
-    """A convex penalty Ω on each state's action distribution, whose conjugate is known."""
+    """A convex penalty Ω on each state's action distribution, whose conjugate is known.
+
+    Attributes:
+        weight: β. The larger it is, the more the regularizer counts against the reward.
+        steep: whether the slope is infinite where a probability reaches zero (Assumption 4.9).
+    """
 
     weight: float
     steep: ClassVar[bool] = False  # Assumption 4.9: the slope is infinite at the boundary
@@ -129,7 +134,11 @@ def _softmax_in_place(logits: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Entropy(PolicyRegularizer):
-    """Ω(d) = β Σ d log d, the negative Shannon entropy (equation 3), with β = `weight`."""
+    """Ω(d) = β Σ d log d, the negative Shannon entropy (equation 3), with β = `weight`.
+
+    Here d is the distribution over actions in one state. The penalty is paid at every step, and
+    makes the optimal policy a softmax of the action values.
+    """
 
     weight: float = 1.0
     steep: ClassVar[bool] = True
@@ -151,6 +160,8 @@ class KL(PolicyRegularizer):
     """Ω(d) = β Σ d log(d / reference), for an (S, A) `reference` policy and β = `weight`.
 
     An action that the reference never takes is forbidden. With a horizon it may be (H, S, A).
+
+    Here d is the distribution over actions in one state.
     """
 
     reference: Floats = field(repr=False)
@@ -205,7 +216,10 @@ def allowed_under(cmdp: CMDP, regularizer: object) -> Bools:
 
 @dataclass(frozen=True)
 class Tsallis(PolicyRegularizer):
-    """Ω(d) = β(‖d‖² − 1) / 2, with β = `weight`. Its policies drop poor actions altogether."""
+    """Ω(d) = β(‖d‖² − 1) / 2, with β = `weight`. Its policies drop poor actions altogether.
+
+    Here d is the distribution over actions in one state.
+    """
 
     weight: float = 1.0
 

@@ -13,7 +13,12 @@ from cirl_envs.arrays import Floats
 
 @dataclass(frozen=True)
 class Ball(ABC):
-    """The weights whose norm is at most `radius`."""
+    """The weights whose norm is at most `radius`.
+
+    Attributes:
+        radius: the largest norm that the weights may have.
+        order: that of the norm, which is 1, 2 or infinity.
+    """
 
     radius: float
     order: ClassVar[float]

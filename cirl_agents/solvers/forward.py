@@ -34,7 +34,9 @@ class Solution(Evaluation):
         multipliers: (K,) the objective gained by one more unit of each budget; zero if the budget
             is slack, and infinite for a budget of zero that forbids actions.
         converged: whether every one of the `residuals` is within the tolerance.
-        steps: how many the solver took.
+        residuals: by name, how far each condition of optimality is from holding.
+        steps: how many steps the solver took.
+        regularizer: the one under which the policy is optimal, or None.
         doubts: the reasons, in words, not to trust the plan: in an estimated model, that it leans
             on pairs that were hardly seen. Each is a warning too.
     """
@@ -63,8 +65,9 @@ def solve(
 
     Args:
         regularizer: f, such as `Entropy(1.0)`, or None.
-        solver: None picks the fastest that fits.
+        solver: `Newton`, `NPG`, `LP` or `OccupancyGDA`. None picks the fastest that applies.
         tol: the largest residual that counts as converged; by default the solver's, mostly 1e-8.
+        max_steps: the most steps that the solver may take; by default the solver's own limit.
         callback: called with a `Progress` at the start and after each step.
         strict: whether to raise `ConvergenceError`, or to return a result that is not `converged`.
 

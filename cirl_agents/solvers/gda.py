@@ -37,9 +37,9 @@ class OccupancyGDA(Solver):
     """Descent-ascent on the occupancy and on (w, ξ), for any regularizer. Its `tol` is 1e-6.
 
     Args:
-        updates: "extragradient" steps with the gradients at a point looked ahead to, and converges
-            also without strong convexity. "alternating" lets θ see the new occupancy;
-            "simultaneous" does not, and can circle.
+        updates: "extragradient" uses the gradients at a trial step ahead, and converges even
+            without strong convexity. "alternating" updates (w, ξ) from the new occupancy.
+            "simultaneous" uses the old one, and may circle without converging.
         step_size: η of the occupancy's step. By default it follows the regularizer's curvature.
     """
 

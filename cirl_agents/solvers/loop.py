@@ -32,11 +32,15 @@ Reached = TypeVar("Reached", bound=Iterate)
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Progress:
-    """What a callback is told after each step. `weights` is empty in a forward solve.
+    """What a callback is told after each step.
 
-    The other fields are those of the result. With several experts they describe the first.
+    With several experts, the fields describe the first, and `tasks` describes them all.
 
     Attributes:
+        step: how many steps the solver has taken.
+        weights: (D,) those of a fit so far. In `solve` the array is empty.
+        policy, occupancy, objective, expected_return, expected_costs, multipliers, residuals: as in
+            `Solution`, at this step.
         tasks: the same for each task; the routes of a network count as one.
         share: the task's weight in the sum over them.
     """

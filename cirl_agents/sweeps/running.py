@@ -38,7 +38,13 @@ _HEADLINES_WITH_NO_TABLE = ("real/return", "real/cost/", "weight/")
 
 @dataclass(frozen=True, kw_only=True)
 class Sweep:
-    """The cells of a grid in its order, the folder that holds them, and the `metrics` plotted."""
+    """The cells of a grid in its order, the folder that holds them, and the `metrics` plotted.
+
+    Attributes:
+        path: the folder.
+        cells: one for each combination of settings. A cell has its `settings`, the `metrics` that
+            the function returned, the `folder` with its files, and an `error` if it failed.
+    """
 
     path: Path
     cells: list[Cell] = field(repr=False)

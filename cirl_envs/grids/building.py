@@ -69,7 +69,7 @@ def discretize(
             from 16 on a large grid to 256 on a small one.
         observe: from states (N, d) to observations (N, n), where the two differ. It is needed for
             an environment only if that shows more than its state, with angles as cosine and sine.
-        locate: from observations back to states, if they hold those in no such plain way.
+        locate: from observations back to states, if the states cannot simply be read off them.
         seed: of the random steps, and of an environment's starts.
     """
     env = step.single if isinstance(step, ContinuousVectorEnv) else step

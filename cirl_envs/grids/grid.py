@@ -36,8 +36,11 @@ class Grid:
     Attributes:
         cmdp: the model. Its states are the grid's points, with the last axis changing fastest, and
             then a terminal copy of each point at which an episode can end.
-        states, observations: (S, d) and (S, n), for each of those.
-        axes, actions: d arrays, and (A, m). `Discrete` actions count from 0, as in a log.
+        states, observations: (S, d) and (S, n), the system's state and its observation at each of
+            the model's states.
+        axes: d arrays, the grid's points along each axis.
+        actions: (A, m), the real action behind each of the model's. `Discrete` actions count from
+            0, as in a log.
         leaving: (S, A), the chance that a step leaves the grid. The model puts it on the edge.
         uniform: (S, A), the policy that stands for an even draw from the whole range of the
             actions. `KL(grid.uniform)` is the entropy of an expert with continuous actions.
@@ -110,6 +113,11 @@ class Grid:
             solution: a result in this model, under any reward, budgets and discount.
             episodes: by default 4,000, or 100 in an environment that takes one step at a time.
             deterministic: as for `predict`.
+
+        Returns:
+            A report that prints as a table. It sets `planned_return` and `planned_costs` beside
+            `real_return` and `real_costs`, whose standard errors are `return_error` and
+            `cost_errors`. Its `doubts` repeat the warnings.
         """
         if not hasattr(solution, "visits"):
             raise InputError(

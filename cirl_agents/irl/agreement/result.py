@@ -21,9 +21,11 @@ class Agreement:
     an episode. The fitted episodes start and are cut off as the logged ones are.
 
     Attributes:
-        logged, fitted: (K + D + 1,).
+        cost_names, feature_names: the K and D names.
+        episodes: how many the log has.
+        logged, fitted: (K + D + 1,) the means in the log, and those that the fit expects.
         errors: (K + D + 1,) the standard error of `logged`; infinite for a single episode.
-        p_value: at most how often chance alone puts a log this far from the fit.
+        p_value: an upper bound on the chance that sampling alone puts a log this far from the fit.
     """
 
     cost_names: tuple[str, ...]

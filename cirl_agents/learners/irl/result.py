@@ -27,6 +27,7 @@ class SampledFit:
         converged: whether the gap is within sampling error, the budgets are met, and the reward had
             stopped moving.
         doubts: why the reward may be wrong. Each was also a warning.
+        budgets: (K,) those that the policy was trained under.
     """
 
     weights: Floats = field(repr=False)
@@ -62,7 +63,7 @@ class SampledFit:
         episode_start: Any = None,
         deterministic: bool = False,
     ) -> tuple[Any, Any]:
-        """The `agent`'s."""
+        """Actions for one observation or a batch, from the `predict` of `agent`."""
         return self.agent.predict(observation, state, episode_start, deterministic)
 
     def set_random_seed(self, seed: int | None = None) -> None:

@@ -61,9 +61,10 @@ def train_irl(
         budgets: (K,), those that the expert faced; inf switches one off.
         regularizer: its weight is the unit of the learned reward.
         names: of the D features.
-        learner: of the policy. Sampled NPG needs no extra, but `Discrete` spaces and more steps.
+        learner: "ppo" or "sampled-npg", which trains the policy. The latter needs no extra, but it
+            needs `Discrete` spaces and more steps.
         steps: the most environment steps. By default 3 million, or with `Discrete` spaces 10
-            for PPO and 30 for sampled NPG.
+            million for PPO and 30 million for sampled NPG.
         callback: is told the weights and the gap after each round.
 
     Raises:

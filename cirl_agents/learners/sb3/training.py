@@ -69,8 +69,8 @@ def train_ppo(
         horizon: H, for a policy that sees the step. By default that of the environment's model.
         confidence: such as 0.95, the chance with which every budget is to be kept. The learner
             then tightens them by its sampling error. By default it aims at each one.
-        steps: the most environment steps to take. By default 5 million for a table, and 3 for a
-            network.
+        steps: the most environment steps to take. By default 5 million for a table, and 3 million
+            for a network.
         seed: repeats a run. The global generators are left as they were.
         options: the controller's `integral_gain` and `proportional_gain`, and the settings of
             Stable-Baselines3's `PPO` for the policy, such as `learning_rate`.

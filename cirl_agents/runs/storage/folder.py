@@ -203,6 +203,12 @@ def load_run(
     If the run used a regularizer of your own, the result plans again only if you give it as
     `regularizer`, the object or "module:Name". So it is with a network of your own, as `reward`.
     What the folder names is never imported.
+
+    Returns:
+        An object with the run's `result` (a `Fit`, a `SharedFit` or a `Solution`), its `cmdp`
+        and `demonstrations` or its `tasks`, its settings in `config`, its final metrics in
+        `summary`, and their history in `curves`. A run from samples has `learned` in place of a
+        `result`.
     """
     path = Path(path)
     record = read_record(path)
