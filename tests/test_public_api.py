@@ -80,7 +80,8 @@ def test_every_released_call_still_means_the_same():
 def test_the_manual_lists_every_name():
     page = (PINNED.parent.parent / "docs/reference/api.md").read_text("utf-8")
     names = {name for module in MODULES for name in import_module(module).__all__}
-    assert names - set(re.findall(r"`(\w+)", page)) == set()
+    lists = re.findall(r"^- (?:Use|Results): .*(?:\n  .*)*", page, re.M)
+    assert names - set(re.findall(r"`(\w+)`", "".join(lists))) == set()
 
 
 if __name__ == "__main__":
