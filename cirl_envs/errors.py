@@ -58,7 +58,7 @@ class _Explained(Exception):
 
     @property
     def remedies(self) -> tuple[Remedy, ...]:
-        """The things to try that change an argument, with the alternatives to them."""
+        """A `Remedy` for each change of an argument that may help, and for its alternatives."""
         return Message(self.args[0]).remedies
 
 

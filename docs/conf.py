@@ -31,4 +31,6 @@ maximum_signature_line_length = 80
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
-html_copy_source = html_show_copyright = False
+html_static_path = ["_static"]
+html_css_files = ["site.css"]
+html_copy_source = html_show_copyright = html_use_index = False

@@ -59,7 +59,7 @@ class SampleSize(SampleGuarantee):
     """Enough data for a guarantee.
 
     Attributes:
-        episodes: N.
+        episodes: N, the number of episodes.
         horizon: T, the time of an episode's last step, counted from 0.
     """
 

@@ -62,8 +62,9 @@ class BudgetReport:
 def assess_budgets(
     fit: Fit | SharedFit, data: Data, *, level: float = 0.95, seed: int | None = 0
 ) -> BudgetReport:
-    """Each budget with its interval, or no evidence that it binds; and a test of the stated ones.
+    """Estimate the budgets that the expert faced, and test any that were stated.
 
+    Each budget gets an interval, or the finding that the log does not show it to bind.
     It fits by likelihood, with no bound or ridge, whichever way `fit` was made.
 
     Args:

@@ -73,12 +73,15 @@ def rank_experiments(
     *,
     steps: int | None = None,
 ) -> Experiments:
-    """Order models by the ambiguity that an expert there would leave, and then by precision.
+    """Rank the models in which to observe the expert next.
+
+    The best leaves the fewest directions of the weights open. Narrower intervals break a tie.
 
     Args:
         data: what was fitted, as `Task(cmdp, demos)` or the list of tasks.
-        candidates: models, or `Task`s for their own features and names. By default each budget is
-            lifted, wholly and just far enough to go slack under the fit.
+        candidates: models, or `Task`s for their own features and names. By default each budget
+            is lifted in two ways: wholly, and just far enough that it no longer binds under the
+            fit.
         episodes: how many would be added to the data.
         steps: after which an episode is cut off. By default as in the logs, or if none of theirs
             was, at the model's own time limit.

@@ -80,7 +80,7 @@ def fit_reward(
     callback: Callback | None = None,
     strict: bool = True,
 ) -> Fit:
-    """The reward in `rewards` under which the expert is least suboptimal (equation 23).
+    """Learn the reward in `rewards` under which the expert is closest to optimal (equation 23).
 
     The expert is taken to have started from `cmdp.initial` and faced `cmdp.budgets`. `cmdp.reward`
     is never read. The arguments from `solver` on are those of `solve`.
@@ -92,7 +92,8 @@ def fit_reward(
             the probability of the logged actions under the constrained optimal policy; it needs
             less data, and episodes may start and stop anywhere. Or give your own `Estimator`.
         budgets: those that the expert faced, in place of the model's: a list, or some by name.
-            "estimate", for all or for one, leaves its price free and not negative.
+            Give "estimate", for all or for one, if a budget is unknown. Its Lagrange multiplier is
+            then fitted along with the weights.
 
     Raises:
         InfeasibleError: no policy meets the budgets.

@@ -23,9 +23,13 @@ from sphinx.util.typing import ExtensionMetadata
 LIST = "reference/api"
 MODULES = ("cirl_envs", "cirl_envs.wrappers", "cirl_agents")
 NAMES = re.compile(r"^- (Use|Results): (.*(?:\n  .*)*)", re.M)
-STYLE = Config(napoleon_use_param=False, napoleon_custom_sections=[("Attributes", "params_style")])
+STYLE = Config(
+    napoleon_use_param=False,
+    napoleon_custom_sections=[("Attributes", "params_style"), ("Raises", "params_style")],
+)
 ATTRIBUTES = re.compile(r"^Attributes:\n((?:    .*\n?)+)", re.M)
 ENTRY = re.compile(r"^    (\w[\w, ]*): (.*(?:\n        .*)*)", re.M)
+PROPERTY = property | cached_property
 
 logger = getLogger(__name__)
 
@@ -86,8 +90,9 @@ def as_rst(docstring: str, local: set[str]) -> str:
         return text + (f"\\ {suffix}" if suffix else "")
 
     # Outside backticks, bars, asterisks and underscores are mathematics, and never markup.
-    escaped = re.sub(r"`([^`]+)`([\w(\[]?)|[|*\\]|_\b", convert, docstring)
-    return str(GoogleDocstring(escaped, STYLE))
+    # Nor does the "N." of "episodes: N." start a numbered list.
+    escaped = re.sub(r"`([^`]+)`([\w(\[]?)|[|*\\]|_\b|(?<=: \w)\.", convert, docstring)
+    return str(GoogleDocstring(escaped, STYLE)).replace("** -- ", "**: ")
 
 
 def signatures(name: str, function: Any) -> list[str]:
@@ -144,12 +149,12 @@ def class_entry(name: str, kind: type, result: bool) -> str:
         body += f":Base class: :py:obj:`~{path_of(parents[0])}`\n\n"
     for member in members:
         if parents and issubclass(kind, BaseException) and member not in vars(kind):
-            continue
+            continue  # `remedies` is shown once, on the base class.
         values = [vars(base)[member] for base in bases if member in vars(base)]
-        values = [x for x in values if inspect.isroutine(x) or isinstance(x, property)]
+        values = [x for x in values if inspect.isroutine(x) or isinstance(x, PROPERTY)]
         words = next(filter(None, map(own_docstring, values)), "")
         overrides = any(member in vars(base) for base in kind.__mro__ if base not in bases)
-        if words and isinstance(values[0], property | cached_property):
+        if words and isinstance(values[0], PROPERTY):
             body += directive("property", [member], as_rst(words, local))
         elif words:
             body += function_entry("method", member, getattr(kind, member), words, local)

@@ -40,7 +40,7 @@ class Estimate:
 
 @runtime_checkable
 class Estimator(Protocol):
-    """A way from experts to weights.
+    """A method of finding a reward's weights from experts, for `fit_reward(estimator=...)`.
 
     One more method is optional. `refusal(regularizer, solver)` says why it cannot work with those,
     as in "needs Entropy", or gives None. It is asked before any work is done.

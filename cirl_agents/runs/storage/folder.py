@@ -201,8 +201,8 @@ def load_run(
 
     A run that is going on, was interrupted or did not converge is refused, unless `unfinished`.
     If the run used a regularizer of your own, the result plans again only if you give it as
-    `regularizer`, the object or "module:Name". So it is with a network of your own, as `reward`.
-    What the folder names is never imported.
+    `regularizer`, the object or "module:Name". Likewise, give a network of your own as `reward`.
+    Code that the folder names is never imported.
 
     Returns:
         An object with the run's `result` (a `Fit`, a `SharedFit` or a `Solution`), its `cmdp`
