@@ -112,11 +112,12 @@ def frontier(source: CMDP | Fit | SharedFit, /, *arguments: Any, **options: Any)
     Args:
         cost: its name, which may be left out if there is only one.
         regularizer: for a model, by default `Entropy(1.0)`. A fit has its own.
-        points: the most rows. With no regularizer they are the kinks, and may be fewer.
+        points: the most rows, by default 50. With no regularizer the curve is piecewise linear, and
+            the rows are its kinks, of which there may be fewer.
         between: the first and the last budget, with None for the frontier's own end.
         data, changed, features, pooled_budgets, level, seed: as in `what_if`. By default the
             frontier is that of the models that were fitted.
-        band: how many rows get intervals. Each takes about as long as a what-if.
+        band: how many rows get intervals, by default 6. Each takes about as long as a what-if.
     """
     if isinstance(source, Fit | SharedFit):
         if "regularizer" in options:
