@@ -70,10 +70,12 @@ class Witness:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Transferability:
-    """Whether all the rewards that fit behave alike in a new model. It is truthy only with a proof.
+    """`transfers` is True with a proof, False with a `witness`, and None with neither.
+
+    It says whether all the rewards that fit behave alike in the new model. The result is truthy
+    only with a proof.
 
     Attributes:
-        transfers: True with a proof, False with a `witness`, and None with neither.
         witness: a `Witness`, with two rewards that fit but behave differently there, or None.
         verdict: the finding in words, which `str()` gives too.
     """

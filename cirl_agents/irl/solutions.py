@@ -71,7 +71,7 @@ def over_tasks(tasks: Sequence[Task], solutions: Sequence[Solution]) -> dict[str
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SharedSolution(OverTasks):
-    """The optimal policies of several tasks.
+    """The optimal policies of several tasks. `tasks[i]` is the `Solution` of the i-th.
 
     Attributes:
         tasks: the `Solution` of each task.
