@@ -72,7 +72,12 @@ class Witness:
 class Transferability:
     """`transfers` is True with a proof, False with a `witness`, and None with neither.
 
-    The result is truthy only with a proof, and `str()` is the verdict.
+    It says whether all the rewards that fit behave alike in the new model. The result is truthy
+    only with a proof.
+
+    Attributes:
+        witness: a `Witness`, with two rewards that fit but behave differently there, or None.
+        verdict: the finding in words, which `str()` gives too.
     """
 
     transfers: bool | None

@@ -73,7 +73,11 @@ def over_tasks(tasks: Sequence[Task], solutions: Sequence[Solution]) -> dict[str
 class SharedSolution(OverTasks):
     """The optimal policies of several tasks. `tasks[i]` is the `Solution` of the i-th.
 
-    `objective` and `expected_return` are means over all episodes, and `residuals` the largest.
+    Attributes:
+        tasks: the `Solution` of each task.
+        objective, expected_return: the means over all episodes.
+        residuals: the largest of each over the tasks.
+        converged, steps: as in `Solution`.
     """
 
     objective: float
