@@ -44,6 +44,7 @@ class BudgetReport(Brief):
             `mimicked_by`: the features whose weights the log cannot tell from that price.
         p_value: of the likelihood ratio of the stated to estimated budgets. None if none is stated.
         notes: why the intervals may not have their `level`.
+        level: the confidence level of the intervals.
     """
 
     table: "pd.DataFrame" = field(repr=False)
@@ -62,8 +63,9 @@ class BudgetReport(Brief):
 def assess_budgets(
     fit: Fit | SharedFit, data: Data, *, level: float = 0.95, seed: int | None = 0
 ) -> BudgetReport:
-    """Each budget with its interval, or no evidence that it binds; and a test of the stated ones.
+    """Estimate the budgets that the expert faced, and test any that were stated.
 
+    Each budget gets an interval, or the finding that the log does not show it to bind.
     It fits by likelihood, with no bound or ridge, whichever way `fit` was made.
 
     Args:

@@ -32,6 +32,7 @@ class Report(Brief):
         estimated_return, estimated_costs: at discount 1, NaN if a recent episode did not end.
         weights, gap: from `train_irl`, the weights unless the reward is a module, and the gap that
             it would return now. The return is then under the learned reward.
+        multipliers: (K,) the budgets' prices at this step.
     """
 
     step: int
@@ -52,6 +53,9 @@ class Learned(Acting, Brief):
 
     With a horizon the policy is (H, S, A). At discount 1 with none, `estimated_costs` are NaN if
     any episode behind them did not end.
+
+    Attributes:
+        multipliers: (K,) the budgets' prices, as means late in the run.
     """
 
     policy: Floats = field(repr=False)
@@ -77,6 +81,8 @@ class Grade(Evaluation):
         occupancy_error, policy_error: as in `Comparison`, against the expert.
         objective_gap: ΔJ, the expert's objective less this policy's. Breaking a budget can make it
             negative.
+        optimal_objective, optimal_return: those of the best policy within the budgets.
+        budgets: (K,) the model's.
     """
 
     objective: float
