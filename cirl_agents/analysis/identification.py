@@ -123,20 +123,21 @@ def identifiability(
         identified, up_to_constant, reasons = None, None, [flaw]
     settled = identified is not None and up_to_constant is not None
 
-    sentences = findings(evidence, ambiguities, constant, () if settled else reasons)
+    weak, rare = angle_directions[:, angles < WEAK_ANGLE], fitting.barely_identified()
+    unsure = np.hstack([weak, rare])
+    sentences = findings(fitting, ambiguities, constant, () if settled else reasons, unsure)
     hidden = any(one.source == "constraint" for one in ambiguities)
     if settled and hidden and evidence.fitted and evidence.converged:
         sentences += advice(fitting)
     if settled and fewest < count:
         sentences.append(f"Whether it is {fewest} or {count} directions {too_near(reasons)}")
-    weak = angle_directions[:, angles < WEAK_ANGLE]
     if weak.size:
         features = listing(named(weak / np.linalg.norm(weak, axis=0), rewards.names, share=0.2))
         sentences.append(
             f"A change of {features} is identified only weakly (angle {angles[0]:.2g} "
             "radians), so it takes much data to estimate."
         )
-    if (rare := fitting.barely_identified()).size:
+    if rare.size:
         sentences.append(
             f"In practice a change of {listing(named(rare, rewards.names, share=0.01))} is not "
             f"pinned down: it shows only in actions with a probability below "
@@ -164,7 +165,7 @@ def identifiability(
         ),
         principal_angle=0.0 if shared else float(angles.min(initial=np.pi / 2)),
         weak_directions=(weak / scales / np.linalg.norm(weak / scales, axis=0)).T,
-        verdict=" ".join(sentences + caveats(evidence, ambiguous=not constant)),
+        verdict="\n".join(sentences + caveats(evidence, ambiguous=not constant)),
         _fitting=fitting,
     )
 

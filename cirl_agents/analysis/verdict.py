@@ -1,11 +1,22 @@
 """The findings on identifiability in plain sentences."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
 
 from cirl_agents.analysis.evidence import Evidence
+from cirl_agents.analysis.fitting_set import FittingSet
+from cirl_agents.analysis.ranges import weight_ranges
+from cirl_agents.analysis.subspaces import SUBSPACE_TOLERANCE
+from cirl_agents.errors import ConvergenceError
+from cirl_agents.planning.columns import dense
+from cirl_envs.arrays import Floats
 from cirl_agents.analysis.sources import Ambiguity
 from cirl_agents.data.spreading import frame_of
-from cirl_agents.irl.rewards import NonlinearRewards, is_limited
+from cirl_agents.irl.rewards import LinearRewards, NonlinearRewards, RewardClass, is_limited
+
+RANGED_DIRECTIONS = 4  # up to which the verdict says how far each weight can go
 
 # For each source: what is ambiguous, and what would settle it.
 _FINDING_AND_REMEDY = {
@@ -83,10 +94,49 @@ def too_near(reasons: Sequence[str]) -> str:
     return f"depends on what is too near a threshold to call: {'; and '.join(reasons)}."
 
 
+def spoken(rewards: RewardClass, names: Sequence[str]) -> str:
+    """Some features in running text. Those that each mark one symbol of a map go by it."""
+    layout, symbols = getattr(rewards, "_layout", None), []
+    if isinstance(rewards, LinearRewards) and layout and len(rewards.names) <= len(layout.symbols):
+        kinds, firsts = np.unique(layout.kinds, return_index=True)
+        marked = dense(rewards.features[firsts])[:, [*map(rewards.names.index, names)]]
+        symbols = [layout.symbols[kinds[x.argmax()]] for x in marked.T if x.sum() == x.max() == 1]
+    return f"the {listing(symbols)} cells" if 0 < len(symbols) == len(names) else listing(names)
+
+
+def _settled(fitting: FittingSet, ambiguities: Sequence[Ambiguity], weak: Floats) -> list[str]:
+    """A line on the weights that no ambiguity moves, and that no `weak` direction (D, n) does."""
+    rows = [x.directions * fitting.weight_scales for x in ambiguities if x.source != "constant"]
+    sizes = np.abs(np.vstack([*rows, weak.T]))
+    moved = (sizes > SUBSPACE_TOLERANCE * sizes.max(axis=1, keepdims=True)).any(axis=0)
+    rewards, shifts = fitting.evidence.rewards, len(rows) < len(ambiguities)
+    if len(names := [x for x, free in zip(rewards.names, moved, strict=True) if not free]) <= shifts:
+        return []
+    return [f"Settled{' up to a constant' * shifts}: the reward on {spoken(rewards, names)}."]
+
+
+def _side(ranges: Floats | None, rewards: RewardClass, one: Ambiguity) -> str:
+    """How far the weight of an ambiguity in one feature can go, if it is limited on a side."""
+    if ranges is None or len(one.features) > 1:
+        return ""
+    low, high = ranges[rewards.names.index(one.features[0])]
+    if np.isinf(low):
+        return "" if np.isinf(high) else f" It is at most {high:.3g}."
+    return f" It is at least {low:.3g}." if np.isinf(high) else f" It is from {low:.3g} to {high:.3g}."
+
+
 def findings(
-    evidence: Evidence, ambiguities: Sequence[Ambiguity], constant: bool, doubts: Sequence[str]
+    fitting: FittingSet,
+    ambiguities: Sequence[Ambiguity],
+    constant: bool,
+    doubts: Sequence[str],
+    weak: Floats,
 ) -> list[str]:
-    """The answer, what is ambiguous, and what would settle it. Any `doubts` leave it open."""
+    """What is settled, what is not, and what would settle it. Any `doubts` leave it open.
+
+    The columns of `weak` are directions of the scaled weights that are identified only barely.
+    """
+    evidence, ranges = fitting.evidence, None
     count = sum(len(one.directions) for one in ambiguities)
     free = f"{count:,} direction{'s' * (count > 1)}"
     regularizer, known = evidence.problem.regularizer, evidence.parameters is not None
@@ -102,7 +152,13 @@ def findings(
     elif not count:
         sentences = ["Identified: no other weights lead to the same behaviour."]
     elif not constant:
-        sentences = [f"Not identified: the weights can move in {free} with no change in behaviour."]
+        sentences = _settled(fitting, ambiguities, weak)
+        singly = all(len(one.features) == 1 for one in ambiguities)
+        label = "Not settled" if sentences else "Not identified"
+        sentences.append(f"{label}: the weights can move in {free} with no change in behaviour.")
+        if known and not evidence.sparse_optimum and count <= RANGED_DIRECTIONS and singly:
+            with suppress(ConvergenceError):
+                ranges = weight_ranges(fitting, bounded=False)
     elif any(one.source == "constant" for one in ambiguities):
         sentences = ["Identified up to a constant, which changes no behaviour."]
     else:
@@ -116,11 +172,12 @@ def findings(
         sentence, remedy = _FINDING_AND_REMEDY[one.source]
         excluder = "the regularizer's reference policy"
         excluder = f"a zero in {budgets(one.constraints)}" if one.constraints else excluder
-        words = {"features": listing(one.features), "excluder": excluder}
-        sentences.append(sentence.format(**words, budgets=budgets(one.constraints)))
+        words = {"features": spoken(evidence.rewards, one.features), "excluder": excluder}
+        finding = sentence.format(**words, budgets=budgets(one.constraints))
+        sentences.append(f"- {finding}{_side(ranges, evidence.rewards, one)}")
         remedies.append(remedy.format(budgets=budgets(bound_by)))
     if priced[3:]:
-        sentences.append(f"Likewise for {budgets([n for a in priced[3:] for n in a.constraints])}.")
+        sentences.append(f"- Likewise for {budgets([n for a in priced[3:] for n in a.constraints])}.")
     if known and regularizer is None and evidence.problem.terms[0].reward is None:
         sentences.append("With no regularizer the scale is free too, and a reward of zero fits.")
     if remedies := list(dict.fromkeys(filter(None, remedies))):

@@ -1,6 +1,7 @@
 """Runs and scores as tables."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,7 @@ def report_run(run: Run) -> None:
     line()
     line(f"Saved in {run.path}")
     if run.verdict is not None:
-        paragraph("Verdict", run.verdict.text)
+        _report_finding("Verdict", run.verdict.text)
 
 
 def _report_model(run: Run) -> None:
@@ -134,7 +135,8 @@ def _report_model(run: Run) -> None:
         and (scenario.lone or scenario.has_budgets)
     )
     columns = {"Under the budgets" if held else "Value": summary}
-    if free := metrics.under(metrics.UNCONSTRAINED, summary):
+    lesson = metrics.BLIND + metrics.UNCONSTRAINED + metrics.RETURN in summary
+    if not lesson and (free := metrics.under(metrics.UNCONSTRAINED, summary)):
         columns["Without budgets"] = free
         labels |= {metrics.COST + name: f"Cost {name}" for name in names}
     rows = [
@@ -154,11 +156,28 @@ def _report_model(run: Run) -> None:
         )
         _report_tasks(each, f"that the fit explains least; {TASK_TABLE} has all")
     _report_agreement(summary)
+    if lesson:
+        _report_lesson(summary, names)
     for name, text in (run.findings or {}).items():
         _report_finding(name.capitalize(), text)
     if run.way != "table":
         report_real(run, scenario.cost_names)
         report_doubts(run)
+
+
+def _report_lesson(summary: Mapping[str, float], cost_names: Sequence[str]) -> None:
+    """How the plans for the true, the learned and the blind reward do with no budgets."""
+    kinds = metrics.OPTIMAL, "", metrics.BLIND
+    columns = [metrics.under(kind + metrics.UNCONSTRAINED, summary) for kind in kinds]
+    labels = {metrics.RETURN: _RETURNS[metrics.RETURN]} | _ERRORS
+    labels |= {metrics.COST + name: f"Cost {name}" for name in cost_names}
+    true = dict.fromkeys(_ERRORS, 0.0) | columns[0]
+    rows = ([label, *(x.get(name) for x in (true, *columns[1:]))] for name, label in labels.items())
+    table(["Without budgets, a plan for", "True reward", "Learned", "Blind fit"], rows)
+    line("The blind fit takes the budgets' prices for preferences, and keeps to them.")
+    if true[metrics.RETURN] < summary.get(metrics.OPTIMAL + metrics.RETURN, -np.inf):
+        line("Lifting the budgets lowers the return here, since the expert also values acting")
+        line("at random (its regularizer), and with the hazards open it wanders more.")
 
 
 def _report_finding(label: str, text: str) -> None:
@@ -303,10 +322,14 @@ def _report_weights(run: Run, fit: Fit | SharedFit, scenario: Scenario) -> None:
         shown = np.argsort(-np.abs(values), kind="stable")[:SHOWN_OF_MANY]
     noise = 1e-9 * np.abs(values).max()
     rows = [[names[i], values[i] * (abs(values[i]) > noise)] for i in shown]
-    if true := metrics.under(metrics.TRUE + metrics.WEIGHT, run.summary):
-        header.append("True weight")
-        for row, i in zip(rows, shown, strict=True):
-            row.append(true.get(names[i]))
+    for kind, title in ((metrics.TRUE, f"True {header[1].lower()}"), (metrics.BLIND, "Blind fit")):
+        if other := metrics.under(kind + metrics.WEIGHT, run.summary):
+            if header[0] == "Cell":
+                weights = np.array([other[name] for name in fit.rewards.names])
+                other = cell_rewards(replace(fit, weights=weights), scenario.models)
+            header.append(title)
+            for row, i in zip(rows, shown, strict=True):
+                row.append(None if (x := other.get(names[i])) is None else x * (abs(x) > noise))
     if found is not None:
         header += ["Error", f"{found.level:.0%} interval", ""]
         marks = flags(found)
@@ -336,7 +359,7 @@ def _report_limits(run: Run, fit: Fit | SharedFit) -> None:
     bound = f"The bound ({run.config['bound']}, radius {fit.rewards.bound.radius:.3g})"
     line(f"{bound} shaped the weights." if fit.at_bound else f"{bound} was not reached.")
     if run.config["radius"] is None and fit.regularizer is not None:
-        line("It is the least that explains the demonstrations; --radius sets another.")
+        line("It is just wide enough to explain the demonstrations; --radius sets another.")
 
 
 def report_score(score: Score, *, sampled: bool = False) -> None:
@@ -346,7 +369,7 @@ def report_score(score: Score, *, sampled: bool = False) -> None:
         line("Learned again from samples." if again else "The run's stored agent.")
         report_real_score(score, limits=True)
         if score.verdict is not None:
-            paragraph("Verdict", score.verdict.text)
+            _report_finding("Verdict", score.verdict.text)
         return
     planned_with = (
         "model's" if score.learned_return is None and score.reward == "true" else "learned"
@@ -416,7 +439,7 @@ def report_score(score: Score, *, sampled: bool = False) -> None:
     if score.agreement is not None and before is None:
         _report_agreement(score.agreement)
     if score.verdict is not None:
-        paragraph("Verdict", score.verdict.text)
+        _report_finding("Verdict", score.verdict.text)
     if score.transfer is not None:
         text = score.transfer.text
         if score.transfer.transfers is False and score.policy == "replanned":

@@ -9,12 +9,13 @@ import numpy as np
 from cirl_agents.data.costs import contradicted, shared_costs
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.endings import ending_chance, terminal_arrivals
+from cirl_agents.data.excess import warn_of_broken_budget
 from cirl_agents.data.observations import OTHER_WAYS, label_width, labelled_for
 from cirl_agents.data.placing import Placed, placed
 from cirl_agents.data.spreading import refuse_spread
 from cirl_agents.data.starts import FALSE_ALARM_RATE, start_p_value
 from cirl_agents.data.times import following_within, with_first_step
-from cirl_agents.errors import BudgetWarning, DataWarning
+from cirl_agents.errors import DataWarning
 from cirl_agents.planning.budgets import broken_budgets
 from cirl_agents.planning.dynamics import cheapest_form
 from cirl_agents.planning.routes.roads import RoadModel
@@ -148,13 +149,7 @@ def warn_about_estimate(cmdp: CMDP, demos: Demonstrations, occupancy: Floats) ->
     broken = broken_budgets(cmdp, spent)
     for name, cost, budget in zip(cmdp.constraint_names, spent, cmdp.budgets, strict=True):
         if name in broken:
-            BudgetWarning._issue(
-                f"The demonstrations break the budget {name!r} by {cost - budget:.3g}: their "
-                f"discounted cost is {cost:.4g} against {budget:.4g}, so no feasible policy "
-                "matches them. Sampling noise does this to a budget that binds; otherwise "
-                "raise the budget.",
-                subject=name,
-            )
+            warn_of_broken_budget([(cmdp, demos)], name, cost - budget)
     if units.episodic:
         if not isinstance(cmdp, RoadModel):  # A trip is whole by definition.
             _warn_about_cuts(cmdp, demos)

@@ -6,7 +6,7 @@ larger than the data call for. The likelihood is flat along such a weight, and n
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -27,11 +27,13 @@ from cirl_agents.planning.regularizers import Regularizer, weight_of
 from cirl_agents.solvers.balls import Ball, L1Ball
 from cirl_agents.solvers.descent.dual import DENSE_PARAMETERS
 from cirl_agents.solvers.loop import Callback
+from cirl_envs.arrays import Floats
 from cirl_envs.errors import CirlWarning, InputError, Remedy
 
 LARGE_PAIRS = 400_000  # A fit takes seconds here, and over a minute at ten times as many.
 TIED_NATS = 2.0  # about what a 95% likelihood-ratio test allows one parameter
 MAX_DOUBLINGS = 16
+WIDE = 1.5  # times the least radius: a ball that has room for the weights which that one holds back
 
 Outcome = TypeVar("Outcome")
 
@@ -56,6 +58,16 @@ def size_in_words(tasks: Sequence[Task]) -> str:
     if steps := max(task.cmdp.horizon or 0 for task in tasks):
         states += f" at each of {steps:,} steps"
     return states + f" in {len(tasks):,} tasks" * (len(tasks) > 1)
+
+
+def _unshrunk(weights: Mapping[float, Floats], least: float) -> float:
+    """The 1-norm, in a wide ball, of the weights that the `least` one does not hold at zero.
+
+    If they fill the wide ball too, they may be chasing noise, and `least` stands.
+    """
+    wide = min((radius for radius in weights if radius >= WIDE * least), default=max(weights))
+    size = float(np.abs(weights[wide][weights[least] != 0]).sum())
+    return size if size < min(WIDE * least, 0.95 * wide) else least
 
 
 def default_ball(
@@ -129,11 +141,13 @@ class Tuner:
         """The class in the least ball whose fit makes the log about as likely as any tried.
 
         The radius doubles until that fails twice to help, even the smallest feature, and is then
-        bisected to within 5%.
+        bisected to within 5%. That ball shrinks even the weights that the log plainly needs, so an
+        L1 ball is then widened to the size that those have in a wide one.
         """
         if self.regularizer is None:  # A reward's scale is then free.
             return with_limits(rewards, ball(1.0), rewards.ridge)
         scores: dict[float, float] = {}
+        weights: dict[float, Floats] = {}
         endless: list[EndlessError] = []
 
         def attempt(radius: float) -> bool:
@@ -146,7 +160,7 @@ class Tuner:
                 except EndlessError as error:  # At discount 1, small weights let loops pay.
                     endless.append(error)
                     return True
-                scores[radius] = self._score(fit)
+                scores[radius], weights[radius] = self._score(fit), fit.weights
             return fit.at_bound
 
         def least() -> float:
@@ -173,7 +187,11 @@ class Tuner:
             peaked = scores[max(scores)] < scores[radius] - TIED_NATS
             if peaked and least() == radius:
                 attempt(radius * 2**exponent)
-        return with_limits(rewards, ball(least()), rewards.ridge)
+        radius = least()
+        if ball is L1Ball and (wider := _unshrunk(weights, radius)) > radius:
+            attempt(wider)
+            radius = wider if scores.get(wider, -np.inf) >= scores[radius] - TIED_NATS else radius
+        return with_limits(rewards, ball(radius), rewards.ridge)
 
     def across_folds(self, method: Callable[..., Outcome], rewards: RewardClass) -> Outcome:
         """`cross_validate` or `choose_ridge`, on five folds or as many as the log allows."""

@@ -53,6 +53,7 @@ GAP, GAP_ERROR = "gap/", "gap_error/"  # of a policy's feature sums from the exp
 
 # Followed by any of the above, measured after planning again with no budgets.
 UNCONSTRAINED = "unconstrained/"
+BLIND = "blind/"  # of a second fit, which takes the expert to have no budgets
 
 # Followed by a return, an objective or a cost.
 ESTIMATED = "estimated/"  # by a learner, from its recent samples

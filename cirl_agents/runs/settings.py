@@ -147,7 +147,7 @@ class TrainConfig:
     """The ball that holds the weights. auto is l1 for the occupancy estimator. For the likelihood
     it is none, with a weak ridge only if no finite weights fit best."""
     radius: float | None = None
-    """The ball's radius. By default the least that explains the demonstrations."""
+    """The ball's radius. By default just wide enough to explain the demonstrations."""
     ridge: float | Literal["cv"] = 0.0
     """λ of a penalty λ‖w‖²/2 on the weights, or cv to choose it by cross-validation."""
     held_out: bool = False

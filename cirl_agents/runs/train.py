@@ -1,17 +1,19 @@
 """One run: settings → inputs → fit → analysis, all told as events."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from cirl_agents.errors import ConvergenceError
-from cirl_agents.irl.results import SharedFit
+from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.runs.analysis import analyse
 from cirl_agents.runs.constraints import learn_constraints
 from cirl_agents.runs.inputs import Inputs, load_inputs
+from cirl_agents.runs.lesson import has_lesson, lesson_of
 from cirl_agents.runs.methods import unsuitable
 from cirl_agents.runs.real.sampling import SampledInputs, learn_from_samples, load_sampled
 from cirl_agents.runs.real.ways import with_way
 from cirl_agents.runs.reporting.events import Ended, Listener, Produced, Reporter, Warned
-from cirl_agents.runs.reporting.pictures import draw_scenario
+from cirl_agents.runs.reporting.pictures import draw_rewards, draw_scenario
 from cirl_agents.runs.reporting.recording import Recorder
 from cirl_agents.runs.scenario import Outcome
 from cirl_agents.runs.settings import LEARNERS, TrainConfig, as_flag, is_code
@@ -78,7 +80,7 @@ def train(config: TrainConfig, listeners: Iterable[Listener] = ()) -> Run:
 
 
 def _work(inputs: Inputs, report: Reporter) -> None:
-    scenario, fit = inputs.scenario, None
+    scenario, fit, lesson = inputs.scenario, None, None
     source = layout_of(scenario, inputs.config).get("source", MODEL)
     report(Produced(source, scenario.models[0] if scenario.lone else scenario.tasks))
     result: Outcome
@@ -96,7 +98,12 @@ def _work(inputs: Inputs, report: Reporter) -> None:
             fit = fit_weights(inputs, scenario, optima, report)
         scenario = scenario.with_estimates(fit)
         result = analyse(inputs, scenario, fit, optima, report)
+        if optima and isinstance(fit, Fit) and has_lesson(inputs, scenario, fit):
+            report.enter("Fitting as if there were no budgets")
+            with suppress(ConvergenceError, ValueError):  # Nobody asked for it.
+                report(Measured((lesson := lesson_of(inputs, scenario, fit, optima[0])).figures))
     # The picture of routes comes with their flows, and a grid's busiest points would show nothing.
     if not scenario.on_roads and inputs.config.way != "grid":
         with report.optional("Drawing"):
-            report(Produced(PICTURE, draw_scenario(scenario, result, fit)))
+            side_by_side = lesson and draw_rewards(lesson.models, lesson.plans)
+            report(Produced(PICTURE, side_by_side or draw_scenario(scenario, result, fit)))

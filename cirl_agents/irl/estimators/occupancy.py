@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cirl_agents.data.checks import check_demonstrations, warn_about_estimate
+from cirl_agents.data.checks import align, check_demonstrations, warn_about_estimate
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import mean_occupancy
+from cirl_agents.data.excess import warn_of_broken_budget
 from cirl_agents.data.spread_checks import warn_about_spread, warn_of_excess
 from cirl_agents.data.spreading import SpreadLog, is_spread
 from cirl_agents.errors import BudgetWarning, DataWarning, FitWarning
@@ -126,7 +127,7 @@ def aimed_at(problem: Problem, tasks: Sequence[Task]) -> tuple[Problem, list[Flo
         if abs(margins[index]) <= 1 and not rough[index]:  # It is met, but for the last digits.
             budgets[index] = replace(budget, limit=budget.limit - unspent[index])
         elif margins[index] < -1 and budget.task is None and sampled[index]:
-            _warn_of_pooled(tasks, budget.name, -unspent[index])
+            _warn_of_pooled(problem, tasks, budget.name, -unspent[index])
         elif margins[index] < -1 and not sampled[index]:
             BudgetWarning._issue(
                 f"The expert breaks the budget {budget.name!r} by {-unspent[index]:.3g}, so no "
@@ -148,22 +149,17 @@ def aimed_at(problem: Problem, tasks: Sequence[Task]) -> tuple[Problem, list[Flo
     return aimed, occupancies
 
 
-def warn_of_pooled_excess(name: str, excess: float) -> None:
-    """Warn that the logged episodes' mean cost is over a pooled budget."""
-    BudgetWarning._issue(
-        f"The demonstrations break the pooled budget {name!r} by {excess:.3g}, so no feasible "
-        "policy matches them. Sampling noise does this to a budget that binds; otherwise raise "
-        "the budget.",
-        subject=name,
-    )
-
-
-def _warn_of_pooled(tasks: Sequence[Task], name: str, excess: float) -> None:
-    logs = [SpreadLog.of(x.cmdp, x.expert) for x in tasks if is_spread(x.expert, x.cmdp)]
-    if len(logs) == len(tasks):
-        warn_of_excess(logs, name, pooled_of(tasks)[name])
+def _warn_of_pooled(problem: Problem, tasks: Sequence[Task], name: str, excess: float) -> None:
+    spread = [SpreadLog.of(x.cmdp, x.expert) for x in tasks if is_spread(x.expert, x.cmdp)]
+    logs = [
+        (term.cmdp, align(term.cmdp, task.expert))
+        for term, task in zip(problem.terms, tasks, strict=True)
+        if isinstance(task.expert, Demonstrations) and not is_spread(task.expert, task.cmdp)
+    ]
+    if logs:
+        warn_of_broken_budget(logs, name, excess, pooled=True)
     else:
-        warn_of_pooled_excess(name, excess)
+        warn_of_excess(spread, name, pooled_of(tasks)[name])
 
 
 def _observed(term: TaskTerm, task: Task) -> tuple[Floats, bool]:

@@ -12,13 +12,15 @@ from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.runs.scenario import Outcome, Scenario
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints
-from cirl_envs.drawing import VALUE_COLOURS, cost_colours, views
+from cirl_envs.drawing import VALUE_COLOURS, View, cost_colours, views
 from cirl_envs.storage import replacing
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 MAX_ROWS = 25  # States, actions or costs shown off a grid, and costs in a legend.
+MAX_MARKED_SIDE = 24  # cells, up to which a map's symbols are large enough to read
 
 
 def draw_scenario(scenario: Scenario, reached: Outcome, fit: Fit | SharedFit | None) -> "Figure":
@@ -48,6 +50,24 @@ def draw_policy(cmdp: CMDP, result: Evaluation, *, learned: bool) -> "Figure":
     return figure
 
 
+def draw_rewards(models: Sequence[CMDP], plans: Sequence[Evaluation]) -> "Figure | None":
+    """The true, the learned and the blind reward of a small map, each with its plan; or None."""
+    from matplotlib.figure import Figure
+
+    cmdp = models[0]
+    if not cmdp.layout or cmdp.n_actions != 4 or max(cmdp.layout.kinds.shape) > MAX_MARKED_SIDE:
+        return None
+    figure = Figure(figsize=(13, 4.8), dpi=100, layout="constrained")
+    titles = "True reward", "Learned, knowing the budgets", "Learned, blind to the budgets"
+    for panel, title, model, plan in zip(figure.subplots(1, 3), titles, models, plans, strict=True):
+        _show(panel, views(model, None, _over_steps(plan)[0], None, None)[-1])
+        _mark_symbols(panel, cmdp)
+        panel.set_title(title)
+    figure.suptitle("The arrows show each reward's plan once the budgets are lifted.")
+    _name_costs(figure, cmdp)
+    return figure
+
+
 def save_picture(figure: "Figure", path: Path) -> None:
     """In the format that the path's suffix names."""
     with replacing(path) as draft:
@@ -64,9 +84,6 @@ def _over_steps(result: Evaluation) -> tuple[Floats, Floats]:
 
 
 def _draw_grid(figure: "Figure", cmdp: CMDP, result: Evaluation, title: str) -> None:
-    from matplotlib.colors import LinearSegmentedColormap
-    from matplotlib.patches import Patch
-
     policy, visits = _over_steps(result)
     visits = np.where(cmdp.terminal, 0.0, visits.sum(axis=1))
     *reward, near_reward = views(cmdp, None, policy, None, int(visits.argmax()))
@@ -78,16 +95,43 @@ def _draw_grid(figure: "Figure", cmdp: CMDP, result: Evaluation, title: str) -> 
         close = {f"{name} near the most visited cell": view for name, view in shown.items()}
         shown = blocks | {"Hazards": reward[1]} | close
     figure.set_figheight(8.8 if reward else 5.8)
-    shades = LinearSegmentedColormap.from_list("values", np.divide(VALUE_COLOURS, 255))
     for index, (name, view) in enumerate(shown.items(), start=1):
         panel = figure.add_subplot(*((2, 3) if reward else (1, 2)), index, title=name)
-        rows, columns = view.window
-        extent = (columns.start - 0.5, columns.stop - 0.5, rows.stop - 0.5, rows.start - 0.5)
-        image = panel.imshow(view.pixels, shades, extent=extent, clim=view.scale)
-        panel.set_aspect("equal" if 0.1 < len(rows) / len(columns) < 10 else "auto")
-        panel.locator_params(integer=True, min_n_ticks=1)
-        if not (reward and view is reward[1]):
-            figure.colorbar(image, cax=panel.inset_axes((1.03, 0, 0.04, 1)))
+        _show(panel, view, scale=not (reward and view is reward[1]))
+        if not reward:
+            _mark_symbols(panel, cmdp)
+    _name_costs(figure, cmdp)
+
+
+def _show(panel: "Axes", view: View, *, scale: bool = True) -> None:
+    from matplotlib.colors import LinearSegmentedColormap
+
+    shades = LinearSegmentedColormap.from_list("values", np.divide(VALUE_COLOURS, 255))
+    rows, columns = view.window
+    extent = (columns.start - 0.5, columns.stop - 0.5, rows.stop - 0.5, rows.start - 0.5)
+    image = panel.imshow(view.pixels, shades, extent=extent, clim=view.scale)
+    panel.set_aspect("equal" if 0.1 < len(rows) / len(columns) < 10 else "auto")
+    panel.locator_params(integer=True, min_n_ticks=1)
+    if scale:
+        panel.figure.colorbar(image, cax=panel.inset_axes((1.03, 0, 0.04, 1)))
+
+
+def _mark_symbols(panel: "Axes", cmdp: CMDP) -> None:
+    """Write each cell's symbol in its corner, but for walls and the commonest of the others."""
+    if (layout := cmdp.layout) is None or max(layout.kinds.shape) > MAX_MARKED_SIDE:
+        return
+    ground = np.bincount(layout.kinds[~layout.blocked]).argmax()
+    style: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False}
+    style |= {"fontsize": min(10, 110 / max(layout.kinds.shape)), "fontweight": "bold"}
+    box = {"boxstyle": "round,pad=0.12", "facecolor": "white", "linewidth": 0, "alpha": 0.85}
+    for row, column in np.argwhere(~layout.blocked & (layout.kinds != ground)):
+        symbol = layout.symbols[layout.kinds[row, column]]
+        panel.text(column - 0.25, row - 0.25, symbol, bbox=box, **style)
+
+
+def _name_costs(figure: "Figure", cmdp: CMDP) -> None:
+    from matplotlib.patches import Patch
+
     colours = cost_colours(cmdp)[:MAX_ROWS] / 255
     if frames := [Patch(edgecolor=colour, fill=False, linewidth=3) for colour in colours]:
         legend = figure.legend(frames, ["cost"] * len(frames), loc="outside lower center", ncols=6)

@@ -1,0 +1,83 @@
+"""What knowing the budgets is worth, in a small run whose expert is the model's own optimum.
+
+A second fit takes that expert to have no budgets. Its reward, the run's and the true one are each
+planned for with the budgets lifted.
+"""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cirl_agents.errors import CirlWarning
+from cirl_agents.irl.fit import fit_reward
+from cirl_agents.irl.limits import weak_ridge
+from cirl_agents.irl.results import Fit
+from cirl_agents.irl.rewards import rewarded, with_limits
+from cirl_agents.irl.tuning import count_pairs
+from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.runs import metrics
+from cirl_agents.runs.findings import UNASKED
+from cirl_agents.runs.inputs import Inputs
+from cirl_agents.runs.metrics import Metrics
+from cirl_agents.runs.scenario import Scenario
+from cirl_agents.solvers.forward import Solution, solve
+from cirl_envs import CMDP
+from cirl_envs.arrays import Floats
+
+EXACT = 1e-9  # of the true reward's size: what the features may miss of it, for it to have weights
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """The `models` have no budgets, and the true, the learned and the blind reward in turn."""
+
+    models: Sequence[CMDP]
+    plans: Sequence[Solution]
+    figures: Metrics
+
+
+def has_lesson(inputs: Inputs, scenario: Scenario, fit: Fit) -> bool:
+    """Whether a budget binds an expert that the run made itself, and the rest is quick."""
+    config = inputs.config
+    plain = config.method == "constrained" and config.reward == "linear" and not config.estimates
+    if not (plain and config.way == "table") or inputs.has_own_expert:
+        return False
+    small = count_pairs(scenario.tasks) <= UNASKED[0] and len(fit.weights) <= UNASKED[1]
+    return small and fit.regularizer is not None and bool(fit.multipliers.any())
+
+
+def lesson_of(inputs: Inputs, scenario: Scenario, fit: Fit, expert: Solution) -> Lesson:
+    """`expert` is the optimum under the budgets."""
+    free = scenario.unconstrained()
+    task, regularizer, likelihood = free.tasks[0], fit.regularizer, fit.log_likelihood is not None
+    ridge = weak_ridge(free.tasks, fit.rewards, regularizer, likelihood=likelihood)
+    rewards = with_limits(fit.rewards, None, ridge)
+    with warnings.catch_warnings(action="ignore", category=CirlWarning):
+        blind = fit_reward(task.cmdp, task.expert, rewards, regularizer, estimator=inputs.estimator)
+    models = [task.cmdp, *(rewarded(task.cmdp, x.rewards, x.weights) for x in (fit, blind))]
+    plans = [solve(models[0], regularizer), solve(models[1], regularizer), blind]
+    of_blind = free.figures(blind, learned=True) | free.errors(blind, blind, plans[:1])
+    of_truth = free.figures(plans[0], learned=False)
+    found = metrics.named(metrics.BLIND + metrics.WEIGHT, rewards.names, blind.weights)
+    found[metrics.OPTIMAL + metrics.RETURN] = expert.expected_return
+    for kind, own in ((metrics.BLIND, of_blind), (metrics.OPTIMAL, of_truth)):
+        found |= metrics.named(kind + metrics.UNCONSTRAINED, own, own.values())
+    if (weights := _true_weights(task.cmdp, fit)) is not None:
+        found |= metrics.named(metrics.TRUE + metrics.WEIGHT, rewards.names, weights)
+    return Lesson(models, plans, found)
+
+
+def _true_weights(cmdp: CMDP, fit: Fit) -> Floats | None:
+    """The only weights that give the model's own reward, or that reward less a harmless constant."""
+    dynamics, count = Dynamics(cmdp.replace(horizon=None, discount=0.5)), len(fit.weights)
+    models = [rewarded(cmdp, fit.rewards, x) for x in (np.zeros(count), *np.eye(count))]
+    true, known, *rest = (np.asarray(x.reward)[dynamics.possible] for x in (cmdp, *models))
+    columns, wanted = (np.array(rest) - known).T, true - known
+    for level in (False, True)[: 1 + dynamics.fixed_length]:
+        table = np.c_[columns, np.ones((len(wanted), int(level)))]
+        weights, _, rank, _ = np.linalg.lstsq(table, wanted)
+        if rank == table.shape[1] and np.abs(table @ weights - wanted).max() <= EXACT * np.abs(true).max():
+            return np.asarray(weights[:count])
+    return None
