@@ -113,7 +113,8 @@ class Descent:
         start = DualPoint(self.problem, self._goal, parameters, plans, self.problem.ridge)
         accuracy = 0.1 if roughly else self.aim / 10 if self.problem.direct else 1e-3
         self.point = with_finite_value(start, accuracy, self._goal)
-        yield from [self.point] * roughly
+        if roughly:
+            yield self.point
         yield from self.converge(self.tol, self.aim)
 
     def faint_ridge(self, pull: float) -> float:
@@ -148,7 +149,7 @@ class Descent:
                 return
         point = with_finite_value(self.point, 1e-2 if problem.direct else 1.0, self._goal)
         self.point = replace(point, ridge=problem.ridge)
-        self._reach = FIRST_REACH if problem.direct or not problem.n_weights else CAUTIOUS_REACH
+        self._reach = CAUTIOUS_REACH if problem.iterated and problem.n_weights else FIRST_REACH
         yield self.point
 
     def _outgrown(self) -> bool:

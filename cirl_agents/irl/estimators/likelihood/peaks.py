@@ -67,8 +67,10 @@ def _starts(found: Sequence[Ascent], free: LikelihoodPoint | None) -> Iterator[L
     here = found[0].here
     if not here.point.problem.budgets:
         return
-    if free is None and (free := with_free_prices(here)).nats > here.nats + TIED_NATS:
-        yield free
+    if free is None:
+        free = with_free_prices(here)
+        if free.nats > here.nats + TIED_NATS:
+            yield free
     evidence = price_evidence(free)
     priced = free.point.parameters[len(here.weights) :] > 0
     near = priced & (free.nats - evidence > max(x.here.nats for x in found) - FAR_NATS)
@@ -78,7 +80,8 @@ def _starts(found: Sequence[Ascent], free: LikelihoodPoint | None) -> Iterator[L
     if near.any() and len(priced) > 1 and (near == priced).all():
         # The quadratic model is far from home there, so a tenth of what it says must rule it out.
         lost = joint_evidence(free) / 10 if len(priced) > MANY_BUDGETS else 0.0
-        sets += [np.ones(len(priced), bool)] * bool(free.nats - lost > here.nats - FAR_NATS)
+        if free.nats - lost > here.nats - FAR_NATS:
+            sets.append(np.ones(len(priced), bool))
     for held in sets:
         start = with_free_prices(free, held)
         if start.nats > max(x.here.nats for x in found) - DECISIVE_NATS:
