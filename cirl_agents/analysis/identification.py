@@ -22,6 +22,7 @@ from cirl_agents.analysis.verdict import (
     flaw_of,
     listing,
     not_covered,
+    remedies,
     too_near,
 )
 from cirl_agents.irl.comparison import DEFAULT_REGULARIZER
@@ -124,11 +125,19 @@ def identifiability(
     settled = identified is not None and up_to_constant is not None
 
     weak, rare = angle_directions[:, angles < WEAK_ANGLE], fitting.barely_identified()
-    unsure = np.hstack([weak, rare])
+    names = evidence.constraint_names()
+    slack = [name for entry, name in names.items() if not evidence.movable[entry]]
+    worst = rare[:, :0]  # A sample does not prove that a budget was slack.
+    if slack and evidence.fitted:
+        worst = fitting.weights_of(fitting.flat(np.ones(problem.size, bool)))
+    more = max(0, worst.shape[1] - ranked)
+    unsure = np.hstack([weak, rare, worst] if more else [weak, rare])
     sentences = findings(fitting, ambiguities, constant, () if settled else reasons, unsure)
     hidden = any(one.source == "constraint" for one in ambiguities)
     if settled and hidden and evidence.fitted and evidence.converged:
-        sentences += advice(fitting)
+        sentences += advice(fitting, remedies(ambiguities))
+    else:
+        sentences += remedies(ambiguities)
     if settled and fewest < count:
         sentences.append(f"Whether it is {fewest} or {count} directions {too_near(reasons)}")
     if weak.size:
@@ -143,15 +152,11 @@ def identifiability(
             f"pinned down: it shows only in actions with a probability below "
             f"{UNUSED_PROBABILITY:g}, so do not rely on those weights or their ranges."
         )
-    names = evidence.constraint_names()
-    slack = [name for entry, name in names.items() if not evidence.movable[entry]]
-    if slack and evidence.fitted:
-        worst = fitting.weights_of(fitting.flat(np.ones(problem.size, bool))).shape[1]
-        if worst > ranked:
-            sentences.append(
-                f"The fit leaves room in {budgets(slack)}; if the expert did not, {worst - ranked} "
-                "more of the weights' directions can be ambiguous."
-            )
+    if more:
+        sentences.append(
+            f"The fit leaves room in {budgets(slack)}; if the expert did not, {more} more of the "
+            "weights' directions can be ambiguous."
+        )
     return Identifiability(
         identified=identified if evidence.decisive else None,
         up_to_constant=up_to_constant if evidence.decisive else None,

@@ -119,9 +119,9 @@ class Extremes:
         return np.asarray(unit * result.x) if found else outer
 
 
-def weight_ranges(fitting: FittingSet, *, bounded: bool = True) -> Floats:
-    """The least and the greatest value of each weight, (D, 2), within any bound if `bounded`."""
-    extremes = Extremes(fitting, fitting.evidence.rewards.bound if bounded else None)
+def weight_ranges(fitting: FittingSet) -> Floats:
+    """The least and the greatest value of each weight, (D, 2), within the class's bound."""
+    extremes = Extremes(fitting, fitting.evidence.rewards.bound)
     ranges = np.column_stack([extremes.start, extremes.start])
     moving = np.linalg.norm(fitting.hull[: len(ranges)], axis=1) > SUBSPACE_TOLERANCE
     for direction, lengths in distinct_rows(extremes.moves * moving[:, None]):

@@ -2,21 +2,22 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 import numpy as np
 
 from cirl_agents.analysis.evidence import Evidence
 from cirl_agents.analysis.fitting_set import FittingSet
-from cirl_agents.analysis.ranges import weight_ranges
+from cirl_agents.analysis.ranges import Extremes
+from cirl_agents.analysis.sources import Ambiguity
 from cirl_agents.analysis.subspaces import SUBSPACE_TOLERANCE
+from cirl_agents.data.spreading import frame_of
 from cirl_agents.errors import ConvergenceError
+from cirl_agents.irl.rewards import LinearRewards, NonlinearRewards, RewardClass, is_limited
 from cirl_agents.planning.columns import dense
 from cirl_envs.arrays import Floats
-from cirl_agents.analysis.sources import Ambiguity
-from cirl_agents.data.spreading import frame_of
-from cirl_agents.irl.rewards import LinearRewards, NonlinearRewards, RewardClass, is_limited
 
-RANGED_DIRECTIONS = 4  # up to which the verdict says how far each weight can go
+MOST_PRICES = 3  # ambiguities behind budgets that each get a line
 
 # For each source: what is ambiguous, and what would settle it.
 _FINDING_AND_REMEDY = {
@@ -95,34 +96,68 @@ def too_near(reasons: Sequence[str]) -> str:
 
 
 def spoken(rewards: RewardClass, names: Sequence[str]) -> str:
-    """Some features in running text. Those that each mark one symbol of a map go by it."""
-    layout, symbols = getattr(rewards, "_layout", None), []
-    if isinstance(rewards, LinearRewards) and layout and len(rewards.names) <= len(layout.symbols):
-        kinds, firsts = np.unique(layout.kinds, return_index=True)
-        marked = dense(rewards.features[firsts])[:, [*map(rewards.names.index, names)]]
-        symbols = [layout.symbols[kinds[x.argmax()]] for x in marked.T if x.sum() == x.max() == 1]
-    return f"the {listing(symbols)} cells" if 0 < len(symbols) == len(names) else listing(names)
+    """Some features in running text, by a map's symbols if each weight belongs to one of those.
+
+    Such a weight is the reward of its cells, or what they pay more than the ground does.
+    """
+    if not isinstance(rewards, LinearRewards) or rewards.offset is not None:
+        return listing(names)
+    layout, features = rewards._layout, rewards.features
+    if not layout or features.shape[:-1] != (layout.kinds.size,):
+        return listing(names)
+    if features.shape[-1] > len(layout.symbols):
+        return listing(names)
+    kinds, firsts, kind_of = np.unique(layout.kinds.ravel(), return_index=True, return_inverse=True)
+    table = dense(features[firsts])
+    if not np.array_equal(dense(features), table[kind_of]):
+        return listing(names)
+
+    def symbol(row: Floats) -> str | None:
+        found = kinds[(table == row).all(axis=1)]
+        return layout.symbols[found[0]] if len(found) == 1 else None
+
+    units = np.eye(table.shape[1])
+    ground = units[np.count_nonzero(table, axis=0).argmax()]
+    plain, extra = [], []
+    for unit in units[[*map(rewards.names.index, names)]]:
+        if own := symbol(unit):
+            plain.append(own)
+        elif symbol(ground) and (own := symbol(unit + ground)):
+            extra.append(own)
+        else:
+            return listing(names)
+    parts = [f"{listing(plain)} cells"] * bool(plain)
+    parts += [f"{listing(extra)} cells relative to {symbol(ground)!r} cells"] * bool(extra)
+    return ", and on ".join(parts)
 
 
-def _settled(fitting: FittingSet, ambiguities: Sequence[Ambiguity], weak: Floats) -> list[str]:
-    """A line on the weights that no ambiguity moves, and that no `weak` direction (D, n) does."""
+def _settled(fitting: FittingSet, ambiguities: Sequence[Ambiguity], unsure: Floats) -> list[str]:
+    """A line on the weights that no ambiguity moves, and no `unsure` direction (D, n) either."""
     rows = [x.directions * fitting.weight_scales for x in ambiguities if x.source != "constant"]
-    sizes = np.abs(np.vstack([*rows, weak.T]))
+    sizes = np.abs(np.vstack([*rows, unsure.T]))
     moved = (sizes > SUBSPACE_TOLERANCE * sizes.max(axis=1, keepdims=True)).any(axis=0)
     rewards, shifts = fitting.evidence.rewards, len(rows) < len(ambiguities)
-    if len(names := [x for x, free in zip(rewards.names, moved, strict=True) if not free]) <= shifts:
+    names = [name for name, free in zip(rewards.names, moved, strict=True) if not free]
+    if len(names) <= shifts:  # Up to a constant, any one weight is settled.
         return []
     return [f"Settled{' up to a constant' * shifts}: the reward on {spoken(rewards, names)}."]
 
 
-def _side(ranges: Floats | None, rewards: RewardClass, one: Ambiguity) -> str:
-    """How far the weight of an ambiguity in one feature can go, if it is limited on a side."""
-    if ranges is None or len(one.features) > 1:
+def _side(fitting: FittingSet, one: Ambiguity) -> str:
+    """How far the weight of an ambiguity in one feature can go, whatever the class's bound."""
+    evidence = fitting.evidence
+    if len(one.features) > 1 or evidence.parameters is None or evidence.sparse_optimum:
         return ""
-    low, high = ranges[rewards.names.index(one.features[0])]
-    if np.isinf(low):
-        return "" if np.isinf(high) else f" It is at most {high:.3g}."
-    return f" It is at least {low:.3g}." if np.isinf(high) else f" It is from {low:.3g} to {high:.3g}."
+    index, extremes = evidence.rewards.names.index(one.features[0]), Extremes(fitting, None)
+    start, move, ends = extremes.start[index], extremes.moves[index], []
+    for sign, words, outwards in ((-1, "at least", ROUND_FLOOR), (1, "at most", ROUND_CEILING)):
+        with suppress(ConvergenceError):
+            if (point := extremes.farthest(sign * move / np.linalg.norm(move))) is not None:
+                end = start + move @ point
+                end *= abs(end) > SUBSPACE_TOLERANCE * abs(start)
+                shown = Context(3, outwards).create_decimal(f"{end:.9g}")
+                ends.append(f"{words} {float(shown) + 0.0:g}")
+    return f" It is {' and '.join(ends)}." * bool(ends)
 
 
 def findings(
@@ -130,61 +165,65 @@ def findings(
     ambiguities: Sequence[Ambiguity],
     constant: bool,
     doubts: Sequence[str],
-    weak: Floats,
+    unsure: Floats,
 ) -> list[str]:
-    """What is settled, what is not, and what would settle it. Any `doubts` leave it open.
+    """What is settled and what is not, a line for each. Any `doubts` leave it open.
 
-    The columns of `weak` are directions of the scaled weights that are identified only barely.
+    The columns of `unsure` are directions of the scaled weights that are barely identified, or
+    only if a budget was slack.
     """
-    evidence, ranges = fitting.evidence, None
+    evidence = fitting.evidence
     count = sum(len(one.directions) for one in ambiguities)
     free = f"{count:,} direction{'s' * (count > 1)}"
     regularizer, known = evidence.problem.regularizer, evidence.parameters is not None
     if not evidence.decisive:
         kind = "no regularizer" if regularizer is None else type(regularizer).__name__
-        sentences = [
+        lines = [
             f"Unknown: with {kind} an expert can leave actions unused, and then the rank condition "
             "proves nothing. Pass the expert to find out."
         ]
     elif doubts:
-        sentences = [f"Unknown: the answer {too_near(doubts)}"]
-        sentences += [f"At worst the weights move in {free}."] * (not flaw_of(evidence))
+        lines = [f"Unknown: the answer {too_near(doubts)}"]
+        lines += [f"At worst the weights move in {free}."] * (not flaw_of(evidence))
     elif not count:
-        sentences = ["Identified: no other weights lead to the same behaviour."]
+        lines = ["Identified: no other weights lead to the same behaviour."]
     elif not constant:
-        sentences = _settled(fitting, ambiguities, weak)
-        singly = all(len(one.features) == 1 for one in ambiguities)
-        label = "Not settled" if sentences else "Not identified"
-        sentences.append(f"{label}: the weights can move in {free} with no change in behaviour.")
-        if known and not evidence.sparse_optimum and count <= RANGED_DIRECTIONS and singly:
-            with suppress(ConvergenceError):
-                ranges = weight_ranges(fitting, bounded=False)
+        lines = _settled(fitting, ambiguities, unsure)
+        label = "Not settled" if lines else "Not identified"
+        lines.append(f"{label}: the weights can move in {free} with no change in behaviour.")
     elif any(one.source == "constant" for one in ambiguities):
-        sentences = ["Identified up to a constant, which changes no behaviour."]
+        lines = ["Identified up to a constant, which changes no behaviour."]
     else:
-        sentences = ["The reward is identified, but its weights are not."]
+        lines = ["The reward is identified, but its weights are not."]
     priced = [one for one in ambiguities if one.source == "constraint"]
-    bound_by = list(dict.fromkeys(name for one in priced for name in one.constraints))
-    remedies = []
     for one in ambiguities:
-        if one in priced[3:] or (one.source == "constant" and constant and evidence.decisive):
+        harmless = one.source == "constant" and constant and evidence.decisive
+        if harmless or one in priced[MOST_PRICES:]:
             continue
-        sentence, remedy = _FINDING_AND_REMEDY[one.source]
         excluder = "the regularizer's reference policy"
         excluder = f"a zero in {budgets(one.constraints)}" if one.constraints else excluder
-        words = {"features": spoken(evidence.rewards, one.features), "excluder": excluder}
-        finding = sentence.format(**words, budgets=budgets(one.constraints))
-        sentences.append(f"- {finding}{_side(ranges, evidence.rewards, one)}")
-        remedies.append(remedy.format(budgets=budgets(bound_by)))
-    if priced[3:]:
-        sentences.append(f"- Likewise for {budgets([n for a in priced[3:] for n in a.constraints])}.")
+        finding = _FINDING_AND_REMEDY[one.source][0].format(
+            features=spoken(evidence.rewards, one.features),
+            excluder=excluder,
+            budgets=budgets(one.constraints),
+        )
+        lines.append(f"- {finding}{_side(fitting, one) if one in priced and not doubts else ''}")
+    if rest := [name for one in priced[MOST_PRICES:] for name in one.constraints]:
+        lines.append(f"- Likewise for {budgets(rest)}.")
     if known and regularizer is None and evidence.problem.terms[0].reward is None:
-        sentences.append("With no regularizer the scale is free too, and a reward of zero fits.")
-    if remedies := list(dict.fromkeys(filter(None, remedies))):
-        sentences.append(f"To settle it, {'; and '.join(remedies)}.")
+        lines.append("With no regularizer the scale is free too, and a reward of zero fits.")
     if priced and not known:
-        sentences.append("With no expert given, every finite budget was counted as binding.")
-    return sentences
+        lines.append("With no expert given, every finite budget was counted as binding.")
+    return lines
+
+
+def remedies(ambiguities: Sequence[Ambiguity]) -> list[str]:
+    """A line on what would settle them, if any needs it."""
+    priced = [name for one in ambiguities if one.source == "constraint" for name in one.constraints]
+    bound_by = budgets([*dict.fromkeys(priced)])
+    each = (_FINDING_AND_REMEDY[one.source][1].format(budgets=bound_by) for one in ambiguities)
+    ways = [*dict.fromkeys(filter(None, each))]
+    return [f"To settle it, {'; and '.join(ways)}."] * bool(ways)
 
 
 def caveats(evidence: Evidence, ambiguous: bool) -> list[str]:

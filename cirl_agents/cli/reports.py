@@ -12,12 +12,13 @@ from cirl_agents.cli.real_reports import (
     report_real_score,
     report_sampled,
 )
-from cirl_agents.cli.terminal import line, number, paragraph, seconds, table
+from cirl_agents.cli.terminal import line, number, paragraph, seconds, sentences, table
 from cirl_agents.errors import OtherExpertWarning
-from cirl_agents.irl.agreement.result import outcome_of
+from cirl_agents.irl.agreement.result import LEVEL, outcome_of
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.tasks import episodes_of
+from cirl_agents.planning.regularizers import Entropy
 from cirl_agents.planning.units import Units
 from cirl_agents.runs import metrics
 from cirl_agents.runs.analysis import task_rows
@@ -47,6 +48,7 @@ _GRADES = {
     metrics.OPTIMAL + metrics.RETURN: "Return of the optimal policy",
     metrics.SHARE: "Share of the optimal objective",
 }
+_LESSON = {metrics.OPTIMAL: "True", "": "Learned", metrics.BLIND: "Blind"}
 _LIKELIHOODS = {
     metrics.LOG_LIKELIHOOD: "Log-likelihood per step",
     metrics.HELD_OUT: "The same, held out",
@@ -63,7 +65,7 @@ def report_run(run: Run) -> None:
     line()
     line(f"Saved in {run.path}")
     if run.verdict is not None:
-        _report_finding("Verdict", run.verdict.text)
+        _report_verdict(run.verdict.text)
 
 
 def _report_model(run: Run) -> None:
@@ -135,8 +137,9 @@ def _report_model(run: Run) -> None:
         and (scenario.lone or scenario.has_budgets)
     )
     columns = {"Under the budgets" if held else "Value": summary}
-    lesson = metrics.BLIND + metrics.UNCONSTRAINED + metrics.RETURN in summary
-    if not lesson and (free := metrics.under(metrics.UNCONSTRAINED, summary)):
+    if lesson := metrics.BLIND + metrics.RETURN in summary:  # Its own table has the rest.
+        labels = _LIKELIHOODS if metrics.HELD_OUT in summary else {}
+    elif free := metrics.under(metrics.UNCONSTRAINED, summary):
         columns["Without budgets"] = free
         labels |= {metrics.COST + name: f"Cost {name}" for name in names}
     rows = [
@@ -145,7 +148,8 @@ def _report_model(run: Run) -> None:
         if name in summary
     ]
     subject = "Policy" if run.way == "table" else "Policy, in the model"
-    table([subject if scenario.lone else "Mean over all episodes", *columns], rows)
+    if rows:
+        table([subject if scenario.lone else "Mean over all episodes", *columns], rows)
     if run.warnings_of(OtherExpertWarning):
         line("Δμ and ΔJ are against a policy that did not make the log; see the warning.")
     if names:
@@ -155,9 +159,9 @@ def _report_model(run: Run) -> None:
             task_rows(scenario, result, planned), key=lambda row: row[metrics.LOG_LIKELIHOOD]
         )
         _report_tasks(each, f"that the fit explains least; {TASK_TABLE} has all")
-    _report_agreement(summary)
     if lesson:
-        _report_lesson(summary, names)
+        _report_lesson(summary, names, entropy=isinstance(result.regularizer, Entropy))
+    _report_agreement(summary, brief=lesson)
     for name, text in (run.findings or {}).items():
         _report_finding(name.capitalize(), text)
     if run.way != "table":
@@ -165,19 +169,37 @@ def _report_model(run: Run) -> None:
         report_doubts(run)
 
 
-def _report_lesson(summary: Mapping[str, float], cost_names: Sequence[str]) -> None:
-    """How the plans for the true, the learned and the blind reward do with no budgets."""
-    kinds = metrics.OPTIMAL, "", metrics.BLIND
-    columns = [metrics.under(kind + metrics.UNCONSTRAINED, summary) for kind in kinds]
-    labels = {metrics.RETURN: _RETURNS[metrics.RETURN]} | _ERRORS
-    labels |= {metrics.COST + name: f"Cost {name}" for name in cost_names}
-    true = dict.fromkeys(_ERRORS, 0.0) | columns[0]
-    rows = ([label, *(x.get(name) for x in (true, *columns[1:]))] for name, label in labels.items())
-    table(["Without budgets, a plan for", "True reward", "Learned", "Blind fit"], rows)
-    line("The blind fit takes the budgets' prices for preferences, and keeps to them.")
-    if true[metrics.RETURN] < summary.get(metrics.OPTIMAL + metrics.RETURN, -np.inf):
-        line("Lifting the budgets lowers the return here, since the expert also values acting")
-        line("at random (its regularizer), and with the hazards open it wanders more.")
+def _report_lesson(
+    summary: Mapping[str, float], cost_names: Sequence[str], *, entropy: bool
+) -> None:
+    """The plans for the true, the learned and the blind reward, all scored by the true one."""
+    rows: list[list[str | float | None]] = []
+    for part, title in (("", "Under the budgets"), (metrics.UNCONSTRAINED, "Without budgets")):
+        true, *fits = (metrics.under(kind + part, summary) for kind in _LESSON)
+        true[metrics.OCCUPANCY_ERROR] = 0.0
+        for own in fits:
+            if metrics.OBJECTIVE_GAP in own:
+                own[metrics.OBJECTIVE] = true[metrics.OBJECTIVE] - own[metrics.OBJECTIVE_GAP]
+        labels = {metrics.RETURN: "return", metrics.OBJECTIVE: "objective"}
+        labels |= {metrics.COST + name: f"cost {name}" for name in cost_names if part}
+        labels[metrics.OCCUPANCY_ERROR] = "occupancy error (0 to 2)"
+        for place, (name, label) in enumerate(labels.items()):
+            shown = (f"{x[name]:.4g}" if name in x else "" for x in (true, *fits))
+            rows.append([f"{'' if place else title:<19}{label}", *shown])
+    table(["Each reward's plan, scored by the true one", *_LESSON.values()], rows)
+    term = "a bonus for acting at random" if entropy else "the regularizer's term"
+    sentences(
+        f"A plan maximizes its objective, which is the return plus {term}. So lifting a budget "
+        "can lower the return, if the plan gains more from that "
+        f"{'bonus' if entropy else 'term'}."
+    )
+
+
+def _report_verdict(text: str) -> None:
+    several = "\n" in text
+    paragraph("Verdict", "" if several else text)
+    if several:
+        sentences(text)
 
 
 def _report_finding(label: str, text: str) -> None:
@@ -289,9 +311,12 @@ def _report_routes(routes: RouteScore, changed: bool) -> None:
         )
 
 
-def _report_agreement(figures: Mapping[str, float]) -> None:
-    """The log beside the fit, if the `figures` have it."""
+def _report_agreement(figures: Mapping[str, float], *, brief: bool = False) -> None:
+    """The log beside the fit, if the `figures` have it. A `brief` pass goes without a table."""
     if metrics.P_VALUE not in figures:
+        return
+    if brief and figures[metrics.P_VALUE] > LEVEL:
+        sentences("The test of fit passes: the learned reward explains the episodes.")
         return
     rows = []
     for name, logged in metrics.under(metrics.LOGGED, figures).items():
@@ -314,7 +339,7 @@ def _report_weights(run: Run, fit: Fit | SharedFit, scenario: Scenario) -> None:
     names, values, header = fit.rewards.names, fit.weights, ["Feature", "Weight"]
     found = run.uncertainty
     by_cell = run.config["features"] in BY_CELL and not scenario.on_roads
-    if found is None and by_cell and run.config["offset"] is None:
+    if by_cell := by_cell and found is None and run.config["offset"] is None:
         cells = cell_rewards(fit, scenario.models)
         names, values, header = tuple(cells), np.array([*cells.values()]), ["Cell", "Reward"]
     shown = np.arange(len(values))
@@ -322,14 +347,22 @@ def _report_weights(run: Run, fit: Fit | SharedFit, scenario: Scenario) -> None:
         shown = np.argsort(-np.abs(values), kind="stable")[:SHOWN_OF_MANY]
     noise = 1e-9 * np.abs(values).max()
     rows = [[names[i], values[i] * (abs(values[i]) > noise)] for i in shown]
-    for kind, title in ((metrics.TRUE, f"True {header[1].lower()}"), (metrics.BLIND, "Blind fit")):
+    blind = bool(metrics.under(metrics.BLIND + metrics.WEIGHT, run.summary))
+    others = {metrics.TRUE: "True weight"}
+    if blind:
+        header = ["Reward of a cell" if by_cell else "Weight of a feature", "Learned"]
+        others = {metrics.TRUE: "True", metrics.BLIND: "Blind"}
+    for kind, title in others.items():
         if other := metrics.under(kind + metrics.WEIGHT, run.summary):
-            if header[0] == "Cell":
+            if by_cell:
                 weights = np.array([other[name] for name in fit.rewards.names])
                 other = cell_rewards(replace(fit, weights=weights), scenario.models)
-            header.append(title)
+            place = 1 if blind and kind == metrics.TRUE else len(header)
+            header.insert(place, title)
             for row, i in zip(rows, shown, strict=True):
-                row.append(None if (x := other.get(names[i])) is None else x * (abs(x) > noise))
+                row.insert(
+                    place, None if (x := other.get(names[i])) is None else x * (abs(x) > noise)
+                )
     if found is not None:
         header += ["Error", f"{found.level:.0%} interval", ""]
         marks = flags(found)
@@ -338,6 +371,8 @@ def _report_weights(run: Run, fit: Fit | SharedFit, scenario: Scenario) -> None:
             row += [f"{error:.3g}" if error < np.inf else "", span(low, high)]
             row.append(marks[i])
     table(header, rows)
+    if blind:
+        sentences("Blind is a fit that ignores the budgets, and so takes caution for preference.")
     if len(shown) < len(values):
         line(f"These are the {len(shown)} largest of {len(values):,}; {WEIGHTS} has all weights.")
     if found is not None and np.isfinite(found.intervals).any():
@@ -357,9 +392,9 @@ def _report_limits(run: Run, fit: Fit | SharedFit) -> None:
     if fit.rewards.bound is None:
         return
     bound = f"The bound ({run.config['bound']}, radius {fit.rewards.bound.radius:.3g})"
-    line(f"{bound} shaped the weights." if fit.at_bound else f"{bound} was not reached.")
-    if run.config["radius"] is None and fit.regularizer is not None:
-        line("It is just wide enough to explain the demonstrations; --radius sets another.")
+    effect = "shaped the weights" if fit.at_bound else "was not reached"
+    searched = run.config["radius"] is None and fit.regularizer is not None
+    sentences(f"{bound} {effect}{'; --radius sets another' * searched}.")
 
 
 def report_score(score: Score, *, sampled: bool = False) -> None:
@@ -369,7 +404,7 @@ def report_score(score: Score, *, sampled: bool = False) -> None:
         line("Learned again from samples." if again else "The run's stored agent.")
         report_real_score(score, limits=True)
         if score.verdict is not None:
-            _report_finding("Verdict", score.verdict.text)
+            _report_verdict(score.verdict.text)
         return
     planned_with = (
         "model's" if score.learned_return is None and score.reward == "true" else "learned"
@@ -439,7 +474,7 @@ def report_score(score: Score, *, sampled: bool = False) -> None:
     if score.agreement is not None and before is None:
         _report_agreement(score.agreement)
     if score.verdict is not None:
-        _report_finding("Verdict", score.verdict.text)
+        _report_verdict(score.verdict.text)
     if score.transfer is not None:
         text = score.transfer.text
         if score.transfer.transfers is False and score.policy == "replanned":

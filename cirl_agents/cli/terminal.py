@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from textwrap import fill
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -32,6 +33,14 @@ def paragraph(label: str, text: str) -> None:
     """Running text under a bold label."""
     line()
     output.print(Text.assemble((f"{label}: ", "bold"), text), soft_wrap=not output.is_terminal)
+
+
+def sentences(text: str) -> None:
+    """Lines that a terminal breaks between words. The rest of a list's item is indented."""
+    for each in text.splitlines():
+        indent = "  " * each.startswith("- ")
+        broken = fill(each, output.width, subsequent_indent=indent, break_on_hyphens=False)
+        line(broken if output.is_terminal else each)
 
 
 def tracked_at(place: str | None) -> None:

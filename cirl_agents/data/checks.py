@@ -9,14 +9,12 @@ import numpy as np
 from cirl_agents.data.costs import contradicted, shared_costs
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.endings import ending_chance, terminal_arrivals
-from cirl_agents.data.excess import warn_of_broken_budget
 from cirl_agents.data.observations import OTHER_WAYS, label_width, labelled_for
 from cirl_agents.data.placing import Placed, placed
 from cirl_agents.data.spreading import refuse_spread
 from cirl_agents.data.starts import FALSE_ALARM_RATE, start_p_value
 from cirl_agents.data.times import following_within, with_first_step
 from cirl_agents.errors import DataWarning
-from cirl_agents.planning.budgets import broken_budgets
 from cirl_agents.planning.dynamics import cheapest_form
 from cirl_agents.planning.routes.roads import RoadModel
 from cirl_agents.planning.units import Units
@@ -145,11 +143,6 @@ def warn_about_estimate(cmdp: CMDP, demos: Demonstrations, occupancy: Floats) ->
     """Warn where equation 22's `occupancy` (S, A) is one that no policy of the model can have."""
     demos = align(cmdp, demos)
     units = Units.of(cmdp)
-    spent = units.total(np.einsum("sa,sak->k", occupancy, cmdp.costs))
-    broken = broken_budgets(cmdp, spent)
-    for name, cost, budget in zip(cmdp.constraint_names, spent, cmdp.budgets, strict=True):
-        if name in broken:
-            warn_of_broken_budget([(cmdp, demos)], name, cost - budget)
     if units.episodic:
         if not isinstance(cmdp, RoadModel):  # A trip is whole by definition.
             _warn_about_cuts(cmdp, demos)

@@ -3,15 +3,14 @@
 Real sums differ from a grid's by chance and by the grid's error, so a gap counts only past both.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
+from cirl_agents.data.excess import warn_of_excess
 from cirl_agents.data.spreading import SpreadLog, mean_and_error
-from cirl_agents.errors import BudgetWarning, DataWarning
+from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import Remedy
-from cirl_envs.grids.checking import CHANCE, FINER, MATERIAL
+from cirl_envs.grids.checking import CHANCE, FINER
 
 OFF_GRID = 0.01  # the share of a log that may lie outside the grid with no warning
 LONGEST_TAIL = 0.02  # the share of a log that may be guessed from its last steps with no warning
@@ -54,19 +53,6 @@ def warn_about_spread(log: SpreadLog, budgets: Floats) -> None:
         )
     _warn_about_starts(log)
     _warn_about_moves(log)
-
-
-def warn_of_excess(logs: Sequence[SpreadLog], name: str, budget: float) -> None:
-    """Warn if the mean of a cost over the episodes of all these logs is clearly over its budget."""
-    sums = [x.visits @ x.cmdp.costs[..., x.cmdp.constraint_names.index(name)].ravel() for x in logs]
-    cost, error = mean_and_error(np.concatenate(sums))
-    if cost - CHANCE * error > budget + MATERIAL * abs(budget):
-        BudgetWarning._issue(
-            f"The demonstrations break the budget {name!r}: their discounted cost is {cost:.4g} ± "
-            f"{error:.2g} against {budget:.4g}, so no feasible policy matches them.",
-            Remedy("give the budget that the expert faced"),
-            subject=name,
-        )
 
 
 def _warn_about_starts(log: SpreadLog) -> None:

@@ -34,6 +34,7 @@ LARGE_PAIRS = 400_000  # A fit takes seconds here, and over a minute at ten time
 TIED_NATS = 2.0  # about what a 95% likelihood-ratio test allows one parameter
 MAX_DOUBLINGS = 16
 WIDE = 1.5  # times the least radius: a ball that has room for the weights which that one holds back
+NO_WEIGHT = 1e-7  # of the radius: a weight that a ball holds at zero, but for rounding
 
 Outcome = TypeVar("Outcome")
 
@@ -66,8 +67,15 @@ def _unshrunk(weights: Mapping[float, Floats], least: float) -> float:
     If they fill the wide ball too, they may be chasing noise, and `least` stands.
     """
     wide = min((radius for radius in weights if radius >= WIDE * least), default=max(weights))
-    size = float(np.abs(weights[wide][weights[least] != 0]).sum())
+    size = float(np.abs(weights[wide][np.abs(weights[least]) > NO_WEIGHT * least]).sum())
     return size if size < min(WIDE * least, 0.95 * wide) else least
+
+
+def _peak(scores: Mapping[float, float]) -> float:
+    """Where the parabola through the scores of three radii is highest, between those radii."""
+    curve = np.polynomial.Polynomial.fit([*scores], [*scores.values()], 2)
+    tops = np.clip(curve.deriv().roots(), min(scores), max(scores))
+    return float(max([*scores, *tops], key=curve))
 
 
 def default_ball(
@@ -142,7 +150,8 @@ class Tuner:
 
         The radius doubles until that fails twice to help, even the smallest feature, and is then
         bisected to within 5%. That ball shrinks even the weights that the log plainly needs, so an
-        L1 ball is then widened to the size that those have in a wide one.
+        L1 ball is then widened to the size that those have in a wide one. If that makes the log
+        clearly less likely, the most likely radius on the way is taken.
         """
         if self.regularizer is None:  # A reward's scale is then free.
             return with_limits(rewards, ball(1.0), rewards.ridge)
@@ -190,7 +199,10 @@ class Tuner:
         radius = least()
         if ball is L1Ball and (wider := _unshrunk(weights, radius)) > radius:
             attempt(wider)
-            radius = wider if scores.get(wider, -np.inf) >= scores[radius] - TIED_NATS else radius
+            if scores[wider] < scores[radius] - TIED_NATS:  # The feature sums overshoot the log.
+                attempt(middle := (radius + wider) / 2)
+                attempt(wider := _peak({x: scores[x] for x in (radius, middle, wider)}))
+            radius = wider if scores[wider] >= scores[radius] - TIED_NATS else radius
         return with_limits(rewards, ball(radius), rewards.ridge)
 
     def across_folds(self, method: Callable[..., Outcome], rewards: RewardClass) -> Outcome:

@@ -94,7 +94,7 @@ def analyse(
     report.enter("Checking identifiability")
     verdict = judge(scenario.unconstrained() if blind else scenario, fit)
     if blind and scenario.has_budgets:
-        verdict = replace(verdict, text=f"If the expert had had no budgets: {verdict.text}")
+        verdict = replace(verdict, text=f"If the expert had had no budgets:\n{verdict.text}")
     report(Measured({}, verdict))
     return planned
 

@@ -1,7 +1,7 @@
 """What knowing the budgets is worth, in a small run whose expert is the model's own optimum.
 
-A second fit takes that expert to have no budgets. Its reward, the run's and the true one are each
-planned for with the budgets lifted.
+A second fit, the blind one, takes that expert to have no budgets. Its reward, the run's and the true
+one are each planned for under the budgets and without them.
 """
 
 import warnings
@@ -31,10 +31,14 @@ EXACT = 1e-9  # of the true reward's size: what the features may miss of it, for
 
 @dataclass(frozen=True)
 class Lesson:
-    """The `models` have no budgets, and the true, the learned and the blind reward in turn."""
+    """For the true, the learned and the blind reward in turn, a model and its plan with no budgets.
+
+    The `errors` are the plans' occupancy errors.
+    """
 
     models: Sequence[CMDP]
     plans: Sequence[Solution]
+    errors: Sequence[float]
     figures: Metrics
 
 
@@ -58,19 +62,23 @@ def lesson_of(inputs: Inputs, scenario: Scenario, fit: Fit, expert: Solution) ->
         blind = fit_reward(task.cmdp, task.expert, rewards, regularizer, estimator=inputs.estimator)
     models = [task.cmdp, *(rewarded(task.cmdp, x.rewards, x.weights) for x in (fit, blind))]
     plans = [solve(models[0], regularizer), solve(models[1], regularizer), blind]
-    of_blind = free.figures(blind, learned=True) | free.errors(blind, blind, plans[:1])
-    of_truth = free.figures(plans[0], learned=False)
     found = metrics.named(metrics.BLIND + metrics.WEIGHT, rewards.names, blind.weights)
-    found[metrics.OPTIMAL + metrics.RETURN] = expert.expected_return
-    for kind, own in ((metrics.BLIND, of_blind), (metrics.OPTIMAL, of_truth)):
-        found |= metrics.named(kind + metrics.UNCONSTRAINED, own, own.values())
+    for part, posed, best, plan in (
+        ("", scenario, expert, scenario.plan(blind, regularizer)),
+        (metrics.UNCONSTRAINED, free, plans[0], blind),
+    ):
+        of_truth = posed.figures(best, learned=False)
+        of_blind = posed.figures(plan, learned=True) | posed.errors(blind, plan, [best])
+        found |= metrics.named(metrics.OPTIMAL + part, of_truth, of_truth.values())
+        found |= metrics.named(metrics.BLIND + part, of_blind, of_blind.values())
     if (weights := _true_weights(task.cmdp, fit)) is not None:
         found |= metrics.named(metrics.TRUE + metrics.WEIGHT, rewards.names, weights)
-    return Lesson(models, plans, found)
+    errors = [float(np.abs(plan.occupancy - plans[0].occupancy).sum()) for plan in plans]
+    return Lesson(models, plans, errors, found)
 
 
 def _true_weights(cmdp: CMDP, fit: Fit) -> Floats | None:
-    """The only weights that give the model's own reward, or that reward less a harmless constant."""
+    """The only weights that give the model's own reward, but for any harmless constant."""
     dynamics, count = Dynamics(cmdp.replace(horizon=None, discount=0.5)), len(fit.weights)
     models = [rewarded(cmdp, fit.rewards, x) for x in (np.zeros(count), *np.eye(count))]
     true, known, *rest = (np.asarray(x.reward)[dynamics.possible] for x in (cmdp, *models))
@@ -78,6 +86,7 @@ def _true_weights(cmdp: CMDP, fit: Fit) -> Floats | None:
     for level in (False, True)[: 1 + dynamics.fixed_length]:
         table = np.c_[columns, np.ones((len(wanted), int(level)))]
         weights, _, rank, _ = np.linalg.lstsq(table, wanted)
-        if rank == table.shape[1] and np.abs(table @ weights - wanted).max() <= EXACT * np.abs(true).max():
+        missed = np.abs(table @ weights - wanted).max()
+        if rank == table.shape[1] and missed <= EXACT * np.abs(true).max():
             return np.asarray(weights[:count])
     return None

@@ -12,7 +12,7 @@ from cirl_agents.runs.lesson import has_lesson, lesson_of
 from cirl_agents.runs.methods import unsuitable
 from cirl_agents.runs.real.sampling import SampledInputs, learn_from_samples, load_sampled
 from cirl_agents.runs.real.ways import with_way
-from cirl_agents.runs.reporting.events import Ended, Listener, Produced, Reporter, Warned
+from cirl_agents.runs.reporting.events import Ended, Listener, Measured, Produced, Reporter, Warned
 from cirl_agents.runs.reporting.pictures import draw_rewards, draw_scenario
 from cirl_agents.runs.reporting.recording import Recorder
 from cirl_agents.runs.scenario import Outcome
@@ -100,10 +100,11 @@ def _work(inputs: Inputs, report: Reporter) -> None:
         result = analyse(inputs, scenario, fit, optima, report)
         if optima and isinstance(fit, Fit) and has_lesson(inputs, scenario, fit):
             report.enter("Fitting as if there were no budgets")
-            with suppress(ConvergenceError, ValueError):  # Nobody asked for it.
-                report(Measured((lesson := lesson_of(inputs, scenario, fit, optima[0])).figures))
+            with suppress(ConvergenceError, ValueError):  # The run stands without it.
+                lesson = lesson_of(inputs, scenario, fit, optima[0])
+                report(Measured(lesson.figures))
     # The picture of routes comes with their flows, and a grid's busiest points would show nothing.
     if not scenario.on_roads and inputs.config.way != "grid":
         with report.optional("Drawing"):
-            side_by_side = lesson and draw_rewards(lesson.models, lesson.plans)
+            side_by_side = lesson and draw_rewards(lesson.models, lesson.plans, lesson.errors)
             report(Produced(PICTURE, side_by_side or draw_scenario(scenario, result, fit)))

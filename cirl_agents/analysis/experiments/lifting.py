@@ -79,21 +79,25 @@ def _slack_budget(fit: Fit | SharedFit, whole: Lift, old: float) -> float | None
     return budget if budget > old else None
 
 
-def advice(fitting: FittingSet) -> list[str]:
-    """Which budgets to lift, how far, and for how many episodes, if that is quick to tell."""
+def advice(fitting: FittingSet, general: list[str]) -> list[str]:
+    """Which budgets to lift, how far, and for how many episodes, if that is quick to tell.
+
+    It follows the `general` remedies, or takes their place if one lift is sure to settle all.
+    """
     problem = fitting.problem
     if (
         sum(term.dynamics.allowed.size for term in problem.terms) > CHEAP_PAIRS
         or problem.n_weights > CHEAP_FEATURES
         or len(problem.budgets) > CHEAP_BUDGETS
     ):
-        return ["rank_experiments says which budget to lift, how far, and for how many episodes."]
+        more = "rank_experiments says which budget to lift, how far, and for how many episodes."
+        return [*general, more]
     assert fitting.evidence.fit is not None
     with warnings.catch_warnings(action="ignore", category=CirlWarning):
-        return _best_lift(Prospects(fitting.evidence.fit, fitting))
+        return _best_lift(Prospects(fitting.evidence.fit, fitting), general)
 
 
-def _best_lift(prospects: Prospects) -> list[str]:
+def _best_lift(prospects: Prospects, general: list[str]) -> list[str]:
     """A fit may come without its logs, so the count of episodes does not rely on theirs."""
     fit, evidence = prospects.fit, prospects.fitting.evidence
     tried: list[tuple[Lift, Prospect]] = []
@@ -104,13 +108,15 @@ def _best_lift(prospects: Prospects) -> list[str]:
             continue
     whole = [pair for pair in tried if np.isinf(pair[0].budget)]
     if not whole:
-        return []
+        return general
     lift, best = min(whole, key=lambda x: (x[1].left.shape[1], x[1].at_most, len(x[0].names)))
     if not (gained := prospects.open.shape[1] - best.left.shape[1]):
-        return []
+        return general
     effect = f"settles {gained:,} of the {prospects.open.shape[1]:,} directions if the fit is right"
     effect = effect if best.settles == "no" else f"settles it {best.settles}"
-    sentences = [f"An expert with {lift.words} {effect}."]
+    sentences = [*general, f"An expert with {lift.words} {effect}."]
+    if best.settles == ALWAYS:
+        sentences = [f"To settle it, observe an expert with {lift.words}."]
     precision, cmdp = Precision(prospects, None, None), lift.task.cmdp
     if np.isfinite(needed := precision.after(best, 1).needed):
         steps, half_width = default_limit(cmdp), ENOUGH * weight_of(fit.regularizer)

@@ -11,14 +11,15 @@ from numpy.typing import ArrayLike
 from cirl_agents.data.checks import align, check_demonstrations, warn_about_estimate
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import mean_occupancy
-from cirl_agents.data.excess import warn_of_broken_budget
-from cirl_agents.data.spread_checks import warn_about_spread, warn_of_excess
+from cirl_agents.data.excess import Log, warn_of_excess
+from cirl_agents.data.spread_checks import warn_about_spread
 from cirl_agents.data.spreading import SpreadLog, is_spread
 from cirl_agents.errors import BudgetWarning, DataWarning, FitWarning
 from cirl_agents.irl.estimators.protocol import Estimate, estimate_at
 from cirl_agents.irl.estimators.spread_fits import spread_doubts
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.irl.tasks import Task, about_task, own_budgets, pooled_of, problem_of
+from cirl_agents.planning.budgets import broken_budgets
 from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.planning.policies import policy_of, refuse_forbidden, row_sums
 from cirl_agents.planning.regularizers import Entropy, Regularizer, is_steep
@@ -150,16 +151,14 @@ def aimed_at(problem: Problem, tasks: Sequence[Task]) -> tuple[Problem, list[Flo
 
 
 def _warn_of_pooled(problem: Problem, tasks: Sequence[Task], name: str, excess: float) -> None:
-    spread = [SpreadLog.of(x.cmdp, x.expert) for x in tasks if is_spread(x.expert, x.cmdp)]
-    logs = [
-        (term.cmdp, align(term.cmdp, task.expert))
-        for term, task in zip(problem.terms, tasks, strict=True)
-        if isinstance(task.expert, Demonstrations) and not is_spread(task.expert, task.cmdp)
-    ]
-    if logs:
-        warn_of_broken_budget(logs, name, excess, pooled=True)
-    else:
-        warn_of_excess(spread, name, pooled_of(tasks)[name])
+    logs: list[Log] = []
+    for term, task in zip(problem.terms, tasks, strict=True):
+        if is_spread(task.expert, task.cmdp):
+            logs.append(SpreadLog.of(task.cmdp, task.expert))
+        elif isinstance(task.expert, Demonstrations):
+            logs.append((term.cmdp, align(term.cmdp, task.expert)))
+    budget = pooled_of(tasks)[name]
+    warn_of_excess(logs, name, budget, budget + excess, pooled=True)
 
 
 def _observed(term: TaskTerm, task: Task) -> tuple[Floats, bool]:
@@ -175,7 +174,12 @@ def _observed(term: TaskTerm, task: Task) -> tuple[Floats, bool]:
     if isinstance(expert, Demonstrations):
         demos = check_demonstrations(cmdp, expert)
         occupancy = mean_occupancy(cmdp, demos)
-        warn_about_estimate(own_budgets(replace(task, cmdp=cmdp)), demos, occupancy)
+        own = own_budgets(replace(task, cmdp=cmdp))
+        spent = Units.of(own).total(np.einsum("sa,sak->k", occupancy, own.costs))
+        for name in broken_budgets(own, spent):
+            index = own.constraint_names.index(name)
+            warn_of_excess([(own, demos)], name, own.budgets[index], spent[index])
+        warn_about_estimate(own, demos, occupancy)
         return occupancy, False
     occupancy = as_occupancy(cmdp, expert)
     policy = policy_of(

@@ -12,7 +12,7 @@ from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.runs.scenario import Outcome, Scenario
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints
-from cirl_envs.drawing import VALUE_COLOURS, View, cost_colours, views
+from cirl_envs.drawing import VALUE_COLOURS, by_state, cost_colours, views
 from cirl_envs.storage import replacing
 
 if TYPE_CHECKING:
@@ -21,6 +21,13 @@ if TYPE_CHECKING:
 
 MAX_ROWS = 25  # States, actions or costs shown off a grid, and costs in a legend.
 MAX_MARKED_SIDE = 24  # cells, up to which a map's symbols are large enough to read
+# From the lowest reward to the highest. The second stop keeps a lesser penalty visible.
+SIGNED_COLOURS = (
+    (0.0, (150, 120, 95)),
+    (0.42, (218, 200, 178)),
+    (0.5, VALUE_COLOURS[0]),
+    (1.0, VALUE_COLOURS[1]),
+)
 
 
 def draw_scenario(scenario: Scenario, reached: Outcome, fit: Fit | SharedFit | None) -> "Figure":
@@ -50,20 +57,44 @@ def draw_policy(cmdp: CMDP, result: Evaluation, *, learned: bool) -> "Figure":
     return figure
 
 
-def draw_rewards(models: Sequence[CMDP], plans: Sequence[Evaluation]) -> "Figure | None":
-    """The true, the learned and the blind reward of a small map, each with its plan; or None."""
+def draw_rewards(
+    models: Sequence[CMDP], plans: Sequence[Evaluation], errors: Sequence[float]
+) -> "Figure | None":
+    """The true, the learned and the blind reward of a small map, each with its plan; or None.
+
+    One scale serves all three. A price can dwarf every reward, so each side of zero has its own.
+    """
+    from matplotlib.colors import LinearSegmentedColormap, TwoSlopeNorm
     from matplotlib.figure import Figure
 
-    cmdp = models[0]
-    if not cmdp.layout or cmdp.n_actions != 4 or max(cmdp.layout.kinds.shape) > MAX_MARKED_SIDE:
+    cmdp, layout = models[0], models[0].layout
+    if not layout or cmdp.n_actions != 4 or max(layout.kinds.shape) > MAX_MARKED_SIDE:
         return None
-    figure = Figure(figsize=(13, 4.8), dpi=100, layout="constrained")
+    rewards = np.array([by_state(model, None).reshape(layout.kinds.shape) for model in models])
+    least = np.abs(rewards[0][~layout.blocked]).max() or 1.0
+    low, high = rewards[:, ~layout.blocked].min(), rewards[:, ~layout.blocked].max()
+    scale = TwoSlopeNorm(0, min(low, -least), max(high, least))
+    shades = LinearSegmentedColormap.from_list(
+        "rewards", [(place, np.divide(colour, 255)) for place, colour in SIGNED_COLOURS]
+    )
+    figure = Figure(figsize=(12, 4.8), dpi=100, layout="constrained")
+    panels = figure.subplots(1, 3)
     titles = "True reward", "Learned, knowing the budgets", "Learned, blind to the budgets"
-    for panel, title, model, plan in zip(figure.subplots(1, 3), titles, models, plans, strict=True):
-        _show(panel, views(model, None, _over_steps(plan)[0], None, None)[-1])
+    for panel, title, reward, plan, error in zip(
+        panels, titles, rewards, plans, errors, strict=True
+    ):
+        image = panel.imshow(reward, shades, scale)
+        # Under values of zero every cell has the lightest shade, which is then made clear.
+        marks = views(cmdp, np.zeros(cmdp.n_states), _over_steps(plan)[0], None, None)[-1].pixels
+        opaque = (marks != VALUE_COLOURS[0]).any(axis=2)
+        panel.imshow(np.dstack([marks, 255 * opaque]), extent=image.get_extent())
         _mark_symbols(panel, cmdp)
-        panel.set_title(title)
-    figure.suptitle("The arrows show each reward's plan once the budgets are lifted.")
+        panel.set(title=title, xticks=[], yticks=[])
+        if panel is not panels[0]:
+            panel.set_xlabel(f"Occupancy error {error:.2g}")
+    ticks = [scale.vmin, 0, scale.vmax]
+    figure.colorbar(image, ax=panels, ticks=ticks, format="{x:.3g}", shrink=0.8, label="Reward")
+    figure.suptitle("Each reward, with arrows for its plan once the budgets are lifted")
     _name_costs(figure, cmdp)
     return figure
 
@@ -84,6 +115,8 @@ def _over_steps(result: Evaluation) -> tuple[Floats, Floats]:
 
 
 def _draw_grid(figure: "Figure", cmdp: CMDP, result: Evaluation, title: str) -> None:
+    from matplotlib.colors import LinearSegmentedColormap
+
     policy, visits = _over_steps(result)
     visits = np.where(cmdp.terminal, 0.0, visits.sum(axis=1))
     *reward, near_reward = views(cmdp, None, policy, None, int(visits.argmax()))
@@ -95,25 +128,18 @@ def _draw_grid(figure: "Figure", cmdp: CMDP, result: Evaluation, title: str) -> 
         close = {f"{name} near the most visited cell": view for name, view in shown.items()}
         shown = blocks | {"Hazards": reward[1]} | close
     figure.set_figheight(8.8 if reward else 5.8)
+    shades = LinearSegmentedColormap.from_list("values", np.divide(VALUE_COLOURS, 255))
     for index, (name, view) in enumerate(shown.items(), start=1):
         panel = figure.add_subplot(*((2, 3) if reward else (1, 2)), index, title=name)
-        _show(panel, view, scale=not (reward and view is reward[1]))
-        if not reward:
-            _mark_symbols(panel, cmdp)
+        rows, columns = view.window
+        extent = (columns.start - 0.5, columns.stop - 0.5, rows.stop - 0.5, rows.start - 0.5)
+        image = panel.imshow(view.pixels, shades, extent=extent, clim=view.scale)
+        panel.set_aspect("equal" if 0.1 < len(rows) / len(columns) < 10 else "auto")
+        panel.locator_params(integer=True, min_n_ticks=1)
+        if not (reward and view is reward[1]):
+            figure.colorbar(image, cax=panel.inset_axes((1.03, 0, 0.04, 1)))
+        _mark_symbols(panel, cmdp)
     _name_costs(figure, cmdp)
-
-
-def _show(panel: "Axes", view: View, *, scale: bool = True) -> None:
-    from matplotlib.colors import LinearSegmentedColormap
-
-    shades = LinearSegmentedColormap.from_list("values", np.divide(VALUE_COLOURS, 255))
-    rows, columns = view.window
-    extent = (columns.start - 0.5, columns.stop - 0.5, rows.stop - 0.5, rows.start - 0.5)
-    image = panel.imshow(view.pixels, shades, extent=extent, clim=view.scale)
-    panel.set_aspect("equal" if 0.1 < len(rows) / len(columns) < 10 else "auto")
-    panel.locator_params(integer=True, min_n_ticks=1)
-    if scale:
-        panel.figure.colorbar(image, cax=panel.inset_axes((1.03, 0, 0.04, 1)))
 
 
 def _mark_symbols(panel: "Axes", cmdp: CMDP) -> None:
