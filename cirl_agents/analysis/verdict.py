@@ -36,8 +36,8 @@ _FINDING_AND_REMEDY = {
     ),
     "constant": ("A constant can be added to the reward, which changes no behaviour.", ""),
     "shaping": (
-        "Some changes of {features} are potential shaping: harmless here, but not under other "
-        "dynamics.",
+        "Some changes of the reward on {features} are potential shaping: harmless here, but not "
+        "under other dynamics.",
         "add an expert under other dynamics or another discount, or use fewer features",
     ),
     "constraint": (

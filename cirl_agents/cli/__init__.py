@@ -10,7 +10,7 @@ from functools import partial
 from importlib import import_module
 
 from cirl_agents.cli import flags
-from cirl_agents.cli.help import grouped_help
+from cirl_agents.cli.help import GROUPS, grouped_help
 from cirl_agents.cli.terminal import say
 from cirl_agents.runs.settings import EvaluateConfig, TrainConfig, as_flag
 
@@ -41,9 +41,9 @@ def main(arguments: Sequence[str] | None = None, *, command: str | None = None) 
         return 0 if asked else 2
 
     module = import_module(f"{__name__}.{command}")
-    if {"-h", "--help"} & {*arguments} and (text := grouped_help(module.Arguments, prog)):
-        print(text, end="")
-        raise SystemExit(0)
+    if command in GROUPS and {"-h", "--help"} & {*arguments}:
+        print(grouped_help(module.Arguments, GROUPS[command], prog), end="")
+        return 0
     given = flags.parse(module.Arguments, arguments, prog)
     from cirl_envs.errors import CirlError, each_warning_once, reworded
 

@@ -1,20 +1,25 @@
-"""--help with the flags in groups, and those that most people need first."""
+"""--help with the flags in groups, and those that most people need first.
+
+tyro parses the flags. It groups only nested dataclasses, and keeps a docstring's line breaks at any
+width, so argparse lays the help out.
+"""
 
 import ast
 import inspect
 from argparse import ArgumentParser
+from collections.abc import Mapping
 from dataclasses import MISSING, fields
 from itertools import pairwise
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from cirl_agents.runs.settings import EvaluateConfig, TrainConfig
-
-GROUPS: dict[type, dict[str, str]] = {
-    TrainConfig: {
+# For each command with many flags, the settings under each heading.
+GROUPS = {
+    "train": {
         "Start here": "env demos budgets discount features task out",
         "The model": "env_options horizon unseen pooled_budgets",
         "The demonstrations": "columns episodes expert first_step cluster",
-        "The reward": "reward feature_columns offset signs regularizer regularizer_weight reference",
+        "The reward": "reward feature_columns offset signs",
+        "The expert's randomness": "regularizer regularizer_weight reference",
         "The fit": "method estimator bound radius ridge candidates",
         "Error bars and held-out scores": "intervals contrasts held_out hold_out",
         "Routes on a network": "links trips turns nodes costs",
@@ -22,35 +27,33 @@ GROUPS: dict[type, dict[str, str]] = {
         "The solver": "solver tol max_steps step_size updates seed",
         "Weights & Biases": "wandb wandb_project wandb_group",
     },
-    EvaluateConfig: {
-        "Start here": "unconstrained budgets env picture",
+    "evaluate": {
+        "Start here": "run unconstrained budgets env picture",
         "Other changes": "env_options discount horizon forbid features pooled_budgets policy",
         "Decisions": "what_if epsilon frontier experiments experiment_episodes",
         "Routes on a network": "close links turns nodes drop_stranded trips columns flows",
         "An environment with no table": "costs reward steps confidence",
-        "Rollouts and results": "episodes seed out wandb",
+        "Rollouts and results": "episodes seed json out wandb regularizer",
     },
 }
 
 
-def grouped_help(settings: Any, prog: str) -> str | None:
-    """The text for a dataclass of settings, or None if its flags are too few to have groups."""
-    groups = next((own for kind, own in GROUPS.items() if issubclass(settings, kind)), None)
-    if groups is None:
-        return None
+def grouped_help(settings: Any, groups: Mapping[str, str], prog: str) -> str:
+    """The text for a dataclass of settings. One with no default is positional."""
     texts, kinds = _descriptions(settings), get_type_hints(settings)
     defaults = {field.name: field.default for field in fields(settings)}
-    places = {name: title for title, names in groups.items() for name in names.split()}
     required = [name for name, default in defaults.items() if default is MISSING]
     usage = " ".join(["%(prog)s", *map(str.upper, required), "[FLAGS]"])
     parser = ArgumentParser(prog, usage, inspect.getdoc(settings), add_help=False)
-    sections = {title: parser.add_argument_group(title) for title in groups}
-    for name in dict.fromkeys([*required, *places, *defaults]):
-        section = sections[places.get(name) or [*groups][0 if name in required else -1]]
-        shown = defaults[name] not in (None, (), MISSING) and kinds[name] is not bool
-        text = (texts[name] + f" (default: {defaults[name]})" * shown).replace("%", "%%")
-        flag = name.upper() if name in required else "--" + name.replace("_", "-")
-        section.add_argument(flag, help=text, **({} if name in required else _values(kinds[name])))
+    for title, names in groups.items():
+        add = parser.add_argument_group(title).add_argument
+        for name in names.split():
+            shown = defaults[name] not in (None, (), MISSING) and kinds[name] is not bool
+            text = (texts[name] + f" (default: {defaults[name]})" * shown).replace("%", "%%")
+            if name in required:
+                add(name.upper(), help=text)
+            else:
+                add("--" + name.replace("_", "-"), help=text, **_values(kinds[name]))
     return parser.format_help()
 
 

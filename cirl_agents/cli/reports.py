@@ -1,6 +1,6 @@
 """Runs and scores as tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,6 +36,7 @@ from cirl_envs.labels import listing
 MAX_WEIGHTS = 25
 SHOWN_OF_MANY = 10
 SHOWN_DOUBTS = 5  # of several tasks
+CLEARLY_WORSE = 2.0  # times another plan's occupancy error
 SHOWN_COSTS = 2  # in the table of tasks
 
 _LIMITS = (metrics.BUDGET, metrics.MULTIPLIER)
@@ -153,7 +154,7 @@ def _report_model(run: Run) -> None:
     if run.warnings_of(OtherExpertWarning):
         line("Δμ and ΔJ are against a policy that did not make the log; see the warning.")
     if names:
-        _report_budgets(scenario, planned)
+        _report_budgets(scenario, planned, gloss=lesson)
     if isinstance(result, SharedFit) and not scenario.on_roads:
         each = sorted(
             task_rows(scenario, result, planned), key=lambda row: row[metrics.LOG_LIKELIHOOD]
@@ -173,41 +174,48 @@ def _report_lesson(
     summary: Mapping[str, float], cost_names: Sequence[str], *, entropy: bool
 ) -> None:
     """The plans for the true, the learned and the blind reward, all scored by the true one."""
-    rows: list[list[str | float | None]] = []
+    rows = []
     for part, title in (("", "Under the budgets"), (metrics.UNCONSTRAINED, "Without budgets")):
         true, *fits = (metrics.under(kind + part, summary) for kind in _LESSON)
         true[metrics.OCCUPANCY_ERROR] = 0.0
-        for own in fits:
-            if metrics.OBJECTIVE_GAP in own:
-                own[metrics.OBJECTIVE] = true[metrics.OBJECTIVE] - own[metrics.OBJECTIVE_GAP]
+        for own in fits:  # Their own objectives are under their own rewards.
+            gap = own.get(metrics.OBJECTIVE_GAP, np.nan)
+            own[metrics.OBJECTIVE] = true[metrics.OBJECTIVE] - gap
         labels = {metrics.RETURN: "return", metrics.OBJECTIVE: "objective"}
         labels |= {metrics.COST + name: f"cost {name}" for name in cost_names if part}
         labels[metrics.OCCUPANCY_ERROR] = "occupancy error (0 to 2)"
         for place, (name, label) in enumerate(labels.items()):
-            shown = (f"{x[name]:.4g}" if name in x else "" for x in (true, *fits))
+            values = (own.get(name, np.nan) for own in (true, *fits))
+            digits = 2 if name == metrics.OCCUPANCY_ERROR else 4
+            shown = ("" if np.isnan(x) else f"{x:.{digits}g}" for x in values)
             rows.append([f"{'' if place else title:<19}{label}", *shown])
     table(["Each reward's plan, scored by the true one", *_LESSON.values()], rows)
+    learned, blind = (own.get(metrics.OCCUPANCY_ERROR, np.nan) for own in fits)
+    if blind > CLEARLY_WORSE * learned:
+        sentences("Once the budgets are lifted, Learned stays far closer to True than Blind does.")
+    elif learned > CLEARLY_WORSE * blind:
+        sentences(
+            "Once the budgets are lifted, Learned strays further from True than Blind does. The "
+            "verdict says what the demonstrations leave open."
+        )
     term = "a bonus for acting at random" if entropy else "the regularizer's term"
-    sentences(
-        f"A plan maximizes its objective, which is the return plus {term}. So lifting a budget "
-        "can lower the return, if the plan gains more from that "
-        f"{'bonus' if entropy else 'term'}."
-    )
+    text = f"A plan maximizes the objective: its return plus {term}."
+    if true[metrics.RETURN] < summary[metrics.OPTIMAL + metrics.RETURN]:
+        text += " So lifting a budget can lower the return"
+        text += ", by freeing the plan to wander." if entropy else "."
+    sentences(text)
 
 
 def _report_verdict(text: str) -> None:
-    several = "\n" in text
-    paragraph("Verdict", "" if several else text)
-    if several:
-        sentences(text)
+    _report_finding("Verdict", text, sentences)
 
 
-def _report_finding(label: str, text: str) -> None:
-    """One of several lines may hold a table, and is left unbroken."""
+def _report_finding(label: str, text: str, show: Callable[[str], None] = line) -> None:
+    """One of several lines may hold a table, and by default is left unbroken."""
     several = "\n" in text
     paragraph(label, "" if several else text)
     if several:
-        line(text)
+        show(text)
 
 
 def _source(run: Run, scenario: Scenario) -> str:
@@ -238,19 +246,19 @@ def _report_endings(scenario: Scenario) -> None:
     if others or units.horizon or not any(cmdp.terminal.any() for cmdp in scenario.models):
         return
     if units.open_ended:
-        line(
+        sentences(
             "At discount 1 every episode ends once, so adding the same to every terminal cell "
             "changes no behaviour, and a goal can show as 0."
         )
         return
-    line(
+    sentences(
         "With terminal cells, only the trade-off between the reward of a step and that of "
         f"ending is learned. Adding {units.total(units.discount):.4g} to every terminal cell and 1 "
         "to every other cell changes no behaviour, so a goal can show as 0 if steps cost."
     )
 
 
-def _report_budgets(scenario: Scenario, result: Outcome) -> None:
+def _report_budgets(scenario: Scenario, result: Outcome, *, gloss: bool) -> None:
     figures = scenario.figures(result, learned=False) | scenario.limits(result)
     broken, rows = scenario.excess(result), []
     for index, name in enumerate(scenario.cost_names):
@@ -267,7 +275,7 @@ def _report_budgets(scenario: Scenario, result: Outcome) -> None:
                 verb = "has a price" if estimated else "binds"  # It may have one by chance.
                 note = note or f"{verb} in {binding:,} of {len(scenario.tasks):,} tasks"
         rows.append([name, figures[metrics.COST + name], *limits, note])
-    table(["Constraint", "Cost", "Budget", "Multiplier", ""], rows)
+    table(["Constraint", "Cost", "Budget", "Multiplier" + " (price)" * gloss, ""], rows)
 
 
 def _report_tasks(rows: Sequence[Mapping[str, Any]], which: str) -> None:
@@ -336,33 +344,35 @@ def _report_agreement(figures: Mapping[str, float], *, brief: bool = False) -> N
 
 
 def _report_weights(run: Run, fit: Fit | SharedFit, scenario: Scenario) -> None:
-    names, values, header = fit.rewards.names, fit.weights, ["Feature", "Weight"]
     found = run.uncertainty
     by_cell = run.config["features"] in BY_CELL and not scenario.on_roads
-    if by_cell := by_cell and found is None and run.config["offset"] is None:
-        cells = cell_rewards(fit, scenario.models)
-        names, values, header = tuple(cells), np.array([*cells.values()]), ["Cell", "Reward"]
+    by_cell = by_cell and found is None and run.config["offset"] is None
+    own = dict(zip(fit.rewards.names, fit.weights.tolist(), strict=True))
+    true, blind = (
+        metrics.under(kind + metrics.WEIGHT, run.summary) for kind in (metrics.TRUE, metrics.BLIND)
+    )
+    if blind:
+        header = ["Reward of a cell" if by_cell else "Weight of a feature"]
+        columns = {"True": true, "Learned": own, "Blind": blind}
+    else:
+        header = ["Cell" if by_cell else "Feature"]
+        columns = {"Reward" if by_cell else "Weight": own, "True weight": true}
+    columns = {title: weights for title, weights in columns.items() if weights}
+    if by_cell:
+        for title, weights in columns.items():
+            other = replace(fit, weights=np.array([weights[name] for name in own]))
+            columns[title] = cell_rewards(other, scenario.models)
+        own = cell_rewards(fit, scenario.models)
+    names, values = [*own], np.array([*own.values()])
     shown = np.arange(len(values))
     if len(values) > MAX_WEIGHTS:
         shown = np.argsort(-np.abs(values), kind="stable")[:SHOWN_OF_MANY]
     noise = 1e-9 * np.abs(values).max()
-    rows = [[names[i], values[i] * (abs(values[i]) > noise)] for i in shown]
-    blind = bool(metrics.under(metrics.BLIND + metrics.WEIGHT, run.summary))
-    others = {metrics.TRUE: "True weight"}
-    if blind:
-        header = ["Reward of a cell" if by_cell else "Weight of a feature", "Learned"]
-        others = {metrics.TRUE: "True", metrics.BLIND: "Blind"}
-    for kind, title in others.items():
-        if other := metrics.under(kind + metrics.WEIGHT, run.summary):
-            if by_cell:
-                weights = np.array([other[name] for name in fit.rewards.names])
-                other = cell_rewards(replace(fit, weights=weights), scenario.models)
-            place = 1 if blind and kind == metrics.TRUE else len(header)
-            header.insert(place, title)
-            for row, i in zip(rows, shown, strict=True):
-                row.insert(
-                    place, None if (x := other.get(names[i])) is None else x * (abs(x) > noise)
-                )
+    rows: list[list[str | float | None]] = []
+    for i in shown:
+        cells = (column.get(names[i]) for column in columns.values())
+        rows.append([names[i], *(x and x * (abs(x) > noise) for x in cells)])
+    header += columns
     if found is not None:
         header += ["Error", f"{found.level:.0%} interval", ""]
         marks = flags(found)

@@ -198,11 +198,13 @@ class Tuner:
                 attempt(radius * 2**exponent)
         radius = least()
         if ball is L1Ball and (wider := _unshrunk(weights, radius)) > radius:
+            floor = scores[radius] - TIED_NATS
             attempt(wider)
-            if scores[wider] < scores[radius] - TIED_NATS:  # The feature sums overshoot the log.
+            if scores.get(wider, floor) < floor:  # The feature sums overshoot the log.
                 attempt(middle := (radius + wider) / 2)
-                attempt(wider := _peak({x: scores[x] for x in (radius, middle, wider)}))
-            radius = wider if scores[wider] >= scores[radius] - TIED_NATS else radius
+                if middle in scores:
+                    attempt(wider := _peak({x: scores[x] for x in (radius, middle, wider)}))
+            radius = wider if scores.get(wider, -np.inf) >= floor else radius
         return with_limits(rewards, ball(radius), rewards.ridge)
 
     def across_folds(self, method: Callable[..., Outcome], rewards: RewardClass) -> Outcome:

@@ -1,7 +1,7 @@
 """What knowing the budgets is worth, in a small run whose expert is the model's own optimum.
 
-A second fit, the blind one, takes that expert to have no budgets. Its reward, the run's and the true
-one are each planned for under the budgets and without them.
+A second fit, the blind one, takes that expert to have no budgets. Its reward, the run's and the
+true one are each planned for under the budgets and without them.
 """
 
 import warnings
@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cirl_agents.errors import CirlWarning
+from cirl_agents.irl.comparison import occupancy_error
 from cirl_agents.irl.fit import fit_reward
 from cirl_agents.irl.limits import weak_ridge
 from cirl_agents.irl.results import Fit
@@ -73,7 +74,7 @@ def lesson_of(inputs: Inputs, scenario: Scenario, fit: Fit, expert: Solution) ->
         found |= metrics.named(metrics.BLIND + part, of_blind, of_blind.values())
     if (weights := _true_weights(task.cmdp, fit)) is not None:
         found |= metrics.named(metrics.TRUE + metrics.WEIGHT, rewards.names, weights)
-    errors = [float(np.abs(plan.occupancy - plans[0].occupancy).sum()) for plan in plans]
+    errors = [occupancy_error(plan, plans[0]) for plan in plans]
     return Lesson(models, plans, errors, found)
 
 

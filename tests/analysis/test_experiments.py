@@ -101,7 +101,7 @@ def test_one_choice_has_the_information_of_a_binomial_and_the_verdict_its_number
     assert row["width"] == pytest.approx(2 * 1.96 / np.sqrt(400 / 4), rel=1e-4)
     assert row["episodes_needed"] == np.ceil(4 * (1.96 / 0.25) ** 2)
     verdict = str(ca.identifiability(cmdp, rewards, expert=fit))
-    assert "the budget 'cost_0' lifted settles it for every reward" in verdict
+    assert "To settle it, observe an expert with the budget 'cost_0' lifted." in verdict
     assert "about 250 episodes of up to 1 step " in verdict
     assert "A budget of 0.53 does as well, but only if the fit is right" in verdict
 

@@ -50,3 +50,14 @@ def test_the_search_for_a_radius_follows_the_features_units(units):
     tuner = Tuner([ca.Task(cmdp, demos)], ca.Entropy(), "occupancy", lambda *_: None)
     fit = tuner.fit(tuner.prepared(ca.LinearRewards(features * units)), rescue=False)
     assert fit.weights * units == pytest.approx([1, -1, 1], abs=0.15)
+
+
+def test_the_searched_radius_does_not_shrink_a_weight_that_the_log_needs():
+    env = gym.make("cirl/PaperGrid-v0")
+    cmdp, features = env.unwrapped.cmdp, ca.ready_features(env.unwrapped.cmdp, "contrasts")
+    demos = ca.collect(env, ca.solve(cmdp, ca.Entropy()), 300, seed=1)
+    tuner = Tuner([ca.Task(cmdp, demos)], ca.Entropy(), "occupancy", lambda *_: None)
+    fit = tuner.fit(tuner.prepared(ca.LinearRewards(features)), rescue=False)
+    wide = ca.fit_reward(cmdp, demos, ca.LinearRewards(features, bound=ca.L1Ball(5.0)))
+    assert np.abs(wide.weights[1:]).max() > 1  # The hazards' weights chase the noise.
+    assert fit.weights == pytest.approx([wide.weights[0], 0, 0], abs=1e-4)

@@ -11,9 +11,9 @@ from cirl_envs import CMDP, save_cmdp
 
 
 def test_a_hazard_behind_a_binding_budget_is_ambiguous_and_does_not_transfer(cirl, score):
-    last = cirl("train --out=run").out.splitlines()[-1]
+    printed = cirl("train --out=run").out
     verdict = ca.load_run("run").verdict
-    assert last == f"Verdict: {verdict.text}"
+    assert printed.endswith(f"Verdict: \n{verdict.text}\n")
     assert (verdict.identified, verdict.ambiguous_dimension) == (False, 2)
     assert all(words in verdict.text for words in ("'upper'", "'lower'", "To settle it"))
 
