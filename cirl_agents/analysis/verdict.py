@@ -15,7 +15,7 @@ from cirl_agents.data.spreading import frame_of
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.irl.rewards import LinearRewards, NonlinearRewards, RewardClass, is_limited
 from cirl_agents.planning.columns import dense
-from cirl_envs.arrays import Floats
+from cirl_envs.arrays import Bools, Floats
 
 MOST_PRICES = 3  # ambiguities behind budgets that each get a line
 
@@ -133,12 +133,18 @@ def spoken(rewards: RewardClass, names: Sequence[str]) -> str:
 
 def _settled(fitting: FittingSet, ambiguities: Sequence[Ambiguity], unsure: Floats) -> list[str]:
     """A line on the weights that no ambiguity moves, and no `unsure` direction (D, n) either."""
-    rows = [x.directions * fitting.weight_scales for x in ambiguities if x.source != "constant"]
-    sizes = np.abs(np.vstack([*rows, unsure.T]))
-    moved = (sizes > SUBSPACE_TOLERANCE * sizes.max(axis=1, keepdims=True)).any(axis=0)
-    rewards, shifts = fitting.evidence.rewards, len(rows) < len(ambiguities)
-    names = [name for name, free in zip(rewards.names, moved, strict=True) if not free]
-    if len(names) <= shifts:  # Up to a constant, any one weight is settled.
+
+    def moved(rows: Sequence[Floats]) -> Bools:
+        sizes = np.abs(np.vstack([unsure.T[:0], *rows]))
+        return np.asarray((sizes > SUBSPACE_TOLERANCE * sizes.max(axis=1, keepdims=True)).any(0))
+
+    scaled = [(one.source, one.directions * fitting.weight_scales) for one in ambiguities]
+    free = moved([unsure.T, *(rows for source, rows in scaled if source != "constant")])
+    shifted = moved([rows for source, rows in scaled if source == "constant"]) & ~free
+    if not (shifts := bool(shifted.sum() > 1)):  # One weight alone has nothing to differ from.
+        free |= shifted
+    rewards = fitting.evidence.rewards
+    if not (names := [rewards.names[index] for index in np.flatnonzero(~free)]):
         return []
     return [f"Settled{' up to a constant' * shifts}: the reward on {spoken(rewards, names)}."]
 

@@ -92,9 +92,20 @@ def test_a_weight_that_adds_to_the_grounds_is_not_called_its_cells_reward():
     assert not claims(verdict)[1]
 
 
+def test_a_constant_leaves_only_differences_settled():
+    expert = ca.solve(PAPER, ENTROPY).occupancy
+    cells = ca.LinearRewards(ca.ready_features(PAPER, "cells"))
+    verdict = ca.identifiability(PAPER, cells, expert=expert).verdict
+    assert verdict.startswith("Settled up to a constant: the reward on '.' and 'G' cells.\n")
+    assert not claims(verdict)[1]
+    values = np.c_[np.ones(36), cells.features.toarray()[:, 1:]]
+    level = ca.LinearRewards(values, names=["one", *cells.names[1:]])
+    assert claims(ca.identifiability(PAPER, level, expert=expert).verdict)[0] == ["G"]
+
+
 def test_a_budget_that_only_the_fit_leaves_slack_settles_nothing():
-    demos = ca.collect(gym.make("cirl/PaperGrid-v0"), ca.solve(PAPER, ENTROPY), 100, seed=0)
-    cmdp = PAPER.replace(budgets={"upper": 0.015, "lower": 0.1})
+    demos = ca.collect(gym.make("cirl/PaperGrid-v0"), ca.solve(PAPER, ENTROPY), 300, seed=2)
+    cmdp = PAPER.replace(budgets={"lower": 0.1})
     rewards = ca.LinearRewards(ca.ready_features(cmdp, "contrasts"))
     fit = ca.fit_reward(cmdp, demos, rewards, estimator="likelihood")
     verdict = ca.identifiability(cmdp, rewards, expert=fit).verdict
