@@ -109,7 +109,7 @@ def views(
         agent, centre: the states in which the agent is, and around which a close-up is.
     """
     marks = find_landmarks(cmdp, agent)
-    values = by_state(cmdp, values)
+    values = _by_state(cmdp, values)
     table = None if policy is None else as_policy_table(policy, cmdp.allowed.shape)
     chances = None if table is None else as_distributions("policy", table, table.shape)
     side = max(marks.height, marks.width)
@@ -200,8 +200,7 @@ def _overviews(
     return [View(panel, covered, _value_range(means[floors > 0])) for panel in pixels]
 
 
-def by_state(cmdp: CMDP, values: ArrayLike | None) -> Floats:
-    """The `values` of `views`, as (S,)."""
+def _by_state(cmdp: CMDP, values: ArrayLike | None) -> Floats:
     if values is None:
         given = cmdp.given_reward
         if given is None or cmdp.reward is None:

@@ -20,9 +20,9 @@ from cirl_agents.analysis.verdict import (
     caveats,
     findings,
     flaw_of,
-    listing,
     not_covered,
     remedies,
+    spoken,
     too_near,
 )
 from cirl_agents.irl.comparison import DEFAULT_REGULARIZER
@@ -141,16 +141,17 @@ def identifiability(
     if settled and fewest < count:
         sentences.append(f"Whether it is {fewest} or {count} directions {too_near(reasons)}")
     if weak.size:
-        features = listing(named(weak / np.linalg.norm(weak, axis=0), rewards.names, share=0.2))
+        moved = named(weak / np.linalg.norm(weak, axis=0), rewards.names, share=0.2)
         sentences.append(
-            f"A change of {features} is identified only weakly (angle {angles[0]:.2g} "
-            "radians), so it takes much data to estimate."
+            f"A change of the reward on {spoken(rewards, moved)} is identified only weakly (angle "
+            f"{angles[0]:.2g} radians), so it takes much data to estimate."
         )
     if rare.size:
+        moved = named(rare, rewards.names, share=0.01)
         sentences.append(
-            f"In practice a change of {listing(named(rare, rewards.names, share=0.01))} is not "
-            f"pinned down: it shows only in actions with a probability below "
-            f"{UNUSED_PROBABILITY:g}, so do not rely on those weights or their ranges."
+            f"In practice a change of the reward on {spoken(rewards, moved)} is not pinned down: "
+            f"it shows only in actions with a probability below {UNUSED_PROBABILITY:g}, so do not "
+            "rely on those weights or their ranges."
         )
     if more:
         sentences.append(

@@ -469,7 +469,7 @@ def report_score(score: Score, *, sampled: bool = False) -> None:
         header.append(f"{rolled.episodes:,} rollouts, {rolled.confidence:.0%}")
     table(header, rows)
     if regularized:
-        line(
+        sentences(
             f"The objective is the return under the {planned_with} reward plus the regularizer's "
             "term, such as an entropy bonus. A plan maximizes that, so a tighter budget can raise "
             "the return, but never the objective."

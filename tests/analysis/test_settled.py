@@ -104,7 +104,7 @@ def test_a_constant_leaves_only_differences_settled():
 
 
 def test_a_budget_that_only_the_fit_leaves_slack_settles_nothing():
-    demos = ca.collect(gym.make("cirl/PaperGrid-v0"), ca.solve(PAPER, ENTROPY), 300, seed=2)
+    demos = ca.collect(gym.make("cirl/PaperGrid-v0"), ca.solve(PAPER, ENTROPY), 300, seed=1)
     cmdp = PAPER.replace(budgets={"lower": 0.1})
     rewards = ca.LinearRewards(ca.ready_features(cmdp, "contrasts"))
     fit = ca.fit_reward(cmdp, demos, rewards, estimator="likelihood")

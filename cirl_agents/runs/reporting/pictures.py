@@ -12,7 +12,7 @@ from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.runs.scenario import Outcome, Scenario
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints
-from cirl_envs.drawing import VALUE_COLOURS, by_state, cost_colours, views
+from cirl_envs.drawing import VALUE_COLOURS, cost_colours, views
 from cirl_envs.storage import replacing
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def draw_rewards(
     cmdp, layout = models[0], models[0].layout
     if not layout or cmdp.n_actions != 4 or max(layout.kinds.shape) > MAX_MARKED_SIDE:
         return None
-    rewards = np.array([by_state(model, None).reshape(layout.kinds.shape) for model in models])
+    rewards = np.array([_of_cells(model).reshape(layout.kinds.shape) for model in models])
     least = np.abs(rewards[0][~layout.blocked]).max() or 1.0
     low, high = rewards[:, ~layout.blocked].min(), rewards[:, ~layout.blocked].max()
     scale = TwoSlopeNorm(0, min(low, -least), max(high, least))
@@ -103,6 +103,12 @@ def save_picture(figure: "Figure", path: Path) -> None:
     """In the format that the path's suffix names."""
     with replacing(path) as draft:
         figure.savefig(draft)
+
+
+def _of_cells(cmdp: CMDP) -> Floats:
+    """Each state's reward (S,) as it was given, or else its mean over the actions."""
+    given, table = np.asarray(cmdp.given_reward), np.asarray(cmdp.reward)
+    return given if given.ndim == 1 else np.asarray(table.mean(axis=1, where=cmdp.allowed))
 
 
 def _over_steps(result: Evaluation) -> tuple[Floats, Floats]:
