@@ -74,9 +74,8 @@ def draw_rewards(
     least = np.abs(rewards[0][~layout.blocked]).max() or 1.0
     low, high = rewards[:, ~layout.blocked].min(), rewards[:, ~layout.blocked].max()
     scale = TwoSlopeNorm(0, min(low, -least), max(high, least))
-    shades = LinearSegmentedColormap.from_list(
-        "rewards", [(place, np.divide(colour, 255)) for place, colour in SIGNED_COLOURS]
-    )
+    stops = [(place, (r / 255, g / 255, b / 255)) for place, (r, g, b) in SIGNED_COLOURS]
+    shades = LinearSegmentedColormap.from_list("rewards", stops)
     figure = Figure(figsize=(12, 4.8), dpi=100, layout="constrained")
     panels = figure.subplots(1, 3)
     titles = "True reward", "Learned, knowing the budgets", "Learned, blind to the budgets"
