@@ -352,8 +352,10 @@ def _report_weights(run: Run, fit: Fit | SharedFit, scenario: Scenario) -> None:
         metrics.under(kind + metrics.WEIGHT, run.summary) for kind in (metrics.TRUE, metrics.BLIND)
     )
     if blind:
-        header = ["Reward of a cell" if by_cell else "Weight of a feature"]
-        columns = {"True": true, "Learned": own, "Blind": blind}
+        header = ["Reward of a cell" if by_cell else "Feature"]
+        columns = {"True": true, "Learned": own}
+        if found is None:  # Otherwise the learned weights' intervals come next.
+            columns["Blind"] = blind
     else:
         header = ["Cell" if by_cell else "Feature"]
         columns = {"Reward" if by_cell else "Weight": own, "True weight": true}

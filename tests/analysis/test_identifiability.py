@@ -167,7 +167,7 @@ def test_a_budget_of_zero_or_a_reference_hides_the_reward_behind_it():
 def test_what_only_vanishing_probabilities_identify_is_flagged():
     rewards = ca.LinearRewards(np.eye(3)[None, :, 1:], names=["seen", "rare"])
     cmdp, expert = literal.one_state([0.0] * 3), [[0.5, 0.5, 1e-30]]
-    assert "change of 'rare' is not pinned" in str(ca.identifiability(cmdp, rewards, expert=expert))
+    assert "on 'rare' is not pinned" in str(ca.identifiability(cmdp, rewards, expert=expert))
     assert "no sample shows" in str(ca.transferability(cmdp, cmdp, rewards, expert=expert))
     assert "pinned" not in str(ca.identifiability(cmdp, rewards, expert=[[0.5, 0.499, 0.001]]))
 
