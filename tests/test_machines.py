@@ -18,9 +18,12 @@ from cirl_agents.planning.linear.blas import one_blas_thread
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("flag", ["--help", "--wandb=disabled"])
+@pytest.mark.parametrize("flag", ["--help", "--method=cloning --wandb=disabled"])
 def test_output_in_a_code_page_without_greek(flag, tmp_path):
-    command, variables = [sys.executable, ROOT / "train.py", flag], {"PYTHONIOENCODING": "cp1252"}
+    command, variables = (
+        [sys.executable, ROOT / "train.py", *flag.split()],
+        {"PYTHONIOENCODING": "cp1252"},
+    )
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | variables, capture_output=True)
     assert done.returncode == 0, done.stderr
     assert "\\u03b" in done.stdout.decode("cp1252")
