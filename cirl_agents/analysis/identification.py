@@ -20,8 +20,9 @@ from cirl_agents.analysis.verdict import (
     caveats,
     findings,
     flaw_of,
-    listing,
     not_covered,
+    remedies,
+    spoken,
     too_near,
 )
 from cirl_agents.analysis.verdict_display import (
@@ -156,34 +157,40 @@ def identifiability(
         identified, up_to_constant, reasons = None, None, [flaw]
     settled = identified is not None and up_to_constant is not None
 
-    sentences = findings(evidence, ambiguities, constant, () if settled else reasons)
-    hidden = any(one.source == "constraint" for one in ambiguities)
-    if settled and hidden and evidence.fitted and evidence.converged:
-        sentences += advice(fitting)
-    if settled and fewest < count:
-        sentences.append(f"Whether it is {fewest} or {count} directions {too_near(reasons)}")
-    weak = angle_directions[:, angles < WEAK_ANGLE]
-    if weak.size:
-        features = listing(named(weak / np.linalg.norm(weak, axis=0), rewards.names, share=0.2))
-        sentences.append(
-            f"A change of {features} is identified only weakly (angle {angles[0]:.2g} "
-            "radians), so it takes much data to estimate."
-        )
-    if (rare := fitting.barely_identified()).size:
-        sentences.append(
-            f"In practice a change of {listing(named(rare, rewards.names, share=0.01))} is not "
-            f"pinned down: it shows only in actions with a probability below "
-            f"{UNUSED_PROBABILITY:g}, so do not rely on those weights or their ranges."
-        )
+    weak, rare = angle_directions[:, angles < WEAK_ANGLE], fitting.barely_identified()
     names = evidence.constraint_names()
     slack = [name for entry, name in names.items() if not evidence.movable[entry]]
+    worst = rare[:, :0]  # A sample does not prove that a budget was slack.
     if slack and evidence.fitted:
-        worst = fitting.weights_of(fitting.flat(np.ones(problem.size, bool))).shape[1]
-        if worst > ranked:
-            sentences.append(
-                f"The fit leaves room in {budgets(slack)}; if the expert did not, {worst - ranked} "
-                "more of the weights' directions can be ambiguous."
-            )
+        worst = fitting.weights_of(fitting.flat(np.ones(problem.size, bool)))
+    more = max(0, worst.shape[1] - ranked)
+    unsure = np.hstack([weak, rare, worst] if more else [weak, rare])
+    sentences = findings(fitting, ambiguities, constant, () if settled else reasons, unsure)
+    hidden = any(one.source == "constraint" for one in ambiguities)
+    if settled and hidden and evidence.fitted and evidence.converged:
+        sentences += advice(fitting, remedies(ambiguities))
+    else:
+        sentences += remedies(ambiguities)
+    if settled and fewest < count:
+        sentences.append(f"Whether it is {fewest} or {count} directions {too_near(reasons)}")
+    if weak.size:
+        moved = named(weak / np.linalg.norm(weak, axis=0), rewards.names, share=0.2)
+        sentences.append(
+            f"A change of the reward on {spoken(rewards, moved)} is identified only weakly (angle "
+            f"{angles[0]:.2g} radians), so it takes much data to estimate."
+        )
+    if rare.size:
+        moved = named(rare, rewards.names, share=0.01)
+        sentences.append(
+            f"In practice a change of the reward on {spoken(rewards, moved)} is not pinned down: "
+            f"it shows only in actions with a probability below {UNUSED_PROBABILITY:g}, so do not "
+            "rely on those weights or their ranges."
+        )
+    if more:
+        sentences.append(
+            f"The fit leaves room in {budgets(slack)}; if the expert did not, {more} more of the "
+            "weights' directions can be ambiguous."
+        )
     return Identifiability(
         identified=identified if evidence.decisive else None,
         up_to_constant=up_to_constant if evidence.decisive else None,
@@ -197,7 +204,7 @@ def identifiability(
         ),
         principal_angle=0.0 if shared else float(angles.min(initial=np.pi / 2)),
         weak_directions=(weak / scales / np.linalg.norm(weak / scales, axis=0)).T,
-        verdict=" ".join(sentences + caveats(evidence, ambiguous=not constant)),
+        verdict="\n".join(sentences + caveats(evidence, ambiguous=not constant)),
         _fitting=fitting,
     )
 

@@ -1,11 +1,23 @@
 """The findings on identifiability in plain sentences."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+
+import numpy as np
 
 from cirl_agents.analysis.evidence import Evidence
+from cirl_agents.analysis.fitting_set import FittingSet
+from cirl_agents.analysis.ranges import Extremes
 from cirl_agents.analysis.sources import Ambiguity
+from cirl_agents.analysis.subspaces import SUBSPACE_TOLERANCE
 from cirl_agents.data.spreading import frame_of
-from cirl_agents.irl.rewards import NonlinearRewards, is_limited
+from cirl_agents.errors import ConvergenceError
+from cirl_agents.irl.rewards import LinearRewards, NonlinearRewards, RewardClass, is_limited
+from cirl_agents.planning.columns import dense
+from cirl_envs.arrays import Bools, Floats
+
+MOST_PRICES = 3  # ambiguities behind budgets that each get a line
 
 # For each source: what is ambiguous, and what would settle it.
 _FINDING_AND_REMEDY = {
@@ -24,8 +36,8 @@ _FINDING_AND_REMEDY = {
     ),
     "constant": ("A constant can be added to the reward, which changes no behaviour.", ""),
     "shaping": (
-        "Some changes of {features} are potential shaping: harmless here, but not under other "
-        "dynamics.",
+        "Some changes of the reward on {features} are potential shaping: harmless here, but not "
+        "under other dynamics.",
         "add an expert under other dynamics or another discount, or use fewer features",
     ),
     "constraint": (
@@ -83,51 +95,141 @@ def too_near(reasons: Sequence[str]) -> str:
     return f"depends on what is too near a threshold to call: {'; and '.join(reasons)}."
 
 
+def spoken(rewards: RewardClass, names: Sequence[str]) -> str:
+    """Some features in running text, by a map's symbols if each weight belongs to one of those.
+
+    Such a weight is the reward of its cells, or what they pay more than the ground does.
+    """
+    if not isinstance(rewards, LinearRewards) or rewards.offset is not None:
+        return listing(names)
+    layout, features = rewards._layout, rewards.features
+    if not layout or features.shape[:-1] != (layout.kinds.size,):
+        return listing(names)
+    if features.shape[-1] > len(layout.symbols):
+        return listing(names)
+    kinds, firsts, kind_of = np.unique(layout.kinds.ravel(), return_index=True, return_inverse=True)
+    table = dense(features[firsts])
+    if not np.array_equal(dense(features), table[kind_of]):
+        return listing(names)
+
+    def symbol(row: Floats) -> str | None:
+        found = kinds[(table == row).all(axis=1)]
+        return layout.symbols[found[0]] if len(found) == 1 else None
+
+    units = np.eye(table.shape[1])
+    ground = units[np.count_nonzero(table, axis=0).argmax()]
+    plain, extra = [], []
+    for unit in units[[*map(rewards.names.index, names)]]:
+        if own := symbol(unit):
+            plain.append(own)
+        elif symbol(ground) and (own := symbol(unit + ground)):
+            extra.append(own)
+        else:
+            return listing(names)
+    parts = [f"{listing(plain)} cells"] * bool(plain)
+    parts += [f"{listing(extra)} cells relative to {symbol(ground)!r} cells"] * bool(extra)
+    return ", and on ".join(parts)
+
+
+def _settled(fitting: FittingSet, ambiguities: Sequence[Ambiguity], unsure: Floats) -> list[str]:
+    """A line on the weights that no ambiguity moves, and no `unsure` direction (D, n) either."""
+
+    def moved(rows: Sequence[Floats]) -> Bools:
+        sizes = np.abs(np.vstack([unsure.T[:0], *rows]))
+        return np.asarray((sizes > SUBSPACE_TOLERANCE * sizes.max(axis=1, keepdims=True)).any(0))
+
+    scaled = [(one.source, one.directions * fitting.weight_scales) for one in ambiguities]
+    free = moved([unsure.T, *(rows for source, rows in scaled if source != "constant")])
+    shifted = moved([rows for source, rows in scaled if source == "constant"]) & ~free
+    if not (shifts := bool(shifted.sum() > 1)):  # One weight alone has nothing to differ from.
+        free |= shifted
+    rewards = fitting.evidence.rewards
+    if not (names := [rewards.names[index] for index in np.flatnonzero(~free)]):
+        return []
+    return [f"Settled{' up to a constant' * shifts}: the reward on {spoken(rewards, names)}."]
+
+
+def _side(fitting: FittingSet, one: Ambiguity) -> str:
+    """How far the weight of an ambiguity in one feature can go, whatever the class's bound."""
+    evidence = fitting.evidence
+    if len(one.features) > 1 or evidence.parameters is None or evidence.sparse_optimum:
+        return ""
+    index, extremes = evidence.rewards.names.index(one.features[0]), Extremes(fitting, None)
+    start, move, ends = extremes.start[index], extremes.moves[index], []
+    for sign, words, outwards in ((-1, "at least", ROUND_FLOOR), (1, "at most", ROUND_CEILING)):
+        with suppress(ConvergenceError):
+            if (point := extremes.farthest(sign * move / np.linalg.norm(move))) is not None:
+                end = start + move @ point
+                end *= abs(end) > SUBSPACE_TOLERANCE * abs(start)
+                shown = Context(3, outwards).create_decimal(f"{end:.9g}")
+                ends.append(f"{words} {float(shown) + 0.0:g}")
+    return f" It is {' and '.join(ends)}." * bool(ends)
+
+
 def findings(
-    evidence: Evidence, ambiguities: Sequence[Ambiguity], constant: bool, doubts: Sequence[str]
+    fitting: FittingSet,
+    ambiguities: Sequence[Ambiguity],
+    constant: bool,
+    doubts: Sequence[str],
+    unsure: Floats,
 ) -> list[str]:
-    """The answer, what is ambiguous, and what would settle it. Any `doubts` leave it open."""
+    """What is settled and what is not, a line for each. Any `doubts` leave it open.
+
+    The columns of `unsure` are directions of the scaled weights that are barely identified, or
+    only if a budget was slack.
+    """
+    evidence = fitting.evidence
     count = sum(len(one.directions) for one in ambiguities)
     free = f"{count:,} direction{'s' * (count > 1)}"
     regularizer, known = evidence.problem.regularizer, evidence.parameters is not None
     if not evidence.decisive:
         kind = "no regularizer" if regularizer is None else type(regularizer).__name__
-        sentences = [
+        lines = [
             f"Unknown: with {kind} an expert can leave actions unused, and then the rank condition "
             "proves nothing. Pass the expert to find out."
         ]
     elif doubts:
-        sentences = [f"Unknown: the answer {too_near(doubts)}"]
-        sentences += [f"At worst the weights move in {free}."] * (not flaw_of(evidence))
+        lines = [f"Unknown: the answer {too_near(doubts)}"]
+        lines += [f"At worst the weights move in {free}."] * (not flaw_of(evidence))
     elif not count:
-        sentences = ["Identified: no other weights lead to the same behaviour."]
+        lines = ["Identified: no other weights lead to the same behaviour."]
     elif not constant:
-        sentences = [f"Not identified: the weights can move in {free} with no change in behaviour."]
+        lines = _settled(fitting, ambiguities, unsure)
+        label = "Not settled" if lines else "Not identified"
+        lines.append(f"{label}: the weights can move in {free} with no change in behaviour.")
     elif any(one.source == "constant" for one in ambiguities):
-        sentences = ["Identified up to a constant, which changes no behaviour."]
+        lines = ["Identified up to a constant, which changes no behaviour."]
     else:
-        sentences = ["The reward is identified, but its weights are not."]
+        lines = ["The reward is identified, but its weights are not."]
     priced = [one for one in ambiguities if one.source == "constraint"]
-    bound_by = list(dict.fromkeys(name for one in priced for name in one.constraints))
-    remedies = []
     for one in ambiguities:
-        if one in priced[3:] or (one.source == "constant" and constant and evidence.decisive):
+        harmless = one.source == "constant" and constant and evidence.decisive
+        if harmless or one in priced[MOST_PRICES:]:
             continue
-        sentence, remedy = _FINDING_AND_REMEDY[one.source]
         excluder = "the regularizer's reference policy"
         excluder = f"a zero in {budgets(one.constraints)}" if one.constraints else excluder
-        words = {"features": listing(one.features), "excluder": excluder}
-        sentences.append(sentence.format(**words, budgets=budgets(one.constraints)))
-        remedies.append(remedy.format(budgets=budgets(bound_by)))
-    if priced[3:]:
-        sentences.append(f"Likewise for {budgets([n for a in priced[3:] for n in a.constraints])}.")
+        finding = _FINDING_AND_REMEDY[one.source][0].format(
+            features=spoken(evidence.rewards, one.features),
+            excluder=excluder,
+            budgets=budgets(one.constraints),
+        )
+        lines.append(f"- {finding}{_side(fitting, one) if one in priced and not doubts else ''}")
+    if rest := [name for one in priced[MOST_PRICES:] for name in one.constraints]:
+        lines.append(f"- Likewise for {budgets(rest)}.")
     if known and regularizer is None and evidence.problem.terms[0].reward is None:
-        sentences.append("With no regularizer the scale is free too, and a reward of zero fits.")
-    if remedies := list(dict.fromkeys(filter(None, remedies))):
-        sentences.append(f"To settle it, {'; and '.join(remedies)}.")
+        lines.append("With no regularizer the scale is free too, and a reward of zero fits.")
     if priced and not known:
-        sentences.append("With no expert given, every finite budget was counted as binding.")
-    return sentences
+        lines.append("With no expert given, every finite budget was counted as binding.")
+    return lines
+
+
+def remedies(ambiguities: Sequence[Ambiguity]) -> list[str]:
+    """A line on what would settle them, if any needs it."""
+    priced = [name for one in ambiguities if one.source == "constraint" for name in one.constraints]
+    bound_by = budgets([*dict.fromkeys(priced)])
+    each = (_FINDING_AND_REMEDY[one.source][1].format(budgets=bound_by) for one in ambiguities)
+    ways = [*dict.fromkeys(filter(None, each))]
+    return [f"To settle it, {'; and '.join(ways)}."] * bool(ways)
 
 
 def caveats(evidence: Evidence, ambiguous: bool) -> list[str]:

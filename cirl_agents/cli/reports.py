@@ -1,6 +1,7 @@
 """Runs and scores as tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ from cirl_agents.cli.real_reports import (
     report_real_score,
     report_sampled,
 )
-from cirl_agents.cli.terminal import line, number, paragraph, seconds, table
+from cirl_agents.cli.terminal import line, number, paragraph, seconds, sentences, table
 from cirl_agents.errors import OtherExpertWarning
-from cirl_agents.irl.agreement.result import outcome_of
+from cirl_agents.irl.agreement.result import LEVEL, outcome_of
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.tasks import episodes_of
+from cirl_agents.planning.regularizers import Entropy
 from cirl_agents.planning.units import Units
 from cirl_agents.runs import metrics
 from cirl_agents.runs.analysis import task_rows
@@ -34,6 +36,7 @@ from cirl_envs.labels import listing
 MAX_WEIGHTS = 25
 SHOWN_OF_MANY = 10
 SHOWN_DOUBTS = 5  # of several tasks
+CLEARLY_WORSE = 2.0  # times another plan's occupancy error
 SHOWN_COSTS = 2  # in the table of tasks
 
 _LIMITS = (metrics.BUDGET, metrics.MULTIPLIER)
@@ -46,6 +49,7 @@ _GRADES = {
     metrics.OPTIMAL + metrics.RETURN: "Return of the optimal policy",
     metrics.SHARE: "Share of the optimal objective",
 }
+_LESSON = {metrics.OPTIMAL: "True", "": "Learned", metrics.BLIND: "Blind"}
 _LIKELIHOODS = {
     metrics.LOG_LIKELIHOOD: "Log-likelihood per step",
     metrics.HELD_OUT: "The same, held out",
@@ -62,7 +66,7 @@ def report_run(run: Run) -> None:
     line()
     line(f"Saved in {run.path}")
     if run.verdict is not None:
-        paragraph("Verdict", run.verdict.text)
+        _report_verdict(run.verdict.text)
 
 
 def _report_model(run: Run) -> None:
@@ -134,7 +138,9 @@ def _report_model(run: Run) -> None:
         and (scenario.lone or scenario.has_budgets)
     )
     columns = {"Under the budgets" if held else "Value": summary}
-    if free := metrics.under(metrics.UNCONSTRAINED, summary):
+    if lesson := metrics.BLIND + metrics.RETURN in summary:  # Its own table has the rest.
+        labels = _LIKELIHOODS if metrics.HELD_OUT in summary else {}
+    elif free := metrics.under(metrics.UNCONSTRAINED, summary):
         columns["Without budgets"] = free
         labels |= {metrics.COST + name: f"Cost {name}" for name in names}
     rows = [
@@ -143,17 +149,20 @@ def _report_model(run: Run) -> None:
         if name in summary
     ]
     subject = "Policy" if run.way == "table" else "Policy, in the model"
-    table([subject if scenario.lone else "Mean over all episodes", *columns], rows)
+    if rows:
+        table([subject if scenario.lone else "Mean over all episodes", *columns], rows)
     if run.warnings_of(OtherExpertWarning):
         line("Δμ and ΔJ are against a policy that did not make the log; see the warning.")
     if names:
-        _report_budgets(scenario, planned)
+        _report_budgets(scenario, planned, gloss=lesson)
     if isinstance(result, SharedFit) and not scenario.on_roads:
         each = sorted(
             task_rows(scenario, result, planned), key=lambda row: row[metrics.LOG_LIKELIHOOD]
         )
         _report_tasks(each, f"that the fit explains least; {TASK_TABLE} has all")
-    _report_agreement(summary)
+    if lesson:
+        _report_lesson(summary, names, entropy=isinstance(result.regularizer, Entropy))
+    _report_agreement(summary, brief=lesson)
     for name, text in (run.findings or {}).items():
         _report_finding(name.capitalize(), text)
     if run.way != "table":
@@ -161,12 +170,52 @@ def _report_model(run: Run) -> None:
         report_doubts(run)
 
 
-def _report_finding(label: str, text: str) -> None:
-    """One of several lines may hold a table, and is left unbroken."""
+def _report_lesson(
+    summary: Mapping[str, float], cost_names: Sequence[str], *, entropy: bool
+) -> None:
+    """The plans for the true, the learned and the blind reward, all scored by the true one."""
+    rows = []
+    for part, title in (("", "Under the budgets"), (metrics.UNCONSTRAINED, "Without budgets")):
+        true, *fits = (metrics.under(kind + part, summary) for kind in _LESSON)
+        true[metrics.OCCUPANCY_ERROR] = 0.0
+        for own in fits:  # Their own objectives are under their own rewards.
+            gap = own.get(metrics.OBJECTIVE_GAP, np.nan)
+            own[metrics.OBJECTIVE] = true[metrics.OBJECTIVE] - gap
+        labels = {metrics.RETURN: "return", metrics.OBJECTIVE: "objective"}
+        labels |= {metrics.COST + name: f"cost {name}" for name in cost_names if part}
+        labels[metrics.OCCUPANCY_ERROR] = "occupancy error (0 to 2)"
+        for place, (name, label) in enumerate(labels.items()):
+            values = (own.get(name, np.nan) for own in (true, *fits))
+            digits = 2 if name == metrics.OCCUPANCY_ERROR else 4
+            shown = ("" if np.isnan(x) else f"{x:.{digits}g}" for x in values)
+            rows.append([f"{'' if place else title:<19}{label}", *shown])
+    table(["Each reward's plan, scored by the true one", *_LESSON.values()], rows)
+    learned, blind = (own.get(metrics.OCCUPANCY_ERROR, np.nan) for own in fits)
+    if blind > CLEARLY_WORSE * learned:
+        sentences("Once the budgets are lifted, Learned stays far closer to True than Blind does.")
+    elif learned > CLEARLY_WORSE * blind:
+        sentences(
+            "Once the budgets are lifted, Learned strays further from True than Blind does. The "
+            "verdict says what the demonstrations leave open."
+        )
+    term = "a bonus for acting at random" if entropy else "the regularizer's term"
+    text = f"A plan maximizes the objective: its return plus {term}."
+    if true[metrics.RETURN] < summary[metrics.OPTIMAL + metrics.RETURN]:
+        text += " So lifting a budget can lower the return"
+        text += ", by freeing the plan to wander." if entropy else "."
+    sentences(text)
+
+
+def _report_verdict(text: str) -> None:
+    _report_finding("Verdict", text, sentences)
+
+
+def _report_finding(label: str, text: str, show: Callable[[str], None] = line) -> None:
+    """One of several lines may hold a table, and by default is left unbroken."""
     several = "\n" in text
     paragraph(label, "" if several else text)
     if several:
-        line(text)
+        show(text)
 
 
 def _source(run: Run, scenario: Scenario) -> str:
@@ -197,19 +246,19 @@ def _report_endings(scenario: Scenario) -> None:
     if others or units.horizon or not any(cmdp.terminal.any() for cmdp in scenario.models):
         return
     if units.open_ended:
-        line(
+        sentences(
             "At discount 1 every episode ends once, so adding the same to every terminal cell "
             "changes no behaviour, and a goal can show as 0."
         )
         return
-    line(
+    sentences(
         "With terminal cells, only the trade-off between the reward of a step and that of "
         f"ending is learned. Adding {units.total(units.discount):.4g} to every terminal cell and 1 "
         "to every other cell changes no behaviour, so a goal can show as 0 if steps cost."
     )
 
 
-def _report_budgets(scenario: Scenario, result: Outcome) -> None:
+def _report_budgets(scenario: Scenario, result: Outcome, *, gloss: bool) -> None:
     figures = scenario.figures(result, learned=False) | scenario.limits(result)
     broken, rows = scenario.excess(result), []
     for index, name in enumerate(scenario.cost_names):
@@ -226,7 +275,7 @@ def _report_budgets(scenario: Scenario, result: Outcome) -> None:
                 verb = "has a price" if estimated else "binds"  # It may have one by chance.
                 note = note or f"{verb} in {binding:,} of {len(scenario.tasks):,} tasks"
         rows.append([name, figures[metrics.COST + name], *limits, note])
-    table(["Constraint", "Cost", "Budget", "Multiplier", ""], rows)
+    table(["Constraint", "Cost", "Budget", "Multiplier" + " (price)" * gloss, ""], rows)
 
 
 def _report_tasks(rows: Sequence[Mapping[str, Any]], which: str) -> None:
@@ -270,9 +319,12 @@ def _report_routes(routes: RouteScore, changed: bool) -> None:
         )
 
 
-def _report_agreement(figures: Mapping[str, float]) -> None:
-    """The log beside the fit, if the `figures` have it."""
+def _report_agreement(figures: Mapping[str, float], *, brief: bool = False) -> None:
+    """The log beside the fit, if the `figures` have it. A `brief` pass goes without a table."""
     if metrics.P_VALUE not in figures:
+        return
+    if brief and figures[metrics.P_VALUE] > LEVEL:
+        sentences("The test of fit passes: the learned reward explains the episodes.")
         return
     rows = []
     for name, logged in metrics.under(metrics.LOGGED, figures).items():
@@ -292,21 +344,37 @@ def _report_agreement(figures: Mapping[str, float]) -> None:
 
 
 def _report_weights(run: Run, fit: Fit | SharedFit, scenario: Scenario) -> None:
-    names, values, header = fit.rewards.names, fit.weights, ["Feature", "Weight"]
     found = run.uncertainty
     by_cell = run.config["features"] in BY_CELL and not scenario.on_roads
-    if found is None and by_cell and run.config["offset"] is None:
-        cells = cell_rewards(fit, scenario.models)
-        names, values, header = tuple(cells), np.array([*cells.values()]), ["Cell", "Reward"]
+    by_cell = by_cell and found is None and run.config["offset"] is None
+    own = dict(zip(fit.rewards.names, fit.weights.tolist(), strict=True))
+    true, blind = (
+        metrics.under(kind + metrics.WEIGHT, run.summary) for kind in (metrics.TRUE, metrics.BLIND)
+    )
+    if blind:
+        header = ["Reward of a cell" if by_cell else "Feature"]
+        columns = {"True": true, "Learned": own}
+        if found is None:  # Otherwise the learned weights' intervals come next.
+            columns["Blind"] = blind
+    else:
+        header = ["Cell" if by_cell else "Feature"]
+        columns = {"Reward" if by_cell else "Weight": own, "True weight": true}
+    columns = {title: weights for title, weights in columns.items() if weights}
+    if by_cell:
+        for title, weights in columns.items():
+            other = replace(fit, weights=np.array([weights[name] for name in own]))
+            columns[title] = cell_rewards(other, scenario.models)
+        own = cell_rewards(fit, scenario.models)
+    names, values = [*own], np.array([*own.values()])
     shown = np.arange(len(values))
     if len(values) > MAX_WEIGHTS:
         shown = np.argsort(-np.abs(values), kind="stable")[:SHOWN_OF_MANY]
     noise = 1e-9 * np.abs(values).max()
-    rows = [[names[i], values[i] * (abs(values[i]) > noise)] for i in shown]
-    if true := metrics.under(metrics.TRUE + metrics.WEIGHT, run.summary):
-        header.append("True weight")
-        for row, i in zip(rows, shown, strict=True):
-            row.append(true.get(names[i]))
+    rows: list[list[str | float | None]] = []
+    for i in shown:
+        cells = (column.get(names[i]) for column in columns.values())
+        rows.append([names[i], *(x and x * (abs(x) > noise) for x in cells)])
+    header += columns
     if found is not None:
         header += ["Error", f"{found.level:.0%} interval", ""]
         marks = flags(found)
@@ -315,6 +383,8 @@ def _report_weights(run: Run, fit: Fit | SharedFit, scenario: Scenario) -> None:
             row += [f"{error:.3g}" if error < np.inf else "", span(low, high)]
             row.append(marks[i])
     table(header, rows)
+    if blind:
+        sentences("Blind is a fit that ignores the budgets, and so takes caution for preference.")
     if len(shown) < len(values):
         line(f"These are the {len(shown)} largest of {len(values):,}; {WEIGHTS} has all weights.")
     if found is not None and np.isfinite(found.intervals).any():
@@ -334,9 +404,9 @@ def _report_limits(run: Run, fit: Fit | SharedFit) -> None:
     if fit.rewards.bound is None:
         return
     bound = f"The bound ({run.config['bound']}, radius {fit.rewards.bound.radius:.3g})"
-    line(f"{bound} shaped the weights." if fit.at_bound else f"{bound} was not reached.")
-    if run.config["radius"] is None and fit.regularizer is not None:
-        line("It is the least that explains the demonstrations; --radius sets another.")
+    effect = "shaped the weights" if fit.at_bound else "was not reached"
+    searched = run.config["radius"] is None and fit.regularizer is not None
+    sentences(f"{bound} {effect}{'; --radius sets another' * searched}.")
 
 
 def report_score(score: Score, *, sampled: bool = False) -> None:
@@ -346,7 +416,7 @@ def report_score(score: Score, *, sampled: bool = False) -> None:
         line("Learned again from samples." if again else "The run's stored agent.")
         report_real_score(score, limits=True)
         if score.verdict is not None:
-            paragraph("Verdict", score.verdict.text)
+            _report_verdict(score.verdict.text)
         return
     planned_with = (
         "model's" if score.learned_return is None and score.reward == "true" else "learned"
@@ -401,7 +471,7 @@ def report_score(score: Score, *, sampled: bool = False) -> None:
         header.append(f"{rolled.episodes:,} rollouts, {rolled.confidence:.0%}")
     table(header, rows)
     if regularized:
-        line(
+        sentences(
             f"The objective is the return under the {planned_with} reward plus the regularizer's "
             "term, such as an entropy bonus. A plan maximizes that, so a tighter budget can raise "
             "the return, but never the objective."
@@ -416,7 +486,7 @@ def report_score(score: Score, *, sampled: bool = False) -> None:
     if score.agreement is not None and before is None:
         _report_agreement(score.agreement)
     if score.verdict is not None:
-        paragraph("Verdict", score.verdict.text)
+        _report_verdict(score.verdict.text)
     if score.transfer is not None:
         text = score.transfer.text
         if score.transfer.transfers is False and score.policy == "replanned":

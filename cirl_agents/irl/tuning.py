@@ -6,7 +6,7 @@ larger than the data call for. The likelihood is flat along such a weight, and n
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -27,11 +27,14 @@ from cirl_agents.planning.regularizers import Regularizer, weight_of
 from cirl_agents.solvers.balls import Ball, L1Ball
 from cirl_agents.solvers.descent.dual import DENSE_PARAMETERS
 from cirl_agents.solvers.loop import Callback
+from cirl_envs.arrays import Floats
 from cirl_envs.errors import CirlWarning, InputError, Remedy
 
 LARGE_PAIRS = 400_000  # A fit takes seconds here, and over a minute at ten times as many.
 TIED_NATS = 2.0  # about what a 95% likelihood-ratio test allows one parameter
 MAX_DOUBLINGS = 16
+WIDE = 1.5  # times the least radius: a ball that has room for the weights which that one holds back
+NO_WEIGHT = 1e-7  # of the radius: a weight that a ball holds at zero, but for rounding
 
 Outcome = TypeVar("Outcome")
 
@@ -56,6 +59,23 @@ def size_in_words(tasks: Sequence[Task]) -> str:
     if steps := max(task.cmdp.horizon or 0 for task in tasks):
         states += f" at each of {steps:,} steps"
     return states + f" in {len(tasks):,} tasks" * (len(tasks) > 1)
+
+
+def _unshrunk(weights: Mapping[float, Floats], least: float) -> float:
+    """The 1-norm, in a wide ball, of the weights that the `least` one does not hold at zero.
+
+    If they fill the wide ball too, they may be chasing noise, and `least` stands.
+    """
+    wide = min((radius for radius in weights if radius >= WIDE * least), default=max(weights))
+    size = float(np.abs(weights[wide][np.abs(weights[least]) > NO_WEIGHT * least]).sum())
+    return size if size < min(WIDE * least, 0.95 * wide) else least
+
+
+def _peak(scores: Mapping[float, float]) -> float:
+    """Where the parabola through the scores of three radii is highest, between those radii."""
+    curve = np.polynomial.Polynomial.fit([*scores], [*scores.values()], 2)
+    tops = np.clip(curve.deriv().roots(), min(scores), max(scores))
+    return float(max([*scores, *tops], key=curve))
 
 
 def default_ball(
@@ -129,11 +149,14 @@ class Tuner:
         """The class in the least ball whose fit makes the log about as likely as any tried.
 
         The radius doubles until that fails twice to help, even the smallest feature, and is then
-        bisected to within 5%.
+        bisected to within 5%. That ball shrinks even the weights that the log plainly needs, so an
+        L1 ball is then widened to the size that those have in a wide one. If that makes the log
+        clearly less likely, the most likely radius on the way is taken.
         """
         if self.regularizer is None:  # A reward's scale is then free.
             return with_limits(rewards, ball(1.0), rewards.ridge)
         scores: dict[float, float] = {}
+        weights: dict[float, Floats] = {}
         endless: list[EndlessError] = []
 
         def attempt(radius: float) -> bool:
@@ -146,7 +169,7 @@ class Tuner:
                 except EndlessError as error:  # At discount 1, small weights let loops pay.
                     endless.append(error)
                     return True
-                scores[radius] = self._score(fit)
+                scores[radius], weights[radius] = self._score(fit), fit.weights
             return fit.at_bound
 
         def least() -> float:
@@ -173,7 +196,16 @@ class Tuner:
             peaked = scores[max(scores)] < scores[radius] - TIED_NATS
             if peaked and least() == radius:
                 attempt(radius * 2**exponent)
-        return with_limits(rewards, ball(least()), rewards.ridge)
+        radius = least()
+        if ball is L1Ball and (wider := _unshrunk(weights, radius)) > radius:
+            floor = scores[radius] - TIED_NATS
+            attempt(wider)
+            if scores.get(wider, floor) < floor:  # The feature sums overshoot the log.
+                attempt(middle := (radius + wider) / 2)
+                if middle in scores:
+                    attempt(wider := _peak({x: scores[x] for x in (radius, middle, wider)}))
+            radius = wider if scores.get(wider, -np.inf) >= floor else radius
+        return with_limits(rewards, ball(radius), rewards.ridge)
 
     def across_folds(self, method: Callable[..., Outcome], rewards: RewardClass) -> Outcome:
         """`cross_validate` or `choose_ridge`, on five folds or as many as the log allows."""

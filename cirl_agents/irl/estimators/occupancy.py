@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cirl_agents.data.checks import check_demonstrations, warn_about_estimate
+from cirl_agents.data.checks import align, check_demonstrations, warn_about_estimate
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import mean_occupancy
-from cirl_agents.data.spread_checks import warn_about_spread, warn_of_excess
+from cirl_agents.data.excess import Log, warn_of_excess
+from cirl_agents.data.spread_checks import warn_about_spread
 from cirl_agents.data.spreading import SpreadLog, is_spread
 from cirl_agents.errors import BudgetWarning, DataWarning, FitWarning
 from cirl_agents.irl.estimators.protocol import Estimate, estimate_at
 from cirl_agents.irl.estimators.spread_fits import spread_doubts
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.irl.tasks import Task, about_task, own_budgets, pooled_of, problem_of
+from cirl_agents.planning.budgets import broken_budgets
 from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.planning.policies import policy_of, refuse_forbidden, row_sums
 from cirl_agents.planning.regularizers import Entropy, Regularizer, is_steep
@@ -126,7 +128,7 @@ def aimed_at(problem: Problem, tasks: Sequence[Task]) -> tuple[Problem, list[Flo
         if abs(margins[index]) <= 1 and not rough[index]:  # It is met, but for the last digits.
             budgets[index] = replace(budget, limit=budget.limit - unspent[index])
         elif margins[index] < -1 and budget.task is None and sampled[index]:
-            _warn_of_pooled(tasks, budget.name, -unspent[index])
+            _warn_of_pooled(problem, tasks, budget.name, -unspent[index])
         elif margins[index] < -1 and not sampled[index]:
             BudgetWarning._issue(
                 f"The expert breaks the budget {budget.name!r} by {-unspent[index]:.3g}, so no "
@@ -148,22 +150,15 @@ def aimed_at(problem: Problem, tasks: Sequence[Task]) -> tuple[Problem, list[Flo
     return aimed, occupancies
 
 
-def warn_of_pooled_excess(name: str, excess: float) -> None:
-    """Warn that the logged episodes' mean cost is over a pooled budget."""
-    BudgetWarning._issue(
-        f"The demonstrations break the pooled budget {name!r} by {excess:.3g}, so no feasible "
-        "policy matches them. Sampling noise does this to a budget that binds; otherwise raise "
-        "the budget.",
-        subject=name,
-    )
-
-
-def _warn_of_pooled(tasks: Sequence[Task], name: str, excess: float) -> None:
-    logs = [SpreadLog.of(x.cmdp, x.expert) for x in tasks if is_spread(x.expert, x.cmdp)]
-    if len(logs) == len(tasks):
-        warn_of_excess(logs, name, pooled_of(tasks)[name])
-    else:
-        warn_of_pooled_excess(name, excess)
+def _warn_of_pooled(problem: Problem, tasks: Sequence[Task], name: str, excess: float) -> None:
+    logs: list[Log] = []
+    for term, task in zip(problem.terms, tasks, strict=True):
+        if is_spread(task.expert, task.cmdp):
+            logs.append(SpreadLog.of(task.cmdp, task.expert))
+        elif isinstance(task.expert, Demonstrations):
+            logs.append((term.cmdp, align(term.cmdp, task.expert)))
+    budget = pooled_of(tasks)[name]
+    warn_of_excess(logs, name, budget, budget + excess, pooled=True)
 
 
 def _observed(term: TaskTerm, task: Task) -> tuple[Floats, bool]:
@@ -179,7 +174,12 @@ def _observed(term: TaskTerm, task: Task) -> tuple[Floats, bool]:
     if isinstance(expert, Demonstrations):
         demos = check_demonstrations(cmdp, expert)
         occupancy = mean_occupancy(cmdp, demos)
-        warn_about_estimate(own_budgets(replace(task, cmdp=cmdp)), demos, occupancy)
+        own = own_budgets(replace(task, cmdp=cmdp))
+        spent = Units.of(own).total(np.einsum("sa,sak->k", occupancy, own.costs))
+        for name in broken_budgets(own, spent):
+            index = own.constraint_names.index(name)
+            warn_of_excess([(own, demos)], name, own.budgets[index], spent[index])
+        warn_about_estimate(own, demos, occupancy)
         return occupancy, False
     occupancy = as_occupancy(cmdp, expert)
     policy = policy_of(

@@ -16,9 +16,18 @@ from cirl_envs.drawing import VALUE_COLOURS, cost_colours, views
 from cirl_envs.storage import replacing
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 MAX_ROWS = 25  # States, actions or costs shown off a grid, and costs in a legend.
+MAX_MARKED_SIDE = 24  # cells, up to which a map's symbols are large enough to read
+# From the lowest reward to the highest. The second stop keeps a lesser penalty visible.
+SIGNED_COLOURS = (
+    (0.0, (150, 120, 95)),
+    (0.42, (218, 200, 178)),
+    (0.5, VALUE_COLOURS[0]),
+    (1.0, VALUE_COLOURS[1]),
+)
 
 
 def draw_scenario(scenario: Scenario, reached: Outcome, fit: Fit | SharedFit | None) -> "Figure":
@@ -48,10 +57,57 @@ def draw_policy(cmdp: CMDP, result: Evaluation, *, learned: bool) -> "Figure":
     return figure
 
 
+def draw_rewards(
+    models: Sequence[CMDP], plans: Sequence[Evaluation], errors: Sequence[float]
+) -> "Figure | None":
+    """The true, the learned and the blind reward of a small map, each with its plan; or None.
+
+    One scale serves all three. A price can dwarf every reward, so each side of zero has its own.
+    """
+    from matplotlib.colors import LinearSegmentedColormap, TwoSlopeNorm
+    from matplotlib.figure import Figure
+
+    cmdp, layout = models[0], models[0].layout
+    if not layout or cmdp.n_actions != 4 or max(layout.kinds.shape) > MAX_MARKED_SIDE:
+        return None
+    rewards = np.array([_of_cells(model).reshape(layout.kinds.shape) for model in models])
+    least = np.abs(rewards[0][~layout.blocked]).max() or 1.0
+    low, high = rewards[:, ~layout.blocked].min(), rewards[:, ~layout.blocked].max()
+    scale = TwoSlopeNorm(0, min(low, -least), max(high, least))
+    stops = [(place, (r / 255, g / 255, b / 255)) for place, (r, g, b) in SIGNED_COLOURS]
+    shades = LinearSegmentedColormap.from_list("rewards", stops)
+    figure = Figure(figsize=(12, 4.8), dpi=100, layout="constrained")
+    panels = figure.subplots(1, 3)
+    titles = "True reward", "Learned, knowing the budgets", "Learned, blind to the budgets"
+    for panel, title, reward, plan, error in zip(
+        panels, titles, rewards, plans, errors, strict=True
+    ):
+        image = panel.imshow(reward, shades, scale)
+        # Under values of zero every cell has the lightest shade, which is then made clear.
+        marks = views(cmdp, np.zeros(cmdp.n_states), _over_steps(plan)[0], None, None)[-1].pixels
+        opaque = (marks != VALUE_COLOURS[0]).any(axis=2)
+        panel.imshow(np.dstack([marks, 255 * opaque]), extent=image.get_extent())
+        _mark_symbols(panel, cmdp)
+        panel.set(title=title, xticks=[], yticks=[])
+        if panel is not panels[0]:
+            panel.set_xlabel(f"Occupancy error {error:.2g}")
+    ticks = [scale.vmin, 0, scale.vmax]
+    figure.colorbar(image, ax=panels, ticks=ticks, format="{x:.3g}", shrink=0.8, label="Reward")
+    figure.suptitle("Each reward, with arrows for its plan once the budgets are lifted")
+    _name_costs(figure, cmdp)
+    return figure
+
+
 def save_picture(figure: "Figure", path: Path) -> None:
     """In the format that the path's suffix names."""
     with replacing(path) as draft:
         figure.savefig(draft)
+
+
+def _of_cells(cmdp: CMDP) -> Floats:
+    """Each state's reward (S,) as it was given, or else its mean over the actions."""
+    given, table = np.asarray(cmdp.given_reward), np.asarray(cmdp.reward)
+    return given if given.ndim == 1 else np.asarray(table.mean(axis=1, where=cmdp.allowed))
 
 
 def _over_steps(result: Evaluation) -> tuple[Floats, Floats]:
@@ -65,7 +121,6 @@ def _over_steps(result: Evaluation) -> tuple[Floats, Floats]:
 
 def _draw_grid(figure: "Figure", cmdp: CMDP, result: Evaluation, title: str) -> None:
     from matplotlib.colors import LinearSegmentedColormap
-    from matplotlib.patches import Patch
 
     policy, visits = _over_steps(result)
     visits = np.where(cmdp.terminal, 0.0, visits.sum(axis=1))
@@ -88,6 +143,26 @@ def _draw_grid(figure: "Figure", cmdp: CMDP, result: Evaluation, title: str) -> 
         panel.locator_params(integer=True, min_n_ticks=1)
         if not (reward and view is reward[1]):
             figure.colorbar(image, cax=panel.inset_axes((1.03, 0, 0.04, 1)))
+        _mark_symbols(panel, cmdp)
+    _name_costs(figure, cmdp)
+
+
+def _mark_symbols(panel: "Axes", cmdp: CMDP) -> None:
+    """Write each cell's symbol in its corner, but for walls and the commonest of the others."""
+    if (layout := cmdp.layout) is None or max(layout.kinds.shape) > MAX_MARKED_SIDE:
+        return
+    ground = np.bincount(layout.kinds[~layout.blocked]).argmax()
+    style: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False}
+    style |= {"fontsize": min(10, 110 / max(layout.kinds.shape)), "fontweight": "bold"}
+    box = {"boxstyle": "round,pad=0.12", "facecolor": "white", "linewidth": 0, "alpha": 0.85}
+    for row, column in np.argwhere(~layout.blocked & (layout.kinds != ground)):
+        symbol = layout.symbols[layout.kinds[row, column]]
+        panel.text(column - 0.25, row - 0.25, symbol, bbox=box, **style)
+
+
+def _name_costs(figure: "Figure", cmdp: CMDP) -> None:
+    from matplotlib.patches import Patch
+
     colours = cost_colours(cmdp)[:MAX_ROWS] / 255
     if frames := [Patch(edgecolor=colour, fill=False, linewidth=3) for colour in colours]:
         legend = figure.legend(frames, ["cost"] * len(frames), loc="outside lower center", ncols=6)
