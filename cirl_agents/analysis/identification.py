@@ -166,6 +166,8 @@ def identifiability(
     more = max(0, worst.shape[1] - ranked)
     unsure = np.hstack([weak, rare, worst] if more else [weak, rare])
     sentences = findings(fitting, ambiguities, constant, () if settled else reasons, unsure)
+    if more and settled and constant:
+        sentences.insert(0, f"Only if the expert left room in {budgets(slack)}:")
     hidden = any(one.source == "constraint" for one in ambiguities)
     if settled and hidden and evidence.fitted and evidence.converged:
         sentences += advice(fitting, remedies(ambiguities))

@@ -21,7 +21,7 @@ from cirl_agents.analysis.optimality import UNUSED_PROBABILITY, live_mass, optim
 from cirl_agents.analysis.ranges import Extremes
 from cirl_agents.analysis.sources import named
 from cirl_agents.analysis.subspaces import SUBSPACE_TOLERANCE, distinct_rows, outside, simplest
-from cirl_agents.analysis.verdict import caveats, flaw_of, listing, not_covered, too_near
+from cirl_agents.analysis.verdict import caveats, flaw_of, not_covered, spoken, too_near
 from cirl_agents.analysis.verdict_display import (
     doubts_of,
     draw_transferability,
@@ -209,7 +209,8 @@ def transferability(
             "but no two were found that differ noticeably.",
         )
     change = (witness.weights[1] - witness.weights[0]) * prior.weight_scales
-    differing = listing(named(simplest(change[:, None], shaping), rewards.names, share=0.01))
+    moved = named(simplest(change[:, None], shaping), rewards.names, share=0.01)
+    differing = spoken(rewards, moved)
     text = (
         f"Does not transfer: two rewards that both explain the expert, and differ on {differing}, "
         f"have occupancies {witness.occupancy_gap:.3g} apart in the new model (of at most 2), and "

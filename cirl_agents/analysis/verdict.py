@@ -237,6 +237,8 @@ def caveats(evidence: Evidence, ambiguous: bool) -> list[str]:
     sentences = []
     if not evidence.converged:
         sentences.append("The fit did not converge, so this is provisional.")
+    if evidence.fit is not None and evidence.fit.doubts:
+        sentences.append("The fit has doubts, so even a settled weight may have the wrong value.")
     if evidence.miss:
         sentences.append(
             f"The best fit in the class is {evidence.miss:.2g} from the expert's occupancy, and "

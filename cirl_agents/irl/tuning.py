@@ -7,14 +7,14 @@ larger than the data call for. The likelihood is flat along such a weight, and n
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from cirl_agents.data.estimates import log_likelihood
 from cirl_agents.errors import EndlessError, FitWarning, UnboundedError
-from cirl_agents.irl.fit import EstimatorChoice, fit_reward, fit_shared_reward
+from cirl_agents.irl.fit import QUICK_PAIRS, EstimatorChoice, fit_reward, fit_shared_reward
 from cirl_agents.irl.folds import HoldOut
 from cirl_agents.irl.limits import feature_sizes, weak_ridge
 from cirl_agents.irl.posing import prepared
@@ -22,6 +22,7 @@ from cirl_agents.irl.pricing import Asked, OwnBudgets, PooledBudgets
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import RewardClass, is_limited, with_limits
 from cirl_agents.irl.routes.tasks import RouteTasks
+from cirl_agents.irl.shrinkage import with_lost_weights
 from cirl_agents.irl.tasks import Task, clusters_of, is_lone
 from cirl_agents.planning.regularizers import Regularizer, weight_of
 from cirl_agents.solvers.balls import Ball, L1Ball
@@ -33,6 +34,7 @@ from cirl_envs.errors import CirlWarning, InputError, Remedy
 LARGE_PAIRS = 400_000  # A fit takes seconds here, and over a minute at ten times as many.
 TIED_NATS = 2.0  # about what a 95% likelihood-ratio test allows one parameter
 MAX_DOUBLINGS = 16
+FEW_WEIGHTS = 20  # A ball around more is meant to shrink them.
 WIDE = 1.5  # times the least radius: a ball that has room for the weights which that one holds back
 NO_WEIGHT = 1e-7  # of the radius: a weight that a ball holds at zero, but for rounding
 
@@ -106,10 +108,12 @@ class Tuner:
     def fit(self, rewards: RewardClass, *, rescue: bool, **options: Any) -> Fit | SharedFit:
         """The fit. With `rescue`, a class in which no finite weights fit is `limited`."""
         try:
-            return self._fit(rewards, self.watch("Fitting the reward", rewards, True), **options)
+            fit = self._fit(rewards, self.watch("Fitting the reward", rewards, True), **options)
         except UnboundedError:
             if not rescue:
                 raise
+        else:
+            return self._checked(fit)
         rewards = self.limited(rewards)
         limit = rewards.bound or f"A weak ridge of {rewards.ridge:.3g}"
         FitWarning._issue(
@@ -223,6 +227,17 @@ class Tuner:
         }
         options |= {"hold_out": self.hold_out, "pooled_budgets": self.pooled_budgets}
         return method(self.tasks, rewards, self.regularizer, **options)
+
+    def _checked(self, fit: Fit | SharedFit) -> Fit | SharedFit:
+        """An occupancy fit on the edge of its bound, held against the likelihood's if quick."""
+        shaped = self.estimator == "occupancy" and fit.converged and fit.at_bound
+        small = count_pairs(self.tasks) <= QUICK_PAIRS and len(fit.weights) <= FEW_WEIGHTS
+        if not (shaped and small and fit.agreement) or fit.agreement.rejected:
+            return fit
+        free = with_limits(fit.rewards, None, fit.rewards.ridge)
+        return with_lost_weights(
+            fit, lambda: replace(self, estimator="likelihood")._fit(free, None)
+        )
 
     def _posed(self, rewards: RewardClass) -> Sequence[Task]:
         pooled = Asked(pooled=self.pooled_budgets).pooled_limits

@@ -13,14 +13,13 @@ from cirl_agents.runs.scenario import Outcome, Scenario
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints
 from cirl_envs.drawing import VALUE_COLOURS, cost_colours, views
+from cirl_envs.model_display import MOST_MARKED_SIDE, mark_symbols, show_view
 from cirl_envs.storage import replacing
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 MAX_ROWS = 25  # States, actions or costs shown off a grid, and costs in a legend.
-MAX_MARKED_SIDE = 24  # cells, up to which a map's symbols are large enough to read
 # From the lowest reward to the highest. The second stop keeps a lesser penalty visible.
 SIGNED_COLOURS = (
     (0.0, (150, 120, 95)),
@@ -68,7 +67,7 @@ def draw_rewards(
     from matplotlib.figure import Figure
 
     cmdp, layout = models[0], models[0].layout
-    if not layout or cmdp.n_actions != 4 or max(layout.kinds.shape) > MAX_MARKED_SIDE:
+    if not layout or cmdp.n_actions != 4 or max(layout.kinds.shape) > MOST_MARKED_SIDE:
         return None
     rewards = np.array([_of_cells(model).reshape(layout.kinds.shape) for model in models])
     least = np.abs(rewards[0][~layout.blocked]).max() or 1.0
@@ -84,10 +83,10 @@ def draw_rewards(
     ):
         image = panel.imshow(reward, shades, scale)
         # Under values of zero every cell has the lightest shade, which is then made clear.
-        marks = views(cmdp, np.zeros(cmdp.n_states), _over_steps(plan)[0], None, None)[-1].pixels
+        marks = views(cmdp, np.zeros(cmdp.n_states), plan._over_steps[0], None, None)[-1].pixels
         opaque = (marks != VALUE_COLOURS[0]).any(axis=2)
         panel.imshow(np.dstack([marks, 255 * opaque]), extent=image.get_extent())
-        _mark_symbols(panel, cmdp)
+        mark_symbols(panel, cmdp)
         panel.set(title=title, xticks=[], yticks=[])
         if panel is not panels[0]:
             panel.set_xlabel(f"Occupancy error {error:.2g}")
@@ -110,19 +109,8 @@ def _of_cells(cmdp: CMDP) -> Floats:
     return given if given.ndim == 1 else np.asarray(table.mean(axis=1, where=cmdp.allowed))
 
 
-def _over_steps(result: Evaluation) -> tuple[Floats, Floats]:
-    """The (S, A) policy and visits. A state that is never met shows a horizon's first step."""
-    if result.policy.ndim == 2:
-        return result.policy, result.visits
-    visits = result.visits.sum(axis=0)
-    met = visits.sum(axis=1, keepdims=True)
-    return np.divide(visits, met, out=result.policy[0].copy(), where=met > 0), visits
-
-
 def _draw_grid(figure: "Figure", cmdp: CMDP, result: Evaluation, title: str) -> None:
-    from matplotlib.colors import LinearSegmentedColormap
-
-    policy, visits = _over_steps(result)
+    policy, visits = result._over_steps
     visits = np.where(cmdp.terminal, 0.0, visits.sum(axis=1))
     *reward, near_reward = views(cmdp, None, policy, None, int(visits.argmax()))
     *busy, near_visits = views(cmdp, visits, None, None, int(visits.argmax()))
@@ -133,31 +121,13 @@ def _draw_grid(figure: "Figure", cmdp: CMDP, result: Evaluation, title: str) -> 
         close = {f"{name} near the most visited cell": view for name, view in shown.items()}
         shown = blocks | {"Hazards": reward[1]} | close
     figure.set_figheight(8.8 if reward else 5.8)
-    shades = LinearSegmentedColormap.from_list("values", np.divide(VALUE_COLOURS, 255))
     for index, (name, view) in enumerate(shown.items(), start=1):
         panel = figure.add_subplot(*((2, 3) if reward else (1, 2)), index, title=name)
-        rows, columns = view.window
-        extent = (columns.start - 0.5, columns.stop - 0.5, rows.stop - 0.5, rows.start - 0.5)
-        image = panel.imshow(view.pixels, shades, extent=extent, clim=view.scale)
-        panel.set_aspect("equal" if 0.1 < len(rows) / len(columns) < 10 else "auto")
-        panel.locator_params(integer=True, min_n_ticks=1)
+        image = show_view(panel, view)
         if not (reward and view is reward[1]):
             figure.colorbar(image, cax=panel.inset_axes((1.03, 0, 0.04, 1)))
-        _mark_symbols(panel, cmdp)
+        mark_symbols(panel, cmdp)
     _name_costs(figure, cmdp)
-
-
-def _mark_symbols(panel: "Axes", cmdp: CMDP) -> None:
-    """Write each cell's symbol in its corner, but for walls and the commonest of the others."""
-    if (layout := cmdp.layout) is None or max(layout.kinds.shape) > MAX_MARKED_SIDE:
-        return
-    ground = np.bincount(layout.kinds[~layout.blocked]).argmax()
-    style: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False}
-    style |= {"fontsize": min(10, 110 / max(layout.kinds.shape)), "fontweight": "bold"}
-    box = {"boxstyle": "round,pad=0.12", "facecolor": "white", "linewidth": 0, "alpha": 0.85}
-    for row, column in np.argwhere(~layout.blocked & (layout.kinds != ground)):
-        symbol = layout.symbols[layout.kinds[row, column]]
-        panel.text(column - 0.25, row - 0.25, symbol, bbox=box, **style)
 
 
 def _name_costs(figure: "Figure", cmdp: CMDP) -> None:
@@ -179,7 +149,7 @@ def _reward(cmdp: CMDP) -> Floats:
 
 def _draw_tables(figure: "Figure", cmdp: CMDP, result: Evaluation, title: str) -> None:
     panels = figure.subplots(1, 3)
-    policy, visits = _over_steps(result)
+    policy, visits = result._over_steps
     visits = visits * ~cmdp.terminal[:, None]
     states, actions = _largest(visits.sum(axis=1)), _largest(visits.sum(axis=0))
     costs, cost_labels = _cost_table(cmdp, states, actions, _largest(np.abs(result.expected_costs)))
