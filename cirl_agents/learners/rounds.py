@@ -1,6 +1,5 @@
 """What the learners share: reading a round's rewards and costs, and averaging over rounds."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -65,39 +64,14 @@ def refusal(regularizer: object) -> str | None:
     return None if isinstance(regularizer, Entropy | None) else "takes Entropy or no regularizer"
 
 
-@dataclass
 class MeanOccupancy:
-    """The sum of the rounds' visits. With a `horizon` it has the row t·S + s."""
+    """The sum of the rounds' visits, with their critics' values and their prices.
 
-    horizon: int | None
-    visits: Floats | float = 0.0
-
-    def add(self, visits: Floats, anew: bool) -> None:
-        """Count a round's (S, A) visits, and if `anew` no earlier one's."""
-        self.visits = visits if anew else self.visits + visits
-
-    def learned(
-        self, latest: Floats, multipliers: Floats, costs: Floats, steps: int, numbering: Numbering
-    ) -> Learned:
-        """The policy with that occupancy, and the `latest` in the states that no round visited."""
-        policy = policy_of(np.asarray(self.visits), latest)
-        return Learned(
-            policy=policy.reshape(self.horizon, -1, policy.shape[1]) if self.horizon else policy,
-            multipliers=multipliers,
-            steps=steps,
-            estimated_costs=costs,
-            _numbering=numbering,
-        )
-
-
-class Regret:
-    """What the best choice in each state would gain on the mean policy of some rounds.
-
-    It goes by their critics' mean values, at their mean prices.
+    The values have the `shape` (S, A, C). With a `horizon` they have the row t·S + s.
     """
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self._visits, self._values = np.zeros(shape[:2]), np.zeros(shape)
+    def __init__(self, shape: tuple[int, ...], horizon: int | None) -> None:
+        self._visits, self._values, self._horizon = np.zeros(shape[:2]), np.zeros(shape), horizon
         self._prices: list[Floats] = []
 
     def add(self, visits: Floats, values: Floats, prices: Floats, anew: bool) -> None:
@@ -111,8 +85,24 @@ class Regret:
         self._values += row_sums(visits)[:, None, None] * values
         self._prices.append(prices)
 
-    def per_step(self, allowed: Bools) -> float:
-        """The gain in a mean step, among the (S, A) pairs that are `allowed`."""
+    def learned(
+        self, latest: Floats, multipliers: Floats, costs: Floats, steps: int, numbering: Numbering
+    ) -> Learned:
+        """The policy with that occupancy, and the `latest` in the states that no round visited."""
+        policy = policy_of(self._visits, latest)
+        return Learned(
+            policy=policy.reshape(self._horizon, -1, policy.shape[1]) if self._horizon else policy,
+            multipliers=multipliers,
+            steps=steps,
+            estimated_costs=costs,
+            _numbering=numbering,
+        )
+
+    def regret(self, allowed: Bools) -> float:
+        """What the best of the `allowed` (S, A) pairs would gain on that policy in a mean step.
+
+        It goes by the critics' mean values, at the mean prices.
+        """
         seen, prices = row_sums(self._visits) > 0, np.mean(self._prices, axis=0)
         mass, policy = row_sums(self._visits[seen]), policy_of(self._visits[seen])
         scores = self._values[seen] @ prices / mass[:, None]

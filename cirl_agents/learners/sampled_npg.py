@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import xlogy
 
 from cirl_agents.errors import BudgetWarning
 from cirl_agents.learners.copies import (
@@ -23,9 +22,8 @@ from cirl_agents.learners.loop import train_agent
 from cirl_agents.learners.objectives import Objective, Round, Stage, WithinBudgets
 from cirl_agents.learners.prices import PriceController
 from cirl_agents.learners.results import Learned, Report
-from cirl_agents.learners.rounds import MeanOccupancy, Regret, as_budgets, entropy_weight
+from cirl_agents.learners.rounds import MeanOccupancy, as_budgets, entropy_weight
 from cirl_agents.learners.tabular_rollouts import ROUND_TAIL, Sampler, round_length
-from cirl_agents.planning.policies import row_sums
 from cirl_agents.planning.regularizers import Entropy, softmax
 from cirl_agents.planning.units import Units
 from cirl_envs import CMDP
@@ -125,8 +123,7 @@ class SampledNPG:
         self.objective, self._sampler, self._entropy = objective, sampler, entropy
         self._logits, self._numbering = np.zeros(sampler.shape), numbering_of(sampler.envs)
         self._critic = critic_for(sampler.units, sampler.shape, objective, replay=False)
-        self._mean = MeanOccupancy(sampler.units.horizon)
-        self._regret = Regret(self._critic.values.shape)
+        self._mean = MeanOccupancy(self._critic.values.shape, sampler.units.horizon)
         self._doubts: list[tuple[float, float]] = []  # guessed and unfinished, in the mean's rounds
 
     @property
@@ -143,13 +140,13 @@ class SampledNPG:
 
     @property
     def regret(self) -> float:
-        return self._regret.per_step(self._sampler.allowed)
+        return self._mean.regret(self._sampler.allowed)
 
     def play(self) -> Round:
         first, units = not self.taken, self._sampler.units
         self._batch = batch = self._sampler.roll_out(self._policy)
         policy, critic = self._policy, self._critic  # The round may have shown more masks.
-        entropy = -row_sums(xlogy(policy, policy))
+        entropy = -Entropy(1.0)._penalty(policy)
         signals = np.column_stack([np.zeros(len(batch.pairs)), batch.signals])
         if first and self._sampler.fixed_length and units.horizon is None:
             # Pairs would take up a large constant at their own paces, and so seem to differ.
@@ -176,10 +173,10 @@ class SampledNPG:
 
     def improve(self, stage: Stage) -> None:
         """One natural gradient step."""
-        self._mean.add(self._visits, anew := stage.averaged <= 1)
+        anew = stage.averaged <= 1
         self._doubts = [*self._doubts * (not anew), (self._batch.guessed, self._batch.unfinished)]
         scores = self._gains @ (prices := np.r_[self._entropy, self.objective.coefficients])
-        self._regret.add(self._visits, self._gains, prices, anew)
+        self._mean.add(self._visits, self._gains, prices, anew)
         # With no regularizer a trace of entropy keeps the policy able to follow the prices.
         entropy = self._entropy or DEFAULT_ENTROPY * self.objective.reward_size
         rate = min(STEP_SIZE / self.objective.reward_size, MAX_SHRINKAGE / entropy)

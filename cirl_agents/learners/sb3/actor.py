@@ -88,7 +88,7 @@ class Actor(torch.nn.Module, ABC):
         return Cases(inputs, choices, priced - priced.mean(), float(priced.std()))
 
     def regret(self) -> float:
-        """`Regret.per_step` over the rounds in the mean, if the critics can tell."""
+        """As `MeanOccupancy.regret`, if the critics can tell."""
         return 0.0
 
     def prepare(self, rollout: Rollout, share: float) -> None:

@@ -5,17 +5,16 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import xlogy
 
 from cirl_agents.learners.copies import numbering_of
 from cirl_agents.learners.critics import Transitions, critic_for, state_values
 from cirl_agents.learners.objectives import Objective
 from cirl_agents.learners.results import Learned
-from cirl_agents.learners.rounds import MeanOccupancy, Regret
+from cirl_agents.learners.rounds import MeanOccupancy
 from cirl_agents.learners.sb3.actor import FORBIDDEN_LOGIT, Actor, Cases
 from cirl_agents.learners.sb3.restarts import Rollout
 from cirl_agents.planning.policies import averages, draw_actions, policy_of, row_sums
-from cirl_agents.planning.regularizers import softmax
+from cirl_agents.planning.regularizers import Entropy, softmax
 from cirl_agents.planning.units import Units
 from cirl_agents.planning.unrolling import require_pairs
 from cirl_envs.arrays import Floats, Ints
@@ -64,8 +63,8 @@ class TableActor(Actor):
         self._critic = critic_for(units, (self._n_rows, shape[1]), objective, replay=True)
         self._values = np.zeros((self._n_rows + self._layer, 1 + objective.n_signals))
         self._seen = np.zeros(self._n_rows, bool)
-        self._mean, self._objective = MeanOccupancy(units.horizon), objective
-        self._regret = Regret(self._critic.values.shape)
+        self._mean = MeanOccupancy(self._critic.values.shape, units.horizon)
+        self._objective = objective
 
     def notice(self, observations: NDArray[Any], info: dict[str, Any]) -> None:
         if (observations < 0).any() or (observations >= len(self.allowed)).any():
@@ -113,7 +112,7 @@ class TableActor(Actor):
         pairs = rows * self.allowed.shape[1] + rollout.choices[:, 0]
         reached = self.inputs(rollout.reached, rollout.times + 1)
         policy = self._chances(np.arange(self._n_rows))
-        entropy = -row_sums(xlogy(policy, policy))
+        entropy = -Entropy(1.0)._penalty(policy)
         self._critic.update(
             Transitions(pairs, signals, reached, rollout.terminated), policy, entropy
         )
@@ -145,11 +144,10 @@ class TableActor(Actor):
         return Cases(rows.repeat(n_actions), actions, terms.ravel(), float(spread))
 
     def add_to_mean(self, prices: Floats, anew: bool) -> None:
-        self._mean.add(self._visits, anew)
-        self._regret.add(self._visits, self._critic.values, prices, anew)
+        self._mean.add(self._visits, self._critic.values, prices, anew)
 
     def regret(self) -> float:
-        return self._regret.per_step(np.resize(self.allowed, self._visits.shape))
+        return self._mean.regret(np.resize(self.allowed, self._visits.shape))
 
     def mean(self, multipliers: Floats, costs: Floats, steps: int) -> Learned:
         latest = self._chances(np.arange(self._n_rows))
