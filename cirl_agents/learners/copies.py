@@ -71,14 +71,14 @@ def is_native(env: Source) -> bool:
 
 
 def spaces_of(env: Source) -> tuple[Any, Any]:
-    """The observation space and the action space of one copy."""
+    """The observation space and the action space of one copy, which may be made for this alone."""
     with copies_of(env, 1, Units(0.0), masked_resets=True) as envs:
         return envs.single_observation_space, envs.single_action_space
 
 
-def makes_a_table(env: Source) -> bool:
-    """Whether both spaces are `Discrete`."""
-    return all(isinstance(space, gym.spaces.Discrete) for space in spaces_of(env))
+def makes_a_table(spaces: tuple[Any, Any]) -> bool:
+    """Whether both are `Discrete`."""
+    return all(isinstance(space, gym.spaces.Discrete) for space in spaces)
 
 
 def _with_sample(env: Any) -> tuple[Source, Any]:
@@ -140,7 +140,7 @@ def _vectorized(env: Any, count: int, limit: int, one_by_one: bool) -> Vector:
     if isinstance(env, CMDP):
         return gym.make_vec("cirl/Tabular-v0", count, cmdp=env, max_episode_steps=limit)
     if isinstance(env, str):
-        if "cirl/" in env:
+        if is_native(env):
             return gym.make_vec(env, count, max_episode_steps=limit)
         if not one_by_one:
             with suppress(gym.error.Error):

@@ -76,8 +76,9 @@ def train_irl(
     limits, entropy = as_budgets(budgets), regularizer.weight
     env, units = posed(env, limits, discount, horizon, rewarded=False)
     expert = ExpertSteps(demos, units)
-    expert.require_spaces(*spaces_of(env))
-    default = TABLE_STEPS[learner] if makes_a_table(env) else NETWORK_STEPS
+    expert.require_spaces(*(spaces := spaces_of(env)))
+    tabular = makes_a_table(spaces)
+    default = TABLE_STEPS[learner] if tabular else NETWORK_STEPS
     steps = default if steps is None else require_count("steps", steps, 1)
     objective = _objective(features, expert, limits, entropy, seed)
     if isinstance(objective, FeatureMatching):
@@ -88,7 +89,7 @@ def train_irl(
     if learner == "ppo":
         from cirl_agents.learners.sb3.training import ppo_for
 
-        made = ppo_for(env, units, lambda *_: objective, entropy, steps, seed, {})
+        made = ppo_for(env, tabular, units, lambda *_: objective, entropy, steps, seed, {})
     else:
         made = sampled_npg.npg_for(env, units, objective, entropy, steps, seed)
     watch = _Watch(objective, expert, tuple(labels), steps, callback)

@@ -17,6 +17,7 @@ from cirl_agents.learners.copies import (
     is_native,
     makes_a_table,
     posed,
+    spaces_of,
 )
 from cirl_agents.learners.endings import LEAST_PATIENCE
 from cirl_agents.learners.loop import train_agent
@@ -80,15 +81,16 @@ def train_ppo(
     """
     limits, entropy = as_budgets(budgets), entropy_weight(regularizer, "PPO")
     env, units = posed(env, limits, discount, horizon, regularizer)
+    tabular = makes_a_table(spaces_of(env))
     if steps is None:
-        steps = TABLE_STEPS if makes_a_table(env) else NETWORK_STEPS
+        steps = TABLE_STEPS if tabular else NETWORK_STEPS
 
     def within_budgets(integral: float, proportional: float) -> WithinBudgets:
         return WithinBudgets(
             PriceController(limits, integral, proportional, entropy), confidence, STRAY
         )
 
-    with ppo_for(env, units, within_budgets, entropy, steps, seed, options) as learner:
+    with ppo_for(env, tabular, units, within_budgets, entropy, steps, seed, options) as learner:
         agent = train_agent(learner, steps, callback)
     assert isinstance(learner.objective, WithinBudgets)
     learner.objective.warn_if_unsettled(learner.regret, Remedy("raise {}", steps=...))
@@ -98,6 +100,7 @@ def train_ppo(
 @contextmanager
 def ppo_for(
     env: Source,
+    tabular: bool,
     units: Units,
     objective_for: Callable[[float, float], Objective],
     entropy: float,
@@ -107,9 +110,9 @@ def ppo_for(
 ) -> Iterator[SeparateCritics]:
     """The learner in a `posed` environment. Its objective is made from the controller's gains."""
     _require_steps(steps, LEAST_STEPS)
-    kind: Any = TableActor if makes_a_table(env) else NetworkActor
+    kind: Any = TableActor if tabular else NetworkActor
     rollout, count = min(kind.rollout_steps, steps // LEAST_ROUNDS), ENVIRONMENTS
-    if kind is TableActor and is_native(env):
+    if tabular and is_native(env):
         count = max(count, rollout // ROLLOUT_LENGTH)  # These copies take no memory of their own.
     if units.episodic:  # The prices move only once episodes end.
         count = int(np.clip(rollout // _usual_length(units), LEAST_COPIES, count))

@@ -10,6 +10,7 @@ from gymnasium.spaces import Discrete
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.errors import ConvergenceError, Interrupted
 from cirl_agents.irl.neural.inputs import Extent
+from cirl_agents.learners.copies import makes_a_table
 from cirl_agents.learners.irl.result import SampledFit
 from cirl_agents.learners.irl.training import train_irl
 from cirl_agents.learners.results import Report
@@ -59,7 +60,7 @@ def load_sampled(config: TrainConfig) -> SampledInputs:
     chosen |= {"discount": env.units.discount, "horizon": env.units.horizon}
     regularizer = make_regularizer(name, config.regularizer_weight)
     inputs = SampledInputs(replace(config, **chosen), env, regularizer)
-    if config.solver == "sampled-npg" and not all(isinstance(x, Discrete) for x in env.spaces):
+    if config.solver == "sampled-npg" and not makes_a_table(env.spaces):
         raise InputError(f"--solver sampled-npg needs Discrete spaces; for {env.name} use ppo.")
     if config.task == "rl":
         return inputs
