@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cirl_envs.arrays import Floats
+from cirl_envs.arrays import Bools, Floats
 from cirl_envs.errors import Message, Remedy
 from cirl_envs.grids.lattice import Lattice
 from cirl_envs.grids.systems import System
@@ -16,7 +16,7 @@ OVERRUN = 0.01  # of a budget: a smaller excess does not count as breaking it
 UNSURE = 0.1  # of a budget: an excess that is worth a warning even if it may be chance
 CHANCE = 3.0  # standard errors that are put down to sampling
 MOST_STEPS = 20_000  # of an episode
-_TAIL = 1e-3  # the share of a discounted sum that is not rolled out
+TAIL = 1e-3  # the share of a discounted sum that is not rolled out
 _ROUNDING = 1e-9  # of a sum
 
 FINER = Remedy("use finer or longer {}", axes=...)
@@ -83,7 +83,7 @@ class Rollouts:
         rng: np.random.Generator,
     ) -> "Rollouts":
         """An episode that is cut off is taken to go on as in its last step."""
-        limit = MOST_STEPS if discount == 1 else min(steps_until(discount, _TAIL), MOST_STEPS)
+        limit = rollout_length(discount)
         states, going = rng.choice(system.starts, episodes), np.arange(episodes)
         for time in range(limit):
             reached, rewards, costs, ended = system.step(states, act(states), rng)
@@ -100,6 +100,21 @@ class Rollouts:
         return Rollouts(sums[:, 2:], float(outside), discount**limit * len(going) / episodes)
 
 
+def rollout_length(discount: float) -> int:
+    """The steps after which a real episode with no horizon is cut off."""
+    return MOST_STEPS if discount == 1 else min(steps_until(discount, TAIL), MOST_STEPS)
+
+
+def over_budget(costs: Floats, errors: Floats, budgets: Floats) -> Bools:
+    """Whether each real sum, with its standard error, breaks its budget beyond chance."""
+    return costs - _slack(costs, errors) > budgets + OVERRUN * abs(budgets)
+
+
+def _slack(sums: Floats, errors: Floats) -> Floats:
+    """What sampling and rounding can account for."""
+    return CHANCE * errors + _ROUNDING * abs(sums)
+
+
 def doubts_of(
     check: GridCheck, aimless: Floats, unfinished: float, *, endings: bool
 ) -> Iterator[Message]:
@@ -109,7 +124,7 @@ def doubts_of(
     and the return's own size counts if it is less. A cost is measured by the larger of its own sum
     and its budget, or without a budget that policy's sum.
     """
-    if unfinished > 2 * _TAIL:
+    if unfinished > 2 * TAIL:
         yield Message(
             f"The rollouts were cut off after {MOST_STEPS:,} steps, with {unfinished:.1%} of their "
             "weight still to come, so the real sums are unknown.",
@@ -121,11 +136,13 @@ def doubts_of(
     errors = np.r_[check.return_error, check.cost_errors]
     sizes = np.maximum(abs(planned[1:]), abs(np.where(limited, check.budgets, aimless[1:])))
     scales = np.r_[min(abs(planned[0] - aimless[0]), abs(planned[0]) if endings else np.inf), sizes]
-    slack = CHANCE * errors + _ROUNDING * abs(real)
+    budgets = np.r_[np.inf, check.budgets]
+    slack, broken = _slack(real, errors), over_budget(real, errors, budgets)
+    rounding = _ROUNDING * abs(real)
     names = ["return", *(f"cost {name!r}" for name in check.constraint_names)]
-    for row, (name, budget) in enumerate(zip(names, [np.inf, *check.budgets], strict=True)):
+    for row, (name, budget) in enumerate(zip(names, budgets, strict=True)):
         figures = f"{real[row]:.4g} ± {errors[row]:.2g} in the real system"
-        if real[row] - slack[row] > budget + OVERRUN * abs(budget):
+        if broken[row]:
             yield Message(
                 f"The plan breaks a budget of {budget:.4g}: its {name} is {figures}.",
                 FINER,
@@ -138,9 +155,7 @@ def doubts_of(
                 FINER,
                 MORE_SAMPLES,
             )
-        elif real[row] > budget + UNSURE * max(abs(budget), errors[row]) + _ROUNDING * abs(
-            real[row]
-        ):
+        elif real[row] - rounding[row] > budget + UNSURE * max(abs(budget), errors[row]):
             yield Message(
                 f"The rollouts cannot tell whether the plan keeps a budget of {budget:.4g}: its "
                 f"{name} is {figures}.",

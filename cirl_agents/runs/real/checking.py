@@ -9,17 +9,18 @@ import numpy as np
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import episode_sums
+from cirl_agents.data.spreading import mean_and_error
 from cirl_agents.errors import BudgetWarning, EndlessError
 from cirl_agents.planning.evaluation import Evaluation, evaluate_policy
 from cirl_agents.planning.policies import uniform_policy
 from cirl_agents.runs import metrics
-from cirl_agents.runs.real.environment import TAIL, RealEnv
+from cirl_agents.runs.real.environment import RealEnv
 from cirl_agents.runs.settings import as_flag
 from cirl_agents.solvers.leaning import leaning_doubts
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import Message, ModelWarning, Remedy
-from cirl_envs.grids.checking import CHANCE, OVERRUN, GridCheck, doubts_of
+from cirl_envs.grids.checking import TAIL, GridCheck, doubts_of, over_budget
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -58,8 +59,8 @@ def sums_of(demos: Demonstrations, env: RealEnv) -> RealSums:
         going = ~demos.terminated & (demos.lengths == env.limit)
         last = paid[demos.offsets[1:][going] - 1]
         sums[going] += env.units.total(discount**env.limit * last)
-    means, errors = sums.mean(axis=0), sums.std(axis=0, ddof=1) / np.sqrt(len(sums))
-    over = means[1:] - CHANCE * errors[1:] > env.budgets + OVERRUN * np.abs(env.budgets)
+    means, errors = mean_and_error(sums)
+    over = over_budget(means[1:], errors[1:], env.budgets)
     return RealSums(
         episodes=len(sums),
         expected_return=float(means[0]),

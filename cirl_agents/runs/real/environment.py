@@ -1,6 +1,6 @@
 """The environment of --env as a run steps it: with its added costs, budgets and discount."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,17 +21,15 @@ from cirl_envs.arrays import Floats, require_discount
 from cirl_envs.batches import Vector
 from cirl_envs.cmdp import as_budgets, as_names
 from cirl_envs.errors import InputError, about
-from cirl_envs.grids.checking import MOST_STEPS
+from cirl_envs.grids.checking import rollout_length
+from cirl_envs.paying import StepFunction
 from cirl_envs.steps import find_costs, five_values
 from cirl_envs.wrappers import AddCosts, LearnedReward, StandardStep
 from cirl_envs.wrapping import Env
 
-TAIL = 1e-3  # the share of a discounted sum that is not rolled out
 MOST_EPISODES, LEAST_EPISODES, TRIAL_EPISODES = 1_000, 50, 8  # of rollouts, by default
 SINGLE_STEPS = 100_000  # of rollouts by default, where the copies take theirs one at a time
 SINGLE_COPIES = 50
-
-StepFunction = Callable[[Any, Any], Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +63,7 @@ class RealEnv:
     @property
     def limit(self) -> int:
         """The steps after which a rollout is cut off."""
-        if self.units.episodic:
-            return self.units.horizon or MOST_STEPS
-        return min(time_limit.steps_until(self.units.discount, TAIL), MOST_STEPS)
+        return self.units.horizon or rollout_length(self.units.discount)
 
     def own(self, attribute: str) -> Any:
         """What the environment, or else its model, states under this name, or None."""

@@ -20,7 +20,7 @@ from cirl_agents.runs.environments import has_table
 from cirl_agents.runs.inputs import load_model
 from cirl_agents.runs.methods import import_network, make_regularizer, regularizer_name
 from cirl_agents.runs.real.checking import check, sums_of
-from cirl_agents.runs.real.environment import RealEnv, StepFunction
+from cirl_agents.runs.real.environment import RealEnv
 from cirl_agents.runs.real.experts import load_agent, read_log
 from cirl_agents.runs.real.features import StepFeatures, features_of, side_by_side
 from cirl_agents.runs.real.models import has_grid, on_a_grid
@@ -32,6 +32,7 @@ from cirl_agents.runs.storage.folder import AGENT, DEMONSTRATIONS, SAMPLED_FIT, 
 from cirl_agents.runs.verdicts import FROM_SAMPLES
 from cirl_agents.solvers.forward import solve
 from cirl_envs.errors import InputError, Message
+from cirl_envs.paying import StepFunction
 
 
 @dataclass(frozen=True, eq=False)

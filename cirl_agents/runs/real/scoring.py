@@ -19,7 +19,7 @@ from cirl_agents.runs.findings import Finding
 from cirl_agents.runs.limits import chosen_budgets
 from cirl_agents.runs.methods import make_regularizer
 from cirl_agents.runs.real.checking import RealSums, check
-from cirl_agents.runs.real.environment import RealEnv, StepFunction, open_env
+from cirl_agents.runs.real.environment import RealEnv, open_env
 from cirl_agents.runs.real.features import features_of
 from cirl_agents.runs.real.models import agent_in
 from cirl_agents.runs.real.sampling import curves_of, train_agent
@@ -28,6 +28,7 @@ from cirl_agents.runs.settings import EvaluateConfig, as_flag, is_code, refuse_f
 from cirl_agents.runs.storage.folder import AGENT, Run
 from cirl_envs import CMDP
 from cirl_envs.errors import InputError, each_warning_once, reworded
+from cirl_envs.paying import StepFunction
 
 ROLLOUTS = "rollouts.csv"
 
