@@ -20,7 +20,7 @@ with needing_extra("torch", "A neural reward"):
     import torch
     from torch import nn
 
-HIDDEN = (32,)
+HIDDEN = 32  # units of the default network's one hidden layer
 FIRST_SPREAD = 0.2  # of the first layer's sums, so that the reward bends only where data ask for it
 CHECKED_ROWS = 500
 LAYOUT, STATE = "layout", "state/"  # the names of the stored arrays, and how the others begin
@@ -68,15 +68,13 @@ class Calibrated(nn.Module):
         return outputs.reshape(scores.shape[:-1]) * self.unit + self.level
 
 
-def default_network(
-    n_inputs: int, seed: int | None = 0, hidden: Sequence[int] = HIDDEN
-) -> nn.Sequential:
-    """Tanh layers from (N, `n_inputs`) standardized inputs to (N, 1), in float64.
+def default_network(n_inputs: int, seed: int | None = 0) -> nn.Sequential:
+    """A tanh network from (N, `n_inputs`) standardized inputs to (N, 1), in float64.
 
     The last layer starts at zero, and so does the reward. No global generator is drawn from.
     """
     rng, layers = np.random.default_rng(seed), list[nn.Module]()
-    for before, after in pairwise((n_inputs, *hidden, 1)):
+    for before, after in pairwise((n_inputs, HIDDEN, 1)):
         layer = nn.Linear(before, after, device="meta")
         spread = (1.0 if layers else FIRST_SPREAD) / before**0.5
         layer.weight = nn.Parameter(torch.tensor(rng.normal(0, spread, (after, before))))
