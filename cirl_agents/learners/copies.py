@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 import gymnasium as gym
-from gymnasium.vector import VectorActionWrapper, VectorObservationWrapper
+from gymnasium.vector import AutoresetMode, VectorActionWrapper, VectorObservationWrapper
 
 from cirl_agents.learners.endings import ending_model, keep_to_model, model_of, units_of
 from cirl_agents.learners.numbering import Numbering
@@ -15,7 +15,7 @@ from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.planning.units import Units
 from cirl_envs import CMDP, time_limit
 from cirl_envs.arrays import Floats
-from cirl_envs.batches import Vector, first_copy, merging_float_costs, vector_layers
+from cirl_envs.batches import Vector, autoreset_mode, first_copy, merging_float_costs, vector_layers
 from cirl_envs.errors import InputError
 from cirl_envs.spaces import table_spaces
 from cirl_envs.wrappers import StandardStep
@@ -114,6 +114,12 @@ def copies_of(env: Source, count: int, units: Units, *, masked_resets: bool) -> 
         return
     with merging_float_costs(env):
         yield env
+
+
+def require_autoreset(envs: Vector, *modes: AutoresetMode) -> None:
+    """Refuse copies that do not keep to one of these modes. Those that state none are trusted."""
+    if envs.metadata.get("autoreset_mode") is not None and autoreset_mode(envs) not in modes:
+        raise InputError("Make the vector environment with the default, next-step autoreset.")
 
 
 def numbering_of(envs: Vector) -> Numbering:

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from scipy import sparse
 
+from cirl_agents.learners.copies import require_autoreset
 from cirl_agents.learners.critics import Transitions, sums_by
 from cirl_agents.learners.endings import cut_before_horizon, patience
 from cirl_agents.learners.objectives import Objective
@@ -16,7 +17,6 @@ from cirl_agents.planning.policies import draw_actions
 from cirl_agents.planning.units import Units
 from cirl_agents.planning.unrolling import require_pairs
 from cirl_envs.arrays import Bools, Floats, Ints
-from cirl_envs.errors import InputError
 from cirl_envs.spaces import table_spaces
 from cirl_envs.steps import five_values
 from cirl_envs.time_limit import steps_until
@@ -74,8 +74,7 @@ class Sampler:
         self.taken, self.fixed_length = 0, not units.open_ended
         self._seed = seed
         self._random = np.random.default_rng(np.random.SeedSequence(seed).spawn(1)[0])
-        if envs.metadata.get("autoreset_mode") not in (None, AutoresetMode.NEXT_STEP):
-            raise InputError("Make the vector environment with the default, next-step autoreset.")
+        require_autoreset(envs, AutoresetMode.NEXT_STEP)
 
     @property
     def allowed(self) -> Bools:

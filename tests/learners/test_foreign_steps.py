@@ -4,6 +4,7 @@ import json
 import pickle
 import random
 import zipfile
+from contextlib import closing
 
 import gymnasium as gym
 import numpy as np
@@ -269,3 +270,13 @@ def test_a_seed_leaves_the_global_generators_alone():
     assert one.actions.tolist() == same.actions.tolist() != other.actions.tolist()
     first, second = (ca.collect(Lever(), model, 1, max_steps=30) for _ in range(2))
     assert first.actions.tolist() != second.actions.tolist()
+
+
+@pytest.mark.parametrize("train", [ca.train_sampled_npg, ca.train_ppo])
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_copies_whose_restarts_would_pass_for_steps_are_refused(train):
+    unshared = gym.vector.AsyncVectorEnv([Lever], shared_memory=False)
+    same_step = gym.vector.SyncVectorEnv([Lever], autoreset_mode="SameStep")
+    for envs, words in (unshared, "shared_memory=True"), (same_step, "next-step autoreset"):
+        with closing(envs), pytest.raises(ca.InputError, match=words):
+            train(envs, budgets=[0.5], discount=0.5, steps=4000)

@@ -7,13 +7,13 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
+from cirl_agents.learners.copies import require_autoreset
 from cirl_agents.learners.endings import cut_before_horizon, patience
 from cirl_agents.learners.rounds import as_signals, step_costs
 from cirl_agents.learners.sb3.episode_sums import EpisodeSums
 from cirl_agents.planning.units import Units
 from cirl_envs.arrays import Bools, Floats, Ints
 from cirl_envs.batches import Vector
-from cirl_envs.errors import InputError
 from cirl_envs.packing import packed, unpacked
 from cirl_envs.steps import five_values
 
@@ -65,8 +65,7 @@ class RestartingCopies:
     """
 
     def __init__(self, envs: Vector, units: Units, n_costs: int, seed: int | None) -> None:
-        if envs.metadata.get("autoreset_mode") == AutoresetMode.SAME_STEP:
-            raise InputError("Make the vector environment with the default, next-step autoreset.")
+        require_autoreset(envs, AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED)
         self.envs, self.units, self.taken = envs, units, 0
         self.sums = EpisodeSums(envs.num_envs, n_costs, units, units.discount)
         self._n_costs, self._seed = n_costs, seed
