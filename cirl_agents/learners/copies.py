@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 import gymnasium as gym
-from gymnasium.vector import VectorActionWrapper, VectorObservationWrapper
+from gymnasium.vector import AutoresetMode, VectorActionWrapper, VectorObservationWrapper
 
 from cirl_agents.learners.endings import ending_model, keep_to_model, model_of, units_of
 from cirl_agents.learners.numbering import Numbering
@@ -15,7 +15,7 @@ from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.planning.units import Units
 from cirl_envs import CMDP, time_limit
 from cirl_envs.arrays import Floats
-from cirl_envs.batches import Vector, first_copy, merging_float_costs, vector_layers
+from cirl_envs.batches import Vector, autoreset_mode, first_copy, merging_float_costs, vector_layers
 from cirl_envs.errors import InputError
 from cirl_envs.spaces import table_spaces
 from cirl_envs.wrappers import StandardStep
@@ -71,14 +71,14 @@ def is_native(env: Source) -> bool:
 
 
 def spaces_of(env: Source) -> tuple[Any, Any]:
-    """The observation space and the action space of one copy."""
+    """The observation space and the action space of one copy, which may be made for this alone."""
     with copies_of(env, 1, Units(0.0), masked_resets=True) as envs:
         return envs.single_observation_space, envs.single_action_space
 
 
-def makes_a_table(env: Source) -> bool:
-    """Whether both spaces are `Discrete`."""
-    return all(isinstance(space, gym.spaces.Discrete) for space in spaces_of(env))
+def makes_a_table(spaces: tuple[Any, Any]) -> bool:
+    """Whether both are `Discrete`."""
+    return all(isinstance(space, gym.spaces.Discrete) for space in spaces)
 
 
 def _with_sample(env: Any) -> tuple[Source, Any]:
@@ -116,6 +116,12 @@ def copies_of(env: Source, count: int, units: Units, *, masked_resets: bool) -> 
         yield env
 
 
+def require_autoreset(envs: Vector, *modes: AutoresetMode) -> None:
+    """Refuse copies that do not keep to one of these modes. Those that state none are trusted."""
+    if envs.metadata.get("autoreset_mode") is not None and autoreset_mode(envs) not in modes:
+        raise InputError("Make the vector environment with the default, next-step autoreset.")
+
+
 def numbering_of(envs: Vector) -> Numbering:
     """That of an agent which acts in `envs`, going by the first copy."""
     *wrappers, inner = vector_layers(envs)
@@ -140,7 +146,7 @@ def _vectorized(env: Any, count: int, limit: int, one_by_one: bool) -> Vector:
     if isinstance(env, CMDP):
         return gym.make_vec("cirl/Tabular-v0", count, cmdp=env, max_episode_steps=limit)
     if isinstance(env, str):
-        if "cirl/" in env:
+        if is_native(env):
             return gym.make_vec(env, count, max_episode_steps=limit)
         if not one_by_one:
             with suppress(gym.error.Error):

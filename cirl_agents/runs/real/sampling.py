@@ -10,6 +10,7 @@ from gymnasium.spaces import Discrete
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.errors import ConvergenceError, Interrupted
 from cirl_agents.irl.neural.inputs import Extent
+from cirl_agents.learners.copies import makes_a_table
 from cirl_agents.learners.irl.result import SampledFit
 from cirl_agents.learners.irl.training import train_irl
 from cirl_agents.learners.results import Report
@@ -19,7 +20,7 @@ from cirl_agents.runs.environments import has_table
 from cirl_agents.runs.inputs import load_model
 from cirl_agents.runs.methods import import_network, make_regularizer, regularizer_name
 from cirl_agents.runs.real.checking import check, sums_of
-from cirl_agents.runs.real.environment import RealEnv, StepFunction
+from cirl_agents.runs.real.environment import RealEnv
 from cirl_agents.runs.real.experts import load_agent, read_log
 from cirl_agents.runs.real.features import StepFeatures, features_of, side_by_side
 from cirl_agents.runs.real.models import has_grid, on_a_grid
@@ -31,6 +32,7 @@ from cirl_agents.runs.storage.folder import AGENT, DEMONSTRATIONS, SAMPLED_FIT, 
 from cirl_agents.runs.verdicts import FROM_SAMPLES
 from cirl_agents.solvers.forward import solve
 from cirl_envs.errors import InputError, Message
+from cirl_envs.paying import StepFunction
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +61,7 @@ def load_sampled(config: TrainConfig) -> SampledInputs:
     chosen |= {"discount": env.units.discount, "horizon": env.units.horizon}
     regularizer = make_regularizer(name, config.regularizer_weight)
     inputs = SampledInputs(replace(config, **chosen), env, regularizer)
-    if config.solver == "sampled-npg" and not all(isinstance(x, Discrete) for x in env.spaces):
+    if config.solver == "sampled-npg" and not makes_a_table(env.spaces):
         raise InputError(f"--solver sampled-npg needs Discrete spaces; for {env.name} use ppo.")
     if config.task == "rl":
         return inputs
