@@ -180,7 +180,7 @@ class BarrierPlan:
         return self._system.form(moves)
 
     def responses(self, columns: Columns) -> Iterator[Floats]:
-        return map(self.response, map(columns.combine, np.eye(columns.count)))
+        return map(self.response, columns.tables())
 
     def response(self, change: Floats, mass: Floats | None = None) -> Floats:
         """The derivative (S, A) of the live occupancy along a change of the reward."""

@@ -185,8 +185,8 @@ class SoftPlan:
 
     def responses(self, columns: Columns) -> Iterator[Floats]:
         """`response` along each of a few columns. An iterative method solves for all at once."""
-        changes = map(columns.combine, np.eye(columns.count))
-        if self.dynamics.method.direct:
+        changes = columns.tables()
+        if not self.dynamics.iterated:
             yield from map(self.response, changes)
             return
         means = columns.under(self.policy)

@@ -1,7 +1,7 @@
 """Features and costs as the columns of one matrix F with a row for each state and action."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -92,6 +92,10 @@ class Columns:
             table += (block.matrix @ parameters[block.span]).reshape(len(table), -1)
         table[self.dynamics.terminal] = 0
         return table
+
+    def tables(self) -> Iterator[Floats]:
+        """Each column as an (S, A) table."""
+        return map(self.combine, np.eye(self.count))
 
     def expectations(self, occupancy: Floats) -> Floats:
         """Fᵀμ, shape (N,)."""

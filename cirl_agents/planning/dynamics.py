@@ -119,6 +119,11 @@ class Dynamics:
         return method_for(self.transitions, self.units, compiled=self.among_many)
 
     @property
+    def iterated(self) -> bool:
+        """Whether its systems are solved by iteration."""
+        return not self.method.direct
+
+    @property
     def ends_first(self) -> bool:
         """Whether episodes can end long before the discount would make their rest small."""
         near_one = self.units.horizon is None and self.units.lookahead > LONG_LOOKAHEAD

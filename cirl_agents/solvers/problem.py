@@ -203,10 +203,10 @@ class Problem:
         """Whether every term's systems are factored, so that accuracy comes cheap."""
         return all(term.dynamics.method.direct for term in self.terms)
 
-    @property
+    @cached_property
     def iterated(self) -> bool:
         """Whether some term's systems are solved by iteration, so that rough plans save time."""
-        return not self.direct and not isinstance(self.terms[0].cmdp, RoadModel)
+        return any(term.dynamics.iterated for term in self.terms)
 
     @cached_property
     def lookahead(self) -> float:

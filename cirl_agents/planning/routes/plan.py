@@ -1,7 +1,6 @@
 """The best response of every trip in a network to one reward."""
 
 import copy
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -105,9 +104,6 @@ class RoutePlan(SoftPlan):
             factor = roads.sampled[key][1]
         scale = 1.0 if mass is None else mass.sum() / self.occupancy.sum()
         return np.asarray(scale / beta * factor.T @ factor)
-
-    def responses(self, columns: Columns) -> Iterator[Floats]:
-        return map(self.response, map(columns.combine, np.eye(columns.count)))
 
     def response(self, change: Floats, mass: Floats | None = None) -> Floats:
         routes, model, table = self.routes, self.dynamics.cmdp, change / self.regularizer.weight

@@ -106,7 +106,7 @@ class Roads(Dynamics):
     """
 
     cmdp: RoadModel
-    fixed_mass = fixed_length = False
+    fixed_mass = fixed_length = iterated = False
     finite_sums = ()
 
     def _keep_to_endings(self) -> None:
