@@ -196,7 +196,7 @@ def examined(
     if not np.isclose(sum(here.log_likelihoods), fit.log_likelihood or 0.0, rtol=1e-6):
         raise InputError("The fit was made on other data or another model; pass the same ones.")
     given, fit = fit.weights, replace(fit, weights=here.weights)
-    information = Information.of(here)
+    information = fisher = Information.of(here)
     noise = model_noise(here, information, tasks, logs, fit.rewards, seed)
     if method == "outer-product":
         information = Information.of(here, outer_product=True)
@@ -212,11 +212,13 @@ def examined(
     intervals = (fit.weights - noise.bias)[:, None] + np.outer(errors, [-1, 1]) * spread.quantile
     if spread.percentiles is not None:
         intervals[known] = (spread.percentiles - noise.bias[:, None])[known]
-    of_kinks = _limit_doubts(here, fit, spread, errors) | _budget_doubts(here, spread, noise)
+    of_kinks = _limit_doubts(here, fit, spread, errors) | _budget_doubts(
+        here, fisher, spread, noise
+    )
     doubts = spread.doubts | of_kinks | noise.doubts
     doubts |= dict.fromkeys(snapping_doubts(tasks), True)
     centre, signs = fit.weights - noise.bias, signs_of(fit.rewards)
-    intervals, of_shape = _past_the_curvature(here, fit, intervals, errors, spread.quantile)
+    intervals, of_shape = _past_the_curvature(here, fisher, fit, intervals, errors, spread.quantile)
     doubts |= of_shape | against_signs(here, information, fit.rewards.names)
     beyond = np.zeros_like(intervals)
     beyond[known] = (intervals - centre[:, None])[known] * [-1, 1]
@@ -353,11 +355,16 @@ def _by_clusters(
 
 
 def _past_the_curvature(
-    here: LikelihoodPoint, fit: Fit | SharedFit, intervals: Floats, errors: Floats, quantile: float
+    here: LikelihoodPoint,
+    fisher: Information,
+    fit: Fit | SharedFit,
+    intervals: Floats,
+    errors: Floats,
+    quantile: float,
 ) -> tuple[Floats, Doubts]:
     """The intervals with what the likelihood's profile and other peaks add, and the doubts."""
     problem, doubts = here.point.problem, Doubts()
-    wider = stretched(here, Information.of(here), intervals)
+    wider = stretched(here, fisher, intervals)
     long = misleads(here, wider, quantile * errors) & (wider != intervals).any(axis=1)
     doubts[_NOT_QUADRATIC] = long
     if fit.doubts and problem.budgets and not fit._one_peak:  # A rival peak is a doubt.
@@ -463,7 +470,9 @@ def _limit_doubts(
     return doubts
 
 
-def _budget_doubts(here: LikelihoodPoint, spread: _Spread, noise: ModelNoise) -> Doubts:
+def _budget_doubts(
+    here: LikelihoodPoint, fisher: Information, spread: _Spread, noise: ModelNoise
+) -> Doubts:
     """The weights whose error depends on a budget of which the log cannot tell whether it binds."""
     binding, doubts = here.binding(), Doubts()
     variances = np.einsum("kd,de,ke->k", binding.slopes, spread.covariance, binding.slopes)
@@ -475,7 +484,7 @@ def _budget_doubts(here: LikelihoodPoint, spread: _Spread, noise: ModelNoise) ->
         for index in near.tolist():
             alike[budgets[index].name, binding.active[index]].append(index)
         sets = [*alike.values()]
-    now = Information.of(here).errors() if sets else np.zeros(0)
+    now = fisher.errors()
     for turned in sets:
         other = binding.active ^ np.isin(np.arange(len(reach)), turned)
         then = Information.of(here, active=other).errors()

@@ -49,7 +49,7 @@ class MaximumLikelihood:
             if not (self.with_errors and converged and has_few_weights(problem)):
                 return found
             information = Information.of(iterate.here)
-            errors = checked_errors(iterate.here, information, information.errors())
+            errors = checked_errors(iterate.here, information)
             rivals = contested(iterate.here, iterate.rivals, errors, rewards.names)
             doubts = (*snapped, *rivals, *against_signs(iterate.here, information, rewards.names))
             return replace(found, standard_errors=errors, doubts=doubts, _one_peak=not rivals)

@@ -43,10 +43,11 @@ def misleads(here: LikelihoodPoint, intervals: Floats, half_widths: Floats) -> B
     return np.asarray(_farthest(here, intervals) > MISLEADING * half_widths)
 
 
-def checked_errors(here: LikelihoodPoint, information: Information, errors: Floats) -> Floats:
-    """`errors` (D,), but those that a nearby kink makes misleading come from the profile."""
+def checked_errors(here: LikelihoodPoint, information: Information) -> Floats:
+    """Fisher's errors (D,), but those that a nearby kink makes misleading are the profile's."""
+    errors = information.errors()
     moves = _moves(information, np.isfinite(errors))
-    if not _nears_kink(here, moves * USUAL_QUANTILE).any():
+    if not _nears_kink(here, errors, moves * USUAL_QUANTILE).any():
         return errors
     usual = USUAL_QUANTILE * errors
     ends = stretched(here, information, here.weights[:, None] + np.outer(usual, [-1, 1]))
@@ -56,7 +57,7 @@ def checked_errors(here: LikelihoodPoint, information: Information, errors: Floa
 def stretched(here: LikelihoodPoint, information: Information, intervals: Floats) -> Floats:
     """`intervals` (D, 2), with each end moved out until the profile falls as far as it promised.
 
-    An end promises a root of its distance from the peak, in the errors of `information`.
+    An end promises a root of its distance from the peak, in the errors of Fisher's `information`.
     """
     errors, ends = information.errors(), intervals.copy()
     count, pairs = len(errors), sum(term.cmdp.allowed.size for term in here.point.problem.terms)
@@ -72,7 +73,8 @@ def stretched(here: LikelihoodPoint, information: Information, intervals: Floats
     whole = moves * np.abs(roots).max(axis=1)
     changes = np.abs(whole.diagonal()) * here.point.problem.scales[:count]
     known &= changes < VAST * here.point.regularizer.weight
-    for index in np.flatnonzero(known & (_nears_kink(here, whole) | _shifts_choices(here, whole))):
+    known &= _nears_kink(here, errors, whole) | _shifts_choices(here, whole)
+    for index in np.flatnonzero(known):
         for side, sign in enumerate((-1.0, 1.0)):
             if (root := sign * roots[index, side]) <= 0 or np.isinf(ends[index, side]):
                 continue
@@ -97,17 +99,19 @@ def _moves(information: Information, known: Bools) -> Floats:
     return information.inverse / np.where(known & (errors > 0), errors, np.inf)
 
 
-def _nears_kink(here: LikelihoodPoint, moves: Floats) -> Bools:
-    """Whether twice each column of `moves`, either way, starts or ends a budget's binding."""
+def _nears_kink(here: LikelihoodPoint, errors: Floats, moves: Floats) -> Bools:
+    """Whether twice each column of `moves`, either way, starts or ends a budget's binding.
+
+    `errors` (D,) are Fisher's, under the budgets that bind now.
+    """
     binding = here.binding()
     changes = 2 * np.abs(binding.slopes @ moves)
     near = (changes > 0) & (binding.margins[:, None] <= changes)
     if len(near) > MANY_BUDGETS and near.any():  # Some are always near, but each has little say.
-        errors, either = Information.of(here).errors(), near.any(axis=1)
+        either = near.any(axis=1)
         for active in (binding.active | either, binding.active & ~either):
-            if not np.allclose(
-                Information.of(here, active=active).errors(), errors, 1 - NEAR_ENOUGH, 0
-            ):
+            turned = Information.of(here, active=active).errors()
+            if not np.allclose(turned, errors, 1 - NEAR_ENOUGH, 0):
                 break
         else:
             near[:] = False
