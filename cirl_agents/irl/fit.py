@@ -39,7 +39,7 @@ from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import RewardClass, preferences_in, rewarded, signs_of, with_limits
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.solutions import OnDemand, over_tasks
-from cirl_agents.irl.tasks import Expert, Task, own_budgets, task_label
+from cirl_agents.irl.tasks import Expert, Task, own_budgets, pairs_in, task_prefix
 from cirl_agents.planning.regularizers import Entropy, Regularizer
 from cirl_agents.solvers.balls import L1Ball, L2Ball
 from cirl_agents.solvers.descent.existence import FEWER_FEATURES
@@ -310,13 +310,13 @@ def _with_doubts(
 ) -> SharedFit:
     """The fit with what its demonstrations show against it. The first poor fit is a warning too."""
     fits, doubts, warned = list(fit.tasks), list(fit.doubts), False
-    for doubt in map(Message, fit.doubts):
-        FitWarning._issue(doubt.problem, *doubt.remedies)
+    for doubt in fit.doubts:
+        FitWarning._issue(doubt)
     agreement, jointly, findings = hold_against_logs(fit, tasks, most_likely)
     models = [task.cmdp if len(tasks) == 1 else own_budgets(task) for task in tasks]
     penalties = [*prices_as_penalties([(models[i], x.demos, fits[i]) for i, x in findings.items()])]
     for index, (_, own_agreement, poor) in findings.items():
-        own, place = fits[index], f"Task {task_label(index, tasks)}: " * (len(tasks) > 1)
+        own, place = fits[index], task_prefix(index, tasks)
         notes = (*filter(None, [poor]), *penalties)
         fits[index] = replace(own, doubts=(*own.doubts, *notes), agreement=own_agreement)
         doubts += [Message(place + poor.problem, *poor.remedies)] if poor else []
@@ -324,7 +324,7 @@ def _with_doubts(
             FitWarning._issue(place + poor.problem, *poor.remedies)
             warned = True
     if jointly:
-        FitWarning._issue(jointly.problem, *jointly.remedies)
+        FitWarning._issue(jointly)
         doubts.append(jointly)
     return replace(fit, tasks=tuple(fits), doubts=(*doubts, *penalties), agreement=agreement)
 
@@ -357,7 +357,7 @@ def _finite_fit(
     ridge = float(f"{weak_ridge(tasks, rewards, regularizer, likelihood=likelihood):.1g}")
     if preferences_in(rewards) < len(rewards.names):  # It may be a price that has no end.
         yield Remedy("if the expert spends the least that it can, state those {}", budgets=...)
-    elif sum(task.cmdp.allowed.size * (task.cmdp.horizon or 1) for task in tasks) <= QUICK_PAIRS:
+    elif pairs_in(tasks) <= QUICK_PAIRS:
         trial = with_limits(rewards, None, ridge)
         with warnings.catch_warnings(action="ignore", category=CirlWarning):
             quick = _WEIGHTS_ALONE if likelihood else estimator

@@ -12,7 +12,7 @@ from cirl_agents.irl.pricing import Asked, Pricing
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import rewarded
 from cirl_agents.irl.solutions import over_tasks
-from cirl_agents.irl.tasks import Task, episodes_of
+from cirl_agents.irl.tasks import Task, episodes_of, under_budgets
 from cirl_agents.planning.unrolling import at_each_step
 from cirl_agents.solvers.loop import Callback, Progress
 from cirl_envs.arrays import Floats
@@ -34,8 +34,7 @@ def with_estimates(task: Task, fit: Fit) -> Task:
     """The task under those of its own budgets that its fit has estimated."""
     names = task.cmdp.constraint_names
     estimated = Asked(fit._asked.own if fit._asked else None).estimated_in(task)
-    budgets = {name: fit.budgets[names.index(name)] for name in estimated}
-    return replace(task, cmdp=task.cmdp.replace(budgets=budgets)) if budgets else task
+    return under_budgets(task, {name: fit.budgets[names.index(name)] for name in estimated})
 
 
 def each_fit(fit: Fit | SharedFit, tasks: Sequence[Task]) -> Sequence[Any]:

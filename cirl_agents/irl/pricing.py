@@ -17,7 +17,7 @@ from cirl_agents.data.spreading import SpreadLog, is_spread
 from cirl_agents.irl.estimators.occupancy import as_occupancy
 from cirl_agents.irl.features import Features, side_by_side
 from cirl_agents.irl.rewards import RewardClass, feature_parts, offset_of, require_linear, signs_of
-from cirl_agents.irl.tasks import Task, about_task, task_label
+from cirl_agents.irl.tasks import Task, about_task, task_label, under_budgets
 from cirl_agents.planning.unrolling import unrolled
 from cirl_agents.solvers.balls import Ball
 from cirl_agents.solvers.exclusion import avoiding
@@ -123,7 +123,7 @@ class Pricing:
         for price in prices:
             for index in price.tasks:
                 limits[index][price.name] = 0.0 if price in unpaid else np.inf
-        stated = [_under(task, own) for task, own in zip(tasks, limits, strict=True)]
+        stated = [under_budgets(task, own) for task, own in zip(tasks, limits, strict=True)]
         return Pricing(asked, stated, rewards, [x for x in prices if x not in unpaid], unpaid)
 
     @cached_property
@@ -161,8 +161,8 @@ class Pricing:
     def at_budgets(self, budgets: Floats) -> list[Task]:
         """The stated tasks with a budget for each of the prices."""
         pairs = [*zip(self.prices, budgets.tolist(), strict=True)]
-        each = enumerate(self.stated)
-        return [_under(task, {x.name: b for x, b in pairs if i in x.tasks}) for i, task in each]
+        own = ({x.name: b for x, b in pairs if i in x.tasks} for i in range(len(self.stated)))
+        return [*map(under_budgets, self.stated, own)]
 
     def _priced(self, index: int) -> Task:
         task, count = self.stated[index], len(self.prices)
@@ -180,10 +180,6 @@ class Pricing:
 
 def _is_estimate(given: object) -> bool:
     return isinstance(given, str) and given == ESTIMATE
-
-
-def _under(task: Task, budgets: Mapping[str, Any]) -> Task:
-    return replace(task, cmdp=task.cmdp.replace(budgets=budgets)) if budgets else task
 
 
 def _never_risks(task: Task, name: str) -> bool:

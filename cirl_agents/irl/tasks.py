@@ -99,11 +99,17 @@ def _pooled_limits(given: Any, cost_names: Sequence[str]) -> dict[str, float]:
 
 def own_budgets(task: Task) -> CMDP:
     """The task's model without the pooled budgets, which it alone need not keep."""
-    return (
-        task.cmdp.replace(budgets=dict.fromkeys(task._pooled, np.inf))
-        if task._pooled
-        else task.cmdp
-    )
+    return under_budgets(task, dict.fromkeys(task._pooled, np.inf)).cmdp
+
+
+def under_budgets(task: Task, budgets: Mapping[str, Any]) -> Task:
+    """The task with some of its model's budgets replaced, by name."""
+    return replace(task, cmdp=task.cmdp.replace(budgets=budgets)) if budgets else task
+
+
+def pairs_in(tasks: Sequence[Task]) -> int:
+    """The state-action pairs of all the models, at every step of a horizon."""
+    return sum(task.cmdp.allowed.size * (task.cmdp.horizon or 1) for task in tasks)
 
 
 def episodes_of(tasks: Sequence[Task]) -> Floats:
@@ -196,7 +202,12 @@ def problem_of(
 
 def about_task(index: int, tasks: Sequence[Task]) -> AbstractContextManager[None]:
     """Say which of several tasks an error is about."""
-    return about(f"Task {task_label(index, tasks)}: " if len(tasks) > 1 else "")
+    return about(task_prefix(index, tasks))
+
+
+def task_prefix(index: int, tasks: Sequence[Task]) -> str:
+    """The start of a message about one of several tasks."""
+    return f"Task {task_label(index, tasks)}: " if len(tasks) > 1 else ""
 
 
 def task_label(index: int, tasks: Sequence[Task]) -> str:

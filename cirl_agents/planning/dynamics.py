@@ -23,6 +23,7 @@ from cirl_envs.transitions import reached
 LONG_LOOKAHEAD = 2e4  # discounted steps, past which a bound from the discount alone is of no use
 DETOURS = 10.0  # how many times longer than the quickest a sensible policy takes to end
 
+MARK_ENDS = Remedy("mark every state that ends an episode in {}", terminal=...)
 FINITE_SUMS = (
     Remedy("limit the steps with {}", horizon=...),
     Remedy("use a {} below 1", discount=...),
@@ -92,7 +93,7 @@ class Dynamics:
                 f"At discount 1 every episode must end, but from the start in "
                 f"{self.in_words(np.flatnonzero(stuck))} no policy is sure to reach a "
                 f"terminal state{self._traps(self.allowed, stuck)}.",
-                Remedy("mark every state that ends an episode in {}", terminal=...),
+                MARK_ENDS,
                 *FINITE_SUMS,
             )
         self.allowed = np.where(self.trapped[:, None], self.allowed, safe)

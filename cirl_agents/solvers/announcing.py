@@ -5,7 +5,7 @@ from functools import wraps
 from typing import ParamSpec
 
 from cirl_agents.solvers import forward
-from cirl_envs.errors import Message, ModelWarning
+from cirl_envs.errors import ModelWarning
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -16,8 +16,8 @@ def _announcing(
     @wraps(plan, assigned=("__name__", "__qualname__", "__doc__"))
     def announced(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> forward.Solution:
         solution = plan(*arguments, **options)
-        for doubt in map(Message, solution.doubts):
-            ModelWarning._issue(doubt.problem, *doubt.remedies)
+        for doubt in solution.doubts:
+            ModelWarning._issue(doubt)
         return solution
 
     return announced

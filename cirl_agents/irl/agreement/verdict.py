@@ -28,12 +28,21 @@ from cirl_agents.irl.agreement.choices import (
 )
 from cirl_agents.irl.agreement.episodes import Schedule
 from cirl_agents.irl.agreement.regret import regret_p_value
-from cirl_agents.irl.agreement.result import LEVEL, Agreement, in_errors, pooled, pooled_p_value
+from cirl_agents.irl.agreement.result import (
+    LEVEL,
+    POORLY,
+    RICHER_FEATURES,
+    TRUE_BUDGETS,
+    Agreement,
+    in_errors,
+    pooled,
+    pooled_p_value,
+)
 from cirl_agents.irl.agreement.sums import Sums, compare_sums
 from cirl_agents.irl.agreement.trips import compare_trips
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import features_of
-from cirl_agents.irl.tasks import Task, own_budgets
+from cirl_agents.irl.tasks import Task, own_budgets, pairs_in
 from cirl_agents.planning.regularizers import KL, Entropy
 from cirl_agents.planning.routes.roads import RoadModel
 from cirl_agents.planning.units import Units
@@ -47,14 +56,11 @@ TESTS = 4  # the sums, the shares, random actions and the prices, which share th
 STAND_IN_ENTRIES = 200_000  # pairs × features, up to which a second fit takes about a second
 NAMED = 3  # the most costs or features that a message gives figures for
 
-_POORLY = "The fit explains the demonstrations poorly, so its weights may be biased"
 _CHOICES = {
     SHARES: "the actions' shares in each state differ from the fit's",
     RANDOM: "actions that are rare in the fit are too common in the log",
 }
-_FEATURES = Remedy("try richer {}", features=...)
 _LIMITS = Remedy("loosen the {} or the {}", bound=..., ridge=...)
-_BUDGETS = Remedy("give the {} that the expert faced", budgets=...)
 _POOLED = Remedy("give the {} that the experts faced", pooled_budgets=...)
 _DELIBERATE = Remedy("leave out episodes with random actions")
 _GUESSES = Remedy("estimate the model with another {}", unseen=...)
@@ -83,7 +89,7 @@ def hold_against_logs(
         return None, None, {}
     soft, findings = isinstance(fit.regularizer, Entropy | KL), {}
     by_likelihood, stand_in = soft and fit.log_likelihood is not None, cache(most_likely)
-    entries = sum(x.cmdp.allowed.size * (x.cmdp.horizon or 1) for x in tasks) * len(fit.weights)
+    entries = pairs_in(tasks) * len(fit.weights)
     affordable = soft and entries <= STAND_IN_ENTRIES
     level, rng = LEVEL / TESTS / len(logs), np.random.default_rng(SEED)
     ratios = np.zeros(SHARED_RIVALS)  # Independent logs multiply their likelihood ratios.
@@ -129,10 +135,10 @@ def hold_against_logs(
         return whole, None, findings
     for name in (name for name, p_value in in_costs.items() if p_value <= LEVEL):
         figures = _figures(whole, whole.cost_names.index(name))
-        problem = f"{_POORLY}: over all the tasks, the cost {name!r} is {figures}."
-        return whole, Message(problem, _POOLED, _FEATURES), findings
-    problem = f"{_POORLY}: over all the tasks, {_CHOICES[SHARES]}."
-    return whole, Message(problem, _FEATURES, _MODEL), findings
+        problem = f"{POORLY}: over all the tasks, the cost {name!r} is {figures}."
+        return whole, Message(problem, _POOLED, RICHER_FEATURES), findings
+    problem = f"{POORLY}: over all the tasks, {_CHOICES[SHARES]}."
+    return whole, Message(problem, RICHER_FEATURES, _MODEL), findings
 
 
 def _unrolled(cmdp: CMDP, fit: Fit) -> Fit:
@@ -207,13 +213,13 @@ def _doubt(task: Task, fit: Fit, agreement: Agreement, rows: Bools, kinds: Bools
     if kinds[:PRICES].any():
         found.append(_CHOICES[RANDOM if kinds[RANDOM] else SHARES])
     remedies = {
-        _POOLED if task._pooled else _BUDGETS: np.isfinite(cmdp.budgets[costs]).any(),
+        _POOLED if task._pooled else TRUE_BUDGETS: np.isfinite(cmdp.budgets[costs]).any(),
         _LIMITS: fit.at_bound or fit.rewards.ridge,
         _LIKELIHOOD: len(features) and fit.log_likelihood is None,
         _DELIBERATE: kinds[RANDOM],
         _GUESSES: cmdp.counts is not None,
-        _FEATURES: True,
+        RICHER_FEATURES: True,
         _MODEL: not isinstance(cmdp, RoadModel),
     }
     helpful = (remedy for remedy, helps in remedies.items() if helps)
-    return Message(f"{_POORLY}: {'; '.join(found)}.", *helpful)
+    return Message(f"{POORLY}: {'; '.join(found)}.", *helpful)

@@ -16,9 +16,10 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.spread_checks import OFF_GRID
 from cirl_agents.data.spreading import SpreadLog, frame_of, is_spread, mean_and_error
 from cirl_agents.errors import CirlWarning, FitWarning, Interrupted
+from cirl_agents.irl.agreement.result import POORLY, RICHER_FEATURES, TRUE_BUDGETS
 from cirl_agents.irl.estimators.protocol import Estimate
 from cirl_agents.irl.rewards import RewardClass, rewarded
-from cirl_agents.irl.tasks import Task, own_budgets, task_label
+from cirl_agents.irl.tasks import Task, own_budgets, task_prefix
 from cirl_agents.planning.regularizers import Entropy, is_steep
 from cirl_agents.solvers.forward import Solution
 from cirl_envs.errors import CirlError, Message, Remedy
@@ -34,8 +35,6 @@ OTHER_SHARE = 0.1  # of the steps or of a free cost: a smaller gap may be the gr
 OTHER_REWARD = 0.1  # of its size; the bias is from a fifth of such a change to twice it
 ACTION_BLUR = 0.15  # of an action's variance; the weight of its square is off by about as much
 
-_POORLY = "The fit explains the demonstrations poorly, so its weights may be biased"
-_FEATURES = Remedy("try richer {}", features=...)
 _SNAPPED = Message(
     "The model is a grid over a continuous system. If the log's states were moved to its points, "
     "the likelihood is badly biased, by far more than its error bars show.",
@@ -52,7 +51,7 @@ def snapping_doubts(tasks: Sequence[Task]) -> list[Message]:
 def warn_of_snapping(tasks: Sequence[Task]) -> None:
     """The same, where no result can hold a doubt."""
     for doubt in snapping_doubts(tasks):
-        FitWarning._issue(doubt.problem, *doubt.remedies)
+        FitWarning._issue(doubt)
 
 
 def spread_doubts(tasks: Sequence[Task], solutions: Sequence[Solution]) -> Iterator[Message]:
@@ -67,9 +66,8 @@ def spread_doubts(tasks: Sequence[Task], solutions: Sequence[Solution]) -> Itera
     for index, (task, solution) in enumerate(zip(tasks, solutions, strict=True)):
         if is_spread(task.expert, task.cmdp):
             log = SpreadLog.of(own_budgets(task), task.expert)
-            place = f"Task {task_label(index, tasks)}: " * (len(tasks) > 1)
             for doubt in (x for test in _TESTS for x in test(log, solution)):
-                yield Message(place + doubt.problem, *doubt.remedies)
+                yield Message(task_prefix(index, tasks) + doubt.problem, *doubt.remedies)
 
 
 def coarseness_doubts(
@@ -132,9 +130,9 @@ def _of_costs(log: SpreadLog, fit: Solution) -> Iterator[Message]:
         binds = fit.multipliers[index] > 0
         if abs(logged - fitted) > chance + (MATERIAL if binds else OTHER_SHARE) * abs(fitted):
             yield Message(
-                f"{_POORLY}: the cost {name!r} is {figures}.",
-                Remedy("give the {} that the expert faced", budgets=...),
-                _FEATURES,
+                f"{POORLY}: the cost {name!r} is {figures}.",
+                TRUE_BUDGETS,
+                RICHER_FEATURES,
                 FINER,
             )
         elif not binds and budget - logged < chance + MATERIAL * abs(logged):
@@ -169,9 +167,9 @@ def _of_places(log: SpreadLog, fit: Solution) -> Iterator[Message]:
         _, error = mean_and_error(by_episode @ (np.arange(len(values)) <= last) / live)
         if abs(logged[last] - expected[last]) - CHANCE * error > OTHER_SHARE:
             yield Message(
-                f"{_POORLY}: {name} is at most {values[last]:.3g} in {logged[last]:.0%} of the "
+                f"{POORLY}: {name} is at most {values[last]:.3g} in {logged[last]:.0%} of the "
                 f"log's discounted steps, and in {expected[last]:.0%} of the fit's.",
-                _FEATURES,
+                RICHER_FEATURES,
                 FINER,
                 Remedy("loosen any {} or {}", bound=..., ridge=...),
             )
@@ -231,12 +229,12 @@ def _of_choices(log: SpreadLog, fit: Solution) -> Iterator[Message]:
     gap, error = mean_and_error((log.visits @ fit.policy.ravel() - own * steps) / steps.mean())
     if abs(gap) - CHANCE * error > OTHER_CHANCE * own:
         yield Message(
-            f"{_POORLY}: it gives the logged actions a mean chance of {own + gap:.1%}, and its own "
+            f"{POORLY}: it gives the logged actions a mean chance of {own + gap:.1%}, and its own "
             f"{own:.1%}. The grid may be too coarse for so precise an expert, or the sums too "
             "noisy.",
             FINER,
             Remedy("log more episodes"),
-            _FEATURES,
+            RICHER_FEATURES,
         )
 
 

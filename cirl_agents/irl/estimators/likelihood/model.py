@@ -18,7 +18,7 @@ from cirl_agents.errors import EndlessError
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.irl.tasks import Task, about_task, problem_of
 from cirl_agents.planning.bellman import soft
-from cirl_agents.planning.dynamics import FINITE_SUMS, Dynamics
+from cirl_agents.planning.dynamics import FINITE_SUMS, MARK_ENDS, Dynamics
 from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.planning.paths import sure_to_end
 from cirl_agents.planning.regularizers import Regularizer
@@ -56,7 +56,7 @@ def likelihood_problem(
                     f"{demos.place(bad.argmax())}: after this step the model may never reach a "
                     f"terminal state ({bad.sum():,} such steps), so at discount 1 no reward makes "
                     "the log likely.",
-                    Remedy("mark every state that ends an episode in {}", terminal=...),
+                    MARK_ENDS,
                     *FINITE_SUMS,
                 )
         if (bad := ~term.dynamics.allowed[demos.states, demos.actions]).any():
