@@ -15,6 +15,7 @@ from cirl_agents.irl.features import Features
 from cirl_agents.irl.rewards import RewardClass, feature_parts, features_of
 from cirl_agents.irl.tasks import Task, about_task
 from cirl_agents.planning.advantages import triangular
+from cirl_agents.planning.columns import as_rows, dense
 from cirl_agents.planning.unrolling import source_of
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Sparse
@@ -75,17 +76,19 @@ class Basis:
 
 def _sample(cmdp: CMDP, values: Floats | Sparse, count: int) -> Floats:
     """At most `count` rows of features in any form, without those that no policy collects."""
-    if isinstance(values, np.ndarray):
-        values = cmdp.tabulate(values) if values.ndim == 4 else values
-        values = values.reshape(-1, values.shape[-1])
-    elif np.diff(values.indptr).max() <= 1 and (values.data == 1).all():
+    values = as_rows(cmdp, values)
+    if (
+        not isinstance(values, np.ndarray)
+        and np.diff(values.indptr).max() <= 1
+        and (values.data == 1).all()
+    ):
         return np.zeros((0, values.shape[1]))  # Indicators of distinct rows are far apart.
     rows = np.arange(values.shape[0])
     if len(rows) == cmdp.allowed.size != cmdp.n_states:
         rows = np.flatnonzero(cmdp.allowed & ~cmdp.terminal[:, None])
     if len(rows) > count:
         rows = np.random.default_rng(0).choice(rows, count, replace=False)
-    return values[rows] if isinstance(values, np.ndarray) else values[rows].toarray()
+    return dense(values[rows])
 
 
 def _from_table(table: Floats, magnitudes: Floats) -> Basis | None:

@@ -15,6 +15,7 @@ from cirl_agents.irl.estimators.occupancy import as_occupancy
 from cirl_agents.irl.rewards import RewardClass, features_of
 from cirl_agents.irl.tasks import Task
 from cirl_agents.planning.centring import Ranges
+from cirl_agents.planning.columns import as_rows
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.unrolling import source_of, unrolled
 from cirl_agents.solvers.exclusion import avoiding
@@ -64,10 +65,7 @@ def _is_uneven(table: Floats | Sparse) -> bool:
 
 def _huge(cmdp: CMDP, table: Floats | Sparse, taken: Bools) -> Bools:
     """The (S, A) pairs with a value that dwarfs those of its column on the `taken` ones."""
-    if isinstance(table, np.ndarray):
-        table = cmdp.tabulate(table) if table.ndim == 4 else table
-        table = table.reshape(-1, table.shape[-1])
-    live = ~cmdp.terminal[:, None]
+    table, live = as_rows(cmdp, table), ~cmdp.terminal[:, None]
     if per_pair := table.shape[0] != cmdp.n_states:
         met = (taken & live).ravel()
     else:  # A terminal state's value is met on entry.

@@ -285,6 +285,11 @@ def soft(plan: Plan) -> SoftPlan:
     return plan
 
 
+def planning_noise(dynamics: Dynamics) -> float:
+    """What policy iteration may leave in an advantage, as a share of the largest reward."""
+    return PLANNING_NOISE * max(100, dynamics.lookahead)
+
+
 def spread(dynamics: Dynamics, reward: Floats) -> float:
     """The range of an (S, A) reward where a policy goes, which holds zero if an episode can end."""
     values = reward[dynamics.possible]

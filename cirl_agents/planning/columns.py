@@ -13,12 +13,21 @@ from scipy import sparse
 from cirl_agents.planning.centring import Ranges, centred
 from cirl_agents.planning.dynamics import Dynamics, cheapest_form
 from cirl_agents.planning.policies import mixing, row_sums
+from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, Sparse
 
 
 def dense(matrix: Floats | Sparse) -> Floats:
     """A matrix as an array."""
     return matrix if isinstance(matrix, np.ndarray) else np.asarray(matrix.toarray())
+
+
+def as_rows(cmdp: CMDP, values: Floats | Sparse) -> Floats | Sparse:
+    """N features or costs in any form as a matrix, (S, N) or (S*A, N)."""
+    if values.ndim == 2:
+        return values
+    values = cmdp.tabulate(values) if values.ndim == 4 else values
+    return values.reshape(cmdp.allowed.size, values.shape[-1])
 
 
 @dataclass(frozen=True)
@@ -48,10 +57,7 @@ class Columns:
             if span.start == span.stop:
                 continue
             per_state = source.ndim == 2 and source.shape[0] == cmdp.n_states
-            if source.ndim > 2:
-                source = cmdp.tabulate(source) if source.ndim == 4 else source
-                source = source.reshape(-1, source.shape[-1])
-            self._blocks.append(_Block(cheapest_form(source), span, per_state))
+            self._blocks.append(_Block(cheapest_form(as_rows(cmdp, source)), span, per_state))
             if per_state and len(terminal) and abs(source[terminal]).sum():
                 entering = cmdp.given_transitions[:, terminal]
                 on_entry = entering @ sparse.csr_array(source[terminal])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cirl_agents.planning.bellman import PLANNING_NOISE
+from cirl_agents.planning.bellman import planning_noise
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.paths import lasting, sure_to_end
 from cirl_agents.planning.plans import best_response
@@ -73,7 +73,7 @@ def without_unaffordable(cmdp: CMDP, reward: Floats | None) -> tuple[CMDP, Ints]
             continue
         ordinary = float(costs.max(where=~huge, initial=0))
         losses = -best_response(dynamics, -costs * huge).advantages * dynamics.possible
-        noise = PLANNING_NOISE * max(100, dynamics.lookahead) * costs.max()
+        noise = planning_noise(dynamics) * costs.max()
         limit = UNAFFORDABLE * max(room, ordinary) if ordinary else UNAFFORDABLE_ALONE * room
         masked = cmdp.replace(allowed=cmdp.allowed & (losses <= max(limit, noise)))
         left = Dynamics(masked).possible

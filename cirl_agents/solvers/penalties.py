@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cirl_agents.planning.bellman import PLANNING_NOISE, spread
+from cirl_agents.planning.bellman import planning_noise, spread
 from cirl_agents.planning.plans import best_response
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.planning.routes.roads import RoadModel
@@ -52,7 +52,7 @@ class Penalties:
             return None
         amounts = np.minimum(reward - floor, 0) * dynamics.possible
         losses = -best_response(dynamics, amounts).advantages * dynamics.possible
-        noise = -PLANNING_NOISE * max(100, dynamics.lookahead) * float(amounts.min())
+        noise = -planning_noise(dynamics) * float(amounts.min())
         ordinary = dynamics.live(np.maximum(reward, floor))
         return Penalties(term, ordinary, amounts, losses * (losses > noise), noise, weight)
 

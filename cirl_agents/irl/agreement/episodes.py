@@ -68,13 +68,12 @@ class Schedule:
         Each episode joins one distribution as many steps before the end as its limit allows.
         """
         shown = 1.0 if self.shown is None else self.shown[:, None]
+        starts = np.bincount(self.starts, minlength=cmdp.n_states) / len(self.starts)
         if not cmdp.terminal.any() and self.limits.min() >= horizon(cmdp.discount):
-            starts = np.bincount(self.starts, minlength=cmdp.n_states) / len(self.starts)
             visits = np.maximum(Dynamics(cmdp).system(policy).visits(starts), 0)
             mass = Units.of(cmdp).total(1 - np.mean(cmdp.discount**self.limits))
             return visits[:, None] * policy * (mass / visits.sum()), float(self.limits.mean())
         if cmdp.discount == 1 and self.whole:
-            starts = np.bincount(self.starts, minlength=cmdp.n_states) / len(self.starts)
             dynamics = Dynamics(cmdp.replace(initial=starts))
             visits = dynamics.units.total(dynamics.occupancy(policy)) * shown
             return visits, float(visits.sum())

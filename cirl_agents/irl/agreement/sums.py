@@ -15,6 +15,7 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.placing import Placed
 from cirl_agents.data.times import step_numbers
 from cirl_agents.irl.agreement.episodes import Schedule
+from cirl_agents.planning.columns import as_rows
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Sparse
 
@@ -95,11 +96,8 @@ def _moments(
 
 def _totals(cmdp: CMDP, visits: Sparse, values: Floats | Sparse) -> Floats | Sparse:
     """(N, n) the sums of n costs or features, in any of their forms, over `visits` (N, S*A)."""
-    if values.ndim > 2:
-        values = cmdp.tabulate(values) if values.ndim == 4 else values
-        return visits @ values.reshape(cmdp.allowed.size, values.shape[-1])
-    if values.shape[0] != cmdp.n_states:
-        return visits @ values
+    if values.ndim > 2 or values.shape[0] != cmdp.n_states:
+        return visits @ as_rows(cmdp, values)
     entries = visits.data, visits.indices // cmdp.n_actions, visits.indptr
     charged = sparse.csr_array(entries, (visits.shape[0], cmdp.n_states))
     if cmdp.terminal.any():

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
 from cirl_agents.irl.constraints.experts import PricedFit
+from cirl_agents.planning.advantages import CHUNK_ENTRIES
 from cirl_agents.planning.policies import row_sums
 from cirl_envs.arrays import Floats, Ints
 
@@ -18,7 +19,6 @@ LEADING = 0.25  # of the threshold: with this much evidence on its own, a candid
 ALIKE = 0.75  # as it does if its simulated scores have this correlation with a fitted one's
 NO_INFORMATION = 1e-7  # about a price in an expert's units: what rounding leaves
 ITERATIONS = 20  # of conjugate gradients, which is enough to rank prices
-CHUNK_ENTRIES = 1 << 20
 
 
 def nats_of(scores: Floats, variances: Floats, floors: Floats | float = 0.0) -> Floats:
