@@ -128,7 +128,7 @@ class LinearRewards:
     ) -> None:
         if names is None and isinstance(features, Features):
             names = features.names
-        values = as_features(features)
+        values = _as_features(features)
         count = values.shape[-1]
         labels = as_names("names", names, count)
         labels = numbered_names(count) if labels is None or isinstance(names, _Numbered) else labels
@@ -139,7 +139,7 @@ class LinearRewards:
         if offset is None and isinstance(features, Features):
             offset = features.offset
         vars(self).update(offset=None if offset is None else as_floats("offset", offset))
-        vars(self).update(signs=None if signs is None else as_signs(signs, labels))
+        vars(self).update(signs=None if signs is None else _as_signs(signs, labels))
 
     def offset_in(self, cmdp: CMDP) -> Floats | None:
         """The offset, which follows the cells' symbols to another map if the features do."""
@@ -225,7 +225,7 @@ def with_signs(
 ) -> LinearRewards:
     """The same class under other signs."""
     other = copy.copy(rewards)
-    vars(other).update(signs=None if signs is None else as_signs(signs, rewards.names))
+    vars(other).update(signs=None if signs is None else _as_signs(signs, rewards.names))
     return other
 
 
@@ -251,7 +251,7 @@ def feature_parts(
         features = own if {*own.names} == {*rewards.names} else None
     given = rewards.features_in(cmdp) if features is None else features
     checked = features is None and type(rewards) is LinearRewards
-    values: Any = getattr(given, "values", given) if checked else as_features(given, copy=False)
+    values: Any = getattr(given, "values", given) if checked else _as_features(given, copy=False)
     count, entered = len(rewards.names), _entered(given, values)
     if isinstance(given, Features) and (
         has_names(rewards) or set(given.names) == set(rewards.names)
@@ -325,10 +325,10 @@ def preferences_in(rewards: RewardClass) -> int:
 def signs_of(rewards: RewardClass) -> Floats:
     """(D,) each weight's sign, or zero if it is free."""
     given = getattr(rewards, "signs", None)
-    return np.zeros(len(rewards.names)) if given is None else as_signs(given, rewards.names)
+    return np.zeros(len(rewards.names)) if given is None else _as_signs(given, rewards.names)
 
 
-def as_signs(given: Mapping[str, float] | ArrayLike, names: Sequence[str]) -> Floats:
+def _as_signs(given: Mapping[str, float] | ArrayLike, names: Sequence[str]) -> Floats:
     """`signs` as a vector."""
     signs = by_weight("signs", given, names)
     if (odd := ~np.isin(signs, (-1, 0, 1))).any():
@@ -379,7 +379,7 @@ def _in_order(values: Floats | Sparse, names: Sequence[str], order: Sequence[str
     return values @ (moves if sparse.issparse(values) else moves.toarray())
 
 
-def as_features(features: FeatureInput, *, copy: bool = True) -> Floats | Sparse:
+def _as_features(features: FeatureInput, *, copy: bool = True) -> Floats | Sparse:
     """A finite float64 array or CSR matrix with at least one column."""
     given: Any = features.values if isinstance(features, Features) else features
     if sparse.issparse(given):

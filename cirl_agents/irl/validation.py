@@ -112,12 +112,10 @@ def choose_ridge(
     size = (largest / weight_of(regularizer)) ** 2
     ladder = 10.0 ** (np.round(np.log10(size or 1.0)) - np.arange(10))
     tried: dict[float, tuple[HeldOut, RewardClass]] = {}
-    best = None
+    asked, best = _asked(tasks, budgets, pooled_budgets), None
     for ridge in map(float, ladder if ridges is None else ridges):
         other = with_limits(rewards, rewards.bound, ridge)
-        score = _scored(
-            split, other, regularizer, estimator, _asked(tasks, budgets, pooled_budgets)
-        )
+        score = _scored(split, other, regularizer, estimator, asked)
         tried[ridge] = score, other
         if best is None or score.log_likelihood > tried[best][0].log_likelihood:
             best = ridge
@@ -193,10 +191,8 @@ def _places_of_unseen(split: Folds, fold: int, asked: Asked) -> list[int]:
 
 def _share_of_budgets(whole: SharedFit, seen: Sequence[Task]) -> dict[str, float]:
     """The budgets for all episodes, moved by how much more those `seen` are fitted to pay."""
-    prices, means = (
-        prices_of(vars(whole)),
-        dict(zip(whole.cost_names, whole.expected_costs, strict=True)),
-    )
+    prices = prices_of(vars(whole))
+    means = dict(zip(whole.cost_names, whole.expected_costs, strict=True))
     spent = zip(prices, whole._reward.spending(seen, prices).tolist(), strict=True)
     return {name: whole.pooled_budgets[name] + own - means[name] for name, own in spent}
 

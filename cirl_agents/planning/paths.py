@@ -10,7 +10,7 @@ from cirl_envs.labels import cell_label, listing
 from cirl_envs.transitions import reached
 
 
-def risking(cmdp: CMDP, states: Bools) -> Bools:
+def _risking(cmdp: CMDP, states: Bools) -> Bools:
     """The (S, A) pairs that may lead to one of the (S,) `states`. No terminal state has any."""
     chances = (cmdp.given_transitions @ states.astype(float)).reshape(cmdp.allowed.shape)
     return np.asarray((chances > 0) & ~cmdp.terminal[:, None])
@@ -39,7 +39,7 @@ def sure_to_end(cmdp: CMDP, allowed: Bools) -> Bools:
     """The `allowed` pairs (S, A) after which some policy still ends the episode for certain."""
     while True:
         able = leading_to(cmdp, allowed, cmdp.terminal)
-        if not (allowed & risking(cmdp, ~able))[able].any():
+        if not (allowed & _risking(cmdp, ~able))[able].any():
             return allowed & able[:, None]
         allowed = lasting(cmdp, allowed & able[:, None])
 

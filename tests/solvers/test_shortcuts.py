@@ -132,11 +132,11 @@ def test_many_tasks_from_a_pilot_fit_as_they_do_from_zero(monkeypatch):
         (scoring, "near_the_peak", "likelihood"),
     ):
         starts = spied(monkeypatch, module, name)
-        monkeypatch.setattr(dual, "MANY_BUDGETS", 60)
+        monkeypatch.setattr(dual, "SPARSE_BUDGETS", 60)
         quick = ca.fit_shared_reward(tasks, rewards, ENTROPY, estimator=estimator)
         assert starts[0] is not None
         monkeypatch.setattr(module, name, lambda *_: None)
-        monkeypatch.setattr(dual, "MANY_BUDGETS", 300)
+        monkeypatch.setattr(dual, "SPARSE_BUDGETS", 300)
         plain = ca.fit_shared_reward(tasks, rewards, ENTROPY, estimator=estimator)
         assert quick.weights == pytest.approx(plain.weights, abs=1e-6)
 

@@ -12,12 +12,10 @@ from cirl_envs.arrays import Bools, Floats
 from cirl_envs.errors import Message, Remedy
 
 GUESSED_SHARE = 0.05  # of the steps, which may have a guessed option without a doubt
-MISSING_STEPS = (
-    3.0  # expected steps of a pair, which then stays unlogged by a chance of one in twenty
-)
+MISSING_STEPS = 3.0  # expected steps of a pair, of which a log misses all once in twenty times
 
 
-def guessed_pairs(cmdp: CMDP) -> Bools:
+def _guessed_pairs(cmdp: CMDP) -> Bools:
     """(S, A), the allowed pairs whose moves or costs are guessed, and those forbidden as unseen."""
     if (tally := tally_of(cmdp)) is None:
         return np.zeros_like(cmdp.allowed)
@@ -31,12 +29,12 @@ def guessed_pairs(cmdp: CMDP) -> Bools:
 def rival_models(cmdp: CMDP) -> list[CMDP]:
     """Models that the log allows as well, or none if it leaves nothing to guess.
 
-    They pool the thin rows. The `guessed_pairs` are allowed, and act like their state in one and
+    They pool the thin rows. The `_guessed_pairs` are allowed, and act like their state in one and
     like their action in another.
     """
     if (tally := tally_of(cmdp)) is None:
         return []
-    guessed, sequels = guessed_pairs(cmdp), tally.sequels.reshape(cmdp.allowed.shape)
+    guessed, sequels = _guessed_pairs(cmdp), tally.sequels.reshape(cmdp.allowed.shape)
     thin = (sequels > 0) & (sequels < WELL_LOGGED) & (tally.guessed == 0)
     if not (thin | guessed).any():
         return []
@@ -64,7 +62,7 @@ def without_missing(cmdp: CMDP, choices: Floats, expected: Floats) -> list[CMDP]
     """
     if (tally := tally_of(cmdp)) is None:
         return []
-    missing = guessed_pairs(cmdp) & (tally.counts + choices == 0) & (expected >= MISSING_STEPS)
+    missing = _guessed_pairs(cmdp) & (tally.counts + choices == 0) & (expected >= MISSING_STEPS)
     missing &= tally.counts.any(axis=1, keepdims=True)
     return [cmdp.replace(allowed=cmdp.allowed & ~missing)] if missing.any() else []
 
@@ -83,7 +81,7 @@ def guessed_options(models: Sequence[CMDP]) -> list[Message]:
     It needs no fit, and so cannot tell which weights depend on that.
     """
     logged = [(x, tally.counts) for x in models if (tally := tally_of(x)) is not None]
-    touched = sum(counts[guessed_pairs(cmdp).any(axis=1)].sum() for cmdp, counts in logged)
+    touched = sum(counts[_guessed_pairs(cmdp).any(axis=1)].sum() for cmdp, counts in logged)
     if (share := touched / max(1, sum(counts.sum() for _, counts in logged))) <= GUESSED_SHARE:
         return []
     problem = (

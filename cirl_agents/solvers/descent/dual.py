@@ -17,7 +17,7 @@ from cirl_envs.arrays import Floats
 
 MANY_TERMS = 8  # beyond this, only one term's factors are in memory at a time
 DENSE_PARAMETERS = 2_500
-MANY_BUDGETS = 300  # from which it pays to know which of them meet
+SPARSE_BUDGETS = 300  # from so many on, it pays to know which entries of the Hessian are zero
 FEW_COLUMNS = 100  # whose table is affordable on a model of any size
 SPARSE_ACCURACY = 1e-8  # of a solve with a Hessian whose products are cheap
 ROUGH_HESSIANS = 20  # A method needs more steps only if they mislead it, and then gets exact ones.
@@ -150,7 +150,7 @@ class DualPoint:
     def _assembled(self, blocks: Iterator[tuple[TaskTerm, Floats]], ridge: Floats) -> Curvature:
         """The sum of a block for each term, whose multipliers meet only its own and the weights."""
         problem = self.problem
-        if is_small(problem) and len(problem.budgets) < MANY_BUDGETS:
+        if is_small(problem) and len(problem.budgets) < SPARSE_BUDGETS:
             matrix = np.diag(ridge)
             for term, block in blocks:
                 matrix[term.entries[:, None], term.entries] += block

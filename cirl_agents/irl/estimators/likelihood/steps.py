@@ -81,7 +81,7 @@ def _step_under(
     bent = information @ drift
     gradient = binding.lower(here.gradient + bent) + problem.ridge * here.preferences
     ridges = np.where(problem.is_preference[: len(weights)], problem.ridge, 0.0)
-    model = in_weights(information, binding).shifted(ridges)
+    model = _in_weights(information, binding).shifted(ridges)
     if isinstance(model, DenseCurvature):
         for step, change in secants:
             model = DenseCurvature(bfgs_update(model.matrix, step, change))
@@ -116,7 +116,7 @@ def _step_under(
     return ScoringStep(binding, binding.lift(step) + drift, gain, gradient, force, kinks, across)
 
 
-def in_weights(information: Curvature, binding: ActiveSet) -> Curvature:
+def _in_weights(information: Curvature, binding: ActiveSet) -> Curvature:
     """A matrix over θ as one over w, while the same budgets bind."""
     if isinstance(information, DenseCurvature):
         return DenseCurvature(binding.lower(binding.lower(information.matrix).T))
