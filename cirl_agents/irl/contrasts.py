@@ -62,21 +62,16 @@ class Joint:
 
         Adding weights with their signs can only raise a combination, and may make it identified.
         """
-        signed, widest = (
-            np.flatnonzero(self.signs),
-            0.0 if (mix * self.signs <= 0).all() else np.inf,
-        )
-        widest = np.inf if mix[self.signs == 0].any() else widest
+        never_positive = (mix * self.signs <= 0).all() and not mix[self.signs == 0].any()
+        signed, widest = np.flatnonzero(self.signs), 0.0 if never_positive else np.inf
         if not self._is_identified(mix):
             scales, unseen = self.information.scales, self.information.unseen
             size, rows = np.linalg.norm(mix / scales), (unseen * self.signs[:, None])[signed].T
             target, slack = -mix / scales / size @ unseen, UNSEEN_SHARE / len(unseen)
             worth = (self.signs * self.centre * scales)[signed] + 1e-6
             sides = {"A_ub": np.r_[rows, -rows], "b_ub": np.r_[target, -target] + slack}
-            if (
-                not len(signed)
-                or (found := linear_program(np.maximum(worth, 1e-6), **sides)) is None
-            ):
+            found = linear_program(np.maximum(worth, 1e-6), **sides) if len(signed) else None
+            if found is None:
                 return widest, np.zeros(len(mix), bool)
             used = found.x > slack  # The least squares on those take out the slack.
             added = np.linalg.lstsq(rows[:, used], target)[0] * size

@@ -5,11 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from cirl_agents.data.demonstrations import Demonstrations
-from cirl_agents.data.estimates import (
-    episode_sums,
-    live_steps,
-    log_likelihood,
-)
+from cirl_agents.data.estimates import episode_sums, live_steps, log_likelihood
 from cirl_agents.errors import OtherExpertWarning
 from cirl_agents.irl.results import Fit
 from cirl_agents.planning.unrolling import at_each_step
@@ -34,12 +30,8 @@ def prices_as_penalties(fitted: Sequence[tuple[CMDP, Demonstrations, Fit]]) -> I
         for index in np.flatnonzero(np.isfinite(cmdp.budgets) & (fit.multipliers == 0)):
             costs, name = cmdp.costs[..., index], cmdp.constraint_names[index]
             hazard, safe = fit.reward[live & (costs > 0)], fit.reward[live & (costs <= 0)]
-            if (
-                count > 1
-                and hazard.size
-                and safe.size
-                and np.median(safe) > np.median(hazard) + 1e-9
-            ):
+            comparable = count > 1 and hazard.size and safe.size
+            if comparable and np.median(safe) > np.median(hazard) + 1e-9:
                 paid = at_each_step(cmdp, costs)[demos.states, demos.actions]
                 variance = episode_sums(demos, cmdp.discount, paid).var(ddof=1)
                 own = 1, cmdp.budgets[index], fit.expected_costs[index], variance

@@ -88,7 +88,6 @@ class Uncertainty:
     # All the weights that were fitted, of which these are `_change` times.
     _joint: Joint | None = field(default=None, repr=False)
     _change: Floats | None = field(default=None, repr=False)
-    _with_prices: "Uncertainty | None" = field(default=None, repr=False)
 
     def contrast(self, coefficients: Mapping[str, float] | ArrayLike) -> Contrast:
         """A combination of the weights, such as {"gravel": 1, "road": -1}, with its interval."""
@@ -189,9 +188,8 @@ def examined(
     fit, tasks = with_prices(fit, pricing), pricing.tasks
     if isinstance(given_tasks, RouteTasks) and not is_merged(tasks):
         order = given_tasks._task_of.argsort(kind="stable")
-        groups = (
-            np.asarray(groups)[order] if np.shape(np.asarray(groups)) == order.shape else groups
-        )
+        if (labels := np.asarray(groups)).shape == order.shape:
+            groups = labels[order]
     here, logs, tasks, basis = _point_of(fit, tasks)
     if not np.isclose(sum(here.log_likelihoods), fit.log_likelihood or 0.0, rtol=1e-6):
         raise InputError("The fit was made on other data or another model; pass the same ones.")
@@ -212,9 +210,8 @@ def examined(
     intervals = (fit.weights - noise.bias)[:, None] + np.outer(errors, [-1, 1]) * spread.quantile
     if spread.percentiles is not None:
         intervals[known] = (spread.percentiles - noise.bias[:, None])[known]
-    of_kinks = _limit_doubts(here, fit, spread, errors) | _budget_doubts(
-        here, fisher, spread, noise
-    )
+    of_kinks = _limit_doubts(here, fit, spread, errors)
+    of_kinks |= _budget_doubts(here, fisher, spread, noise)
     doubts = spread.doubts | of_kinks | noise.doubts
     doubts |= dict.fromkeys(snapping_doubts(tasks), True)
     centre, signs = fit.weights - noise.bias, signs_of(fit.rewards)
@@ -261,7 +258,6 @@ def _without_prices(found: Uncertainty, names: tuple[str, ...]) -> Uncertainty:
         names=names,
         covariance=found.covariance[:count, :count],
         _change=np.eye(count, len(found.names)),
-        _with_prices=found,
     )
 
 

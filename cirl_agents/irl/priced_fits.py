@@ -23,10 +23,10 @@ AnyFit = TypeVar("AnyFit", bound=Fit | SharedFit)
 NO_PRICE = 1e-7  # of the regularizer's weight, for the largest cost of a step: a solver's noise
 
 
-def pricing_of(fit: Fit | SharedFit, tasks: Sequence[Task], *, merge: bool = True) -> Pricing:
+def pricing_of(fit: Fit | SharedFit, tasks: Sequence[Task]) -> Pricing:
     """The tasks as they were posed to the fit."""
     asked = fit._asked or Asked(None, getattr(fit, "pooled_budgets", None))
-    found = prepared(tasks, fit.rewards, fit.regularizer, asked.pooled_limits, merge=merge)
+    found = prepared(tasks, fit.rewards, fit.regularizer, asked.pooled_limits)
     return Pricing.of(found, fit.rewards, asked)
 
 

@@ -123,7 +123,7 @@ class Pricing:
         for price in prices:
             for index in price.tasks:
                 limits[index][price.name] = 0.0 if price in unpaid else np.inf
-        stated = [under_budgets(task, own) for task, own in zip(tasks, limits, strict=True)]
+        stated = [*map(under_budgets, tasks, limits)]
         return Pricing(asked, stated, rewards, [x for x in prices if x not in unpaid], unpaid)
 
     @cached_property
@@ -172,9 +172,8 @@ class Pricing:
         joined = side_by_side(task.cmdp, values, -task.cmdp.given_costs @ self.places(index))
         if entered is not None and joined.ndim == 4:
             joined[..., :-count] += entered
-        padded = (
-            None if entered is None or joined.ndim == 4 else np.pad(entered, [(0, 0), (0, count)])
-        )
+            entered = None
+        padded = None if entered is None else np.pad(entered, [(0, 0), (0, count)])
         return replace(task, features=Features(joined, self.rewards.names, None, padded, offset))
 
 

@@ -1,7 +1,7 @@
 """What a fit returns."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, cast, overload
 
 import numpy as np
@@ -15,14 +15,7 @@ from cirl_agents.irl.replanning import Reward, prices_of
 from cirl_agents.irl.rewards import FeatureInput, RewardClass, rewarded
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.solutions import OverTasks, RouteSolution, SharedSolution
-from cirl_agents.irl.tasks import (
-    Task,
-    about_task,
-    as_tasks,
-    require_tasks,
-    under_budgets,
-    with_pooled,
-)
+from cirl_agents.irl.tasks import Task, about_task, as_tasks, require_tasks, with_pooled
 from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.planning.unrolling import source_of
@@ -130,8 +123,9 @@ class _Learned:
                     )
                 names = task.cmdp.constraint_names
                 stated = {x: own[x] for x in names if x in own and x not in {*estimated, *prices}}
+                task = replace(task, cmdp=task.cmdp.replace(budgets=stated)) if stated else task
                 paid = fits[index % len(fits)]._prices(estimated)
-                total += self._reward.score([under_budgets(task, stated)], prices | paid).sum()
+                total += self._reward.score([task], prices | paid).sum()
         return float(total)
 
     def _warn_of_moved_names(self, cmdp: CMDP, features: FeatureInput | None) -> None:

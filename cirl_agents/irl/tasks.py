@@ -148,9 +148,8 @@ def clusters_of(logs: Sequence[Demonstrations], groups: ArrayLike | None = None)
         groups = np.concatenate(own) if len(own) == len(logs) else np.arange(ends[-1])
     if np.shape(groups) != (ends[-1],):
         raise InputError(f"groups must hold one label for each of the {ends[-1]:,} episodes.")
-    return list(
-        np.split(np.unique(np.asarray(groups).astype(str), return_inverse=True)[1], ends[:-1])
-    )
+    numbers = np.unique(np.asarray(groups).astype(str), return_inverse=True)[1]
+    return list(np.split(numbers, ends[:-1]))
 
 
 def require_tasks(
@@ -158,11 +157,7 @@ def require_tasks(
 ) -> None:
     """Refuse what is no list of tasks, no reward class or no regularizer for their models."""
     require_reward_class(rewards)
-    if (
-        not isinstance(tasks, Sized)
-        or not len(tasks)
-        or not all(isinstance(t, Task) for t in tasks)
-    ):
+    if not (isinstance(tasks, Sized) and len(tasks) and all(isinstance(t, Task) for t in tasks)):
         raise InputError("tasks must be a list of at least one Task(cmdp, expert).")
     for index, task in enumerate(tasks):
         with about_task(index, tasks):

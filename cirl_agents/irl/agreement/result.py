@@ -7,15 +7,10 @@ import numpy as np
 from scipy.special import stdtr
 
 from cirl_envs.arrays import Floats
-from cirl_envs.errors import Remedy
 
 LEVEL = 0.02  # the most that the test of fit aims to reject of the logs that the model explains
 SHOWN_FEATURES = 20
 LEAST_SHOWN_P = 1e-6  # Farther out, the tests' approximations mean little.
-
-POORLY = "The fit explains the demonstrations poorly, so its weights may be biased"
-RICHER_FEATURES = Remedy("try richer {}", features=...)
-TRUE_BUDGETS = Remedy("give the {} that the expert faced", budgets=...)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

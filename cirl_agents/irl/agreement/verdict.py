@@ -28,18 +28,10 @@ from cirl_agents.irl.agreement.choices import (
 )
 from cirl_agents.irl.agreement.episodes import Schedule
 from cirl_agents.irl.agreement.regret import regret_p_value
-from cirl_agents.irl.agreement.result import (
-    LEVEL,
-    POORLY,
-    RICHER_FEATURES,
-    TRUE_BUDGETS,
-    Agreement,
-    in_errors,
-    pooled,
-    pooled_p_value,
-)
+from cirl_agents.irl.agreement.result import LEVEL, Agreement, in_errors, pooled, pooled_p_value
 from cirl_agents.irl.agreement.sums import Sums, compare_sums
 from cirl_agents.irl.agreement.trips import compare_trips
+from cirl_agents.irl.estimators.spread_fits import POORLY, RICHER_FEATURES, TRUE_BUDGETS
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import features_of
 from cirl_agents.irl.tasks import Task, own_budgets, pairs_in

@@ -13,10 +13,7 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import count_choices
 from cirl_agents.irl.constraints.information import FEW_PRICES, TabledLikelihood
 from cirl_agents.irl.estimators.likelihood.ascent import Ascent
-from cirl_agents.irl.estimators.likelihood.model import (
-    LikelihoodPoint,
-    likelihood_problem,
-)
+from cirl_agents.irl.estimators.likelihood.model import LikelihoodPoint, likelihood_problem
 from cirl_agents.irl.estimators.likelihood.scoring import first_point
 from cirl_agents.irl.rewards import RewardClass, features_of
 from cirl_agents.irl.tasks import Task, posed

@@ -180,7 +180,6 @@ class Survey:
             freed = face.slopes / face.covariance.diagonal()[:, None]
             scores = face.scores + freed * face.prices[:, None]
             then = nats_of(scores, variances + freed * face.slopes, floors)
-            found[places.searchsorted(face.inside)] -= then - nats_of(
-                face.scores, variances, floors
-            )
+            now = nats_of(face.scores, variances, floors)
+            found[places.searchsorted(face.inside)] -= then - now
         return found

@@ -58,8 +58,7 @@ class Estimator(Protocol):
 
 def estimate_at(problem: Problem, iterate: Iterate, steps: int, converged: bool) -> Estimate:
     """An iterate of the problem as an estimate, with the policies that it holds."""
+    ending: dict[str, Any] = {"converged": converged, "steps": steps}
     solutions = solutions_at(problem, iterate, steps, converged)
     weights = iterate.parameters[: problem.n_weights]
-    return Estimate(
-        weights, converged=converged, steps=steps, residuals=iterate.residuals, solutions=solutions
-    )
+    return Estimate(weights, **ending, residuals=iterate.residuals, solutions=solutions)

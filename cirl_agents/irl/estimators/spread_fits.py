@@ -16,7 +16,6 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.spread_checks import OFF_GRID
 from cirl_agents.data.spreading import SpreadLog, frame_of, is_spread, mean_and_error
 from cirl_agents.errors import CirlWarning, FitWarning, Interrupted
-from cirl_agents.irl.agreement.result import POORLY, RICHER_FEATURES, TRUE_BUDGETS
 from cirl_agents.irl.estimators.protocol import Estimate
 from cirl_agents.irl.rewards import RewardClass, rewarded
 from cirl_agents.irl.tasks import Task, own_budgets, task_prefix
@@ -35,6 +34,9 @@ OTHER_SHARE = 0.1  # of the steps or of a free cost: a smaller gap may be the gr
 OTHER_REWARD = 0.1  # of its size; the bias is from a fifth of such a change to twice it
 ACTION_BLUR = 0.15  # of an action's variance; the weight of its square is off by about as much
 
+POORLY = "The fit explains the demonstrations poorly, so its weights may be biased"
+RICHER_FEATURES = Remedy("try richer {}", features=...)
+TRUE_BUDGETS = Remedy("give the {} that the expert faced", budgets=...)
 _SNAPPED = Message(
     "The model is a grid over a continuous system. If the log's states were moved to its points, "
     "the likelihood is badly biased, by far more than its error bars show.",

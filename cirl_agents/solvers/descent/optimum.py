@@ -124,9 +124,7 @@ class Budgets:
                 inverse = np.linalg.pinv(block / scale, 1e-10, hermitian=True) / scale
                 drift[own[bound]] = -inverse @ (slack[own] + by_price @ drift[own])[bound]
                 moves[own[bound]] = -inverse @ by_weight[bound]
-            margins[own], slopes[own] = (
-                slack[own] + by_price @ drift[own],
-                by_weight + by_price @ moves[own],
-            )
+            margins[own] = slack[own] + by_price @ drift[own]
+            slopes[own] = by_weight + by_price @ moves[own]
         margins[active], slopes[active] = (prices + drift)[active], moves[active]
         return ActiveSet(active, drift, moves, margins, slopes)
