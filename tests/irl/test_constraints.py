@@ -336,6 +336,6 @@ def test_an_expert_who_never_nears_a_shared_hazard_has_an_arbitrary_price():
     tasks = []
     for reward, episodes in ((np.eye(16)[15], 1000), (6 * np.eye(16)[0], 30)):
         truth = open_grid(reward - 2 * np.eye(16)[14])
-        tasks.append(ca.Task(open_grid(reward), log_of(truth, episodes)))
-    with pytest.warns(ca.FitWarning, match="Task 1: its own log hardly comes near"):
+        tasks.append(ca.Task(open_grid(reward), log_of(truth, episodes), name=f"of {episodes}"))
+    with pytest.warns(ca.FitWarning, match="Task 'of 30': its own log hardly comes near"):
         assert ca.fit_constraints(tasks).selected.tolist() == [14]

@@ -13,7 +13,7 @@ from cirl_agents.irl.constraints.experts import Expert, PricedFit
 from cirl_agents.irl.constraints.information import FEW_PRICES
 from cirl_agents.irl.constraints.screening import NO_INFORMATION, nats_of
 from cirl_agents.irl.constraints.search import RIVAL_NATS, Selection, proposed
-from cirl_agents.irl.tasks import clusters_of
+from cirl_agents.irl.tasks import Task, clusters_of, task_prefix
 from cirl_agents.planning.ending import PayingLoop
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import Message, Remedy
@@ -107,9 +107,9 @@ def _dependence(fit: PricedFit, candidate: int) -> float:
     return max(1.0, float(by_group @ by_group / (sums @ sums or np.inf)))
 
 
-def of_one_log(best: Selection, names: Sequence[str]) -> Iterator[Message]:
+def of_one_log(best: Selection, tasks: Sequence[Task], names: Sequence[str]) -> Iterator[Message]:
     """The prices of an expert about which its own log says nothing."""
-    for task, fit in enumerate(best.fits if len(best.fits) > 1 and best.is_small else ()):
+    for index, fit in enumerate(best.fits if len(best.fits) > 1 and best.is_small else ()):
         unseen = [
             names[x]
             for x in best.chosen.tolist()
@@ -117,8 +117,8 @@ def of_one_log(best: Selection, names: Sequence[str]) -> Iterator[Message]:
         ]
         if unseen:
             yield Message(
-                f"Task {task}: its own log hardly comes near {listing(unseen)}, so its price and "
-                "budget there are arbitrary."
+                f"{task_prefix(index, tasks)}its own log hardly comes near {listing(unseen)}, so "
+                "its price and budget there are arbitrary."
             )
 
 

@@ -32,7 +32,7 @@ from cirl_agents.irl.rewards import (
     rewarded,
 )
 from cirl_agents.irl.routes.tasks import RouteTasks
-from cirl_agents.irl.tasks import Task, about_task, as_tasks, require_tasks
+from cirl_agents.irl.tasks import Task, about_task, as_tasks, require_tasks, task_prefix
 from cirl_agents.planning.regularizers import Entropy, Regularizer
 from cirl_agents.solvers.descent.dual import has_few_weights
 from cirl_envs import CMDP
@@ -95,7 +95,8 @@ def fit_constraints(
     best, cases = searched(Selection.empty(experts, max_selected))
     doubts = [*snapping_doubts(tasks), *doubts_about(best, costs.names, rescalable)]
     shared, evidence = without_accidents(best, cases)
-    doubts += [*against_groups(shared, evidence, costs.names), *of_one_log(shared, costs.names)]
+    doubts += against_groups(shared, evidence, costs.names)
+    doubts += of_one_log(shared, tasks, costs.names)
     prices, models, members, fits = [], [], [], []
     for index, (task, own) in enumerate(zip(tasks, classes, strict=True)):
         priced, forbidden = with_forbidden(shared.fits[index])
@@ -103,9 +104,7 @@ def fit_constraints(
         model = task.cmdp if rewards is None else rewarded(task.cmdp, own, weights, task.features)
         model, parts = constrained(model, costs, priced, forbidden, _errors(shared, index))
         fit, found = _tested(replace(task, cmdp=model), own, weights, priced, len(tasks))
-        doubts += [
-            Message(f"Task {index}: " * (len(tasks) > 1) + x.problem, *x.remedies) for x in found
-        ]
+        doubts += [Message(task_prefix(index, tasks) + x.problem, *x.remedies) for x in found]
         prices.append(np.where(np.isin(np.arange(len(evidence)), forbidden), np.inf, priced.prices))
         models.append(model)
         members.append(tuple(tuple(part.tolist()) for part in parts))
@@ -171,7 +170,7 @@ def _checked(
                 remedies = Remedy("give it one with replace(reward=...)"), LEARN
                 raise InputError("The model has no reward.", *remedies)
         features = None if rewards is None else task.features
-        bare.append(Task(task.cmdp.replace(costs=None), task.expert, features))
+        bare.append(Task(task.cmdp.replace(costs=None), task.expert, features, name=task.name))
     return bare, costs, classes
 
 
