@@ -76,8 +76,9 @@ class Basis:
 
 def _sample(cmdp: CMDP, values: Floats | Sparse, count: int) -> Floats:
     """At most `count` rows of features in any form, without those that no policy collects."""
-    values = as_rows(cmdp, values)
-    if sparse.issparse(values) and np.diff(values.indptr).max() <= 1 and (values.data == 1).all():
+    if isinstance(values, np.ndarray):
+        values = as_rows(cmdp, values)
+    elif np.diff(values.indptr).max() <= 1 and (values.data == 1).all():
         return np.zeros((0, values.shape[1]))  # Indicators of distinct rows are far apart.
     rows = np.arange(values.shape[0])
     if len(rows) == cmdp.allowed.size != cmdp.n_states:
