@@ -185,8 +185,8 @@ class SoftPlan:
 
     def responses(self, columns: Columns) -> Iterator[Floats]:
         """`response` along each of a few columns. An iterative method solves for all at once."""
-        changes = map(columns.combine, np.eye(columns.count))
-        if self.dynamics.method.direct:
+        changes = columns.tables()
+        if not self.dynamics.iterated:
             yield from map(self.response, changes)
             return
         means = columns.under(self.policy)
@@ -283,6 +283,11 @@ def soft(plan: Plan) -> SoftPlan:
     """A plan that is known to be under a policy regularizer, as what it is."""
     assert isinstance(plan, SoftPlan)
     return plan
+
+
+def planning_noise(dynamics: Dynamics) -> float:
+    """What policy iteration may leave in an advantage, as a share of the largest reward."""
+    return PLANNING_NOISE * max(100, dynamics.lookahead)
 
 
 def spread(dynamics: Dynamics, reward: Floats) -> float:

@@ -1,7 +1,7 @@
 """Features and costs as the columns of one matrix F with a row for each state and action."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,12 +13,21 @@ from scipy import sparse
 from cirl_agents.planning.centring import Ranges, centred
 from cirl_agents.planning.dynamics import Dynamics, cheapest_form
 from cirl_agents.planning.policies import mixing, row_sums
+from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, Sparse
 
 
 def dense(matrix: Floats | Sparse) -> Floats:
     """A matrix as an array."""
     return matrix if isinstance(matrix, np.ndarray) else np.asarray(matrix.toarray())
+
+
+def as_rows(cmdp: CMDP, values: Floats | Sparse) -> Floats | Sparse:
+    """N features or costs in any form as a matrix, (S, N) or (S*A, N)."""
+    if values.ndim == 2:
+        return values
+    values = cmdp.tabulate(values) if values.ndim == 4 else values
+    return values.reshape(cmdp.allowed.size, values.shape[-1])
 
 
 @dataclass(frozen=True)
@@ -48,10 +57,7 @@ class Columns:
             if span.start == span.stop:
                 continue
             per_state = source.ndim == 2 and source.shape[0] == cmdp.n_states
-            if source.ndim > 2:
-                source = cmdp.tabulate(source) if source.ndim == 4 else source
-                source = source.reshape(-1, source.shape[-1])
-            self._blocks.append(_Block(cheapest_form(source), span, per_state))
+            self._blocks.append(_Block(cheapest_form(as_rows(cmdp, source)), span, per_state))
             if per_state and len(terminal) and abs(source[terminal]).sum():
                 entering = cmdp.given_transitions[:, terminal]
                 on_entry = entering @ sparse.csr_array(source[terminal])
@@ -92,6 +98,10 @@ class Columns:
             table += (block.matrix @ parameters[block.span]).reshape(len(table), -1)
         table[self.dynamics.terminal] = 0
         return table
+
+    def tables(self) -> Iterator[Floats]:
+        """Each column as an (S, A) table."""
+        return map(self.combine, np.eye(self.count))
 
     def expectations(self, occupancy: Floats) -> Floats:
         """Fᵀμ, shape (N,)."""
