@@ -16,11 +16,13 @@ from cirl_agents.irl.estimators.occupancy import as_occupancy
 from cirl_agents.irl.posing import prepared
 from cirl_agents.irl.results import Fit, SharedFit, as_task
 from cirl_agents.irl.rewards import FeatureInput
-from cirl_agents.irl.tasks import Task
+from cirl_agents.irl.tasks import Task, task_label
 from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.planning.unrolling import source_of
+from cirl_agents.solvers.forward import solutions_at
+from cirl_agents.solvers.leaning import leaning_doubts
 from cirl_envs import CMDP
-from cirl_envs.errors import InputError, Remedy
+from cirl_envs.errors import InputError, Message, ModelWarning, Remedy
 from cirl_envs.labels import listing
 
 if TYPE_CHECKING:
@@ -43,7 +45,7 @@ class WhatIf:
             suboptimality adds; the one that adds `mostly`; and whether the `range` over the rewards
             that fit equally well is "proved" or "searched".
         worst_regret: the most objective that the plan was found to lose under a reward that fits.
-        notes: why the intervals may not have their `level`.
+        notes: why the intervals may not have their `level`, and the plan's own `doubts`.
         level: the confidence level of the intervals.
     """
 
@@ -138,6 +140,9 @@ def what_if(
         )
     for note in notes:
         FitWarning._issue(note)
+    for doubt in _doubts_of(plan):
+        ModelWarning._issue(doubt)
+        notes.append(doubt)
     endings = max(source_of(task.cmdp).terminal.sum() for task in after.tasks)
     for kind, count in {"features": len(fit.weights), "endings": endings}.items():
         notes += [f"The {count:,} {kind} are too many to list."] * int(count > MOST_ROWS)
@@ -145,6 +150,27 @@ def what_if(
     return WhatIf(
         table=table, sources=sources, worst_regret=regret, level=level, notes=tuple(notes)
     )
+
+
+def _doubts_of(plan: Reached) -> list[str]:
+    """Those that `fit.solve` has of this plan. Of several tasks, only the first with any tells."""
+    tasks, point = plan.outcomes.tasks, plan.point
+    models = [source_of(task.cmdp) for task in tasks]
+    if all(model.counts is None for model in models):
+        return []
+    solutions = solutions_at(point.problem, point.iterate(), 0, converged=True)
+    # The plan is for the fit's reward, so the noise of a logged one does not count.
+    found = {
+        index: doubts
+        for index, (model, solution) in enumerate(zip(models, solutions, strict=True))
+        if model.counts is not None
+        and (doubts := leaning_doubts(model.replace(reward=None), solution.visits))
+    }
+    if not found:
+        return []
+    first, others = min(found), f", the first of {len(found):,} in doubt" * (len(found) > 1)
+    place = f"Task {task_label(first, tasks)}{others}: " * (len(tasks) > 1)
+    return [Message(place + x.problem, *x.remedies) for x in map(Message, found[first])]
 
 
 def _misses_experts(fitted: Reached) -> bool:

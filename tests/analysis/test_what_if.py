@@ -183,6 +183,23 @@ def test_the_noise_of_an_estimated_model_matches_its_spread():
     assert found.sources.loc["cost/wear", "mostly"] == "model"
 
 
+@pytest.mark.filterwarnings("ignore::cirl_agents.FitWarning")
+@pytest.mark.parametrize("kind", ["discounted", "horizon"])
+def test_a_plan_has_the_doubts_that_solve_has(kind, monkeypatch):
+    monkeypatch.setattr("cirl_agents.decisions.noise.DRAWS", 2)
+    cmdp, rewards = world(kind, share=np.inf)
+    demos = log_of(cmdp, 60)
+    fit, data = likeliest(cmdp, demos, rewards), ca.Task(cmdp, demos)
+    thin = cmdp.replace(counts=np.where(np.arange(3) == 1, 12, 500) * np.ones((9, 1)))
+    with pytest.warns(ca.ModelWarning, match="a count of 12"):
+        (doubt,) = fit.solve(thin).doubts
+    with pytest.warns(ca.ModelWarning) as caught:
+        assert doubt in ca.what_if(fit, data, thin).notes
+    assert [str(x.message) for x in caught if x.category is ca.ModelWarning] == [doubt]
+    with pytest.warns(ca.ModelWarning, match="^Task 1, the first of 2 in doubt: The plan leans"):
+        ca.what_if(fit, data, [cmdp, thin, thin])
+
+
 def test_routes_have_the_interval_of_a_logit():
     links = {"link": [*"abcd"], "from": [0, 1, 1, 2], "to": [1, 2, 2, 3], "toll": [0, 1, 0, 0]}
     network = load_network(links)
