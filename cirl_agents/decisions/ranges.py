@@ -15,6 +15,7 @@ from cirl_agents.errors import ConvergenceError
 from cirl_agents.irl.estimators.likelihood.information import Information
 from cirl_agents.irl.tasks import Task
 from cirl_agents.planning.ending import PayingLoop
+from cirl_agents.planning.unrolling import source_of
 from cirl_agents.solvers.descent.selection import stacked_factor
 from cirl_agents.solvers.problem import Problem
 from cirl_envs.arrays import Floats
@@ -83,7 +84,7 @@ def ranges_of(
     direct, moves, failed = drawn_errors(start, knowledge.examined, seed)
     notes += [_NO_SOLUTION.format(failed)] * bool(failed)
     by_choices, by_model, bias = _other_variances(start, knowledge, direct, moves)
-    if knowledge.examined is None and any(x.cmdp.counts is not None for x in data[:1]):
+    if knowledge.examined is None and any(source_of(x.cmdp).counts is not None for x in own.tasks):
         notes.append(_NOT_COUNTED)
     sampling = np.sqrt(np.maximum(sampling**2 + quantile**2 * by_choices[:, None], 0))
     noisy = np.sqrt(np.maximum(sampling**2 + quantile**2 * by_model[:, None], 0))

@@ -200,6 +200,17 @@ def test_a_plan_has_the_doubts_that_solve_has(kind, monkeypatch):
         ca.what_if(fit, data, [cmdp, thin, thin])
 
 
+@pytest.mark.filterwarnings("ignore::cirl_agents.FitWarning")
+def test_noise_that_is_left_out_is_named_in_any_order_of_tasks(monkeypatch):
+    monkeypatch.setattr("cirl_agents.decisions.knowledge.RESAMPLES", 2)
+    cmdp = CMDP(np.ones((1, 2, 1)), [1], 0.5, reward=[[0.2, 0]])
+    demos, rewards = log_of(cmdp, 300, 0, ca.Tsallis()), ca.LinearRewards(np.eye(2)[None, :, :1])
+    tasks = [ca.Task(x, demos) for x in (cmdp, cmdp.replace(counts=[[300, 300]]))]
+    for data in (tasks, tasks[::-1]):
+        fit = ca.fit_shared_reward(data, rewards, ca.Tsallis())
+        assert "noise does to the weights is left out" in str(ca.what_if(fit, data, cmdp))
+
+
 def test_routes_have_the_interval_of_a_logit():
     links = {"link": [*"abcd"], "from": [0, 1, 1, 2], "to": [1, 2, 2, 3], "toll": [0, 1, 0, 0]}
     network = load_network(links)
