@@ -12,7 +12,6 @@ import numpy as np
 from scipy import sparse
 
 from cirl_envs.arrays import Bools, Floats, Ints, Sparse
-from cirl_envs.tally import WELL_LOGGED as WELL_LOGGED
 
 Source = Literal["state", "action"]
 

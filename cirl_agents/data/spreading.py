@@ -14,6 +14,7 @@ from scipy import sparse
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.rests import weights_with_rests
 from cirl_agents.planning.units import Units
+from cirl_agents.planning.unrolling import source_of
 from cirl_envs.arrays import Floats, Ints, Sparse
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError, Remedy
@@ -24,7 +25,7 @@ _ENTRIES = 2**22  # of weights at a time
 
 def frame_of(cmdp: CMDP) -> Frame | None:
     """The grid of a model, also if it is unrolled."""
-    return getattr(cmdp, "source", cmdp)._grid
+    return source_of(cmdp)._grid
 
 
 def is_spread(expert: object, cmdp: CMDP) -> TypeGuard[Demonstrations]:
@@ -119,9 +120,8 @@ class SpreadLog:
 
     def on_pairs(self, steps: Ints) -> Sparse:
         """CSR (n, S*A), the weights of some of the steps."""
-        return _on_pairs(self.frame, self.states[steps], self.actions[steps], self.visits.shape[1])[
-            0
-        ]
+        size = self.visits.shape[1]
+        return _on_pairs(self.frame, self.states[steps], self.actions[steps], size)[0]
 
 
 def mean_and_error(values: Floats) -> tuple[Floats, Floats]:

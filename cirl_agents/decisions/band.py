@@ -1,7 +1,7 @@
 """The what-if at some budgets of a fit's frontier."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +14,6 @@ from cirl_agents.errors import ConvergenceError, EndlessError, InfeasibleError
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.tasks import Task
 from cirl_envs.arrays import Floats
-
-if TYPE_CHECKING:
-    pass
 
 _OPEN = (
     "The rewards that fit leave the gain open, so its curve is only that of one of them. The "

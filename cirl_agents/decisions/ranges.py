@@ -76,10 +76,8 @@ def ranges_of(
     quantile = float(ndtri((1 + level) / 2))
     if knowledge.resampled is not None:
         half_widths, lost = _resampling(start, knowledge.resampled, level)
-        sampling, widest.values[-1, 1] = (
-            np.c_[half_widths, half_widths],
-            max(lost, widest.values[-1, 1]),
-        )
+        sampling = np.c_[half_widths, half_widths]
+        widest.values[-1, 1] = max(lost, widest.values[-1, 1])
 
     direct, moves, failed = drawn_errors(start, knowledge.examined, seed)
     notes += [_NO_SOLUTION.format(failed)] * bool(failed)
@@ -88,22 +86,19 @@ def ranges_of(
         notes.append(_NOT_COUNTED)
     sampling = np.sqrt(np.maximum(sampling**2 + quantile**2 * by_choices[:, None], 0))
     noisy = np.sqrt(np.maximum(sampling**2 + quantile**2 * by_model[:, None], 0))
-    stages = [equal.values[:-1] + [-1, 1] * x for x in (0 * sampling, sampling)]
-    stages.append(equal.values[:-1] + [-1, 1] * noisy - bias[:, None])
 
-    regret, found = widest.values[-1, 1], [widest]
+    loose = equal
     if epsilon:
         open_ = knowledge.equal.open_directions
         region = NearlyOptimal(own.at(reference.weights).point, epsilon, open_)
-        found.append(loose := searched(equal, region))
-        regret = max(regret, loose.values[-1, 1])
-    stages.append(
-        found[-1].values[:-1] + [-1, 1] * noisy - bias[:, None] if epsilon else stages[-1]
-    )
-    notes += [_ENDLESS] * any(x.endless for x in found) + [_UNSOLVED] * any(
-        x.unsolved for x in found
-    )
+        loose = searched(equal, region)
+    regret = max(widest.values[-1, 1], loose.values[-1, 1])
+    notes += [_ENDLESS] * (widest.endless or loose.endless)
+    notes += [_UNSOLVED] * (widest.unsolved or loose.unsolved)
 
+    # The ends as each of the `SOURCES` is added in turn.
+    stages = [equal.values[:-1] + [-1, 1] * x for x in (0 * sampling, sampling)]
+    stages += [x.values[:-1] + [-1, 1] * noisy - bias[:, None] for x in (equal, loose)]
     limits = start.outcomes.limits
     ends = np.clip(stages, limits[:, :1], limits[:, 1:])
     with np.errstate(invalid="ignore"):

@@ -5,11 +5,12 @@ from typing import get_args
 
 import numpy as np
 
-from cirl_agents.data.pooling import WELL_LOGGED, Pools, Source, pooled_means
+from cirl_agents.data.pooling import Pools, Source, pooled_means
 from cirl_agents.irl.noise.influence import tally_of
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats
 from cirl_envs.errors import Message, Remedy
+from cirl_envs.tally import WELL_LOGGED
 
 GUESSED_SHARE = 0.05  # of the steps, which may have a guessed option without a doubt
 MISSING_STEPS = (
