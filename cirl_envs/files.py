@@ -12,7 +12,7 @@ from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError, Remedy, masking_quietly
 from cirl_envs.grids.frame import Frame
 from cirl_envs.layout import Layout
-from cirl_envs.storage import Stored, interpreting, read_arrays, write_arrays
+from cirl_envs.storage import Stored, csr_arrays, interpreting, read_arrays, write_arrays
 from cirl_envs.tables.models import read_transitions
 from cirl_envs.tables.reading import TableSource
 from cirl_envs.tables.roles import Headers
@@ -91,9 +91,7 @@ def save_cmdp(cmdp: CMDP, path: str | os.PathLike[str]) -> None:
 def model_as_stored(cmdp: CMDP) -> Stored:
     """The content of a model's file."""
     arrays = {
-        "transitions_data": cmdp.given_transitions.data,
-        "transitions_indices": cmdp.given_transitions.indices,
-        "transitions_indptr": cmdp.given_transitions.indptr,
+        **csr_arrays("transitions", cmdp.given_transitions),
         "initial": cmdp.initial,
         "costs": cmdp._unmasked["costs"],
         "budgets": cmdp.budgets,

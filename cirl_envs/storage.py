@@ -22,7 +22,9 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 
+from cirl_envs.arrays import Sparse
 from cirl_envs.errors import InputError
 
 VERSION = 2  # the latest that is read
@@ -54,6 +56,17 @@ class Stored:
             )
         return array.astype(kind, copy=False)
 
+    def csr(self, name: str, columns: int, rows: int | None = None) -> Sparse:
+        """The matrix whose entries are those of `csr_arrays`, checked in full."""
+        kinds = {f"{name}_data": float, f"{name}_indices": int, f"{name}_indptr": int}
+        data, indices, indptr = (self.array(x, (self.arrays[x].size,), kinds[x]) for x in kinds)
+        shape = (len(indptr) - 1 if rows is None else rows, columns)
+        matrix = sparse.csr_array((data, indices, indptr), shape=shape)
+        matrix.check_format()
+        if (np.diff(indptr) < 0).any():  # SciPy skips this check when the last pointer is zero
+            raise InputError(f"{name}_indptr decreases.")
+        return matrix
+
     @staticmethod
     def of(parts: Mapping[str, "Stored"]) -> "Stored":
         """Several contents as one, with each one's arrays under `NAME/`."""
@@ -68,6 +81,11 @@ class Stored:
             if slash:
                 found[name].arrays[own] = array
         return found
+
+
+def csr_arrays(name: str, matrix: Any) -> dict[str, NDArray[Any]]:
+    """The three entries that hold a CSR matrix."""
+    return {f"{name}_{x}": getattr(matrix, x) for x in ("data", "indices", "indptr")}
 
 
 @contextmanager

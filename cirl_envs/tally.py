@@ -11,7 +11,7 @@ from scipy import sparse
 
 from cirl_envs.arrays import Floats, Sparse, require_choice
 from cirl_envs.errors import InputError
-from cirl_envs.storage import Stored
+from cirl_envs.storage import Stored, csr_arrays
 
 UNSEEN = ("pool", "forbid", "stay")
 WELL_LOGGED = 20  # steps of a pair, from which on its frequencies can stand alone
@@ -71,18 +71,14 @@ class Tally:
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """The entries of a model's file."""
-        moves = {f"moves_{x}": getattr(self.moves, x) for x in ("data", "indices", "indptr")}
+        moves = csr_arrays("moves", self.moves)
         entries = {x.name: getattr(self, x.name) for x in fields(self) if x.name != "moves"} | moves
         return {f"tally_{name}": np.asarray(x) for name, x in entries.items() if x is not None}
 
     @staticmethod
     def read(stored: Stored, shape: tuple[int, ...]) -> "Tally":
         """From those entries, for a model whose costs have this `shape`."""
-        data, *places = (stored.arrays[f"tally_moves_{x}"] for x in ("data", "indices", "indptr"))
-        if any(x.dtype.kind != "i" for x in places) or (np.diff(places[1]) < 0).any():
-            raise InputError("the indices of the tally's moves are not those of a CSR matrix.")
-        moves = sparse.csr_array((data, *places), (shape[0] * shape[1], shape[0]), np.float64)
-        moves.check_format(full_check=True)
+        moves = stored.csr("tally_moves", shape[0], rows=shape[0] * shape[1])
         counts, guessed = (stored.array(f"tally_{x}", shape[:2]) for x in ("counts", "guessed"))
         variances = None
         if "tally_cost_variances" in stored.arrays:
