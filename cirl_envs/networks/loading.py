@@ -24,6 +24,7 @@ from cirl_envs.tables.reading import (
     header_key,
     is_number,
     read_table,
+    source_name,
 )
 
 _KEYS = dict.fromkeys((*LinkRoles.parts, *TurnRoles.parts, *NodeRoles.parts))
@@ -125,7 +126,7 @@ def _flattened(source: Any) -> Any:
         for place in range(source.shape[1]):
             source.isetitem(place, flat(source.iloc[:, place]))
     elif isinstance(source, Mapping):
-        name = source.name if isinstance(source, NamedColumns) else "the table"
+        name = source_name(source)
         source = NamedColumns(name, {header: flat(column) for header, column in source.items()})
     return source
 

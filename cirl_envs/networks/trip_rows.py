@@ -9,11 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cirl_envs.arrays import Ints
-from cirl_envs.errors import InputError, ModelWarning, Remedy
-from cirl_envs.labels import listing, misspelled
+from cirl_envs.errors import InputError, Remedy
+from cirl_envs.labels import listing
 from cirl_envs.networks.columns import TripRoles
 from cirl_envs.tables import cells
-from cirl_envs.tables.reading import MAX_ROWS, NamedColumns, Table, header_key, read_table
+from cirl_envs.tables.ids import warn_of_spelling
+from cirl_envs.tables.reading import (
+    MAX_ROWS,
+    NamedColumns,
+    Table,
+    header_key,
+    read_table,
+    source_name,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +79,7 @@ def read_rows(
             map(header_key, source)
         ):
             return _from_lists(source)
-        name = source.name if isinstance(source, NamedColumns) else "the table"
+        name = source_name(source)
         source = NamedColumns(name, {header: _column(x) for header, x in source.items()})
     ids = roles.candidates("trip", "link", "node", "group")
     return _from_table(
@@ -99,11 +107,8 @@ def _from_lists(lists: Mapping[Any, Any]) -> tuple[TripRows, str, cells.Coded]:
 def _from_table(table: Table, headers: dict[str, str]) -> tuple[TripRows, str, cells.Coded]:
     trips = _labels(table, headers["trip"])
     cells.require_cells(table, headers["trip"], trips.codes < 0)
-    if not cells.holds_numbers(table, headers["trip"]) and (odd := misspelled(trips.labels)):
-        ModelWarning._issue(
-            f"{table.name}: the trip {odd[0]!r} {odd[1]}. It counts as one of its own; correct it "
-            "if that is a mistake."
-        )
+    if not cells.holds_numbers(table, headers["trip"]):
+        warn_of_spelling(table, "trip", trips.labels)
     if "step" in headers:
         steps = cells.read_numbers(table, headers["step"])
         cells.require_cells(table, headers["step"], np.isnan(steps))

@@ -1,5 +1,7 @@
 """Columns that name the same things, such as a state and the next, numbered alike."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from cirl_envs.arrays import Ints
@@ -17,10 +19,16 @@ def read_shared_ids(table: Table, *headers: str) -> tuple[list[Ints], list[str]]
     names = sorted({label for coded in columns for label in coded.labels})
     if all(map(is_number, names)):
         names.sort(key=lambda name: float(name.replace(",", ".")))
-    elif odd := misspelled(names):
-        ModelWarning._issue(
-            f"{table.name}: the {headers[0]} {odd[0]!r} {odd[1]}. It counts as one of its own; "
-            "correct it if that is a mistake.",
-            subject=headers[0],
-        )
+    else:
+        warn_of_spelling(table, headers[0], names)
     return [look_up(x.labels, names).astype(np.int64)[x.codes] for x in columns], names
+
+
+def warn_of_spelling(table: Table, kind: str, names: Sequence[str]) -> None:
+    """Point out an id that differs from another only in how it is typed."""
+    if odd := misspelled(names):
+        ModelWarning._issue(
+            f"{table.name}: the {kind} {odd[0]!r} {odd[1]}. It counts as one of its own; correct "
+            "it if that is a mistake.",
+            subject=kind,
+        )

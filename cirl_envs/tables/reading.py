@@ -50,6 +50,13 @@ class NamedColumns(dict[str, Any]):
         self.name = name
 
 
+def source_name(source: object) -> str:
+    """What messages call a table."""
+    if isinstance(source, str | os.PathLike):
+        return str(source)
+    return source.name if isinstance(source, NamedColumns) else "the table"
+
+
 @dataclass(frozen=True)
 class Table:
     """Columns under their own headers, without empty rows.
@@ -98,8 +105,7 @@ def read_table(
         verbatim: headers of columns of ids, in which 007 is not 7 and 1.10 is not 1.1.
         vectors: headers of columns that may have several values in each row.
     """
-    name = source.name if isinstance(source, NamedColumns) else "the table"
-    name = str(source) if isinstance(source, str | os.PathLike) else name
+    name = source_name(source)
     ids, wide = {*map(header_key, verbatim)}, {*map(header_key, vectors)}
     try:
         with about(f"Cannot read {name}: "):
