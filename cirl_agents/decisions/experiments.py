@@ -106,7 +106,7 @@ def rank_experiments(
                     fit._warn_of_moved_names(task.cmdp, task.features)
                     found = prospects.of(Task(task.cmdp, (), task.features))
                     after = precision.after(found, episodes)
-            except tuple(_FAILURES) as error:
+            except (InfeasibleError, EndlessError, ConvergenceError) as error:
                 reason = next(x for kind, x in _FAILURES.items() if isinstance(error, kind))
                 rows.append([*row, reason, *[np.nan] * 4])
                 errors.append(np.full(len(fit.weights), np.nan))
