@@ -17,7 +17,7 @@ from cirl_agents.errors import FitWarning
 from cirl_agents.irl.comparison import DEFAULT_REGULARIZER
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import FeatureInput, rewarded
-from cirl_agents.irl.tasks import Task, episodes_of, with_pooled
+from cirl_agents.irl.tasks import Task, episodes_of, pairs_in, with_pooled
 from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_envs import CMDP
@@ -192,7 +192,7 @@ def _traced(
     import pandas as pd
 
     cost = _cost_name(tasks, cost)
-    pairs = sum(x.cmdp.allowed.size * (x.cmdp.horizon or 1) for x in tasks)
+    pairs = pairs_in(tasks)
     require_count("points", points, 2, int(np.clip(MOST_KEPT // pairs, 2, MOST_POINTS)))
     budgets = [x.cmdp.budgets[x.cmdp.constraint_names.index(cost)] for x in tasks]
     stated = float(np.average(budgets, weights=episodes_of(tasks)))

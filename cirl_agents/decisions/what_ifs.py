@@ -16,13 +16,15 @@ from cirl_agents.irl.estimators.occupancy import as_occupancy
 from cirl_agents.irl.posing import prepared
 from cirl_agents.irl.results import Fit, SharedFit, as_task
 from cirl_agents.irl.rewards import FeatureInput
-from cirl_agents.irl.tasks import Task
+from cirl_agents.irl.tasks import Task, of_first_task
 from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.planning.unrolling import source_of
+from cirl_agents.solvers.forward import solutions_at
+from cirl_agents.solvers.leaning import leaning_doubts
 from cirl_envs import CMDP
 from cirl_envs.charts import caption, draw_rows
 from cirl_envs.display import Doubt, Part, Summarized, leading, left_out
-from cirl_envs.errors import InputError, Remedy
+from cirl_envs.errors import InputError, ModelWarning, Remedy
 from cirl_envs.labels import listing
 
 if TYPE_CHECKING:
@@ -46,7 +48,7 @@ class WhatIf(Summarized):
             suboptimality adds; the one that adds `mostly`; and whether the `range` over the rewards
             that fit equally well is "proved" or "searched".
         worst_regret: the most objective that the plan was found to lose under a reward that fits.
-        notes: why the intervals may not have their `level`.
+        notes: why the intervals may not have their `level`, and the plan's own `doubts`.
         level: the confidence level of the intervals.
     """
 
@@ -180,6 +182,9 @@ def what_if(
         )
     for note in notes:
         FitWarning._issue(note)
+    for doubt in _doubts_of(plan):
+        ModelWarning._issue(doubt)
+        notes.append(doubt)
     endings = max(source_of(task.cmdp).terminal.sum() for task in after.tasks)
     for kind, count in {"features": len(fit.weights), "endings": endings}.items():
         notes += [f"The {count:,} {kind} are too many to list."] * int(count > MOST_ROWS)
@@ -187,6 +192,21 @@ def what_if(
     return WhatIf(
         table=table, sources=sources, worst_regret=regret, level=level, notes=tuple(notes)
     )
+
+
+def _doubts_of(plan: Reached) -> list[str]:
+    """Those that `fit.solve` has of this plan."""
+    tasks, point = plan.outcomes.tasks, plan.point
+    models = [source_of(task.cmdp) for task in tasks]
+    if all(model.counts is None for model in models):
+        return []
+    solutions = solutions_at(point.problem, point.iterate(), 0, converged=True)
+    # The plan is for the fit's reward, so the noise of a logged one does not count.
+    each = (
+        () if model.counts is None else leaning_doubts(model.replace(reward=None), solution.visits)
+        for model, solution in zip(models, solutions, strict=True)
+    )
+    return of_first_task([*each], tasks)
 
 
 def _misses_experts(fitted: Reached) -> bool:

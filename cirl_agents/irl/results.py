@@ -1,7 +1,7 @@
 """What a fit returns."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast, overload
 
 import numpy as np
@@ -16,7 +16,15 @@ from cirl_agents.irl.replanning import Reward, prices_of
 from cirl_agents.irl.rewards import FeatureInput, RewardClass, rewarded
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.solutions import OverTasks, RouteSolution, SharedSolution
-from cirl_agents.irl.tasks import Task, about_task, as_tasks, require_tasks, with_pooled
+from cirl_agents.irl.tasks import (
+    Task,
+    about_task,
+    as_tasks,
+    of_first_task,
+    require_tasks,
+    under_budgets,
+    with_pooled,
+)
 from cirl_agents.planning.evaluation import check_model
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.planning.unrolling import source_of
@@ -126,7 +134,11 @@ class _Learned(Summarized):
             pooled = (
                 getattr(self, "pooled_budgets", {}) if pooled_budgets is None else pooled_budgets
             )
-            return self._reward.plan(tasks, pooled, **options)
+            plan = self._reward.plan(tasks, pooled, **options)
+            if not isinstance(tasks, RouteTasks):
+                for doubt in of_first_task([own.doubts for own in plan.tasks], tasks):
+                    ModelWarning._issue(doubt)
+            return plan
         check_model(cmdp, self.regularizer)
         cmdp = with_pooled([Task(cmdp, ())], pooled_budgets)[0].cmdp
         self._warn_of_moved_names(cmdp, features)
@@ -160,7 +172,7 @@ class _Learned(Summarized):
                     )
                 names = task.cmdp.constraint_names
                 stated = {x: own[x] for x in names if x in own and x not in {*estimated, *prices}}
-                task = replace(task, cmdp=task.cmdp.replace(budgets=stated)) if stated else task
+                task = under_budgets(task, stated)
                 paid = fits[index % len(fits)]._prices(estimated)
                 total += self._reward.score([task], prices | paid).sum()
         return float(total)

@@ -28,7 +28,7 @@ from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints, as_floats, by_label
 from cirl_envs.display import Brief
-from cirl_envs.errors import InputError, about
+from cirl_envs.errors import InputError, Message, about
 from cirl_envs.labels import listing
 
 Expert = Demonstrations | Evaluation | ArrayLike
@@ -199,6 +199,15 @@ def problem_of(
 def about_task(index: int, tasks: Sequence[Task]) -> AbstractContextManager[None]:
     """Say which of several tasks an error is about."""
     return about(task_prefix(index, tasks))
+
+
+def of_first_task(doubts: Sequence[Sequence[str]], tasks: Sequence[Task]) -> list[str]:
+    """Of each task's `doubts`, those of the first that has any, which say how many others do."""
+    if not (found := [index for index, own in enumerate(doubts) if own]):
+        return []
+    others = f", the first of {len(found):,} in doubt" * (len(found) > 1)
+    place = f"Task {task_label(found[0], tasks)}{others}: " * (len(tasks) > 1)
+    return [Message(place + x.problem, *x.remedies) for x in map(Message, doubts[found[0]])]
 
 
 def task_prefix(index: int, tasks: Sequence[Task]) -> str:

@@ -23,7 +23,7 @@ from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import RewardClass, is_limited, with_limits
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.shrinkage import with_lost_weights
-from cirl_agents.irl.tasks import Task, clusters_of, is_lone
+from cirl_agents.irl.tasks import Task, clusters_of, is_lone, pairs_in
 from cirl_agents.planning.regularizers import Regularizer, weight_of
 from cirl_agents.solvers.balls import Ball, L1Ball
 from cirl_agents.solvers.descent.dual import DENSE_PARAMETERS
@@ -45,7 +45,7 @@ def count_pairs(tasks: Sequence[Task]) -> int:
     """The state-action pairs of all the tasks, once for each step of a horizon."""
     if isinstance(tasks, RouteTasks):
         return len(tasks.network.turns) * len(tasks)
-    return sum(task.cmdp.allowed.size * (task.cmdp.horizon or 1) for task in tasks)
+    return pairs_in(tasks)
 
 
 def is_large(tasks: Sequence[Task]) -> bool:

@@ -183,6 +183,36 @@ def test_the_noise_of_an_estimated_model_matches_its_spread():
     assert found.sources.loc["cost/wear", "mostly"] == "model"
 
 
+@pytest.mark.filterwarnings("ignore::cirl_agents.FitWarning")
+@pytest.mark.parametrize("kind", ["discounted", "horizon"])
+def test_a_plan_has_the_doubts_that_solve_has(kind, monkeypatch):
+    monkeypatch.setattr("cirl_agents.decisions.noise.DRAWS", 2)
+    cmdp, rewards = world(kind, share=np.inf)
+    demos = log_of(cmdp, 60)
+    fit, data = likeliest(cmdp, demos, rewards), ca.Task(cmdp, demos)
+    thin = cmdp.replace(counts=np.where(np.arange(3) == 1, 12, 500) * np.ones((9, 1)))
+    with pytest.warns(ca.ModelWarning, match="a count of 12"):
+        (doubt,) = fit.solve(thin).doubts
+    with pytest.warns(ca.ModelWarning) as caught:
+        assert doubt in ca.what_if(fit, data, thin).notes
+    assert [str(x.message) for x in caught if x.category is ca.ModelWarning] == [doubt]
+    with pytest.warns(ca.ModelWarning, match="^Task 1, the first of 2 in doubt: The plan leans"):
+        ca.what_if(fit, data, [cmdp, thin, thin])
+    with pytest.warns(ca.ModelWarning, match="^Task 1: The plan leans"):
+        fit.solve([cmdp, thin])
+
+
+@pytest.mark.filterwarnings("ignore::cirl_agents.FitWarning")
+def test_noise_that_is_left_out_is_named_in_any_order_of_tasks(monkeypatch):
+    monkeypatch.setattr("cirl_agents.decisions.knowledge.RESAMPLES", 2)
+    cmdp = CMDP(np.ones((1, 2, 1)), [1], 0.5, reward=[[0.2, 0]])
+    demos, rewards = log_of(cmdp, 300, 0, ca.Tsallis()), ca.LinearRewards(np.eye(2)[None, :, :1])
+    tasks = [ca.Task(x, demos) for x in (cmdp, cmdp.replace(counts=[[300, 300]]))]
+    for data in (tasks, tasks[::-1]):
+        fit = ca.fit_shared_reward(data, rewards, ca.Tsallis())
+        assert "noise does to the weights is left out" in str(ca.what_if(fit, data, cmdp))
+
+
 def test_routes_have_the_interval_of_a_logit():
     links = {"link": [*"abcd"], "from": [0, 1, 1, 2], "to": [1, 2, 2, 3], "toll": [0, 1, 0, 0]}
     network = load_network(links)
