@@ -59,6 +59,19 @@ class Reward:
             raise
         return self._together(given, tasks, solutions)
 
+    def plan_at_prices(self, given: Sequence[Task], prices: Mapping[str, float]) -> SharedSolution:
+        """The optimum of every task, with these `prices` in place of its pooled budgets."""
+        unlimited = dict.fromkeys(prices, np.inf)
+        tasks = prepared(given, self.rewards, self.regularizer, unlimited, logs=False)
+        solutions = []
+        for task in tasks:
+            best = self._quietly(self._priced(task, prices))
+            each = np.array([prices.get(name, 0.0) for name in task.cmdp.constraint_names])
+            paid = float(best.expected_costs @ np.where(each < np.inf, each, 0))
+            sums: Any = {x: getattr(best, x) + paid for x in ("objective", "expected_return")}
+            solutions.append(replace(best, **sums, multipliers=each))
+        return self._together(given, tasks, solutions)
+
     def score(self, given: Sequence[Task], prices: Mapping[str, float]) -> Floats:
         """Each task's log-likelihood, with these `prices` on its pooled costs."""
         unlimited = dict.fromkeys(prices, np.inf)

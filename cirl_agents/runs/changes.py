@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
+from cirl_agents.errors import RunWarning
 from cirl_agents.irl.features import Features
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.routes.tasks import RouteTasks
@@ -62,7 +63,13 @@ def changed_scenario(run: Run, config: EvaluateConfig) -> tuple[Scenario, Scenar
         if config.forbid:
             tasks = _with_forbidden(tasks, config.forbid)
     now = Scenario(tasks, own.pooled)
-    return own, with_limits_of(config, now.unconstrained() if config.unconstrained else now)
+    now = with_limits_of(config, now.unconstrained() if config.unconstrained else now)
+    if config.drop_stranded and own.tasks is not run.scenario.tasks and now.has_budgets:
+        RunWarning._issue(
+            "A pooled budget now limits the mean of the remaining trips alone. That can change its "
+            "price, and so move trips that never used a closed link."
+        )
+    return own, now
 
 
 def _with_models(run: Run, config: EvaluateConfig) -> list[Task]:

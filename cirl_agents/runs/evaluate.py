@@ -8,6 +8,7 @@ import numpy as np
 
 from cirl_agents.errors import OtherExpertWarning, RunWarning
 from cirl_agents.irl.comparison import as_yardstick
+from cirl_agents.irl.replanning import prices_of
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.solutions import RouteSolution
 from cirl_agents.irl.task_logs import about_named
@@ -184,7 +185,12 @@ def score_run(
         before = {name: run.summary.get(name, x) for name, x in before.items()}
     routes = None
     if isinstance(exact, RouteSolution) and fit is not None:
-        earlier = own.plan(fit, regularizer) if changed else exact
+        if config.drop_stranded and own.has_budgets:
+            # A budget is on the mean of all the trips. Those that are kept only paid its price.
+            paid = prices_of(vars(run.scenario.plan(fit, regularizer)))
+            earlier = fit._reward.plan_at_prices(own.tasks, paid)
+        else:
+            earlier = own.plan(fit, regularizer) if changed else exact
         assert isinstance(earlier, RouteSolution)
         before = own.figures(earlier, learned=True) | own.limits(earlier)
         routes = score_routes(run, config, now, earlier, exact)

@@ -121,6 +121,26 @@ def test_stranded_trips_are_named_and_can_be_left_out(cirl, score, tasks):
     assert [found["before"]["objective"], found["objective"]] == pytest.approx(objectives)
 
 
+def test_trips_that_are_kept_paid_the_price_of_the_whole_pool(cirl, score):
+    links = {"link": ["in", "high", "low", "lane", "out", "home"], "km": [1, 3, 2, 1.5, 1, 1]}
+    links |= {"from": [0, 1, 1, 1, 2, 2], "to": [1, 2, 2, 2, 3, 4], "homes": [0, 0, 0, 1, 0, 1]}
+    pd.DataFrame(links).to_csv("links.csv", index=False)
+    roads = ["high"] * 14 + ["low"] * 30 + ["lane"] * 6
+    trips = [("in", road, end) for end in ("out", "home") for road in roads]
+    rows = [(trip, link) for trip, route in enumerate(trips) for link in route]
+    pd.DataFrame(rows, columns=["trip", "link"]).to_csv("trips.csv", index=False)
+    flags = "--features km --costs homes --pooled-budgets homes=0.62"
+    cirl(f"train --links links.csv --trips trips.csv {flags} --out run")
+    asked = "run --close out --drop-stranded --what-if off"
+    before = score(f"{asked} --unconstrained --flows out.csv")["before"]
+    assert before["cost/homes"] == pytest.approx(1.12, abs=1e-5)
+    fit = ca.load_run("run").result
+    assert before["multiplier/homes"] == pytest.approx(fit.multipliers[0])
+    assert before["learned_return"] == pytest.approx(3.22 * fit.weights[0], abs=1e-4)
+    assert pd.read_csv("out.csv")["before"][1:4].tolist() == pytest.approx([14, 30, 6], abs=1e-3)
+    assert "remaining trips alone" in cirl(f"evaluate {asked} --pooled-budgets homes=2").err
+
+
 def test_a_tntp_file_needs_no_turns(cirl, score):
     ends = [(1, 2), (2, 3), (2, 4), (3, 4), (4, 5)]
     rows = "".join(f"{a} {b} 9 {1 + (a == 3)} 1 0 0 0 0 1 ;\n" for a, b in ends)
