@@ -16,6 +16,7 @@ from cirl_agents.irl.estimators.occupancy import as_occupancy
 from cirl_agents.irl.posing import prepared
 from cirl_agents.irl.results import Fit, SharedFit, as_task
 from cirl_agents.irl.rewards import FeatureInput
+from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.tasks import Task
 from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.planning.unrolling import source_of
@@ -178,6 +179,13 @@ def what_if(
             "The changed tasks have other shares of the episodes than the data. A model with no "
             "log counts as one episode; Task(changed, demos) keeps its share."
         )
+    if isinstance(tasks, RouteTasks) and isinstance(changed, RouteTasks):
+        old, new = tasks.trip_names, changed.trip_names
+        if {*old} != {*new}:
+            notes.append(
+                f"The columns logged and fitted are over the {len(old):,} trips of the data, and "
+                f"the others over {len(new):,} trips, so they would differ even with no change."
+            )
     for note in notes:
         FitWarning._issue(note)
     endings = max(source_of(task.cmdp).terminal.sum() for task in after.tasks)

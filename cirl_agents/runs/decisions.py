@@ -78,7 +78,7 @@ def on_change(
         options: dict[str, Any] = {"epsilon": config.epsilon, "seed": config.seed}
         found = what_if(fit, run.tasks, now.tasks, pooled_budgets=now.pooled, **options)
         notes = [Message(note, spell=as_flag) for note in found.notes]
-        found = replace(found, notes=(*notes, *_caveats(run, fit, now, config)))
+        found = replace(found, notes=(*notes, *_caveats(run, fit, now)))
         rows = rows_of(found.table.join(found.sources), "outcome")
         figures = metrics_of("what_if", rows, found.table.columns)
         figures["what_if/worst_regret"] = found.worst_regret
@@ -111,7 +111,7 @@ def on_frontier(
             options |= {"band": 0} if notes or config.what_if == "off" else {}
             notes += ["The band leaves --epsilon out."] * (config.epsilon > 0 and not notes)
             found = frontier(fit, run.tasks, cost, changed=now.tasks, **options)
-            notes += _caveats(run, fit, now, config, found.cost)
+            notes += _caveats(run, fit, now, found.cost)
         else:
             notes += [LEARNED_MODEL] * (run.config["candidates"] is not None and not config.env)
             found = frontier(now.models[0], cost, regularizer)
@@ -179,15 +179,10 @@ def kept_estimates(fit: Fit | SharedFit, own: Scenario, now: Scenario) -> list[s
     return [x for x in estimated if budgets(own, x) == budgets(now, x) != {np.inf}]
 
 
-def _caveats(
-    run: Run, fit: Fit | SharedFit, now: Scenario, config: EvaluateConfig, varied: str = ""
-) -> list[str]:
+def _caveats(run: Run, fit: Fit | SharedFit, now: Scenario, varied: str = "") -> list[str]:
     """What the command has put into the changed problem without being told to."""
-    notes = [
+    return [
         f"The budget for {name!r} stays at its estimate, and the intervals take that as exact."
         for name in kept_estimates(fit, run.scenario, now)
         if name != varied
     ]
-    if config.drop_stranded:
-        notes.append("The columns logged and fitted are over all trips, stranded ones included.")
-    return notes

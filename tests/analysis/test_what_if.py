@@ -191,6 +191,8 @@ def test_routes_have_the_interval_of_a_logit():
     row = ca.what_if(fit, tasks, tasks.on(network.replace(toll={"b": 2}))).table.loc["feature/toll"]
     weights = np.log(3 / 7) + np.array([0, -1.96, 1.96]) * np.sqrt(1 / 300 + 1 / 700)
     assert row.tolist() == pytest.approx([0.3, 0.3, *2 * expit(2 * weights)], rel=1e-3)
+    with pytest.warns(ca.FitWarning, match="the 1,000 trips of the data, and the others over 999"):
+        assert ca.what_if(fit, tasks, tasks.without("0")).notes
 
 
 def test_with_no_likelihood_the_log_is_resampled():
