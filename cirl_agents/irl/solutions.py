@@ -125,5 +125,7 @@ class RouteSolution(SharedSolution):
 
         flows = before and dict(zip(before.network.link_names, before.flows, strict=True))
         earlier = [f"The plan before: {doubt}" for doubt in before._doubts] if before else []
+        if before and before.logged_flows.sum() != self.logged_flows.sum():
+            earlier.append("The plan before is for other trips.")
         ax = draw_flows(self.network, self.flows, before=flows, ax=axis(ax))
         return caption(ax, [*self._doubts, *earlier])

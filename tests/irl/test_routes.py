@@ -141,7 +141,9 @@ def test_flows_after_a_closure_and_a_change():
     assert after.table["flow"].to_numpy() == pytest.approx(expected, abs=1e-9)
     assert after.flows[shut] == 0 < before.flows[shut]
     assert after.objective < before.objective
-    assert after.plot(before).collections
+    assert (drawn := after.plot(before)).collections
+    fewer = fit.solve(tasks[1:]).plot(before)
+    assert ["other trips" in str([*ax.texts]) for ax in (drawn, fewer)] == [False, True]
     with pytest.raises(ca.InputError, match=r"row \d+ \(trip '\d+'\): link '\d+' is closed"):
         fit.score(tasks.on(changed))
 
