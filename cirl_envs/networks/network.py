@@ -105,7 +105,7 @@ class Network:
     def close(self, links: Iterable[Any] | str | int) -> "Network":
         """The network with these links closed too. Links and turns keep their numbers."""
         several = isinstance(links, Iterable) and not isinstance(links, str)
-        whole = isinstance(links, tuple) and str(links) in self.link_names
+        whole = isinstance(links, tuple) and look_up([str(links)], self.link_names)[0] >= 0
         ids = list(cast(Iterable[Any], links)) if several and not whole else [links]
         closed = self.closed.copy()
         closed[self._positions("links", ids)] = True

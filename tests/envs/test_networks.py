@@ -137,6 +137,8 @@ def test_an_undirected_graph_with_places_and_lists():
     assert len(network.link_names) == 14
     assert network.coordinates[network.node_names.index("(1, 2)")].tolist() == [1, 2]
     assert network.close([((0, 0), (0, 1))]).closed.sum() == 1
+    lettered = load_network({"from": ["A", "B"], "to": ["B", "C"]})
+    assert lettered.close(("B", "C")).closed.tolist() == [False, True]
 
 
 def test_tntp_has_no_turn_at_a_zone(tmp_path):
