@@ -18,11 +18,12 @@ from cirl_agents.irl.results import Fit, SharedFit, as_task
 from cirl_agents.irl.rewards import FeatureInput
 from cirl_agents.irl.tasks import Task
 from cirl_agents.planning.ending import PayingLoop
-from cirl_agents.planning.unrolling import source_of
+from cirl_agents.planning.unrolling import by_step, source_of
+from cirl_agents.solvers.leaning import thin_pairs
 from cirl_envs import CMDP
 from cirl_envs.charts import caption, draw_rows
 from cirl_envs.display import Doubt, Part, Summarized, leading, left_out
-from cirl_envs.errors import InputError, Remedy
+from cirl_envs.errors import InputError, Message, Remedy
 from cirl_envs.labels import listing
 
 if TYPE_CHECKING:
@@ -169,7 +170,7 @@ def what_if(
     wide = found.widths.sum(axis=1) > NO_WIDTH * np.abs(plan.values) + NO_OUTCOME * after.sizes
     sources["mostly"] = sources.idxmax(axis=1).where(wide, "nothing")
     sources["range"] = "proved" if found.proved and not epsilon else "searched"
-    notes = [*found.notes, *_unseen(table, before, after, knowledge)]
+    notes = [*found.notes, *_unseen(table, before, after, knowledge), *_thin(plan)]
     exact = knowledge.examined is None and knowledge.resampled is None and not epsilon
     if exact and _misses_experts(before.at(knowledge.reference.weights)):
         notes.append("No reward of the class explains the expert, so the ranges may miss.")
@@ -217,6 +218,20 @@ def _unseen(
             f"The log never meets {listing([*never])}, nor does any resample of it, so the "
             "ranges may be too narrow."
         )
+
+
+def _thin(changed: Reached) -> Iterator[str]:
+    """A note for the first task whose plan relies on moves that are largely guessed.
+
+    The model's noise is drawn around those guesses, so it leaves out how wrong they are.
+    """
+    for term, plan in changed.point.each():
+        if (cmdp := source_of(term.cmdp)).counts is None:
+            continue
+        for doubt in thin_pairs(cmdp, by_step(cmdp, term.dynamics.units.total(plan.occupancy))):
+            also = "Such a pair's moves may be largely a guess, whose error the intervals omit."
+            yield Message(f"{doubt.problem} {also}", *doubt.remedies)
+            return
 
 
 def changed_tasks(

@@ -19,7 +19,7 @@ LOOSE_BUDGET = 0.2  # of a budget: an excess that two standard errors must not r
 
 def leaning_doubts(cmdp: CMDP, visits: Floats) -> tuple[str, ...]:
     """The doubts, if any, about a plan with these `visits`, (S, A) or (H, S, A), in its model."""
-    return _thin_pairs(cmdp, visits) or tuple(_loose_budgets(cmdp, visits))
+    return thin_pairs(cmdp, visits) or tuple(_loose_budgets(cmdp, visits))
 
 
 def _is_random(cmdp: CMDP) -> bool:
@@ -33,18 +33,19 @@ def _is_random(cmdp: CMDP) -> bool:
     return tally.noisy_reward or any(map(is_noisy, variances, cmdp.costs.T))
 
 
-def _thin_pairs(cmdp: CMDP, visits: Floats) -> tuple[str, ...]:
+def thin_pairs(cmdp: CMDP, visits: Floats) -> tuple[Message, ...]:
+    """The doubt, if any, about steps on pairs that were hardly seen."""
     assert cmdp.counts is not None
     enough = WELL_LOGGED if _is_random(cmdp) else SEEN_ALIKE
     visits = visits.reshape(-1, *cmdp.counts.shape).sum(axis=0) * ~cmdp.terminal[:, None]
     thin = visits * (cmdp.counts < enough)
     if not thin.sum() > MAX_THIN_STEPS:
         return ()
-    state, action = np.unravel_index(thin.argmax(), thin.shape)
+    state, action = np.unravel_index((thin / (cmdp.counts + 1)).argmax(), thin.shape)
     doubt = Message(
         f"The plan leans on pairs that were hardly seen: {thin.sum():.3g} of its "
         f"{visits.sum():.3g} expected discounted steps take one logged fewer than {enough} times, "
-        f"most of all action {cmdp.action_names[action] if cmdp.action_names else action} in state "
+        f"above all action {cmdp.action_names[action] if cmdp.action_names else action} in state "
         f"{cmdp.state_names[state] if cmdp.state_names else state}, with a count of "
         f"{cmdp.counts[state, action]:g}. A plan seeks out what luck has flattered, so its return "
         "may be too high and its costs too low.",

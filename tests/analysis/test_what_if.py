@@ -1,5 +1,6 @@
 """What-ifs and reports on budgets, against plain solves, simulation and closed forms."""
 
+import warnings
 from dataclasses import replace
 
 import gymnasium as gym
@@ -181,6 +182,25 @@ def test_the_noise_of_an_estimated_model_matches_its_spread():
             widths.append(np.ptp(found.table.loc["cost/wear", ["low", "high"]]))
     assert np.mean(widths) == pytest.approx(2 * 1.96 * np.std(changed), rel=0.3)
     assert found.sources.loc["cost/wear", "mostly"] == "model"
+
+
+@pytest.mark.parametrize("horizon", [None, 3])
+def test_a_cap_that_leads_to_a_pair_that_was_never_logged_has_a_note(horizon, monkeypatch):
+    monkeypatch.setattr("cirl_agents.decisions.noise.DRAWS", 4)
+    episodes = [([0, 0, 1, 0], [0, 0, 1]), ([0, 0, 0, 0], [1, 0, 0]), ([1, 0, 0, 1], [1, 1, 0])]
+    demos = ca.Demonstrations.from_episodes(episodes * 20)
+    repairs = np.array([[[0.0], [1.0]]] * 2)
+    model = ca.estimate_model(demos, 0.5, unseen="pool", horizon=horizon).cmdp
+    model = model.replace(costs=repairs, budgets=[np.inf])
+    with warnings.catch_warnings(action="ignore", category=ca.CirlWarning):
+        fit = likeliest(model, demos, ca.LinearRewards(repairs))
+        capped = model.replace(budgets=[0.1])
+        (expected,) = fit.solve(capped).doubts
+        notes = ca.what_if(fit, ca.Task(model, demos), capped).notes
+        exact = ca.what_if(fit, ca.Task(model, demos), capped.replace(counts=None)).notes
+    assert "action 0 in state 1, with a count of 0" in expected
+    assert sum(note.startswith(expected.problem) for note in notes) == 1
+    assert not any("leans" in note for note in exact)
 
 
 def test_routes_have_the_interval_of_a_logit():
