@@ -26,6 +26,8 @@ _LOG_SYNONYMS = {
     "done": "done dones is_done",
 }
 _STATE_NAMES = ("state", *_LOG_SYNONYMS["state"].split())
+_DATE = re.compile(r"(?<![a-z])(date|datetime|timestamp)(?![a-z])|(?-i:Date$)", re.IGNORECASE)
+PERIODS = ("year", "quarter", "month", "week", "day", "period")
 _NUMBERED = re.compile(r"(\D+)(\d{1,5})")
 _COST = re.compile(r"costs?(?:[ _.:-]+(?=\d+$)\d+|\d*|[ _.:-]+(.+))", re.IGNORECASE | re.DOTALL)
 
@@ -168,6 +170,7 @@ class LogRoles(Roles):
 
     Attributes, after `match`:
         costs: each cost's name -> its header.
+        dates: if nothing orders the rows, the unread headers that sound like a date or a period.
     """
 
     parts: ClassVar[tuple[str, ...]] = (*_STEP_PARTS, *FLAGS, *_CELL_PARTS)
@@ -180,6 +183,7 @@ class LogRoles(Roles):
     ) -> None:
         super().__init__(columns)
         self.costs: dict[str, str] = {}
+        self.dates: list[str] = []
         self._constraint_names = constraint_names
         self._required = ["state", *["action"] * needs_action]
 
@@ -211,7 +215,10 @@ class LogRoles(Roles):
                     f"both {self.costs[name]!r} and {header!r} hold the cost {name!r}.",
                     Remedy("choose with {}", columns={"costs": [header]}),
                 )
-        return [*self.headers.values(), *costs]
+        if "step" in self.parts and "step" not in self.headers | self.given:
+            dates = [h for h in self.unread if _DATE.search(h) or header_key(h) in PERIODS]
+            self.dates = [header for header in dates if headers.count(header) == 1]
+        return [*self.headers.values(), *costs, *self.dates]
 
     def _names(self, role: str) -> list[str]:
         if role == "next_state":

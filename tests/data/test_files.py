@@ -10,6 +10,7 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import estimate_occupancy, log_likelihood
 from cirl_agents.data.files import load_demonstrations, save_demonstrations
 from cirl_agents.data.rollouts.collecting import collect
+from cirl_agents.errors import DataWarning
 from cirl_envs import CMDP
 from cirl_envs.tables import reading as tables
 
@@ -272,3 +273,21 @@ def test_columns_saved_by_numpy(tmp_path):
     np.savez(path, state=np.array([0, None, 1]), **arrays)
     with pytest.raises(ValueError, match="no objects"):
         load_demonstrations(path)
+
+
+@pytest.mark.parametrize(
+    ("header", "times"),
+    [
+        ("Date", ["02/01/2023", "01/02/2023", "13/02/2023"]),
+        ("Visit date", ["1/2/2023", "2/1/2023", "2/13/2023"]),
+        ("timestamp", ["2023-01-02 09:00", "2023-02-01 08:00", "2023-02-01 10:00"]),
+        ("Month", [11, 12, 1, 2]),
+    ],
+)
+def test_dates_that_run_backwards_give_a_warning(load, header, times):
+    def text(times):
+        return f"{header},{SHORT}" + "".join(f"{x},{i},0,0\n" for x in times for i in (1, 2))
+
+    assert len(load(text(times))) == len(load(text(times[::-1]), columns={"step": None})) == 2
+    with pytest.warns(DataWarning, match=f"row 4: '{header}' goes back in time"):
+        load(text(times[::-1]))

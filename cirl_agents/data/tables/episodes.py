@@ -1,5 +1,6 @@
 """Which episode each row of a log belongs to, by its id, and the order of its rows."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Bools, Ints
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.tables import cells
-from cirl_envs.tables.reading import Table
-from cirl_envs.tables.roles import LogRoles
+from cirl_envs.tables.reading import Table, header_key
+from cirl_envs.tables.roles import PERIODS, LogRoles
+
+DATED_ROWS = 2_000  # whose dates are checked, since dates of any form are slow to parse
 
 
 def read_ids(table: Table, header: str, needed: Any = True) -> tuple[Ints, Any]:
@@ -40,7 +43,7 @@ def read_steps(table: Table, headers: dict[str, str]) -> Any:
         raise InputError(
             str(error),
             Remedy("number each episode's steps 0, 1, 2, ..."),
-            Remedy("take the rows in the table's order with {}", columns={"step": None}),
+            Remedy("sort the rows, oldest first, and use {}", columns={"step": None}),
         ) from None
     cells.require_cells(table, headers["step"], np.isnan(steps))
     return steps if steps.dtype.kind == "i" and steps.itemsize >= 4 else steps.astype(float)
@@ -84,6 +87,43 @@ def row_order(table: Table, steps: Any, episodes: Ints, names: Any) -> Ints:
         "start a new episode after each gap."
     )
     return order
+
+
+def warn_about_dates(table: Table, roles: LogRoles, episodes: Ints, order: Ints) -> None:
+    """Warn if an unread date runs backwards within episodes, however its day and month are read."""
+    order = order[:DATED_ROWS]
+    within = np.diff(episodes[order]) == 0
+    for header in roles.dates:
+        readings = _times(table.frame[header].iloc[order])
+        falls, rises = min(
+            ((within & (x[1:] < x[:-1]), within & (x[1:] > x[:-1])) for x in readings),
+            key=lambda found: found[0].sum(),
+        )
+        # A month or a week starts again each year, so only most of its changes tell the order.
+        if falls.sum() > rises.sum() * (header_key(header) in PERIODS):
+            problem = f"{header!r} goes back in time within an episode."
+            DataWarning._issue(
+                f"{table.error(order[falls.argmax() + 1], problem)} The rows are read in the "
+                "table's order, and in a wrong one they give wrong dynamics and weights.",
+                Remedy("sort them, oldest first"),
+                Remedy("if their order is right, say so with {}", columns={"step": None}),
+            )
+            return
+
+
+def _times(column: Any) -> list[Any]:
+    """Each way to read the cells as times. Any other cell compares as neither early nor late."""
+    import pandas as pd
+
+    texts = column.astype(str)
+    if (numbers := pd.to_numeric(texts, errors="coerce")).notna().any():
+        return [numbers.to_numpy(float, na_value=np.nan)]
+    with warnings.catch_warnings(action="ignore"):
+        dates = [
+            pd.to_datetime(texts, errors="coerce", format="mixed", dayfirst=first, utc=True)
+            for first in (False, True)
+        ]
+    return [x.dt.tz_localize(None).to_numpy() for x in dates]
 
 
 def read_groups(table: Table, roles: LogRoles, episodes: Ints, first: Ints, is_step: Bools) -> Any:

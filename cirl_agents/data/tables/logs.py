@@ -10,7 +10,13 @@ from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.tables.actions import infer_actions
 from cirl_agents.data.tables.boundaries import find_episodes
 from cirl_agents.data.tables.done import settle_done, warn_about_resets, warn_about_time_limit
-from cirl_agents.data.tables.episodes import read_groups, read_ids, read_steps, row_order
+from cirl_agents.data.tables.episodes import (
+    read_groups,
+    read_ids,
+    read_steps,
+    row_order,
+    warn_about_dates,
+)
 from cirl_agents.data.tables.flags import read_endings, read_if_fit
 from cirl_agents.data.tables.measurements import (
     measured_parts,
@@ -120,6 +126,7 @@ def _assemble(
         episode_names = np.arange(episodes[-1] + 1)
     steps = read_steps(table, headers)
     order = row_order(table, steps, episodes, episode_names)
+    warn_about_dates(table, roles, episodes, order)
     offsets = np.concatenate([[0], np.bincount(episodes).cumsum()])
     last = order[offsets[1:] - 1]
     if not acting:
