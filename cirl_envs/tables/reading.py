@@ -222,12 +222,20 @@ def _read_text(
     numbers = list(chain.from_iterable(cells[i] for i in kept.keys() - text))
     marks = [m for m in ".," if any(m in n and not may_group_thousands(n) for n in numbers)]
     decimal = marks[0] if len(marks) == 1 else None
+    if top.separator == ";" and not marks and any(map(_has_dotted_thousands, cells.values())):
+        decimal = ","  # Spreadsheets that write semicolons mean 1500 by 1.500.
     layout = _Layout(top, decimal, width + 1, kept)
     frame = _read_rows(opened, layout, text)
     if damaged := {i for i in ids - text if not _holds_exact_integers(frame[kept[i]])}:
         del frame
         frame = _read_rows(opened, layout, text | damaged)
     return Table(name, frame, decimal)
+
+
+def _has_dotted_thousands(column: set[str]) -> bool:
+    """Whether a column has whole numbers such as 400, and otherwise only some such as 1.500."""
+    marked = {cell for cell in column if not _PLAIN_INTEGER.fullmatch(cell)}
+    return set() < marked < column and all(may_group_thousands(x) and "," not in x for x in marked)
 
 
 @dataclass(frozen=True)

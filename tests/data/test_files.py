@@ -100,6 +100,7 @@ def test_tables_as_people_save_them(load, text):
         (CLEAN.replace("-1.25", ""), "row 3: the 'reward' cell is missing"),
         (CLEAN.replace("-1.25", "inf"), "row 3: 'reward' is 'inf'"),
         (CLEAN.replace("-1.25", '"1,250"'), "row 3: .* thousands"),
+        ("episode;state;action;cost\n1;0;0;400\n1;0;1;1.500\n", "row 3: .* thousands"),
         (CLEAN.replace("-1.25", "-1,25"), "row 3 has more cells"),
         (CLEAN.replace("0,2\n", "0,2,5,5,5\n"), "row 4 has more cells"),
         (CLEAN.replace("2,0,5", '2,0,"5'), "row 4 opens a quotation"),
