@@ -390,7 +390,8 @@ def _report_weights(run: Run, fit: Fit | SharedFit, scenario: Scenario) -> None:
     if found is not None and np.isfinite(found.intervals).any():
         line(f"The intervals' method is {found.method}.")
         for note in found.notes:
-            line(f"Doubtful: {note}")
+            if note not in fit.doubts[:SHOWN_DOUBTS]:  # Those come next.
+                line(f"Doubtful: {note}")
 
 
 def _report_limits(run: Run, fit: Fit | SharedFit) -> None:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -98,6 +98,7 @@ def on_budgets(
         if own * len(scenario.posed) > (MAX_BUDGETS if estimated else UNASKED[1]):
             raise InputError(f"With so many budgets it would be slow. {remedy}")
         found = assess_budgets(fit, scenario.tasks, seed=seed)
+        found = replace(found, notes=tuple(Message(x, spell=as_flag) for x in found.notes))
         rows = rows_of(found.table, "budget")
         figures = metrics_of("budgets", rows, found.table.columns.drop(["stated", "mimicked_by"]))
         figures |= {} if found.p_value is None else {"budgets/p_value": found.p_value}

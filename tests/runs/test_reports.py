@@ -128,3 +128,15 @@ def test_the_logged_cost_is_printed_and_stored_beside_the_fitted(cirl, score, wr
     assert run.result.agreement.rejected
     assert run.result.agreement.logged[0] == run.summary["logged/cost/heat"] == pytest.approx(spent)
     assert score("run --episodes 0")["agreement"].items() <= run.summary.items()
+
+
+def test_a_thin_log_has_each_doubt_once_and_in_the_words_of_flags(cirl):
+    steps = ["0,0,0", "0,0,0", "1,1,1", "0,1,1", "0,0,0", "1,1,1", "0,0,0"]
+    rows = [f"{episode},{step}" for episode in range(8) for step in steps[episode % 3 :]]
+    Path("log.csv").write_text("\n".join(["episode,state,action,cost", *rows]))
+    Path("wear.csv").write_text("state,wear\n0,0\n1,1\n")
+    printed = cirl("train --demos log.csv --discount 0.5 --features wear.csv --budgets 0.7").out
+    doubts = re.findall("^Doubtful: .*", printed, re.M)
+    assert len(doubts) == len({*doubts})
+    assert "--unseen forbid" in printed.partition("Budgets:")[2]
+    assert "unseen=" not in printed
