@@ -34,6 +34,10 @@ if TYPE_CHECKING:
 
 NO_WIDTH, NO_OUTCOME = 1e-5, 1e-7  # of an outcome, and of the most that a step adds to it
 MISSED = 1e-3  # of an exact expert's occupancy: by so much a fit may not differ from it
+_GUESSED = (
+    "The intervals leave out the error of any guessed moves that the plan relies on, so they may "
+    "miss badly."
+)
 
 Changed = CMDP | Task | Sequence[CMDP | Task]
 
@@ -98,16 +102,14 @@ class WhatIf(Summarized):
     def _remarks(self, shown: int) -> list[str]:
         lines = left_out(shown, len(self.table), "outcomes")
         if (self.sources["range"] == "proved").all():
-            lines.append(
-                "It is proved that the rewards that fit equally well agree on all of this."
-            )
+            lines.append("Apart from sampling error, all the rewards that fit agree on this.")
         else:
             lines.append(
                 "The range over other rewards that fit was searched for, and may be wider."
             )
         lost = f"was found to lose up to {self.worst_regret:.3g}"
         lost = "can lose any amount" if np.isinf(self.worst_regret) else lost
-        return [*lines, f"Under another reward that fits, this plan {lost}."]
+        return [*lines, f"If the true reward is another that the data allow, this plan {lost}."]
 
 
 def _sizes(table: "pd.DataFrame") -> "pd.Series[float]":
@@ -190,9 +192,9 @@ def what_if(
             )
     for note in notes:
         FitWarning._issue(note)
-    for doubt in _doubts_of(plan):
+    for doubt in (doubts := _doubts_of(plan)):
         ModelWarning._issue(doubt)
-        notes.append(doubt)
+    notes += [*doubts, _GUESSED] if doubts else []
     endings = max(source_of(task.cmdp).terminal.sum() for task in after.tasks)
     for kind, count in {"features": len(fit.weights), "endings": endings}.items():
         notes += [f"The {count:,} {kind} are too many to list."] * int(count > MOST_ROWS)

@@ -75,17 +75,17 @@ def test_policy_errors_at_a_thousand_episodes(method, median):
     assert np.median(errors) == pytest.approx(median, rel=0.5)  # what ten seeds can be off by
 
 
-def test_the_likelihood_needs_a_fifth_of_the_episodes():
-    # The medians differ by a tenth, and that of 60 seeds varies by about as much.
-    def policy_error(method, episodes, seed):
-        fit = SAMPLED_METHODS[method].fit(_demonstrations(episodes, seed))
+def test_the_likelihood_has_far_less_error_on_the_same_episodes():
+    # That a fifth as many suffice takes hundreds of seeds to show: benchmarks/likelihood.py.
+    def policy_error(method, seed):
+        fit = SAMPLED_METHODS[method].fit(_demonstrations(1000, seed))
         return np.abs(fit.policy - expert().policy).sum()
 
     ours, papers = (
-        np.median([policy_error(method, episodes, seed) for seed in range(240)])
-        for method, episodes in (("l1-likelihood", 200), ("l1-constrained", 1000))
+        np.median([policy_error(method, seed) for seed in range(20)])
+        for method in ("l1-likelihood", "l1-constrained")
     )
-    assert ours < papers
+    assert ours < 0.6 * papers
 
 
 def test_episodes_stop_at_machine_precision():
