@@ -57,6 +57,15 @@ def first_report(train, env, **options):
     return reports[0]
 
 
+def test_a_vector_class_that_restarts_every_copy_at_once_is_refused():
+    options = {"budgets": [], "steps": 10_000}
+    with pytest.raises(ca.InputError, match="reset_mask"):
+        ca.train_ppo(gym.make_vec("CartPole-v1", 16), discount=0.5, **options)
+    copies = gym.make_vec("CartPole-v1", 16, "sync")
+    noisy = gym.wrappers.vector.TransformObservation(copies, lambda x: x + random.random() / 99)
+    assert first_report(ca.train_ppo, noisy, **options).estimated_return == pytest.approx(2, 0.2)
+
+
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("train", [ca.train_sampled_npg, ca.train_ppo])
 def test_every_form_of_cost_is_seen_in_full(train, form, monkeypatch):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from numpy.typing import NDArray
 
 from cirl_agents.learners.endings import cut_before_horizon, patience
@@ -12,8 +12,9 @@ from cirl_agents.learners.rounds import as_signals, step_costs
 from cirl_agents.learners.sb3.episode_sums import EpisodeSums
 from cirl_agents.planning.units import Units
 from cirl_envs.arrays import Bools, Floats, Ints
-from cirl_envs.batches import Vector
-from cirl_envs.errors import InputError
+from cirl_envs.autoreset import BatchedVectorEnv
+from cirl_envs.batches import Vector, vector_layers
+from cirl_envs.errors import InputError, Remedy
 from cirl_envs.packing import packed, unpacked
 from cirl_envs.steps import five_values
 
@@ -71,6 +72,9 @@ class RestartingCopies:
         self.sums = EpisodeSums(envs.num_envs, n_costs, units, units.discount)
         self._n_costs, self._seed = n_costs, seed
         self._random = np.random.default_rng(seed).spawn(1)[0]
+        # These obey `reset_mask`, even where a wrapper shows a state differently each time.
+        known = SyncVectorEnv | AsyncVectorEnv | BatchedVectorEnv
+        self._obeys_mask = isinstance(vector_layers(envs)[-1], known)
 
     def roll_out(self, player: Player, length: int) -> Rollout:
         """The next `length` steps of each copy."""
@@ -98,6 +102,13 @@ class RestartingCopies:
         self.sums.add(np.abs(signals[:, 1:]), ended, stopped & ~final & ~restarted, restarted)
         if ended.any():
             self._shown = self._seen(player, *envs.reset(options={"reset_mask": ended}))
+            if not (self._obeys_mask or np.array_equal(self._shown[~ended], reached[~ended])):
+                raise InputError(
+                    "PPO restarts some copies at a time, but the vector environment's reset also "
+                    'changed the observations of those outside options["reset_mask"].',
+                    Remedy("have it leave those as they are"),
+                    Remedy("give an id, or a function that makes one environment"),
+                )
         outcome = signals[:, 0], signals[:, 1:], reached, terminated.copy(), final, stopped, ended
         return left, times, choices, *outcome
 
