@@ -229,6 +229,13 @@ def test_what_the_data_cannot_tell_is_flagged(sailed):
     assert not fit.converged
 
 
+def test_an_expert_whose_actions_lie_between_the_options_is_flagged(sailed):
+    finer = replace(sailed, actions=0.9 * sailed.actions)
+    words, _ = doubts_of(Sail(), finer, sail_features, steps=4096)
+    assert f"{(sailed.actions != 0).mean():.0%} of the logged actions lie between the 7" in words
+    assert "lie between" not in doubts_of(Sail(), sailed, sail_features, steps=4096)[0]
+
+
 def test_ctrl_c_keeps_a_fit_that_says_so(sailed):
     def stop(report):
         if report.step > 5000:

@@ -6,9 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from cirl_agents.irl.estimators.spread_fits import BETWEEN
+from cirl_agents.learners.codes import LEVELS
 from cirl_agents.learners.irl.expert import ExpertSteps
 from cirl_agents.learners.irl.matching import Matching, Reward
 from cirl_agents.learners.loop import Run
+from cirl_agents.learners.network import LearnedNetwork
 from cirl_agents.learners.objectives import MAX_EXCESS, NOISE
 from cirl_envs.arrays import Bools, Floats
 from cirl_envs.errors import Message, Remedy
@@ -96,6 +99,26 @@ def against_budgets(run: Run, expert: ExpertSteps, budgets: Floats) -> Iterator[
             f"{side} the budget of {limits[index]:.4g} that holds the fit. The weights make up for "
             "the difference.",
             _OWN_BUDGETS,
+        )
+
+
+def against_options(run: Run, expert: ExpertSteps) -> Iterator[Message]:
+    """Whether the expert chose among other actions than a network does."""
+    if not isinstance(run.agent, LearnedNetwork):
+        return
+    actions, between = expert.demos.actions, np.zeros(len(expert.weights), bool)
+    columns = actions.reshape(len(actions), -1).T
+    for column, values in zip(columns, run.agent._network.options.values, strict=True):
+        options = np.unique(values)
+        places = np.interp(column, options, np.arange(len(options)))
+        between |= np.abs(places - places.round()) > 0.01
+    if (share := between.mean()) > BETWEEN:
+        yield Message(
+            f"{share:.0%} of the logged actions lie between the {LEVELS} values that the learner "
+            "chooses among. The reward makes up for the difference, most of all where it depends "
+            "on the action.",
+            Remedy("check a retrained agent by rollouts"),
+            Remedy("fit on a grid with the expert's actions"),
         )
 
 

@@ -13,7 +13,7 @@ from cirl_agents.errors import FitWarning
 from cirl_agents.irl.rewards import numbered_names
 from cirl_agents.learners import sampled_npg
 from cirl_agents.learners.copies import Source, makes_a_table, posed, spaces_of
-from cirl_agents.learners.irl.checks import Halfway, against_budgets, unconverged
+from cirl_agents.learners.irl.checks import Halfway, against_budgets, against_options, unconverged
 from cirl_agents.learners.irl.expert import ExpertSteps
 from cirl_agents.learners.irl.linear import FeatureMatching
 from cirl_agents.learners.irl.matching import Matching
@@ -142,6 +142,7 @@ class _Watch:
         failures = [*unconverged(run, objective, expert, self.names, halfway)]
         doubts = [*failures, *against_budgets(run, expert, objective.budgets)]
         doubts += [*objective.doubts(run, self.names), *expert.doubts()]
+        doubts += against_options(run, expert)
         reward, (sums, gap) = objective.reward(run), objective.gap(run)
         return SampledFit(
             weights=reward.weights,
