@@ -20,7 +20,7 @@ _TAIL = 1e-3  # the share of a discounted sum that is not rolled out
 _ROUNDING = 1e-9  # of a sum
 
 FINER = Remedy("use finer or longer {}", axes=...)
-MORE_SAMPLES = Remedy("if steps are random, take more {}", samples=...)
+MORE_SAMPLES = Remedy("take more {} if steps are random", samples=...)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
