@@ -31,9 +31,12 @@ def with_lost_weights(fit: Fitted, most_likely: Callable[[], Fit | SharedFit]) -
     except CirlError:
         return fit
     assert best.standard_errors is not None
+    if best.doubts and ((fit.multipliers > 0) & (best.multipliers == 0)).any():
+        return fit  # A penalty in the doubtful fit may only stand for the other's price.
     sizes, kept = np.abs(best.weights), fit.weights * np.sign(best.weights)
     chance = -ndtri(FALSE_ALARMS / len(sizes)) * best.standard_errors
-    if not (lost := np.flatnonzero(sizes - kept > np.maximum(chance, LOST_SHARE * sizes))).size:
+    missing = sizes - np.maximum(kept, 0)
+    if not (lost := np.flatnonzero(missing > np.maximum(chance, LOST_SHARE * sizes))).size:
         return fit
     figures = [
         f"{fit.rewards.names[x]!r} is {round(fit.weights[x], 9) + 0:.3g} here, but most likely "

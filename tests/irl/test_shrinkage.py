@@ -1,9 +1,13 @@
 """A default fit says so when its bound has cost it a real weight."""
 
+from dataclasses import replace
+
 import gymnasium as gym
+import numpy as np
 import pytest
 
 import cirl_agents as ca
+from cirl_agents.irl.shrinkage import with_lost_weights
 
 YARD = """
 discount = 0.9
@@ -37,3 +41,14 @@ def test_a_true_zero_is_none(tmp_path):
     _, fit = trained(tmp_path, 0.0)
     assert fit.at_bound
     assert not fit.doubts
+
+    def doubts(weights, **others):
+        best = replace(fit, weights=weights, standard_errors=np.full(3, 0.01), **others)
+        return with_lost_weights(fit, lambda: best).doubts
+
+    # Neither is a weight that the log cannot tell from zero, or one that may be a budget's price.
+    assert not doubts(-0.01 * np.sign(fit.weights))
+    penalty = fit.weights - np.eye(3)[fit.rewards.names.index("f over .")] * fit.multipliers
+    assert not doubts(penalty, multipliers=np.zeros(1), doubts=("There is another peak.",))
+    with pytest.warns(ca.FitWarning, match="'f over .'"):
+        assert doubts(penalty, multipliers=np.zeros(1))
