@@ -9,6 +9,7 @@ import numpy as np
 from cirl_agents.analysis.optimality import column_sizes, live_mass, used_pairs
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.irl.comparison import DEFAULT_REGULARIZER
+from cirl_agents.irl.diagnostics import CHANCE_SLACK
 from cirl_agents.irl.estimators.occupancy import aimed_at
 from cirl_agents.irl.fit import fit_shared_reward
 from cirl_agents.irl.posing import prepared
@@ -128,6 +129,18 @@ class Evidence:
         left = np.min([problem.margins(x) for x in (self.occupancies, self.experts) if x], axis=0)
         spent = np.r_[np.zeros(problem.n_weights), left] <= room
         return np.asarray(spent | (self.scaled > CLEAR_PRICE * self.reward_size))
+
+    def slack_by_chance(self) -> Bools:
+        """The multipliers of tasks' own budgets in which the fit's room may be sampling error."""
+        found = np.zeros(self.problem.size, bool)
+        fits = getattr(self.fit, "tasks", [self.fit]) if self.fit else []
+        for entry, budget in enumerate(self.problem.budgets, start=self.problem.n_weights):
+            if fits and budget.task is not None and (fit := fits[budget.task]).agreement:
+                cmdp = self.tasks[budget.task].cmdp
+                index = cmdp.constraint_names.index(budget.name)
+                room = cmdp.budgets[index] - fit.expected_costs[index]
+                found[entry] = room < CHANCE_SLACK * fit.agreement.errors[index]
+        return found & ~self.movable
 
     def solved(self, weights: Floats, results: Sequence[Solution]) -> "Evidence":
         """With the multipliers and the behaviour of each term's solution for `weights`."""

@@ -21,7 +21,7 @@ from cirl_agents.analysis.optimality import UNUSED_PROBABILITY, live_mass, optim
 from cirl_agents.analysis.ranges import Extremes
 from cirl_agents.analysis.sources import named
 from cirl_agents.analysis.subspaces import SUBSPACE_TOLERANCE, distinct_rows, outside, simplest
-from cirl_agents.analysis.verdict import caveats, flaw_of, not_covered, spoken, too_near
+from cirl_agents.analysis.verdict import budgets, caveats, flaw_of, not_covered, spoken, too_near
 from cirl_agents.analysis.verdict_display import (
     doubts_of,
     draw_transferability,
@@ -167,17 +167,32 @@ def transferability(
             _doubts=doubts_of(here),
         )
 
+    def proved(text: str) -> Transferability:
+        """A proof must also hold if the expert was bound where only the sample leaves room."""
+        if not own and (near := here.slack_by_chance()).any():
+            wide = FittingSet(replace(here, movable=here.movable | near))
+            alike = _moves_within(wide, prior, shaping)
+            if not (alike or (regularizer is not None and _Comparison(wide, there).contained())):
+                names = [name for entry, name in here.constraint_names().items() if near[entry]]
+                return answer(
+                    None,
+                    f"Unknown: it transfers if the expert left room in {budgets(names)}, as the "
+                    "fit does. That room may be sampling error, and then more rewards fit, which "
+                    "may behave differently in the new model. A what-if gives their range.",
+                )
+        return answer(True, text)
+
     if flaw := flaw_of(here):
         return answer(None, f"Unknown: the answer {too_near([flaw])}")
+    own = any(task.cmdp is new_cmdp and task.features is features for task in here.tasks)
     fitting, prior = FittingSet(here), FittingSet(there)
     strict = Doubts(prior).reading
     unpriced = there.problem.is_weight & strict.movable
     shaping = prior.weights_of(prior.flat(unpriced, noise=strict.noise))
     if here.decisive and _moves_within(fitting, prior, shaping):
         if not fitting.weights_of(fitting.hull).size:
-            return answer(True, "Transfers: only one set of weights fits.")
-        return answer(
-            True,
+            return proved("Transfers: only one set of weights fits.")
+        return proved(
             "Transfers: in the new model the rewards that fit differ only by a constant, by "
             "shaping, or where no policy goes.",
         )
@@ -187,13 +202,11 @@ def transferability(
             "Unknown: the models alone do not show that the rewards that fit behave alike in the "
             "new one. Pass the expert to find out.",
         )
-    own = any(task.cmdp is new_cmdp and task.features is features for task in here.tasks)
     if own and regularizer is not None:
         return answer(True, "Transfers: the new model is the expert's own.")
     comparison = _Comparison(fitting, there)
     if regularizer is not None and comparison.contained():
-        return answer(
-            True,
+        return proved(
             "Transfers: every reward that fits has the same optimum in the new model, whose active "
             "budgets and unused actions absorb the differences. Other budgets may not.",
         )

@@ -91,3 +91,19 @@ def test_proofs_and_witnesses_hold_under_cvxpy(kind, seed, regularizer):
             assert gap(new, witness.weights) == pytest.approx(witness.occupancy_gap, abs=1e-3)
     assert answers[0] or (answers[0] is None and kind == "deterministic")
     assert ca.transferability(cmdp, cmdp, rewards, regularizer, expert=expert)
+
+
+def test_room_that_may_be_sampling_error_proves_no_transfer():
+    """The fit spends 0.24. If a budget of 0.25 bound the expert, any higher weight fits too."""
+    demos = ca.Demonstrations.from_episodes([([0], [int(n < 24)]) for n in range(100)])
+    rewards = ca.LinearRewards([[[0.0], [1.0]]])
+
+    def transfers(budget, new):
+        cmdp = literal.one_state([0.0, 0.0], [[[0.0], [1.0]]], [budget])
+        fit = ca.fit_reward(cmdp, demos, rewards)
+        assert fit.expected_costs == pytest.approx([0.24])
+        return ca.transferability(cmdp, cmdp.replace(budgets=[new]), rewards, expert=fit).transfers
+
+    assert transfers(0.25, new=0.5) is None
+    assert transfers(0.25, new=0.1)  # It binds under all of those weights.
+    assert transfers(0.6, new=0.5)
