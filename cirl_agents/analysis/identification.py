@@ -170,9 +170,9 @@ def identifiability(
         sentences.insert(0, f"Only if the expert left room in {budgets(slack)}:")
     hidden = any(one.source == "constraint" for one in ambiguities)
     if settled and hidden and evidence.fitted and evidence.converged:
-        sentences += advice(fitting, remedies(ambiguities))
+        sentences += advice(fitting, remedies(evidence, ambiguities))
     else:
-        sentences += remedies(ambiguities)
+        sentences += remedies(evidence, ambiguities)
     if settled and fewest < count:
         sentences.append(f"Whether it is {fewest} or {count} directions {too_near(reasons)}")
     if weak.size:

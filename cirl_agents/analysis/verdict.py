@@ -10,11 +10,12 @@ from cirl_agents.analysis.evidence import Evidence
 from cirl_agents.analysis.fitting_set import FittingSet
 from cirl_agents.analysis.ranges import Extremes
 from cirl_agents.analysis.sources import Ambiguity
-from cirl_agents.analysis.subspaces import SUBSPACE_TOLERANCE
+from cirl_agents.analysis.subspaces import SUBSPACE_TOLERANCE, span
 from cirl_agents.data.spreading import frame_of
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.irl.rewards import LinearRewards, NonlinearRewards, RewardClass, is_limited
 from cirl_agents.planning.columns import dense
+from cirl_agents.planning.unrolling import source_of
 from cirl_envs.arrays import Bools, Floats
 
 MOST_PRICES = 3  # ambiguities behind budgets that each get a line
@@ -39,6 +40,11 @@ _FINDING_AND_REMEDY = {
         "Some changes of the reward on {features} are potential shaping: harmless here, but not "
         "under other dynamics.",
         "add an expert under other dynamics or another discount, or use fewer features",
+    ),
+    "ending": (
+        "The rewards on {features} can shift together: harmless under any dynamics, but not under "
+        "another discount or a horizon.",
+        "add an expert under another discount if that matters",
     ),
     "constraint": (
         "The reward on {features} cannot be told from the price of {budgets}.",
@@ -131,6 +137,24 @@ def spoken(rewards: RewardClass, names: Sequence[str]) -> str:
     return ", and on ".join(parts)
 
 
+def _wording(evidence: Evidence, one: Ambiguity) -> tuple[str, str]:
+    """The finding and the remedy. Shaping by a constant potential does not depend on the moves.
+
+    In features of the state, it adds 1 − γ to each step and γ to each terminal state.
+    """
+    rewards, cmdp = evidence.rewards, source_of(evidence.tasks[0].cmdp)
+    single = one.source == "shaping" and len(one.directions) == 1 and cmdp.horizon is None
+    shared = all(task.features is None for task in evidence.tasks)
+    if single and shared and isinstance(rewards, LinearRewards) and rewards.entered is None:
+        kept = ~cmdp.layout.blocked.ravel() if cmdp.layout else slice(None)
+        change = rewards.features @ one.directions[0]
+        if change.shape == cmdp.terminal.shape and change.any():
+            level = np.where(cmdp.terminal, cmdp.discount, 1 - cmdp.discount)
+            if span(np.c_[change / np.linalg.norm(change), level][kept]).shape[1] == 1:
+                return _FINDING_AND_REMEDY["ending"]
+    return _FINDING_AND_REMEDY[one.source]
+
+
 def _settled(fitting: FittingSet, ambiguities: Sequence[Ambiguity], unsure: Floats) -> list[str]:
     """A line on the weights that no ambiguity moves, and no `unsure` direction (D, n) either."""
 
@@ -208,7 +232,7 @@ def findings(
             continue
         excluder = "the regularizer's reference policy"
         excluder = f"a zero in {budgets(one.constraints)}" if one.constraints else excluder
-        finding = _FINDING_AND_REMEDY[one.source][0].format(
+        finding = _wording(evidence, one)[0].format(
             features=spoken(evidence.rewards, one.features),
             excluder=excluder,
             budgets=budgets(one.constraints),
@@ -223,11 +247,11 @@ def findings(
     return lines
 
 
-def remedies(ambiguities: Sequence[Ambiguity]) -> list[str]:
+def remedies(evidence: Evidence, ambiguities: Sequence[Ambiguity]) -> list[str]:
     """A line on what would settle them, if any needs it."""
     priced = [name for one in ambiguities if one.source == "constraint" for name in one.constraints]
     bound_by = budgets([*dict.fromkeys(priced)])
-    each = (_FINDING_AND_REMEDY[one.source][1].format(budgets=bound_by) for one in ambiguities)
+    each = (_wording(evidence, one)[1].format(budgets=bound_by) for one in ambiguities)
     ways = [*dict.fromkeys(filter(None, each))]
     return [f"To settle it, {'; and '.join(ways)}."] * bool(ways)
 

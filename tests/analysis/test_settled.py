@@ -111,3 +111,19 @@ def test_a_budget_that_only_the_fit_leaves_slack_settles_nothing():
     verdict = ca.identifiability(cmdp, rewards, expert=fit).verdict
     assert "leaves room in the budget 'lower'" in verdict
     assert claims(verdict)[0] == ["G"]
+
+
+@pytest.mark.parametrize("discount", [0.95, 1.0])
+def test_trading_steps_against_ending_is_harmless_under_other_dynamics(discount):
+    cmdp = gym.make("cirl/CliffGrid-v0", discount=discount).unwrapped.cmdp.unconstrained()
+    rewards = ca.LinearRewards(ca.ready_features(cmdp, "contrasts"))
+    moves = np.random.default_rng(0).dirichlet(np.ones(cmdp.n_states), cmdp.allowed.shape)
+    other = cmdp.replace(transitions=moves)
+    assert ca.transferability(cmdp, other, rewards)
+    assert not ca.identifiability([cmdp, other], rewards).identified
+    verdict = ca.identifiability(cmdp, rewards).verdict
+    assert "harmless under any dynamics" in verdict
+    assert "other dynamics" not in verdict
+    assert ca.identifiability([cmdp, cmdp.replace(discount=0.8)], rewards).identified
+    pairs = ca.LinearRewards(ca.ready_features(cmdp, "state-actions"))
+    assert "not under other dynamics" in ca.identifiability(cmdp, pairs).verdict
