@@ -111,3 +111,28 @@ def test_a_budget_that_only_the_fit_leaves_slack_settles_nothing():
     verdict = ca.identifiability(cmdp, rewards, expert=fit).verdict
     assert "leaves room in the budget 'lower'" in verdict
     assert claims(verdict)[0] == ["G"]
+
+
+@pytest.mark.parametrize("discount", [0.95, 1.0])
+def test_trading_steps_against_ending_is_harmless_under_other_dynamics(discount):
+    cmdp = gym.make("cirl/CliffGrid-v0", discount=discount).unwrapped.cmdp.unconstrained()
+    rewards = ca.LinearRewards(ca.ready_features(cmdp, "contrasts"))
+    moves = np.random.default_rng(0).dirichlet(np.ones(cmdp.n_states), cmdp.allowed.shape)
+    other = cmdp.replace(transitions=moves)
+    assert ca.transferability(cmdp, other, rewards)
+    assert not ca.identifiability([cmdp, other], rewards).identified
+    verdict = ca.identifiability(cmdp, rewards).verdict
+    assert "harmless under any dynamics" in verdict
+    assert "other dynamics" not in verdict
+    assert ca.identifiability([cmdp, cmdp.replace(discount=0.8)], rewards).identified
+    pairs = ca.LinearRewards(ca.ready_features(cmdp, "state-actions"))
+    assert "not under other dynamics" in ca.identifiability(cmdp, pairs).verdict
+
+
+def test_ground_beside_a_terminal_hazard_is_still_the_ground(tmp_path):
+    (tmp_path / "lava.toml").write_text(
+        'discount = 0.9\nmap = "S..L"\nbudgets = { lava = inf }\n[cells]\n"." = {}\n'
+        "S = { start = true }\nL = { terminal = true, costs = { lava = 1 } }"
+    )
+    cmdp = gym.make("cirl/Gridworld-v0", map=tmp_path / "lava.toml").unwrapped.cmdp
+    assert ca.ready_features(cmdp, "contrasts").names == (".", "S over .", "L")
