@@ -176,7 +176,7 @@ def _contrasts(models: Sequence[CMDP], cells: Features) -> Features:
         assert cells.layout is not None and cmdp.layout is not None  # noqa: PT018
         own = on_another_map(cells.values, cells.layout, cmdp.layout)
         live += own.T @ ~cmdp.terminal
-        harmful += own.T @ cmdp.given_costs.reshape(cmdp.n_states, -1).any(axis=1)
+        harmful += own.T @ cmdp.costs.any(axis=(1, 2))
     ground = int(np.lexsort((live, harmful == 0, live > 0))[-1])
     others = [index for index in range(len(live)) if index != ground]
     base = cells.names[ground]

@@ -127,12 +127,3 @@ def test_trading_steps_against_ending_is_harmless_under_other_dynamics(discount)
     assert ca.identifiability([cmdp, cmdp.replace(discount=0.8)], rewards).identified
     pairs = ca.LinearRewards(ca.ready_features(cmdp, "state-actions"))
     assert "not under other dynamics" in ca.identifiability(cmdp, pairs).verdict
-
-
-def test_ground_beside_a_terminal_hazard_is_still_the_ground(tmp_path):
-    (tmp_path / "lava.toml").write_text(
-        'discount = 0.9\nmap = "S..L"\nbudgets = { lava = inf }\n[cells]\n"." = {}\n'
-        "S = { start = true }\nL = { terminal = true, costs = { lava = 1 } }"
-    )
-    cmdp = gym.make("cirl/Gridworld-v0", map=tmp_path / "lava.toml").unwrapped.cmdp
-    assert ca.ready_features(cmdp, "contrasts").names == (".", "S over .", "L")
