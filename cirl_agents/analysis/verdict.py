@@ -132,6 +132,8 @@ def spoken(rewards: RewardClass, names: Sequence[str]) -> str:
             extra.append(own)
         else:
             return listing(names)
+    if {name.partition(" over ")[0] for name in names} != {*plain, *extra}:
+        return listing(names)  # The user has named them.
     parts = [f"{listing(plain)} cells"] * bool(plain)
     parts += [f"{listing(extra)} cells relative to {symbol(ground)!r} cells"] * bool(extra)
     return ", and on ".join(parts)
