@@ -127,7 +127,8 @@ def _report(done: "Sweep") -> None:
     rows, notes = [], []
     for labels, cells in list(groups.items())[:MAX_ROWS]:
         finished = sum(cell.error is None for cell in cells)
-        over = (under(EXCESS, x.metrics) | under(REAL + EXCESS, x.metrics) for x in cells)
+        nonzero = ({name: x for name, x in cell.metrics.items() if x} for cell in cells)
+        over = (under(EXCESS, x) | under(REAL + EXCESS, x) for x in nonzero)
         broken = Counter(name for own in over for name in own)
         marked = {kind + COST + name for name in broken for kind in ("", REAL)}
         medians = {band.metric: band.median for band in bands_of(cells)}

@@ -41,4 +41,8 @@ def train_cell(modules: tuple[ModuleType, ...] = (), **settings: Any) -> metrics
         raise ConvergenceError(reason)
     for file in run.path.iterdir():
         file.rename(file.name)
-    return {name: value for name, value in run.summary.items() if name != metrics.SECONDS}
+    found = {name: value for name, value in run.summary.items() if name != metrics.SECONDS}
+    for kind in ("", metrics.REAL):  # The seeds that keep a budget count in its excess's quantiles.
+        for name in metrics.under(kind + metrics.COST, run.summary):
+            found.setdefault(kind + metrics.EXCESS + name, 0.0)
+    return found

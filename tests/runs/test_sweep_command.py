@@ -97,6 +97,8 @@ def test_the_table_has_broken_budgets_and_a_learner_s_share(cirl):
     assert f"{learner['share_of_optimum']:.5g}" in printed
     assert "* Over budget with solver=sampled-npg steps=90000: upper in 1 of 1 seeds\n" in printed
     assert printed.count("*") == 2
+    excess = pd.read_csv("runs/s/quantiles.csv").query("metric == 'excess/upper'")["median"]
+    assert excess.tolist() == pytest.approx([0, learner["cost/upper"] - 0.01074])
 
 
 def test_equal_failures_are_printed_once(cirl):
