@@ -34,7 +34,8 @@ def train_cell(modules: tuple[ModuleType, ...] = (), **settings: Any) -> metrics
     except CirlError as error:
         error.args = (reworded(error, as_flag),)
         raise
-    for note in run.warnings:
+    doubts = () if run.result is None else run.result.doubts
+    for note in dict.fromkeys([*run.warnings, *doubts]):  # Not every doubt is also a warning.
         RunWarning._issue(note, subject=note)
     if run.status != "finished":
         reason = run.warnings[-1] if run.status == "unconverged" else "The run was interrupted."

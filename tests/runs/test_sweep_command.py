@@ -11,6 +11,7 @@ import pytest
 
 import cirl_agents as ca
 from cirl_agents.sweeps.file import read_sweep
+from cirl_agents.sweeps.training import train_cell
 from cirl_envs import load_cmdp
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "sweep.toml"
@@ -99,6 +100,12 @@ def test_the_table_has_broken_budgets_and_a_learner_s_share(cirl):
     assert printed.count("*") == 2
     excess = pd.read_csv("runs/s/quantiles.csv").query("metric == 'excess/upper'")["median"]
     assert excess.tolist() == pytest.approx([0, learner["cost/upper"] - 0.01074])
+
+
+def test_a_doubt_that_is_no_warning_reaches_the_sweep(write_map):
+    with pytest.warns(UserWarning, match="its price and no preference") as caught:
+        train_cell(env=write_map("map.toml"), episodes=50, radius=30.0, seed=1)
+    assert [str(x.message) for x in caught] == list(ca.load_run(".").result.doubts)
 
 
 def test_equal_failures_are_printed_once(cirl):
