@@ -72,7 +72,13 @@ class Sweep:
     def plot(self, x: str | None = None, metrics: Sequence[str] | None = None) -> "Figure":
         """Medians and bands from the 0.1 to the 0.9 quantile, against the setting `x`."""
         _require_axis(x, tables.setting_names(self.cells))
-        return plot.draw(self.cells, x, _shown(self.cells, metrics or self.metrics))
+        shown = _shown(self.cells, metrics or self.metrics)
+        if patchy := tables.patchy(self.cells, shown):
+            RunWarning._issue(
+                f"Only some of the finished seeds have the metrics {patchy}, so their medians and "
+                f"bands leave the others out. {QUANTILES} has the counts."
+            )
+        return plot.draw(self.cells, x, shown)
 
 
 def sweep(

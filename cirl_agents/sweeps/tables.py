@@ -1,6 +1,7 @@
 """A sweep's results as tables: a row for each cell, and quantiles over the seeds."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -87,6 +88,14 @@ def bands_of(cells: Sequence[Cell], names: Sequence[str] | None = None) -> list[
         Band(dict(settings), metric, len(x), *(_quantile(sorted(x), q) for q in QUANTILES))
         for (settings, metric), x in groups.items()
     ]
+
+
+def patchy(cells: Sequence[Cell], metrics: Sequence[str]) -> list[str]:
+    """Those of the `metrics` that only some of a combination's finished seeds have."""
+    names = varied_without_seed(cells)
+    finished = Counter(describe(cell.settings, names) for cell in cells if cell.error is None)
+    short = {x.metric for x in bands_of(cells) if x.count < finished[describe(x.settings, names)]}
+    return [metric for metric in metrics if metric in short]
 
 
 def _quantile(ordered: list[float], level: float) -> float:

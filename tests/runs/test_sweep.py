@@ -36,6 +36,14 @@ def test_table_quantiles_and_plot():
     assert set(panel.collections[0].get_paths()[0].vertices[:, 1]) == {10.4, 13.6, 20.4, 23.6}
 
 
+def test_a_metric_that_some_seeds_lack_is_told():
+    def cell(size, seed):
+        return {"all": 1} | ({"lucky": 1} if seed else {}) | ({"large": 1} if size else {})
+
+    with pytest.warns(UserWarning, match=r"finished seeds have the metrics \['lucky'\], so"):
+        ca.sweep(cell, {"size": [0, 1]}, seeds=2, out="out", workers=1)
+
+
 def test_a_categorical_axis_and_text_that_stays_text():
     names = ["=1+1", r"$\nonsense$", "plain"]
     done = ca.sweep(
