@@ -13,6 +13,8 @@ from rich.text import Text
 if TYPE_CHECKING:
     from cirl_agents.runs.reporting.events import Listener
 
+WHOLE_WORD = 16  # A table splits no word or number of up to this many characters.
+
 output = Console(markup=False, emoji=False, highlight=False)
 errors = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
@@ -54,14 +56,17 @@ def tracked_at(place: str | None) -> None:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) -> None:
-    """A table of labels and numbers."""
+    """A table of labels and numbers. It grows past the screen rather than split a number."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for index, title in enumerate(header):
         grid.add_column(Text(title), justify="right" if index else "left", overflow="fold")
     for row in rows:
         grid.add_row(*(Text(cell if isinstance(cell, str) else number(cell)) for cell in row))
+    for column in grid.columns:
+        words = " ".join(map(str, [column.header, *column.cells])).split()
+        column.min_width = min(max(map(len, words), default=0), WHOLE_WORD)
     line()
-    output.print(grid)
+    output.print(grid, crop=False)
 
 
 def number(value: float | None) -> str:

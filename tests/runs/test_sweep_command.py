@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import cirl_agents as ca
+from cirl_agents.cli import terminal
 from cirl_agents.sweeps.file import read_sweep
 from cirl_agents.sweeps.training import train_cell
 from cirl_envs import load_cmdp
@@ -106,6 +107,11 @@ def test_a_doubt_that_is_no_warning_reaches_the_sweep(write_map):
     with pytest.warns(UserWarning, match="its price and no preference") as caught:
         train_cell(env=write_map("map.toml"), episodes=50, radius=30.0, seed=1)
     assert [str(x.message) for x in caught] == list(ca.load_run(".").result.doubts)
+
+
+def test_a_wide_table_splits_no_number(capsys):
+    terminal.table(["method", *"abcdefghijkl"], [["ignore-budgets", *[-1.2345e-5] * 12]])
+    assert capsys.readouterr().out.split()[-13:] == ["ignore-budgets", *["-1.2345e-05"] * 12]
 
 
 def test_equal_failures_are_printed_once(cirl):
