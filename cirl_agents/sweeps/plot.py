@@ -115,6 +115,9 @@ def draw(cells: Sequence[Cell], x: str | None, metrics: Sequence[str]) -> "Figur
     title = f"Medians over seeds, and the {QUANTILES[0]} to {QUANTILES[2]} quantiles"
     if failed := sum(cell.error is not None for cell in cells):
         title += f"\n{failed:,} of {len(cells):,} cells failed and are left out"
+    plotted = (band for _, bands in shown for band in bands if band.metric in metrics)
+    if any(math.isinf(band.low) or math.isinf(band.high) for band in plotted):
+        title += "\nInfinite medians, and bands with an infinite end, are not drawn"
     if len(series) > len(shown):
         title += f"\nThe first {len(shown)} of {len(series):,} series"
     figure.suptitle(title, fontsize=10)

@@ -56,6 +56,8 @@ def test_a_categorical_axis_and_text_that_stays_text():
     header, first, *_ = csv.reader(Path("out/results.csv").read_text().splitlines())
     assert header[:6] == ["name", "seed", "status", "'@y", "result/seed", "cap"]
     assert first[:6] == ["'=1+1", "0", "finished", "4", "7", "inf"]
+    assert "Infinite" in done.plot().get_suptitle()
+    assert "Infinite" not in done.plot(metrics=["@y"]).get_suptitle()
     panel = done.plot().axes[0]
     assert [line.get_ydata()[0] for line in panel.lines] == [6, 13, 7]
     spans = [band.get_paths()[0].vertices[:, 1] for band in panel.collections]
