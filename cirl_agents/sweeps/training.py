@@ -34,11 +34,16 @@ def train_cell(modules: tuple[ModuleType, ...] = (), **settings: Any) -> metrics
     except CirlError as error:
         error.args = (reworded(error, as_flag),)
         raise
-    for note in run.warnings:
+    doubts = () if run.result is None else run.result.doubts
+    for note in dict.fromkeys([*run.warnings, *doubts]):  # Not every doubt is also a warning.
         RunWarning._issue(note, subject=note)
     if run.status != "finished":
         reason = run.warnings[-1] if run.status == "unconverged" else "The run was interrupted."
         raise ConvergenceError(reason)
     for file in run.path.iterdir():
         file.rename(file.name)
-    return {name: value for name, value in run.summary.items() if name != metrics.SECONDS}
+    found = {name: value for name, value in run.summary.items() if name != metrics.SECONDS}
+    for kind in ("", metrics.REAL):  # The seeds that keep a budget count in its excess's quantiles.
+        for name in metrics.under(kind + metrics.COST, run.summary):
+            found.setdefault(kind + metrics.EXCESS + name, 0.0)
+    return found

@@ -10,7 +10,9 @@ import pandas as pd
 import pytest
 
 import cirl_agents as ca
+from cirl_agents.cli import terminal
 from cirl_agents.sweeps.file import read_sweep
+from cirl_agents.sweeps.training import train_cell
 from cirl_envs import load_cmdp
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "sweep.toml"
@@ -97,6 +99,19 @@ def test_the_table_has_broken_budgets_and_a_learner_s_share(cirl):
     assert f"{learner['share_of_optimum']:.5g}" in printed
     assert "* Over budget with solver=sampled-npg steps=90000: upper in 1 of 1 seeds\n" in printed
     assert printed.count("*") == 2
+    excess = pd.read_csv("runs/s/quantiles.csv").query("metric == 'excess/upper'")["median"]
+    assert excess.tolist() == pytest.approx([0, learner["cost/upper"] - 0.01074])
+
+
+def test_a_doubt_that_is_no_warning_reaches_the_sweep(write_map):
+    with pytest.warns(UserWarning, match="its price and no preference") as caught:
+        train_cell(env=write_map("map.toml"), episodes=50, radius=30.0, seed=1)
+    assert [str(x.message) for x in caught] == list(ca.load_run(".").result.doubts)
+
+
+def test_a_wide_table_splits_no_number(capsys):
+    terminal.table(["method", *"abcdefghijkl"], [["ignore-budgets", *[-1.2345e-5] * 12]])
+    assert capsys.readouterr().out.split()[-13:] == ["ignore-budgets", *["-1.2345e-05"] * 12]
 
 
 def test_equal_failures_are_printed_once(cirl):
