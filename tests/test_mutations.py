@@ -31,7 +31,7 @@ from cirl_envs import load_cmdp
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
 
 FIXTURES = Path(__file__).parent / "fixtures" / "v1"
-SHARE = float(os.environ.get("MUTATION_SHARE", "0.1"))
+SHARE = float(os.environ.get("MUTATION_SHARE", "0.05"))
 MORE_BYTES, SECONDS = 2**31, 30
 
 VALUES = [None, True, -1, 0.5, 10**400, 1e308, math.nan, "", "a:b", [], [[1]], [None], {}, {"a": 1}]

@@ -15,6 +15,7 @@ from cirl_agents.data.spreading import frame_of
 from cirl_agents.errors import ConvergenceError
 from cirl_agents.irl.rewards import LinearRewards, NonlinearRewards, RewardClass, is_limited
 from cirl_agents.planning.columns import dense
+from cirl_agents.planning.units import Units
 from cirl_agents.planning.unrolling import source_of
 from cirl_envs.arrays import Bools, Floats
 
@@ -147,11 +148,12 @@ def _wording(evidence: Evidence, one: Ambiguity) -> tuple[str, str]:
     rewards, cmdp = evidence.rewards, source_of(evidence.tasks[0].cmdp)
     single = one.source == "shaping" and len(one.directions) == 1 and cmdp.horizon is None
     shared = all(task.features is None for task in evidence.tasks)
+    step = 0.0 if cmdp.discount == 1 else Units(cmdp.discount).per_visit
     if single and shared and isinstance(rewards, LinearRewards) and rewards.entered is None:
         kept = ~cmdp.layout.blocked.ravel() if cmdp.layout else slice(None)
         change = rewards.features @ one.directions[0]
         if change.shape == cmdp.terminal.shape and change.any():
-            level = np.where(cmdp.terminal, cmdp.discount, 1 - cmdp.discount)
+            level = np.where(cmdp.terminal, cmdp.discount, step)
             if span(np.c_[change / np.linalg.norm(change), level][kept]).shape[1] == 1:
                 return _FINDING_AND_REMEDY["ending"]
     return _FINDING_AND_REMEDY[one.source]

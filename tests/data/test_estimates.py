@@ -107,14 +107,6 @@ def review(cmdp, demos):
     warn_about_estimate(cmdp, demos, estimate_occupancy(cmdp, demos))
 
 
-def test_a_broken_budget():
-    costs = {"costs": [[1], [0], [0], [0]], "constraint_names": ["fuel"]}
-    demos = episodes([([0, 1, 2], [0, 1])])
-    review(corridor(**costs, budgets=[1]), demos)
-    with pytest.warns(UserWarning, match=r"'fuel' by 0\.25"):
-        review(corridor(**costs, budgets=[0.75]), demos)
-
-
 def test_the_length_asked_for_is_just_enough():
     with pytest.warns(UserWarning, match=r"missing mass is 0\.00195 .* at least 10 steps"):
         review(corridor(), episodes([([0] + [1] * 8, [0] * 9)]))

@@ -9,6 +9,7 @@ from matplotlib.image import imread
 
 import cirl_agents as ca
 from cirl_agents.irl import tuning
+from cirl_agents.runs import lesson
 from cirl_agents.solvers import loop
 
 GRID = "--env cirl/RandomGrid-v0 --env-options size=45 map_seed=3"
@@ -26,6 +27,7 @@ def solved(monkeypatch):
         return run(problem, *arguments, **options)
 
     monkeypatch.setattr(tuning, "LARGE_PAIRS", 100)
+    monkeypatch.setattr(lesson, "UNASKED", (100, 20))
     monkeypatch.setattr(loop, "run", counted)
     return problems
 
