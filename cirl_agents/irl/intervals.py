@@ -65,6 +65,10 @@ FEW_BUDGETS = 16  # near their kinks, each of which is tried on its other side
 OTHER_ERROR = 1.2  # the factor by which an error may change with a budget's binding, unflagged
 
 _NOT_QUADRATIC = "The likelihood is far from quadratic, so the interval follows its profile."
+_UNCLUSTERED = (
+    "Episodes of one group count as independent here, so the intervals may be too narrow. The "
+    "method 'clustered' allows for the groups."
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -244,6 +248,8 @@ def examined(
         )
     else:
         spread = _Spread(information.inverse + noise.covariance, float(ndtri((1 + level) / 2)))
+        labels = np.concatenate(clusters_of(logs)) if groups is None else np.ravel(groups)
+        spread.doubts[_UNCLUSTERED] = len({*labels.tolist()}) < len(labels)
     errors = information.errors(spread.covariance)
     known = np.isfinite(errors)
     intervals = (fit.weights - noise.bias)[:, None] + np.outer(errors, [-1, 1]) * spread.quantile

@@ -437,3 +437,16 @@ def test_a_what_if_that_the_trips_cannot_answer_draws_a_warning():
         tasks.on(network.replace(fee=1))
     with pytest.raises(ca.InputError, match="Link 'a' joins other nodes"):
         tasks.on(load_network(FORK | {"link": [*"bacd"], "toll": [0] * 4}))
+
+
+def test_intervals_that_ignore_the_groups_are_in_doubt():
+    rows = [(i, i // 2, x) for i in range(60) for x in FORK_TRIPS[i // 6]]
+    trips = pd.DataFrame(rows, columns=["trip", "group", "link"])  # Each driver goes twice alike.
+    tasks = ca.route_tasks(load_network(FORK), trips, "km")
+    fit = ca.fit_shared_reward(tasks, tasks.rewards, estimator="likelihood")
+    plain, clustered = ca.uncertainty(fit, tasks), ca.uncertainty(fit, tasks, method="clustered")
+    assert clustered.standard_errors == pytest.approx(2**0.5 * plain.standard_errors, rel=0.02)
+    assert plain.doubtful.all()
+    assert "The method 'clustered' allows for the groups" in str(plain)
+    assert not clustered.notes
+    assert not ca.uncertainty(fit, tasks, groups=np.arange(60)).notes

@@ -114,7 +114,8 @@ def test_intervals_follow_the_method_and_clusters(cirl, machines, flags, method)
     assert run.uncertainty.intervals == pytest.approx(direct.intervals)
     few = method == "clustered"
     assert ("only 6 clusters" in printed.out) == few
-    assert (pd.read_csv("run/weights.csv").flag == "doubtful").tolist() == [few, few]
+    assert ("count as independent" in printed.out) != few
+    assert pd.read_csv("run/weights.csv").flag.tolist() == ["doubtful"] * 2
 
 
 @pytest.mark.parametrize("flag", ["--held-out", "--ridge cv"])
