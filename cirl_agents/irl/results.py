@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast, overload
 import numpy as np
 
 from cirl_agents.data.demonstrations import Demonstrations
+from cirl_agents.errors import FitWarning
 from cirl_agents.irl import fit_display
 from cirl_agents.irl.agreement.result import Agreement, outcome_of
 from cirl_agents.irl.features import same_cells
@@ -138,6 +139,8 @@ class _Learned(Summarized):
             if not isinstance(tasks, RouteTasks):
                 for doubt in of_first_task([own.doubts for own in plan.tasks], tasks):
                     ModelWarning._issue(doubt)
+            elif isinstance(self, SharedFit):
+                self._warn_of_lost_prices(plan)
             return plan
         check_model(cmdp, self.regularizer)
         cmdp = with_pooled([Task(cmdp, ())], pooled_budgets)[0].cmdp
@@ -264,3 +267,16 @@ class SharedFit(_Learned, OverTasks):
     """
 
     tasks: Sequence[Fit] = field(repr=False)
+
+    def _warn_of_lost_prices(self, plan: SharedSolution) -> None:
+        """Warn of each pooled budget that hid its cost's weight, and does not bind in `plan`."""
+        if self.standard_errors is None:
+            return
+        before, now = prices_of(vars(self)), prices_of(vars(plan))
+        for name, error in zip(self.rewards.names, self.standard_errors, strict=True):
+            if np.isinf(error) and before.get(name) and not now.get(name):
+                FitWarning._issue(
+                    f"The budget {name!r} hid that feature's weight from the fit, and does not "
+                    "bind in this plan. So these flows are only one of many that the trips allow.",
+                    Remedy("see the range of the outcomes with what_if"),
+                )

@@ -450,3 +450,21 @@ def test_intervals_that_ignore_the_groups_are_in_doubt():
     assert "The method 'clustered' allows for the groups" in str(plain)
     assert not clustered.notes
     assert not ca.uncertainty(fit, tasks, groups=np.arange(60)).notes
+
+
+@cache
+def capped_fork():
+    """Two destinations, and a pooled budget that hides the weight of its own cost."""
+    links = {"link": [*"abcde"], "from": [0, 1, 1, 2, 2], "to": [1, 2, 2, 3, 4]}
+    network = load_network(links | {"toll": [0, 1, 0, 0, 0]})
+    tasks = ca.route_tasks(network, [*FORK_TRIPS, [*"ace"], [*"ace"]], "toll", "toll")
+    options = {"estimator": "likelihood", "pooled_budgets": {"toll": 0.25}}
+    return tasks, ca.fit_shared_reward(tasks, tasks.rewards, **options)
+
+
+def test_lifting_a_budget_that_hid_a_weight_draws_a_warning():
+    tasks, fit = capped_fork()
+    assert fit.solve(tasks, pooled_budgets={"toll": 0.1}).expected_costs == pytest.approx([0.1])
+    for budgets in ({}, {"toll": 0.9}):
+        with pytest.warns(ca.FitWarning, match="'toll' hid that feature's weight"):
+            fit.solve(tasks, pooled_budgets=budgets)
