@@ -468,3 +468,9 @@ def test_lifting_a_budget_that_hid_a_weight_draws_a_warning():
     for budgets in ({}, {"toll": 0.9}):
         with pytest.warns(ca.FitWarning, match="'toll' hid that feature's weight"):
             fit.solve(tasks, pooled_budgets=budgets)
+
+
+def test_a_verdict_names_a_task_by_its_destination():
+    tasks, fit = capped_fork()
+    verdict = ca.identifiability(tasks, tasks.rewards, expert=fit)
+    assert "lifted in task 'trips to link d'" in str(verdict)

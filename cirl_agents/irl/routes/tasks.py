@@ -121,7 +121,8 @@ class RouteTasks(Sequence[Task]):
     def _separate(self) -> list[Task]:
         self._require_size(MAX_SEPARATE, " for a verdict, or for any regularizer but Entropy")
         self._require_routes(self._trips)
-        return list(self)
+        named = zip(self, self.destinations, strict=True)
+        return [replace(task, name=f"trips to link {link}") for task, link in named]
 
     def _picked(self, trips: Bools) -> "RouteTasks":
         if not trips.any():
