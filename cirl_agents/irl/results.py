@@ -22,6 +22,7 @@ from cirl_agents.irl.tasks import (
     about_task,
     as_tasks,
     of_first_task,
+    refuse_network,
     require_tasks,
     under_budgets,
     with_pooled,
@@ -142,6 +143,7 @@ class _Learned(Summarized):
             elif isinstance(self, SharedFit):
                 self._warn_of_lost_prices(plan)
             return plan
+        refuse_network(cmdp)
         check_model(cmdp, self.regularizer)
         cmdp = with_pooled([Task(cmdp, ())], pooled_budgets)[0].cmdp
         self._warn_of_moved_names(cmdp, features)

@@ -30,6 +30,7 @@ from cirl_envs.arrays import Floats, Ints, as_floats, by_label
 from cirl_envs.display import Brief
 from cirl_envs.errors import InputError, Message, about
 from cirl_envs.labels import listing
+from cirl_envs.networks.network import Network
 
 Expert = Demonstrations | Evaluation | ArrayLike
 
@@ -153,11 +154,20 @@ def clusters_of(logs: Sequence[Demonstrations], groups: ArrayLike | None = None)
     return list(np.split(numbers, ends[:-1]))
 
 
+def refuse_network(given: object) -> None:
+    """Refuse a network in the place of the trips on it."""
+    if isinstance(given, Network):
+        raise InputError(
+            "A Network has no trips. Give tasks.on(network), with the tasks from route_tasks."
+        )
+
+
 def require_tasks(
     tasks: Sequence[Task], rewards: RewardClass, regularizer: Regularizer | None
 ) -> None:
     """Refuse what is no list of tasks, no reward class or no regularizer for their models."""
     require_reward_class(rewards)
+    refuse_network(tasks)
     if not (isinstance(tasks, Sized) and len(tasks) and all(isinstance(t, Task) for t in tasks)):
         raise InputError("tasks must be a list of at least one Task(cmdp, expert).")
     for index, task in enumerate(tasks):

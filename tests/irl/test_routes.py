@@ -474,3 +474,10 @@ def test_a_verdict_names_a_task_by_its_destination():
     tasks, fit = capped_fork()
     verdict = ca.identifiability(tasks, tasks.rewards, expert=fit)
     assert "lifted in task 'trips to link d'" in str(verdict)
+
+
+def test_a_network_in_the_place_of_its_tasks_is_refused_with_the_remedy():
+    tasks, fit = capped_fork()
+    for ask in (fit.solve, lambda network: ca.what_if(fit, tasks, network)):
+        with pytest.raises(ca.InputError, match=r"Give tasks\.on\(network\)"):
+            ask(tasks.network.close("b"))
