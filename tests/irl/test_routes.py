@@ -437,3 +437,47 @@ def test_a_what_if_that_the_trips_cannot_answer_draws_a_warning():
         tasks.on(network.replace(fee=1))
     with pytest.raises(ca.InputError, match="Link 'a' joins other nodes"):
         tasks.on(load_network(FORK | {"link": [*"bacd"], "toll": [0] * 4}))
+
+
+def test_intervals_that_ignore_the_groups_are_in_doubt():
+    rows = [(i, i // 2, x) for i in range(60) for x in FORK_TRIPS[i // 6]]
+    trips = pd.DataFrame(rows, columns=["trip", "group", "link"])  # Each driver goes twice alike.
+    tasks = ca.route_tasks(load_network(FORK), trips, "km")
+    fit = ca.fit_shared_reward(tasks, tasks.rewards, estimator="likelihood")
+    plain, clustered = ca.uncertainty(fit, tasks), ca.uncertainty(fit, tasks, method="clustered")
+    assert clustered.standard_errors == pytest.approx(2**0.5 * plain.standard_errors, rel=0.02)
+    assert plain.doubtful.all()
+    assert "The method 'clustered' allows for the groups" in str(plain)
+    assert not clustered.notes
+    assert not ca.uncertainty(fit, tasks, groups=np.arange(60)).notes
+
+
+@cache
+def capped_fork():
+    """Two destinations, and a pooled budget that hides the weight of its own cost."""
+    links = {"link": [*"abcde"], "from": [0, 1, 1, 2, 2], "to": [1, 2, 2, 3, 4]}
+    network = load_network(links | {"toll": [0, 1, 0, 0, 0]})
+    tasks = ca.route_tasks(network, [*FORK_TRIPS, [*"ace"], [*"ace"]], "toll", "toll")
+    options = {"estimator": "likelihood", "pooled_budgets": {"toll": 0.25}}
+    return tasks, ca.fit_shared_reward(tasks, tasks.rewards, **options)
+
+
+def test_lifting_a_budget_that_hid_a_weight_draws_a_warning():
+    tasks, fit = capped_fork()
+    assert fit.solve(tasks, pooled_budgets={"toll": 0.1}).expected_costs == pytest.approx([0.1])
+    for budgets in ({}, {"toll": 0.9}):
+        with pytest.warns(ca.FitWarning, match="'toll' hid that feature's weight"):
+            fit.solve(tasks, pooled_budgets=budgets)
+
+
+def test_a_verdict_names_a_task_by_its_destination():
+    tasks, fit = capped_fork()
+    verdict = ca.identifiability(tasks, tasks.rewards, expert=fit)
+    assert "lifted in task 'trips to link d'" in str(verdict)
+
+
+def test_a_network_in_the_place_of_its_tasks_is_refused_with_the_remedy():
+    tasks, fit = capped_fork()
+    for ask in (fit.solve, lambda network: ca.what_if(fit, tasks, network)):
+        with pytest.raises(ca.InputError, match=r"Give tasks\.on\(network\)"):
+            ask(tasks.network.close("b"))
