@@ -110,7 +110,8 @@ def grade(
 
     Args:
         cmdp: the model of the environment inside the agent's wrappers.
-        optimum: `solve(cmdp, regularizer)`, for a caller who has it already.
+        optimum: `solve(cmdp, regularizer)`, for a caller who has it already. Its regularizer
+            is then the default.
         env: the wrapped environment that the agent acts in; by default the one it trained on.
         expert: the policy that the errors are against, in any form that `agent` may have. By
             default it is the optimum under `regularizer`.
@@ -118,6 +119,8 @@ def grade(
     Raises:
         EndlessError: at discount 1, the policy may never end, or the model has no finite optimum.
     """
+    if regularizer is None and optimum is not None:
+        regularizer = optimum.regularizer
     found = _evaluated(cmdp, agent, regularizer, env)
     best = optimum or solve(cmdp, regularizer)
     actor = best if expert is None else _evaluated(cmdp, expert, regularizer, None)

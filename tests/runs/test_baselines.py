@@ -39,6 +39,13 @@ def test_a_clone_has_the_logged_shares(horizon):
         ca.clone_policy(cmdp, demos, smoothing=-1)
 
 
+def test_a_given_optimum_brings_its_regularizer():
+    cmdp = bundled("PaperGrid")
+    best = ca.solve(cmdp, ca.Entropy(2.0))
+    found = ca.grade(cmdp, best.policy, optimum=best)
+    assert (found.objective_gap, found.share_of_optimum) == pytest.approx((0, 1), abs=1e-8)
+
+
 def test_any_policy_is_graded_against_the_expert():
     cmdp, random = bundled("PaperGrid"), np.random.default_rng(0)
     one, other = random_policy(cmdp, random), random_policy(cmdp, random)
