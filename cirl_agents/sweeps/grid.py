@@ -163,7 +163,7 @@ def _label(value: Any) -> Label:
     if value is None or isinstance(value, int | str):
         return value
     if isinstance(value, float):
-        return str(value) if math.isnan(value) else value  # NaN would not equal itself in a group.
+        return value if math.isfinite(value) else str(value)
     if isinstance(value, Path):
         return value.as_posix()
     if isinstance(value, list | tuple):

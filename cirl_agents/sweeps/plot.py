@@ -140,7 +140,7 @@ def _metric_name(metric: str) -> str:
 
 
 def _numeric(values: Sequence[Label]) -> bool:
-    return all(type(x) in (int, float) and x not in (math.inf, -math.inf) for x in values)
+    return all(type(value) in (int, float) for value in values)
 
 
 def _points(

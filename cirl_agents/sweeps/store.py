@@ -98,11 +98,8 @@ class Store:
             return Cell(settings=job.labels, **failure)
         if CELL in outcome.files:
             return Cell(settings=job.labels, error=f"The name {CELL} is taken; write another file.")
-        settings, metrics = (
-            {k: str(x) if x in (math.inf, -math.inf) else x for k, x in values.items()}
-            for values in (job.labels, outcome.metrics)
-        )
-        record = {"code": self._code, "settings": settings, "metrics": metrics}
+        metrics = {k: x if math.isfinite(x) else str(x) for k, x in outcome.metrics.items()}
+        record = {"code": self._code, "settings": job.labels, "metrics": metrics}
         with replacing(folder := self.path / CELLS / job.key) as draft:
             draft.mkdir()
             write_files(draft, outcome.files)

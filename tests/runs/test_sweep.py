@@ -66,14 +66,6 @@ def test_a_categorical_axis_and_text_that_stays_text():
     assert json.loads(record, parse_constant=pytest.fail)["metrics"]["cap"] == "inf"
 
 
-def test_an_infinite_setting_stays_a_number():
-    done = ca.sweep(lambda budget: min(budget, 7), {"budget": [0.5, np.inf]}, out="out", workers=1)
-    assert done.table.budget.tolist() == done.quantiles.budget.tolist() == [0.5, np.inf]
-    assert [tick.get_text() for tick in done.plot().axes[0].get_xticklabels()] == ["0.5", "inf"]
-    record = (done.cells[1].folder / "cell.json").read_text()
-    assert json.loads(record)["settings"] == {"budget": "inf"}
-
-
 def test_agents_sit_on_their_ticks_in_their_own_colours():
     def panel_of(steps):
         grid = [{"agent": ["lp"]}, {"agent": ["npg", "ppo"], "steps": steps}]
