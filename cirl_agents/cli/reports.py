@@ -324,7 +324,7 @@ def _report_agreement(figures: Mapping[str, float], *, brief: bool = False) -> N
     if metrics.P_VALUE not in figures:
         return
     if brief and figures[metrics.P_VALUE] > LEVEL:
-        sentences("The test of fit passes: the learned reward explains the episodes.")
+        sentences("The test of fit passes: these features and budgets can explain the episodes.")
         return
     rows = []
     for name, logged in metrics.under(metrics.LOGGED, figures).items():

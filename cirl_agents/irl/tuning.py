@@ -8,6 +8,7 @@ larger than the data call for. The likelihood is flat along such a weight, and n
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -235,9 +236,8 @@ class Tuner:
         if not (shaped and small and fit.agreement) or fit.agreement.rejected:
             return fit
         free = with_limits(fit.rewards, None, fit.rewards.ridge)
-        return with_lost_weights(
-            fit, lambda: replace(self, estimator="likelihood")._fit(free, None)
-        )
+        likeliest = partial(replace(self, estimator="likelihood")._fit, free, None)
+        return with_lost_weights(fit, likeliest, self._score(fit))
 
     def _posed(self, rewards: RewardClass) -> Sequence[Task]:
         pooled = Asked(pooled=self.pooled_budgets).pooled_limits

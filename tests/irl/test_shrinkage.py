@@ -42,9 +42,12 @@ def test_a_true_zero_is_none(tmp_path):
     assert fit.at_bound
     assert not fit.doubts
 
-    def doubts(weights, **others):
+    def doubts(weights, nats=0.0, **others):
         best = replace(fit, weights=weights, standard_errors=np.full(3, 0.01), **others)
-        return with_lost_weights(fit, lambda: best).doubts
+        return with_lost_weights(fit, lambda: replace(best, log_likelihood=nats), 0.0).doubts
+
+    with pytest.warns(ca.FitWarning, match="far better, by 27 nats"):
+        assert doubts(fit.weights, 27.0)
 
     # Neither is a weight that the log cannot tell from zero, or one that may be a budget's price.
     assert not doubts(-0.01 * np.sign(fit.weights))
