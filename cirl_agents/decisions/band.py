@@ -10,10 +10,12 @@ from cirl_agents.decisions.knowledge import Knowledge
 from cirl_agents.decisions.outcomes import Outcomes
 from cirl_agents.decisions.priced_plans import with_budget
 from cirl_agents.decisions.ranges import ranges_of
+from cirl_agents.decisions.what_ifs import GUESSED, doubts_of
 from cirl_agents.errors import ConvergenceError, EndlessError, InfeasibleError
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.tasks import Task
 from cirl_envs.arrays import Floats
+from cirl_envs.errors import Message, ModelWarning
 
 _OPEN = (
     "The rewards that fit leave the gain open, so its curve is only that of one of them. The "
@@ -46,7 +48,7 @@ def band_of(
         notes.append("The stated budget has no solution, so gains are over the last row.")
     earned, fields["_baseline_objective"] = worth(before).tolist()
     table = table.assign(gain=table["return"] - earned, low=np.nan, high=np.nan)
-    parts = {}
+    parts, doubts = {}, {}
     for row in _rows(budgets, fields["baseline"], count):
         assert knowledge is not None
         gains = Gains(with_budget(tasks, cost, budgets[row]), baseline)
@@ -64,10 +66,23 @@ def band_of(
         part = pd.DataFrame({"changed": plan.values, "low": low, "high": high}, gains.names)
         table.loc[row, ["low", "high"]] = part.loc["gain/return", ["low", "high"]].to_numpy()
         parts[budgets[row]] = part
+        doubts[f"a budget of {budgets[row]:.4g}"] = doubts_of(plan)
         notes += [*found.notes, *[_SEARCHED] * (not found.proved)]
     notes += [_OPEN] * bool(np.isinf(table[["low", "high"]].to_numpy()).any())
+    for doubt in (leaning := _of_first_plan(doubts | {"the baseline": doubts_of(before)})):
+        ModelWarning._issue(doubt)
+    notes += [*leaning, GUESSED] if leaning and parts else leaning
+    notes += fit.doubts if knowledge is None else ()
     outcomes = pd.concat(parts, names=["budget", "outcome"]) if parts else None
     return fields | {"table": table, "outcomes": outcomes, "notes": tuple(dict.fromkeys(notes))}
+
+
+def _of_first_plan(doubts: dict[str, list[str]]) -> list[str]:
+    """Of the `doubts` at each place, those of the first that has any, and how many others do."""
+    if not (found := [place for place, own in doubts.items() if own]):
+        return []
+    place = f"At {found[0]}" + f", the first of {len(found)} plans in doubt" * (len(found) > 1)
+    return [Message(f"{place}: {x.problem}", *x.remedies) for x in map(Message, doubts[found[0]])]
 
 
 def _rows(budgets: Floats, baseline: float, count: int) -> list[int]:

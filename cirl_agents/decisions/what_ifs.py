@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 NO_WIDTH, NO_OUTCOME = 1e-5, 1e-7  # of an outcome, and of the most that a step adds to it
 MISSED = 1e-3  # of an exact expert's occupancy: by so much a fit may not differ from it
-_GUESSED = (
+GUESSED = (
     "The intervals leave out the error of any guessed moves that the plan relies on, so they may "
     "miss badly."
 )
@@ -192,9 +192,9 @@ def what_if(
             )
     for note in notes:
         FitWarning._issue(note)
-    for doubt in (doubts := _doubts_of(plan)):
+    for doubt in (doubts := doubts_of(plan)):
         ModelWarning._issue(doubt)
-    notes += [*doubts, _GUESSED] if doubts else []
+    notes += [*doubts, GUESSED] if doubts else []
     endings = max(source_of(task.cmdp).terminal.sum() for task in after.tasks)
     for kind, count in {"features": len(fit.weights), "endings": endings}.items():
         notes += [f"The {count:,} {kind} are too many to list."] * int(count > MOST_ROWS)
@@ -204,7 +204,7 @@ def what_if(
     )
 
 
-def _doubts_of(plan: Reached) -> list[str]:
+def doubts_of(plan: Reached) -> list[str]:
     """Those that `fit.solve` has of this plan."""
     tasks, point = plan.outcomes.tasks, plan.point
     models = [source_of(task.cmdp) for task in tasks]

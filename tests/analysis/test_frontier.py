@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -266,3 +267,31 @@ def test_what_cannot_be_answered_is_refused():
 def test_matplotlib_waits_for_a_plot():
     code = "import sys, cirl_agents as ca; ca.frontier; assert 'matplotlib' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def thinly_logged():
+    """A fit and its data. The costly action was logged 6 times, and the other 80 times."""
+    actions = np.repeat([0, 1], [80, 6])
+    log = {"episode": range(86), "state": [0] * 86, "action": actions, "cost": actions}
+    log |= {"next_state": [1, 2] * 43, "terminated": [1] * 86}
+    model = ca.estimate_model(ca.load_demonstrations(log), 1.0)
+    rewards = ca.LinearRewards(model.cmdp.costs)
+    data = ca.Task(model.cmdp, model.demonstrations)
+    return ca.fit_reward(data.cmdp, data.expert, rewards, estimator="likelihood"), data
+
+
+@pytest.mark.parametrize(("band", "place"), [(0, "the baseline"), (1, "a budget of 0.06977")])
+def test_a_fits_frontier_has_the_doubts_of_its_plans(band, place, monkeypatch):
+    monkeypatch.setattr("cirl_agents.decisions.noise.DRAWS", 4)  # The widths do not matter here.
+    fit, data = thinly_logged()
+    with pytest.warns(ca.ModelWarning, match=f"At {place}.*hardly seen.*count of 6") as caught:
+        found = ca.frontier(fit, data, points=2, band=band)
+    assert [str(x.message) for x in caught] == [found.notes[0]]
+    assert ("may miss badly" in str(found)) == bool(band)
+
+
+def test_a_frontier_with_no_band_keeps_the_fits_doubts():
+    fit, data = thinly_logged()
+    exact = data.cmdp.replace(counts=None)
+    found = ca.frontier(replace(fit, doubts=("Why.",)), data, changed=exact, points=2, band=0)
+    assert found.notes == ("Why.",)
