@@ -58,7 +58,8 @@ def misspelled(names: Sequence[str]) -> tuple[str, str] | None:
     """The first name that differs from another only in how it is typed, and words for that."""
     spellings: dict[str, str] = {}
     for name in names:
-        if (first := spellings.setdefault(fold(name).rstrip("."), name)) != name:
+        plain = " ".join(fold(name).rstrip(".").split())
+        if (first := spellings.setdefault(plain, name)) != name:
             return name, f"looks like another spelling of {first!r}"
     return None
 

@@ -125,6 +125,8 @@ def test_doubts_are_voiced(load):
         load(CLEAN.replace("2,0,5", "2,0,S"))
     with pytest.warns(UserWarning, match="another spelling of .Up."):
         load(SHORT + "1,0,up\n1,0,Up\n")
+    with pytest.warns(UserWarning, match="another spelling of .go +up."):
+        load(SHORT + "1,0,go up\n1,0,go  up\n")
 
 
 @pytest.mark.parametrize("ids", [("007", "7"), ("1.1", "1.10"), (2**60, 2**60 + 1)])
