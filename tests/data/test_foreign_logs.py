@@ -95,7 +95,7 @@ def test_done_in_a_state_that_is_never_left_needs_no_warning():
     [
         ({"terminal": list("ABAB")}, "terminated", "row 0: 'terminal' is 'A'"),
         ({"timeout": [30] * 4}, "truncated", "row 0: 'timeout' is '30'"),
-        ({"done": [1, 0, 0, 0], "episode": [0] * 4}, "done", "marked as done, but goes on"),
+        ({"done": [1, 0, 0, 0], "episode": [0] * 4}, "done", "done, but goes on.*oldest first"),
         ({"rewards": ["gold"] * 4}, "reward", "row 0: 'rewards' is 'gold'"),
     ],
 )

@@ -59,6 +59,7 @@ def _by_episode(table: Table, header: str, flags: Bools, order: Ints, offsets: I
     if (bad := early + 2 < offsets[episodes + 1]).any():  # one more row may hold the final state
         raise table.error(
             order[early[bad][0]],
-            f"the episode is marked as {header}, but goes on. Give each episode its own id.",
+            f"the episode is marked as {header}, but goes on. Give each episode its own id, and "
+            "put its rows oldest first.",
         )
     return np.logical_or.reduceat(flags, offsets[:-1])
