@@ -9,7 +9,7 @@ import numpy as np
 from cirl_agents.analysis.optimality import column_sizes, live_mass, used_pairs
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.irl.comparison import DEFAULT_REGULARIZER
-from cirl_agents.irl.diagnostics import CHANCE_SLACK
+from cirl_agents.irl.diagnostics import CHANCE_SLACK, room_in_errors
 from cirl_agents.irl.estimators.occupancy import aimed_at
 from cirl_agents.irl.fit import fit_shared_reward
 from cirl_agents.irl.posing import prepared
@@ -44,6 +44,7 @@ BLURRED_COLUMN = 1e-3  # of a column's scale: fitted to 1e-8 of that, smaller va
 CLEAR_SHARE = 1e-4  # a probability, and a mass relative to the mean, that are more than that
 CLEAR_PRICE = 1e-5  # of `reward_size`: a budget with a higher price for a step's cost is active
 CLEAR_ROOM = 100.0  # in `budget_margins`: a budget with more left, and no price, is not
+CLEAR_SLACK = 10.0  # standard errors of a logged cost; a rare cost's skew can reach a few
 
 # Whether a fit belongs to the given models. They are wide, so that a loosely converged fit passes.
 FIT_TOLERANCE = 1e-3  # of the start's mass or of `reward_size`: a flow or a price that is none
@@ -132,15 +133,20 @@ class Evidence:
 
     def slack_by_chance(self) -> Bools:
         """The multipliers of tasks' own budgets in which the fit's room may be sampling error."""
-        found = np.zeros(self.problem.size, bool)
-        fits = getattr(self.fit, "tasks", [self.fit]) if self.fit else []
-        for entry, budget in enumerate(self.problem.budgets, start=self.problem.n_weights):
-            if fits and budget.task is not None and (fit := fits[budget.task]).agreement:
-                cmdp = self.tasks[budget.task].cmdp
-                index = cmdp.constraint_names.index(budget.name)
-                room = cmdp.budgets[index] - fit.expected_costs[index]
-                found[entry] = room < CHANCE_SLACK * fit.agreement.errors[index]
-        return found & ~self.movable
+        return (self._room() < CHANCE_SLACK) & ~self.movable
+
+    def clearly_slack(self) -> Bools:
+        """Those in which a fit that passes its test leaves far more room than sampling error."""
+        poor = self.fit and self.fit.agreement and self.fit.agreement.rejected
+        return (self._room() > CLEAR_SLACK) & (not poor)
+
+    def _room(self) -> Floats:
+        """`room_in_errors` for each entry of θ, or NaN."""
+        found = np.full(self.problem.size, np.nan)
+        if self.fit:
+            fits = getattr(self.fit, "tasks", [self.fit])
+            found[self.problem.n_weights :] = room_in_errors(self.problem, fits)
+        return found
 
     def solved(self, weights: Floats, results: Sequence[Solution]) -> "Evidence":
         """With the multipliers and the behaviour of each term's solution for `weights`."""

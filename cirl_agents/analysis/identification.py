@@ -137,7 +137,7 @@ def identifiability(
     if verdict := not_covered(rewards, expert):
         return _unknown(verdict, len(getattr(rewards, "names", ())))
     evidence = gather(cmdp, rewards, regularizer, expert, pooled_budgets)
-    fitting, problem = FittingSet(evidence), evidence.problem
+    fitting = FittingSet(evidence)
     sources = Sources(fitting)
     angles, angle_directions = principal_angles(fitting)
     ambiguities, constant = sources.ambiguities(), sources.only_constants()
@@ -160,14 +160,16 @@ def identifiability(
     weak, rare = angle_directions[:, angles < WEAK_ANGLE], fitting.barely_identified()
     names = evidence.constraint_names()
     slack = [name for entry, name in names.items() if not evidence.movable[entry]]
-    worst = rare[:, :0]  # A sample does not prove that a budget was slack.
-    if slack and evidence.fitted:
-        worst = fitting.weights_of(fitting.flat(np.ones(problem.size, bool)))
+    worst = rare[:, :0]  # A sample shows that a budget was slack only by leaving much room.
+    may_bind = evidence.movable | ~evidence.clearly_slack()
+    near = [name for entry, name in names.items() if may_bind[entry] and name in slack]
+    if near and evidence.fitted:
+        worst = fitting.weights_of(fitting.flat(may_bind))
     more = max(0, worst.shape[1] - ranked)
     unsure = np.hstack([weak, rare, worst] if more else [weak, rare])
     sentences = findings(fitting, ambiguities, constant, () if settled else reasons, unsure)
     if more and settled and constant:
-        sentences.insert(0, f"Only if the expert left room in {budgets(slack)}:")
+        sentences.insert(0, f"Only if the expert left room in {budgets(near)}:")
     hidden = any(one.source == "constraint" for one in ambiguities)
     if settled and hidden and evidence.fitted and evidence.converged:
         sentences += advice(fitting, remedies(evidence, ambiguities))
@@ -190,7 +192,7 @@ def identifiability(
         )
     if more:
         sentences.append(
-            f"The fit leaves room in {budgets(slack)}; if the expert did not, {more} more of the "
+            f"The fit leaves room in {budgets(near)}; if the expert did not, {more} more of the "
             "weights' directions can be ambiguous."
         )
     return Identifiability(

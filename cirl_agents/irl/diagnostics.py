@@ -7,15 +7,32 @@ import numpy as np
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import episode_sums, live_steps, log_likelihood
 from cirl_agents.errors import OtherExpertWarning
-from cirl_agents.irl.results import Fit
+from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.planning.unrolling import at_each_step
 from cirl_agents.solvers.forward import Solution
+from cirl_agents.solvers.problem import Problem
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
 
 # A log-likelihood may fall short by chance, and by this much more: nats in all, and for each step.
 SPARE_NATS, SPARE_NATS_PER_STEP = 5.0, 0.02
 CHANCE_SLACK = 3.0  # standard errors by which a sample's cost may fall short of a binding budget
+
+
+def room_in_errors(problem: Problem, fits: Sequence[Fit | SharedFit]) -> Floats:
+    """What the terms' fits leave of each of the problem's budgets, in standard errors of its cost.
+
+    It is NaN for a pooled budget, and for a fit that was not held against a log.
+    """
+    found = np.full(len(problem.budgets), np.nan)
+    for entry, budget in enumerate(problem.budgets):
+        if budget.task is not None and (fit := fits[budget.task]).agreement:
+            cmdp = problem.terms[budget.task].cmdp
+            index = cmdp.constraint_names.index(budget.name)
+            room = cmdp.budgets[index] - fit.expected_costs[index]
+            with np.errstate(divide="ignore", invalid="ignore"):
+                found[entry] = room / fit.agreement.errors[index]
+    return found
 
 
 def prices_as_penalties(fitted: Sequence[tuple[CMDP, Demonstrations, Fit]]) -> Iterator[str]:

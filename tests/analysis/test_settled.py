@@ -103,14 +103,15 @@ def test_a_constant_leaves_only_differences_settled():
     assert claims(ca.identifiability(PAPER, level, expert=expert).verdict)[0] == ["G"]
 
 
-def test_a_budget_that_only_the_fit_leaves_slack_settles_nothing():
+@pytest.mark.parametrize(("budget", "settled"), [(0.05, ["G"]), (1.0, ["G", "b"])])
+def test_a_budget_that_only_the_fit_leaves_slack_settles_nothing_unless_by_far(budget, settled):
     demos = ca.collect(gym.make("cirl/PaperGrid-v0"), ca.solve(PAPER, ENTROPY), 300, seed=1)
-    cmdp = PAPER.replace(budgets={"lower": 0.1})
+    cmdp = PAPER.replace(budgets={"lower": budget})
     rewards = ca.LinearRewards(ca.ready_features(cmdp, "contrasts"))
     fit = ca.fit_reward(cmdp, demos, rewards, estimator="likelihood")
     verdict = ca.identifiability(cmdp, rewards, expert=fit).verdict
-    assert "leaves room in the budget 'lower'" in verdict
-    assert claims(verdict)[0] == ["G"]
+    assert ("leaves room in the budget 'lower'" in verdict) == ("b" not in settled)
+    assert claims(verdict)[0] == settled
 
 
 @pytest.mark.parametrize("discount", [0.95, 1.0])
