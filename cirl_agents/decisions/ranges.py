@@ -69,6 +69,7 @@ def ranges_of(
     if not (proved := _only_shaping(start, knowledge.equal.open_directions)):
         widest = searched(widest, knowledge.equal)
     equal = widest
+    proved &= not (knowledge.examined and knowledge.examined.may_bind)
     if knowledge.likely is not None:
         widest = searched(equal, knowledge.likely)
     with np.errstate(invalid="ignore"):

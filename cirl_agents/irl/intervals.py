@@ -17,6 +17,7 @@ from cirl_agents.data.spreading import refuse_spread
 from cirl_agents.errors import ConvergenceError, DataWarning, InfeasibleError, UnboundedError
 from cirl_agents.irl.basis import Basis
 from cirl_agents.irl.contrasts import Contrast, Joint
+from cirl_agents.irl.diagnostics import CHANCE_SLACK, room_in_errors
 from cirl_agents.irl.estimators.conditioning import as_fitted
 from cirl_agents.irl.estimators.likelihood.information import (
     Information,
@@ -65,6 +66,11 @@ FEW_BUDGETS = 16  # near their kinks, each of which is tried on its other side
 OTHER_ERROR = 1.2  # the factor by which an error may change with a budget's binding, unflagged
 
 _NOT_QUADRATIC = "The likelihood is far from quadratic, so the interval follows its profile."
+_NEAR_KINK = "The budget {name!r} is {state} active: the log cannot tell whether it binds."
+_MAY_BIND = (
+    "The most likely fit leaves room in the budget {name!r}, but less than the logged cost can "
+    "vary by chance. If it did bind the expert, more rewards fit than the intervals cover."
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -196,6 +202,7 @@ class Examined(NamedTuple):
     """Error bars, with the peak that they describe and the `tasks` and `rewards` as posed there.
 
     `biases` are the doubts that rest neither on the likelihood's shape nor on the class's limits.
+    `may_bind` is whether one of them is that a budget with room at the peak bound the expert.
     """
 
     bars: Uncertainty
@@ -204,6 +211,7 @@ class Examined(NamedTuple):
     rewards: RewardClass
     noise: ModelNoise
     biases: Sequence[str]
+    may_bind: bool
 
 
 def examined(
@@ -250,8 +258,14 @@ def examined(
     if spread.percentiles is not None:
         intervals[known] = (spread.percentiles - noise.bias[:, None])[known]
     of_kinks = _limit_doubts(here, fit, spread, errors)
-    of_kinks |= _budget_doubts(here, fisher, spread, noise)
-    doubts = spread.doubts | of_kinks | noise.doubts
+    near = _near_kinks(here, spread, noise)
+    of_kinks |= _budget_doubts(here, fisher, near, _NEAR_KINK)
+    of_prices: Doubts = {}
+    if fit.doubts:  # One may be that a penalty stands for a price, far as the peak is from a kink.
+        by_chance = room_in_errors(here.point.problem, each_fit(fit, tasks)) < CHANCE_SLACK
+        far = by_chance & ~near & ~here.binding().active
+        of_prices = _budget_doubts(here, fisher, far, _MAY_BIND)
+    doubts = spread.doubts | of_kinks | of_prices | noise.doubts
     doubts |= dict.fromkeys(snapping_doubts(tasks), True)
     centre, signs = fit.weights - noise.bias, signs_of(fit.rewards)
     intervals, of_shape = _past_the_curvature(here, fisher, fit, intervals, errors, spread.quantile)
@@ -285,7 +299,7 @@ def examined(
     elif basis is not None:
         found = _in_given_weights(found, basis, given)
     biases = [note for note in where if note not in (*of_kinks, _NOT_QUADRATIC)]
-    return Examined(found, here, tasks, fit.rewards, noise, biases)
+    return Examined(found, here, tasks, fit.rewards, noise, biases, bool(of_prices.keys() & where))
 
 
 def _without_prices(found: Uncertainty, names: tuple[str, ...]) -> Uncertainty:
@@ -505,14 +519,20 @@ def _limit_doubts(
     return doubts
 
 
-def _budget_doubts(
-    here: LikelihoodPoint, fisher: Information, spread: _Spread, noise: ModelNoise
-) -> Doubts:
-    """The weights whose error depends on a budget of which the log cannot tell whether it binds."""
-    binding, doubts = here.binding(), Doubts()
+def _near_kinks(here: LikelihoodPoint, spread: _Spread, noise: ModelNoise) -> Bools:
+    """The budgets that start or stop binding within the weights' error."""
+    binding = here.binding()
     variances = np.einsum("kd,de,ke->k", binding.slopes, spread.covariance, binding.slopes)
     reach = spread.quantile * np.sqrt(np.maximum(variances, 0) + noise.margin_variances)
-    near, budgets = np.flatnonzero(binding.margins <= reach), here.point.problem.budgets
+    return np.asarray(binding.margins <= reach)
+
+
+def _budget_doubts(
+    here: LikelihoodPoint, fisher: Information, unsure: Bools, wording: str
+) -> Doubts:
+    """The weights whose error depends on whether one of the `unsure` budgets binds."""
+    binding, doubts = here.binding(), Doubts()
+    near, budgets = np.flatnonzero(unsure), here.point.problem.budgets
     sets = [[index] for index in near.tolist()]
     if len(near) > FEW_BUDGETS:  # Those that have one name and one state are then turned together.
         alike = defaultdict(list)
@@ -521,10 +541,10 @@ def _budget_doubts(
         sets = [*alike.values()]
     now = fisher.errors()
     for turned in sets:
-        other = binding.active ^ np.isin(np.arange(len(reach)), turned)
+        other = binding.active ^ np.isin(np.arange(len(unsure)), turned)
         then = Information.of(here, active=other).errors()
         name, state = budgets[turned[0]].name, "barely" if binding.active[turned[0]] else "almost"
-        note = f"The budget {name!r} is {state} active: the log cannot tell whether it binds."
+        note = wording.format(name=name, state=state)
         matters = np.maximum(now, then) > OTHER_ERROR * np.minimum(now, then)
         doubts[note] = doubts.get(note, False) | matters
     return doubts

@@ -29,6 +29,20 @@ def cost_for(cmdp, rewards, weights):
     return plan_for(cmdp, rewards, weights).expected_costs[0]
 
 
+def test_a_penalty_that_may_be_a_price_is_doubted_in_intervals_and_what_ifs():
+    env = gym.make("cirl/PaperGrid-v0")
+    cmdp = env.unwrapped.cmdp
+    demos = ca.collect(env, ca.solve(cmdp, ENTROPY), 30, seed=0)
+    features = ca.LinearRewards(ca.ready_features(cmdp, "contrasts")).features[:, :2]
+    fit = likeliest(cmdp, demos, ca.LinearRewards(features))
+    bars = ca.uncertainty(fit, cmdp, demos)
+    assert bars.intervals[1, 1] < 0  # The truth is 0, and the budget binds the expert.
+    assert bars.doubtful.tolist() == [False, True]
+    with pytest.warns(ca.FitWarning, match="leaves room in the budget 'upper'"):
+        found = ca.what_if(fit, ca.Task(cmdp, demos), cmdp)
+    assert (found.sources["range"] == "searched").all()
+
+
 def test_the_columns_are_what_simulation_gives():
     cliff = bundled("CliffGrid")
     rewards = ca.LinearRewards(ca.ready_features(cliff, "contrasts"), ridge=1e-6)
