@@ -149,7 +149,10 @@ def fit_shared_reward(
         if estimator not in tuple(ESTIMATORS):
             raise
         remedies = _finite_fit(pricing.tasks, pricing.rewards, regularizer, estimator)
-        raise UnboundedError(Message(error.args[0]).problem, *remedies) from None
+        problem = Message(error.args[0]).problem
+        if estimator == "occupancy" and any(np.isfinite(x.cmdp.budgets).any() for x in posed):
+            problem += " It also happens when the episodes overspend a budget, if only by chance."
+        raise UnboundedError(problem, *remedies) from None
     if fit.converged:
         fit = with_model_noise(fit, pricing.tasks, most_likely=estimator == "likelihood")
     fit, solved = with_budgets(fit, pricing)

@@ -52,6 +52,14 @@ def test_the_search_for_a_radius_follows_the_features_units(units):
     assert fit.weights * units == pytest.approx([1, -1, 1], abs=0.15)
 
 
+def test_an_overspent_budget_is_named_as_a_cause_of_no_finite_fit():
+    env = gym.make("cirl/PaperGrid-v0")
+    cmdp = env.unwrapped.cmdp
+    demos = ca.collect(env, ca.solve(cmdp.unconstrained(), ca.Entropy()), 30, seed=0)
+    with pytest.raises(ca.UnboundedError, match="overspend a budget"):
+        ca.fit_reward(cmdp, demos, ca.LinearRewards(ca.ready_features(cmdp, "contrasts")))
+
+
 def test_the_searched_radius_does_not_shrink_a_weight_that_the_log_needs():
     env = gym.make("cirl/PaperGrid-v0")
     cmdp, features = env.unwrapped.cmdp, ca.ready_features(env.unwrapped.cmdp, "contrasts")
