@@ -23,9 +23,11 @@ from cirl_agents.irl.noise.sampling import SamplingNoise, sharing
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.irl.tasks import Task
 from cirl_agents.planning.unrolling import source_of, summed_over_steps
+from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, Ints
 from cirl_envs.errors import Message, Remedy
 from cirl_envs.labels import listing
+from cirl_envs.tally import WELL_LOGGED
 
 MAX_DERIVATIVES = 50_000_000  # of the weights in the pairs' worths, which take 8 bytes each
 BIAS_ERROR = 0.25  # of the bias, which is measured around the fit and not around the truth
@@ -71,6 +73,12 @@ class ModelNoise:
         return sum((sample.cluster_sums(clusters, count) for sample in self.samples), zero)
 
 
+def _has_thin_endings(cmdp: CMDP) -> bool:
+    if cmdp.counts is None or not cmdp.terminal.any():
+        return False
+    return bool((cmdp.counts[cmdp.allowed & ~cmdp.terminal[:, None]] < WELL_LOGGED).any())
+
+
 def model_noise(
     here: LikelihoodPoint,
     information: Information,
@@ -110,7 +118,8 @@ def model_noise(
     wildness = np.abs(simulated.errors) / (WILD_ERROR * first_order)
     errors = simulated.errors / np.maximum(wildness.max(axis=1, keepdims=True), 1)
     mean, draws = errors.mean(axis=0), len(errors)
-    attenuation = Attenuation.of(here, information, simulated.false_information, groups)
+    thin = any(map(_has_thin_endings, models))
+    attenuation = Attenuation.of(here, information, simulated.false_information, groups, thin)
     pull = sum(own.of(ModelError(own.pooling_pull)) for own in found.values())
     bias = attenuation.restored(mean) + pull
     lost = attenuation.lost_variances(here.weights, bias, information.inverse, noise.covariance)

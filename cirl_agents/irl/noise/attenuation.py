@@ -15,6 +15,9 @@ from cirl_agents.irl.estimators.likelihood.model import LikelihoodPoint
 from cirl_envs.arrays import Bools, Floats
 
 MOSTLY_NOISE = 0.5  # the share past which too little is left to scale up
+# Whether a step ends the episode is worth all that would follow, and a few such steps show its
+# noise poorly. The logs that understate the share then get the least correction and the least room.
+NOISY_ENDINGS = 0.1
 CORRELATED = 0.3  # the correlation of two weights' errors at which one's bias shows in the other
 LOUD_NOISE = 2.0  # the variance that the model gives a choice's log-odds, over that of sampling
 LEAST_SIGNAL = 20.0  # in units of one choice's noise; with less, the share itself is a guess
@@ -25,7 +28,7 @@ class Attenuation:
     """The `false` information (D, D), and its `share` M (D, D), which is at most `MOSTLY_NOISE`.
 
     Before that cut, `largest` is the share in the worst direction, and `noisy` (D,) marks the
-    weights that rest mostly on noise, with those that move together with one.
+    weights that rest too much on noise, with those that move together with one.
     `spare` is the number of free choices in the logged states, less one for each weight.
     """
 
@@ -37,11 +40,16 @@ class Attenuation:
 
     @staticmethod
     def of(
-        here: LikelihoodPoint, information: Information, false: Floats, groups: Sequence[list[int]]
+        here: LikelihoodPoint,
+        information: Information,
+        false: Floats,
+        groups: Sequence[list[int]],
+        thin_endings: bool,
     ) -> "Attenuation":
         """The tasks of each of the `groups` share a model, and so their choices count once.
 
         With a weight for each choice that the log shows, noise only relabels the weights.
+        `thin_endings` is whether episodes can end, and some pair's chance of that is hardly logged.
         """
         pairs = zip(here.point.plans, here.likelihood.counts, strict=True)
         shown = [(plan.policy > 0) & counts.any(axis=1, keepdims=True) for plan, counts in pairs]
@@ -56,7 +64,8 @@ class Attenuation:
         errors = information.errors()
         own = (share * information.inverse).sum(axis=1) / errors**2
         together = np.abs(information.inverse) > CORRELATED * np.outer(errors, errors)
-        noisy = np.asarray(together[:, own > MOSTLY_NOISE].any(axis=1))
+        limit = NOISY_ENDINGS if thin_endings else MOSTLY_NOISE
+        noisy = np.asarray(together[:, own > limit].any(axis=1))
         cut = share * MOSTLY_NOISE / max(largest, MOSTLY_NOISE)
         return Attenuation(false, cut, noisy, largest, spare)
 
