@@ -26,6 +26,7 @@ from cirl_agents.irl.estimators.conditioning import Conditioned
 from cirl_agents.irl.estimators.likelihood.estimator import MaximumLikelihood
 from cirl_agents.irl.estimators.occupancy import OccupancyMatching
 from cirl_agents.irl.estimators.protocol import Estimate, Estimator
+from cirl_agents.irl.estimators.spread_fits import mismatch_doubts
 from cirl_agents.irl.intervals import with_model_noise
 from cirl_agents.irl.limits import weak_ridge
 from cirl_agents.irl.neural.doubts import absorbed_prices
@@ -312,6 +313,9 @@ def _with_doubts(
     fits, doubts, warned = list(fit.tasks), list(fit.doubts), False
     for doubt in fit.doubts:
         FitWarning._issue(doubt)
+    if unsuited := tuple(mismatch_doubts(tasks)):
+        fits = [replace(own, doubts=(*unsuited, *own.doubts)) for own in fits]
+        doubts = [*unsuited, *doubts]
     agreement, jointly, findings = hold_against_logs(fit, tasks, most_likely)
     models = [task.cmdp if len(tasks) == 1 else own_budgets(task) for task in tasks]
     penalties = [*prices_as_penalties([(models[i], x.demos, fits[i]) for i, x in findings.items()])]

@@ -240,6 +240,14 @@ def test_a_log_that_does_not_suit_the_model_is_a_warning(demos, spoil, words):
         ca.fit_reward(*spoil(demos[:300]), rewards)
 
 
+def test_a_warning_about_the_log_is_given_once_and_kept_as_a_doubt(demos):
+    elsewhere = discretize(step, GRID.axes, PUSHES, [[-0.5]], 0.8, [1.0])
+    with pytest.warns(ca.DataWarning, match="starts are at odds") as caught:
+        fit = ca.fit_reward(elsewhere.cmdp, demos[:300], REWARDS)
+    assert fit.doubts == tuple(str(x.message) for x in caught)
+    assert "starts are at odds" in str(fit)
+
+
 def test_a_missing_feature_and_a_budget_that_may_bind_are_doubts():
     free = CMDP.unconstrained()
     demos = logged(cmdp=free)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from cirl_agents.data.demonstrations import Demonstrations
-from cirl_agents.data.spread_checks import OFF_GRID
+from cirl_agents.data.spread_checks import OFF_GRID, mismatches
 from cirl_agents.data.spreading import SpreadLog, frame_of, is_spread, mean_and_error
 from cirl_agents.errors import CirlWarning, FitWarning, Interrupted
 from cirl_agents.irl.estimators.protocol import Estimate
@@ -54,6 +54,14 @@ def warn_of_snapping(tasks: Sequence[Task]) -> None:
     """The same, where no result can hold a doubt."""
     for doubt in snapping_doubts(tasks):
         FitWarning._issue(doubt)
+
+
+def mismatch_doubts(tasks: Sequence[Task]) -> Iterator[Message]:
+    """What was warned of before the fit, about spread logs that do not suit their grids."""
+    for index, task in enumerate(tasks):
+        if is_spread(task.expert, task.cmdp):
+            for doubt in mismatches(SpreadLog.of(task.cmdp, task.expert)):
+                yield Message(task_prefix(index, tasks) + doubt.problem, *doubt.remedies)
 
 
 def spread_doubts(tasks: Sequence[Task], solutions: Sequence[Solution]) -> Iterator[Message]:
