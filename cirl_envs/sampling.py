@@ -19,6 +19,11 @@ def scramble(counter: Any) -> Any:
     return bits ^ (bits >> np.uint64(31))
 
 
+def agent_random(seed: int | None) -> np.random.Generator:
+    """An agent's draws. They share none with an environment that is given the same seed."""
+    return np.random.Generator(np.random.PCG64(seed).jumped())
+
+
 def pick(cumulative: Floats, uniforms: Any) -> Any:
     """The outcome on which each number in [0, 1) falls, from the running sum of their chances."""
     return cumulative.searchsorted(uniforms * cumulative.item(-1), side="right")

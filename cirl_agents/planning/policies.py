@@ -22,6 +22,7 @@ from cirl_envs.arrays import (
 )
 from cirl_envs.errors import InputError
 from cirl_envs.labels import listing
+from cirl_envs.sampling import agent_random
 
 
 def row_sums(table: Floats) -> Floats:
@@ -158,10 +159,10 @@ class Drawing:
 
     @cached_property
     def _random(self) -> np.random.Generator:
-        return np.random.default_rng(0)
+        return agent_random(0)
 
     def _reseed(self, seed: int | None) -> None:
-        vars(self)["_random"] = np.random.default_rng(seed)
+        vars(self)["_random"] = agent_random(seed)
 
 
 class Acting(Drawing):

@@ -10,6 +10,7 @@ from cirl_envs.arrays import Floats, Ints, as_floats
 from cirl_envs.errors import InputError
 from cirl_envs.grids.frame import Frame
 from cirl_envs.grids.systems import in_space
+from cirl_envs.sampling import agent_random
 
 
 class GridAgent:
@@ -24,7 +25,7 @@ class GridAgent:
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Start the draws of `predict` again."""
-        self._random = np.random.default_rng(seed)
+        self._random = agent_random(seed)
 
     def predict(
         self,
