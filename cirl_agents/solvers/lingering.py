@@ -72,7 +72,8 @@ def _warn_if_paid_to_linger(term: TaskTerm, parameters: Floats, occupancy: Float
             held = f"its discounted chance to end before the horizon is {ends:.2g}"
         LingeringWarning._issue(
             "The regularizer's entropy bonus pays the agent never to reach a terminal state, where "
-            f"the bonus stops: {held}, against {would:.2g} without it. Lower the weight, charge "
+            f"the bonus stops: {held}, against {would:.2g} without it at the same prices. "
+            "Lower the weight, charge "
             "for each step, or pay more at the end."
         )
 

@@ -199,10 +199,16 @@ def _warn_about(done: Sweep) -> None:
     names, total = tables.varied(done.cells), len(done.cells)
     if warned := [cell for cell in done.cells if cell.warnings]:
         first = tables.describe(warned[0].settings, names) or "and only"
-        RunWarning._issue(
+        text = (
             f"{len(warned):,} of {total:,} cells gave warnings, which are in "
             f"{done.path / RESULTS}. The first ({first}): {warned[0].warnings[0]}"
         )
+        # A warning that every cell shares must not hide the others.
+        if more := [cell for cell in warned if len(cell.warnings) > 1]:
+            most = max(more, key=lambda cell: len(cell.warnings))
+            which = tables.describe(most.settings, names) or "the same"
+            text += f"\n  {len(more):,} gave several, such as ({which}): {most.warnings[-1]}"
+        RunWarning._issue(text)
     if failed := done.failed:
         heading = f"{len(failed):,} of {total:,} cells failed; see {done.path / FAILURES}."
         RunWarning._issue("\n  ".join([heading, *tables.failures(failed, names)]))

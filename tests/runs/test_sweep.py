@@ -36,6 +36,16 @@ def test_table_quantiles_and_plot():
     assert set(panel.collections[0].get_paths()[0].vertices[:, 1]) == {10.4, 13.6, 20.4, 23.6}
 
 
+def test_a_shared_warning_does_not_hide_a_rare_one():
+    def cell(size, seed):
+        for text in ["Shared.", "Rare."][:size]:
+            warnings.warn(text, stacklevel=1)
+        return {"x": 1}
+
+    with pytest.warns(UserWarning, match=r"Shared.\s+1 gave several, such as \(size=2.*Rare"):
+        ca.sweep(cell, {"size": [1, 2]}, seeds=1, out="out", workers=1)
+
+
 def test_a_metric_that_some_seeds_lack_is_told():
     def cell(size, seed):
         return {"all": 1} | ({"lucky": 1} if seed else {}) | ({"large": 1} if size else {})
