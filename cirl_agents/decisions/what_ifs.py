@@ -172,6 +172,7 @@ def what_if(
     table["high"] = np.maximum(found.ends[:, 1], plan.values)
     sources = pd.DataFrame(found.widths, after.names, SOURCES)
     wide = found.widths.sum(axis=1) > NO_WIDTH * np.abs(plan.values) + NO_OUTCOME * after.sizes
+    wide |= np.isinf(found.ends).any(axis=1)
     sources["mostly"] = sources.idxmax(axis=1).where(wide, "nothing")
     sources["range"] = "proved" if found.proved and not epsilon else "searched"
     notes = [*found.notes, *_unseen(table, before, after, knowledge)]

@@ -186,7 +186,8 @@ def test_budgets_may_be_estimated_or_pooled(demos):
     assert ca.fit_reward(CMDP, demos, REWARDS, budgets="estimate").budgets == pytest.approx(1, 0.05)
     tasks = [ca.Task(CMDP, demos[:900]), ca.Task(CMDP, demos[900:])]
     fit = ca.fit_shared_reward(tasks, REWARDS, pooled_budgets={"cost_0": 0.98})
-    assert fit.weights == pytest.approx(TRUTH, rel=0.1)
+    whole = ca.fit_reward(CMDP.replace(budgets=[0.98]), demos, REWARDS)
+    assert fit.weights == pytest.approx(whole.weights, rel=1e-4)
 
 
 def test_what_needs_a_likelihood_is_refused(demos, fit):

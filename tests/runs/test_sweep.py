@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import threading
+import warnings
 from pathlib import Path
 
 import numpy as np

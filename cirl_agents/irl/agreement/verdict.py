@@ -46,6 +46,8 @@ from cirl_envs.errors import Message, Remedy
 SEED = 0
 TESTS = 4  # the sums, the shares, random actions and the prices, which share the level equally
 STAND_IN_ENTRIES = 200_000  # pairs × features, up to which a second fit takes about a second
+WIDE_GAP, WIDE_SHARE = 5.0, 0.25  # in standard errors, and of the larger sum
+FEW_EPISODES = 20  # below which a standard error is too rough to judge such a gap by
 NAMED = 3  # the most costs or features that a message gives figures for
 
 _CHOICES = {
@@ -117,7 +119,10 @@ def hold_against_logs(
         )
         shown = tasks[index] if len(tasks) == 1 else replace(tasks[index], cmdp=cmdp)
         failed = sums.p_values <= level, kinds <= level
-        findings[index] = Finding(demos, agreement, _doubt(shown, own, agreement, *failed))
+        doubt = _doubt(shown, own, agreement, *failed)
+        if doubt is None and by_likelihood and cmdp.counts is not None:
+            doubt = _untested(agreement)
+        findings[index] = Finding(demos, agreement, doubt)
     parts = [finding.agreement for finding in findings.values()]
     in_choices = TESTS * float(np.exp(-max(evidence_of(ratios).max(), 0)))
     names = [*fit.pooled_budgets] if 1 < len(parts) == len(tasks) and by_likelihood else []
@@ -180,6 +185,24 @@ def _farthest(cmdp: CMDP, sums: Sums) -> Ints:
 def _figures(agreement: Agreement, row: int) -> str:
     logged, error, fitted = agreement.logged[row], agreement.errors[row], agreement.fitted[row]
     return f"{logged:.4g} ± {error:.2g} in the log and {fitted:.4g} in the fit"
+
+
+def _untested(agreement: Agreement) -> Message | None:
+    """A wide gap in a sum, which the test cannot tell from the noise of an estimated model."""
+    logged, fitted = agreement.logged[:-1], agreement.fitted[:-1]
+    gaps = in_errors(logged - fitted, agreement.errors[:-1])
+    gaps *= np.abs(logged - fitted) > WIDE_SHARE * np.maximum(np.abs(logged), np.abs(fitted))
+    if agreement.episodes < FEW_EPISODES or gaps.max(initial=0) <= WIDE_GAP:
+        return None
+    row = int(gaps.argmax())
+    name = [*agreement.cost_names, *agreement.feature_names][row]
+    return Message(
+        f"The fit does not reproduce the log: the sum of {name!r} is {_figures(agreement, row)}. "
+        "The test of fit cannot tell this from the noise of an estimated model. Either way, the "
+        "weights may be biased, and a what-if starts from the wrong figure.",
+        RICHER_FEATURES,
+        Remedy("log more episodes"),
+    )
 
 
 def _doubt(task: Task, fit: Fit, agreement: Agreement, rows: Bools, kinds: Bools) -> Message | None:

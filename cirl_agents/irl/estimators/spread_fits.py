@@ -135,7 +135,8 @@ def _of_costs(log: SpreadLog, fit: Solution) -> Iterator[Message]:
         # A log with too few rare events understates its error, which is at least that of one more.
         event = np.vdot(fit.visits, sizes**2) / (np.vdot(fit.visits, sizes) or 1)
         chance = CHANCE * max(error, event / len(log.demos))
-        figures = f"{logged:.4g} ± {error:.2g} in the log and {fitted:.4g} in the fit"
+        figures = f"{logged:.4g} ± {error:.2g} in the log as the grid counts it, and "
+        figures += f"{fitted:.4g} in the fit"
         figures += f", on a budget of {budget:.4g}" * bool(budget < np.inf)
         binds = fit.multipliers[index] > 0
         if abs(logged - fitted) > chance + (MATERIAL if binds else OTHER_SHARE) * abs(fitted):
