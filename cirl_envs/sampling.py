@@ -19,9 +19,14 @@ def scramble(counter: Any) -> Any:
     return bits ^ (bits >> np.uint64(31))
 
 
+class DerivedSeed(int):
+    """An agent's seed that was drawn apart from its environment's already."""
+
+
 def agent_random(seed: int | None) -> np.random.Generator:
     """An agent's draws. They share none with an environment that is given the same seed."""
-    return np.random.Generator(np.random.PCG64(seed).jumped())
+    bits = np.random.PCG64(seed)
+    return np.random.Generator(bits if isinstance(seed, DerivedSeed) else bits.jumped())
 
 
 def pick(cumulative: Floats, uniforms: Any) -> Any:

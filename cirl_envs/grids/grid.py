@@ -23,6 +23,7 @@ from cirl_envs.errors import InputError, ModelWarning, Remedy
 from cirl_envs.grids.agents import GridAgent
 from cirl_envs.grids.checking import MOST_STEPS, GridCheck, Rollouts, doubts_of
 from cirl_envs.grids.systems import System, as_logged
+from cirl_envs.sampling import DerivedSeed
 
 OUTSIDE = 1e-3  # the share of starts or steps that may lie outside a grid with no warning
 BATCHED_EPISODES, SINGLE_EPISODES = 4_000, 100
@@ -127,7 +128,7 @@ class Grid:
             episodes = BATCHED_EPISODES if self._system.batched else SINGLE_EPISODES
         episodes = require_count("episodes", episodes, 2, MAX_EPISODES)
         rng = np.random.default_rng(seed)
-        agent = self.agent(solution, seed=int(rng.integers(2**63)))
+        agent = self.agent(solution, seed=DerivedSeed(rng.integers(2**63)))
         model = (getattr(solution, "_rewarded_model", None) or [self.cmdp])[0]
         alike = np.array_equal(model.initial, self.cmdp.initial)
         if not (alike and np.array_equal(model.costs, self.cmdp.costs)):

@@ -12,6 +12,7 @@ from cirl_agents.data.rollouts.stepping import Copies
 from cirl_agents.errors import DataWarning
 from cirl_envs.errors import InputError
 from cirl_envs.packing import Rows, packed_member, unpacked, unpacked_members
+from cirl_envs.sampling import DerivedSeed
 from cirl_envs.spaces import is_shifted
 from cirl_envs.wrapping import (
     Env,
@@ -98,7 +99,7 @@ class Actor:
             if seed is not None:
                 agent = _seeded_copy(agent, seed)
         elif seed is not None and hasattr(agent, "set_random_seed"):
-            agent.set_random_seed(seed)
+            agent.set_random_seed(DerivedSeed(seed))
         self._agent = agent
 
     def for_member(self, observation: Any, starting: bool) -> Rows:
