@@ -85,7 +85,8 @@ def test_a_run_is_logged_as_it_goes_and_a_stop_shows_what_it_reached(stop):
     if stop == signal.SIGINT:
         summary = {k: v for record in records("summary") for k, v in record["update"].items()}
         assert (status, summary["status"]) == (130, "interrupted")
-        assert steps[-1] == summary["step"] == run.result.steps
+        # Ctrl-C may come after a step is reached and before it is logged.
+        assert run.result.steps - 1 <= steps[-1] <= summary["step"] <= run.result.steps
 
 
 def test_a_problem_with_no_answer_leaves_no_folder_with_wandb_on():
