@@ -51,6 +51,10 @@ class Message(str):
         message.problem, message.remedies = problem, remedies
         return message
 
+    def _at(self, place: str) -> "Message":
+        """The same, with `place` before its text."""
+        return Message(place + self.problem, *self.remedies)
+
 
 class _Explained(Exception):
     def __init__(self, message: str = "", *remedies: Remedy) -> None:

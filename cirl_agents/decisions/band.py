@@ -82,7 +82,7 @@ def _of_first_plan(doubts: dict[str, list[str]]) -> list[str]:
     if not (found := [place for place, own in doubts.items() if own]):
         return []
     place = f"At {found[0]}" + f", the first of {len(found)} plans in doubt" * (len(found) > 1)
-    return [Message(f"{place}: {x.problem}", *x.remedies) for x in map(Message, doubts[found[0]])]
+    return [Message(doubt)._at(f"{place}: ") for doubt in doubts[found[0]]]
 
 
 def _rows(budgets: Floats, baseline: float, count: int) -> list[int]:

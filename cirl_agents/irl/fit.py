@@ -326,9 +326,9 @@ def _with_doubts(
         own, place = fits[index], task_prefix(index, tasks)
         notes = (*filter(None, [poor]), *penalties)
         fits[index] = replace(own, doubts=(*own.doubts, *notes), agreement=own_agreement)
-        doubts += [Message(place + poor.problem, *poor.remedies)] if poor else []
+        doubts += [poor._at(place)] if poor else []
         if poor and not warned:
-            FitWarning._issue(place + poor.problem, *poor.remedies)
+            FitWarning._issue(poor._at(place))
             warned = True
     if jointly:
         FitWarning._issue(jointly)

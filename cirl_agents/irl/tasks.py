@@ -217,7 +217,7 @@ def of_first_task(doubts: Sequence[Sequence[str]], tasks: Sequence[Task]) -> lis
         return []
     others = f", the first of {len(found):,} in doubt" * (len(found) > 1)
     place = f"Task {task_label(found[0], tasks)}{others}: " * (len(tasks) > 1)
-    return [Message(place + x.problem, *x.remedies) for x in map(Message, doubts[found[0]])]
+    return [Message(doubt)._at(place) for doubt in doubts[found[0]]]
 
 
 def task_prefix(index: int, tasks: Sequence[Task]) -> str:

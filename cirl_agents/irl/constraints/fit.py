@@ -104,7 +104,7 @@ def fit_constraints(
         model = task.cmdp if rewards is None else rewarded(task.cmdp, own, weights, task.features)
         model, parts = constrained(model, costs, priced, forbidden, _errors(shared, index))
         fit, found = _tested(replace(task, cmdp=model), own, weights, priced, len(tasks))
-        doubts += [Message(task_prefix(index, tasks) + x.problem, *x.remedies) for x in found]
+        doubts += [x._at(task_prefix(index, tasks)) for x in found]
         prices.append(np.where(np.isin(np.arange(len(evidence)), forbidden), np.inf, priced.prices))
         models.append(model)
         members.append(tuple(tuple(part.tolist()) for part in parts))

@@ -61,7 +61,7 @@ def mismatch_doubts(tasks: Sequence[Task]) -> Iterator[Message]:
     for index, task in enumerate(tasks):
         if is_spread(task.expert, task.cmdp):
             for doubt in mismatches(SpreadLog.of(task.cmdp, task.expert)):
-                yield Message(task_prefix(index, tasks) + doubt.problem, *doubt.remedies)
+                yield doubt._at(task_prefix(index, tasks))
 
 
 def spread_doubts(tasks: Sequence[Task], solutions: Sequence[Solution]) -> Iterator[Message]:
@@ -77,7 +77,7 @@ def spread_doubts(tasks: Sequence[Task], solutions: Sequence[Solution]) -> Itera
         if is_spread(task.expert, task.cmdp):
             log = SpreadLog.of(own_budgets(task), task.expert)
             for doubt in (x for test in _TESTS for x in test(log, solution)):
-                yield Message(task_prefix(index, tasks) + doubt.problem, *doubt.remedies)
+                yield doubt._at(task_prefix(index, tasks))
 
 
 def coarseness_doubts(
