@@ -97,12 +97,22 @@ def test_a_hidden_weight_can_fall_by_its_price_and_rise_without_limit(shown):
     assert [x[0, 0] for x in ax.collections[0].get_segments()] == pytest.approx([*table["low"]])
 
 
-def test_a_budget_that_the_fit_leaves_slack_is_not_called_settled():
-    roomy = MODEL.replace(budgets=[0.02, 5])
+@pytest.mark.parametrize(
+    ("kind", "budgets", "hedged", "status"),
+    [
+        ("contrasts", [0.02, 5], False, "identified"),
+        ("contrasts", [0.02, 0.3], True, "identified if no more budgets bind"),
+        ("cells", [np.inf, 0.3], True, "up to a constant if no more budgets bind"),
+    ],
+)
+def test_the_table_hedges_on_a_slack_budget_as_the_verdict_does(kind, budgets, hedged, status):
+    roomy = MODEL.replace(budgets=budgets)
+    rewards = ca.LinearRewards(ca.ready_features(MODEL, kind))
     demos = ca.collect(ENV, ca.solve(roomy, ca.Entropy(1.0)), episodes=100, seed=0)
-    fit = ca.fit_reward(roomy, demos, REWARDS, estimator="likelihood")
-    statuses = ca.identifiability(roomy, REWARDS, expert=fit).table["status"]
-    assert [*statuses] == ["identified", "hidden by a budget", "identified if no more budgets bind"]
+    fit = ca.fit_reward(roomy, demos, rewards, estimator="likelihood")
+    found = ca.identifiability(roomy, rewards, expert=fit)
+    assert ("The fit leaves room" in found.verdict) == hedged
+    assert found.table["status"].iloc[-1] == status
 
 
 def test_the_bars_drawn_are_the_intervals(shown):

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cirl_agents.analysis.angles import principal_angles
+from cirl_agents.analysis.cautions import Cautions
 from cirl_agents.analysis.doubts import Doubts
 from cirl_agents.analysis.evidence import Models, gather
 from cirl_agents.analysis.experiments.lifting import advice
 from cirl_agents.analysis.fitting_set import FittingSet
-from cirl_agents.analysis.optimality import UNUSED_PROBABILITY
 from cirl_agents.analysis.ranges import weight_ranges
-from cirl_agents.analysis.sources import Ambiguity, Sources, named
+from cirl_agents.analysis.sources import Ambiguity, Sources
 from cirl_agents.analysis.verdict import (
     budgets,
     caveats,
@@ -22,7 +22,6 @@ from cirl_agents.analysis.verdict import (
     flaw_of,
     not_covered,
     remedies,
-    spoken,
     too_near,
 )
 from cirl_agents.analysis.verdict_display import (
@@ -40,8 +39,6 @@ from cirl_envs.display import Part, Summarized
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
-
-WEAK_ANGLE = 0.01  # radians: an error in the expert's log-probabilities grows a hundredfold
 
 # The causes whose directions leave the reward as it is on every pair that a policy takes.
 _NO_CHANGE_OF_REWARD = ("repeated features", "unreachable states", "excluded actions")
@@ -80,6 +77,7 @@ class Identifiability(Summarized):
     weak_directions: Floats = field(repr=False)
     verdict: str
     _fitting: FittingSet | None = field(repr=False)
+    _statuses: tuple[str, ...] = field(default=(), repr=False)
     _in_repr = ("identified", "up_to_constant", "ambiguous_dimension")
 
     @cached_property
@@ -140,6 +138,7 @@ def identifiability(
     fitting = FittingSet(evidence)
     sources = Sources(fitting)
     angles, angle_directions = principal_angles(fitting)
+    cautions = Cautions(fitting, angles, angle_directions)
     ambiguities, constant = sources.ambiguities(), sources.only_constants()
     count, scales = sources.directions.shape[1], fitting.weight_scales[:, None]
     dimensions = {one.source: len(one.directions) for one in ambiguities}
@@ -157,19 +156,12 @@ def identifiability(
         identified, up_to_constant, reasons = None, None, [flaw]
     settled = identified is not None and up_to_constant is not None
 
-    weak, rare = angle_directions[:, angles < WEAK_ANGLE], fitting.barely_identified()
-    names = evidence.constraint_names()
-    slack = [name for entry, name in names.items() if not evidence.movable[entry]]
-    worst = rare[:, :0]  # A sample shows that a budget was slack only by leaving much room.
-    may_bind = evidence.movable | ~evidence.clearly_slack()
-    near = [name for entry, name in names.items() if may_bind[entry] and name in slack]
-    if near and evidence.fitted:
-        worst = fitting.weights_of(fitting.flat(may_bind))
-    more = max(0, worst.shape[1] - ranked)
-    unsure = np.hstack([weak, rare, worst] if more else [weak, rare])
+    identified = identified if evidence.decisive else None
+    names, weak = evidence.constraint_names().items(), cautions.weak / scales
+    unsure = np.hstack([cautions.weak, cautions.rare, cautions.if_bound])
     sentences = findings(fitting, ambiguities, constant, () if settled else reasons, unsure)
-    if more and settled and constant:
-        sentences.insert(0, f"Only if the expert left room in {budgets(near)}:")
+    if cautions.added and settled and constant:
+        sentences.insert(0, f"Only if the expert left room in {budgets(cautions.may_bind)}:")
     hidden = any(one.source == "constraint" for one in ambiguities)
     if settled and hidden and evidence.fitted and evidence.converged:
         sentences += advice(fitting, remedies(evidence, ambiguities))
@@ -177,39 +169,23 @@ def identifiability(
         sentences += remedies(evidence, ambiguities)
     if settled and fewest < count:
         sentences.append(f"Whether it is {fewest} or {count} directions {too_near(reasons)}")
-    if weak.size:
-        moved = named(weak / np.linalg.norm(weak, axis=0), rewards.names, share=0.2)
-        sentences.append(
-            f"A change of the reward on {spoken(rewards, moved)} is identified only weakly (angle "
-            f"{angles[0]:.2g} radians), so it takes much data to estimate."
-        )
-    if rare.size:
-        moved = named(rare, rewards.names, share=0.01)
-        sentences.append(
-            f"In practice a change of the reward on {spoken(rewards, moved)} is not pinned down: "
-            f"it shows only in actions with a probability below {UNUSED_PROBABILITY:g}, so do not "
-            "rely on those weights or their ranges."
-        )
-    if more:
-        sentences.append(
-            f"The fit leaves room in {budgets(near)}; if the expert did not, {more} more of the "
-            "weights' directions can be ambiguous."
-        )
+    sentences += cautions.sentences()
     return Identifiability(
-        identified=identified if evidence.decisive else None,
+        identified=identified,
         up_to_constant=up_to_constant if evidence.decisive else None,
         ambiguous_dimension=count,
         directions=np.linalg.qr(sources.directions / scales)[0].T,
         ambiguities=ambiguities,
         rank_condition=ranked == unseen,
         active_constraints=(
-            *(name for name in names.values() if name not in slack),
+            *(name for entry, name in names if evidence.movable[entry]),
             *evidence.zero_budgets(),
         ),
         principal_angle=0.0 if shared else float(angles.min(initial=np.pi / 2)),
-        weak_directions=(weak / scales / np.linalg.norm(weak / scales, axis=0)).T,
+        weak_directions=(weak / np.linalg.norm(weak, axis=0)).T,
         verdict="\n".join(sentences + caveats(evidence, ambiguous=not constant)),
         _fitting=fitting,
+        _statuses=cautions.statuses(ambiguities, known=identified is not None),
     )
 
 

@@ -5,27 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cirl_agents.analysis.cautions import SETTLED
 from cirl_agents.analysis.evidence import Evidence
 from cirl_agents.analysis.ranges import weight_ranges
-from cirl_agents.analysis.sources import named
-from cirl_agents.analysis.subspaces import SUBSPACE_TOLERANCE
 from cirl_envs.charts import caption, draw_rows, words_alone
 from cirl_envs.display import Part, doubt_lines, leading, left_out
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
-
-FIXED = "identified"
-_OPEN_BY = {
-    "repeated features": "repeats other features",
-    "unreachable states": "never reached",
-    "excluded actions": "behind excluded actions",
-    "constant": "up to a constant",
-    "shaping": "up to shaping",
-    "constraint": "hidden by a budget",
-    "unused actions": "behind unused actions",
-}
 
 
 def doubts_of(evidence: Evidence) -> tuple[str, ...]:
@@ -52,34 +40,7 @@ def identifiability_table(found: Any, *, ranges: bool) -> "pd.DataFrame":
         table["weight"] = evidence.parameters[: len(table)]
         if ranges:
             table[["low", "high"]] = found.weight_ranges
-    return table.assign(status=_statuses(found))
-
-
-def _statuses(found: Any) -> list[str]:
-    """Each weight's. Of several causes that move one, it names the first that is no constant."""
-    fitting = found._fitting
-    evidence, scales = fitting.evidence, fitting.weight_scales
-    names = evidence.rewards.names
-    status = np.full(len(names), "unknown" if found.identified is None else FIXED, object)
-
-    def moved(columns: Any) -> Any:
-        return np.linalg.norm(columns, axis=1) > SUBSPACE_TOLERANCE
-
-    if found.identified is not None:
-        if evidence.fitted and not evidence.movable[len(names) :].all():
-            everything = np.ones(fitting.problem.size, bool)
-            status[moved(fitting.weights_of(fitting.flat(everything)))] = (
-                "identified if no more budgets bind"
-            )
-        weak = (found.weak_directions * scales).T
-        for columns, share in ((weak, 0.2), (fitting.barely_identified(), 0.01)):
-            if columns.size:
-                chosen = {*named(columns / np.linalg.norm(columns, axis=0), names, share=share)}
-                status[[name in chosen for name in names]] = "weakly identified"
-    for one in sorted(found.ambiguities, key=lambda one: one.source == "constant")[::-1]:
-        columns = (one.directions * scales).T
-        status[moved(columns / np.linalg.norm(columns, axis=0))] = _OPEN_BY[one.source]
-    return [*status]
+    return table.assign(status=found._statuses)
 
 
 def draw_identifiability(found: Any, ax: "Axes | None") -> "Axes":
@@ -88,8 +49,7 @@ def draw_identifiability(found: Any, ax: "Axes | None") -> "Axes":
     if table["weight"].isna().all():
         why = ["With no expert there are no weights to draw."] * bool(len(table))
         return caption(words_alone(ax, "Identifiability", lines + why), found._doubts)
-    statuses = table["status"]
-    rows = leading(~statuses.isin([FIXED, _OPEN_BY["constant"]]), table["weight"].abs())
+    rows = leading(~table["status"].isin(SETTLED), table["weight"].abs())
     shown, ends = table.iloc[rows], weight_ranges(found._fitting, rows)[rows]
     ax = draw_rows(
         ax,
