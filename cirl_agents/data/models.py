@@ -32,7 +32,7 @@ from cirl_envs.arrays import (
 )
 from cirl_envs.cmdp import CMDP, END, MAX_HORIZON
 from cirl_envs.display import Brief
-from cirl_envs.errors import InputError, Message, Remedy
+from cirl_envs.errors import InputError, Remedy
 from cirl_envs.labels import listing, look_up
 from cirl_envs.packing import Rows
 from cirl_envs.tally import UNSEEN, WELL_LOGGED, Tally, is_noisy
@@ -243,8 +243,8 @@ def counted_model(
 
 def doubted(model: EstimatedModel, *doubts: str) -> EstimatedModel:
     """The model with these doubts, each of which is a warning."""
-    for doubt in map(Message, doubts):
-        DataWarning._issue(doubt.problem, *doubt.remedies)
+    for index, doubt in enumerate(doubts):
+        DataWarning._issue(doubt, subject=str(index))
     return replace(model, doubts=(*model.doubts, *doubts))
 
 

@@ -159,7 +159,7 @@ class Grid:
         aimless, endings = self._aimless_sums(discount), bool(self.cmdp.terminal.any())
         doubts = tuple(doubts_of(check, aimless, real.unfinished, endings=endings))
         for index, doubt in enumerate(doubts):
-            ModelWarning._issue(doubt.problem, *doubt.remedies, subject=str(index))
+            ModelWarning._issue(doubt, subject=str(index))
         return replace(check, doubts=doubts)
 
     @cached_property

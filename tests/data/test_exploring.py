@@ -8,7 +8,9 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 import cirl_agents as ca
 import cirl_envs
+from cirl_agents.data.models import doubted
 from cirl_agents.solvers.leaning import _cost_error
+from cirl_envs.errors import each_warning_once
 from cirl_envs.wrappers import AddCosts
 
 
@@ -180,6 +182,13 @@ def test_observations_that_hide_the_state_are_doubted():
     swinging = ca.Demonstrations(np.resize([0, 1, 2, 1], (200, 1)), [0] * 200, [0, 200])
     with pytest.warns(ca.DataWarning, match="are not states"):
         ca.estimate_model(swinging, 0.9)
+
+
+def test_a_second_doubt_is_not_taken_for_a_repeat_of_the_first():
+    model, shown = ca.estimate_model(ca.Demonstrations([0, 0], [0, 0], [0, 2]), 0.9), []
+    with each_warning_once(shown.append):
+        doubted(model, "Hidden state.", "Untried actions.")
+    assert [*map(str, shown)] == ["Hidden state.", "Untried actions."]
 
 
 def test_states_inside_a_wrapper_keep_the_numbers_that_collect_records():
