@@ -48,6 +48,13 @@ class ModelAgent:
                     f"The environment has the space {space}, but the model has {rows[0].size} "
                     "numbers in its place. Give the environment that the log came from."
                 )
+            bounded = spaces is not None and isinstance(space, Discrete)
+            if bounded and (bad := (rows < 0) | (rows >= space.n)).any():
+                raise InputError(
+                    f"The model has the number {rows[bad][0]}, but a log counts the members of "
+                    f"{space} from 0 to {space.n - 1}.",
+                    Remedy("leave out {} if the log has the environment's own numbers", env=...),
+                )
         assert cmdp.counts is not None
         seen = np.flatnonzero(cmdp.counts.any(axis=1))
         self._places = {label: place for place, label in enumerate(labels_of(states[seen]))}

@@ -155,6 +155,16 @@ def test_a_log_of_observations_is_numbered_whatever_its_dtype():
     assert (agent.predict((0, 0.1))[0], agent.predict(walk[:2])[0].tolist()) == (1, [1, 0])
 
 
+def test_logged_actions_that_have_their_start_already_are_not_shifted_again():
+    env = gym.Env()
+    env.observation_space, env.action_space = Discrete(1), Discrete(3, start=-1)
+    log = ca.load_demonstrations({"episode": [0] * 4, "state": [0] * 4, "action": [-1, 0, 1, 1]})
+    model = ca.estimate_model(log, 0.9)
+    assert model.agent([2]).predict(0)[0] == 1
+    with pytest.raises(ca.InputError, match="the number -1"):
+        model.agent([2], env)
+
+
 def test_what_is_not_finitely_many_is_refused():
     cart = gym.make("CartPole-v1")
     clock = ca.Demonstrations(np.arange(1000)[:, None], np.zeros(1000), [0, 1000])
