@@ -138,6 +138,12 @@ class Network:
             each = [as_floats(f"{name} of link {link!r}", x) for link, x in some.items()]
             numbers[self._positions(name, list(some))] = each
         else:
+            places = (*map(str, given.index),) if hasattr(given, "to_dict") else self.link_names
+            if places != self.link_names and {*places} == {*self.link_names}:
+                raise InputError(
+                    f"The index of {name!r} could be the links' ids or their positions, which "
+                    "differ. Give its to_dict() for ids, or its to_numpy() for positions."
+                )
             values = as_floats(name, given)
             if values.ndim:
                 require_shape(name, values, numbers.shape)

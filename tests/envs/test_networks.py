@@ -113,6 +113,13 @@ def test_too_many_turns_are_refused_before_they_are_made():
         load_network({"from": spokes + [0] * 8000, "to": [0] * 8000 + spokes})
 
 
+def test_a_series_whose_index_could_be_ids_or_positions_is_refused():
+    links, km = {"from": [0, 1], "to": [1, 0]}, pd.Series([5, 6])
+    assert load_network(links | {"link": [0, 1]}).replace(km=km).attribute("km").tolist() == [6, 5]
+    with pytest.raises(ca.InputError, match="ids or their positions"):
+        load_network(links | {"link": [1, 0]}).replace(km=km)
+
+
 def test_changes_leave_the_original_alone(tmp_path):
     network = load_network(saved(tmp_path, LINKS))
     changed = network.close("c").close([7]).replace({"KM": {"c": 9}}, toll=pd.Series({"07": 2}))
