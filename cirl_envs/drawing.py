@@ -42,7 +42,7 @@ COST_COLOURS = (
 WALL_COLOUR = (60, 60, 66)
 AGENT_COLOUR = (255, 221, 0)
 
-_INK = (15, 15, 25)
+INK = (15, 15, 25)
 _LINE = (205, 210, 218)
 _SIDE = 768  # pixels along the longer side, at most
 _SMALLEST_CELL, _LARGEST_CELL = 12, 64
@@ -149,16 +149,16 @@ def _cells(
             cell[frame] = colours[(turn[frame] * len(colours)).astype(int)]
     cells[:, 0] = cells[:, :, 0] = _LINE
     paint(marks.walls, box < 1, WALL_COLOUR)
-    paint(cmdp.terminal, (box > 0.2) & (box < 0.3), _INK)
-    paint(marks.absorbing, (radius > 0.22) & (radius < 0.32), _INK)
+    paint(cmdp.terminal, (box > 0.2) & (box < 0.3), INK)
+    paint(marks.absorbing, (radius > 0.22) & (radius < 0.32), INK)
     if policy is not None and cmdp.layout is not None and cmdp.n_actions == len(_MOVES):
         moving = ~(marks.walls | marks.absorbing | cmdp.terminal)
         for chances, (down, right) in zip(policy[states].T, _MOVES, strict=True):
             along, across = y * down + x * right, abs(x * down + y * right)
             length = 0.5 * np.sqrt(chances)[:, None, None]
-            paint(moving, (along > -1e-9) & (along + 3.5 * across < length), _INK)
+            paint(moving, (along > -1e-9) & (along + 3.5 * across < length), INK)
     if state is not None:
-        cells[states.searchsorted(state), radius < 0.3] = _INK
+        cells[states.searchsorted(state), radius < 0.3] = INK
         cells[states.searchsorted(state), radius < 0.25] = AGENT_COLOUR
     rows = tiles.reshape(*grid.shape, size, size, 3).swapaxes(1, 2)
     return rows.reshape(len(grid) * size, -1, 3)
@@ -188,14 +188,14 @@ def _overviews(
     right = 255 + (right / np.maximum(amount, 1)[:, None] - 255) * share / (share.max() or 1)
     panels = np.stack([left, right])
     panels += (np.array(WALL_COLOUR) - panels) * (total(marks.walls) / counts)[:, None]
-    panels[0, total(cmdp.terminal | marks.absorbing) > 0] = _INK
+    panels[0, total(cmdp.terminal | marks.absorbing) > 0] = INK
 
     zoom = _PANEL // max(shape)
     pixels = panels.round().astype(np.uint8).reshape(2, *shape, 3).repeat(zoom, 1).repeat(zoom, 2)
     top, start = (span[0] // block * zoom for span in window)
     bottom, end = ((span[-1] // block + 1) * zoom for span in window)
     outlined = pixels[:, top:bottom, start:end]
-    outlined[:, :2] = outlined[:, -2:] = outlined[:, :, :2] = outlined[:, :, -2:] = _INK
+    outlined[:, :2] = outlined[:, -2:] = outlined[:, :, :2] = outlined[:, :, -2:] = INK
     covered = (range(shape[0] * block), range(shape[1] * block))
     return [View(panel, covered, _value_range(means[floors > 0])) for panel in pixels]
 

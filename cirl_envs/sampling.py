@@ -1,8 +1,9 @@
-"""Drawing from many rows of a table of probabilities at once."""
+"""Drawing from many rows of a table of probabilities at once, and the mean of a sample."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from cirl_envs.arrays import Floats, Ints, Sparse, frozen
@@ -32,6 +33,19 @@ def agent_random(seed: int | None) -> np.random.Generator:
 def pick(cumulative: Floats, uniforms: Any) -> Any:
     """The outcome on which each number in [0, 1) falls, from the running sum of their chances."""
     return cumulative.searchsorted(uniforms * cumulative.item(-1), side="right")
+
+
+def draw_actions(chances: Floats, random: np.random.Generator) -> NDArray[np.intp]:
+    """One action for each row of (..., A) probabilities."""
+    ends = chances.cumsum(axis=-1)
+    return np.asarray((ends <= random.random((*ends.shape[:-1], 1)) * ends[..., -1:]).sum(axis=-1))
+
+
+def mean_and_error(values: Floats) -> tuple[Floats, Floats]:
+    """Over the first axis. One row alone has an infinite standard error."""
+    if len(values) < 2:
+        return values.mean(axis=0), np.full(values.shape[1:], np.inf)
+    return values.mean(axis=0), values.std(axis=0, ddof=1) / np.sqrt(len(values))
 
 
 class RowSampler(NamedTuple):

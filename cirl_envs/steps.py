@@ -26,6 +26,11 @@ def find_costs(info: dict[str, Any]) -> Floats | None:
         ) from None
 
 
+def default_cost_names(count: int) -> tuple[str, ...]:
+    """Those of costs that come with none."""
+    return tuple(f"cost_{index}" for index in range(count))
+
+
 def cost_row(info: dict[str, Any]) -> Floats | None:
     """As `find_costs`, but a new array of shape (1, K)."""
     return None if (costs := find_costs(info)) is None else costs.flatten()[None]

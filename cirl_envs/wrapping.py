@@ -3,7 +3,8 @@
 The wrappers are asked through copies, and the environment inside is never stepped or reset.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy, deepcopy
 from functools import partial
 from typing import Any, NoReturn, TypeAlias
@@ -29,6 +30,20 @@ _TRIALS = 256  # questions to a wrapper, which find one that is random in 3% of 
 def wrappers_of(env: Env | None) -> list[Wrapper]:
     """The wrappers around an environment, outermost first."""
     return [env, *wrappers_of(env.env)] if isinstance(env, gym.Wrapper) else []
+
+
+@contextmanager
+def overriding(env: Env, **methods: Any) -> Iterator[None]:
+    """Give one environment these `methods` in place of its own, for the time of the block."""
+    attributes = vars(env)
+    before = {name: attributes[name] for name in methods if name in attributes}
+    attributes.update(methods)
+    try:
+        yield
+    finally:
+        for name in methods:
+            del attributes[name]
+        attributes.update(before)
 
 
 def only_bookkeeping(wrapper: Wrapper) -> bool:

@@ -39,7 +39,7 @@ from cirl_envs.errors import InputError, Message, Remedy
 from cirl_envs.labels import look_up
 from cirl_envs.packing import Rows, packed_limits, packed_member, packed_members, unpacked_members
 from cirl_envs.spaces import TableSpaces
-from cirl_envs.steps import Step, find_costs, five_values
+from cirl_envs.steps import Step, default_cost_names, find_costs, five_values
 from cirl_envs.tally import UNSEEN
 from cirl_envs.wrapping import Env, numbers, observer, wrappers_of
 
@@ -102,7 +102,7 @@ def explore(
     def cost_names(count: int) -> tuple[str, ...]:
         if copies.cmdp is not None and copies.cmdp.n_constraints == count:
             return copies.cmdp.constraint_names
-        return tuple(f"cost_{index}" for index in range(count))
+        return default_cost_names(count)
 
     def limits() -> Iterator[int]:
         check, must_end = _FIRST_CHECK, discount == 1 and horizon is None

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from cirl_agents.data.excess import warn_of_excess
-from cirl_agents.data.spreading import SpreadLog, mean_and_error
+from cirl_agents.data.spreading import SpreadLog
 from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import Message, Remedy
 from cirl_envs.grids.checking import CHANCE, FINER
+from cirl_envs.sampling import mean_and_error
 
 OFF_GRID = 0.01  # the share of a log that may lie outside the grid with no warning
 LONGEST_TAIL = 0.02  # the share of a log that may be guessed from its last steps with no warning
@@ -67,8 +68,7 @@ def mismatches(log: SpreadLog) -> Iterator[Message]:
 def _of_starts(log: SpreadLog) -> Iterator[Message]:
     """By the Kolmogorov distance along each axis, past the Dvoretzky-Kiefer-Wolfowitz bound."""
     lattice, count = log.frame.lattice, len(log.demos)
-    corners, weights = lattice.spread(log.states[log.demos.offsets[:-1]])
-    excess = np.bincount(corners.ravel(), weights.ravel(), lattice.size) / count
+    excess = lattice.distribution(log.states[log.demos.offsets[:-1]])
     excess -= log.cmdp.initial[: lattice.size]
     for axis in range(len(lattice.axes)):
         distance = np.abs(np.bincount(lattice.places(axis), excess).cumsum()).max()

@@ -19,6 +19,7 @@ from cirl_envs.arrays import Floats, Ints, Sparse
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.grids.frame import Frame
+from cirl_envs.sampling import mean_and_error as mean_and_error
 
 _ENTRIES = 2**22  # of weights at a time
 
@@ -122,13 +123,6 @@ class SpreadLog:
         """CSR (n, S*A), the weights of some of the steps."""
         size = self.visits.shape[1]
         return _on_pairs(self.frame, self.states[steps], self.actions[steps], size)[0]
-
-
-def mean_and_error(values: Floats) -> tuple[Floats, Floats]:
-    """Over the first axis. One row alone has an infinite standard error."""
-    if len(values) < 2:
-        return values.mean(axis=0), np.full(values.shape[1:], np.inf)
-    return values.mean(axis=0), values.std(axis=0, ddof=1) / np.sqrt(len(values))
 
 
 def _on_pairs(frame: Frame, states: Floats, actions: Floats, size: int) -> tuple[Sparse, Floats]:

@@ -4,11 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cirl_envs.arrays import Floats
-from cirl_envs.drawing import VALUE_COLOURS, Picture
+from cirl_envs.drawing import INK, VALUE_COLOURS, Picture
 
 Colour = tuple[int, int, int]
 
-INK = (15, 15, 25)
 _SIDE = 256  # pixels
 
 

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cirl_envs.arrays import Floats, as_floats
-from cirl_envs.continuous.canvas import INK, Canvas
+from cirl_envs.continuous.canvas import Canvas
 from cirl_envs.continuous.environments import ContinuousEnv, ContinuousVectorEnv
-from cirl_envs.drawing import AGENT_COLOUR, COST_COLOURS, VALUE_COLOURS, WALL_COLOUR, Picture
+from cirl_envs.drawing import AGENT_COLOUR, COST_COLOURS, INK, VALUE_COLOURS, WALL_COLOUR, Picture
 
 TICK = 0.05  # seconds
 GRAVITY, MOTOR = 10.0, 9.0  # the greatest acceleration by each, in radians per second squared

@@ -10,7 +10,7 @@ from cirl_envs.arrays import Floats, Ints, as_floats
 from cirl_envs.errors import InputError
 from cirl_envs.grids.frame import Frame
 from cirl_envs.grids.systems import in_space
-from cirl_envs.sampling import agent_random
+from cirl_envs.sampling import agent_random, draw_actions
 
 
 class GridAgent:
@@ -19,8 +19,7 @@ class GridAgent:
     def __init__(
         self, frame: Frame, policy: Floats, space: Box | Discrete | None, seed: int | None
     ) -> None:
-        self._frame, self._space = frame, space
-        self._cumulative = policy[: frame.lattice.size].cumsum(axis=1)
+        self._frame, self._policy, self._space = frame, policy, space
         self.set_random_seed(seed)
 
     def set_random_seed(self, seed: int | None = None) -> None:
@@ -53,11 +52,6 @@ class GridAgent:
         """The number of an action for each of `states` (N, d)."""
         corners, weights = self._frame.lattice.spread(states)
         if deterministic:
-            cumulative = np.einsum("nc,nca->na", weights, self._cumulative[corners])
-            return np.asarray(np.diff(cumulative, prepend=0).argmax(axis=1))
-        corner = corners[np.arange(len(states)), self._draw(weights.cumsum(axis=1))]
-        return self._draw(self._cumulative[corner])
-
-    def _draw(self, cumulative: Floats) -> Ints:
-        marks = self._random.random((len(cumulative), 1)) * cumulative[:, -1:]
-        return np.asarray((cumulative <= marks).sum(axis=1))
+            return np.asarray(np.einsum("nc,nca->na", weights, self._policy[corners]).argmax(1))
+        corner = corners[np.arange(len(states)), draw_actions(weights, self._random)]
+        return draw_actions(self._policy[corner], self._random)

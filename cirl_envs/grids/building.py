@@ -18,6 +18,7 @@ from cirl_envs.grids.readings import Conversion, Reading
 from cirl_envs.grids.settable import SettableEnv, require_spaces
 from cirl_envs.grids.systems import StepFunction, System, in_space
 from cirl_envs.grids.tabulating import Tables, is_random
+from cirl_envs.steps import default_cost_names
 from cirl_envs.wrappers import RecordEpisodeCosts
 from cirl_envs.wrapping import Env, numbers, wrappers_of
 
@@ -157,7 +158,7 @@ def _own_limits(env: object, count: int, names: Sequence[str] | None) -> dict[st
         )
 
     if names is None:
-        names = completed("constraint_names", [f"cost_{index}" for index in range(count)])
+        names = completed("constraint_names", [*default_cost_names(count)])
     return {"constraint_names": names, "budgets": completed("budgets", [np.inf] * count)}
 
 
@@ -196,8 +197,7 @@ def _initial(lattice: Lattice, starts: Floats) -> Floats:
             f"{share:.1%} of the starts lie outside the grid, and count as on its edge.",
             Remedy("lengthen the {}", axes=...),
         )
-    corners, weights = lattice.spread(starts)
-    return np.bincount(corners.ravel(), weights.ravel(), lattice.size) / len(starts)
+    return lattice.distribution(starts)
 
 
 def _require_size(lattice: Lattice, n_actions: int, samples: int, *, batched: bool) -> None:

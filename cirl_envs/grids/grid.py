@@ -23,7 +23,7 @@ from cirl_envs.errors import InputError, ModelWarning, Remedy
 from cirl_envs.grids.agents import GridAgent
 from cirl_envs.grids.checking import MOST_STEPS, GridCheck, Rollouts, doubts_of
 from cirl_envs.grids.systems import System, as_logged
-from cirl_envs.sampling import DerivedSeed
+from cirl_envs.sampling import DerivedSeed, mean_and_error
 
 OUTSIDE = 1e-3  # the share of starts or steps that may lie outside a grid with no warning
 BATCHED_EPISODES, SINGLE_EPISODES = 4_000, 100
@@ -143,7 +143,7 @@ class Grid:
         lattice, discount = self._frame.lattice, solution.discount
         real = Rollouts.of(self._system, lattice, act, discount, episodes, rng)
         planned = solution.visits.ravel() @ self._payments.reshape(solution.visits.size, -1)
-        means, errors = real.sums.mean(axis=0), real.sums.std(axis=0, ddof=1) / np.sqrt(episodes)
+        means, errors = mean_and_error(real.sums)
         check = GridCheck(
             planned_return=float(planned[0]),
             real_return=float(means[0]),

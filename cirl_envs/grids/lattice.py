@@ -101,6 +101,11 @@ class Lattice:
             weights = [weight * part for weight in weights for part in (1 - share, share)]
         return np.column_stack(corners), np.column_stack(weights)
 
+    def distribution(self, points: Floats) -> Floats:
+        """(size,) the mean weights of a sample of `points` (N, d)."""
+        corners, weights = self.spread(points)
+        return np.bincount(corners.ravel(), weights.ravel(), self.size) / len(points)
+
     def outside(self, points: Floats) -> Bools:
         """(N,) whether each of `points` (N, d) lies beyond an end of some axis."""
         lows, highs = np.array([axis[[0, -1]] for axis in self.axes]).T

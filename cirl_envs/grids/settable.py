@@ -6,7 +6,6 @@ observation, to work out a cost, remembers the right one.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from cirl_envs.grids.lattice import Lattice
 from cirl_envs.grids.readings import Conversion, Reading
 from cirl_envs.grids.systems import in_space
 from cirl_envs.steps import find_costs, five_values
-from cirl_envs.wrapping import Env
+from cirl_envs.wrapping import Env, overriding
 
 _PROBES = 64  # steps that show how a state is observed, and that setting it takes effect
 _ROUNDING = 1e-5  # of a result's largest value, since a state may be kept in float32
@@ -47,7 +46,7 @@ class SettableEnv:
             )
         self._shape = np.shape(self._inner.state)  # type: ignore[attr-defined]
         probes = actions[self._random.integers(len(actions), size=_PROBES)]
-        self._observe = observe or self._found_observer(probes)
+        self._observe = observe or self._found_observer()
         self._require_effect(probes)
 
     def __call__(
@@ -97,15 +96,15 @@ class SettableEnv:
             return place[1], info
 
         for place in places:  # noqa: B007
-            with _in_place_of_reset(self._inner, reset):
+            with overriding(self._inner, reset=reset):
                 observation, _ = self._env.reset()
             yield observation
 
-    def _found_observer(self, actions: Floats) -> Conversion:
+    def _found_observer(self) -> Conversion:
         """From what the innermost environment shows after steps from all over the grid."""
         states, seen, space = [], [], self._inner.action_space
         space.seed(0)
-        for _ in actions:
+        for _ in range(_PROBES):
             self._inner.reset()
             self._set(np.array([self._random.choice(axis) for axis in self._lattice.axes]))
             seen.append(np.ravel(self._inner.step(space.sample())[0]))
@@ -156,18 +155,6 @@ def require_spaces(env: Env) -> Box | Discrete:
             _BY_FUNCTION,
         )
     return actions
-
-
-@contextmanager
-def _in_place_of_reset(env: Env, reset: Any) -> Iterator[None]:
-    own = vars(env).get("reset")
-    vars(env)["reset"] = reset
-    try:
-        yield
-    finally:
-        del vars(env)["reset"]
-        if own is not None:
-            vars(env)["reset"] = own
 
 
 def _as_table(rows: list[list[float]]) -> Floats:

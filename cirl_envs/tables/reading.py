@@ -16,6 +16,7 @@ import numpy as np
 from cirl_envs.arrays import Bools
 from cirl_envs.errors import InputError, about
 from cirl_envs.labels import listing
+from cirl_envs.steps import default_cost_names
 from cirl_envs.tables import formats
 from cirl_envs.tables.header import Header, has_header, read_header
 from cirl_envs.tables.header import header_key as header_key
@@ -165,7 +166,7 @@ def _read_memory(name: str, source: Any, choose: _Choice, wide: set[str]) -> Tab
         if costs[0] is values:
             given.append((header, values))
         else:
-            given += [(f"cost_{index}", cost) for index, cost in enumerate(costs)]
+            given += zip(default_cost_names(len(costs)), costs, strict=True)
 
     headers = [header for header, _ in given]
     columns: dict[str, Any] = {}

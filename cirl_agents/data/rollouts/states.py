@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from cirl_agents.errors import DataWarning
-from cirl_envs.wrapping import Env, only_bookkeeping, wrappers_of
+from cirl_envs.wrapping import Env, only_bookkeeping, overriding, wrappers_of
 
 
 def numbered_layer(env: Env) -> Env:
@@ -42,16 +42,9 @@ class Watch:
 @contextmanager
 def watching(layer: Env) -> Iterator[Watch]:
     """Put a `Watch` on a layer that shows state numbers, for the time of the block."""
-    watch, attributes = Watch(layer), vars(layer)
-    before: dict[str, Any] = {
-        name: attributes[name] for name in ("reset", "step") if name in attributes
-    }
-    attributes.update(reset=watch.reset, step=watch.step)
-    try:
+    watch = Watch(layer)
+    with overriding(layer, reset=watch.reset, step=watch.step):
         yield watch
-    finally:
-        del attributes["reset"], attributes["step"]
-        attributes.update(before)
 
 
 def may_be_renumbered(env: Env) -> bool:
