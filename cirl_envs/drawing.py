@@ -22,7 +22,6 @@ from cirl_envs.arrays import (
     as_distributions,
     as_floats,
     as_policy_table,
-    require_count,
     require_shape,
 )
 from cirl_envs.cmdp import CMDP
@@ -65,33 +64,16 @@ def draw(
     cmdp: CMDP,
     *,
     values: ArrayLike | None = None,
-    policy: ArrayLike | Any = None,
+    policy: ArrayLike | None = None,
     state: int | None = None,
-    step: int = 0,
 ) -> Picture:
-    """The `views` side by side, as a uint8 RGB picture (height, width, 3).
-
-    `policy` may be a result. With a horizon, it and `values` may have a first axis for the step,
-    and are then shown at `step`.
-    """
-    require_count("step", step, 0, (cmdp.horizon or 1) - 1)
-    values = _at_step(cmdp, "values", values, step)
-    policy = _at_step(cmdp, "policy", getattr(policy, "policy", policy), step)
+    """The `views` side by side, as a uint8 RGB picture (height, width, 3)."""
     panels = [view.pixels for view in views(cmdp, values, policy, state, state)]
     height = max(map(len, panels))
     padded = [
         np.pad(p, ((0, height - len(p)), (0, _GAP), (0, 0)), constant_values=255) for p in panels
     ]
     return np.hstack(padded)[:, :-_GAP]
-
-
-def _at_step(cmdp: CMDP, name: str, given: ArrayLike | None, step: int) -> Floats | None:
-    """The layer of an (H, S) or (H, S, A) table. One of shape (S, A) is for all steps."""
-    if given is None:
-        return None
-    table = as_floats(name, given)
-    layered = table.shape[:2] == (cmdp.horizon, cmdp.n_states) and table.shape != cmdp.allowed.shape
-    return np.asarray(table[step]) if layered else table
 
 
 def views(

@@ -18,7 +18,7 @@ from cirl_agents.solvers.problem import EPSILON
 from cirl_envs.arrays import Bools, Floats, Sparse
 
 NO_SHARE = 1e-10  # a barrier leaves less than this on an action that is clearly worse
-CLEAR_SLACK = 100.0  # an action whose relative slack is so many times its share is unused
+UNUSED_SLACK = 100.0  # an action whose relative slack is so many times its share is unused
 NO_ROOM = 0.1  # in `budget_margins`: ten times what the default solvers leave of a spent budget
 WIDE_TIE = 100.0  # in `negligible`s: the room that an ill-conditioned fit can leave at a tie
 VALUE_ROUNDING = 100 * EPSILON  # the error in an advantage, for each step of the lookahead
@@ -56,7 +56,7 @@ class Doubts:
         found = []
         for index, (dynamics, policy, mass) in enumerate(evidence.shown()):
             traces = shares(dynamics, wide.problem.regularizer, policy, mass)
-            most = CLEAR_SLACK * traces * evidence.reward_size + wide.negligible
+            most = UNUSED_SLACK * traces * evidence.reward_size + wide.negligible
             traces = traces * (wide.slacks[index] <= most)
             found.append(wide.used[index] | used_pairs(dynamics, policy, traces, NO_SHARE))
             if (faint := found[-1] & ~wide.used[index]).any():

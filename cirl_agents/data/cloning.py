@@ -1,7 +1,5 @@
 """Behavioural cloning: the baseline that copies a log's choices and learns no reward."""
 
-import numpy as np
-
 from cirl_agents.data.checks import check_demonstrations
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import count_choices
@@ -10,19 +8,16 @@ from cirl_agents.planning.policies import policy_of, uniform_policy
 from cirl_agents.planning.unrolling import by_step, unrolled
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
-from cirl_envs.errors import InputError
 
 
-def clone_policy(cmdp: CMDP, demos: Demonstrations, *, smoothing: float = 1.0) -> Floats:
+def clone_policy(cmdp: CMDP, demos: Demonstrations) -> Floats:
     """Each action's share of the logged choices in a state: (S, A), or (H, S, A) with a horizon.
 
-    Every state also gets `smoothing` visits that are even over its allowed actions. A state that
+    Every state also gets one visit that is even over its allowed actions. A state that
     the log never shows is even in any case. The model's reward, costs and budgets play no part.
     """
     check_model(cmdp, None)
-    if not 0 <= smoothing < np.inf:
-        raise InputError(f"smoothing is {smoothing!r}, but must be finite, and zero or more.")
     model = unrolled(cmdp)
     even = uniform_policy(model.allowed)
     counts = count_choices(model, check_demonstrations(model, demos)) * model.allowed
-    return by_step(cmdp, policy_of(counts + smoothing * even, even))
+    return by_step(cmdp, policy_of(counts + even, even))

@@ -101,19 +101,13 @@ class Grid:
         return agent
 
     def check(
-        self,
-        solution: Any,
-        episodes: int | None = None,
-        *,
-        deterministic: bool = False,
-        seed: int | None = 0,
+        self, solution: Any, episodes: int | None = None, *, seed: int | None = 0
     ) -> GridCheck:
         """Roll the solution's agent out in the real system, and warn where the plan misleads.
 
         Args:
             solution: a result in this model, under any reward, budgets and discount.
             episodes: by default 4,000, or 100 in an environment that takes one step at a time.
-            deterministic: as for `predict`.
 
         Returns:
             A report that prints as a table. It sets `planned_return` and `planned_costs` beside
@@ -138,7 +132,7 @@ class Grid:
             )
 
         def act(states: Floats) -> Floats:
-            return np.asarray(self.actions[agent._choose(states, deterministic)])
+            return np.asarray(self.actions[agent._choose(states, deterministic=False)])
 
         lattice, discount = self._frame.lattice, solution.discount
         real = Rollouts.of(self._system, lattice, act, discount, episodes, rng)

@@ -9,7 +9,6 @@ from oracles import bundled
 import cirl_agents as ca
 from cirl_agents.errors import BudgetWarning, EndlessError
 from cirl_envs import CMDP, from_gymnasium
-from cirl_envs.drawing import draw
 
 sb3 = pytest.importorskip("stable_baselines3")
 
@@ -90,11 +89,3 @@ def test_a_stock_agent_that_never_ends_has_no_grade():
     with pytest.warns(BudgetWarning, match="may never end"):
         sb3.DQN("MlpPolicy", env, gamma=1, seed=0, **options).learn(4, callback=watcher)
     assert not watcher.grades
-
-
-def test_a_result_is_drawn_at_a_step():
-    cmdp = bundled("CliffGrid").replace(discount=1.0, horizon=12)
-    best = ca.solve(cmdp, None)
-    late = draw(cmdp, policy=best, values=best.values, step=9)
-    assert np.array_equal(late, draw(cmdp, policy=best.policy[9], values=best.values[9]))
-    assert not np.array_equal(late, draw(cmdp, policy=best, values=best.values))

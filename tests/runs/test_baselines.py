@@ -31,12 +31,10 @@ def test_a_clone_has_the_logged_shares(horizon):
     demos = simulate(cmdp, ca.solve(cmdp, ca.Entropy()).policy, 20)
     counts = np.zeros((horizon or 1, *cmdp.allowed.shape))
     np.add.at(counts, (demos.times * bool(horizon), demos.states, demos.actions), 1)
-    counts += 2 * cmdp.allowed / cmdp.allowed.sum(axis=1, keepdims=True)
+    counts += cmdp.allowed / cmdp.allowed.sum(axis=1, keepdims=True)
     shares = (counts / counts.sum(axis=2, keepdims=True))[:, ~cmdp.terminal]
-    found = ca.clone_policy(cmdp, demos, smoothing=2)[..., ~cmdp.terminal, :]
+    found = ca.clone_policy(cmdp, demos)[..., ~cmdp.terminal, :]
     assert found == pytest.approx(shares if horizon else shares[0])
-    with pytest.raises(ca.InputError, match="smoothing"):
-        ca.clone_policy(cmdp, demos, smoothing=-1)
 
 
 def test_a_given_optimum_brings_its_regularizer():
