@@ -20,7 +20,6 @@ class Coverage(Brief):
         forbidden: how many pairs of those states and actions the model forbids.
         dead_ends: how many of those states have no logged action.
         forced_steps: the logged steps in states where the model allows only one action.
-        pooled: how many pairs have moves that are guessed, wholly or in part, from other pairs'.
     """
 
     counts: Ints = field(repr=False)
@@ -30,7 +29,8 @@ class Coverage(Brief):
     forbidden: int
     dead_ends: int
     forced_steps: int
-    pooled: int = 0
+    # How many pairs have moves that are guessed, wholly or in part, from other pairs'.
+    pooled: int = field(default=0, repr=False, kw_only=True)
 
     @property
     def fraction(self) -> float:

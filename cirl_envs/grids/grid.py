@@ -42,21 +42,21 @@ class Grid:
         axes: d arrays, the grid's points along each axis.
         actions: (A, m), the real action behind each of the model's. `Discrete` actions count from
             0, as in a log.
-        leaving: (S, A), the chance that a step leaves the grid. The model puts it on the edge.
         uniform: (S, A), the policy that stands for an even draw from the whole range of the
             actions. `KL(grid.uniform)` is the entropy of an expert with continuous actions.
     """
 
     def __init__(
-        self, cmdp: CMDP, system: System, places: Ints, observations: Floats, leaving: Floats
+        self, _cmdp: CMDP, _system: System, _places: Ints, _observations: Floats, _leaving: Floats
     ) -> None:
-        assert cmdp._grid is not None
-        self.cmdp, self._frame, self._system = cmdp, cmdp._grid, system
+        assert _cmdp._grid is not None
+        self.cmdp, self._frame, self._system = _cmdp, _cmdp._grid, _system
         self.axes, self.actions = self._frame.lattice.axes, self._frame.actions
-        self.states: Floats = frozen(self._frame.lattice.points[places])
-        self.observations: Floats = frozen(observations[places])
-        self.leaving: Floats = frozen(leaving[places] * ~cmdp.terminal[:, None])
-        self.uniform: Floats = np.broadcast_to(self._frame.action_shares(), cmdp.allowed.shape)
+        self.states: Floats = frozen(self._frame.lattice.points[_places])
+        self.observations: Floats = frozen(_observations[_places])
+        self.uniform: Floats = np.broadcast_to(self._frame.action_shares(), _cmdp.allowed.shape)
+        # (S, A), the chance that a step leaves the grid.
+        self.leaving: Floats = frozen(_leaving[_places] * ~_cmdp.terminal[:, None])
 
     def __repr__(self) -> str:
         shape = " × ".join(str(len(axis)) for axis in self.axes)

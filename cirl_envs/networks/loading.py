@@ -76,7 +76,7 @@ def load_network(
         back = tails[pairs[:, 0]] == heads[pairs[:, 1]]
         attributes.append(Attribute(U_TURN, True, back.astype(float)))
     return Network(
-        link_names=tuple(link_names),
+        _link_names=tuple(link_names),
         node_names=tuple(node_names),
         tails=tails,
         heads=heads,

@@ -1,7 +1,7 @@
 """Directed links between nodes, the turns from one link to the next, and their attributes."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -48,24 +48,16 @@ class Attribute:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Network:
-    """L links between N nodes, with T turns. It is immutable, and `load_network` makes one.
+    """Directed links and the turns between them. It is immutable, and `load_network` makes one."""
 
-    Attributes:
-        link_names, node_names: the ids, as text. Links keep the order of their table.
-        tails, heads: (L,) the node that each link leaves, and the one that it enters.
-        turns: (T, 2) each link with one that may follow it, in sorted order.
-        coordinates: (N, 2) x and y, or None.
-        closed: (L,) the links that may not be used.
-    """
-
-    link_names: tuple[str, ...]
+    _link_names: tuple[str, ...]
     node_names: tuple[str, ...]
-    tails: Ints
-    heads: Ints
-    turns: Ints
-    coordinates: Floats | None
-    closed: Bools
-    _attributes: tuple[Attribute, ...] = field(default=())
+    tails: Ints  # (L,) the node that each link leaves
+    heads: Ints  # (L,) the node that it enters
+    turns: Ints  # (T, 2) each link with one that may follow it, in sorted order
+    coordinates: Floats | None  # (N, 2) x and y
+    closed: Bools  # (L,) the links that may not be used
+    _attributes: tuple[Attribute, ...]
 
     def __post_init__(self) -> None:
         arrays = [*vars(self).values(), *(column.numbers for column in self._attributes)]
@@ -79,6 +71,11 @@ class Network:
             f"Network({len(self.link_names):,} links{closed}, {len(self.node_names):,} nodes, "
             f"{len(self.turns):,} turns, attributes {listing(self.attribute_names)})"
         )
+
+    @property
+    def link_names(self) -> tuple[str, ...]:
+        """The ids of the L links, as text, in the order of their table."""
+        return self._link_names
 
     @property
     def attribute_names(self) -> tuple[str, ...]:

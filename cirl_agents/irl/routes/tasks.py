@@ -31,7 +31,7 @@ MAX_SEPARATE = 5_000_000  # the same, where each destination needs a model of it
 class RouteTasks(Sequence[Task]):
     """A `Task` for each destination, at discount 1. `route_tasks` makes them.
 
-    Links are the states, and a link's turns its actions, in the order of `network.turns`. Under
+    Links are the states, and a link's turns its actions, in the order of the next links. Under
     `Entropy` all destinations are solved together. A slice has the trips to some of them.
 
     Attributes:
