@@ -30,7 +30,7 @@ class Coverage(Brief):
     dead_ends: int
     forced_steps: int
     # How many pairs have moves that are guessed, wholly or in part, from other pairs'.
-    pooled: int = field(default=0, repr=False, kw_only=True)
+    _pooled: int = field(default=0, repr=False, kw_only=True)
 
     @property
     def fraction(self) -> float:
@@ -61,10 +61,10 @@ class Coverage(Brief):
             )
         if self.dead_ends:
             lines.append(f"States reached but never acted in: {self.dead_ends:,}.")
-        if self.pooled:
+        if self._pooled:
             lines.append(
                 f"Pairs whose moves are shrunk toward those of their state and their action: "
-                f"{self.pooled:,}, of which {self.guessed.sum():,} have no logged sequel."
+                f"{self._pooled:,}, of which {self.guessed.sum():,} have no logged sequel."
             )
         elif self.guessed.any():
             lines.append(

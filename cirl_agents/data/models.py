@@ -235,7 +235,7 @@ def counted_model(
         forbidden=int((opened & ~allowed)[met][:, used].sum()),
         dead_ends=int((met & ~acted).sum()),
         forced_steps=int(counts[allowed.sum(axis=1) == 1].sum()),
-        pooled=int(np.count_nonzero(shares * thin)),
+        _pooled=int(np.count_nonzero(shares * thin)),
     )
     model = EstimatedModel(cmdp._tallied(tally), demos, coverage)
     return doubted(model, *memory_doubts(demos, targets)) if observed else model
