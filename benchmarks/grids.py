@@ -96,7 +96,7 @@ def picture(options):
             plan = ca.solve(model, SOFT)
             demos = ca.collect(envs, grid.agent(plan), 12, seed=options.seeds[0])
             for episode in demos:
-                x, y = grid.locate(episode.states).T
+                x, y = grid._frame.locate(episode.states).T
                 if name == NAMES[1]:
                     x = np.where(np.abs(np.diff(x, prepend=x[0])) > np.pi, np.nan, x)
                 panel.plot(x, y, color="#22304a", linewidth=0.7, alpha=0.7)

@@ -56,15 +56,11 @@ class Grid:
         self.observations: Floats = frozen(_observations[_places])
         self.uniform: Floats = np.broadcast_to(self._frame.action_shares(), _cmdp.allowed.shape)
         # (S, A), the chance that a step leaves the grid.
-        self.leaving: Floats = frozen(_leaving[_places] * ~_cmdp.terminal[:, None])
+        self._leaving: Floats = frozen(_leaving[_places] * ~_cmdp.terminal[:, None])
 
     def __repr__(self) -> str:
         shape = " × ".join(str(len(axis)) for axis in self.axes)
         return f"Grid({shape} points, {self.cmdp})"
-
-    def locate(self, observations: ArrayLike) -> Floats:
-        """The states (N, d) that observations (N, n) show."""
-        return self._frame.locate(observations)
 
     def tabulate(self, features: Callable[[Floats, NDArray[Any]], ArrayLike]) -> Floats:
         """(S, A, D) from `features(observations, actions)`, which gives (N, D) for N steps.
@@ -92,7 +88,7 @@ class Grid:
         agent = GridAgent(self._frame, self._policy(solution), self._system.action_space, seed)
         if (visits := getattr(solution, "visits", None)) is not None:
             steps = visits[~self.cmdp.terminal].sum()
-            if (share := np.vdot(visits, self.leaving) / steps) > OUTSIDE:
+            if (share := np.vdot(visits, self._leaving) / steps) > OUTSIDE:
                 ModelWarning._issue(
                     f"{share:.1%} of the plan's steps leave the grid. The model puts them back on "
                     "its edge, and the real system does not.",

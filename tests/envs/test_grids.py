@@ -138,7 +138,7 @@ def test_leaving_the_grid_is_a_warning_only_where_a_plan_does_it():
     with pytest.warns(ModelWarning, match="50.0% of the starts"):
         discretize(regulator(), LINE, PUSHES, [[0.0], [3.0]], 0.8)
     grid = discretize(regulator(), [np.linspace(-1, 1, 21)], PUSHES, [[0.5]], 0.8)
-    assert grid.leaving.any()
+    assert grid._leaving.any()
     grid.agent(ca.solve(grid.cmdp, None))
     with pytest.warns(ModelWarning, match="leave the grid"):
         grid.agent(ca.evaluate_policy(grid.cmdp, uniform(grid)))
@@ -168,7 +168,7 @@ def test_gymnasiums_pendulum_is_stepped_through_its_wrappers():
         following, (speeds + 0.75 * np.sin(angles) + 0.15 * torques).clip(-8, 8), atol=1e-6
     )
     seen, _ = env.reset(seed=0)
-    np.testing.assert_allclose(grid.locate([seen])[0], env.unwrapped.state, 1e-5)
+    np.testing.assert_allclose(grid._frame.locate([seen])[0], env.unwrapped.state, 1e-5)
     assert grid.agent(uniform(grid)).predict(seen)[0] in env.action_space
 
 
@@ -211,7 +211,7 @@ def test_observations_that_hide_the_state_need_locate(tmp_path):
         with pytest.raises(InputError, match="locate"):
             discretize(*arguments, locate=locate)
     grid = discretize(*arguments, locate=lambda x: 2 * x[:, ::-1])
-    assert grid.locate([[0.1, 0.2]]).tolist() == [[0.4, 0.2]]
+    assert grid._frame.locate([[0.1, 0.2]]).tolist() == [[0.4, 0.2]]
     save_cmdp(grid.cmdp, tmp_path / "model.npz")
     with pytest.raises(InputError, match="could not keep"):
         load_cmdp(tmp_path / "model.npz")._grid.locate([[0.1, 0.2]])
