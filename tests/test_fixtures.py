@@ -154,7 +154,7 @@ def test_a_fit_to_routes():
     run = ca.load_run(V2 / "routes")
     fit, network = run.result, run.tasks.network
     assert network.link_names == ("in", "lane", "ring1", "ring2", "out")
-    assert network.coordinates[2].tolist() == [2, 1]
+    assert network._coordinates[2].tolist() == [2, 1]
     assert (fit.weights[0], fit.pooled_budgets) == (
         pytest.approx(-np.log(3) / 2),
         {"kind=lane": 0.9},

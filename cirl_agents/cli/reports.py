@@ -222,7 +222,7 @@ def _source(run: Run, scenario: Scenario) -> str:
     """What was fitted or solved, and its size."""
     config, tasks = run.config, run.tasks
     if isinstance(tasks, RouteTasks):
-        links, turns = len(tasks.network.link_names), len(tasks.network.turns)
+        links, turns = len(tasks.network.link_names), len(tasks.network._turns)
         return (
             f"{config.get('links')}: {links:,} links, {turns:,} turns, {len(tasks):,} destinations"
         )

@@ -114,9 +114,9 @@ class RouteSolution(SharedSolution):
         """A row for each link, with the columns link, from, to, closed, logged and flow."""
         import pandas as pd
 
-        network, nodes = self.network, np.array(self.network.node_names, object)
-        ends = {"from": nodes[network.tails], "to": nodes[network.heads]}
-        counts = {"closed": network.closed, "logged": self.logged_flows, "flow": self.flows}
+        network, nodes = self.network, np.array(self.network._node_names, object)
+        ends = {"from": nodes[network._tails], "to": nodes[network._heads]}
+        counts = {"closed": network._closed, "logged": self.logged_flows, "flow": self.flows}
         return pd.DataFrame({"link": network.link_names, **ends, **counts})
 
     def plot(self, before: "RouteSolution | None" = None, ax: "Axes | None" = None) -> "Axes":

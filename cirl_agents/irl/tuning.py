@@ -45,7 +45,7 @@ Outcome = TypeVar("Outcome")
 def count_pairs(tasks: Sequence[Task]) -> int:
     """The state-action pairs of all the tasks, once for each step of a horizon."""
     if isinstance(tasks, RouteTasks):
-        return len(tasks.network.turns) * len(tasks)
+        return len(tasks.network._turns) * len(tasks)
     return pairs_in(tasks)
 
 

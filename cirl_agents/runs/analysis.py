@@ -116,6 +116,6 @@ def _report_flows(scenario: Scenario, fit: Fit | SharedFit, report: Reporter) ->
         assert isinstance(plan, RouteSolution)
         report(Measured(scenario.figures(plan, learned=True)))
         report(Produced(FLOWS, flow_columns(plan) | {"flow": plan.flows}))
-        if plan.network.coordinates is not None:
+        if plan.network._coordinates is not None:
             report.enter("Drawing")
             report(Produced(PICTURE, draw_routes(plan)))

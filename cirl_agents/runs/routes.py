@@ -73,7 +73,7 @@ def changed_routes(
     network = tasks.network
     if config.links or config.turns or config.nodes:
         network = _reloaded(network, trained, config)
-    if config.picture is not None and network.coordinates is None:
+    if config.picture is not None and network._coordinates is None:
         remedy = Remedy("give {} a table of 'node', 'x' and 'y'", nodes=...)
         raise InputError("--picture needs the coordinates of the nodes.", remedy)
     # A link's id may have commas in it, as (1, 2) does.

@@ -32,7 +32,7 @@ def draw_flows(
     from matplotlib.colors import LinearSegmentedColormap, Normalize
     from matplotlib.figure import Figure
 
-    if network.coordinates is None:
+    if network._coordinates is None:
         raise InputError(
             "The network has no coordinates, so it cannot be drawn.",
             Remedy("give load_network a table of 'node', 'x' and 'y' as {}", nodes=...),
@@ -43,10 +43,10 @@ def draw_flows(
         values = values - _by_link(network, "before", before)
     sizes = np.where(abs(values) > noise, abs(values), 0)
     top = sizes.max() or 1.0
-    starts, ends = network.coordinates[network.tails], network.coordinates[network.heads]
+    starts, ends = network._coordinates[network._tails], network._coordinates[network._heads]
     lengths = np.hypot(*(ends - starts).T)
     right = (ends - starts)[:, ::-1] * [1, -1] / np.where(lengths, lengths, 1)[:, None]
-    extent = np.ptp(network.coordinates, axis=0).max()
+    extent = np.ptp(network._coordinates, axis=0).max()
     widest = np.clip(0.25 * np.median(lengths), 0.006 * extent, 0.025 * extent)
     widths = widest * (0.08 * (sizes > 0) + 0.92 * sizes / top)
     inner = 0.04 * widest + _widths_inside(network, widths)
@@ -67,9 +67,9 @@ def draw_flows(
         linewidths=0,
     )
     ax.add_collection(painted)
-    if network.closed.any():
-        middles = ((starts + ends) / 2 + right * widest / 2)[network.closed]
-        ax.plot(*streets[network.closed].reshape(-1, 2).T, color="black", linewidth=0.8)
+    if network._closed.any():
+        middles = ((starts + ends) / 2 + right * widest / 2)[network._closed]
+        ax.plot(*streets[network._closed].reshape(-1, 2).T, color="black", linewidth=0.8)
         ax.plot(*middles.T, "X", color="black", mec="white", mew=0.5, label="Closed link")
         ax.legend(loc="upper left", bbox_to_anchor=(0, 0), frameon=False)
     ax.autoscale_view()
@@ -85,7 +85,7 @@ def _by_link(network: Network, name: str, given: Any) -> Floats:
         given = np.zeros(len(network.link_names))
         given[network._positions(name, list(some))] = as_floats(name, list(some.values()))
     values = as_floats(name, given)
-    require_shape(name, values, network.tails.shape)
+    require_shape(name, values, network._tails.shape)
     if values.min() < -_ROUNDING * abs(values).max():
         raise InputError(
             f"{name} is negative on link {network.link_names[values.argmin()]!r}.",
@@ -98,5 +98,5 @@ def _widths_inside(network: Network, widths: Floats) -> Floats:
     """The total width of each link's earlier parallel links, beside which it is drawn."""
     import pandas as pd
 
-    totals = pd.Series(widths).groupby([network.tails, network.heads]).cumsum()
+    totals = pd.Series(widths).groupby([network._tails, network._heads]).cumsum()
     return np.asarray(totals - widths)

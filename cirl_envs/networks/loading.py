@@ -77,12 +77,12 @@ def load_network(
         attributes.append(Attribute(U_TURN, True, back.astype(float)))
     return Network(
         _link_names=tuple(link_names),
-        node_names=tuple(node_names),
-        tails=tails,
-        heads=heads,
-        turns=pairs,
-        coordinates=None if nodes is None else _coordinates(nodes, columns, node_names),
-        closed=np.zeros(len(link_names), bool),
+        _node_names=tuple(node_names),
+        _tails=tails,
+        _heads=heads,
+        _turns=pairs,
+        _coordinates=None if nodes is None else _coordinates(nodes, columns, node_names),
+        _closed=np.zeros(len(link_names), bool),
         _attributes=tuple(attributes),
     )
 

@@ -51,12 +51,12 @@ class Network:
     """Directed links and the turns between them. It is immutable, and `load_network` makes one."""
 
     _link_names: tuple[str, ...]
-    node_names: tuple[str, ...]
-    tails: Ints  # (L,) the node that each link leaves
-    heads: Ints  # (L,) the node that it enters
-    turns: Ints  # (T, 2) each link with one that may follow it, in sorted order
-    coordinates: Floats | None  # (N, 2) x and y
-    closed: Bools  # (L,) the links that may not be used
+    _node_names: tuple[str, ...]
+    _tails: Ints  # (L,) the node that each link leaves
+    _heads: Ints  # (L,) the node that it enters
+    _turns: Ints  # (T, 2) each link with one that may follow it, in sorted order
+    _coordinates: Floats | None  # (N, 2) x and y
+    _closed: Bools  # (L,) the links that may not be used
     _attributes: tuple[Attribute, ...]
 
     def __post_init__(self) -> None:
@@ -66,10 +66,10 @@ class Network:
                 frozen(array)
 
     def __repr__(self) -> str:
-        closed = f" ({self.closed.sum():,} closed)" * bool(self.closed.any())
+        closed = f" ({self._closed.sum():,} closed)" * bool(self._closed.any())
         return (
-            f"Network({len(self.link_names):,} links{closed}, {len(self.node_names):,} nodes, "
-            f"{len(self.turns):,} turns, attributes {listing(self.attribute_names)})"
+            f"Network({len(self.link_names):,} links{closed}, {len(self._node_names):,} nodes, "
+            f"{len(self._turns):,} turns, attributes {listing(self._attribute_names)})"
         )
 
     @property
@@ -78,11 +78,11 @@ class Network:
         return self._link_names
 
     @property
-    def attribute_names(self) -> tuple[str, ...]:
+    def _attribute_names(self) -> tuple[str, ...]:
         """The columns of both tables, and `u_turn`."""
         return tuple(dict.fromkeys(column.name for column in self._attributes))
 
-    def attribute(self, name: str) -> Floats:
+    def _paid(self, name: str) -> Floats:
         """(T,) what each turn pays: the value of the link entered, plus that of the turn.
 
         `"kind=lane"` gives 1 where the column `kind` holds `lane`, and 0 elsewhere.
@@ -91,12 +91,12 @@ class Network:
         if "=" in name and self._spelled(name) is None:
             header, label = map(str.strip, name.split("=", 1))
         if (found := self._spelled(header)) is None:
-            known = listing(self.attribute_names, 20)
+            known = listing(self._attribute_names, 20)
             raise InputError(f"The network has no attribute {header!r}, only {known}.")
-        paid = np.zeros(len(self.turns))
+        paid = np.zeros(len(self._turns))
         for column in self._attributes:
             if column.name == found:
-                paid += column.values(label)[slice(None) if column.of_turns else self.turns[:, 1]]
+                paid += column.values(label)[slice(None) if column.of_turns else self._turns[:, 1]]
         return paid
 
     def close(self, links: Iterable[Any] | str | int) -> "Network":
@@ -104,9 +104,9 @@ class Network:
         several = isinstance(links, Iterable) and not isinstance(links, str)
         whole = isinstance(links, tuple) and look_up([str(links)], self.link_names)[0] >= 0
         ids = list(cast(Iterable[Any], links)) if several and not whole else [links]
-        closed = self.closed.copy()
+        closed = self._closed.copy()
         closed[self._positions("links", ids)] = True
-        return replace(self, closed=closed)
+        return replace(self, _closed=closed)
 
     def replace(self, attributes: Mapping[str, Any] | None = None, /, **more: Any) -> "Network":
         """The network with attributes of its links changed or added.
@@ -121,7 +121,7 @@ class Network:
 
     def _with_attribute(self, name: str, given: Any) -> "Network":
         old = next((x for x in self._attributes if x.name == name and not x.of_turns), None)
-        if old is None and name in self.attribute_names:
+        if old is None and name in self._attribute_names:
             raise InputError(f"{name!r} belongs to the turns; change it in their table.")
         numbers = np.zeros(len(self.link_names))
         some, new = by_label(given), Attribute(name, False, numbers)
@@ -149,7 +149,7 @@ class Network:
         return replace(self, _attributes=(*kept, *[new] * (old is None)))
 
     def _spelled(self, name: str) -> str | None:
-        place = look_up([name], names := self.attribute_names)[0]
+        place = look_up([name], names := self._attribute_names)[0]
         return names[place] if place >= 0 else None
 
     def _positions(self, argument: str, links: list[Any]) -> Ints:

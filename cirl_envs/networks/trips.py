@@ -24,7 +24,7 @@ class Trips(TripRows):
     Attributes:
         links: the links' numbers; trip i has `links[offsets[i] : offsets[i + 1]]`. In a trip of
             nodes, a link's row is that of the node which it enters.
-        turns: each step's place in `network.turns`; those of trip i begin at `offsets[i] - i`.
+        turns: each step's place in `network._turns`; those of trip i begin at `offsets[i] - i`.
     """
 
     links: Ints
@@ -68,7 +68,7 @@ def read_trips(
         columns: the table's own headers for any of those, or None to leave a column unread.
     """
     rows, kind, ids = read_rows(source, columns)
-    visited = _known(rows, kind, ids, network.link_names if kind == "link" else network.node_names)
+    visited = _known(rows, kind, ids, network.link_names if kind == "link" else network._node_names)
     if kind == "node":
         rows, visited = _links_between(network, rows, visited)
     turns = _turns(network, rows, visited)
@@ -112,36 +112,39 @@ def _known(rows: TripRows, kind: str, ids: Coded, names: tuple[str, ...]) -> Int
 def _links_between(network: Network, rows: TripRows, nodes: Ints) -> tuple[TripRows, Ints]:
     """Trips of nodes as trips of links."""
     shorter, at = _pick(rows, np.arange(len(rows.names)), 1)
-    ends, size = (network.tails, network.heads), len(network.node_names)
-    counts = _at_pairs(np.ones_like(network.tails), ends, size, nodes, at)
+    ends, size = (network._tails, network._heads), len(network._node_names)
+    counts = _at_pairs(np.ones_like(network._tails), ends, size, nodes, at)
     if (apart := at[counts == 0]).size:
-        _refuse_repeats(rows, "node", nodes, apart, network.node_names)
-        one, other = (network.node_names[nodes[apart[0] - back]] for back in (1, 0))
+        _refuse_repeats(rows, "node", nodes, apart, network._node_names)
+        one, other = (network._node_names[nodes[apart[0] - back]] for back in (1, 0))
         raise rows.error(apart, f"no link leads from node {one!r} to node {other!r}", *_REORDER)
     if (unclear := at[counts > 1]).size:
         tail, head = nodes[unclear[0] - 1], nodes[unclear[0]]
-        parallel = np.flatnonzero((network.tails == tail) & (network.heads == head))
+        parallel = np.flatnonzero((network._tails == tail) & (network._heads == head))
         raise rows.error(
             unclear,
             f"the links {listing([network.link_names[link] for link in parallel])} all lead from "
-            f"node {network.node_names[tail]!r} to node {network.node_names[head]!r}",
+            f"node {network._node_names[tail]!r} to node {network._node_names[head]!r}",
             Remedy("say which was taken in a column 'link'"),
             Remedy("keep only one of them in the network"),
         )
-    return shorter, _at_pairs(np.arange(len(network.tails)), ends, size, nodes, at)
+    return shorter, _at_pairs(np.arange(len(network._tails)), ends, size, nodes, at)
 
 
 def _turns(network: Network, rows: TripRows, links: Ints) -> Ints:
-    """Each step's place in `network.turns`."""
+    """Each step's place in `network._turns`."""
     at = _spans(rows.offsets[:-1] + 1, np.maximum(np.diff(rows.offsets) - 1, 0))
-    names, numbers = network.link_names, np.arange(len(network.turns)) + 1
-    turns = _at_pairs(numbers, tuple(network.turns.T), len(names), links, at) - 1
+    names, numbers = network.link_names, np.arange(len(network._turns)) + 1
+    turns = _at_pairs(numbers, tuple(network._turns.T), len(names), links, at) - 1
     if not (faults := at[turns < 0]).size:
         return turns
     _refuse_repeats(rows, "link", links, faults, names)
-    gaps = faults[network.heads[links[faults - 1]] != network.tails[links[faults]]]
+    gaps = faults[network._heads[links[faults - 1]] != network._tails[links[faults]]]
     one, other = links[(gaps if gaps.size else faults)[0] + np.array([-1, 0])]
-    end, start = network.node_names[network.heads[one]], network.node_names[network.tails[other]]
+    end, start = (
+        network._node_names[network._heads[one]],
+        network._node_names[network._tails[other]],
+    )
     if gaps.size:
         problem = (
             f"there is a gap: link {names[one]!r} ends at node {end!r}, but the next, "

@@ -38,8 +38,8 @@ def saved(tmp_path, text, name="links.csv"):
 
 
 def by_turn(network, name):
-    turns = (tuple(network.link_names[link] for link in turn) for turn in network.turns)
-    return dict(zip(turns, network.attribute(name), strict=True))
+    turns = (tuple(network.link_names[link] for link in turn) for turn in network._turns)
+    return dict(zip(turns, network._paid(name), strict=True))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -51,7 +51,7 @@ def test_turns_are_the_line_graph(seed):
     )
     expected = {(str(a), str(b)): graph.edges[b]["km"] for a, b in nx.line_graph(graph).edges()}
     assert by_turn(network := load_network(graph), "km") == expected
-    assert network.turns.tolist() == sorted(network.turns.tolist())
+    assert network._turns.tolist() == sorted(network._turns.tolist())
     table = nx.to_pandas_edgelist(graph, edge_key="key").sample(frac=1, random_state=seed)
     table["link"] = list(zip(table.source, table.target, table.key, strict=True))
     assert by_turn(load_network(table), "km") == expected
@@ -68,7 +68,7 @@ def test_a_step_pays_for_the_link_entered_and_the_turn(tmp_path):
     assert by_turn(network, "km") == {("07", "c"): 2.25, ("7", "07"): 0.5}
     for name in ("Left", "kind = Road", "left=1"):
         assert by_turn(network, name) == {("07", "c"): 1, ("7", "07"): 0}
-    assert network.attribute("lit").tolist() == [1, 1]
+    assert network._paid("lit").tolist() == [1, 1]
 
 
 def test_tables_as_people_save_them(tmp_path):
@@ -87,7 +87,7 @@ def test_a_column_is_refused_only_when_it_is_used(tmp_path):
         ("miles", "no attribute 'miles'"),
     ]:
         with pytest.raises(ca.InputError, match=message):
-            network.attribute(name)
+            network._paid(name)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_too_many_turns_are_refused_before_they_are_made():
 
 def test_a_series_whose_index_could_be_ids_or_positions_is_refused():
     links, km = {"from": [0, 1], "to": [1, 0]}, pd.Series([5, 6])
-    assert load_network(links | {"link": [0, 1]}).replace(km=km).attribute("km").tolist() == [6, 5]
+    assert load_network(links | {"link": [0, 1]}).replace(km=km)._paid("km").tolist() == [6, 5]
     with pytest.raises(ca.InputError, match="ids or their positions"):
         load_network(links | {"link": [1, 0]}).replace(km=km)
 
@@ -123,11 +123,11 @@ def test_a_series_whose_index_could_be_ids_or_positions_is_refused():
 def test_changes_leave_the_original_alone(tmp_path):
     network = load_network(saved(tmp_path, LINKS))
     changed = network.close("c").close([7]).replace({"KM": {"c": 9}}, toll=pd.Series({"07": 2}))
-    assert changed.closed.tolist() == [False, True, True]
-    assert changed.attribute("km").tolist() == [0.75, 9, 0.5]
-    assert changed.attribute("toll").tolist() == [0, 0, 2]
-    assert network.replace(km=[1, 2, 3]).attribute("km").tolist() == [2, 3, 1]
-    assert (network.closed.any(), network.attribute("km").tolist()) == (False, [0.75, 2, 0.5])
+    assert changed._closed.tolist() == [False, True, True]
+    assert changed._paid("km").tolist() == [0.75, 9, 0.5]
+    assert changed._paid("toll").tolist() == [0, 0, 2]
+    assert network.replace(km=[1, 2, 3])._paid("km").tolist() == [2, 3, 1]
+    assert (network._closed.any(), network._paid("km").tolist()) == (False, [0.75, 2, 0.5])
     with pytest.raises(ca.InputError, match="'d', which is no link"):
         network.close(["d"])
     with pytest.raises(ca.InputError, match="belongs to the turns"):
@@ -142,10 +142,10 @@ def test_an_undirected_graph_with_places_and_lists():
     nx.set_edge_attributes(graph, ["lane", "road"], "kind")
     network = load_network(graph)
     assert len(network.link_names) == 14
-    assert network.coordinates[network.node_names.index("(1, 2)")].tolist() == [1, 2]
-    assert network.close([((0, 0), (0, 1))]).closed.sum() == 1
+    assert network._coordinates[network._node_names.index("(1, 2)")].tolist() == [1, 2]
+    assert network.close([((0, 0), (0, 1))])._closed.sum() == 1
     lettered = load_network({"from": ["A", "B"], "to": ["B", "C"]})
-    assert lettered.close(("B", "C")).closed.tolist() == [False, True]
+    assert lettered.close(("B", "C"))._closed.tolist() == [False, True]
 
 
 def test_tntp_has_no_turn_at_a_zone(tmp_path):
@@ -154,7 +154,7 @@ def test_tntp_has_no_turn_at_a_zone(tmp_path):
     network = load_network(path, nodes=saved(tmp_path, nodes, "town_node.tntp"))
     expected = {("1", "2"): 5, ("1", "3"): 4, ("3", "4"): 3, ("4", "2"): 5, ("4", "3"): 4}
     assert by_turn(network, "length") == expected
-    assert network.coordinates.tolist() == [[1, 2], [3, 4], [5, 6]]
+    assert network._coordinates.tolist() == [[1, 2], [3, 4], [5, 6]]
     with pytest.raises(ca.InputError, match="lacks the nodes '2'"):
         load_network(path, nodes=pd.read_table(io.StringIO(nodes))[:2])
 
@@ -175,6 +175,6 @@ def test_a_damaged_tntp_file(tmp_path, text, message):
 @pytest.mark.skipif(not SIOUX_FALLS.exists(), reason="needs the Sioux Falls network")
 def test_sioux_falls():
     network = load_network(SIOUX_FALLS)
-    assert (len(network.link_names), len(network.node_names)) == (76, 24)
-    assert network.attribute("u_turn").sum() == 76  # Every road has both directions.
+    assert (len(network.link_names), len(network._node_names)) == (76, 24)
+    assert network._paid("u_turn").sum() == 76  # Every road has both directions.
     assert by_turn(network, "free_flow_time")["1", "4"] == 5

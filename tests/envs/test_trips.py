@@ -34,7 +34,7 @@ def table(kind, *trips):
 def routes(network, trips):
     """The links' ids, once the turns are seen to be the steps between them."""
     walks = [trips.links[a:b].tolist() for a, b in pairwise(trips.offsets)]
-    assert network.turns[trips.turns].tolist() == [[*x] for walk in walks for x in pairwise(walk)]
+    assert network._turns[trips.turns].tolist() == [[*x] for walk in walks for x in pairwise(walk)]
     assert [*zip(trips.origins, trips.destinations, strict=True)] == [(x[0], x[-1]) for x in walks]
     assert trips.links.dtype == trips.turns.dtype == np.int32
     return [[network.link_names[link] for link in walk] for walk in walks]
@@ -43,13 +43,13 @@ def routes(network, trips):
 def check_walks(network, seed):
     rng, walks = np.random.default_rng(seed), []
     for _ in range(30):
-        walk = [rng.integers(len(network.tails))]
+        walk = [rng.integers(len(network._tails))]
         for _ in range(rng.integers(1, 12)):
-            walk.append(rng.choice(network.turns[network.turns[:, 0] == walk[-1], 1]))
+            walk.append(rng.choice(network._turns[network._turns[:, 0] == walk[-1], 1]))
         walks += [walk] * (walk[-1] not in walk[:-1])
     ids = [[network.link_names[link] for link in walk] for walk in walks]
     nodes = [
-        [network.node_names[x] for x in (network.tails[w[0]], *network.heads[w])] for w in walks
+        [network._node_names[x] for x in (network._tails[w[0]], *network._heads[w])] for w in walks
     ]
     sources = [ids, dict(enumerate(ids))]
     for kind, lists in (("link", ids), ("node", nodes)):

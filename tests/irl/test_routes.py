@@ -41,8 +41,8 @@ def routes_of(network, trips):
 def table_of(network, weights):
     """(L, L) what each turn pays, and -inf where there is none."""
     table = np.full((len(network.link_names),) * 2, -np.inf)
-    table[tuple(network.turns.T)] = sum(x * network.attribute(k) for k, x in weights.items())
-    table[:, network.closed] = -np.inf
+    table[tuple(network._turns.T)] = sum(x * network._paid(k) for k, x in weights.items())
+    table[:, network._closed] = -np.inf
     return table
 
 
@@ -74,8 +74,8 @@ def turn_flows(network, routes, weights):
 
 
 def mean_of(name, network, routes, weights):
-    flows = turn_flows(network, routes, weights)[tuple(network.turns.T)]
-    return flows @ network.attribute(name) / len(routes)
+    flows = turn_flows(network, routes, weights)[tuple(network._turns.T)]
+    return flows @ network._paid(name) / len(routes)
 
 
 def named(fit):
@@ -151,9 +151,9 @@ def test_flows_after_a_closure_and_a_change():
 def test_stranded_trips_are_named():
     (network, trips, tasks), fit = town(), fitted()
     routes = routes_of(network, trips)
-    shut = network.turns[network.turns[:, 0] == routes[0][0], 1]
+    shut = network._turns[network._turns[:, 0] == routes[0][0], 1]
     changed = network.close([network.link_names[link] for link in shut])
-    graph = nx.DiGraph([(a, b) for a, b in network.turns.tolist() if b not in shut])
+    graph = nx.DiGraph([(a, b) for a, b in network._turns.tolist() if b not in shut])
     graph.add_nodes_from(range(len(network.link_names)))
     able = [x[0] not in shut and nx.has_path(graph, x[0], x[-1]) for x in routes]
     cut = tasks.on(changed)
@@ -187,7 +187,7 @@ def test_a_cap_on_a_pooled_cost_has_the_price_that_meets_it():
 def test_an_impossible_cap_gives_the_least_that_can_be_met():
     (network, trips, tasks), fit = town(), fitted()
     graph = nx.DiGraph()
-    graph.add_weighted_edges_from(zip(*network.turns.T, network.attribute("signal"), strict=True))
+    graph.add_weighted_edges_from(zip(*network._turns.T, network._paid("signal"), strict=True))
     routes = routes_of(network, trips)
     least = np.mean([nx.dijkstra_path_length(graph, x[0], x[-1]) for x in routes])
     for cap in (0.0, 0.99 * least):
@@ -312,7 +312,7 @@ def test_other_units_and_orders_change_nothing():
 
 def test_a_feature_that_every_route_pays_alike_is_not_identified():
     network, trips, _ = town()
-    north = network.coordinates[network.heads, 1] - network.coordinates[network.tails, 1]
+    north = network._coordinates[network._heads, 1] - network._coordinates[network._tails, 1]
     tasks = ca.route_tasks(network.replace(north=north), trips, [*TRUTH, "north"])
     fit = ca.fit_shared_reward(tasks, tasks.rewards, estimator="likelihood")
     assert fit.weights[:3] == pytest.approx(fitted().weights, abs=1e-5)
@@ -428,7 +428,7 @@ def test_folds_and_resamples_get_their_share_of_a_pooled_budget():
 
 def test_a_what_if_that_the_trips_cannot_answer_draws_a_warning():
     network = load_network(FORK | {"toll": [0] * 4, "kind": ["Lane", "road", "lane", "road"]})
-    assert network.replace(kind={"d": "LANE"}).attribute("kind=lane").tolist() == [0, 1, 1, 1]
+    assert network.replace(kind={"d": "LANE"})._paid("kind=lane").tolist() == [0, 1, 1, 1]
     tasks = ca.route_tasks(network, FORK_TRIPS, ["km", "toll"])
     fit = ca.fit_shared_reward(tasks, tasks.rewards, estimator="likelihood")
     with pytest.warns(ca.FitWarning, match="did not identify the weight of 'toll'"):

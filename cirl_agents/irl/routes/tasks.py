@@ -51,7 +51,7 @@ class RouteTasks(Sequence[Task]):
         self._ends, self._task_of = np.unique(trips.destinations, return_inverse=True)
         self.trip_names = tuple(trips.names.tolist())
         self.destinations = tuple(network.link_names[link] for link in self._ends)
-        size, left = len(network.link_names), network.turns[:, 0]
+        size, left = len(network.link_names), network._turns[:, 0]
         self._actions = np.arange(len(left)) - left.searchsorted(left)
         self._shape = size, int(self._actions.max()) + 1
         if (values := np.prod(self._shape) * (len(features) + len(costs))) > MAX_VALUES:
@@ -71,7 +71,7 @@ class RouteTasks(Sequence[Task]):
         _require_network(network)
         places = _places_in(network, own)
         self._warn_of_unread(network, places)
-        if network.link_names != own.link_names or not np.array_equal(network.turns, own.turns):
+        if network.link_names != own.link_names or not np.array_equal(network._turns, own._turns):
             ids = np.array(own.link_names, object)[trips.links]
             table = {"trip": trips.names.repeat(np.diff(trips.offsets)), "link": ids}
             found = read_trips(network, table)
@@ -88,9 +88,9 @@ class RouteTasks(Sequence[Task]):
     @cached_property
     def stranded(self) -> tuple[str, ...]:
         """The names of the trips that closed links leave with no route."""
-        if not self.network.closed.any():
+        if not self.network._closed.any():
             return ()
-        lost = self._model.stranded(self._model.allowed) | self.network.closed[self._trips.origins]
+        lost = self._model.stranded(self._model.allowed) | self.network._closed[self._trips.origins]
         return tuple(self._trips.names[lost].tolist())
 
     def __len__(self) -> int:
@@ -151,7 +151,7 @@ class RouteTasks(Sequence[Task]):
 
     def _require_open(self) -> None:
         """Refuse logged trips on closed links, which no reward explains."""
-        if (shut := np.flatnonzero(self.network.closed[self._trips.links])).size:
+        if (shut := np.flatnonzero(self.network._closed[self._trips.links])).size:
             name = self.network.link_names[self._trips.links[shut[0]]]
             remedy = Remedy("fit and score on the network as it was, and only plan on this one")
             raise self._trips.error(shut, f"link {name!r} is closed", remedy)
@@ -206,14 +206,14 @@ class RouteTasks(Sequence[Task]):
 
     def _check_scale(self, name: str) -> None:
         """A huge value that every route pays would drown the differences between the routes."""
-        trips, sizes = self._trips, np.abs(self.network.attribute(name))
+        trips, sizes = self._trips, np.abs(self.network._paid(name))
         paid, used = sizes[trips.turns], np.unique(sizes[np.unique(trips.turns)])
         used = used[used > ROUNDING * used[-1]]
         for gap in np.flatnonzero(used[1:] > HUGE * used[:-1])[-1:]:
             large = paid > used[gap]
             if np.count_nonzero(paid[~large] >= used[0]) < large.sum() / 10:
                 continue
-            link = self.network.link_names[self.network.turns[trips.turns[large.argmax()], 1]]
+            link = self.network.link_names[self.network._turns[trips.turns[large.argmax()], 1]]
             problem = (
                 f"{name!r} is {paid[large.argmax()]:g} on link {link!r}, over {HUGE:,.0f} times "
                 "its usual values, which a fit may then miss."
@@ -227,19 +227,19 @@ class RouteTasks(Sequence[Task]):
         """(L, A, n) those attributes of each turn."""
         table = np.zeros((*self._shape, len(names)))
         for index, name in enumerate(names):
-            table[self.network.turns[:, 0], self._actions, index] = self.network.attribute(name)
+            table[self.network._turns[:, 0], self._actions, index] = self.network._paid(name)
         return frozen(table)
 
     @cached_property
     def _pairs(self) -> Ints:
         """(T,) each turn's row among the states and actions."""
-        return self.network.turns[:, 0].astype(np.intp) * self._shape[1] + self._actions
+        return self.network._turns[:, 0].astype(np.intp) * self._shape[1] + self._actions
 
     @cached_property
     def _model(self) -> RoadModel:
-        (size, width), trips, entered = self._shape, self._trips, self.network.turns[:, 1]
+        (size, width), trips, entered = self._shape, self._trips, self.network._turns[:, 1]
         ahead, allowed = np.zeros(self._shape, np.int32), np.zeros(self._shape, bool)
-        ahead.flat[self._pairs], allowed.flat[self._pairs] = entered, ~self.network.closed[entered]
+        ahead.flat[self._pairs], allowed.flat[self._pairs] = entered, ~self.network._closed[entered]
         moves = sparse.csr_array(
             (np.ones(len(entered)), (self._pairs, entered)), (ahead.size, size)
         )
@@ -269,7 +269,7 @@ class RouteTasks(Sequence[Task]):
         return self._log(self._trips, None)
 
     def _log(self, trips: Trips, terminated: Bools | None) -> Demonstrations:
-        left, entered = self.network.turns[trips.turns].T
+        left, entered = self.network._turns[trips.turns].T
         return Demonstrations(
             left,
             self._actions[trips.turns],
@@ -310,7 +310,7 @@ def route_tasks(
     _require_network(network)
     features, costs = ([x] if isinstance(x, str) else list(x) for x in (features, costs))
     if not features:
-        known = listing(network.attribute_names, 20)
+        known = listing(network._attribute_names, 20)
         raise InputError(f"features is empty; name some of the network's attributes: {known}.")
     for argument, names in (("features", features), ("costs", costs)):
         as_names(argument, names, len(names))
@@ -321,8 +321,8 @@ def route_tasks(
 def _places_in(network: Network, own: Network) -> Ints:
     """Each of the `own` links' number in a changed network, or -1. It must keep its ends."""
     places = look_up(own.link_names, network.link_names)
-    nodes = look_up(own.node_names, network.node_names)
-    ends = nodes[own.tails] != network.tails[places], nodes[own.heads] != network.heads[places]
+    nodes = look_up(own._node_names, network._node_names)
+    ends = nodes[own._tails] != network._tails[places], nodes[own._heads] != network._heads[places]
     if (moved := (ends[0] | ends[1]) & (places >= 0)).any():
         raise InputError(
             f"Link {own.link_names[moved.argmax()]!r} joins other nodes in the changed network "

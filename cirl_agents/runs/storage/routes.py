@@ -81,18 +81,18 @@ def network_tables(network: Network, headers: Mapping[str, str]) -> dict[str, Na
 
 
 def _tables(network: Network, headers: Mapping[str, str]) -> dict[str, Columns]:
-    links, nodes = [*network.link_names], [*network.node_names]
+    links, nodes = [*network.link_names], [*network._node_names]
     ids: dict[str, Columns] = {
         "links": {
             "link": Coded(np.arange(len(links)), links),
-            "from": Coded(network.tails, nodes),
-            "to": Coded(network.heads, nodes),
+            "from": Coded(network._tails, nodes),
+            "to": Coded(network._heads, nodes),
         },
         "turns": {
-            x: Coded(network.turns[:, i], links) for i, x in enumerate(("link", "next_link"))
+            x: Coded(network._turns[:, i], links) for i, x in enumerate(("link", "next_link"))
         },
     }
-    if (places := network.coordinates) is not None:
+    if (places := network._coordinates) is not None:
         ids["nodes"] = {"node": Coded(np.arange(len(nodes)), nodes)}
         ids["nodes"] |= {"x": places[:, 0], "y": places[:, 1]}
     tables = {name: {headers.get(k, k): x for k, x in own.items()} for name, own in ids.items()}
