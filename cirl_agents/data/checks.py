@@ -53,7 +53,7 @@ def renumber(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
     """The part of `align` that gives labels the model's numbers, and refuses other numbers."""
     require_demonstrations(demos)
     refuse_spread(cmdp, demos)
-    demos = demos if demos.tabular else labelled_for(cmdp, demos)
+    demos = demos if demos._tabular else labelled_for(cmdp, demos)
     require_tabular(demos)
     changes = _renumbered(cmdp, demos, "state") | _renumbered(cmdp, demos, "action")
     if changes or demos.provisional:
@@ -78,7 +78,7 @@ def require_demonstrations(demos: object) -> None:
 
 def require_tabular(demos: Demonstrations) -> None:
     """Refuse a log of observations or actions themselves, where a table's indices are needed."""
-    if demos.tabular:
+    if demos._tabular:
         return
     columns = {"observations": demos.states, "actions": demos.actions}
     held = " and ".join(

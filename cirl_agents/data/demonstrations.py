@@ -194,7 +194,7 @@ class Demonstrations:
         )
 
     @property
-    def tabular(self) -> bool:
+    def _tabular(self) -> bool:
         """Whether both the states and the actions are indices."""
         return self.states.ndim == self.actions.ndim == 1
 

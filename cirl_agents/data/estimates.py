@@ -85,7 +85,7 @@ def log_likelihood(policy: Any, demos: Demonstrations, *, cmdp: CMDP | None = No
     require_demonstrations(demos)
     if cmdp is None:
         require_tabular(demos)
-    elif not demos.tabular:
+    elif not demos._tabular:
         demos = align(cmdp, demos)
     table = as_floats("policy", getattr(policy, "policy", policy))
     if table.ndim == 1 and table.size:

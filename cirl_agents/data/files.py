@@ -100,7 +100,7 @@ def save_demonstrations(
     elif suffix == ".npz":
         stored, version = (
             log_as_stored(demos),
-            1 if demos.tabular and not has_own_steps(demos) else 2,
+            1 if demos._tabular and not has_own_steps(demos) else 2,
         )
         write_arrays(path, _KIND, stored.arrays, stored.metadata, version)
     elif suffix in (".csv", ".tsv"):

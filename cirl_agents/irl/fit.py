@@ -376,7 +376,7 @@ def _finite_fit(
     yield FEWER_FEATURES
     if any(is_spread(task.expert, task.cmdp) for task in tasks):
         yield Remedy("use a finer grid, since a real expert can beat every policy on a coarse one")
-    logs = all(isinstance(x.expert, Demonstrations) and x.expert.tabular for x in tasks)
+    logs = all(isinstance(x.expert, Demonstrations) and x.expert._tabular for x in tasks)
     if logs and not likelihood and not refusal_of("likelihood", regularizer, None):
         yield Remedy("use {}, which needs less data", estimator="likelihood")
 

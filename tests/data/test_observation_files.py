@@ -147,7 +147,7 @@ def test_whole_numbers_that_were_labels_still_are_and_fit_the_same_model():
     table = {"episode": np.repeat(range(3), demos.lengths), "action": demos.actions}
     labelled = ca.load_demonstrations(table | {"state": demos.states, "state_0": demos.actions})
     cmdp = ca.estimate_model(demos, 0.9).cmdp
-    assert labelled.tabular
+    assert labelled._tabular
     assert np.array_equal(ca.clone_policy(cmdp, labelled), ca.clone_policy(cmdp, demos))
 
 

@@ -51,7 +51,7 @@ def swing(observations):
 def test_episodes_keep_their_shape_and_dtype_when_sliced():
     walk = np.arange(24, dtype=np.float32).reshape(4, 2, 3)
     demos = ca.Demonstrations.from_episodes([(walk, [0, 1, 2]), (walk[2:], [1])])
-    assert not demos.tabular
+    assert not demos._tabular
     assert (demos.states.shape, demos.states.dtype) == ((4, 2, 3), np.float32)
     assert np.array_equal(demos[[1, 0]].next_states, walk[[3, 1, 2, 3]])
     states, actions = demos[1]

@@ -94,7 +94,7 @@ def require_steps_in_rows(demos: Demonstrations, header: str) -> None:
     alike = demos.states.shape == demos.actions.shape and demos.actions.dtype.kind in "iu"
     if (
         alike
-        and not demos.tabular
+        and not demos._tabular
         and len(demos) == len(demos.states)
         and demos.actions[0].size > 1
     ):
