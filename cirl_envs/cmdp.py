@@ -81,7 +81,6 @@ class CMDP(Summarized):
 
     Attributes:
         n_states, n_actions: S and A.
-        given_transitions: CSR (S*A, S), shared by the models that `replace` makes from this one.
         reward: (S, A) expected reward of a step, or None.
         costs: (S, A, K) expected costs of a step.
         given_reward, given_costs: the same in the shapes in which they were given.
@@ -89,7 +88,7 @@ class CMDP(Summarized):
 
     n_states: int
     n_actions: int
-    given_transitions: Sparse
+    _given_transitions: Sparse
     initial: Floats
     discount: float
     horizon: int | None = None
@@ -132,7 +131,7 @@ class CMDP(Summarized):
     @cached_property
     def transitions(self) -> Sparse:
         """CSR (S*A, S), in which terminal states stay where they are."""
-        rows = self.given_transitions
+        rows = self._given_transitions
         return absorbing(rows, self.terminal) if self.terminal.any() else rows
 
     @property
@@ -202,13 +201,13 @@ class CMDP(Summarized):
         shape = (self.n_states, self.n_actions, values.shape[-1])
         ended = self.terminal[:, None, None]
         if values.ndim == 4:
-            moves = self.given_transitions.tocoo()
+            moves = self._given_transitions.tocoo()
             table = np.zeros((self.n_states * self.n_actions, shape[2]))
             outcomes = values[*divmod(moves.row, self.n_actions), moves.col]
             np.add.at(table, moves.row, moves.data[:, None] * outcomes)
             values = table.reshape(shape)
         elif values.ndim == 2 and values[self.terminal].any():
-            on_entry = self.given_transitions @ (values * ended[:, 0])
+            on_entry = self._given_transitions @ (values * ended[:, 0])
             values = values[:, None] + on_entry.reshape(shape)
         elif values.ndim == 2:
             values = np.broadcast_to(values[:, None], shape)
@@ -322,7 +321,7 @@ class CMDP(Summarized):
     def _set_dynamics(self, given: dict[str, Any]) -> None:
         """Store any new transitions and terminal states, and `allowed` as it was given."""
         store = vars(self).update
-        rows = as_rows(given["transitions"]) if "transitions" in given else self.given_transitions
+        rows = as_rows(given["transitions"]) if "transitions" in given else self._given_transitions
         shape = (rows.shape[1], rows.shape[0] // rows.shape[1])
         if "terminal" in given:
             ends = np.zeros(shape[0], bool) if given["terminal"] is None else given["terminal"]
@@ -332,7 +331,7 @@ class CMDP(Summarized):
         self._unmasked["allowed"] = as_mask("allowed", mask, shape)
         store(n_states=shape[0], n_actions=shape[1])
         if "transitions" in given:
-            store(given_transitions=checked_rows(rows, self.terminal))
+            store(_given_transitions=checked_rows(rows, self.terminal))
 
     def _set_duration(self, given: dict[str, Any]) -> None:
         """Store any new discount and horizon, and check that the sums of an episode can end."""
@@ -358,7 +357,7 @@ class CMDP(Summarized):
             self._unmasked["reward"] = None
         else:
             if lists_matrices(given):
-                paid = self.given_transitions.multiply(interleaved("reward", given))
+                paid = self._given_transitions.multiply(interleaved("reward", given))
                 given = paid.sum(axis=1).reshape(self.n_states, self.n_actions)
             reward = self._checked("reward", given, ())
             table = frozen(self.tabulate(reward[..., None]))
@@ -369,7 +368,7 @@ class CMDP(Summarized):
         mask, reward, cause = self._unmasked["allowed"], self._unmasked["reward"], "allowed"
         if reward is not None and (marked := reward == -np.inf).any():
             if marked.ndim == 3:
-                marked = pairs_that_risk(self.given_transitions, marked)
+                marked = pairs_that_risk(self._given_transitions, marked)
             mask, cause = mask & ~marked, "allowed, with the rewards of -inf,"
         elif not changed:
             return
@@ -379,12 +378,12 @@ class CMDP(Summarized):
             raise InputError(
                 f"{cause} leaves state {stuck.argmax()} no action; allow one, or make it terminal."
             )
-        require_moves(self.given_transitions, mask & ~self.terminal[:, None])
+        require_moves(self._given_transitions, mask & ~self.terminal[:, None])
 
     def _warn_of_traps(self, reopened: Bools) -> None:
         for state in np.flatnonzero(reopened).tolist():
             pairs = state * self.n_actions + np.flatnonzero(self.allowed[state])
-            if (self.given_transitions[pairs].indices == state).all():
+            if (self._given_transitions[pairs].indices == state).all():
                 ModelWarning._issue(
                     f"State {state} is no longer terminal, but its transitions never leave it. "
                     "If it is not meant as a trap, give `transitions` with its moves."

@@ -91,7 +91,7 @@ def save_cmdp(cmdp: CMDP, path: str | os.PathLike[str]) -> None:
 def model_as_stored(cmdp: CMDP) -> Stored:
     """The content of a model's file."""
     arrays = {
-        **csr_arrays("transitions", cmdp.given_transitions),
+        **csr_arrays("transitions", cmdp._given_transitions),
         "initial": cmdp.initial,
         "costs": cmdp._unmasked["costs"],
         "budgets": cmdp.budgets,

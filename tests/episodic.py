@@ -38,7 +38,7 @@ def ending_model(seed, n_states=9, n_actions=3, discount=1.0, horizon=None, ends
 
 def cube(cmdp):
     """The moves between states that are not terminal, (S, A, S)."""
-    moves = cmdp.given_transitions.toarray().reshape(cmdp.n_states, cmdp.n_actions, -1)
+    moves = cmdp._given_transitions.toarray().reshape(cmdp.n_states, cmdp.n_actions, -1)
     return moves * ~cmdp.terminal * ~cmdp.terminal[:, None, None]
 
 
@@ -103,7 +103,7 @@ def induction(cmdp, reward, weight=1.0, steps=None):
 
 def simulate(cmdp, policy, episodes, seed=0):
     """Whole episodes of an (S, A) or (H, S, A) policy."""
-    rng, moves, found = np.random.default_rng(seed), cmdp.given_transitions.toarray().cumsum(1), []
+    rng, moves, found = np.random.default_rng(seed), cmdp._given_transitions.toarray().cumsum(1), []
     for state in rng.choice(cmdp.n_states, episodes, p=cmdp.initial):
         states, actions = [state], []
         while not cmdp.terminal[states[-1]] and len(actions) != cmdp.horizon:

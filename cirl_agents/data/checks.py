@@ -229,7 +229,7 @@ def _warn_about_transitions(cmdp: CMDP, demos: Demonstrations) -> None:
         known = np.flatnonzero(targets != UNKNOWN)
         if not known.size:
             return known
-        never: Bools = cheapest_form(cmdp.given_transitions)[pairs[known], targets[known]] == 0
+        never: Bools = cheapest_form(cmdp._given_transitions)[pairs[known], targets[known]] == 0
         if cmdp.terminal.any():  # A log may go on in a terminal state, but not leave it.
             ended = np.flatnonzero(cmdp.terminal[demos.states[known]])
             never[ended] = targets[known[ended]] != demos.states[known[ended]]
@@ -263,7 +263,7 @@ def _moves_by_chance(cmdp: CMDP, pairs: Ints) -> float:
     """
     if cmdp.counts is None or not label_width(cmdp.state_names):
         return 0
-    outcomes = np.diff(cmdp.given_transitions.indptr)[pairs]
+    outcomes = np.diff(cmdp._given_transitions.indptr)[pairs]
     return float((outcomes / np.maximum(cmdp.counts.ravel()[pairs] + outcomes, 1)).sum())
 
 

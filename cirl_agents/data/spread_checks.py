@@ -89,7 +89,7 @@ def _of_moves(log: SpreadLog) -> Iterator[Message]:
     if len(steps) < 2:
         return
     steps = np.random.default_rng(0).permutation(steps)[:_TESTED_STEPS]
-    onward = (log.on_pairs(steps) @ cmdp.given_transitions)[:, : lattice.size].tocoo()
+    onward = (log.on_pairs(steps) @ cmdp._given_transitions)[:, : lattice.size].tocoo()
     origins, going = log.states[steps], np.bincount(onward.row, onward.data, len(steps))
     moves = lattice.moves(origins[onward.row], lattice.points[onward.col])
     expected = np.column_stack(

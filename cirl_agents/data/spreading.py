@@ -109,7 +109,7 @@ class SpreadLog:
         table: Floats = mass.reshape(cmdp.allowed.shape)
         table[cmdp.terminal] = 0
         if cmdp.terminal.any() and not units.episodic:
-            entries = (mass @ cmdp.given_transitions)[cmdp.terminal]
+            entries = (mass @ cmdp._given_transitions)[cmdp.terminal]
             entries = entries if entries.any() else np.ones(len(entries))
             ended = max(1 - table.sum(), 0) * entries / entries.sum()
             table[cmdp.terminal] = ended[:, None] / cmdp.n_actions

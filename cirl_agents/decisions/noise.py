@@ -37,7 +37,7 @@ def drawn_errors(
     fitted, influences = _influences(peak)
     models = [task.cmdp for task in (*tasks, *fitted)]
     groups = sharing(models)
-    large = sum(task.cmdp.given_transitions.nnz for task in tasks) > LARGE_MODEL
+    large = sum(task.cmdp._given_transitions.nnz for task in tasks) > LARGE_MODEL
     every_seed = np.random.default_rng(seed).integers(
         2**63, size=(FEW_DRAWS if large else DRAWS, len(groups))
     )

@@ -144,7 +144,7 @@ class Reward:
             found["tasks"] = OnDemand(partial(self.at_prices, given, prices_of(found)), len(given))
         model = given._model
         turns = sum(size * x.visits.ravel() for size, x in zip(sizes, solutions, strict=True))
-        flows, logged = (x @ model.given_transitions for x in (turns, model.taken.sum(axis=0)))
+        flows, logged = (x @ model._given_transitions for x in (turns, model.taken.sum(axis=0)))
         return RouteSolution(**found, network=given.network, flows=flows, logged_flows=logged)
 
 

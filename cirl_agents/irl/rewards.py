@@ -238,7 +238,7 @@ def features_of(
     values, entered = feature_parts(rewards, cmdp, features)
     if entered is None:
         return values
-    return values + (cmdp.given_transitions @ entered).reshape(values.shape)
+    return values + (cmdp._given_transitions @ entered).reshape(values.shape)
 
 
 def feature_parts(

@@ -69,7 +69,7 @@ def _huge(cmdp: CMDP, table: Floats | Sparse, taken: Bools) -> Bools:
     if per_pair := table.shape[0] != cmdp.n_states:
         met = (taken & live).ravel()
     else:  # A terminal state's value is met on entry.
-        met = taken.any(axis=1) | (cmdp.terminal & (taken.ravel() @ cmdp.given_transitions > 0))
+        met = taken.any(axis=1) | (cmdp.terminal & (taken.ravel() @ cmdp._given_transitions > 0))
     sizes = Ranges.of(table, met).sizes
     scaled = abs(table) * np.divide(1, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
     apart = (scaled > LARGE).sum(axis=0) == (scaled > HUGE).sum(axis=0)

@@ -59,7 +59,7 @@ class Columns:
             per_state = source.ndim == 2 and source.shape[0] == cmdp.n_states
             self._blocks.append(_Block(cheapest_form(as_rows(cmdp, source)), span, per_state))
             if per_state and len(terminal) and abs(source[terminal]).sum():
-                entering = cmdp.given_transitions[:, terminal]
+                entering = cmdp._given_transitions[:, terminal]
                 on_entry = entering @ sparse.csr_array(source[terminal])
                 if on_entry.nnz:
                     self._blocks.append(_Block(cheapest_form(on_entry), span, False))

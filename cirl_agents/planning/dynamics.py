@@ -42,7 +42,7 @@ def cheapest_form(matrix: Floats | Sparse) -> Floats | Sparse:
 
 def moves_of(cmdp: CMDP) -> Floats | Sparse:
     """The (S*A, S) transitions in the form that multiplies fastest."""
-    moves = cheapest_form(source_of(cmdp).given_transitions)
+    moves = cheapest_form(source_of(cmdp)._given_transitions)
     return LayeredMoves.of(moves, cmdp.horizon) if isinstance(cmdp, Unrolled) else moves
 
 
@@ -107,7 +107,7 @@ class Dynamics:
     def _traps(self, used: Bools, starts: Bools) -> str:
         """Words for where the `used` pairs lead from `starts` with no way out, if elsewhere."""
         cmdp = self.cmdp
-        ahead = reached(cmdp.given_transitions, used & ~cmdp.terminal[:, None], starts)
+        ahead = reached(cmdp._given_transitions, used & ~cmdp.terminal[:, None], starts)
         if not (traps := ahead & ~starts & ~leading_to(cmdp, used, cmdp.terminal)).any():
             return ""
         return f": there is no way to one from {self.in_words(np.flatnonzero(traps))}"
@@ -223,7 +223,7 @@ class Dynamics:
     def flow_matrix(self) -> Sparse:
         """E − γP, sparse (S*A, S), with the rows and columns of terminal states empty."""
         live = self.live(np.ones(self.shape))
-        matrix = mixing(live).T - self.discount * self.cmdp.given_transitions
+        matrix = mixing(live).T - self.discount * self.cmdp._given_transitions
         if len(self.terminal):
             matrix = sparse.diags_array(live.ravel()) @ matrix @ sparse.diags_array(live[:, 0])
         return sparse.csr_array(matrix)
@@ -240,7 +240,7 @@ class Dynamics:
     def _until_the_end(self, policy: Floats) -> System:
         """The system of a policy in the states that it visits. It must be sure to end."""
         cmdp, used = self.cmdp, policy > 0
-        visited = reached(cmdp.given_transitions, used & ~cmdp.terminal[:, None], self.start > 0)
+        visited = reached(cmdp._given_transitions, used & ~cmdp.terminal[:, None], self.start > 0)
         if not (stuck := visited & ~leading_to(cmdp, used, cmdp.terminal)).any():
             system = self.system(policy * visited[:, None])
             stuck[self.acted_in] = np.isinf(self.lengths(system))
@@ -288,7 +288,7 @@ class Dynamics:
         taken = used & ~self.cmdp.terminal[:, None]
         if isinstance(self.transitions, LayeredMoves):
             return self.transitions.reached(taken, self._starts)
-        return reached(self.cmdp.given_transitions, taken, self._starts)
+        return reached(self.cmdp._given_transitions, taken, self._starts)
 
     def distance(self, difference: Floats) -> float:
         """The 2-norm of an (S, A) change of the reward, less any constant that changes nothing."""

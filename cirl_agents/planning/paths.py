@@ -12,7 +12,7 @@ from cirl_envs.transitions import reached
 
 def _risking(cmdp: CMDP, states: Bools) -> Bools:
     """The (S, A) pairs that may lead to one of the (S,) `states`. No terminal state has any."""
-    chances = (cmdp.given_transitions @ states.astype(float)).reshape(cmdp.allowed.shape)
+    chances = (cmdp._given_transitions @ states.astype(float)).reshape(cmdp.allowed.shape)
     return np.asarray((chances > 0) & ~cmdp.terminal[:, None])
 
 
@@ -48,7 +48,7 @@ def quickest_actions(cmdp: CMDP, used: Bools) -> Ints:
     """(S,) for each state, one of the `used` actions that heads for an end; −1 if none can."""
     from scipy.sparse.csgraph import dijkstra
 
-    ends, moves = np.flatnonzero(cmdp.terminal), cmdp.given_transitions
+    ends, moves = np.flatnonzero(cmdp.terminal), cmdp._given_transitions
     steps: Floats = dijkstra(_backward(cmdp, used), indices=ends, unweighted=True, min_only=True)
     steps[np.isinf(steps)] = 2.0 * cmdp.n_states
     pairs = np.repeat(np.arange(moves.shape[0]), np.diff(moves.indptr))
@@ -73,6 +73,6 @@ def states_in_words(cmdp: CMDP, states: Ints) -> str:
 def _backward(cmdp: CMDP, used: Bools) -> Sparse:
     """(S, S), with an entry from each state to those from which a `used` pair may lead there."""
     taken = (used & ~cmdp.terminal[:, None]).astype(float)
-    chain = mixing(taken) @ cmdp.given_transitions
+    chain = mixing(taken) @ cmdp._given_transitions
     chain.eliminate_zeros()
     return sparse.csr_array(chain.T)

@@ -26,7 +26,7 @@ def rough_gram(
 ) -> tuple[Floats, Floats]:
     """As `advantage_gram`, with the values (S, N). They improve on a `guess`, which is used up."""
     assert isinstance(system, KrylovSystem)
-    dynamics, moves = columns.dynamics, columns.dynamics.cmdp.given_transitions
+    dynamics, moves = columns.dynamics, columns.dynamics.cmdp._given_transitions
     n_actions = dynamics.shape[1]
     means = _centred(columns, policy, row_sums(weights), np.float32)
     values = np.zeros_like(means) if guess is None else guess

@@ -30,8 +30,8 @@ class Unrolled(CMDP):
     horizon: int
 
     @cached_property
-    def given_transitions(self) -> Sparse:
-        moves, size = self.source.given_transitions, self.source.n_states
+    def _given_transitions(self) -> Sparse:
+        moves, size = self.source._given_transitions, self.source.n_states
         onward = sparse.kron(sparse.eye_array(self.horizon - 1), moves, format="csr")
         count = moves.shape[0] + self.n_actions
         arrays = (
@@ -64,7 +64,7 @@ def per_pair(cmdp: CMDP, values: Floats | Sparse) -> Sparse:
     if values.shape[0] != cmdp.n_states:
         return values
     own, ends = np.arange(cmdp.allowed.size) // cmdp.n_actions, np.flatnonzero(cmdp.terminal)
-    return values[own] + cmdp.given_transitions[:, ends] @ values[ends]
+    return values[own] + cmdp._given_transitions[:, ends] @ values[ends]
 
 
 def unrolled(cmdp: CMDP) -> CMDP:

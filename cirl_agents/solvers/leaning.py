@@ -25,7 +25,7 @@ def leaning_doubts(cmdp: CMDP, visits: Floats) -> tuple[str, ...]:
 def _is_random(cmdp: CMDP) -> bool:
     """Whether the steps of some pair differed in where they led, their costs or their reward."""
     assert cmdp.counts is not None
-    if (np.diff(cmdp.given_transitions.indptr)[cmdp.counts.ravel() > 0] > 1).any():
+    if (np.diff(cmdp._given_transitions.indptr)[cmdp.counts.ravel() > 0] > 1).any():
         return True
     if (tally := cmdp._tally) is None:
         return False

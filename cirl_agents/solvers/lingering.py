@@ -95,7 +95,7 @@ def _check_traps(term: TaskTerm, regularizer: PolicyRegularizer | None) -> None:
     # No budget pays for a cost in every step for ever.
     limited = cmdp.costs[..., cmdp.budgets < np.inf]
     traps = ~leading_to(cmdp, options, cmdp.terminal)
-    traps &= reached(cmdp.given_transitions, options, cmdp.initial > 0)
+    traps &= reached(cmdp._given_transitions, options, cmdp.initial > 0)
     free = lasting(cmdp, options & traps[:, None] & (limited <= 0).all(axis=2))
     if not (traps := np.asarray(free.any(axis=1))).any():
         return

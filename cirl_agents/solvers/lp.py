@@ -40,7 +40,7 @@ class LP(Solver):
 
     def _iterates(self, problem: Problem, tol: float) -> Iterator[Iterate]:
         models = [source_of(term.cmdp) for term in problem.terms]
-        entries = sum(cmdp.given_transitions.nnz * (cmdp.horizon or 1) for cmdp in models)
+        entries = sum(cmdp._given_transitions.nnz * (cmdp.horizon or 1) for cmdp in models)
         at_once = bool(problem.n_weights or (problem.size and entries <= WHOLE_ENTRIES))
         try:
             yield from self._solved(problem, at_once)

@@ -162,7 +162,7 @@ class Grid:
         """(1 + K,) the return and costs on the grid when all actions are equally likely."""
         n_actions = self.cmdp.n_actions
         mixing = sparse.kron(sparse.eye_array(self.cmdp.n_states), np.ones((1, n_actions)))
-        onward = (discount / n_actions * mixing @ self.cmdp.given_transitions).T.tocsr()
+        onward = (discount / n_actions * mixing @ self.cmdp._given_transitions).T.tocsr()
         mass, visits = self.cmdp.initial, np.zeros(self.cmdp.n_states)
         for _ in range(MOST_STEPS):
             visits += mass

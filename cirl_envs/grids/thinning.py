@@ -50,5 +50,7 @@ def thinned(cmdp: CMDP, states: Floats) -> CMDP:
     )
     onto = sparse.block_diag(blocks, "csr")
     with masking_quietly():
-        model = cmdp.replace(transitions=cmdp.given_transitions @ onto, initial=cmdp.initial @ onto)
+        model = cmdp.replace(
+            transitions=cmdp._given_transitions @ onto, initial=cmdp.initial @ onto
+        )
     return model._on_grid(replace(cmdp._grid, lattice=lattice))

@@ -31,8 +31,8 @@ def header(**fields):
 
 def assert_same(loaded, cmdp):
     assert_array_equal(loaded.transitions.toarray(), cmdp.transitions.toarray())
-    assert (loaded.given_transitions != cmdp.given_transitions).nnz == 0
-    for name in vars(cmdp).keys() - {"transitions", "given_transitions", "layout", "_unmasked"}:
+    assert (loaded._given_transitions != cmdp._given_transitions).nnz == 0
+    for name in vars(cmdp).keys() - {"transitions", "_given_transitions", "layout", "_unmasked"}:
         assert_array_equal(getattr(loaded, name), getattr(cmdp, name), strict=True)
 
 

@@ -26,7 +26,7 @@ def test_another_goal_frees_the_old_one(tmp_path, stored):
         first = load_cmdp(tmp_path / "model.npz")
     assert first.transitions[0, 0] == 1
     moved = first.replace(terminal=wanted.terminal)
-    assert moved.given_transitions is first.given_transitions
+    assert moved._given_transitions is first._given_transitions
     assert_array_equal(moved.transitions.toarray(), wanted.transitions.toarray())
     for name in ("reward", "costs", "allowed"):
         assert_array_equal(getattr(moved, name), getattr(wanted, name))

@@ -139,7 +139,7 @@ def test_shaping_is_identified_by_a_horizon_alone():
     for kind, identified in [("discount 1", False), ("horizon", True)]:
         cmdp, rewards = setting(kind, budget=False)
         potential = np.arange(9.0) * ~cmdp.terminal
-        shaping = (cmdp.given_transitions @ potential).reshape(9, 3) - potential[:, None]
+        shaping = (cmdp._given_transitions @ potential).reshape(9, 3) - potential[:, None]
         more = ca.LinearRewards(np.dstack([rewards.features, shaping]))
         assert ca.identifiability(cmdp, more).identified is identified
 

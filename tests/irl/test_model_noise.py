@@ -64,7 +64,7 @@ def test_the_influence_is_the_derivative_of_the_fit(part, shape):
         return Refits(here, tasks, rewards)
 
     def error(size):
-        rng, rows = np.random.default_rng(1), models[0].given_transitions
+        rng, rows = np.random.default_rng(1), models[0]._given_transitions
         changes = {
             "transitions": sparse.csr_array(rng.dirichlet(np.ones(7), 21)) - rows,
             "costs": rng.normal(size=costs.shape) * (costs > 0),

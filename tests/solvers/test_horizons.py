@@ -103,7 +103,7 @@ def test_predict_carries_the_step():
 
 def test_the_layers_multiply_as_the_whole_matrix_does():
     model, rng = unrolled(ending_model(0, horizon=3)), np.random.default_rng(0)
-    layers, whole = Dynamics(model).transitions, model.given_transitions
+    layers, whole = Dynamics(model).transitions, model._given_transitions
     values, mass = rng.random((28, 2)) * (np.arange(28) < 27)[:, None], rng.random(84)
     assert layers[10:70] @ values == pytest.approx((whole @ values)[10:70])
     assert (layers.T @ mass)[:-1] == pytest.approx((whole.T @ mass)[:-1])

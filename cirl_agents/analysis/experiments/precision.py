@@ -130,7 +130,7 @@ class Precision:
 def expected_counts(cmdp: CMDP, policy: Floats, steps: int | None) -> Floats:
     """How often an episode of at most so many `steps` takes each pair of the unrolled model."""
     steps = min(steps or default_limit(cmdp), cmdp.horizon or np.iinfo(int).max)
-    moves, live = cmdp.given_transitions.T.tocsr(), ~cmdp.terminal
+    moves, live = cmdp._given_transitions.T.tocsr(), ~cmdp.terminal
     mass, counts = cmdp.initial * live, np.zeros(policy.shape)
     for step in range(steps):
         taken = mass[:, None] * (policy[step] if cmdp.horizon else policy)

@@ -23,7 +23,7 @@ def infer_actions(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
         problem = "the log has no actions, and no next state to tell this one by."
         raise InputError(f"{demos.place(bad.argmax())}: {problem}", *_REMEDIES)
 
-    moves = cmdp.given_transitions.tocoo()
+    moves = cmdp._given_transitions.tocoo()
     possible = cmdp.allowed.ravel()[moves.row] & (moves.data > 0)
     origins, actions = np.divmod(moves.row[possible], cmdp.n_actions)
     places, shape = (origins, moves.col[possible]), (cmdp.n_states, cmdp.n_states)

@@ -77,7 +77,7 @@ class Schedule:
             dynamics = Dynamics(cmdp.replace(initial=starts))
             visits = dynamics.units.total(dynamics.occupancy(policy)) * shown
             return visits, float(visits.sum())
-        moves, longest = cheapest_form(cmdp.given_transitions), int(self.limits.max())
+        moves, longest = cheapest_form(cmdp._given_transitions), int(self.limits.max())
         slow = longest * (STEP_WORK + moves.size) > LITTLE_WORK + SIMULATED_WORK * self.limits.sum()
         if slow and self.shown is None:
             return None

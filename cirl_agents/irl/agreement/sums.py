@@ -102,7 +102,7 @@ def _totals(cmdp: CMDP, visits: Sparse, values: Floats | Sparse) -> Floats | Spa
     charged = sparse.csr_array(entries, (visits.shape[0], cmdp.n_states))
     if cmdp.terminal.any():
         ends = np.flatnonzero(cmdp.terminal)
-        return charged @ values + visits @ cmdp.given_transitions[:, ends] @ values[ends]
+        return charged @ values + visits @ cmdp._given_transitions[:, ends] @ values[ends]
     return charged @ values
 
 

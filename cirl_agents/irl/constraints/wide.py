@@ -31,7 +31,7 @@ def wide_hessian(plan: SoftPlan, columns: Columns, mass: Floats) -> Floats:
     if (table := columns.matrix()).nnz > ENTRIES_PER_STATE * size:
         return plan.hessian(columns, mass)
     mean = mixing(dynamics.live(plan.policy))
-    moves = dynamics.discount * dynamics.cmdp.given_transitions
+    moves = dynamics.discount * dynamics.cmdp._given_transitions
     weights = sparse.diags_array(mass / plan.regularizer.weight) @ mean
     covariance = sparse.diags_array(weights.sum(axis=0)) - mean.T @ weights
     paid, weighted = sparse.csc_array(mean @ table), covariance @ table

@@ -72,7 +72,7 @@ def _in_solvers_units(cmdp: CMDP, table: Floats, name: str) -> Floats:
     if isinstance(cmdp, Unrolled):
         passing = table[: cmdp.source.n_states].sum()
     else:
-        passing = table.ravel() @ (cmdp.given_transitions @ cmdp.terminal.astype(float))
+        passing = table.ravel() @ (cmdp._given_transitions @ cmdp.terminal.astype(float))
     if passing <= 0:
         raise InputError(
             f"{name} holds no episode that starts and ends; give whole episodes' visits."

@@ -62,9 +62,9 @@ def _revealed(task: Task, inputs: LinearRewards, name: str) -> bool:
     """Whether the features predict the cost of a step, or that of the steps into a state."""
     cmdp, rows = task.cmdp, Rows.of([task], inputs)
     live = cmdp.allowed & ~cmdp.terminal[:, None]
-    live &= reached(cmdp.given_transitions, live, cmdp.initial > 0)[:, None]
+    live &= reached(cmdp._given_transitions, live, cmdp.initial > 0)[:, None]
     costs = cmdp.costs[..., cmdp.constraint_names.index(name)]
-    paid, entries = (x.ravel() @ cmdp.given_transitions for x in (costs * live, live * 1.0))
+    paid, entries = (x.ravel() @ cmdp._given_transitions for x in (costs * live, live * 1.0))
     entering, places = paid / np.where(entries, entries, 1), rows.places[0].reshape(len(live), -1)
     if places.shape[1] == 1:  # A terminal state's reward is charged on entry, like its cost.
         ends = (cmdp.terminal & (entries > 0))[:, None]

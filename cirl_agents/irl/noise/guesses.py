@@ -42,7 +42,7 @@ def rival_models(cmdp: CMDP) -> list[CMDP]:
     pools = Pools.of(tally.moves, cmdp.terminal) if tally.moves.nnz else None
     rivals = []
     for source in get_args(Source)[: 1 + guessed.any()]:
-        rows, costs = cmdp.given_transitions, cmdp.given_costs
+        rows, costs = cmdp._given_transitions, cmdp.given_costs
         if pools is not None:
             rows = pools.shrink(rows, sequels, thin)[0] if thin.any() else rows
             rows = pools.shrink(rows, sequels, guessed, source)[0] if guessed.any() else rows

@@ -37,7 +37,7 @@ class ModelError:
 
     def added_to(self, cmdp: CMDP) -> CMDP:
         """The model with this error."""
-        changes = {"transitions": (cmdp.given_transitions + self.transitions).maximum(0)}
+        changes = {"transitions": (cmdp._given_transitions + self.transitions).maximum(0)}
         for name in ("costs", "initial"):
             if (error := getattr(self, name)) is not None:
                 changes[name] = getattr(cmdp, name) + error
@@ -90,7 +90,7 @@ class Influence:
     def pooling_pull(self) -> Sparse:
         """(S*A, S), by how much pooling moved the logged rows from their own frequencies."""
         pooled = (self.tally.guessed > 0) & (self.tally.guessed < 1)
-        return scaled_rows(self.model.given_transitions - frequencies(self.tally.moves), pooled)
+        return scaled_rows(self.model._given_transitions - frequencies(self.tally.moves), pooled)
 
 
 def _over_steps(
@@ -126,7 +126,7 @@ def tally_of(cmdp: CMDP) -> Tally | None:
     """What is known of a model's noise, or None if it is exact."""
     if cmdp._tally is not None or cmdp.counts is None:
         return cmdp._tally
-    return Tally.of_counts(cmdp.counts, cmdp.given_transitions)
+    return Tally.of_counts(cmdp.counts, cmdp._given_transitions)
 
 
 def influences(

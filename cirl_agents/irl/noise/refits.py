@@ -97,7 +97,7 @@ class Refits:
         """
         binding, expected = self.here.binding(), self.expected_choices
         groups = sharing([task.cmdp for task in self.tasks])
-        large = sum(own.model.given_transitions.nnz for own in found.values()) > LARGE_MODEL
+        large = sum(own.model._given_transitions.nnz for own in found.values()) > LARGE_MODEL
         count, errors, margins = 2 if large else SIMULATIONS, [], []
         false_information = np.zeros((len(self.here.weights),) * 2)
         for seeds in np.random.default_rng(seed).integers(2**63, size=(count, len(groups))):

@@ -28,7 +28,7 @@ def sharing(models: Sequence[CMDP]) -> list[list[int]]:
 def drawn_error(cmdp: CMDP, tally: Tally, seed: int) -> ModelError:
     """That of the frequencies and means of another log like the tally's, if `cmdp` were true."""
     by_move, by_cost, by_start = np.random.default_rng(seed).spawn(3)
-    rows, sequels = cmdp.given_transitions, tally.sequels.round().astype(np.int64)
+    rows, sequels = cmdp._given_transitions, tally.sequels.round().astype(np.int64)
     errors, lengths = np.zeros(rows.nnz), np.diff(rows.indptr) * (sequels > 0)
     marks, order = _unlabelled(tally)
     for length in np.unique(lengths[lengths > 0]):
@@ -101,7 +101,9 @@ class SamplingNoise:
         common = np.tensordot(sequels**2, squares, 1) / max(1, (sequels - 1).sum())
         estimated = self._tally.sequels + self._tally.guessed.ravel() > 0
         rest = np.multiply.outer(estimated / sequels**2, common)
-        rest += self._spread(scaled_rows(started.model.given_transitions, self._tally.guessed == 1))
+        rest += self._spread(
+            scaled_rows(started.model._given_transitions, self._tally.guessed == 1)
+        )
         if variances and not self._logs:
             flat = variances[0].reshape(len(rest), -1)
             rest += np.einsum("pk,km,kn->pmn", flat, self._pricing, self._pricing)
