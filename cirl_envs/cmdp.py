@@ -33,6 +33,7 @@ from cirl_envs.display import MOST_ITEMS, Part, Summarized, counted, label
 from cirl_envs.errors import InputError, ModelWarning, Remedy
 from cirl_envs.grids.frame import Frame
 from cirl_envs.layout import Layout
+from cirl_envs.steps import default_cost_names
 from cirl_envs.tally import Tally
 from cirl_envs.transitions import (
     absorbing,
@@ -312,7 +313,7 @@ class CMDP(Summarized):
             if (name := f"{kind}_names") in given:
                 store({name: as_names(name, given[name], count)})
         if vars(self)["constraint_names"] is None:
-            store(constraint_names=tuple(f"cost_{index}" for index in range(n_constraints)))
+            store(constraint_names=default_cost_names(n_constraints))
         if "layout" in given:
             if given["layout"] is not None and given["layout"].kinds.size != self.n_states:
                 raise InputError(f"layout must have one cell for each of {self.n_states} states.")

@@ -11,6 +11,7 @@ from cirl_agents.data.starts import FALSE_ALARM_RATE
 from cirl_envs.arrays import Floats, Ints
 from cirl_envs.cmdp import CMDP
 from cirl_envs.labels import look_up
+from cirl_envs.steps import default_cost_names
 
 _TYPED = 0.02  # relative; a cost may be logged to two figures
 _ROUNDING = 1e-6  # relative to the largest logged cost; it may have been a float32
@@ -25,7 +26,7 @@ def shared_costs(cmdp: CMDP, demos: Demonstrations) -> dict[int, Floats]:
         return {}
     names, count = demos.cost_names, cmdp.n_constraints
     places = look_up(names, cmdp.constraint_names).tolist()
-    unnamed = tuple(f"cost_{index}" for index in range(count))
+    unnamed = default_cost_names(count)
     if len(names) == count and names in (unnamed, ("cost",), ("costs",)) and max(places) < 0:
         places = list(range(count))
     return {place: cost for place, cost in zip(places, demos.costs.T, strict=True) if place >= 0}

@@ -11,6 +11,7 @@ from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Bools, Floats, Ints, as_floats, as_mask, frozen, require_count
 from cirl_envs.cmdp import as_names
 from cirl_envs.errors import InputError
+from cirl_envs.steps import default_cost_names
 from cirl_envs.storage import MAX_BYTES
 
 MAX_STEPS = 50_000_000
@@ -133,7 +134,7 @@ class Demonstrations:
                 raise InputError(f"costs has shape {table.shape}, but must be ({count}, K).")
             table = table[:, None] if table.ndim == 1 else table
             if cost_names is None:
-                cost_names = [f"cost_{index}" for index in range(table.shape[1])]
+                cost_names = default_cost_names(table.shape[1])
             store(costs=table, cost_names=as_names("cost_names", cost_names, table.shape[1]))
         flags = np.zeros(episodes, bool) if terminated is None else terminated
         flags = _vector("terminated", flags, episodes)

@@ -7,12 +7,13 @@ from scipy.special import ndtr, stdtrit
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import episode_sums
-from cirl_agents.data.spreading import SpreadLog, mean_and_error
+from cirl_agents.data.spreading import SpreadLog
 from cirl_agents.errors import BudgetWarning
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import Remedy
 from cirl_envs.grids.checking import CHANCE, MATERIAL
+from cirl_envs.sampling import mean_and_error
 
 FALSE_ALARMS = float(ndtr(-CHANCE))  # the share of logs warned of if the expert met the budget
 

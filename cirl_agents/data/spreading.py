@@ -19,7 +19,7 @@ from cirl_envs.arrays import Floats, Ints, Sparse
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.grids.frame import Frame
-from cirl_envs.sampling import mean_and_error as mean_and_error
+from cirl_envs.sampling import mean_and_error
 
 _ENTRIES = 2**22  # of weights at a time
 

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cirl_agents.learners.codes import Inputs, Options
-from cirl_agents.planning.policies import Drawing, carried_steps, draw_actions
+from cirl_agents.planning.policies import Drawing, carried_steps
 from cirl_envs.arrays import Floats, Ints
 from cirl_envs.display import Brief
 from cirl_envs.packing import is_batch, packed, packed_member, unpacked, unpacked_members
+from cirl_envs.sampling import draw_actions
 
 
 @dataclass(frozen=True, eq=False)

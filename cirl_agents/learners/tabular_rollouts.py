@@ -13,10 +13,10 @@ from cirl_agents.learners.critics import Transitions, sums_by
 from cirl_agents.learners.endings import cut_before_horizon, patience
 from cirl_agents.learners.objectives import Objective
 from cirl_agents.learners.rounds import step_costs
-from cirl_agents.planning.policies import draw_actions
 from cirl_agents.planning.units import Units
 from cirl_agents.planning.unrolling import require_pairs
 from cirl_envs.arrays import Bools, Floats, Ints
+from cirl_envs.sampling import draw_actions
 from cirl_envs.spaces import table_spaces
 from cirl_envs.steps import five_values
 from cirl_envs.time_limit import steps_until

@@ -22,7 +22,7 @@ from cirl_envs.arrays import (
 )
 from cirl_envs.errors import InputError
 from cirl_envs.labels import listing
-from cirl_envs.sampling import agent_random
+from cirl_envs.sampling import agent_random, draw_actions
 
 
 def row_sums(table: Floats) -> Floats:
@@ -75,12 +75,6 @@ def policy_of(occupancy: Floats, elsewhere: Floats | float = 0.0) -> Floats:
     mass = row_sums(occupancy)[:, None]
     policy = np.full(occupancy.shape, elsewhere, dtype=np.float64)
     return np.divide(occupancy, mass, out=policy, where=mass > 1e-290)
-
-
-def draw_actions(chances: Floats, random: np.random.Generator) -> NDArray[np.intp]:
-    """One action for each row of (..., A) probabilities."""
-    ends = chances.cumsum(axis=-1)
-    return np.asarray((ends <= random.random((*ends.shape[:-1], 1)) * ends[..., -1:]).sum(axis=-1))
 
 
 def as_policy(cmdp: CMDP, policy: ArrayLike | Any) -> Floats:

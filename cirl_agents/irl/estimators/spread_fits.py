@@ -14,7 +14,7 @@ from scipy import sparse
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.spread_checks import OFF_GRID, mismatches
-from cirl_agents.data.spreading import SpreadLog, frame_of, is_spread, mean_and_error
+from cirl_agents.data.spreading import SpreadLog, frame_of, is_spread
 from cirl_agents.errors import CirlWarning, FitWarning, Interrupted
 from cirl_agents.irl.estimators.protocol import Estimate
 from cirl_agents.irl.rewards import RewardClass, rewarded
@@ -24,6 +24,7 @@ from cirl_agents.solvers.forward import Solution
 from cirl_envs.errors import CirlError, Message, Remedy
 from cirl_envs.grids.checking import CHANCE, FINER, MATERIAL, MORE_SAMPLES
 from cirl_envs.grids.thinning import thinned
+from cirl_envs.sampling import mean_and_error
 
 FEW_EPISODES = 20
 OTHER_CHANCE = 0.05  # relative; the bundled environments' own grids leave under 0.02

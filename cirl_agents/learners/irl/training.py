@@ -24,7 +24,7 @@ from cirl_agents.learners.rounds import as_budgets
 from cirl_agents.planning.regularizers import Entropy
 from cirl_envs.arrays import Floats, require_choice, require_count
 from cirl_envs.cmdp import as_names
-from cirl_envs.errors import InputError, Message
+from cirl_envs.errors import InputError
 
 TABLE_STEPS = {"ppo": 10_000_000, "sampled-npg": 30_000_000}
 NETWORK_STEPS = 3_000_000
@@ -96,8 +96,8 @@ def train_irl(
     with made as playing:
         playing.early_share = max(playing.early_share, LEAST_EARLY_SHARE)
         fit = train(playing, steps, watch, watch.result)
-    for index, doubt in enumerate(map(Message, fit.doubts)):
-        FitWarning._issue(doubt.problem, *doubt.remedies, subject=str(index))
+    for index, doubt in enumerate(fit.doubts):
+        FitWarning._issue(doubt, subject=str(index))
     return fit
 
 

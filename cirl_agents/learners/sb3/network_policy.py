@@ -12,11 +12,11 @@ from cirl_agents.learners.network import LearnedNetwork, Network
 from cirl_agents.learners.objectives import Objective
 from cirl_agents.learners.sb3.actor import FORBIDDEN_LOGIT, Actor
 from cirl_agents.learners.sb3.restarts import Rollout
-from cirl_agents.planning.policies import draw_actions
 from cirl_agents.planning.units import Units
 from cirl_envs.arrays import Floats, Ints
 from cirl_envs.batches import Vector
 from cirl_envs.errors import InputError, Remedy
+from cirl_envs.sampling import draw_actions
 
 WIDTH = 64  # of each of the two hidden layers
 BATCH = 512

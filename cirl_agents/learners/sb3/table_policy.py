@@ -13,13 +13,14 @@ from cirl_agents.learners.results import Learned
 from cirl_agents.learners.rounds import MeanOccupancy
 from cirl_agents.learners.sb3.actor import FORBIDDEN_LOGIT, Actor, Cases
 from cirl_agents.learners.sb3.restarts import Rollout
-from cirl_agents.planning.policies import averages, draw_actions, policy_of, row_sums
+from cirl_agents.planning.policies import averages, policy_of, row_sums
 from cirl_agents.planning.regularizers import Entropy, softmax
 from cirl_agents.planning.units import Units
 from cirl_agents.planning.unrolling import require_pairs
 from cirl_envs.arrays import Floats, Ints
 from cirl_envs.batches import Vector
 from cirl_envs.errors import InputError
+from cirl_envs.sampling import draw_actions
 from cirl_envs.spaces import table_spaces
 
 # A rare action has a tiny gradient, which a long memory of larger ones would freeze.

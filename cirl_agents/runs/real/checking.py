@@ -9,7 +9,6 @@ import numpy as np
 
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import episode_sums
-from cirl_agents.data.spreading import mean_and_error
 from cirl_agents.errors import BudgetWarning, EndlessError
 from cirl_agents.planning.evaluation import Evaluation, evaluate_policy
 from cirl_agents.planning.policies import uniform_policy
@@ -21,6 +20,7 @@ from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import Message, ModelWarning, Remedy
 from cirl_envs.grids.checking import TAIL, GridCheck, doubts_of, over_budget
+from cirl_envs.sampling import mean_and_error
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

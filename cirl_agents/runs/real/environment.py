@@ -23,7 +23,7 @@ from cirl_envs.cmdp import as_budgets, as_names
 from cirl_envs.errors import InputError, about
 from cirl_envs.grids.checking import rollout_length
 from cirl_envs.paying import StepFunction
-from cirl_envs.steps import find_costs, five_values
+from cirl_envs.steps import default_cost_names, find_costs, five_values
 from cirl_envs.wrappers import AddCosts, LearnedReward, StandardStep
 from cirl_envs.wrapping import Env
 
@@ -136,7 +136,7 @@ def open_env(
     discount = require_discount(next(x for x in stated if x is not None))
     real = replace(real, units=Units(discount, horizon))
     real = replace(real, reports_costs=(count := _count_costs(real)) > 0)
-    names, limits = [f"cost_{index}" for index in range(count)], [np.inf] * count
+    names, limits = [*default_cost_names(count)], [np.inf] * count
     for found, attribute in ((names, "constraint_names"), (limits, "budgets")):
         if np.shape(own := real.own(attribute)) == (count,):
             found[:] = own

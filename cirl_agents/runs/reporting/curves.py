@@ -24,6 +24,7 @@ from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.loop import Progress
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError
+from cirl_envs.steps import default_cost_names
 
 MAX_WEIGHTS = 50  # With more, the weights are in the result alone.
 
@@ -57,7 +58,7 @@ class Curves:
             metrics.STEP: reached.step if isinstance(reached, Progress | Report) else reached.steps,
             metrics.SECONDS: time.perf_counter() - self.started,
         }
-        names = tuple(f"cost_{index}" for index in range(len(reached.multipliers)))
+        names = default_cost_names(len(reached.multipliers))
         if self.budgets is not None:
             names = tuple(self.budgets)
             point |= named(metrics.BUDGET, names, self.budgets.values())
