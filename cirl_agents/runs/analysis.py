@@ -11,6 +11,7 @@ from cirl_agents.irl.solutions import RouteSolution
 from cirl_agents.runs import metrics
 from cirl_agents.runs.findings import on_budgets, on_contrasts
 from cirl_agents.runs.inputs import Inputs
+from cirl_agents.runs.known import is_partly_known
 from cirl_agents.runs.reporting.events import Measured, Produced, Reporter
 from cirl_agents.runs.routes import draw_routes, flow_columns
 from cirl_agents.runs.scenario import Outcome, Scenario
@@ -82,7 +83,7 @@ def analyse(
             free = scenario.unconstrained()
             plan = free.plan(fit, regularizer, callback=report.aside)
             figures = free.figures(plan, learned=True)
-            if free.has_truth:
+            if free.has_truth and not is_partly_known(vars(config)):
                 figures |= free.errors(fit, plan, inputs.optima(free, report.aside))
             report(Measured(metrics.named(metrics.UNCONSTRAINED, figures, figures.values())))
             check_plan(inputs, free, plan, report, lifted=True)

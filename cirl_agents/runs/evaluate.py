@@ -31,6 +31,7 @@ from cirl_agents.runs.decisions import (
     require_decidable,
 )
 from cirl_agents.runs.findings import Finding
+from cirl_agents.runs.known import is_partly_known
 from cirl_agents.runs.methods import Unloaded, make_regularizer
 from cirl_agents.runs.metrics import Metrics
 from cirl_agents.runs.real.checking import RealSums
@@ -167,7 +168,8 @@ def score_run(
         exact = now.optima(regularizer)
     else:
         exact = now.plan(fit, regularizer)
-        if now.has_truth and not kept_estimates(fit, own, now):  # Else the expert's are unknown.
+        # The optimum needs the expert's whole reward, and the budgets that it really has.
+        if now.has_truth and not (is_partly_known(run.config) or kept_estimates(fit, own, now)):
             with as_yardstick():
                 optima = now.optima(regularizer)
             errors = now.errors(fit, exact, optima)

@@ -1,6 +1,6 @@
 """What the flags say of the reward: a known part, signs, and the differences to report."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -29,6 +29,11 @@ def read_table(flag: str, source: str, task: Task, feature_columns: Iterable[str
                 raise
             remedy = Remedy("take out any column that holds no values")  # No flag lists these.
             raise InputError(Message(error.args[0]).problem, remedy) from None
+
+
+def is_partly_known(settings: Mapping[str, Any]) -> bool:
+    """Whether the models state only a part of the logged expert's reward, which is no yardstick."""
+    return settings["offset"] == OWN_REWARD and settings.get("demos") is not None
 
 
 def read_offset(source: str, task: Task, feature_columns: Iterable[str] = ()) -> Floats:

@@ -24,13 +24,14 @@ from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.runs import metrics
 from cirl_agents.runs.inputs import Inputs
+from cirl_agents.runs.known import is_partly_known
 from cirl_agents.runs.methods import BOUNDS, solver_options
 from cirl_agents.runs.real.checking import check, sums_of
 from cirl_agents.runs.reporting.curves import Curves
 from cirl_agents.runs.reporting.events import Measured, Produced, Reporter
 from cirl_agents.runs.rollouts import roll_out
 from cirl_agents.runs.scenario import Outcome, Scenario
-from cirl_agents.runs.settings import ESTIMATE, OWN_REWARD
+from cirl_agents.runs.settings import ESTIMATE
 from cirl_agents.runs.storage.folder import DEMONSTRATIONS
 from cirl_agents.solvers import announcing
 from cirl_agents.solvers.forward import Solution, solve
@@ -167,7 +168,7 @@ def _lacks_the_optimum(inputs: Inputs) -> bool:
         return True
     estimated = [scenario.cost_names.index(x) for x in asked.estimated_in(scenario.posed[0])]
     unstated = any(np.isinf(cmdp.budgets[estimated]).any() for cmdp in scenario.models)
-    partial = config.demos is not None and (unstated or config.offset == OWN_REWARD)
+    partial = (config.demos is not None and unstated) or is_partly_known(vars(config))
     return partial or bool(config.candidates and inputs.has_own_expert)
 
 
@@ -180,7 +181,8 @@ def fit_weights(
     told = scenario.before_fitting(asked := inputs.asked)
 
     def watch(stage: str, tried: RewardClass, final: bool) -> Callback:
-        return report.follow(stage, Curves(told, tried, optima, quick=not final), final)
+        graded = final and not is_partly_known(vars(config))
+        return report.follow(stage, Curves(told, tried, optima, reward_error=graded), final)
 
     splits = config.seed, asked.pooled, config.hold_out, asked.own
     tuner = Tuner(tasks, inputs.regularizer, inputs.estimator, watch, *splits)

@@ -130,6 +130,8 @@ def test_errors_are_left_out_where_the_model_lacks_what_the_expert_faced(cirl, s
         "error/occupancy" in ca.load_run(name).summary for name in ("stated", "unstated", "part")
     ]
     assert has_errors == [True, False, False]
+    lifted = score("part --unconstrained --episodes 0 --what-if off")["metrics"]
+    assert not [x for x in (*ca.load_run("part").summary, *lifted) if "error" in x.split("/")]
     found = score("stated --forbid 0:up --episodes 0")
     assert "stays at its estimate" in found["what_if"]["text"]
     assert "error/occupancy" not in found["metrics"]

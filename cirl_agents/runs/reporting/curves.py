@@ -37,7 +37,7 @@ class Curves:
         rewards: a fit's reward class.
         experts: each model's optimum for the true reward, if that is known.
         regularizer: the one in a learner's objective.
-        quick: whether to leave out the reward's error, as on a large model or several.
+        reward_error: whether to measure that, which is never done on a large model or several.
         budgets: by the names of the costs, for a learner with no model.
         names: of the features of `train_irl`.
     """
@@ -46,7 +46,7 @@ class Curves:
     rewards: RewardClass | None = None
     experts: Sequence[Solution] | None = None
     regularizer: Regularizer | None = None
-    quick: bool = False
+    reward_error: bool = True
     budgets: Mapping[str, float] | None = None
     names: Sequence[str] | None = None
     started: float = field(default_factory=time.perf_counter)
@@ -112,9 +112,9 @@ class Curves:
         if self.experts is not None:
             pairs = zip(scenario.each(reached), self.experts, strict=True)
             point |= scenario.mean({metrics.OCCUPANCY_ERROR: occupancy_error(*x)} for x in pairs)
-        slow = self.quick or not scenario.lone or is_large(scenario.tasks)
+        wanted = self.reward_error and scenario.lone and not is_large(scenario.tasks)
         cmdp = scenario.models[0]
-        if rewards and len(weights) and cmdp.reward is not None and not slow:
+        if rewards and len(weights) and cmdp.reward is not None and wanted:
             learned = rewarded(cmdp, rewards, weights).reward
             assert learned is not None
             point[metrics.REWARD_ERROR] = reward_distance(cmdp, learned, cmdp.reward)
