@@ -13,6 +13,7 @@ import pytest
 
 import cirl_agents as ca
 from cirl_agents.learners.results import Report
+from cirl_agents.runs.real.experts import read_log
 from cirl_agents.runs.reporting.curves import Curves
 from cirl_agents.runs.settings import TrainConfig
 from cirl_agents.runs.train import train
@@ -372,3 +373,12 @@ def test_a_stored_network(score):
     shutil.copytree(V2 / "neural", "run")
     expected = ca.load_run("run").summary["unconstrained/learned_return"]
     assert score("run --unconstrained --episodes 0")["learned_return"] == pytest.approx(expected)
+
+
+def test_a_real_action_may_have_several_columns():
+    Path("log.csv").write_text('episode,cell,x,y,fx,fy,"fx,fy"\n0,0,0.5,1.5,0.25,-0.75,1\n')
+    flags = {"env": "cirl/PointHazards-v0", "demos": Path("log.csv")}
+    real = TrainConfig(**flags, way="grid", columns=("state=x,y", "action=fx,fy"))
+    assert read_log(real, real.demos, None).actions.tolist() == [[0.25, -0.75]]
+    table = TrainConfig(**flags, way="table", columns=("state=cell", "action=fx,fy"))
+    assert read_log(table, table.demos, None).actions.shape == (1,)

@@ -21,9 +21,11 @@ TRIAL_STEPS = 20
 def read_log(config: TrainConfig, path: Path, cmdp: CMDP | None) -> Demonstrations:
     """That of --demos."""
     source = path.as_posix() if is_minari_id(path.as_posix()) else path
-    return load_demonstrations(
-        source, columns=config.headers, cmdp=cmdp, first_step=config.first_step
-    )
+    columns, real = config.headers, config.way != "table" or (cmdp and cmdp._grid)
+    # Only a real action has several entries. Elsewhere a comma is a part of its one header.
+    if real and isinstance(action := columns.get("action"), str) and "," in action:
+        columns["action"] = action.split(",")
+    return load_demonstrations(source, columns=columns, cmdp=cmdp, first_step=config.first_step)
 
 
 def load_agent(path: Path, env: RealEnv) -> Any:
