@@ -1,10 +1,7 @@
 """`cirl sweep`: a TOML file in, a table of medians out."""
 
 import os
-import sys
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -48,6 +45,7 @@ class Arguments(Tracking, Placement):
 
 def run(config: Arguments) -> int:
     """Check the file, run what is missing, and report. The status is 1 if a cell failed."""
+    from cirl_agents.runs.methods import searching_here
     from cirl_agents.runs.reporting.events import Entered
     from cirl_agents.sweeps.publishing import Publisher
 
@@ -56,7 +54,7 @@ def run(config: Arguments) -> int:
     options = {"wandb": config.wandb, "wandb_project": config.wandb_project, "wandb_group": group}
     try:
         with Publisher(out, options) as publisher:
-            with _importing_from(config.file.parent, Path()):
+            with searching_here(config.file.parent):
                 done = _run(config, out, publisher)
             _report(done)
             with terminal.progress() as show:
@@ -150,13 +148,3 @@ def _report(done: "Sweep") -> None:
     terminal.line()
     terminal.line(f"Cells: {computed:,} computed, {reused:,} reused, {failed:,} failed")
     terminal.line(f"Saved in {done.path}: {RESULTS}, {QUANTILES} and {PLOT}")
-
-
-@contextmanager
-def _importing_from(*folders: Path) -> Iterator[None]:
-    search_path = list(sys.path)
-    sys.path.extend(str(folder.resolve()) for folder in folders)
-    try:
-        yield
-    finally:
-        sys.path[:] = search_path

@@ -16,6 +16,7 @@ from cirl_agents.runs.reporting.pictures import save_picture
 from cirl_agents.runs.reporting.tracking import Tracker, attach
 from cirl_agents.runs.settings import ReproduceConfig
 from cirl_agents.runs.storage import records
+from cirl_agents.runs.storage.folder import is_taken
 from cirl_agents.sweeps.running import sweep
 from cirl_agents.sweeps.store import RECORD as SWEEP_RECORD
 from cirl_agents.sweeps.tables import Band, bands_of
@@ -51,7 +52,7 @@ def reproduce(
     """
     path = config.out or Path("runs", f"{datetime.now():%Y-%m-%d-%H%M%S}-paper")
     unfinished = (path / SWEEP / SWEEP_RECORD).is_file() and not (path / RECORD).exists()
-    if path.exists() and not unfinished and (not path.is_dir() or any(path.iterdir())):
+    if is_taken(path) and not unfinished:
         raise InputError(f"{path} already exists and is not an empty folder; give another --out.")
     if max(config.episodes) > MAX_EPISODES:
         raise InputError(

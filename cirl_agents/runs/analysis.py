@@ -68,7 +68,7 @@ def analyse(
     if inputs.expert is not None:
         figures = scenario.figures(inputs.expert, learned=False)
         figures.pop(metrics.OBJECTIVE, None)
-        report(Measured(metrics.named(metrics.EXPERT, figures, figures.values())))
+        report(Measured(metrics.prefixed(metrics.EXPERT, figures)))
     if optima is not None:
         tasks: Sequence[Any] = scenario.tasks
         for task, own, optimum in zip(tasks, scenario.each(fit), optima, strict=True):
@@ -85,7 +85,7 @@ def analyse(
             figures = free.figures(plan, learned=True)
             if free.has_truth and not is_partly_known(vars(config)):
                 figures |= free.errors(fit, plan, inputs.optima(free, report.aside))
-            report(Measured(metrics.named(metrics.UNCONSTRAINED, figures, figures.values())))
+            report(Measured(metrics.prefixed(metrics.UNCONSTRAINED, figures)))
             check_plan(inputs, free, plan, report, lifted=True)
     if not blind and not scenario.is_spread and config.reward == "linear":
         report.enter("Assessing the budgets")

@@ -45,12 +45,10 @@ def learn_constraints(
         report(Produced(WEIGHTS, weight_columns(fit, None)))
         text += f"\nThe reward was learned with them, and {WEIGHTS} has its weights."
     counts = {"selected": len(found.selected), "unknown": len(found.unknown)}
-    figures = metrics.named("constraints/", counts, counts.values())
+    figures = metrics.prefixed("constraints/", counts)
     report.found(CONSTRAINTS, Finding(text, rows_of(found.table, "candidate"), figures))
     if optima is not None and not inputs.has_own_expert:  # The given model is then the truth.
         graded = grade(cmdp, fit, regularizer, optimum=optima[0])
         true = given.figures(graded, learned=False)
-        report(
-            Measured(metrics.of_clone(graded) | metrics.named(metrics.TRUE, true, true.values()))
-        )
+        report(Measured(metrics.of_clone(graded) | metrics.prefixed(metrics.TRUE, true)))
     return learned, result

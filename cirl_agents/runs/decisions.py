@@ -20,7 +20,7 @@ from cirl_agents.runs.findings import (
     require_quick,
     rows_of,
 )
-from cirl_agents.runs.metrics import named
+from cirl_agents.runs.metrics import prefixed
 from cirl_agents.runs.scenario import Scenario
 from cirl_agents.runs.settings import EvaluateConfig, as_flag, refuse_flags
 from cirl_agents.runs.storage.folder import Run
@@ -123,7 +123,7 @@ def on_frontier(
         f"{found.binds_until:.4g}."
     )
     rows = [{k: x for k, x in row.items() if k != "row"} for row in rows_of(found.table, "row")]
-    figures = named("frontier/", ends, ends.values())
+    figures = prefixed("frontier/", ends)
     return Finding("\n".join([text, str(found), *notes]), rows, figures), figure
 
 

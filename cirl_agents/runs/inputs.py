@@ -85,7 +85,7 @@ class Inputs:
     expert: Evaluation | None
     estimator: EstimatorChoice
     candidates: Features | None
-    real: Real | None = None
+    real: Real | None
 
     @property
     def asked(self) -> Asked:
@@ -109,7 +109,7 @@ class Inputs:
             return scenario.optima(self.regularizer, callback=callback)
 
 
-def load_inputs(config: TrainConfig, enter: Callable[[str], object] = str) -> Inputs:
+def load_inputs(config: TrainConfig, enter: Callable[[str], object]) -> Inputs:
     """Read and check everything that `config` names. `enter` hears of a model being built."""
     if config.way in ("grid", "explore"):
         return _inputs(config, load_real(config, enter))
@@ -138,6 +138,9 @@ def _inputs(config: TrainConfig, real: Real | None = None) -> Inputs:
         tasks, coverage = _named_tasks(config) if config.by_task else _one_task(config)
     scenario = with_limits_of(config, Scenario(tasks))
     models = scenario.models
+    if config.env is not None and config.demos is not None:
+        for task in scenario.posed:
+            _warn_of_an_assumed_start(task_file(config.env, task.name), task)
     if config.first_step is not None and not any(cmdp.horizon for cmdp in models):
         raise InputError("--first-step places a log in a horizon; add --horizon, or drop it.")
     if config.way == "grid" or scenario.is_spread:
@@ -233,13 +236,12 @@ def _one_task(config: TrainConfig) -> tuple[list[Task], str | None]:
             demos, discount, horizon=config.horizon, budgets=budgets, unseen=config.unseen
         )
         return [Task(model.cmdp, model.demonstrations)], str(model.coverage)
-    env = config.env or DEFAULT_ENV
-    cmdp = load_model(env, config.env_options, config.discount, config.horizon)
+    cmdp = load_model(
+        config.env or DEFAULT_ENV, config.env_options, config.discount, config.horizon
+    )
     cmdp = with_budgets(cmdp, config.budgets)
     if config.demos is not None:
-        demos = read_log(config, config.demos, cmdp)
-        _warn_of_an_assumed_start(env, cmdp, demos)
-        return [Task(cmdp, demos)], None
+        return [Task(cmdp, read_log(config, config.demos, cmdp))], None
     if cmdp.reward is None and config.expert is None:
         remedy = "add one" if config.task == "rl" else "add one, or give --demos or --expert"
         raise InputError(f"{config.env} states no reward to act on; {remedy}.")
@@ -261,11 +263,7 @@ def _named_tasks(config: TrainConfig) -> tuple[Sequence[Task], str | None]:
     def model(file: str) -> CMDP:
         return load_model(file, config.env_options, config.discount, config.horizon)
 
-    tasks = load_tasks(config.demos, lambda name: model(task_file(env, name)), **options)
-    for task in with_limits_of(config, Scenario(tasks)).posed:
-        demos = cast(Demonstrations, task.expert)
-        _warn_of_an_assumed_start(task_file(env, task.name), task.cmdp, demos)
-    return tasks, None
+    return load_tasks(config.demos, lambda name: model(task_file(env, name)), **options), None
 
 
 def _discount_of_log(config: TrainConfig) -> float:
@@ -290,8 +288,9 @@ def _coverage(tasks: Sequence[Task]) -> str:
     )
 
 
-def _warn_of_an_assumed_start(env: str, cmdp: CMDP, demos: Demonstrations) -> None:
+def _warn_of_an_assumed_start(env: str, task: Task) -> None:
     """A table's start is uniform by default, and the price of a budget depends on the start."""
+    cmdp, demos = task.cmdp, cast(Demonstrations, task.expert)
     uniform = is_file(env) and is_table(env) and np.ptp(cmdp.initial[~cmdp.terminal]) == 0
     if uniform and np.isfinite(cmdp.budgets).any():
         starts = np.bincount(demos.states[demos.offsets[:-1]], minlength=cmdp.n_states)

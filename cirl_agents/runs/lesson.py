@@ -70,8 +70,8 @@ def lesson_of(inputs: Inputs, scenario: Scenario, fit: Fit, expert: Solution) ->
     ):
         of_truth = posed.figures(best, learned=False)
         of_blind = posed.figures(plan, learned=True) | posed.errors(blind, plan, [best])
-        found |= metrics.named(metrics.OPTIMAL + part, of_truth, of_truth.values())
-        found |= metrics.named(metrics.BLIND + part, of_blind, of_blind.values())
+        found |= metrics.prefixed(metrics.OPTIMAL + part, of_truth)
+        found |= metrics.prefixed(metrics.BLIND + part, of_blind)
     if (weights := _true_weights(task.cmdp, fit)) is not None:
         found |= metrics.named(metrics.TRUE + metrics.WEIGHT, rewards.names, weights)
     errors = [occupancy_error(plan, plans[0]) for plan in plans]

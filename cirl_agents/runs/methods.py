@@ -5,12 +5,12 @@ Each solver and estimator is asked what it takes. A user's own regularizer is na
 
 import inspect
 import math
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib import import_module
+from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 import numpy as np
@@ -146,10 +146,10 @@ def unsuitable(config: TrainConfig) -> str | None:
 
 
 @contextmanager
-def searching_here() -> Iterator[None]:
-    """Let imports find the modules of the current folder."""
+def searching_here(*folders: Path) -> Iterator[None]:
+    """Let imports find the modules of these `folders`, and then those of the current one."""
     search_path = list(sys.path)
-    sys.path.append(os.getcwd())
+    sys.path.extend(str(folder.resolve()) for folder in (*folders, Path()))
     try:
         yield
     finally:

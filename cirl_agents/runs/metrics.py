@@ -153,6 +153,11 @@ def under(prefix: str, metrics: Mapping[str, float]) -> Metrics:
     return {name[len(prefix) :]: x for name, x in metrics.items() if name.startswith(prefix)}
 
 
+def prefixed(prefix: str, metrics: Mapping[str, float]) -> Metrics:
+    """The metrics with `prefix` before their names. `under` undoes it."""
+    return named(prefix, metrics, metrics.values())
+
+
 def named(prefix: str, names: Iterable[str], values: Iterable[float]) -> Metrics:
     """A metric for each name."""
     return {prefix + name: float(value) for name, value in zip(names, values, strict=True)}

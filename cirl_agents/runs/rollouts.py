@@ -10,6 +10,7 @@ from scipy.special import stdtrit
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import episode_sums
 from cirl_agents.data.rollouts.collecting import collect
+from cirl_agents.data.spreading import mean_and_error
 from cirl_agents.errors import DataWarning
 from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.planning.units import Units
@@ -71,10 +72,9 @@ def simulate(
         demos = roll_out(cmdp, behaviours[index], int(counts[index]), own_seed)
         paid = np.column_stack([x for x in (demos.rewards, demos.costs) if x is not None])
         parts.append(episode_sums(demos, cmdp.discount, paid))
-    sums = np.concatenate(parts)
-    errors = sums.std(axis=0, ddof=1) / np.sqrt(episodes)
+    means, errors = mean_and_error(np.concatenate(parts))
     widths = stdtrit(episodes - 1, (1 + CONFIDENCE) / 2) * errors
-    pairs = zip(sums.mean(axis=0).tolist(), widths.tolist(), strict=True)
+    pairs = zip(means.tolist(), widths.tolist(), strict=True)
     first, *others = (MeanInterval(mean, mean - width, mean + width) for mean, width in pairs)
     return Rollouts(episodes, seed, CONFIDENCE, first, tuple(others))
 

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
@@ -49,7 +49,7 @@ class Tracking:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainConfig:
+class TrainConfig(Tracking):
     """Learn a reward from demonstrations under budgets, or solve a constrained MDP."""
 
     task: Literal["irl", "rl"] = "irl"
@@ -181,10 +181,6 @@ class TrainConfig:
     """Seeds the rollouts, the folds, the bootstrap and the learners."""
     out: Path | None = None
     """The run's folder, which must be new or empty. By default a new one under runs/."""
-    wandb: Literal["online", "offline", "disabled"] | None = None
-    """By default WANDB_MODE, or else online if you are logged in and offline if not."""
-    wandb_project: str | None = None
-    """By default WANDB_PROJECT, or else cirl."""
     wandb_group: str | None = None
     """The W&B group of related runs. By default WANDB_RUN_GROUP, or else none."""
 
@@ -512,7 +508,7 @@ class ReproduceConfig(Tracking):
 def as_flag(argument: str, value: Any, settings: type = TrainConfig) -> str | None:
     """A remedy's argument as a command takes it, or None if its `settings` have no such flag."""
     name = {"method": "intervals", "axes": "grid"}.get(argument, argument)
-    if name not in vars(settings)["__annotations__"]:
+    if name not in {field.name for field in fields(settings)}:
         return None
     flag = f"--{name.replace('_', '-')}"
     if isinstance(value, dict):

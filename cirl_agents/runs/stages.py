@@ -26,7 +26,8 @@ from cirl_agents.runs import metrics
 from cirl_agents.runs.inputs import Inputs
 from cirl_agents.runs.known import is_partly_known
 from cirl_agents.runs.methods import BOUNDS, solver_options
-from cirl_agents.runs.real.checking import check, sums_of
+from cirl_agents.runs.real.checking import check
+from cirl_agents.runs.real.experts import collect_episodes
 from cirl_agents.runs.reporting.curves import Curves
 from cirl_agents.runs.reporting.events import Measured, Produced, Reporter
 from cirl_agents.runs.rollouts import roll_out
@@ -115,7 +116,7 @@ def clone(
             (optimum,) = inputs.optima(free, report.aside)
             graded = grade(free.models[0], policy, regularizer, optimum=optimum)
             figures = free.figures(graded, learned=False) | metrics.of_clone(graded)
-            report(Measured(metrics.named(metrics.UNCONSTRAINED, figures, figures.values())))
+            report(Measured(metrics.prefixed(metrics.UNCONSTRAINED, figures)))
     return result
 
 
@@ -130,11 +131,8 @@ def demonstrate(inputs: Inputs, report: Reporter) -> tuple[Scenario, list[Soluti
         env, demos = real.model.env, real.demos
         report(Measured(real.features.truth if real.features else {}))
         if demos is None:
-            report.enter("Collecting episodes")
             agent = real.model.agent((optima or [])[0]) if real.expert is None else real.expert
-            demos = env.roll_out(agent, config.episodes, config.seed)
-            figures = sums_of(demos, env).figures(env)
-            report(Measured(metrics.named(metrics.EXPERT, figures, figures.values())))
+            demos = collect_episodes(env, agent, config, report)
             scenario = Scenario([real.task(demos)])
         report(Produced(DEMONSTRATIONS, demos))
     elif scenario.lone:
@@ -158,7 +156,7 @@ def check_plan(
         place = "Without budgets: " * lifted
         real = check(env, model.agent(own), config.episodes, config.seed + 1, (cmdp, own), place)
         figures = real.figures(env)
-        report(Measured(metrics.named(metrics.UNCONSTRAINED * lifted, figures, figures.values())))
+        report(Measured(metrics.prefixed(metrics.UNCONSTRAINED * lifted, figures)))
 
 
 def _lacks_the_optimum(inputs: Inputs) -> bool:

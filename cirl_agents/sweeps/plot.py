@@ -54,20 +54,13 @@ def draw(cells: Sequence[Cell], x: str | None, metrics: Sequence[str]) -> "Figur
     ticks = {place: "" if place is None else str(place) for place in places}
     if not _numeric(places):
         # A setting that x determines, such as each solver's steps, goes into x's tick labels.
-        pairs = {n: {(c.settings.get(x), c.settings.get(n)) for c in cells} for n in others}
-        tied = [name for name in others if len(pairs[name]) == len(places)]
+        tied = [name for name in others if _determines(cells, x, name)]
         others = [name for name in others if name not in tied]
         for place, settings in {c.settings.get(x): c.settings for c in cells}.items():
             lines = (ticks[place], *(describe(settings, [name]) for name in tied))
             ticks[place] = "\n".join(map(_text, filter(None, lines))) or f"no {x}" * bool(x)
     if METHOD in others:  # A setting that only goes with some methods adds nothing to their names.
-        tied = [
-            n
-            for n in others
-            if len({(c.settings.get(METHOD), c.settings.get(n)) for c in cells})
-            == len(values[METHOD])
-        ]
-        others = [name for name in others if name == METHOD or name not in tied]
+        others = [name for name in others if name == METHOD or not _determines(cells, METHOD, name)]
     series: dict[str, list[Band]] = {}
     for band in bands_of(cells):
         label = _series_name(band.settings, others) or ", ".join(f"no {name}" for name in others)
@@ -122,6 +115,12 @@ def draw(cells: Sequence[Cell], x: str | None, metrics: Sequence[str]) -> "Figur
         title += f"\nThe first {len(shown)} of {len(series):,} series"
     figure.suptitle(title, fontsize=10)
     return figure
+
+
+def _determines(cells: Sequence[Cell], setting: str, other: str) -> bool:
+    """Whether each value of `setting` goes with one value of the `other`."""
+    pairs = {(cell.settings.get(setting), cell.settings.get(other)) for cell in cells}
+    return len(pairs) == len(dict(pairs))
 
 
 def _series_name(settings: dict[str, Any], names: Sequence[str]) -> str:

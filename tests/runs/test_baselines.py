@@ -9,7 +9,7 @@ from episodic import ending_model, simulate
 from oracles import bundled, occupancy_of, random_policy
 
 import cirl_agents as ca
-from cirl_agents.cli.sweep import _importing_from
+from cirl_agents.runs.methods import searching_here
 from cirl_agents.sweeps.file import read_sweep
 from cirl_agents.sweeps.plot import draw
 from cirl_agents.sweeps.store import Cell
@@ -128,7 +128,7 @@ def test_flags_that_do_not_apply_are_refused(cirl, flags, words):
 def test_a_sweep_checks_its_methods_and_sends_their_modules():
     Path("sent.py").write_text(MINE)
     Path("s.toml").write_text('[grid]\nmethod = ["cloning", "sent:Halved"]')
-    with _importing_from(Path()):
+    with searching_here():
         assert [x.__name__ for x in read_sweep(Path("s.toml")).modules] == ["sent"]
         Path("s.toml").write_text('[grid]\nmethod = ["cloning", "sent:Whole"]')
         with pytest.raises(ca.InputError, match="cannot be made"):

@@ -7,9 +7,12 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.files import load_demonstrations
 from cirl_agents.data.minari_datasets import is_minari_id
 from cirl_agents.learners.files import load_learned
+from cirl_agents.runs import metrics
 from cirl_agents.runs.methods import import_object
+from cirl_agents.runs.real.checking import sums_of
 from cirl_agents.runs.real.environment import RealEnv
 from cirl_agents.runs.real.models import agent_in
+from cirl_agents.runs.reporting.events import Measured, Reporter
 from cirl_agents.runs.settings import TrainConfig, is_code
 from cirl_agents.runs.storage.folder import load_run
 from cirl_envs import CMDP
@@ -33,6 +36,16 @@ def load_agent(path: Path, env: RealEnv) -> Any:
     with about(f"--expert {path}: "):
         trial_of(agent := _agent(path, env), env)
     return agent
+
+
+def collect_episodes(
+    env: RealEnv, expert: Any, config: TrainConfig, report: Reporter
+) -> Demonstrations:
+    """The expert's episodes to fit, whose real sums are reported."""
+    report.enter("Collecting episodes")
+    demos = env.roll_out(expert, config.episodes, config.seed)
+    report(Measured(metrics.prefixed(metrics.EXPERT, sums_of(demos, env).figures(env))))
+    return demos
 
 
 def trial_of(agent: Any, env: RealEnv) -> Demonstrations:

@@ -19,9 +19,9 @@ from cirl_agents.runs import metrics
 from cirl_agents.runs.environments import has_table
 from cirl_agents.runs.inputs import load_model
 from cirl_agents.runs.methods import import_network, make_regularizer, regularizer_name
-from cirl_agents.runs.real.checking import check, sums_of
+from cirl_agents.runs.real.checking import check
 from cirl_agents.runs.real.environment import RealEnv
-from cirl_agents.runs.real.experts import load_agent, read_log
+from cirl_agents.runs.real.experts import collect_episodes, load_agent, read_log
 from cirl_agents.runs.real.features import StepFeatures, features_of, side_by_side
 from cirl_agents.runs.real.models import has_grid, on_a_grid
 from cirl_agents.runs.real.ways import env_of
@@ -159,11 +159,7 @@ def _demonstrate(inputs: SampledInputs, report: Reporter) -> Demonstrations:
             cmdp = load_model(env.name, config.env_options, config.discount, config.horizon)
             cmdp = cmdp.replace(budgets=env.budgets)
             expert = solve(cmdp, inputs.regularizer, callback=report.aside)
-    report.enter("Collecting episodes")
-    demos = env.roll_out(expert, config.episodes, config.seed)
-    figures = sums_of(demos, env).figures(env)
-    report(Measured(metrics.named(metrics.EXPERT, figures, figures.values())))
-    return demos
+    return collect_episodes(env, expert, config, report)
 
 
 def _default_network(demos: Demonstrations, config: TrainConfig) -> Any:

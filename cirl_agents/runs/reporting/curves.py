@@ -18,7 +18,7 @@ from cirl_agents.learners.results import Report
 from cirl_agents.planning.evaluation import evaluate_policy
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.runs import metrics
-from cirl_agents.runs.metrics import Metrics, named
+from cirl_agents.runs.metrics import Metrics, named, prefixed
 from cirl_agents.runs.scenario import Scenario
 from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.loop import Progress
@@ -60,7 +60,7 @@ class Curves:
         names = tuple(f"cost_{index}" for index in range(len(reached.multipliers)))
         if self.budgets is not None:
             names = tuple(self.budgets)
-            point |= named(metrics.BUDGET, names, self.budgets.values())
+            point |= prefixed(metrics.BUDGET, self.budgets)
         if (scenario := self.scenario) is not None:
             if len(names) != len(scenario.cost_names):
                 raise InputError(
@@ -103,7 +103,7 @@ class Curves:
     def _exact(self, scenario: Scenario, reached: Progress | Solution | SharedFit) -> Metrics:
         rewards, weights = self.rewards, getattr(reached, "weights", np.zeros(0))
         point = scenario.figures(reached, learned=len(weights) > 0)
-        point |= named(metrics.RESIDUAL, reached.residuals, reached.residuals.values())
+        point |= prefixed(metrics.RESIDUAL, reached.residuals)
         if isinstance(rewards, NonlinearRewards):  # Its parameters mean nothing by themselves.
             weights = np.zeros(0)
         if 0 < len(weights) <= MAX_WEIGHTS:

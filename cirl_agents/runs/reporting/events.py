@@ -124,7 +124,7 @@ class Reporter:
 
     def aside(self, progress: Progress) -> None:
         """The callback of a solve that is not the run's result."""
-        point = metrics.named(metrics.RESIDUAL, progress.residuals, progress.residuals.values())
+        point = metrics.prefixed(metrics.RESIDUAL, progress.residuals)
         self(Stepped(point | {metrics.STEP: progress.step}, charted=False))
 
     def follow(

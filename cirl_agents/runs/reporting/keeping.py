@@ -17,7 +17,7 @@ from cirl_agents.runs.reporting.pictures import save_picture
 from cirl_agents.runs.reporting.tracking import Tracker, attach
 from cirl_agents.runs.settings import EvaluateConfig
 from cirl_agents.runs.storage import records
-from cirl_agents.runs.storage.folder import AGENT, Run
+from cirl_agents.runs.storage.folder import AGENT, Run, is_taken
 from cirl_envs.errors import InputError
 
 FORMAT = "cirl-evaluation"
@@ -33,8 +33,7 @@ class Keeper:
     """
 
     def __init__(self, run: Run, config: EvaluateConfig) -> None:
-        out = config.out
-        if out is not None and out.exists() and (not out.is_dir() or any(out.iterdir())):
+        if (out := config.out) is not None and is_taken(out):
             raise InputError(
                 f"{out} already exists and is not an empty folder; give another --out."
             )

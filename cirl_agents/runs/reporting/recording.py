@@ -113,7 +113,7 @@ class Recorder:
     def _claimed(self, path: Path) -> bool:
         """Creating the record is the atomic step: of several runs at once, one succeeds."""
         self._created = not path.exists()
-        if not self._created and (not path.is_dir() or any(path.iterdir())):
+        if folder.is_taken(path):
             return False
         path.mkdir(parents=True, exist_ok=True)
         try:

@@ -299,6 +299,11 @@ def layout_of(scenario: Scenario, config: TrainConfig) -> dict[str, Any]:
     return {"version": 2 if told or numbered or Units.of(cmdp).episodic else 1}
 
 
+def is_taken(path: Path) -> bool:
+    """Whether something is there other than an empty folder."""
+    return path.exists() and (not path.is_dir() or any(path.iterdir()))
+
+
 def read_record(path: Path) -> Record:
     """That of the folder `path`."""
     if not (path / RECORD).is_file():

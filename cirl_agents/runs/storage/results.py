@@ -149,9 +149,9 @@ def load_result(
     tasks: Sequence[Task],
     *,
     finished: bool,
-    by_cell: bool = False,
-    own: bool = False,
-    network: Any = None,
+    by_cell: bool,
+    own: bool,
+    network: Any,
 ) -> Solution | SharedFit:
     """Read what `save_result` wrote for `tasks`. A run that is not `finished` may have diverged.
 
