@@ -1,9 +1,11 @@
 """What a run finds out about its fit: error bars, errors against the truth, and the verdict."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from cirl_agents.errors import ConvergenceError
 from cirl_agents.irl.diagnostics import warn_of_other_expert
 from cirl_agents.irl.intervals import uncertainty
 from cirl_agents.irl.results import Fit, SharedFit
@@ -12,6 +14,7 @@ from cirl_agents.runs import metrics
 from cirl_agents.runs.findings import on_budgets, on_contrasts
 from cirl_agents.runs.inputs import Inputs
 from cirl_agents.runs.known import is_partly_known
+from cirl_agents.runs.lesson import Lesson, has_lesson, lesson_of
 from cirl_agents.runs.reporting.events import Measured, Produced, Reporter
 from cirl_agents.runs.routes import draw_routes, flow_columns
 from cirl_agents.runs.scenario import Outcome, Scenario
@@ -38,8 +41,8 @@ def analyse(
     fit: Fit | SharedFit,
     optima: Sequence[Solution] | None,
     report: Reporter,
-) -> Outcome:
-    """Report on a fit, and return its policy under the budgets of `scenario`.
+) -> tuple[Outcome, Lesson | None]:
+    """Report on a fit, and return its policy under the budgets of `scenario`, and any lesson.
 
     `optima` are those for the models' own rewards, if they have any.
     """
@@ -78,13 +81,16 @@ def analyse(
             # With no regularizer many policies tie, and the fit's is the most flattering.
             reached = planned if regularizer else scenario.plan(fit, None)
             report(Measured(scenario.errors(fit, reached, optima)))
+    lifted: list[Solution] = []
     if scenario.has_budgets or config.estimates:
         with report.optional("Planning without budgets"):
             free = scenario.unconstrained()
             plan = free.plan(fit, regularizer, callback=report.aside)
             figures = free.figures(plan, learned=True)
             if free.has_truth and not is_partly_known(vars(config)):
-                figures |= free.errors(fit, plan, inputs.optima(free, report.aside))
+                best = inputs.optima(free, report.aside)
+                figures |= free.errors(fit, plan, best)
+                lifted = [best[0], free.each(plan)[0]]
             report(Measured(metrics.prefixed(metrics.UNCONSTRAINED, figures)))
             check_plan(inputs, free, plan, report, lifted=True)
     if not blind and not scenario.is_spread and config.reward == "linear":
@@ -97,7 +103,13 @@ def analyse(
     if blind and scenario.has_budgets:
         verdict = replace(verdict, text=f"If the expert had had no budgets:\n{verdict.text}")
     report(Measured({}, verdict))
-    return planned
+    lesson = None
+    if optima and lifted and isinstance(fit, Fit) and has_lesson(inputs, scenario, fit):
+        report.enter("Fitting as if there were no budgets")
+        with suppress(ConvergenceError, ValueError):  # The run stands without it.
+            lesson = lesson_of(inputs, scenario, fit, optima[0], lifted)
+            report(Measured(lesson.figures))
+    return planned, lesson
 
 
 def task_rows(scenario: Scenario, fit: SharedFit, planned: Outcome) -> list[dict[str, Any]]:

@@ -23,7 +23,7 @@ from cirl_agents.runs.findings import UNASKED
 from cirl_agents.runs.inputs import Inputs
 from cirl_agents.runs.metrics import Metrics
 from cirl_agents.runs.scenario import Scenario
-from cirl_agents.solvers.forward import Solution, solve
+from cirl_agents.solvers.forward import Solution
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
 
@@ -53,8 +53,10 @@ def has_lesson(inputs: Inputs, scenario: Scenario, fit: Fit) -> bool:
     return small and fit.regularizer is not None and bool(fit.multipliers.any())
 
 
-def lesson_of(inputs: Inputs, scenario: Scenario, fit: Fit, expert: Solution) -> Lesson:
-    """`expert` is the optimum under the budgets."""
+def lesson_of(
+    inputs: Inputs, scenario: Scenario, fit: Fit, expert: Solution, lifted: Sequence[Solution]
+) -> Lesson:
+    """`expert` is the optimum. `lifted` has the true and the learned plan without the budgets."""
     free = scenario.unconstrained()
     task, regularizer, likelihood = free.tasks[0], fit.regularizer, fit.log_likelihood is not None
     ridge = weak_ridge(free.tasks, fit.rewards, regularizer, likelihood=likelihood)
@@ -62,7 +64,7 @@ def lesson_of(inputs: Inputs, scenario: Scenario, fit: Fit, expert: Solution) ->
     with warnings.catch_warnings(action="ignore", category=CirlWarning):
         blind = fit_reward(task.cmdp, task.expert, rewards, regularizer, estimator=inputs.estimator)
     models = [task.cmdp, *(rewarded(task.cmdp, x.rewards, x.weights) for x in (fit, blind))]
-    plans = [solve(models[0], regularizer), solve(models[1], regularizer), blind]
+    plans = [*lifted, blind]
     found = metrics.named(metrics.BLIND + metrics.WEIGHT, rewards.names, blind.weights)
     for part, posed, best, plan in (
         ("", scenario, expert, scenario.plan(blind, regularizer)),

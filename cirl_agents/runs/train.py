@@ -1,18 +1,16 @@
 """One run: settings → inputs → fit → analysis, all told as events."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 from cirl_agents.errors import ConvergenceError
-from cirl_agents.irl.results import Fit, SharedFit
+from cirl_agents.irl.results import SharedFit
 from cirl_agents.runs.analysis import analyse
 from cirl_agents.runs.constraints import learn_constraints
 from cirl_agents.runs.inputs import Inputs, load_inputs
-from cirl_agents.runs.lesson import has_lesson, lesson_of
 from cirl_agents.runs.methods import unsuitable
 from cirl_agents.runs.real.sampling import SampledInputs, learn_from_samples, load_sampled
 from cirl_agents.runs.real.ways import with_way
-from cirl_agents.runs.reporting.events import Ended, Listener, Measured, Produced, Reporter, Warned
+from cirl_agents.runs.reporting.events import Ended, Listener, Produced, Reporter, Warned
 from cirl_agents.runs.reporting.pictures import draw_rewards, draw_scenario
 from cirl_agents.runs.reporting.recording import Recorder
 from cirl_agents.runs.scenario import Outcome
@@ -97,12 +95,7 @@ def _work(inputs: Inputs, report: Reporter) -> None:
         with scenario.explaining():
             fit = fit_weights(inputs, scenario, optima, report)
         scenario = scenario.with_estimates(fit)
-        result = analyse(inputs, scenario, fit, optima, report)
-        if optima and isinstance(fit, Fit) and has_lesson(inputs, scenario, fit):
-            report.enter("Fitting as if there were no budgets")
-            with suppress(ConvergenceError, ValueError):  # The run stands without it.
-                lesson = lesson_of(inputs, scenario, fit, optima[0])
-                report(Measured(lesson.figures))
+        result, lesson = analyse(inputs, scenario, fit, optima, report)
     # The picture of routes comes with their flows, and a grid's busiest points would show nothing.
     if not scenario.on_roads and inputs.config.way != "grid":
         with report.optional("Drawing"):
