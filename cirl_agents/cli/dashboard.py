@@ -20,7 +20,7 @@ class Arguments:
 
 def run(given: Arguments) -> int:
     """List, and save if asked."""
-    from cirl_agents.runs.inputs import load_model
+    from cirl_agents.runs.environments import load_model
     from cirl_agents.runs.reporting.dashboard import panels, save_workspace
     from cirl_agents.runs.reporting.tracking import project_name
 

@@ -12,7 +12,7 @@ from cirl_agents.irl.results import Fit
 from cirl_agents.irl.rewards import LinearRewards
 from cirl_agents.irl.tasks import Expert
 from cirl_agents.planning.regularizers import Entropy
-from cirl_agents.runs.inputs import load_model
+from cirl_agents.runs.environments import load_model
 from cirl_agents.solvers.balls import Ball, L1Ball, L2Ball
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_envs import CMDP

@@ -10,18 +10,13 @@ from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.task_logs import about_named, task_file, with_features, with_same_costs
 from cirl_agents.irl.tasks import Task
-from cirl_agents.runs.inputs import load_model, with_duration, with_limits_of
+from cirl_agents.runs.budgets import with_budgets_of
+from cirl_agents.runs.environments import load_model, with_duration
 from cirl_agents.runs.known import read_offset, with_offset
+from cirl_agents.runs.parsing import is_pattern, parse_columns
 from cirl_agents.runs.routes import changed_routes
 from cirl_agents.runs.scenario import Scenario
-from cirl_agents.runs.settings import (
-    BY_CELL,
-    OWN_REWARD,
-    EvaluateConfig,
-    is_pattern,
-    parse_columns,
-    refuse_flags,
-)
+from cirl_agents.runs.settings import BY_CELL, OWN_REWARD, EvaluateConfig, refuse_flags
 from cirl_agents.runs.storage.folder import Run
 from cirl_agents.runs.storage.networks import inputs_of
 from cirl_agents.runs.transfer import require_every_feature, require_movable, require_same_spaces
@@ -63,7 +58,7 @@ def changed_scenario(run: Run, config: EvaluateConfig) -> tuple[Scenario, Scenar
         if config.forbid:
             tasks = _with_forbidden(tasks, config.forbid)
     now = Scenario(tasks, own.pooled)
-    now = with_limits_of(config, now.unconstrained() if config.unconstrained else now)
+    now = with_budgets_of(config, now.unconstrained() if config.unconstrained else now)
     if config.drop_stranded and own.tasks is not run.scenario.tasks and now.has_budgets:
         RunWarning._issue(
             "A pooled budget now limits the mean of the remaining trips alone. That can change its "

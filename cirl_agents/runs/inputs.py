@@ -1,17 +1,12 @@
 """From settings to a run's inputs: the model, the log, the features and the expert."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any, cast
 
 import numpy as np
 
-from cirl_agents.data.coverage import FEW_VISITS
-from cirl_agents.data.demonstrations import Demonstrations
-from cirl_agents.data.models import estimate_model
-from cirl_agents.data.starts import FALSE_ALARM_RATE, start_p_value
 from cirl_agents.errors import DataWarning
 from cirl_agents.irl.comparison import as_yardstick
 from cirl_agents.irl.features import FeatureKind, Features, ready_features, shared_features
@@ -19,15 +14,14 @@ from cirl_agents.irl.fit import EstimatorChoice
 from cirl_agents.irl.pricing import Asked
 from cirl_agents.irl.rewards import LinearRewards, RewardClass, with_limits, with_signs
 from cirl_agents.irl.routes.tasks import RouteTasks
-from cirl_agents.irl.task_logs import load_tasks, task_file, with_features
+from cirl_agents.irl.task_logs import task_file, with_features
 from cirl_agents.irl.tasks import Task
 from cirl_agents.irl.tuning import default_ball, is_large, size_in_words
 from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.planning.regularizers import KL, Regularizer
-from cirl_agents.runs.environments import DEFAULT_DISCOUNT, has_table, make_env
+from cirl_agents.runs.budgets import estimated_costs, with_budgets_of
 from cirl_agents.runs.experts import load_expert, run_policy
 from cirl_agents.runs.known import read_contrasts, read_offset, read_table, with_offset
-from cirl_agents.runs.limits import chosen_budgets
 from cirl_agents.runs.methods import (
     BOUNDS,
     estimator_name,
@@ -36,33 +30,16 @@ from cirl_agents.runs.methods import (
     make_regularizer,
     regularizer_name,
 )
-from cirl_agents.runs.real.experts import read_log
+from cirl_agents.runs.parsing import ESTIMATE, is_code, parse_columns, parse_signs
 from cirl_agents.runs.real.inputs import Real, for_a_grid, load_real
 from cirl_agents.runs.routes import read_routes
 from cirl_agents.runs.scenario import Scenario
-from cirl_agents.runs.settings import (
-    DEFAULT_ENV,
-    ESTIMATE,
-    READY_CANDIDATES,
-    READY_FEATURES,
-    EvaluateConfig,
-    TrainConfig,
-    is_code,
-    is_file,
-    named_budgets,
-    parse_columns,
-    parse_env_options,
-    parse_signs,
-)
+from cirl_agents.runs.settings import DEFAULT_ENV, READY_CANDIDATES, READY_FEATURES, TrainConfig
 from cirl_agents.runs.storage.networks import as_neural
+from cirl_agents.runs.tasks import read_named_tasks, read_task, warn_of_an_assumed_start
 from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.loop import Callback
-from cirl_envs import CMDP, from_gymnasium, load_cmdp
-from cirl_envs.errors import InputError, Remedy, about
-from cirl_envs.files import is_table
-
-# Past both, a log's states and actions hardly repeat, and are likely to be ids or measurements.
-MANY_DEFAULT_FEATURES, FEATURES_PER_STEP = 100_000, 30
+from cirl_envs.errors import InputError, about
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,8 +72,8 @@ class Inputs:
         if config.method == "ignore-budgets":
             return Asked(dict.fromkeys(names, np.inf) if names and not scenario.on_roads else None)
         pooled: dict[str, Any] = dict(scenario.pooled)
-        pooled |= dict.fromkeys(_estimated(config.pooled_budgets, names), ESTIMATE)
-        own: Any = dict.fromkeys(_estimated(config.budgets or (), names), ESTIMATE)
+        pooled |= dict.fromkeys(estimated_costs(config.pooled_budgets, names), ESTIMATE)
+        own: Any = dict.fromkeys(estimated_costs(config.budgets or (), names), ESTIMATE)
         return Asked({x: own[x] for x in own if x not in pooled} or None, pooled or None)
 
     @property
@@ -135,12 +112,12 @@ def _inputs(config: TrainConfig, real: Real | None = None) -> Inputs:
     elif config.on_roads:
         tasks, coverage = read_routes(config), None
     else:
-        tasks, coverage = _named_tasks(config) if config.by_task else _one_task(config)
-    scenario = with_limits_of(config, Scenario(tasks))
+        tasks, coverage = read_named_tasks(config) if config.by_task else read_task(config)
+    scenario = with_budgets_of(config, Scenario(tasks))
     models = scenario.models
     if config.env is not None and config.demos is not None:
         for task in scenario.posed:
-            _warn_of_an_assumed_start(task_file(config.env, task.name), task)
+            warn_of_an_assumed_start(task_file(config.env, task.name), task)
     if config.first_step is not None and not any(cmdp.horizon for cmdp in models):
         raise InputError("--first-step places a log in a horizon; add --horizon, or drop it.")
     if config.way == "grid" or scenario.is_spread:
@@ -223,176 +200,6 @@ def _with_rewards(config: TrainConfig, scenario: Scenario) -> tuple[Scenario, Re
     return replace(scenario, tasks=tasks), rewards
 
 
-def _one_task(config: TrainConfig) -> tuple[list[Task], str | None]:
-    """--env and --demos. With a log alone, the model is estimated, and has a coverage."""
-    if config.env is None and config.demos is not None:
-        discount, demos = _discount_of_log(config), read_log(config, config.demos, None)
-        if config.features == "auto" and config.method != "cloning" and not config.candidates:
-            _refuse_a_feature_for_each_pair(demos)
-        budgets = (
-            None if config.estimates else named_budgets(config.budgets or ()) or config.budgets
-        )
-        model = estimate_model(
-            demos, discount, horizon=config.horizon, budgets=budgets, unseen=config.unseen
-        )
-        return [Task(model.cmdp, model.demonstrations)], str(model.coverage)
-    cmdp = load_model(
-        config.env or DEFAULT_ENV, config.env_options, config.discount, config.horizon
-    )
-    cmdp = with_budgets(cmdp, config.budgets)
-    if config.demos is not None:
-        return [Task(cmdp, read_log(config, config.demos, cmdp))], None
-    if cmdp.reward is None and config.expert is None:
-        remedy = "add one" if config.task == "rl" else "add one, or give --demos or --expert"
-        raise InputError(f"{config.env} states no reward to act on; {remedy}.")
-    return [Task(cmdp, ())], None
-
-
-def _named_tasks(config: TrainConfig) -> tuple[Sequence[Task], str | None]:
-    """The same for a log with a task column."""
-    assert config.demos is not None
-    options: dict[str, Any] = {"columns": config.headers, "first_step": config.first_step}
-    if (env := config.env) is None:
-        options |= {"horizon": config.horizon, "unseen": config.unseen}
-        tasks = load_tasks(config.demos, discount=_discount_of_log(config), **options)
-        for task in tasks if config.features == "auto" else ():
-            _refuse_a_feature_for_each_pair(cast(Demonstrations, task.expert))
-        return tasks, _coverage(tasks)
-
-    @cache
-    def model(file: str) -> CMDP:
-        return load_model(file, config.env_options, config.discount, config.horizon)
-
-    return load_tasks(config.demos, lambda name: model(task_file(env, name)), **options), None
-
-
-def _discount_of_log(config: TrainConfig) -> float:
-    if config.discount is None and config.horizon is None:
-        raise InputError(
-            "With no --env the model is estimated from --demos, which cannot tell the "
-            f"discount. Add --discount 0.95, say, or a model such as --env {DEFAULT_ENV}."
-        )
-    return 1.0 if config.discount is None else config.discount
-
-
-def _coverage(tasks: Sequence[Task]) -> str:
-    """How much of their estimated models the tasks' logs show, in words."""
-    counts = [np.asarray(task.cmdp.counts)[~task.cmdp.terminal] for task in tasks]
-    seen, pairs = np.array([[np.count_nonzero(own), own.size] for own in counts]).T
-    least, rare = (seen / pairs).argmin(), sum(((x > 0) & (x < FEW_VISITS)).sum() for x in counts)
-    return (
-        f"The log's {sum(own.sum() for own in counts):,.0f} steps cover {seen.sum():,} of the "
-        f"tasks' {pairs.sum():,} state-action pairs ({seen.sum() / pairs.sum():.1%}), and least in "
-        f"task {tasks[least].name!r} ({seen[least] / pairs[least]:.1%}).\nPairs seen fewer than "
-        f"{FEW_VISITS} times, whose dynamics and costs are rough: {rare:,}."
-    )
-
-
-def _warn_of_an_assumed_start(env: str, task: Task) -> None:
-    """A table's start is uniform by default, and the price of a budget depends on the start."""
-    cmdp, demos = task.cmdp, cast(Demonstrations, task.expert)
-    uniform = is_file(env) and is_table(env) and np.ptp(cmdp.initial[~cmdp.terminal]) == 0
-    if uniform and np.isfinite(cmdp.budgets).any():
-        starts = np.bincount(demos.states[demos.offsets[:-1]], minlength=cmdp.n_states)
-        if start_p_value(starts, cmdp.initial) < FALSE_ALARM_RATE:
-            DataWarning._issue(
-                f"The budgets count from a uniform start, but the log's episodes do not start so. "
-                f"If the expert's did not either, the weights are wrong: give {env} an `initial` "
-                "column with each state's share of the starts."
-            )
-
-
-def load_model(
-    env: str,
-    options: Iterable[str] = (),
-    discount: float | None = None,
-    horizon: int | None = None,
-    *,
-    like: CMDP | None = None,
-) -> CMDP:
-    """The model of --env with its --env-options, and any other `discount` and `horizon`.
-
-    One that states no discount takes the discount and the horizon of the model `like`.
-    """
-    arguments, steps = parse_env_options(options), horizon or (like.horizon if like else None)
-    unstated = (
-        discount if discount is not None else like.discount if like else 1.0 if steps else None
-    )
-    if is_file(env) and is_table(env):
-        with about("", columns="env_options"):
-            columns = parse_columns(options, "--env-options")
-            return load_cmdp(env, unstated, horizon=steps, columns=columns)
-    if is_file(env):
-        if arguments:
-            raise InputError(f"--env-options is for a Gymnasium id, but {env} is a file; drop it.")
-        return load_cmdp(env, discount, horizon=horizon)
-    (made := make_env(env, arguments)).close()
-    if not has_table(made):
-        raise InputError(
-            f"--env {env} has no CMDP, and no table `P` with a start as FrozenLake has. Give a "
-            "table of its transitions, or train in it with --way grid, explore or samples."
-        )
-    if isinstance(cmdp := getattr(made.unwrapped, "cmdp", None), CMDP):
-        return with_duration(cmdp, discount, horizon)
-    return from_gymnasium(made, DEFAULT_DISCOUNT if unstated is None else unstated, horizon=steps)
-
-
-def with_duration(cmdp: CMDP, discount: float | None, horizon: int | None) -> CMDP:
-    """`cmdp` under any --discount and --horizon. One of them may be valid only with the other."""
-    changes = {k: x for k, x in {"discount": discount, "horizon": horizon}.items() if x is not None}
-    return cmdp.replace(**changes) if changes else cmdp
-
-
-def with_limits_of(config: TrainConfig | EvaluateConfig, scenario: Scenario) -> Scenario:
-    """`scenario` with --budgets in each task, and with --pooled-budgets beside its own."""
-    tasks, names = scenario.tasks, scenario.cost_names
-    pooled = {**scenario.pooled, **named_budgets(config.pooled_budgets)}
-    pooled |= dict.fromkeys(_estimated(config.pooled_budgets, names), np.inf)  # until it is known
-    if unknown := [name for name in pooled if name not in names]:
-        raise InputError(
-            f"--pooled-budgets names {unknown[0]!r}, which is no cost here "
-            f"({', '.join(names) or 'there are none'}).",
-            *[Remedy("train with it among the {}", costs=...)] * scenario.on_roads,
-        )
-    if config.budgets is not None and tuple(config.budgets) != (ESTIMATE,):
-        named = named_budgets(config.budgets)
-        if not (named or scenario.lone) and len(names) > 1:
-            raise InputError("With several tasks and costs, give --budgets as NAME=VALUE.")
-        if both := [name for name in named or names if name in pooled]:
-            raise InputError(
-                f"The budget for {both[0]!r} is pooled, in place of each task's own. Set it with "
-                "--pooled-budgets alone."
-            )
-        tasks = [replace(task, cmdp=with_budgets(task.cmdp, config.budgets)) for task in tasks]
-    return Scenario(tasks, pooled)
-
-
-def with_budgets(cmdp: CMDP, budgets: tuple[float | str, ...] | None) -> CMDP:
-    """`cmdp` under the values of --budgets, if any. One that is to be estimated stays as it is."""
-    if budgets is None or tuple(budgets) == (ESTIMATE,):
-        return cmdp
-    return cmdp.replace(budgets=chosen_budgets(cmdp.constraint_names, cmdp.budgets, budgets))
-
-
-def _estimated(budgets: Sequence[float | str], names: Sequence[str]) -> list[str]:
-    """The costs whose budgets the words of a flag leave to the fit."""
-    if tuple(budgets) == (ESTIMATE,):
-        return list(names)
-    given = named_budgets(budgets) or dict(zip(names, budgets, strict=False))
-    return [name for name, x in given.items() if x == ESTIMATE]
-
-
-def _refuse_a_feature_for_each_pair(demos: Demonstrations) -> None:
-    states, actions = (len(np.unique(x)) for x in (demos.states, demos.actions))
-    if states * actions > max(MANY_DEFAULT_FEATURES, FEATURES_PER_STEP * len(demos.states)):
-        raise InputError(
-            f"The log has {states:,} states and {actions:,} actions in {len(demos.states):,} "
-            f"steps, so the default of a feature for each pair would make {states * actions:,}. "
-            "Check that --columns names the state and the action, group their values into fewer, "
-            "or give --features a table of a few."
-        )
-
-
 def _resolved(config: TrainConfig, scenario: Scenario, *, by_function: bool) -> TrainConfig:
     """`config` with the automatic choices made, so that a run records what it used.
 
@@ -405,7 +212,7 @@ def _resolved(config: TrainConfig, scenario: Scenario, *, by_function: bool) -> 
         chosen["env"] = DEFAULT_ENV
     if scenario.lone:
         chosen |= {"discount": models[0].discount, "horizon": models[0].horizon}
-        unknown = _estimated(config.budgets or (), scenario.cost_names)
+        unknown = estimated_costs(config.budgets or (), scenario.cost_names)
         each = zip(scenario.cost_names, models[0].budgets.tolist(), strict=True)
         chosen["budgets"] = tuple(ESTIMATE if name in unknown else x for name, x in each)
     if config.candidates and config.bound == "auto" and config.radius is not None:

@@ -9,7 +9,8 @@ from cirl_agents.irl.features import Features
 from cirl_agents.irl.rewards import RewardClass, feature_parts
 from cirl_agents.irl.task_logs import about_named, task_file
 from cirl_agents.irl.tasks import Task
-from cirl_agents.runs.settings import OWN_REWARD, parse_columns
+from cirl_agents.runs.parsing import parse_columns
+from cirl_agents.runs.settings import OWN_REWARD
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError, Message, Remedy, about
 from cirl_envs.labels import listing

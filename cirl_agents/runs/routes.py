@@ -13,9 +13,10 @@ from cirl_agents.irl.replanning import prices_of
 from cirl_agents.irl.results import SharedFit
 from cirl_agents.irl.routes.tasks import RouteTasks, route_tasks
 from cirl_agents.irl.solutions import RouteSolution
+from cirl_agents.runs.parsing import parse_columns
 from cirl_agents.runs.reporting.pictures import save_picture
 from cirl_agents.runs.scenario import Scenario
-from cirl_agents.runs.settings import EvaluateConfig, TrainConfig, parse_columns
+from cirl_agents.runs.settings import EvaluateConfig, TrainConfig
 from cirl_agents.runs.storage.folder import Run
 from cirl_agents.runs.storage.routes import network_tables
 from cirl_envs import load_network

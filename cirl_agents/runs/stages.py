@@ -26,13 +26,13 @@ from cirl_agents.runs import metrics
 from cirl_agents.runs.inputs import Inputs
 from cirl_agents.runs.known import is_partly_known
 from cirl_agents.runs.methods import BOUNDS, solver_options
+from cirl_agents.runs.parsing import ESTIMATE
 from cirl_agents.runs.real.checking import check
 from cirl_agents.runs.real.experts import collect_episodes
 from cirl_agents.runs.reporting.curves import Curves
 from cirl_agents.runs.reporting.events import Measured, Produced, Reporter
 from cirl_agents.runs.rollouts import roll_out
 from cirl_agents.runs.scenario import Outcome, Scenario
-from cirl_agents.runs.settings import ESTIMATE
 from cirl_agents.runs.storage.folder import DEMONSTRATIONS
 from cirl_agents.solvers import announcing
 from cirl_agents.solvers.forward import Solution, solve

@@ -8,13 +8,14 @@ from cirl_agents.runs.analysis import analyse
 from cirl_agents.runs.constraints import learn_constraints
 from cirl_agents.runs.inputs import Inputs, load_inputs
 from cirl_agents.runs.methods import unsuitable
+from cirl_agents.runs.parsing import is_code
 from cirl_agents.runs.real.sampling import SampledInputs, learn_from_samples, load_sampled
 from cirl_agents.runs.real.ways import with_way
 from cirl_agents.runs.reporting.events import Ended, Listener, Produced, Reporter, Warned
 from cirl_agents.runs.reporting.pictures import draw_rewards, draw_scenario
 from cirl_agents.runs.reporting.recording import Recorder
 from cirl_agents.runs.scenario import Outcome
-from cirl_agents.runs.settings import LEARNERS, TrainConfig, as_flag, is_code
+from cirl_agents.runs.settings import LEARNERS, TrainConfig, as_flag
 from cirl_agents.runs.stages import (
     check_plan,
     clone,

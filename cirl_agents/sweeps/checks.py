@@ -10,7 +10,8 @@ from typing import Any
 from cirl_agents.errors import RunWarning
 from cirl_agents.learners import sampled_npg
 from cirl_agents.planning.units import Units
-from cirl_agents.runs.inputs import load_model, with_budgets
+from cirl_agents.runs.budgets import with_budgets
+from cirl_agents.runs.environments import load_model
 from cirl_agents.runs.methods import (
     import_estimator,
     make_regularizer,
@@ -18,8 +19,9 @@ from cirl_agents.runs.methods import (
     solver_refusal,
     unsuitable,
 )
+from cirl_agents.runs.parsing import is_code, parse_env_options
 from cirl_agents.runs.real.ways import env_of, with_way
-from cirl_agents.runs.settings import DEFAULT_ENV, TrainConfig, as_flag, is_code, parse_env_options
+from cirl_agents.runs.settings import DEFAULT_ENV, TrainConfig, as_flag
 from cirl_agents.sweeps.tables import describe
 from cirl_agents.sweeps.training import as_config
 from cirl_envs.arrays import require_discount

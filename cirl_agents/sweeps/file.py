@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 
 from pydantic import BeforeValidator, create_model
 
-from cirl_agents.runs.settings import READY_FEATURES, TrainConfig, is_code, is_pattern
+from cirl_agents.runs.parsing import is_code, is_pattern
+from cirl_agents.runs.settings import READY_FEATURES, TrainConfig
 from cirl_agents.sweeps.checks import check_cells
 from cirl_agents.sweeps.grid import SEED, expand
 from cirl_agents.sweeps.training import NAME_OR_FILE

@@ -12,10 +12,10 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.rollouts.collecting import collect
 from cirl_agents.learners.copies import ENVIRONMENTS, Source
 from cirl_agents.planning.units import Units
+from cirl_agents.runs.budgets import chosen_budgets
 from cirl_agents.runs.environments import DEFAULT_DISCOUNT, make_env
-from cirl_agents.runs.limits import chosen_budgets
 from cirl_agents.runs.methods import import_function
-from cirl_agents.runs.settings import parse_env_options
+from cirl_agents.runs.parsing import parse_env_options
 from cirl_envs import time_limit
 from cirl_envs.arrays import Floats, require_discount
 from cirl_envs.batches import Vector

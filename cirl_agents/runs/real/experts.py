@@ -9,11 +9,12 @@ from cirl_agents.data.minari_datasets import is_minari_id
 from cirl_agents.learners.files import load_learned
 from cirl_agents.runs import metrics
 from cirl_agents.runs.methods import import_object
+from cirl_agents.runs.parsing import is_code
 from cirl_agents.runs.real.checking import sums_of
 from cirl_agents.runs.real.environment import RealEnv
 from cirl_agents.runs.real.models import agent_in
 from cirl_agents.runs.reporting.events import Measured, Reporter
-from cirl_agents.runs.settings import TrainConfig, is_code
+from cirl_agents.runs.settings import TrainConfig
 from cirl_agents.runs.storage.folder import load_run
 from cirl_envs import CMDP
 from cirl_envs.errors import InputError, about

@@ -10,11 +10,12 @@ from cirl_agents.data.checks import align
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.irl.tasks import Task
 from cirl_agents.runs.methods import BOUNDS
+from cirl_agents.runs.parsing import is_code
 from cirl_agents.runs.real.experts import load_agent, read_log, trial_of
 from cirl_agents.runs.real.features import StepFeatures, features_of
 from cirl_agents.runs.real.models import BuiltModel, explored, on_a_grid
 from cirl_agents.runs.real.ways import env_of
-from cirl_agents.runs.settings import TrainConfig, is_code, refuse_flags
+from cirl_agents.runs.settings import TrainConfig, refuse_flags
 from cirl_envs.errors import InputError, Remedy
 
 CHECKED_ACTIONS = 10_000  # of a log, which are held against those of a grid

@@ -11,9 +11,10 @@ from cirl_agents.data.acting import ModelAgent
 from cirl_agents.data.exploring import explore
 from cirl_agents.data.observations import rows_of
 from cirl_agents.runs.methods import import_object
+from cirl_agents.runs.parsing import is_code
 from cirl_agents.runs.real.environment import RealEnv
 from cirl_agents.runs.real.features import StepFeatures
-from cirl_agents.runs.settings import TrainConfig, is_code
+from cirl_agents.runs.settings import TrainConfig
 from cirl_envs import CMDP, Grid, discretize
 from cirl_envs.arrays import Floats
 from cirl_envs.continuous.environments import ContinuousEnv

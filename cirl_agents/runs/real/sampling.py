@@ -16,9 +16,9 @@ from cirl_agents.learners.irl.training import train_irl
 from cirl_agents.learners.results import Report
 from cirl_agents.learners.sampled_npg import train_sampled_npg
 from cirl_agents.runs import metrics
-from cirl_agents.runs.environments import has_table
-from cirl_agents.runs.inputs import load_model
+from cirl_agents.runs.environments import has_table, load_model
 from cirl_agents.runs.methods import import_network, make_regularizer, regularizer_name
+from cirl_agents.runs.parsing import is_code
 from cirl_agents.runs.real.checking import check
 from cirl_agents.runs.real.environment import RealEnv
 from cirl_agents.runs.real.experts import collect_episodes, load_agent, read_log
@@ -27,7 +27,7 @@ from cirl_agents.runs.real.models import has_grid, on_a_grid
 from cirl_agents.runs.real.ways import env_of
 from cirl_agents.runs.reporting.curves import Curves
 from cirl_agents.runs.reporting.events import Measured, Produced, Reporter
-from cirl_agents.runs.settings import TrainConfig, as_flag, is_code
+from cirl_agents.runs.settings import TrainConfig, as_flag
 from cirl_agents.runs.storage.folder import AGENT, DEMONSTRATIONS, SAMPLED_FIT, WEIGHTS
 from cirl_agents.runs.verdicts import FROM_SAMPLES
 from cirl_agents.solvers.forward import solve

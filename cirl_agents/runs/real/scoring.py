@@ -13,18 +13,19 @@ from cirl_agents.learners.irl.result import SampledFit
 from cirl_agents.learners.irl.rewards import LinearReward
 from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.runs import metrics
+from cirl_agents.runs.budgets import chosen_budgets
 from cirl_agents.runs.changes import OF_ROUTES
 from cirl_agents.runs.evaluate import Score, score_run
 from cirl_agents.runs.findings import Finding
-from cirl_agents.runs.limits import chosen_budgets
 from cirl_agents.runs.methods import make_regularizer
+from cirl_agents.runs.parsing import is_code
 from cirl_agents.runs.real.checking import RealSums, check
 from cirl_agents.runs.real.environment import RealEnv, open_env
 from cirl_agents.runs.real.features import features_of
 from cirl_agents.runs.real.models import agent_in
 from cirl_agents.runs.real.sampling import curves_of, train_agent
 from cirl_agents.runs.reporting.events import Listener, Produced, Reporter
-from cirl_agents.runs.settings import EvaluateConfig, as_flag, is_code, refuse_flags
+from cirl_agents.runs.settings import EvaluateConfig, as_flag, refuse_flags
 from cirl_agents.runs.storage.folder import AGENT, Run
 from cirl_envs import CMDP
 from cirl_envs.errors import InputError, each_warning_once, reworded

@@ -6,15 +6,9 @@ from typing import Any
 
 from cirl_agents.data.exploring import MAX_ACTIONS
 from cirl_agents.runs.environments import has_table, make_env
+from cirl_agents.runs.parsing import is_code, parse_env_options
 from cirl_agents.runs.real.environment import RealEnv, open_env
-from cirl_agents.runs.settings import (
-    LEARNERS,
-    READY_FEATURES,
-    TrainConfig,
-    is_code,
-    parse_env_options,
-    refuse_flags,
-)
+from cirl_agents.runs.settings import LEARNERS, READY_FEATURES, TrainConfig, refuse_flags
 from cirl_envs.continuous.environments import ContinuousEnv
 from cirl_envs.errors import InputError
 from cirl_envs.packing import packed_limits

@@ -26,8 +26,9 @@ from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.planning.units import Units
 from cirl_agents.runs.methods import import_network, import_regularizer, restored
 from cirl_agents.runs.metrics import HELD_OUT, LOG_LIKELIHOOD, Metrics
+from cirl_agents.runs.parsing import named_budgets
 from cirl_agents.runs.scenario import Scenario
-from cirl_agents.runs.settings import BY_CELL, METHODS, TrainConfig, named_budgets
+from cirl_agents.runs.settings import BY_CELL, METHODS, TrainConfig
 from cirl_agents.runs.storage import records
 from cirl_agents.runs.storage.results import load_result
 from cirl_agents.runs.storage.routes import load_routes
