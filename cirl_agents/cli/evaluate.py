@@ -24,7 +24,7 @@ class Arguments(EvaluateConfig):
 
 def run(given: Arguments) -> int:
     """Score a run and report."""
-    from cirl_agents.cli.reports import report_score
+    from cirl_agents.cli.reports.scores import report_score
     from cirl_agents.runs.evaluate import score_run
     from cirl_agents.runs.real.scoring import score_in_env
     from cirl_agents.runs.reporting.keeping import Keeper

@@ -8,7 +8,7 @@ Arguments = TrainConfig
 
 def run(config: Arguments) -> int:
     """Train with W&B listening, and report before waiting for it."""
-    from cirl_agents.cli.reports import report_run
+    from cirl_agents.cli.reports.runs import report_run
     from cirl_agents.runs.methods import unsuitable
     from cirl_agents.runs.reporting.tracking import Tracker
     from cirl_agents.runs.train import train

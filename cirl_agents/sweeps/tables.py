@@ -8,6 +8,7 @@ from typing import Any
 
 from cirl_agents.sweeps.grid import RESERVED_COLUMNS, SEED, Label
 from cirl_agents.sweeps.store import CELLS, Cell
+from cirl_envs.display import counted
 
 QUANTILES = (0.1, 0.5, 0.9)
 MAX_FAILURES = 10  # Kinds of failure that are listed.
@@ -52,7 +53,7 @@ def failures(failed: Sequence[Cell], names: Sequence[str]) -> list[str]:
         kinds.setdefault(cell.origin or str(cell.error), []).append(cell)
     lines = []
     for first, *rest in kinds.values():
-        count = f"{len(rest) + 1:,} cells" if rest else "1 cell"
+        count = counted(len(rest) + 1, "cell")
         if where := describe(first.settings, names):
             count += f" ({'such as ' * bool(rest)}{where})"
         lines.append(f"{count}: {first.error}")

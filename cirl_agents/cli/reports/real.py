@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
+from cirl_agents.cli.reports.parts import MAX_WEIGHTS
 from cirl_agents.cli.terminal import line, number, seconds, table
 from cirl_agents.learners.irl.result import SampledFit
 from cirl_agents.runs import metrics
 from cirl_agents.runs.evaluate import Score
 from cirl_agents.runs.storage.folder import WEIGHTS, Run
-
-MAX_FEATURES = 25
 
 Figures = Mapping[str, float]
 Row = list[str | float | None]
@@ -41,9 +40,9 @@ def _report_gap(run: Run, fit: SampledFit) -> None:
         line(f"The reward is a network with {len(fit.weights):,} parameters.")
     columns["Expert's sum"] = fit.expert_sums.tolist()
     columns["The policy's gap"] = [*map(_with_error, fit.gap, fit.gap_errors)]
-    table([*columns], [*zip(*columns.values(), strict=True)][:MAX_FEATURES])
-    if linear and len(fit.names) > MAX_FEATURES:
-        line(f"These are the first {MAX_FEATURES} of {len(fit.names):,}; {WEIGHTS} has all.")
+    table([*columns], [*zip(*columns.values(), strict=True)][:MAX_WEIGHTS])
+    if linear and len(fit.names) > MAX_WEIGHTS:
+        line(f"These are the first {MAX_WEIGHTS} of {len(fit.names):,}; {WEIGHTS} has all.")
     line("The fit has converged." if fit.converged else "The fit has NOT converged; see below.")
 
 

@@ -1,20 +1,28 @@
-"""Runs and scores as tables."""
+"""What `train` prints."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from cirl_agents.cli.real_reports import (
+from cirl_agents.cli.reports.parts import (
+    ERRORS,
+    GRADES,
+    MAX_WEIGHTS,
+    RETURNS,
+    SHOWN_OF_MANY,
+    report_agreement,
+    report_finding,
+    report_tasks,
+    report_verdict,
+)
+from cirl_agents.cli.reports.real import (
     report_doubts,
     report_real,
-    report_real_score,
     report_sampled,
 )
 from cirl_agents.cli.terminal import line, number, paragraph, seconds, sentences, table
 from cirl_agents.errors import OtherExpertWarning
-from cirl_agents.irl.agreement.result import LEVEL, outcome_of
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.tasks import episodes_of
@@ -22,33 +30,18 @@ from cirl_agents.planning.regularizers import Entropy
 from cirl_agents.planning.units import Units
 from cirl_agents.runs import metrics
 from cirl_agents.runs.analysis import task_rows
-from cirl_agents.runs.evaluate import Score
-from cirl_agents.runs.findings import span
-from cirl_agents.runs.rollouts import MeanInterval
-from cirl_agents.runs.routes import RouteScore
+from cirl_agents.runs.findings import ROUNDING, span
 from cirl_agents.runs.scenario import Outcome, Scenario
 from cirl_agents.runs.settings import BY_CELL, LEARNERS
 from cirl_agents.runs.storage.folder import MODEL, TASK_TABLE, WEIGHTS, Run
 from cirl_agents.runs.storage.weights import flags
 from cirl_agents.runs.transfer import cell_rewards
-from cirl_envs.labels import listing
+from cirl_envs.display import counted
 
-MAX_WEIGHTS = 25
-SHOWN_OF_MANY = 10
 SHOWN_DOUBTS = 5  # of several tasks
 CLEARLY_WORSE = 2.0  # times another plan's occupancy error
-SHOWN_COSTS = 2  # in the table of tasks
 
 _LIMITS = (metrics.BUDGET, metrics.MULTIPLIER)
-_RETURNS = {metrics.RETURN: "Return, true reward", metrics.LEARNED_RETURN: "Return, learned reward"}
-_ERRORS = {
-    metrics.OCCUPANCY_ERROR: "Occupancy error Δμ (0 to 2)",
-    metrics.OBJECTIVE_GAP: "Objective gap ΔJ",
-}
-_GRADES = {
-    metrics.OPTIMAL + metrics.RETURN: "Return of the optimal policy",
-    metrics.SHARE: "Share of the optimal objective",
-}
 _LESSON = {metrics.OPTIMAL: "True", "": "Learned", metrics.BLIND: "Blind"}
 _LIKELIHOODS = {
     metrics.LOG_LIKELIHOOD: "Log-likelihood per step",
@@ -66,7 +59,7 @@ def report_run(run: Run) -> None:
     line()
     line(f"Saved in {run.path}")
     if run.verdict is not None:
-        _report_verdict(run.verdict.text)
+        report_verdict(run.verdict.text)
 
 
 def _report_model(run: Run) -> None:
@@ -105,20 +98,20 @@ def _report_model(run: Run) -> None:
             line(f"Doubtful: {note}")
         if more := len(result.doubts) - len(shown):
             line(f"There are {more:,} more doubts, in the result. {TASK_TABLE} has each task's.")
-        labels = _RETURNS | {metrics.EXPERT + metrics.RETURN: "Return of --expert, true reward"}
-        labels |= _ERRORS | _LIKELIHOODS
+        labels = RETURNS | {metrics.EXPERT + metrics.RETURN: "Return of --expert, true reward"}
+        labels |= ERRORS | _LIKELIHOODS
         if run.config.get("hold_out") == "tasks":
             labels[metrics.HELD_OUT] = "The same, in held-out tasks"
     elif run.config["candidates"] is not None:
         line(f"Learned constraints from {episodes} ({seconds(summary[metrics.SECONDS])} s).")
         line(f"The figures are those of the learned model: --env {run.path / MODEL}")
-        labels = {metrics.RETURN: "Return"} | _ERRORS | _LIKELIHOODS
+        labels = {metrics.RETURN: "Return"} | ERRORS | _LIKELIHOODS
         for name in metrics.under(metrics.TRUE + metrics.COST, summary):
             labels[metrics.TRUE + metrics.COST + name] = f"Cost {name}, in the given model"
     elif method == "cloning":
         line(f"Cloned the choices of {episodes}.")
         line("The policy knows no budgets. Only the expert that it is held against changes.")
-        labels = {metrics.RETURN: _RETURNS[metrics.RETURN]} | _ERRORS | _LIKELIHOODS
+        labels = {metrics.RETURN: RETURNS[metrics.RETURN]} | ERRORS | _LIKELIHOODS
     else:
         solver = run.config["solver"]
         learned = f"Learned by {solver} {work}. The figures are exact."
@@ -126,7 +119,7 @@ def _report_model(run: Run) -> None:
         labels = {metrics.RETURN: "Return"}
         if result.regularizer is not None:
             labels[metrics.OBJECTIVE] = "Objective, with the regularizer"
-        labels |= _GRADES
+        labels |= GRADES
         for note in result.doubts if run.way == "table" else ():
             line(f"Doubtful: {note}")
 
@@ -159,12 +152,12 @@ def _report_model(run: Run) -> None:
         each = sorted(
             task_rows(scenario, result, planned), key=lambda row: row[metrics.LOG_LIKELIHOOD]
         )
-        _report_tasks(each, f"that the fit explains least; {TASK_TABLE} has all")
+        report_tasks(each, f"that the fit explains least; {TASK_TABLE} has all")
     if lesson:
         _report_lesson(summary, names, entropy=isinstance(result.regularizer, Entropy))
-    _report_agreement(summary, brief=lesson)
+    report_agreement(summary, brief=lesson)
     for name, text in (run.findings or {}).items():
-        _report_finding(name.capitalize(), text)
+        report_finding(name.capitalize(), text)
     if run.way != "table":
         report_real(run, scenario.cost_names)
         report_doubts(run)
@@ -206,18 +199,6 @@ def _report_lesson(
     sentences(text)
 
 
-def _report_verdict(text: str) -> None:
-    _report_finding("Verdict", text, sentences)
-
-
-def _report_finding(label: str, text: str, show: Callable[[str], None] = line) -> None:
-    """One of several lines may hold a table, and by default is left unbroken."""
-    several = "\n" in text
-    paragraph(label, "" if several else text)
-    if several:
-        show(text)
-
-
 def _source(run: Run, scenario: Scenario) -> str:
     """What was fitted or solved, and its size."""
     config, tasks = run.config, run.tasks
@@ -227,7 +208,7 @@ def _source(run: Run, scenario: Scenario) -> str:
             f"{config.get('links')}: {links:,} links, {turns:,} turns, {len(tasks):,} destinations"
         )
     source = config["env"] or f"Model{'s' * (not scenario.lone)} estimated from {config['demos']}"
-    sizes = [f"{len(tasks):,} task{'s' * (len(tasks) > 1)}"] * (not scenario.lone)
+    sizes = [counted(len(tasks), "task")] * (not scenario.lone)
     for kind in ("states", "actions"):
         counts = [getattr(cmdp, f"n_{kind}") for cmdp in scenario.models]
         sizes.append(" to ".join(dict.fromkeys(f"{x:,}" for x in (min(counts), max(counts)))))
@@ -278,71 +259,6 @@ def _report_budgets(scenario: Scenario, result: Outcome, *, gloss: bool) -> None
     table(["Constraint", "Cost", "Budget", "Multiplier" + " (price)" * gloss, ""], rows)
 
 
-def _report_tasks(rows: Sequence[Mapping[str, Any]], which: str) -> None:
-    """The first few `rows`, in as many columns as a terminal holds."""
-    labels = {"task": "Task", "episodes": "Episodes"}
-    if metrics.LOG_LIKELIHOOD in rows[0]:
-        labels[metrics.LOG_LIKELIHOOD] = "Log-likelihood"
-    else:
-        labels[metrics.LEARNED_RETURN] = "Learned return"
-    for name in [*metrics.under(metrics.COST, rows[0])][:SHOWN_COSTS]:
-        labels[metrics.COST + name] = f"Cost {name}"
-        if any(row.get(metrics.BUDGET + name, np.inf) < np.inf for row in rows):
-            labels[metrics.BUDGET + name] = "Budget"
-    shown = rows[:SHOWN_OF_MANY]
-    table(
-        [*labels.values(), ""],
-        ([*(row[x] for x in labels), "BROKEN" * bool(row["broken_budgets"])] for row in shown),
-    )
-    if len(shown) < len(rows):
-        line(f"These are the {len(shown)} of {len(rows):,} tasks {which}.")
-
-
-def _report_routes(routes: RouteScore, changed: bool) -> None:
-    labels = {"link": "Link", "from": "From", "to": "To", "logged": "Logged"}
-    labels |= {"before": "Before", "after": "Now"} if changed else {"after": "Flow"}
-    rows = ([*(row[x] for x in labels), "closed" * bool(row["closed"])] for row in routes.links)
-    if routes.links:
-        table([*labels.values(), ""], rows)
-        which = "whose flows change most" if changed else "with the largest flows"
-        line(f"These are the links {which}, over {routes.trips:,} trips; --flows FILE writes all.")
-    else:
-        line()
-        line("No link's flow changes.")
-    if routes.left_out:
-        line(f"Left out, before and now, for want of a route: {listing(routes.left_out, 20)}.")
-    if (scored := routes.scored) is not None:
-        line()
-        line(
-            f"The {scored.trips:,} other trips have a log-likelihood of "
-            f"{scored.log_likelihood:.6g}, or {scored.log_likelihood_per_step:.5g} per step."
-        )
-
-
-def _report_agreement(figures: Mapping[str, float], *, brief: bool = False) -> None:
-    """The log beside the fit, if the `figures` have it. A `brief` pass goes without a table."""
-    if metrics.P_VALUE not in figures:
-        return
-    if brief and figures[metrics.P_VALUE] > LEVEL:
-        sentences("The test of fit passes: these features and budgets can explain the episodes.")
-        return
-    rows = []
-    for name, logged in metrics.under(metrics.LOGGED, figures).items():
-        error, fitted = figures.get(metrics.LOGGED_ERROR + name), figures[metrics.FITTED + name]
-        if (
-            (cost := name.removeprefix(metrics.COST)) != name
-            or error
-            or not np.isclose(logged, fitted)
-        ):
-            label = "Steps" if cost == name else f"Cost {cost}"
-            rows.append(
-                [label, f"{logged:.4g}" + (f" ± {error:.2g}" if error else ""), f"{fitted:.4g}"]
-            )
-    if rows:
-        table(["An episode like the log's", "Logged", "Fitted"], rows)
-    line(outcome_of(figures[metrics.P_VALUE]))
-
-
 def _report_weights(run: Run, fit: Fit | SharedFit, scenario: Scenario) -> None:
     found = run.uncertainty
     by_cell = run.config["features"] in BY_CELL and not scenario.on_roads
@@ -369,7 +285,7 @@ def _report_weights(run: Run, fit: Fit | SharedFit, scenario: Scenario) -> None:
     shown = np.arange(len(values))
     if len(values) > MAX_WEIGHTS:
         shown = np.argsort(-np.abs(values), kind="stable")[:SHOWN_OF_MANY]
-    noise = 1e-9 * np.abs(values).max()
+    noise = ROUNDING * np.abs(values).max()
     rows: list[list[str | float | None]] = []
     for i in shown:
         cells = (column.get(names[i]) for column in columns.values())
@@ -408,101 +324,3 @@ def _report_limits(run: Run, fit: Fit | SharedFit) -> None:
     effect = "shaped the weights" if fit.at_bound else "was not reached"
     searched = run.config["radius"] is None and fit.regularizer is not None
     sentences(f"{bound} {effect}{'; --radius sets another' * searched}.")
-
-
-def report_score(score: Score, *, sampled: bool = False) -> None:
-    """Exact figures beside simulated ones. A run that is `sampled` has only real episodes."""
-    if sampled:
-        again = score.policy == "replanned"
-        line("Learned again from samples." if again else "The run's stored agent.")
-        report_real_score(score, limits=True)
-        if score.verdict is not None:
-            _report_verdict(score.verdict.text)
-        return
-    planned_with = (
-        "model's" if score.learned_return is None and score.reward == "true" else "learned"
-    )
-    replanned = f"Planned again with the {planned_with} reward."
-    line(replanned if score.policy == "replanned" else "The run's stored policy.")
-    if score.duration is not None:
-        line(f"Now with {score.duration}.")
-    several = score.tasks is not None or score.routes is not None
-    if several:
-        line("The figures are means over all episodes.")
-    before, rolled = score.before, score.rollouts
-    rows: list[list[str | float | None]] = []
-
-    def add(
-        label: str, name: str, now: str | float | None, mean: MeanInterval | None = None
-    ) -> None:
-        earlier = [] if before is None else [before.get(name)]
-        rows.append([label, *earlier, now, *([] if mean is None else [_interval(mean)])])
-
-    key = metrics.RETURN if score.reward == "true" else metrics.LEARNED_RETURN
-    stored = metrics.RETURN if score.learned_return is None else key  # as in a learned model
-    add(_RETURNS[key], stored, score.expected_return, rolled.expected_return if rolled else None)
-    if score.reward == "true" and score.learned_return is not None:
-        add(_RETURNS[metrics.LEARNED_RETURN], metrics.LEARNED_RETURN, score.learned_return)
-    plain = score.expected_return if score.learned_return is None else score.learned_return
-    regularized = score.objective is not None and not np.isclose(score.objective, plain, atol=0)
-    if regularized:
-        add("Objective", metrics.OBJECTIVE, score.objective)
-    for i, name in enumerate(score.constraint_names):
-        mean = rolled.expected_costs[i] if rolled else None
-        add(f"Cost {name}", metrics.COST + name, score.expected_costs[i], mean)
-        really = score.real is not None and name in score.real.broken_budgets
-        broken = "BROKEN " * (name in score.broken_budgets and not really)
-        if several and score.budgets[i] == np.inf == (before or {}).get(
-            metrics.BUDGET + name, np.inf
-        ):
-            continue
-        add(
-            "  Pooled budget" if several else "  Budget",
-            metrics.BUDGET + name,
-            broken + number(score.budgets[i]),
-        )
-        if score.multipliers is not None:
-            add("  Multiplier", metrics.MULTIPLIER + name, score.multipliers[i])
-    for name, label in (_GRADES if metrics.SHARE in score.metrics else _ERRORS).items():
-        if name in score.metrics:
-            add(label, name, score.metrics[name])
-    header = ["", "Exact"] if before is None else ["", "Before", "Now"]
-    header[0] = "" if score.real is None else "In the model"
-    if rolled is not None:
-        header.append(f"{rolled.episodes:,} rollouts, {rolled.confidence:.0%}")
-    table(header, rows)
-    if regularized:
-        sentences(
-            f"The objective is the return under the {planned_with} reward plus the regularizer's "
-            "term, such as an entropy bonus. A plan maximizes that, so a tighter budget can raise "
-            "the return, but never the objective."
-        )
-    if score.real is not None:
-        report_real_score(score, limits=False)
-    if score.tasks is not None:
-        each = sorted(score.tasks, key=lambda row: (not row["broken_budgets"], -row["episodes"]))
-        _report_tasks(each, "that break a budget or have the most episodes; --json has all")
-    if score.routes is not None:
-        _report_routes(score.routes, before is not None)
-    if score.agreement is not None and before is None:
-        _report_agreement(score.agreement)
-    if score.verdict is not None:
-        _report_verdict(score.verdict.text)
-    if score.transfer is not None:
-        text = score.transfer.text
-        if score.transfer.transfers is False and score.policy == "replanned":
-            error = score.metrics.get(metrics.OCCUPANCY_ERROR)
-            text += " The table" + ("" if error is None else f", with its Δμ of {error:.2g},")
-            text += (
-                " is for the one reward that the fit chose. However well that one does here, "
-                "another that fits the demonstrations equally well would act otherwise."
-            )
-        paragraph("Transfer", text)
-    findings = {"What if": score.what_if, "Frontier": score.frontier}
-    for label, found in (findings | {"Experiments": score.experiments}).items():
-        if found is not None:
-            _report_finding(label, found.text)
-
-
-def _interval(estimate: MeanInterval) -> str:
-    return f"{estimate.mean:.4g} ± {estimate.high - estimate.mean:.2g}"
