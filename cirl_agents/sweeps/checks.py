@@ -19,7 +19,7 @@ from cirl_agents.runs.methods import (
     solver_refusal,
     unsuitable,
 )
-from cirl_agents.runs.parsing import is_code, parse_env_options
+from cirl_agents.runs.parsing import is_code, named_budgets, parse_env_options
 from cirl_agents.runs.real.ways import env_of, with_way
 from cirl_agents.runs.settings import DEFAULT_ENV, TrainConfig, as_flag
 from cirl_agents.sweeps.tables import describe
@@ -73,9 +73,9 @@ def _checked_units(config: TrainConfig, known: dict[tuple[object, ...], Units]) 
     if config.on_roads or (config.env is None and config.demos is not None):
         return None
     model = config.env or DEFAULT_ENV, config.env_options, config.discount, config.horizon
-    if (
-        key := (*model, config.way, config.budgets is None, len(config.budgets or ()))
-    ) not in known:
+    budgets = config.budgets or ()  # Only their count and names can be at odds with the model.
+    key = *model, config.way, config.budgets is None, len(budgets), *named_budgets(budgets)
+    if key not in known:
         for x in parse_env_options(config.env_options).values():
             if isinstance(x, str) and os.path.isfile(x):
                 raise InputError(f"A file in env_options is not sent to workers; give env = {x!r}.")

@@ -170,3 +170,9 @@ def test_mistakes_are_named_before_anything_runs(cirl, text, message):
     write(text)
     assert message in cirl(SWEEP, status=1).err
     assert os.listdir() == ["study"]
+
+
+def test_the_names_of_every_cells_budgets_are_checked():
+    Path("s.toml").write_text('[grid]\nbudgets = [["upper=0.1"], ["uper=0.2"]]')
+    with pytest.raises(ValueError, match="'uper', which is no cost"):
+        read_sweep(Path("s.toml"))
