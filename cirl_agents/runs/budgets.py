@@ -36,9 +36,8 @@ def with_budgets_of(config: TrainConfig | EvaluateConfig, scenario: Scenario) ->
     """`scenario` with --budgets in each task, and with --pooled-budgets beside its own."""
     tasks, names = scenario.tasks, scenario.cost_names
     pooled = {**scenario.pooled, **named_budgets(config.pooled_budgets)}
-    pooled |= dict.fromkeys(
-        estimated_costs(config.pooled_budgets, names), np.inf
-    )  # until it is known
+    # One that is to be estimated is no limit until it is known.
+    pooled |= dict.fromkeys(estimated_costs(config.pooled_budgets, names), np.inf)
     if unknown := [name for name in pooled if name not in names]:
         raise InputError(
             f"--pooled-budgets names {unknown[0]!r}, which is no cost here "

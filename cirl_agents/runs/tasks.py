@@ -42,9 +42,8 @@ def read_task(config: TrainConfig) -> tuple[list[Task], str | None]:
             demos, discount, horizon=config.horizon, budgets=budgets, unseen=config.unseen
         )
         return [Task(model.cmdp, model.demonstrations)], str(model.coverage)
-    cmdp = load_model(
-        config.env or DEFAULT_ENV, config.env_options, config.discount, config.horizon
-    )
+    env = config.env or DEFAULT_ENV
+    cmdp = load_model(env, config.env_options, config.discount, config.horizon)
     cmdp = with_budgets(cmdp, config.budgets)
     if config.demos is not None:
         return [Task(cmdp, read_log(config, config.demos, cmdp))], None
