@@ -1,6 +1,6 @@
 """What the flags say of the reward: a known part, signs, and the differences to report."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -9,7 +9,8 @@ from cirl_agents.irl.features import Features
 from cirl_agents.irl.rewards import RewardClass, feature_parts
 from cirl_agents.irl.task_logs import about_named, task_file
 from cirl_agents.irl.tasks import Task
-from cirl_agents.runs.settings import OWN_REWARD, parse_columns
+from cirl_agents.runs.parsing import parse_columns
+from cirl_agents.runs.settings import OWN_REWARD
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import InputError, Message, Remedy, about
 from cirl_envs.labels import listing
@@ -29,6 +30,11 @@ def read_table(flag: str, source: str, task: Task, feature_columns: Iterable[str
                 raise
             remedy = Remedy("take out any column that holds no values")  # No flag lists these.
             raise InputError(Message(error.args[0]).problem, remedy) from None
+
+
+def is_partly_known(settings: Mapping[str, Any]) -> bool:
+    """Whether the models state only a part of the logged expert's reward, which is no yardstick."""
+    return settings["offset"] == OWN_REWARD and settings.get("demos") is not None
 
 
 def read_offset(source: str, task: Task, feature_columns: Iterable[str] = ()) -> Floats:

@@ -24,13 +24,15 @@ from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.runs import metrics
 from cirl_agents.runs.inputs import Inputs
+from cirl_agents.runs.known import is_partly_known
 from cirl_agents.runs.methods import BOUNDS, solver_options
-from cirl_agents.runs.real.checking import check, sums_of
+from cirl_agents.runs.parsing import ESTIMATE
+from cirl_agents.runs.real.checking import check
+from cirl_agents.runs.real.experts import collect_episodes
 from cirl_agents.runs.reporting.curves import Curves
 from cirl_agents.runs.reporting.events import Measured, Produced, Reporter
 from cirl_agents.runs.rollouts import roll_out
 from cirl_agents.runs.scenario import Outcome, Scenario
-from cirl_agents.runs.settings import ESTIMATE, OWN_REWARD
 from cirl_agents.runs.storage.folder import DEMONSTRATIONS
 from cirl_agents.solvers import announcing
 from cirl_agents.solvers.forward import Solution, solve
@@ -114,7 +116,7 @@ def clone(
             (optimum,) = inputs.optima(free, report.aside)
             graded = grade(free.models[0], policy, regularizer, optimum=optimum)
             figures = free.figures(graded, learned=False) | metrics.of_clone(graded)
-            report(Measured(metrics.named(metrics.UNCONSTRAINED, figures, figures.values())))
+            report(Measured(metrics.prefixed(metrics.UNCONSTRAINED, figures)))
     return result
 
 
@@ -129,11 +131,8 @@ def demonstrate(inputs: Inputs, report: Reporter) -> tuple[Scenario, list[Soluti
         env, demos = real.model.env, real.demos
         report(Measured(real.features.truth if real.features else {}))
         if demos is None:
-            report.enter("Collecting episodes")
             agent = real.model.agent((optima or [])[0]) if real.expert is None else real.expert
-            demos = env.roll_out(agent, config.episodes, config.seed)
-            figures = sums_of(demos, env).figures(env)
-            report(Measured(metrics.named(metrics.EXPERT, figures, figures.values())))
+            demos = collect_episodes(env, agent, config, report)
             scenario = Scenario([real.task(demos)])
         report(Produced(DEMONSTRATIONS, demos))
     elif scenario.lone:
@@ -157,7 +156,7 @@ def check_plan(
         place = "Without budgets: " * lifted
         real = check(env, model.agent(own), config.episodes, config.seed + 1, (cmdp, own), place)
         figures = real.figures(env)
-        report(Measured(metrics.named(metrics.UNCONSTRAINED * lifted, figures, figures.values())))
+        report(Measured(metrics.prefixed(metrics.UNCONSTRAINED * lifted, figures)))
 
 
 def _lacks_the_optimum(inputs: Inputs) -> bool:
@@ -167,7 +166,7 @@ def _lacks_the_optimum(inputs: Inputs) -> bool:
         return True
     estimated = [scenario.cost_names.index(x) for x in asked.estimated_in(scenario.posed[0])]
     unstated = any(np.isinf(cmdp.budgets[estimated]).any() for cmdp in scenario.models)
-    partial = config.demos is not None and (unstated or config.offset == OWN_REWARD)
+    partial = (config.demos is not None and unstated) or is_partly_known(vars(config))
     return partial or bool(config.candidates and inputs.has_own_expert)
 
 
@@ -180,7 +179,8 @@ def fit_weights(
     told = scenario.before_fitting(asked := inputs.asked)
 
     def watch(stage: str, tried: RewardClass, final: bool) -> Callback:
-        return report.follow(stage, Curves(told, tried, optima, quick=not final), final)
+        graded = final and not is_partly_known(vars(config))
+        return report.follow(stage, Curves(told, tried, optima, reward_error=graded), final)
 
     splits = config.seed, asked.pooled, config.hold_out, asked.own
     tuner = Tuner(tasks, inputs.regularizer, inputs.estimator, watch, *splits)

@@ -7,10 +7,14 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.files import load_demonstrations
 from cirl_agents.data.minari_datasets import is_minari_id
 from cirl_agents.learners.files import load_learned
+from cirl_agents.runs import metrics
 from cirl_agents.runs.methods import import_object
+from cirl_agents.runs.parsing import is_code
+from cirl_agents.runs.real.checking import sums_of
 from cirl_agents.runs.real.environment import RealEnv
 from cirl_agents.runs.real.models import agent_in
-from cirl_agents.runs.settings import TrainConfig, is_code
+from cirl_agents.runs.reporting.events import Measured, Reporter
+from cirl_agents.runs.settings import TrainConfig
 from cirl_agents.runs.storage.folder import load_run
 from cirl_envs import CMDP
 from cirl_envs.errors import InputError, about
@@ -21,9 +25,11 @@ TRIAL_STEPS = 20
 def read_log(config: TrainConfig, path: Path, cmdp: CMDP | None) -> Demonstrations:
     """That of --demos."""
     source = path.as_posix() if is_minari_id(path.as_posix()) else path
-    return load_demonstrations(
-        source, columns=config.headers, cmdp=cmdp, first_step=config.first_step
-    )
+    columns, real = config.headers, config.way != "table" or (cmdp and cmdp._grid)
+    # Only a real action has several entries. Elsewhere a comma is a part of its one header.
+    if real and isinstance(action := columns.get("action"), str) and "," in action:
+        columns["action"] = action.split(",")
+    return load_demonstrations(source, columns=columns, cmdp=cmdp, first_step=config.first_step)
 
 
 def load_agent(path: Path, env: RealEnv) -> Any:
@@ -31,6 +37,16 @@ def load_agent(path: Path, env: RealEnv) -> Any:
     with about(f"--expert {path}: "):
         trial_of(agent := _agent(path, env), env)
     return agent
+
+
+def collect_episodes(
+    env: RealEnv, expert: Any, config: TrainConfig, report: Reporter
+) -> Demonstrations:
+    """The expert's episodes to fit, whose real sums are reported."""
+    report.enter("Collecting episodes")
+    demos = env.roll_out(expert, config.episodes, config.seed)
+    report(Measured(metrics.prefixed(metrics.EXPERT, sums_of(demos, env).figures(env))))
+    return demos
 
 
 def trial_of(agent: Any, env: RealEnv) -> Demonstrations:

@@ -18,7 +18,7 @@ from cirl_agents.learners.results import Report
 from cirl_agents.planning.evaluation import evaluate_policy
 from cirl_agents.planning.regularizers import Regularizer
 from cirl_agents.runs import metrics
-from cirl_agents.runs.metrics import Metrics, named
+from cirl_agents.runs.metrics import Metrics, named, prefixed
 from cirl_agents.runs.scenario import Scenario
 from cirl_agents.solvers.forward import Solution
 from cirl_agents.solvers.loop import Progress
@@ -38,7 +38,7 @@ class Curves:
         rewards: a fit's reward class.
         experts: each model's optimum for the true reward, if that is known.
         regularizer: the one in a learner's objective.
-        quick: whether to leave out the reward's error, as on a large model or several.
+        reward_error: whether to measure that, which is never done on a large model or several.
         budgets: by the names of the costs, for a learner with no model.
         names: of the features of `train_irl`.
     """
@@ -47,7 +47,7 @@ class Curves:
     rewards: RewardClass | None = None
     experts: Sequence[Solution] | None = None
     regularizer: Regularizer | None = None
-    quick: bool = False
+    reward_error: bool = True
     budgets: Mapping[str, float] | None = None
     names: Sequence[str] | None = None
     started: float = field(default_factory=time.perf_counter)
@@ -61,7 +61,7 @@ class Curves:
         names = default_cost_names(len(reached.multipliers))
         if self.budgets is not None:
             names = tuple(self.budgets)
-            point |= named(metrics.BUDGET, names, self.budgets.values())
+            point |= prefixed(metrics.BUDGET, self.budgets)
         if (scenario := self.scenario) is not None:
             if len(names) != len(scenario.cost_names):
                 raise InputError(
@@ -104,7 +104,7 @@ class Curves:
     def _exact(self, scenario: Scenario, reached: Progress | Solution | SharedFit) -> Metrics:
         rewards, weights = self.rewards, getattr(reached, "weights", np.zeros(0))
         point = scenario.figures(reached, learned=len(weights) > 0)
-        point |= named(metrics.RESIDUAL, reached.residuals, reached.residuals.values())
+        point |= prefixed(metrics.RESIDUAL, reached.residuals)
         if isinstance(rewards, NonlinearRewards):  # Its parameters mean nothing by themselves.
             weights = np.zeros(0)
         if 0 < len(weights) <= MAX_WEIGHTS:
@@ -113,9 +113,9 @@ class Curves:
         if self.experts is not None:
             pairs = zip(scenario.each(reached), self.experts, strict=True)
             point |= scenario.mean({metrics.OCCUPANCY_ERROR: occupancy_error(*x)} for x in pairs)
-        slow = self.quick or not scenario.lone or is_large(scenario.tasks)
+        wanted = self.reward_error and scenario.lone and not is_large(scenario.tasks)
         cmdp = scenario.models[0]
-        if rewards and len(weights) and cmdp.reward is not None and not slow:
+        if rewards and len(weights) and cmdp.reward is not None and wanted:
             learned = rewarded(cmdp, rewards, weights).reward
             assert learned is not None
             point[metrics.REWARD_ERROR] = reward_distance(cmdp, learned, cmdp.reward)
