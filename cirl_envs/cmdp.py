@@ -176,8 +176,7 @@ class CMDP(Summarized):
                 changes.setdefault(name, getattr(self, name) if same else None)
         other = copy.copy(self)
         if "budgets" in changes:
-            given = changes["budgets"]
-            changes["budgets"] = budgets_in_order(given, self.constraint_names, self.budgets)
+            changes["budgets"] = self._budgets_for(changes)
         tally = None if "counts" in changes or not self._tally else self._tally.without(changes)
         if "transitions" in changes:
             kept = {name: getattr(self, name) for name in _ARGUMENTS - {"transitions"}}
@@ -188,6 +187,15 @@ class CMDP(Summarized):
         if "terminal" in changes:
             other._warn_of_traps(self.terminal & ~other.terminal)
         return other
+
+    def _budgets_for(self, changes: dict[str, Any]) -> Any:
+        """The new budgets in order. Their names are the costs' new ones, if they can be."""
+        names, others, given = self.constraint_names, self.budgets, changes["budgets"]
+        new = names if (new := changes.get("constraint_names")) is None else tuple(new)
+        if len(new) == len(names) and (by_label(given) or {}).keys() <= set(new):
+            before = dict(zip(names, others, strict=True))
+            names, others = new, np.array([*map(before.get, new, others)])
+        return budgets_in_order(given, names, others)
 
     def unconstrained(self) -> "CMDP":
         """The same model with every budget infinite. The costs stay, to be measured."""

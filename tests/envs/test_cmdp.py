@@ -127,3 +127,14 @@ def edited(*values):
 def test_a_mistake_is_named_with_its_place(change, message):
     with pytest.raises(ValueError, match=message):
         CMDP(**VALID | change)
+
+
+def test_budgets_by_name_follow_names_that_change_with_them():
+    costs = np.arange(8.0).reshape(2, 2, 2)
+    cmdp = CMDP(**VALID, costs=costs, budgets=[5, 6], constraint_names=["a", "b"])
+    swap = {"costs": costs[..., ::-1], "constraint_names": ["b", "a"]}
+    assert cmdp.replace(**swap, budgets={"a": 1, "b": 2}).budgets.tolist() == [2, 1]
+    assert cmdp.replace(**swap, budgets={"a": 1}).budgets.tolist() == [6, 1]
+    for name in ("a", "x"):
+        renamed = cmdp.replace(constraint_names=["x", "y"], budgets={name: 1})
+        assert renamed.budgets.tolist() == [1, 6]
