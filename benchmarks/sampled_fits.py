@@ -12,7 +12,6 @@ from functools import partial
 from multiprocessing import get_context
 
 import numpy as np
-from models import grid_tasks
 from solvers import ENTROPY, random_grid, residual, timed
 
 import cirl_agents as ca
@@ -55,23 +54,12 @@ def maps(size, seeds, check):
         )
 
 
-def tasks(seeds):
-    for seed in seeds:
-        given = grid_tasks(500, seed)
-        fit = partial(ca.fit_shared_reward, given, ca.LinearRewards(given[0].features), ENTROPY)
-        for name in ESTIMATORS:
-            print(f"500 tasks, seed {seed}, {name}: {timed(partial(fit, estimator=name))[0]:.1f} s")
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--sizes", type=int, nargs="*", default=[317, 1000], help="of a map's side")
     parser.add_argument("--seeds", type=int, nargs="+", default=[10, 11, 12, 13, 14])
-    parser.add_argument("--tasks", action="store_true", help="500 small maps, in place of those")
     parser.add_argument("--no-check", action="store_true")
     asked = parser.parse_args()
     warnings.simplefilter("ignore", ca.CirlWarning)
-    if asked.tasks:
-        tasks(asked.seeds)
-    for side in () if asked.tasks else asked.sizes:
+    for side in asked.sizes:
         maps(side, asked.seeds, not asked.no_check)

@@ -15,7 +15,7 @@ from functools import partial
 import cvxpy as cp
 import gymnasium as gym
 import numpy as np
-from models import chain, dense_rows, no_locality, route_tasks
+from models import chain, dense_rows, no_locality
 from scipy import sparse
 from scipy.optimize import linprog
 from scipy.sparse.linalg import bicgstab, splu
@@ -204,15 +204,6 @@ def within_a_minute(cmdp):
         signal.alarm(0)
 
 
-def many_tasks():
-    tasks = route_tasks(500)
-    rewards = ca.LinearRewards(tasks[0].features)
-    print(f"500 tasks of 700 states: the models and trips take a peak of {peak_memory()}")
-    for estimator in ("occupancy", "likelihood"):
-        seconds, _ = timed(partial(ca.fit_shared_reward, tasks, rewards, estimator=estimator))
-        print(f"  {estimator}: {seconds:.0f} s, peak {peak_memory()}")
-
-
 CASES = {
     "small": small,
     "100k": partial(large, 317),
@@ -220,7 +211,6 @@ CASES = {
     "features": many_features,
     "lp": linear_program,
     "shapes": other_shapes,
-    "tasks": many_tasks,
 }
 
 if __name__ == "__main__":

@@ -1,16 +1,33 @@
-"""Sharing out a compiled loop among threads.
+"""Sharing out a compiled loop, or a list of jobs, among threads.
 
 Waiting threads sleep. OpenMP's spin instead, which is many times slower on a busy machine.
 """
 
 import os
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar, copy_context
 from functools import cache, partial
 from itertools import pairwise
 from queue import SimpleQueue
 from threading import Thread
-from typing import Any
+from typing import Any, Generic, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class cached_property(Generic[Result]):
+    """That of functools without its lock, which in Python 3.11 all objects of a class share."""
+
+    def __init__(self, function: Callable[[Any], Result]) -> None:
+        self._function, self.__doc__ = function, function.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> Result:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        vars(instance)[self._function.__name__] = value = self._function(instance)
+        return value
 
 
 @cache
@@ -65,3 +82,28 @@ def share_out(
     copy_context().run(work, *own)
     for failure in filter(None, [outcomes.get() for _ in range(threads)]):
         raise failure
+
+
+def in_threads(
+    work: Callable[[Item], Result], items: Sequence[Item], *, threaded: bool = True
+) -> list[Result]:
+    """`work` on every item. The results, and the error if any item raises one, are a loop's."""
+    if not threaded:
+        return [*map(work, items)]
+    waiting = iter(range(len(items)))
+    results: dict[int, Result] = {}
+    failures: dict[int, Exception] = {}
+
+    def some(*_: int) -> None:
+        try:
+            for index in waiting:
+                results[index] = work(items[index])
+        except Exception as error:
+            failures[index] = error
+        finally:  # After an error or Ctrl-C the other threads start nothing more.
+            deque(waiting, maxlen=0)
+
+    share_out(some, len(items))
+    if failures:
+        raise failures[min(failures)]
+    return [results[index] for index in range(len(items))]

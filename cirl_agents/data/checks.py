@@ -15,11 +15,10 @@ from cirl_agents.data.spreading import refuse_spread
 from cirl_agents.data.starts import FALSE_ALARM_RATE, start_p_value
 from cirl_agents.data.times import following_within, with_first_step
 from cirl_agents.errors import DataWarning
-from cirl_agents.planning.dynamics import cheapest_form
 from cirl_agents.planning.routes.roads import RoadModel
 from cirl_agents.planning.units import Units
 from cirl_agents.planning.unrolling import Unrolled, state_in_words
-from cirl_envs.arrays import Bools, Floats, Ints
+from cirl_envs.arrays import Bools, Floats, Ints, Sparse
 from cirl_envs.cmdp import CMDP, END
 from cirl_envs.errors import InputError, Remedy
 from cirl_envs.labels import has_numerals, listing, look_up, model_labels
@@ -27,6 +26,7 @@ from cirl_envs.time_limit import steps_until
 
 MISSING_MASS = 1e-3  # the share of an occupancy that truncated episodes may lack with no warning
 _ROUNDING = 1e-9  # relative; episodes of exactly the advised length must not draw the warning
+_TABLE_ENTRIES = 100  # for each logged step
 _ANY_EPISODES = Remedy("use {}, which needs no long episodes", estimator="likelihood")
 
 
@@ -39,7 +39,7 @@ def align(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
     if isinstance(cmdp, Unrolled):
         return demos if isinstance(demos, Placed) else placed(cmdp, align(cmdp.source, demos))
     demos = renumber(cmdp, demos)
-    if not cmdp.allowed.all() and (bad := ~cmdp.allowed[demos.states, demos.actions]).any():
+    if not cmdp.allowed.all() and (bad := ~demos._at_steps(cmdp.allowed)).any():
         raise InputError(
             f"{demos.place(bad.argmax())}: the model forbids {_move(demos, bad.argmax())} "
             f"({bad.sum():,} such steps). Correct the log, or the model's `allowed`."
@@ -127,8 +127,8 @@ def check_demonstrations(cmdp: CMDP, demos: Demonstrations) -> Demonstrations:
         checked = demos if isinstance(demos, Placed) else check_demonstrations(cmdp.source, demos)
         return align(cmdp, checked)
     demos = align(cmdp, demos)
-    _warn_about_transitions(cmdp, demos)
-    _warn_about_costs(cmdp, demos)
+    _warn_about_transitions(cmdp, demos, pairs := demos._pairs(cmdp.n_actions))
+    _warn_about_costs(cmdp, demos, pairs)
     last = demos.offsets[1:] - 1
     if (bad := demos.terminated & (ending_chance(cmdp, demos) == 0)).any():
         DataWarning._issue(
@@ -221,15 +221,25 @@ def _move(demos: Demonstrations, position: Any) -> str:
     return f"action {name} in {state_name(demos, demos.states[position])}"
 
 
-def _warn_about_transitions(cmdp: CMDP, demos: Demonstrations) -> None:
-    pairs = demos.states * cmdp.n_actions + demos.actions
+def _never_leads(moves: Sparse, pairs: Ints, targets: Ints) -> Bools:
+    """Whether each of the `pairs` has no chance of its target. A table is faster for a long log."""
+    height, width = moves.shape
+    if height * width > _TABLE_ENTRIES * len(pairs):
+        return np.asarray(moves[pairs, targets] == 0)
+    possible = np.zeros(height * width, bool)
+    rows = np.repeat(np.arange(0, len(possible), width), np.diff(moves.indptr))
+    possible[rows + moves.indices] = moves.data > 0
+    return np.asarray(~possible.take(pairs * width + targets))
+
+
+def _warn_about_transitions(cmdp: CMDP, demos: Demonstrations, pairs: Ints) -> None:
     following = following_within(demos, cmdp.horizon)
 
     def impossible(targets: Ints) -> Ints:
         known = np.flatnonzero(targets != UNKNOWN)
         if not known.size:
             return known
-        never: Bools = cheapest_form(cmdp._given_transitions)[pairs[known], targets[known]] == 0
+        never = _never_leads(cmdp._given_transitions, pairs.take(known), targets.take(known))
         if cmdp.terminal.any():  # A log may go on in a terminal state, but not leave it.
             ended = np.flatnonzero(cmdp.terminal[demos.states[known]])
             never[ended] = targets[known[ended]] != demos.states[known[ended]]
@@ -267,9 +277,9 @@ def _moves_by_chance(cmdp: CMDP, pairs: Ints) -> float:
     return float((outcomes / np.maximum(cmdp.counts.ravel()[pairs] + outcomes, 1)).sum())
 
 
-def _warn_about_costs(cmdp: CMDP, demos: Demonstrations) -> None:
+def _warn_about_costs(cmdp: CMDP, demos: Demonstrations, pairs: Ints) -> None:
     for index, logged in shared_costs(cmdp, demos).items():
-        if not (steps := contradicted(cmdp, demos, index, logged)).size:
+        if not (steps := contradicted(cmdp, pairs, index, logged)).size:
             continue
         name, first = cmdp.constraint_names[index], steps[0]
         expected = cmdp.costs[demos.states[steps], demos.actions[steps], index]

@@ -32,11 +32,13 @@ def shared_costs(cmdp: CMDP, demos: Demonstrations) -> dict[int, Floats]:
     return {place: cost for place, cost in zip(places, demos.costs.T, strict=True) if place >= 0}
 
 
-def contradicted(cmdp: CMDP, demos: Demonstrations, index: int, logged: Floats) -> Ints:
-    """The steps over which `logged` (T,) is off the model's cost `index`: a pair's, all or none."""
-    pairs = demos.states.astype(np.int64) * cmdp.n_actions + demos.actions
-    expected = cmdp.costs[..., index].ravel().take(pairs)
-    if not ((logged != expected) & (live := ~cmdp.terminal.take(demos.states))).any():
+def contradicted(cmdp: CMDP, pairs: Ints, index: int, logged: Floats) -> Ints:
+    """The steps over which `logged` (T,) is off the model's cost `index`: a pair's, all or none.
+
+    `pairs` (T,) are the steps' indices s*A + a.
+    """
+    other = logged != (expected := cmdp.costs[..., index].take(pairs))
+    if not other.any() or not other[live := ~cmdp.terminal[pairs // cmdp.n_actions]].any():
         return np.zeros(0, np.intp)
     import pandas as pd
 

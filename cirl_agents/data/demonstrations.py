@@ -219,6 +219,25 @@ class Demonstrations:
         states[self.offsets[1:] - 1] = UNKNOWN
         return states
 
+    def _pairs(self, n_actions: int) -> Ints:
+        """(T,) the index s*A + a of each step."""
+        pairs = self.states.astype(np.intp)
+        pairs *= n_actions
+        pairs += self.actions
+        return pairs
+
+    def _discounts(self, discount: float) -> Floats:
+        """(T,) γᵗ at each step. For long episodes, joining them is faster than looking each up."""
+        lengths = self.lengths
+        powers = discount ** np.arange(lengths.max())
+        if 100 * len(lengths) > len(self.states):
+            return np.asarray(powers.take(self.times))
+        return np.concatenate([powers[:length] for length in lengths.tolist()])
+
+    def _at_steps(self, table: NDArray[Any]) -> NDArray[Any]:
+        """(T,) the entries of an (S, A) table. It is faster than indexing by both."""
+        return table.take(self._pairs(table.shape[1]))
+
     def place(self, position: int | np.integer[Any]) -> str:
         """Where entry `position` of the flat arrays came from, in words."""
         episode = np.searchsorted(self.offsets, position, side="right") - 1

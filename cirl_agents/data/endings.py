@@ -39,6 +39,8 @@ def terminal_arrivals(cmdp: CMDP, demos: Demonstrations, weights: Floats) -> Flo
 
 def _entry_chance(cmdp: CMDP) -> Floats:
     """(S, A) the chance of stepping into a terminal state, the end of a horizon aside."""
+    if not cmdp.terminal.any():
+        return np.zeros(cmdp.allowed.shape)
     chance = moves_of(cmdp) @ cmdp.terminal.astype(float)
     return np.where(cmdp.terminal[:, None], 1.0, chance.reshape(cmdp.allowed.shape))
 

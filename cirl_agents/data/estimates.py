@@ -40,7 +40,7 @@ def mean_occupancy(cmdp: CMDP, demos: Demonstrations) -> Floats:
     """The same in the solvers' units, for a log in the numbering of an unrolled model."""
     units, times = Units.of(cmdp), step_numbers(demos) if isinstance(demos, Placed) else demos.times
     powers = cmdp.discount ** np.arange(times.max() + 2) / len(demos)
-    mass = units.normalized(_by_pair(cmdp, demos, powers[times]))
+    mass = units.normalized(_by_pair(cmdp, demos, powers.take(times)))
     if units.episodic:
         mass[cmdp.terminal] = 0
     elif cmdp.terminal.any():
@@ -62,14 +62,12 @@ def live_steps(cmdp: CMDP, demos: Demonstrations) -> int:
 
 def episode_sums(demos: Demonstrations, discount: float, values: Floats) -> Floats:
     """Each episode's discounted sum of the steps' `values`, which are (T,) or (T, K)."""
-    powers = discount ** np.arange(demos.lengths.max())
-    return np.add.reduceat((powers[demos.times] * values.T).T, demos.offsets[:-1])
+    return np.add.reduceat((demos._discounts(discount) * values.T).T, demos.offsets[:-1])
 
 
 def _by_pair(cmdp: CMDP, demos: Demonstrations, weights: Floats | None) -> Floats:
-    pairs = demos.states * cmdp.n_actions + demos.actions
-    totals = np.bincount(pairs, weights, cmdp.allowed.size).astype(np.float64, copy=False)
-    return totals.reshape(cmdp.allowed.shape)
+    totals = np.bincount(demos._pairs(cmdp.n_actions), weights, cmdp.allowed.size)
+    return totals.astype(np.float64, copy=False).reshape(cmdp.allowed.shape)
 
 
 def log_likelihood(policy: Any, demos: Demonstrations, *, cmdp: CMDP | None = None) -> float:

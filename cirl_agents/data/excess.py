@@ -64,4 +64,4 @@ def _sums(log: Log, name: str) -> Floats:
     if isinstance(log, SpreadLog):
         return np.asarray(log.visits @ _costs(log.cmdp, name).ravel())
     cmdp, demos = log
-    return episode_sums(demos, cmdp.discount, _costs(cmdp, name)[demos.states, demos.actions])
+    return episode_sums(demos, cmdp.discount, demos._at_steps(_costs(cmdp, name)))

@@ -49,7 +49,7 @@ def prices_as_penalties(fitted: Sequence[tuple[CMDP, Demonstrations, Fit]]) -> I
             hazard, safe = fit.reward[live & (costs > 0)], fit.reward[live & (costs <= 0)]
             comparable = count > 1 and hazard.size and safe.size
             if comparable and np.median(safe) > np.median(hazard) + 1e-9:
-                paid = at_each_step(cmdp, costs)[demos.states, demos.actions]
+                paid = demos._at_steps(at_each_step(cmdp, costs))
                 variance = episode_sums(demos, cmdp.discount, paid).var(ddof=1)
                 own = 1, cmdp.budgets[index], fit.expected_costs[index], variance
                 sums[name] = sums.get(name, 0) + count * np.array(own)

@@ -7,7 +7,6 @@ fresh noise in every step, which matters at discount 0.9999 under a weak regular
 
 import copy
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -20,6 +19,7 @@ from cirl_agents.planning.linear.direct import System
 from cirl_agents.planning.policies import averages, policy_of, row_sums, uniform_policy
 from cirl_agents.planning.regularizers import KL, Entropy, PolicyRegularizer
 from cirl_envs.arrays import Floats
+from cirl_envs.threads import cached_property
 
 MAX_ROUNDS = 500
 # Changes of the values, relative to the regularizer's weight: one that is all rounding, and one
@@ -133,8 +133,7 @@ class SoftPlan:
             plan._adopt(policy, surplus)
             lookahead = plan.lookahead
             last, error, rounds = error, float(np.abs(surplus).max()) / unit, rounds + 1
-            stalled = error < ROUNDING_CHANGE or last / 2 < error < STALLED_CHANGE
-            if stalled or error * lookahead <= accuracy:
+            if is_settled(error, last, lookahead, accuracy):
                 break
             # The next error is about the square of this one, if the solve does not add to it.
             share = max(min(self._rough, error), 0.3 * accuracy / lookahead / error)
@@ -277,6 +276,12 @@ class SoftPlan:
 
 
 Plan = SoftPlan | BarrierPlan  # the best response to a reward, under either kind of `Smoothing`
+
+
+def is_settled(error: float, last: float, lookahead: float, accuracy: float) -> bool:
+    """Whether policy iteration may stop at this change of the values, after the `last`."""
+    stalled = error < ROUNDING_CHANGE or last / 2 < error < STALLED_CHANGE
+    return stalled or error * lookahead <= accuracy
 
 
 def soft(plan: Plan) -> SoftPlan:

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from cirl_agents.planning.dynamics import Dynamics, cheapest_form
 from cirl_agents.planning.policies import mixing, row_sums
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, Sparse
+from cirl_envs.threads import cached_property
 
 
 def dense(matrix: Floats | Sparse) -> Floats:

@@ -1,7 +1,7 @@
 """A model's dynamics, prepared for repeated solves."""
 
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +18,12 @@ from cirl_agents.planning.unrolling import Unrolled, source_of, unrolled
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, Ints, Sparse
 from cirl_envs.errors import Remedy
+from cirl_envs.threads import cached_property
 from cirl_envs.transitions import reached
 
 LONG_LOOKAHEAD = 2e4  # discounted steps, past which a bound from the discount alone is of no use
 DETOURS = 10.0  # how many times longer than the quickest a sensible policy takes to end
+MANY_TASKS = 60  # from which a pilot fit and compiled factors save more than they cost
 
 MARK_ENDS = Remedy("mark every state that ends an episode in {}", terminal=...)
 FINITE_SUMS = (
@@ -84,6 +86,11 @@ class Dynamics:
         if self.units.open_ended:
             self._keep_to_endings()
         self._masked = not self.allowed.all()
+
+    def among(self, count: int) -> Self:
+        """Itself, told before its first solve that it is one of so many models."""
+        self.among_many = count >= MANY_TASKS
+        return self
 
     def _keep_to_endings(self) -> None:
         safe = sure_to_end(self.cmdp, self.allowed)

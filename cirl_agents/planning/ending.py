@@ -4,7 +4,6 @@ It starts from a policy that ends quickly, and each round improves on the last. 
 longer ends, some loop pays for ever. An error in each step grows by the episodes' own length.
 """
 
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -20,6 +19,7 @@ from cirl_agents.planning.regularizers import PolicyRegularizer, Unregularized
 from cirl_agents.planning.units import MAX_LENGTH
 from cirl_envs.arrays import Floats
 from cirl_envs.errors import Remedy
+from cirl_envs.threads import cached_property
 
 TIE = 1e-14  # of the rewards and values: a gain that is only rounding, and so moves no policy
 SURE_ACCURACY = 1e-3  # While values still grow without limit, the residual stays near 1.

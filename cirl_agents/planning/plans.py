@@ -8,7 +8,7 @@ from cirl_agents.planning.bellman import SoftPlan, spread
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.ending import TIE, EndingPlan, PayingLoop
 from cirl_agents.planning.induction import HorizonPlan
-from cirl_agents.planning.regularizers import PolicyRegularizer, Unregularized
+from cirl_agents.planning.regularizers import KL, Entropy, PolicyRegularizer, Unregularized
 from cirl_agents.planning.routes.plan import RoutePlan, ShortestRoutes
 from cirl_agents.planning.routes.roads import Roads
 from cirl_envs.arrays import Floats
@@ -26,7 +26,16 @@ def first_plan(dynamics: Dynamics, regularizer: PolicyRegularizer, tie: float = 
         return HorizonPlan(dynamics, regularizer)
     if dynamics.ends_first:
         return EndingPlan(dynamics, regularizer, tie)
+    if isinstance(regularizer, Entropy | KL) and has_banded_plans(dynamics):
+        from cirl_agents.planning.banded import BandedPlan
+
+        return BandedPlan(dynamics, regularizer)
     return SoftPlan(dynamics, regularizer)
+
+
+def has_banded_plans(dynamics: Dynamics) -> bool:
+    """Whether its policy iteration is compiled, under `Entropy` or `KL`."""
+    return dynamics.among_many and not dynamics.ends_first and dynamics.method.bands is not None
 
 
 def best_response(

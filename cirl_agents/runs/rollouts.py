@@ -10,12 +10,12 @@ from scipy.special import stdtrit
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.estimates import episode_sums
 from cirl_agents.data.rollouts.collecting import collect
-from cirl_agents.data.spreading import mean_and_error
 from cirl_agents.errors import DataWarning
 from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.planning.units import Units
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
+from cirl_envs.sampling import mean_and_error
 from cirl_envs.time_limit import default_limit
 
 CONFIDENCE = 0.95

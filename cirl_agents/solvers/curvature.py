@@ -2,26 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
-from scipy.sparse.linalg import LinearOperator, cg, splu
+from scipy.sparse.linalg import LinearOperator, SuperLU, cg, splu
 
-from cirl_envs.arrays import Bools, Floats, Ints
+from cirl_envs.arrays import Bools, Floats, Ints, Sparse
 
 CLEAR_PIVOT = 1e-12  # of its diagonal entry: a pivot that rounding cannot have made positive
+FEW_FREE = 25  # entries, for which sparse factors take longer to set up than dense ones to find
 
 
-@dataclass(frozen=True)
 class DenseCurvature:
-    """The matrix H of a quadratic model, as a table.
+    """The matrix H of a quadratic model, as a table."""
 
-    `places` has the rows and columns of its entries that can be nonzero, if those are few.
-    """
-
-    matrix: Floats
-    places: Ints | None = None
+    def __init__(self, matrix: Floats) -> None:
+        self.matrix = matrix
 
     def __matmul__(self, vector: Floats) -> Floats:
         return self.matrix @ vector
@@ -33,7 +31,7 @@ class DenseCurvature:
         """H + diag(`diagonal`)."""
         matrix = self.matrix.copy()
         matrix.flat[:: len(matrix) + 1] += diagonal
-        return DenseCurvature(matrix, self.places)
+        return DenseCurvature(matrix)
 
     def plus(self, rows: Floats) -> "DenseCurvature":
         """H + rowsᵀ rows."""
@@ -43,9 +41,6 @@ class DenseCurvature:
         """x, zero outside `free`, with Hx = `target` inside it."""
         solution = np.zeros(len(free))
         if not free.any():
-            return solution
-        if self.places is not None and (found := self._sparsely(free, target)) is not None:
-            solution[free] = found
             return solution
         block = self.matrix[np.ix_(free, free)]
         diagonal = block.diagonal().copy()
@@ -57,21 +52,64 @@ class DenseCurvature:
                 break
         return solution
 
-    def _sparsely(self, free: Bools, target: Floats) -> Floats | None:
-        """The free entries of x by sparse factors, or None unless H is clearly positive there."""
-        assert self.places is not None
-        rows, columns = self.places[:, free[self.places].all(axis=0)]
-        # The weights meet every multiplier, so they go last, where they fill nothing in.
-        backwards, count = np.cumsum(free[::-1])[::-1] - 1, int(free.sum())
-        entries = self.matrix[rows, columns], (backwards[rows], backwards[columns])
-        block = sparse.csc_array(entries, (count, count))
-        try:
-            factors = splu(block, "NATURAL", diag_pivot_thresh=0.0)
-        except RuntimeError:
-            return None
-        if (factors.U.diagonal() <= CLEAR_PIVOT * block.diagonal()).any():
-            return None
-        return np.asarray(factors.solve(target[free][::-1])[::-1])
+    def is_above(self, free: Bools, scales: Floats, share: float, floor: float) -> bool:
+        """Whether the `free` block's eigenvalues all exceed `floor`, and a `share` of the largest.
+
+        The block is that of θ × `scales`.
+        """
+        bends = np.linalg.eigvalsh(self.matrix[free][:, free] / scales[free] / scales[free, None])
+        return bool(bends[0] > max(share * bends[-1], floor))
+
+
+class SparseCurvature(DenseCurvature):
+    """The same for many tasks, whose multipliers meet only their own and the weights."""
+
+    def __init__(self, table: Sparse) -> None:
+        self._table = table
+
+    @cached_property
+    def matrix(self) -> Floats:  # type: ignore[override]
+        return np.asarray(self._table.toarray())
+
+    def __matmul__(self, vector: Floats) -> Floats:
+        return np.asarray(self._table @ vector)
+
+    def shifted(self, diagonal: Floats) -> "SparseCurvature":
+        return SparseCurvature(self._table + sparse.diags_array(diagonal))
+
+    def solve(self, free: Bools, target: Floats) -> Floats:
+        if free.sum() <= FEW_FREE:
+            return super().solve(free, target)
+        order, block = self._block(free)
+        if (factors := _if_positive(block)) is None:
+            return super().solve(free, target)
+        solution = np.zeros(len(free))
+        solution[order] = factors.solve(target[order])
+        return solution
+
+    def is_above(self, free: Bools, scales: Floats, share: float, floor: float) -> bool:
+        order, block = self._block(free)
+        shrink = sparse.diags_array(1 / scales[order])
+        block = shrink @ block @ shrink
+        least = max(share * abs(block).sum(axis=0).max(), floor)  # by Gershgorin's bound
+        clear = _if_positive(block - least * sparse.eye_array(len(order))) is not None
+        return clear or super().is_above(free, scales, share, floor)
+
+    def _block(self, free: Bools) -> tuple[Ints, Sparse]:
+        """The weights meet every multiplier, so they go last, where they fill nothing in."""
+        order = np.flatnonzero(free)[::-1]
+        return order, self._table[order][:, order]
+
+
+def _if_positive(matrix: Sparse) -> SuperLU | None:
+    """The factors of a symmetric matrix, or None unless it is clearly positive."""
+    try:
+        factors = splu(sparse.csc_array(matrix.T), "NATURAL", diag_pivot_thresh=0.0)
+    except RuntimeError:
+        return None
+    in_order = (factors.perm_r == factors.perm_c).all()
+    pivots = factors.U.diagonal()[factors.perm_c]
+    return factors if in_order and (pivots > CLEAR_PIVOT * abs(matrix.diagonal())).all() else None
 
 
 @dataclass(frozen=True)

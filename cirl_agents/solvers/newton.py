@@ -12,6 +12,7 @@ from cirl_agents.solvers.descent.pilot import pilot_guess
 from cirl_agents.solvers.descent.search import Descent
 from cirl_agents.solvers.descent.secant import HessianModel
 from cirl_agents.solvers.descent.selection import select
+from cirl_agents.solvers.descent.stragglers import with_stragglers_moved
 from cirl_agents.solvers.loop import Demands, Solver
 from cirl_agents.solvers.problem import Iterate, Problem
 
@@ -37,7 +38,7 @@ class Newton(Solver):
     def _iterates(self, problem: Problem, tol: float) -> Iterator[Iterate]:
         # Telling a minimum from a levelling off takes a small gradient, whatever was asked for.
         tol = tol if problem.attained else min(tol, 1e-8)
-        descent = Descent(problem, HessianModel(), tol)
+        descent = Descent(problem, HessianModel(), tol, with_stragglers_moved)
         aim = descent.aim
         bellman = isinstance(problem.smoothing, PolicyRegularizer)
         if not bellman and problem.n_weights:

@@ -23,8 +23,8 @@ from cirl_agents.planning.budgets import OFFSET_ROUNDING, budget_units, in_margi
 from cirl_agents.planning.centring import Ranges
 from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.evaluation import measure
-from cirl_agents.planning.plans import everywhere
-from cirl_agents.planning.regularizers import PolicyRegularizer, Regularizer
+from cirl_agents.planning.plans import everywhere, has_banded_plans
+from cirl_agents.planning.regularizers import KL, Entropy, PolicyRegularizer, Regularizer
 from cirl_agents.planning.routes.roads import RoadModel
 from cirl_agents.solvers.balls import Ball
 from cirl_agents.solvers.region import Region
@@ -32,7 +32,7 @@ from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs.arrays import Bools, Floats, Ints
 
 EPSILON = float(np.finfo(np.float64).eps)
-MANY_TASKS = 60  # from which a pilot fit and compiled factors save more than they cost
+THREADED_STATES = 400  # in a smaller model, threads mostly wait for the interpreter
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Problem:
         count, placed = terms[0].features.count, []
         places: dict[Budget, int] = {}
         for task, term in enumerate(terms):
-            term.dynamics.among_many = len(terms) >= MANY_TASKS
+            term.dynamics.among(len(terms))
             entries = list(range(count))
             for index in term.priced:
                 name, limit = term.cmdp.constraint_names[index], term.cmdp.budgets[index]
@@ -207,6 +207,14 @@ class Problem:
     def iterated(self) -> bool:
         """Whether some term's systems are solved by iteration, so that rough plans save time."""
         return any(term.dynamics.iterated for term in self.terms)
+
+    @cached_property
+    def threaded(self) -> bool:
+        """Whether threads share out the terms, whose compiled plans must take long enough."""
+        if len(self.terms) == 1 or not isinstance(self.regularizer, Entropy | KL):
+            return False
+        sizes = [x.cmdp.n_states * has_banded_plans(x.dynamics) for x in self.terms]
+        return bool(np.median(sizes) >= THREADED_STATES)
 
     @cached_property
     def lookahead(self) -> float:

@@ -1,7 +1,6 @@
 """One task's term of the problem."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from cirl_agents.planning.unrolling import unrolled
 from cirl_agents.solvers.exclusion import within_zero_budgets, without_unaffordable
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints, Sparse
+from cirl_envs.threads import cached_property
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,7 @@
 """What makes large and many-task problems quick, against the plain way to the same answer."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -10,16 +12,24 @@ from scipy.sparse.linalg import splu
 import cirl_agents as ca
 from cirl_agents.analysis import angles
 from cirl_agents.irl.estimators.likelihood import scoring
+from cirl_agents.planning import dynamics
+from cirl_agents.planning.banded import BandedPlan
+from cirl_agents.planning.bellman import SoftPlan
+from cirl_agents.planning.columns import Columns
 from cirl_agents.planning.dynamics import Dynamics
 from cirl_agents.planning.linear.bands import CompiledBands
 from cirl_agents.planning.linear.method import forced, method_for
+from cirl_agents.planning.plans import first_plan
 from cirl_agents.planning.policies import mixing
+from cirl_agents.planning.regularizers import Unregularized
 from cirl_agents.planning.units import Units
-from cirl_agents.solvers import newton
-from cirl_agents.solvers.curvature import DenseCurvature
+from cirl_agents.solvers import newton, problem
+from cirl_agents.solvers.curvature import DenseCurvature, SparseCurvature
 from cirl_agents.solvers.descent import dual
+from cirl_agents.solvers.descent.stragglers import with_stragglers_moved
+from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
-from cirl_envs.threads import share_out
+from cirl_envs.threads import in_threads, share_out
 
 pytestmark = pytest.mark.filterwarnings("ignore::cirl_agents.CirlWarning")
 
@@ -92,9 +102,9 @@ def test_a_sparse_hessian_solves_as_a_dense_one(singular):
         entries, rows = np.r_[:3, first : first + 4], random.normal(size=(9, 7))
         rows[:, 4] = rows[:, 3] if singular else rows[:, 4]
         matrix[np.ix_(entries, entries)] += rows.T @ rows
-    free = random.random(43) < 0.8
+    free = random.random(43) < 0.9
     target = matrix @ (free * random.normal(size=43))
-    found = DenseCurvature(matrix, np.array(matrix.nonzero())).solve(free, target)
+    found = SparseCurvature(sparse.csr_array(matrix)).solve(free, target)
     assert found == pytest.approx(DenseCurvature(matrix).solve(free, target), abs=1e-9)
     assert (matrix @ found)[free] == pytest.approx(target[free])
 
@@ -119,6 +129,50 @@ def test_a_likelihood_from_free_prices_is_the_one_from_zero(case, monkeypatch):
     assert len(fits[1].doubts) == len(fits[0].doubts)
 
 
+@pytest.mark.parametrize("kind", ["plain", "ends and masks", "reference", "huge"])
+def test_a_compiled_plan_is_the_plain_one(kind):
+    random, cmdp, regularizer = np.random.default_rng(0), grid(12, 1).cmdp, ENTROPY
+    if kind != "plain":
+        allowed = (random.random(cmdp.allowed.shape) < 0.7) | (np.arange(4) == 1)
+        cmdp = cmdp.replace(terminal=np.arange(144) % 31 == 7, allowed=allowed, reward=None)
+    if kind == "reference":
+        regularizer = ca.KL(random.dirichlet(np.ones(4), 144), 0.2)
+    model, unit = Dynamics(cmdp).among(60), 1e4 if kind == "huge" else 1.0
+    columns = Columns(model, [random.normal(size=(144, 2)), random.normal(size=(144, 4, 1))])
+    reward, change = unit * columns.combine(np.ones(3)), columns.combine(np.full(3, 1e-3))
+    plans = first_plan(model, regularizer), SoftPlan(model, regularizer)
+    assert isinstance(plans[0], BandedPlan)
+    for step in (
+        lambda x: x.evaluated(reward, replace(regularizer, weight=1.0), rough=True),
+        lambda x: x.evaluated(-reward, regularizer, rough=True),
+        lambda x: x.nudged(change, rough=True),
+        lambda x: x.following(model.uniform()).evaluated(reward),
+        lambda x: x.evaluated(change, Unregularized(1.0), rough=True),
+    ):
+        compiled, plain = plans = [step(x).optimized(1e-11) for x in plans]
+        assert compiled.value == pytest.approx(plain.value, abs=1e-11 * unit)
+        assert compiled.policy == pytest.approx(plain.policy, abs=1e-8)
+        assert compiled.occupancy == pytest.approx(plain.occupancy, abs=1e-9)
+        assert not compiled.policy[~cmdp.allowed].any()
+        if plain.regularizer.steep:
+            assert compiled.hessian(columns) == pytest.approx(plain.hessian(columns), rel=1e-6)
+
+
+def test_a_sparse_hessian_is_called_positive_as_a_dense_one_is():
+    random = np.random.default_rng(0)
+    turn = np.linalg.qr(random.normal(size=(30, 30)))[0]
+    free, scales = np.ones(30, bool), 10 ** random.uniform(-3, 3, 30)
+    for least, above in ((1e-3, True), (2e-8, True), (5e-9, False), (-1e-3, False)):
+        matrix = turn * np.r_[least, np.ones(29)] @ turn.T * np.outer(scales, scales)
+        assert SparseCurvature(sparse.csr_array(matrix)).is_above(free, scales, 1e-8, 0) == above
+
+
+def test_jobs_in_threads_give_a_loops_results_and_its_first_error():
+    assert in_threads(abs, range(0, -50, -1)) == [*range(50)]
+    with pytest.raises(KeyError, match="7"):
+        in_threads(dict.fromkeys(range(7)).__getitem__, range(50))
+
+
 def test_many_tasks_from_a_pilot_fit_as_they_do_from_zero(monkeypatch):
     maps, tasks = [grid(12, seed) for seed in range(70)], []
     for seed, env in enumerate(maps):
@@ -133,10 +187,13 @@ def test_many_tasks_from_a_pilot_fit_as_they_do_from_zero(monkeypatch):
     ):
         starts = spied(monkeypatch, module, name)
         monkeypatch.setattr(dual, "SPARSE_BUDGETS", 60)
+        monkeypatch.setattr(problem, "THREADED_STATES", 100)
+        monkeypatch.setattr(dynamics, "MANY_TASKS", 60)
         quick = ca.fit_shared_reward(tasks, rewards, ENTROPY, estimator=estimator)
         assert starts[0] is not None
         monkeypatch.setattr(module, name, lambda *_: None)
         monkeypatch.setattr(dual, "SPARSE_BUDGETS", 300)
+        monkeypatch.setattr(dynamics, "MANY_TASKS", 99)
         plain = ca.fit_shared_reward(tasks, rewards, ENTROPY, estimator=estimator)
         assert quick.weights == pytest.approx(plain.weights, abs=1e-6)
 
@@ -175,3 +232,14 @@ def test_shared_work_covers_every_block_once_and_raises_what_a_thread_does():
     with pytest.raises(ZeroDivisionError):
         share_out(some, 9)
     assert sorted(done) == [*range(9)]
+
+
+def test_a_straggler_takes_steps_of_its_own():
+    cmdp = grid(12, 1).cmdp.replace(discount=0.9, budgets=[0.4, np.inf, np.inf, np.inf])
+    best, terms = ca.solve(cmdp, ENTROPY), [TaskTerm.of(cmdp, cmdp.reward, share=1 / 60)] * 60
+    many, prices = problem.Problem.of(terms, ENTROPY), np.full(60, best.multipliers[0])
+    point = dual.DualPoint.origin(many, ENTROPY).moved(prices * (np.arange(60) != 7), 1e-9)
+    after = with_stragglers_moved(point)
+    assert after.value < point.value
+    assert after.error < 0.02 < point.error
+    assert np.flatnonzero(after.parameters != point.parameters).tolist() == [7]

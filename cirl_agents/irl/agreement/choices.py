@@ -38,6 +38,7 @@ OFTEN_LOGGED = 15  # steps, which chance does not give an action that is expecte
 UNSEEN_SPREAD = 1.75  # A row's logged moves understate its spread, since they lack the rare ones.
 WEAK_EVIDENCE = np.log(3)  # which needs no simulation to pass
 BATCH, MOST_DRAWS, DRAWN_ENTRIES = 25, 1000, 2_000_000
+FAR_ABOVE = 100.0  # times the level: no number of draws is worth a p-value that stays so large
 CLEARLY_COMMON = 5  # draws with as much evidence as the log, at which the simulation stops
 
 
@@ -46,7 +47,8 @@ class Choices:
     """The `counts` (S, A) of a log's choices, held against a fit under Entropy or KL.
 
     `costs` are the indices of at most `MOST_PRICES` costs, whose prices are tested. `errors`
-    are those of the log's sums; the first K say how far off an estimated model's costs are.
+    are those of the log's sums; the first K say how far off an estimated model's costs are. The log
+    is one of `n_logs` that are tested together.
     """
 
     cmdp: CMDP
@@ -54,6 +56,7 @@ class Choices:
     fit: Fit
     costs: Ints
     errors: Floats
+    n_logs: int = 1
 
     @cached_property
     def ratios(self) -> Floats:
@@ -88,8 +91,9 @@ class Choices:
             found = np.minimum.reduce([bounds, (1 + above) / (1 + len(draws)), tails])
             found = np.where(observed < WEAK_EVIDENCE, bounds, found)
             passed = (above >= CLEARLY_COMMON) | (observed < WEAK_EVIDENCE)
-            enough = len(draws) >= min(MOST_DRAWS, DRAWN_ENTRIES / self._policy.size)
-            if passed.all() or enough or found.min() <= level / BATCH:
+            most = min(MOST_DRAWS, DRAWN_ENTRIES / self._policy.size)
+            hopeless = min(1 / (most + BATCH), tails.min() / BATCH) > FAR_ABOVE * level
+            if passed.all() or len(draws) >= most or hopeless or found.min() <= level / BATCH:
                 return found
 
     @cached_property
@@ -116,7 +120,7 @@ class Choices:
 
     @cached_property
     def _dynamics(self) -> Dynamics:
-        return Dynamics(self.cmdp, self.fit.policy > 0, self._states)
+        return Dynamics(self.cmdp, self.fit.policy > 0, self._states).among(self.n_logs)
 
     @cached_property
     def _system(self) -> System:

@@ -28,7 +28,8 @@ class Schedule:
 
     `regular` says that one time limit made every cut, and that no step of a horizon is missing.
     Other cuts may depend on what the expert did. `whole` says that there was none.
-    With missing steps, `shown` (S,) has the share of each state's step that the log holds.
+    With missing steps, `shown` (S,) has the share of each state's step that the log holds. The log
+    is one of `n_logs` that are tested together.
     """
 
     starts: Ints
@@ -36,6 +37,7 @@ class Schedule:
     regular: bool
     whole: bool
     shown: Floats | None = None
+    n_logs: int = 1
 
     @staticmethod
     def of(cmdp: CMDP, demos: Demonstrations, rng: np.random.Generator) -> "Schedule":
@@ -70,7 +72,8 @@ class Schedule:
         shown = 1.0 if self.shown is None else self.shown[:, None]
         starts = np.bincount(self.starts, minlength=cmdp.n_states) / len(self.starts)
         if not cmdp.terminal.any() and self.limits.min() >= horizon(cmdp.discount):
-            visits = np.maximum(Dynamics(cmdp).system(policy).visits(starts), 0)
+            system = Dynamics(cmdp).among(self.n_logs).system(policy)
+            visits = np.maximum(system.visits(starts), 0)
             mass = Units.of(cmdp).total(1 - np.mean(cmdp.discount**self.limits))
             return visits[:, None] * policy * (mass / visits.sum()), float(self.limits.mean())
         if cmdp.discount == 1 and self.whole:

@@ -41,8 +41,8 @@ def regret_p_value(
         slope = np.where(touching > 0, regularizer.gradient(touching), 0)
         bases.append(units.total(regularizer.value(touching) - float((slope * touching).sum())))
         nets.append(slope - fit.reward)
-    paid = np.array(nets)[np.repeat(halves, demos.lengths), demos.states, demos.actions]
-    sums = episode_sums(demos, cmdp.discount, paid)
+    places = np.repeat(halves * counts.size, demos.lengths) + demos._pairs(cmdp.n_actions)
+    sums = episode_sums(demos, cmdp.discount, np.take(nets, places))
     if not cmdp.terminal.any():  # The tail that is cut off counts like the rest.
         sums /= 1 - cmdp.discount**demos.lengths
     regrets = fit.objective + np.array(bases)[halves] + sums

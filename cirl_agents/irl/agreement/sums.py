@@ -5,6 +5,7 @@ small: the log's if it holds too few such events, and the policy's if it holds t
 must be large by both, and the policy's episodes are simulated only if it is large by the log's.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,8 @@ from cirl_agents.data.placing import Placed
 from cirl_agents.data.times import step_numbers
 from cirl_agents.irl.agreement.episodes import Schedule
 from cirl_agents.planning.columns import as_rows
+from cirl_agents.planning.dynamics import cheapest_form
+from cirl_agents.planning.policies import row_sums
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Sparse
 
@@ -61,8 +64,8 @@ def compare_sums(
 
     share, fitted = 1 / count, None
     if (exact := schedule.expected(cmdp, policy)) is not None:
-        visits = sparse.csr_array(exact[0].reshape(1, -1))
-        fitted = np.concatenate([*(_means(_totals(cmdp, visits, x)) for x in tables), exact[1:]])
+        visits = exact[0].reshape(1, -1)
+        fitted = np.concatenate([*(_totals(cmdp, visits, x)[0] for x in tables), exact[1:]])
         errors = spread * np.sqrt(share)
         if (found := p_values(fitted, errors)).min() > level:
             return Sums(logged, fitted, errors, found)
@@ -81,25 +84,30 @@ def _moments(
     cmdp: CMDP, demos: Demonstrations, tables: tuple[Floats | Sparse, ...]
 ) -> tuple[Floats, Floats]:
     """The mean and standard deviation over the episodes, for the tables' columns and the steps."""
-    live = ~cmdp.terminal[demos.states]
-    times = demos.times
+    live = ~cmdp.terminal.take(demos.states)
     if isinstance(demos, Placed):  # It may miss some steps.
         steps = step_numbers(demos)
-        times = steps - steps[demos.offsets[:-1]].repeat(demos.lengths)
-    weights = (cmdp.discount ** np.arange(times.max() + 1))[times] * live
-    entries = weights, demos.states * cmdp.n_actions + demos.actions, demos.offsets
-    visits = sparse.csr_array(entries, (len(demos), cmdp.allowed.size))
+        weights = cmdp.discount ** (steps - steps[demos.offsets[:-1]].repeat(demos.lengths)) * live
+    else:
+        weights = demos._discounts(cmdp.discount) * live
+    pairs, shape = demos._pairs(cmdp.n_actions), (len(demos), cmdp.allowed.size)
+    visits = sparse.csr_array((weights, pairs, demos.offsets), shape)
+    if math.prod(shape) <= 3 * len(pairs):
+        visits = visits.toarray()
     lengths = np.add.reduceat(live, demos.offsets[:-1], dtype=float)[:, None]
-    sums = [*(_totals(cmdp, visits, table) for table in tables), lengths]
+    sums = [*(cheapest_form(_totals(cmdp, visits, table)) for table in tables), lengths]
     return np.concatenate([*map(_means, sums)]), np.concatenate([*map(_deviations, sums)])
 
 
-def _totals(cmdp: CMDP, visits: Sparse, values: Floats | Sparse) -> Floats | Sparse:
+def _totals(cmdp: CMDP, visits: Floats | Sparse, values: Floats | Sparse) -> Floats | Sparse:
     """(N, n) the sums of n costs or features, in any of their forms, over `visits` (N, S*A)."""
     if values.ndim > 2 or values.shape[0] != cmdp.n_states:
         return visits @ as_rows(cmdp, values)
-    entries = visits.data, visits.indices // cmdp.n_actions, visits.indptr
-    charged = sparse.csr_array(entries, (visits.shape[0], cmdp.n_states))
+    if isinstance(visits, np.ndarray):
+        charged = row_sums(visits.reshape(-1, cmdp.n_actions)).reshape(len(visits), -1)
+    else:
+        entries = visits.data, visits.indices // cmdp.n_actions, visits.indptr
+        charged = sparse.csr_array(entries, (visits.shape[0], cmdp.n_states))
     if cmdp.terminal.any():
         ends = np.flatnonzero(cmdp.terminal)
         return charged @ values + visits @ cmdp._given_transitions[:, ends] @ values[ends]

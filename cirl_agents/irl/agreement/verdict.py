@@ -95,10 +95,10 @@ def hold_against_logs(
         if isinstance(cmdp, RoadModel):
             sums, choices = compare_trips(cmdp, features, own)
         else:
-            schedule = Schedule.of(cmdp, demos, rng)
+            schedule = replace(Schedule.of(cmdp, demos, rng), n_logs=len(logs))
             leeway = _leeway(cmdp, own, schedule)
             sums = compare_sums(cmdp, demos, features, own.policy, schedule, leeway, level, rng)
-            choices = Choices(cmdp, counts, own, _farthest(cmdp, sums), sums.errors)
+            choices = Choices(cmdp, counts, own, _farthest(cmdp, sums), sums.errors, len(logs))
         if isinstance(cmdp, RoadModel):  # On routes both estimators follow the logged choices.
             kinds = choices.p_values(level, rng)
         elif by_likelihood or not affordable or _in_doubt(choices, demos):

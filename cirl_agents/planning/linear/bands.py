@@ -5,11 +5,12 @@ dominant matrix needs none. Importing this module imports Numba.
 """
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from cirl_agents.planning.linear.direct import Factored
-from cirl_agents.planning.linear.kernels import ONE, Array
+from cirl_agents.planning.linear.kernels import ONE, Array, Arrays
 from cirl_agents.planning.linear.lanes import WIDTH, load, store
-from cirl_envs.arrays import Floats, Ints, Sparse
+from cirl_envs.arrays import Floats, Ints, Sparse, frozen
 from cirl_envs.compiling import compiler
 
 compiled = compiler(error_model="numpy", fastmath={"reassoc", "contract"})
@@ -21,54 +22,54 @@ class BandPattern:
 
     Row i of the band has the entry for j at `centre` + j − i. Zeros at both ends of each row, and
     rows of the identity at the end, let every pass be a whole one.
+
+    Attributes:
+        layout: the width, the places, and the slot in the band of each entry of the transitions.
+        moves: the transitions' own indptr, indices and data, and the discount.
     """
 
     def __init__(self, transitions: Sparse, discount: float, places: Ints, width: int) -> None:
-        self.places, self.width, self.centre = places.astype(np.uint32), width, width + PIVOTS - 1
-        self.shape = len(places) + -len(places) % PIVOTS, 2 * self.centre + WIDTH
+        centre = width + PIVOTS - 1
+        self.shape = len(places) + -len(places) % PIVOTS, 2 * centre + WIDTH
         firsts = transitions.indptr[:: transitions.shape[0] // len(places)]
-        rows = np.repeat(places, np.diff(firsts))
-        slots = rows * (self.shape[1] - 1) + self.centre + places[transitions.indices]
-        counts = transitions.indptr.astype(np.uint32)
-        self.entries = counts, slots.astype(np.uint32), discount * transitions.data
+        slots = np.repeat(places * (self.shape[1] - 1) + centre, np.diff(firsts))
+        slots += places.take(transitions.indices)
+        self.layout = width, places.astype(np.uint32), slots.astype(np.uint32)
+        # Numba checks a signed index for being negative.
+        indices = transitions.indptr, transitions.indices
+        arrays = *(np.asarray(x, np.int32).view(np.uint32) for x in indices), transitions.data[:]
+        self.moves = *map(frozen, arrays), float(discount)
+
+    def system(self, policy: Floats) -> "CompiledBands":
+        """The factors for an (S, A) policy."""
+        band = np.empty(self.shape)
+        factor(self.layout, self.moves, np.require(policy, float, ["C", "W"]), band)
+        return CompiledBands(self, band)
 
 
 class CompiledBands(Factored):
-    """The factors for an (S, A) `policy`."""
+    """From a `band` that `factor` has filled."""
 
-    def __init__(self, pattern: BandPattern, policy: Floats) -> None:
-        self._pattern = pattern
-        self._band = band = np.empty(pattern.shape)
-        step = band.itemsize
-        windows = np.ndarray((band.size - WIDTH + 1, WIDTH), float, band.data, 0, (step, step))
-        _factor(band, windows, pattern.width, np.array(policy).ravel(), *pattern.entries)
+    def __init__(self, pattern: BandPattern, band: Floats) -> None:
+        self._pattern, self._band = pattern, band
 
     def _solve(self, target: Floats, *, transposed: bool) -> Floats:
-        columns = np.array(target.reshape(len(target), -1), float, order="C")
-        width = self._pattern.width
-        count, length = columns.shape[1], len(self._band) + 2 * width
-        rows = np.zeros(length if count == 1 else (-(-count // WIDTH) * length, WIDTH))
-        _solve_in_place(self._band, width, self._pattern.places, columns, rows, transposed)
-        return columns.reshape(target.shape)
+        columns = np.require(target.reshape(len(target), -1), float, ["C", "W"])
+        found = solved(self._pattern.layout, self._band, columns, transposed)
+        return np.asarray(found.reshape(target.shape))
 
 
 @compiled
-def _factor(
-    band: Array,
-    windows: Array,
-    width: int,
-    policy: Array,
-    firsts: Array,
-    slots: Array,
-    chances: Array,
-) -> None:
-    """Fill `band` with L and U, and 1 / U's diagonal. `windows` has a row from each entry of it."""
+def factor(layout: Arrays, moves: Arrays, policy: Array, band: Array) -> None:
+    """Fill `band` with L and U, and 1 / U's diagonal."""
+    (width, _, slots), (firsts, _, chances, discount) = layout, moves
+    windows = as_strided(band, (band.size - WIDTH + 1, WIDTH), (band.itemsize, band.itemsize))
     flat, centre, down = band.reshape(-1), width + PIVOTS - 1, band.shape[1] - 1
     flat[:] = 0.0
     band[:, centre] = 1.0
-    for pair in range(len(policy)):
+    for pair, share in enumerate(discount * policy.ravel()):
         for entry in range(firsts[pair], firsts[pair + 1]):
-            flat[slots[entry]] -= policy[pair] * chances[entry]
+            flat[slots[entry]] -= share * chances[entry]
     for first in range(0, len(band), PIVOTS):
         a = first * (down + 1) + centre
         for pivot in range(PIVOTS):
@@ -98,22 +99,34 @@ def _factor(
 
 
 @compiled
-def _solve_in_place(
-    band: Array, width: int, places: Array, columns: Array, rows: Array, values: bool
-) -> None:
-    """Solve for the (S, N) `columns` in `rows`, which has them in lanes, with zeros at each end."""
-    lanes, length = rows.reshape(len(rows), -1), len(band) + 2 * width
-    spots = [divmod(column, lanes.shape[1]) for column in range(columns.shape[1])]
-    for column, (group, lane) in enumerate(spots):
-        for state, place in enumerate(places):
+def solved(layout: Arrays, band: Array, columns: Array, values: bool) -> Array:
+    """The `values`, or else the visits, for the (S, N) `columns`."""
+    width, places, count = layout[0], layout[1], columns.shape[1]
+    length, found = len(band) + 2 * width, np.empty_like(columns)
+    side = 1 if count == 1 else WIDTH
+    lanes = np.zeros((-(-count // side) * length, side))
+    spots = [divmod(column, lanes.shape[1]) for column in range(count)]
+    for state, place in enumerate(places):
+        for column, (group, lane) in enumerate(spots):
             lanes[group * length + width + place, lane] = columns[state, column]
-    if values:
-        _values(band, np.uint64(width), np.uint64(length), rows)
+    sizes = np.uint64(width), np.uint64(length)
+    if count == 1:
+        _substitute(band, sizes, lanes.ravel(), values)
     else:
-        _visits(band, np.uint64(width), np.uint64(length), rows)
-    for column, (group, lane) in enumerate(spots):
-        for state, place in enumerate(places):
-            columns[state, column] = lanes[group * length + width + place, lane]
+        _substitute(band, sizes, lanes, values)
+    for state, place in enumerate(places):
+        for column, (group, lane) in enumerate(spots):
+            found[state, column] = lanes[group * length + width + place, lane]
+    return found
+
+
+@compiled
+def _substitute(band: Array, sizes: tuple[int, int], rows: Array, values: bool) -> None:
+    """Solve in place in `rows`, which are numbers or lanes, with zeros at each end of a column."""
+    if values:
+        _values(band, *sizes, rows)
+    else:
+        _visits(band, *sizes, rows)
 
 
 @compiled

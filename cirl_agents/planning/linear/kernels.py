@@ -264,19 +264,19 @@ def centred_expectations(
     """
     indptr, indices, data = transitions
     n_states, n_actions, count = table.shape
-    mean = np.empty(count, np.float32)
+    mean, number = np.empty(count, table.dtype), table.dtype.type
     for state in range(n_states):
         for n in range(count):
             mean[n] = 0
         for action in range(n_actions):
-            pair, share = state * n_actions + action, np.float32(centre[state, action])
+            pair, share = state * n_actions + action, number(centre[state, action])
             for entry in range(np.uint64(indptr[pair]), np.uint64(indptr[pair + 1])):
-                weight, column = np.float32(data[entry]), np.uint32(indices[entry])
+                weight, column = number(data[entry]), np.uint32(indices[entry])
                 for n in range(count):
                     table[state, action, n] += weight * values[column, n]
             for n in range(count):
                 mean[n] += share * table[state, action, n]
         for action in range(n_actions):
-            root = np.float32(roots[state, action])
+            root = number(roots[state, action])
             for n in range(count):
                 table[state, action, n] = root * (table[state, action, n] - mean[n])

@@ -3,8 +3,6 @@
 The iterations may be in float32. Each run of them corrects the solution by its true residual.
 """
 
-from functools import cached_property
-
 import numpy as np
 from scipy import sparse
 
@@ -16,7 +14,7 @@ from cirl_agents.planning.linear.kernels import Array
 from cirl_agents.planning.linear.lanes import WIDTH
 from cirl_agents.planning.linear.pattern import Pattern
 from cirl_envs.arrays import Floats
-from cirl_envs.threads import share_out
+from cirl_envs.threads import cached_property, share_out
 
 ROUNDING = 9.0  # times the precision: the residual that rounding leaves, relative to the solution
 MAX_ITERATIONS = 20_000

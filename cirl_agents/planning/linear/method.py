@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
-from typing import Literal
+from functools import cache
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +16,9 @@ from cirl_agents.planning.policies import mixing
 from cirl_agents.planning.units import Units
 from cirl_envs.arrays import Floats, Ints, Sparse
 
+if TYPE_CHECKING:
+    from cirl_agents.planning.linear.bands import BandPattern
+
 # Factors win while they take fewer operations than this for each entry of P_π, at discount 0.99.
 WORK_PER_ENTRY = 400
 # Or than this in all, a millisecond or so: such a model does not repay loading the compiled code.
@@ -24,10 +27,14 @@ LITTLE_WORK = 1e7
 
 @dataclass(frozen=True)
 class Method:
-    """`system(policy)` for one model, and whether it solves to rounding whatever the tolerance."""
+    """`system(policy)` for one model, and whether it solves to rounding whatever the tolerance.
+
+    `bands` is the pattern of the systems, if they are compiled banded factors.
+    """
 
     system: Callable[[Floats], System]
     direct: bool
+    bands: "BandPattern | None" = None
 
 
 _FORCED: ContextVar[str | None] = ContextVar("forced", default=None)
@@ -53,28 +60,29 @@ def method_for(transitions: Floats | Sparse, units: Units, *, compiled: bool = F
         cube = transitions.reshape(size, -1, size)
         return Method(lambda policy: DenseSystem((policy[:, None] @ cube)[:, 0], discount), True)
     transitions = sparse.csr_array(transitions)
-    moves = mixing(np.ones((size, transitions.shape[0] // size))) @ transitions
-    order, width = _narrowest(moves)
+    n_actions = transitions.shape[0] // size
+    moves = cache(lambda: mixing(np.ones((size, n_actions))) @ transitions)
+    order, width = _narrowest(transitions, moves)
     work = min(size * float(width) ** 2, size**3 / 10)
     # Iterations grow with the horizon only where the chain mixes slowly, as a narrow one does.
     steps = size if units.open_ended else units.lookahead
     slowness = np.sqrt(steps / 100) if width < 4 * np.sqrt(size) else 1.0
-    costly = work > max(LITTLE_WORK, WORK_PER_ENTRY * moves.nnz * slowness) or size * width > 5e7
+    costly = work > LITTLE_WORK and work > WORK_PER_ENTRY * moves().nnz * slowness
+    costly |= size * width > 5e7
     if costly if _FORCED.get() is None else _FORCED.get() == "iterative":
         from cirl_agents.planning.linear.krylov import KrylovSystem
         from cirl_agents.planning.linear.pattern import ChainPattern
 
-        pattern = ChainPattern(transitions, moves, units, np.inf if _FORCED.get() else work)
+        pattern = ChainPattern(transitions, moves(), units, np.inf if _FORCED.get() else work)
         return Method(lambda policy: KrylovSystem(pattern, pattern.entries(policy)), False)
     place = np.argsort(np.arange(size)[order])
     if compiled and 3 * width + 1 <= size:
-        from cirl_agents.planning.linear.bands import BandPattern, CompiledBands
+        from cirl_agents.planning.linear.bands import BandPattern
 
-        return Method(
-            partial(CompiledBands, BandPattern(transitions, discount, place, width)), True
-        )
+        bands = BandPattern(transitions, discount, place, width)
+        return Method(bands.system, True, bands)
     entries = transitions.tocoo()
-    source, target = entries.row.astype(np.intp) // (transitions.shape[0] // size), entries.col
+    source, target = entries.row.astype(np.intp) // n_actions, entries.col
     if 3 * width + 1 > size:
         chain = _scatter(transitions, source * size + target, size * size)
         return Method(
@@ -93,13 +101,18 @@ def _scatter(transitions: Sparse, slots: Ints, count: int) -> Sparse:
     return sparse.csc_array(arrays, (count, transitions.shape[0]))
 
 
-def _narrowest(moves: Sparse) -> tuple[Ints | slice, int]:
-    """An order of the states, and the farthest that one step goes in it."""
-    entries = moves.tocoo()
-    width = int(np.abs(entries.row - entries.col).max(initial=0))
-    if width > 2 and (width**2 > moves.shape[0] or width**2 < moves.shape[0] / 4):
-        order = reverse_cuthill_mckee(moves)
-        place = np.argsort(order)
+def _narrowest(transitions: Sparse, moves: Callable[[], Sparse]) -> tuple[Ints | slice, int]:
+    """An order of the states, and the farthest that one step goes in it.
+
+    `moves` gives the (S, S) steps that some action makes, which a small grid has no need of.
+    """
+    size = transitions.shape[1]
+    counts = np.diff(transitions.indptr[:: transitions.shape[0] // size])
+    rows = np.repeat(np.arange(size, dtype=transitions.indices.dtype), counts)
+    width = int(np.abs(rows - transitions.indices).max(initial=0))
+    if width > 2 and (width**2 > size or width**2 < size / 4):
+        order = reverse_cuthill_mckee(moves())
+        place, entries = np.argsort(order), moves().tocoo()
         if (other := int(np.abs(place[entries.row] - place[entries.col]).max())) < width:
             return order, other
     return slice(None), width

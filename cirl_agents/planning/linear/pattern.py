@@ -1,7 +1,6 @@
 """What the iterative solves of one model share: where their matrix A has entries."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from cirl_agents.planning.linear import kernels
 from cirl_agents.planning.linear.kernels import Array
 from cirl_agents.planning.units import Units
 from cirl_envs.arrays import Floats, Sparse
-from cirl_envs.threads import share_out
+from cirl_envs.threads import cached_property, share_out
 
 SINGLE_GROWTH = 1e4  # up to which float32 gains enough digits between two checks in float64
 

@@ -15,7 +15,7 @@ from scipy.sparse.linalg import splu
 
 from cirl_agents.planning.linear.blas import one_blas_thread
 from cirl_envs.arrays import Floats, Sparse
-from cirl_envs.threads import share_out
+from cirl_envs.threads import in_threads
 
 # Links times destinations, from which compiled solves on all cores repay loading them.
 LARGE_WORK = 2_000_000
@@ -77,15 +77,5 @@ class Factors:
 
 def each(work: Callable[[Item], Result], items: Sequence[Item], *, threads: bool) -> list[Result]:
     """`work` on every item, in their order. Overflow and underflow are the caller's to check."""
-    results: dict[int, Result] = {}
-
-    def some(first: int, end: int) -> None:
-        with np.errstate(all="ignore"):
-            results.update({index: work(items[index]) for index in range(first, end)})
-
-    with one_blas_thread():
-        if threads:
-            share_out(some, len(items))
-        else:
-            some(0, len(items))
-    return [results[index] for index in range(len(items))]
+    with one_blas_thread(), np.errstate(all="ignore"):
+        return in_threads(work, items, threaded=threads)

@@ -1,8 +1,9 @@
 """The function g of `problem`, evaluated by planning."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -10,17 +11,25 @@ from scipy import sparse
 from cirl_agents.planning.barrier import Barrier, BarrierPlan, Smoothing
 from cirl_agents.planning.bellman import Plan
 from cirl_agents.planning.plans import first_plan
-from cirl_agents.solvers.curvature import Curvature, DenseCurvature, ImplicitCurvature
+from cirl_agents.solvers.curvature import (
+    Curvature,
+    DenseCurvature,
+    ImplicitCurvature,
+    SparseCurvature,
+)
 from cirl_agents.solvers.problem import Iterate, Problem
 from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs.arrays import Floats
+from cirl_envs.threads import in_threads
 
-MANY_TERMS = 8  # beyond this, only one term's factors are in memory at a time
+MANY_TERMS = 8  # beyond this, a term's factors are in memory only while it is worked on
 DENSE_PARAMETERS = 2_500
 SPARSE_BUDGETS = 300  # from so many on, it pays to know which entries of the Hessian are zero
 FEW_COLUMNS = 100  # whose table is affordable on a model of any size
 SPARSE_ACCURACY = 1e-8  # of a solve with a Hessian whose products are cheap
 ROUGH_HESSIANS = 20  # A method needs more steps only if they mislead it, and then gets exact ones.
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,18 @@ class DualPoint:
             if len(self.plans) > MANY_TERMS:
                 plan.release()
 
+    def map(self, work: Callable[..., Result], *others: Sequence[Any]) -> list[Result]:
+        """`work(term, plan, *its entries of the others)` for each term, perhaps in threads."""
+
+        def one(given: tuple[Any, ...]) -> Result:
+            found = work(*given)
+            if len(self.plans) > MANY_TERMS:
+                given[1].release()
+            return found
+
+        rows = [*zip(self.problem.terms, self.plans, *others, strict=True)]
+        return in_threads(one, rows, threaded=self.problem.threaded)
+
     @property
     def occupancies(self) -> list[Floats]:
         return [plan.occupancy for plan in self.plans]
@@ -66,19 +87,30 @@ class DualPoint:
         parameters = self.problem.region.project(aimed := self.parameters + step)
         step = step + (parameters - aimed)  # This keeps the digits of a step that is not cut short.
         small = np.abs(step) @ self.problem.scales < 1e-2 * self.regularizer.weight
-        plans = []
-        for term, plan in self.each():
+
+        def replanned(term: TaskTerm, old: Plan) -> tuple[Plan, Floats | None]:
             if small and regularizer is None:
-                plan = plan.nudged(term.change(step), rough=True)
+                plan = old.nudged(term.change(step), rough=True)
             else:
-                plan = plan.evaluated(term.total_reward(parameters), regularizer, rough=True)
-            plans.append(plan := plan.optimized(accuracy))
-            if len(self.plans) > MANY_TERMS:
-                _ = plan.occupancy
-                plan.release()
-        return DualPoint(
-            self.problem, regularizer or self.regularizer, parameters, plans, self.ridge
-        )
+                plan = old.evaluated(term.total_reward(parameters), regularizer, rough=True)
+            plan = plan.optimized(accuracy)
+            if len(self.plans) <= MANY_TERMS:
+                return plan, None
+            sums = term.columns.expectations(plan.occupancy)
+            plan.release()
+            return plan, sums
+
+        plans, sums = zip(*self.map(replanned), strict=True)
+        under = regularizer or self.regularizer
+        point = DualPoint(self.problem, under, parameters, plans, self.ridge)
+        vars(point).update({"_sums": sums} if len(plans) > MANY_TERMS else {})
+        return point
+
+    @cached_property
+    def _sums(self) -> Sequence[Floats]:
+        """Fᵀμ for each term. Among many, `moved` finds it while the plan is at hand."""
+        pairs = zip(self.problem.terms, self.plans, strict=True)
+        return [term.columns.expectations(plan.occupancy) for term, plan in pairs]
 
     @cached_property
     def value(self) -> float:
@@ -91,7 +123,7 @@ class DualPoint:
     @cached_property
     def gradient(self) -> Floats:
         pull = self.ridge * self.problem.is_preference * self.parameters
-        return self.problem.gradient(self.occupancies) + pull
+        return self.problem.total(self._sums) - self.problem.target + pull
 
     @cached_property
     def residuals(self) -> dict[str, float]:
@@ -129,11 +161,10 @@ class DualPoint:
         masses = masses or [None] * len(self.plans)
         ridge = np.where(problem.is_preference, self.ridge, 0.0)
         if has_few_weights(problem):
-            blocks = (
-                (term, term.share * plan.hessian(term.columns, mass, rough))
-                for (term, plan), mass in zip(self.each(), masses, strict=True)
+            return self._assembled(
+                self.map(lambda t, plan, x: t.share * plan.hessian(t.columns, x, rough), masses),
+                ridge,
             )
-            return self._assembled(blocks, ridge)
 
         def product(direction: Floats) -> Floats:
             pairs = zip(self.each(), masses, strict=True)
@@ -147,19 +178,19 @@ class DualPoint:
         guess = np.abs(problem.total(means)) * problem.scales / self.regularizer.weight
         return ImplicitCurvature(product, guess + 1e-3 * guess.mean(), ridge)
 
-    def _assembled(self, blocks: Iterator[tuple[TaskTerm, Floats]], ridge: Floats) -> Curvature:
+    def _assembled(self, blocks: Sequence[Floats], ridge: Floats) -> Curvature:
         """The sum of a block for each term, whose multipliers meet only its own and the weights."""
         problem = self.problem
         if is_small(problem) and len(problem.budgets) < SPARSE_BUDGETS:
             matrix = np.diag(ridge)
-            for term, block in blocks:
+            for term, block in zip(problem.terms, blocks, strict=True):
                 matrix[term.entries[:, None], term.entries] += block
             return DenseCurvature(matrix)
-        entries = np.concatenate([block.ravel() for _, block in blocks])
+        entries = np.concatenate([block.ravel() for block in blocks])
         table = sparse.csr_array((entries, problem.meetings))
         if is_small(problem):
-            places = np.array(table.tocoo().coords) if table.nnz < problem.size**2 / 10 else None
-            return DenseCurvature(table.toarray(), places).shifted(ridge)
+            whole = SparseCurvature(table).shifted(ridge)
+            return whole if table.nnz < problem.size**2 / 10 else DenseCurvature(whole.matrix)
         floor = 1e-12 * problem.shares * problem.scales**2 / self.regularizer.weight
         return ImplicitCurvature(table.dot, table.diagonal() + floor, ridge, SPARSE_ACCURACY)
 

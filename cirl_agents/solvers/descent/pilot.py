@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from cirl_agents.errors import CirlError
+from cirl_agents.planning.dynamics import MANY_TASKS
 from cirl_agents.solvers.descent.dual import DualPoint
-from cirl_agents.solvers.problem import MANY_TASKS, Problem
+from cirl_agents.solvers.problem import Problem
 from cirl_envs.arrays import Floats
 
 PILOT_TASKS = 12

@@ -30,6 +30,7 @@ from cirl_envs.arrays import Floats
 
 FIRST_REACH = 30.0  # of a step: the change of the reward, in units of the regularizer's weight
 CAUTIOUS_REACH = 2.0  # in a large fit, where weights that overshoot take long to plan for
+SMALL_PRICE = 0.02  # of the regularizer's weight: a multiplier may always fall by so much
 STAGE_TOLERANCE = 1e-2
 STAGE_STEPS = 30
 MOST_GRAIN = 1e-7  # of a budget or a feature's sum, which is far within what counts as met
@@ -58,16 +59,33 @@ def damped_step(
     return step
 
 
+def _with_slow_falls(point: DualPoint) -> Region:
+    """The region, in which a multiplier can at most halve while the minimum is far.
+
+    A cost that its price has driven out has no curvature, so Newton's step would drop the price.
+    """
+    problem, region = point.problem, point.problem.region
+    if point.error <= 1:
+        return region
+    least = point.parameters / 2 - SMALL_PRICE * point.regularizer.weight / problem.scales
+    return replace(region, lower=np.where(problem.is_weight, region.lower, np.maximum(least, 0)))
+
+
 class Descent:
     """A descent under way: the point reached, and how far the next step may go.
 
-    Only its own steps move it. `branch` gives another that goes on from elsewhere.
+    Only its own steps move it. `branch` gives another that goes on from elsewhere. The point
+    after each step is `improved`.
     """
 
     def __init__(
-        self, problem: Problem, model: Callable[[DualPoint], Curvature], tol: float
+        self,
+        problem: Problem,
+        model: Callable[[DualPoint], Curvature],
+        tol: float,
+        improved: Callable[[DualPoint], DualPoint] = lambda point: point,
     ) -> None:
-        self.problem, self._model, self.tol = problem, model, tol
+        self.problem, self._model, self.tol, self._improved = problem, model, tol, improved
         self._goal = problem.smoothing
         self.aim = max(POLISH * tol, min(tol, 1e-13)) if problem.direct else tol
         self._reach, self._drag = FIRST_REACH, 0.0
@@ -168,8 +186,8 @@ class Descent:
             if old.error > aim:
                 new = self._search(self.direction(), 0.0 if stalls else self._accuracy(aim), tol)
                 if new is not None and (old.error > tol or new.error < old.error / 2):
-                    self.point, stalls = new, 0 if new.value < old.value else stalls
-                    yield new
+                    self.point, stalls = self._improved(new), 0 if new.value < old.value else stalls
+                    yield self.point
                     continue
             # No step helped. Plan accurately, to tell convergence from a stall.
             stalls += 1
@@ -190,11 +208,14 @@ class Descent:
         """The damped step from the present point."""
         self.curvature = self._model(self.point)
         curvature = self.curvature.shifted(np.where(self.problem.is_weight, self._drag, 0.0))
-        return damped_step(self.point, curvature, self.point.gradient, self._reach)
+        region = _with_slow_falls(self.point) if self.problem.threaded else None
+        return damped_step(self.point, curvature, self.point.gradient, self._reach, region)
 
     def _accuracy(self, aim: float) -> float:
         """How well to plan at the next point: better than its gradient can be expected to be."""
         error = min(1.0, self.point.error)
+        if self.problem.threaded and self._searches < STAGE_STEPS:
+            return max(aim / 10, min(1.0, 1e-2 * self.point.error**2))
         if self.problem.direct or self._searches >= STAGE_STEPS:
             return max(aim / 10, 1e-2 * error**2)
         # The accuracy is that of the worst state, and the gradient is a mean over many.

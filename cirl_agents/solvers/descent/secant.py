@@ -4,9 +4,9 @@ from itertools import count
 
 import numpy as np
 
+from cirl_agents.planning.dynamics import MANY_TASKS
 from cirl_agents.solvers.curvature import Curvature, DenseCurvature, ImplicitCurvature
 from cirl_agents.solvers.descent.dual import DENSE_PARAMETERS, ROUGH_HESSIANS, DualPoint
-from cirl_agents.solvers.problem import MANY_TASKS
 from cirl_envs.arrays import Floats
 
 SHORT_STEP = 1e-3  # the length of a step over which the Hessian hardly changes
@@ -52,7 +52,7 @@ class SecantModel:
 
 
 class HessianModel:
-    """The Hessian. A large model's is rough. A costly one gets BFGS updates near the end."""
+    """The Hessian. Near the end a large model's gets BFGS updates, and many tasks keep theirs."""
 
     def __init__(self) -> None:
         self._last: tuple[DualPoint, Curvature] | None = None
@@ -63,11 +63,13 @@ class HessianModel:
         step = point.parameters - last.parameters
         alike = last.regularizer is point.regularizer and last.ridge == point.ridge
         near = point.length(step) < SHORT_STEP and point.error < last.error / 3
-        costly = not point.problem.direct or len(point.plans) >= MANY_TASKS
-        if alike and near and costly and isinstance(curvature, DenseCurvature):
+        near &= alike and isinstance(curvature, DenseCurvature)
+        kept = len(point.plans) >= MANY_TASKS and point.length(step) < SHORT_STEP / 10
+        if near and not point.problem.direct:
+            assert isinstance(curvature, DenseCurvature)
             change = point.gradient - last.gradient
             curvature = DenseCurvature(bfgs_update(curvature.matrix, step, change))
-        else:
+        elif curvature is None or not (near and kept):
             curvature = point.hessian(rough=next(self._made) < ROUGH_HESSIANS)
         self._last = point, curvature
         return curvature

@@ -59,10 +59,9 @@ def is_strict(point: DualPoint, curvature: Curvature | None, tol: float) -> bool
     if not isinstance(curvature, DenseCurvature):
         return False
     movable = problem.is_weight | (point.gradient <= 100 * tol * problem.residual_units)
-    scales = (problem.scales * np.sqrt(problem.shares))[movable]
-    bends = np.linalg.eigvalsh(curvature.matrix[movable][:, movable] / scales / scales[:, None])
     least = NEGLIGIBLE_SHARE if problem.direct else 1e-4  # a large model has a rough Hessian
-    return bool(bends[0] > max(least * bends[-1], NEGLIGIBLE_SHARE / point.regularizer.weight))
+    floor = NEGLIGIBLE_SHARE / point.regularizer.weight
+    return curvature.is_above(movable, problem.scales * np.sqrt(problem.shares), least, floor)
 
 
 def stacked_factor(problem: Problem) -> Floats:

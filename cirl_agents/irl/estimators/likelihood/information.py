@@ -9,6 +9,7 @@ from cirl_agents.irl.estimators.likelihood.model import LikelihoodPoint
 from cirl_agents.planning.advantages import advantage_chunks, triangular
 from cirl_agents.planning.bellman import soft
 from cirl_agents.planning.columns import dense
+from cirl_agents.planning.linear.blas import one_blas_thread
 from cirl_agents.planning.policies import row_sums
 from cirl_agents.planning.routes.plan import RoutePlan
 from cirl_agents.solvers.descent.selection import is_strict
@@ -70,8 +71,9 @@ def information_factor(
 ) -> Floats:
     """R (n, D) with RᵀR the information of all the steps."""
     factor = np.zeros((0, len(here.weights)))
-    for rows in _rows(here, active, outer_product=outer_product):
-        factor = triangular(np.vstack([factor, rows]))
+    with one_blas_thread():
+        for rows in _rows(here, active, outer_product=outer_product):
+            factor = triangular(np.vstack([factor, rows]))
     return factor
 
 

@@ -17,7 +17,7 @@ from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.errors import EndlessError
 from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.irl.tasks import Task, about_task, problem_of
-from cirl_agents.planning.bellman import soft
+from cirl_agents.planning.bellman import Plan, soft
 from cirl_agents.planning.dynamics import FINITE_SUMS, MARK_ENDS, Dynamics
 from cirl_agents.planning.ending import PayingLoop
 from cirl_agents.planning.paths import sure_to_end
@@ -27,6 +27,7 @@ from cirl_agents.solvers.descent.dual import ROUGH_HESSIANS, DualPoint
 from cirl_agents.solvers.descent.optimum import ActiveSet, Budgets, optimum_at
 from cirl_agents.solvers.descent.secant import SHORT_STEP
 from cirl_agents.solvers.problem import Problem
+from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs.arrays import Bools, Floats
 from cirl_envs.errors import InputError, Remedy
 
@@ -59,7 +60,7 @@ def likelihood_problem(
                     MARK_ENDS,
                     *FINITE_SUMS,
                 )
-        if (bad := ~term.dynamics.allowed[demos.states, demos.actions]).any():
+        if (bad := ~demos._at_steps(term.dynamics.allowed)).any():
             with about_task(index, tasks):
                 raise InputError(
                     f"{demos.place(bad.argmax())}: a budget of zero or the KL reference rules this "
@@ -150,10 +151,12 @@ class LikelihoodPoint:
     @cached_property
     def gradient(self) -> Floats:
         """In θ, without the ridge."""
-        problem, sums = self.point.problem, []
-        for (term, plan), counts in zip(self.point.each(), self.likelihood.counts, strict=True):
-            sums.append(term.columns.expectations(soft(plan).surprise(counts)) / term.share)
-        return -problem.total(sums) / (self.likelihood.steps * self.point.regularizer.weight)
+
+        def own(term: TaskTerm, plan: Plan, counts: Floats) -> Floats:
+            return term.columns.expectations(soft(plan).surprise(counts)) / term.share
+
+        sums = self.point.problem.total(self.point.map(own, self.likelihood.counts))
+        return -sums / (self.likelihood.steps * self.point.regularizer.weight)
 
     @cached_property
     def information(self) -> Curvature:
