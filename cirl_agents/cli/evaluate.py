@@ -41,7 +41,7 @@ def run(given: Arguments) -> int:
     if given.json:
         print(records.dumps(asdict(score)))
     else:
-        report_score(score, sampled=trained.way == "samples")
+        report_score(score, trained)
         places = {"Flows written to": given.flows, "Drawn in": given.picture}
         for words, path in (places | {"Saved in": keeper.path}).items():
             if path is not None:

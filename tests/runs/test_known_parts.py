@@ -125,7 +125,7 @@ def test_errors_are_left_out_where_the_model_lacks_what_the_expert_faced(cirl, s
     flags = "--demos demos.csv --features goal.csv --offset known.csv --budgets estimate"
     cirl(f"train --env true.toml {flags} --out stated")
     cirl(f"train --env free.toml {flags} --out unstated")
-    cirl(f"train {LOG} --offset model --out part")
+    assert "Return, offset alone" in cirl(f"train {LOG} --offset model --out part").out
     has_errors = [
         "error/occupancy" in ca.load_run(name).summary for name in ("stated", "unstated", "part")
     ]

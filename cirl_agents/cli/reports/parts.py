@@ -8,12 +8,12 @@ import numpy as np
 from cirl_agents.cli.terminal import line, paragraph, sentences, table
 from cirl_agents.irl.agreement.result import LEVEL, outcome_of
 from cirl_agents.runs import metrics
+from cirl_agents.runs.known import is_partly_known
 
 MAX_WEIGHTS = 25
 SHOWN_OF_MANY = 10
 SHOWN_COSTS = 2  # in the table of tasks
 
-RETURNS = {metrics.RETURN: "Return, true reward", metrics.LEARNED_RETURN: "Return, learned reward"}
 ERRORS = {
     metrics.OCCUPANCY_ERROR: "Occupancy error Δμ (0 to 2)",
     metrics.OBJECTIVE_GAP: "Objective gap ΔJ",
@@ -22,6 +22,12 @@ GRADES = {
     metrics.OPTIMAL + metrics.RETURN: "Return of the optimal policy",
     metrics.SHARE: "Share of the optimal objective",
 }
+
+
+def return_labels(config: Mapping[str, Any]) -> dict[str, str]:
+    """For the returns of a run with these settings."""
+    own = "offset alone" if is_partly_known(config) else "true reward"
+    return {metrics.RETURN: f"Return, {own}", metrics.LEARNED_RETURN: "Return, learned reward"}
 
 
 def report_verdict(text: str) -> None:

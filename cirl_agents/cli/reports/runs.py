@@ -9,12 +9,12 @@ from cirl_agents.cli.reports.parts import (
     ERRORS,
     GRADES,
     MAX_WEIGHTS,
-    RETURNS,
     SHOWN_OF_MANY,
     report_agreement,
     report_finding,
     report_tasks,
     report_verdict,
+    return_labels,
 )
 from cirl_agents.cli.reports.real import (
     report_doubts,
@@ -98,7 +98,8 @@ def _report_model(run: Run) -> None:
             line(f"Doubtful: {note}")
         if more := len(result.doubts) - len(shown):
             line(f"There are {more:,} more doubts, in the result. {TASK_TABLE} has each task's.")
-        labels = RETURNS | {metrics.EXPERT + metrics.RETURN: "Return of --expert, true reward"}
+        labels = return_labels(run.config)
+        labels |= {metrics.EXPERT + metrics.RETURN: "Return of --expert, true reward"}
         labels |= ERRORS | _LIKELIHOODS
         if run.config.get("hold_out") == "tasks":
             labels[metrics.HELD_OUT] = "The same, in held-out tasks"
@@ -111,7 +112,7 @@ def _report_model(run: Run) -> None:
     elif method == "cloning":
         line(f"Cloned the choices of {episodes}.")
         line("The policy knows no budgets. Only the expert that it is held against changes.")
-        labels = {metrics.RETURN: RETURNS[metrics.RETURN]} | ERRORS | _LIKELIHOODS
+        labels = {metrics.RETURN: "Return, true reward"} | ERRORS | _LIKELIHOODS
     else:
         solver = run.config["solver"]
         learned = f"Learned by {solver} {work}. The figures are exact."

@@ -5,11 +5,11 @@ import numpy as np
 from cirl_agents.cli.reports.parts import (
     ERRORS,
     GRADES,
-    RETURNS,
     report_agreement,
     report_finding,
     report_tasks,
     report_verdict,
+    return_labels,
 )
 from cirl_agents.cli.reports.real import (
     report_real_score,
@@ -19,12 +19,13 @@ from cirl_agents.runs import metrics
 from cirl_agents.runs.evaluate import Score
 from cirl_agents.runs.rollouts import MeanInterval
 from cirl_agents.runs.routes import RouteScore
+from cirl_agents.runs.storage.folder import Run
 from cirl_envs.labels import listing
 
 
-def report_score(score: Score, *, sampled: bool = False) -> None:
-    """Exact figures beside simulated ones. A run that is `sampled` has only real episodes."""
-    if sampled:
+def report_score(score: Score, run: Run) -> None:
+    """Exact figures beside simulated ones. A run from samples has only real episodes."""
+    if run.way == "samples":
         again = score.policy == "replanned"
         line("Learned again from samples." if again else "The run's stored agent.")
         report_real_score(score, limits=True)
@@ -52,9 +53,10 @@ def report_score(score: Score, *, sampled: bool = False) -> None:
 
     key = metrics.RETURN if score.reward == "true" else metrics.LEARNED_RETURN
     stored = metrics.RETURN if score.learned_return is None else key  # as in a learned model
-    add(RETURNS[key], stored, score.expected_return, rolled.expected_return if rolled else None)
+    labels = return_labels(run.config)
+    add(labels[key], stored, score.expected_return, rolled.expected_return if rolled else None)
     if score.reward == "true" and score.learned_return is not None:
-        add(RETURNS[metrics.LEARNED_RETURN], metrics.LEARNED_RETURN, score.learned_return)
+        add(labels[metrics.LEARNED_RETURN], metrics.LEARNED_RETURN, score.learned_return)
     plain = score.expected_return if score.learned_return is None else score.learned_return
     regularized = score.objective is not None and not np.isclose(score.objective, plain, atol=0)
     if regularized:
