@@ -149,7 +149,7 @@ def _wording(evidence: Evidence, one: Ambiguity) -> tuple[str, str]:
     single = one.source == "shaping" and len(one.directions) == 1 and cmdp.horizon is None
     shared = all(task.features is None for task in evidence.tasks)
     step = 0.0 if cmdp.discount == 1 else Units(cmdp.discount).per_visit
-    if single and shared and isinstance(rewards, LinearRewards) and rewards.entered is None:
+    if single and shared and isinstance(rewards, LinearRewards) and rewards._entered is None:
         kept = ~cmdp.layout.blocked.ravel() if cmdp.layout else slice(None)
         change = rewards.features @ one.directions[0]
         if change.shape == cmdp.terminal.shape and change.any():

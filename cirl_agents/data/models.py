@@ -18,7 +18,7 @@ from cirl_agents.data.memory import memory_doubts
 from cirl_agents.data.observations import require_repeats, rows_of, with_labels
 from cirl_agents.data.pooling import Pools, pooled_means, scaled_rows
 from cirl_agents.data.rollouts.stepping import Copies
-from cirl_agents.data.times import following_within, with_first_step
+from cirl_agents.data.times import successors, with_first_step
 from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import (
     Bools,
@@ -287,14 +287,6 @@ def _compact(demos: Demonstrations) -> tuple[Demonstrations, int, int]:
         changes[f"{kind}_names"] = [str(number) for number in seen.tolist()]
         changes |= {f: pd.Index(seen).get_indexer(pd.Index(v)) for f, v in logged.items()}
     return replace(demos, provisional=False, **changes), sizes[0], sizes[1]
-
-
-def successors(demos: Demonstrations, horizon: int | None = None) -> Ints:
-    """(T,) the logged next state, or else the state of the following step, or else UNKNOWN."""
-    following = following_within(demos, horizon)
-    if demos.next_states is None:
-        return following
-    return np.where(demos.next_states == UNKNOWN, following, demos.next_states)
 
 
 def _endings(

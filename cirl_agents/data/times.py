@@ -31,6 +31,14 @@ def following_within(demos: Demonstrations, horizon: int | None) -> Ints:
     return following
 
 
+def successors(demos: Demonstrations, horizon: int | None = None) -> Ints:
+    """(T,) the logged next state, or else the state of the following step, or else UNKNOWN."""
+    following = following_within(demos, horizon)
+    if demos.next_states is None:
+        return following
+    return np.where(demos.next_states == UNKNOWN, following, demos.next_states)
+
+
 def times_within(demos: Demonstrations, horizon: int, terminal: Bools | None = None) -> Ints:
     """(T,) the time of each step, from 0 to `horizon` − 1, by the log's `steps` if it has them.
 

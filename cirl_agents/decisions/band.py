@@ -13,9 +13,9 @@ from cirl_agents.decisions.ranges import ranges_of
 from cirl_agents.decisions.what_ifs import GUESSED, doubts_of
 from cirl_agents.errors import ConvergenceError, EndlessError, InfeasibleError
 from cirl_agents.irl.results import Fit, SharedFit
-from cirl_agents.irl.tasks import Task
+from cirl_agents.irl.tasks import Task, first_in_doubt
 from cirl_envs.arrays import Floats
-from cirl_envs.errors import Message, ModelWarning
+from cirl_envs.errors import ModelWarning
 
 _OPEN = (
     "The rewards that fit leave the gain open, so its curve is only that of one of them. The "
@@ -69,20 +69,14 @@ def band_of(
         doubts[f"a budget of {budgets[row]:.4g}"] = doubts_of(plan)
         notes += [*found.notes, *[_SEARCHED] * (not found.proved)]
     notes += [_OPEN] * bool(np.isinf(table[["low", "high"]].to_numpy()).any())
-    for doubt in (leaning := _of_first_plan(doubts | {"the baseline": doubts_of(before)})):
+    doubts["the baseline"] = doubts_of(before)
+    leaning = first_in_doubt([*doubts.values()], lambda index: f"At {[*doubts][index]}", " plans")
+    for doubt in leaning:
         ModelWarning._issue(doubt)
     notes += [*leaning, GUESSED] if leaning and parts else leaning
     notes += fit.doubts if knowledge is None else ()
     outcomes = pd.concat(parts, names=["budget", "outcome"]) if parts else None
     return fields | {"table": table, "outcomes": outcomes, "notes": tuple(dict.fromkeys(notes))}
-
-
-def _of_first_plan(doubts: dict[str, list[str]]) -> list[str]:
-    """Of the `doubts` at each place, those of the first that has any, and how many others do."""
-    if not (found := [place for place, own in doubts.items() if own]):
-        return []
-    place = f"At {found[0]}" + f", the first of {len(found)} plans in doubt" * (len(found) > 1)
-    return [Message(doubt)._at(f"{place}: ") for doubt in doubts[found[0]]]
 
 
 def _rows(budgets: Floats, baseline: float, count: int) -> list[int]:

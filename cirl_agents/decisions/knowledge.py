@@ -16,7 +16,6 @@ from cirl_agents.irl.fit import fit_shared_reward, refusal_of
 from cirl_agents.irl.intervals import Examined, examined
 from cirl_agents.irl.limits import weak_ridge
 from cirl_agents.irl.priced_fits import each_fit, pricing_of, spent
-from cirl_agents.irl.pricing import Asked
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import RewardClass, is_limited, require_linear, with_limits
 from cirl_agents.irl.routes.tasks import RouteTasks
@@ -127,7 +126,7 @@ def refit(
     fit: Fit | SharedFit, tasks: Sequence[Task], rewards: RewardClass, **changes: Any
 ) -> SharedFit:
     """The same fit with some changes, and with no warnings."""
-    asked = fit._asked or Asked(None, getattr(fit, "pooled_budgets", None))
+    asked = fit._budgets_asked
     options: dict[str, Any] = {"budgets": asked.own, "pooled_budgets": asked.pooled} | changes
     with warnings.catch_warnings(action="ignore", category=CirlWarning):
         return fit_shared_reward(tasks, rewards, fit.regularizer, **options)

@@ -135,10 +135,28 @@ def fit_shared_reward(
             be "estimate". On routes every budget is pooled.
     """
     options: dict[str, Any] = {"solver": solver, "tol": tol, "max_steps": max_steps}
-    asked = _asked(tasks, budgets, pooled_budgets)
+    options |= {"budgets": budgets, "pooled_budgets": pooled_budgets}
+    options |= {"callback": callback, "strict": strict}
+    return shared_fit(tasks, rewards, regularizer, estimator, doubted=True, **options)
+
+
+def shared_fit(
+    tasks: Sequence[Task],
+    rewards: RewardClass,
+    regularizer: Regularizer | None,
+    estimator: EstimatorChoice,
+    *,
+    doubted: bool,
+    budgets: OwnBudgets | None,
+    pooled_budgets: PooledBudgets | None,
+    callback: Callback | None,
+    **options: Any,
+) -> SharedFit:
+    """`fit_shared_reward`. A trial whose doubts nobody reads need not be `doubted`."""
+    asked, solver = _asked(tasks, budgets, pooled_budgets), options.get("solver")
     posed = for_estimator(tasks, rewards, regularizer, estimator, asked.pooled_limits, solver)
     pricing = Pricing.of(posed, rewards, asked)
-    options |= {"callback": watching(callback, pricing), "strict": strict}
+    options["callback"] = watching(callback, pricing)
     try:
         fit = unchecked_fit(pricing.tasks, pricing.rewards, regularizer, estimator, **options)
     except (ConvergenceError, Interrupted) as stop:
@@ -154,12 +172,12 @@ def fit_shared_reward(
         if estimator == "occupancy" and any(np.isfinite(x.cmdp.budgets).any() for x in posed):
             problem += " It also happens when the episodes overspend a budget, if only by chance."
         raise UnboundedError(problem, *remedies) from None
-    if fit.converged:
+    if doubted := doubted and fit.converged:
         fit = with_model_noise(fit, pricing.tasks, most_likely=estimator == "likelihood")
     fit, solved = with_budgets(fit, pricing)
-    if fit.converged and isinstance(rewards, NeuralRewards):
+    if doubted and isinstance(rewards, NeuralRewards):
         fit = _with_neural_doubts(fit, solved, rewards)
-    elif fit.converged:
+    elif doubted:
         fit = _with_doubts(fit, solved, partial(_most_likely, fit, pricing))
     return _by_destination(fit, tasks) if is_merged(posed) else fit
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from cirl_agents.errors import FitWarning
 from cirl_agents.irl.posing import is_merged, prepared
-from cirl_agents.irl.pricing import Asked, Pricing
+from cirl_agents.irl.pricing import Pricing
 from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.rewards import rewarded
 from cirl_agents.irl.solutions import over_tasks
@@ -25,7 +25,7 @@ NO_PRICE = 1e-7  # of the regularizer's weight, for the largest cost of a step: 
 
 def pricing_of(fit: Fit | SharedFit, tasks: Sequence[Task]) -> Pricing:
     """The tasks as they were posed to the fit."""
-    asked = fit._asked or Asked(None, getattr(fit, "pooled_budgets", None))
+    asked = fit._budgets_asked
     found = prepared(tasks, fit.rewards, fit.regularizer, asked.pooled_limits)
     return Pricing.of(found, fit.rewards, asked)
 
@@ -33,7 +33,7 @@ def pricing_of(fit: Fit | SharedFit, tasks: Sequence[Task]) -> Pricing:
 def with_estimates(task: Task, fit: Fit) -> Task:
     """The task under those of its own budgets that its fit has estimated."""
     names = task.cmdp.constraint_names
-    estimated = Asked(fit._asked.own if fit._asked else None).estimated_in(task)
+    estimated = fit._budgets_asked.estimated_in(task)
     return under_budgets(task, {name: fit.budgets[names.index(name)] for name in estimated})
 
 

@@ -191,6 +191,11 @@ class _Learned(Summarized):
             _warn_of_fixed_offset(self.rewards, source_of(own[0]), cmdp)
 
     @property
+    def _budgets_asked(self) -> Asked:
+        """Those that it was given. A fit that was stored knows only the pooled ones."""
+        return self._asked or Asked(None, getattr(self, "pooled_budgets", None))
+
+    @property
     def _reward(self) -> Reward:
         return Reward(self.rewards, self.weights, self.regularizer)
 

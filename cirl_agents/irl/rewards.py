@@ -102,9 +102,6 @@ class LinearRewards:
         offset: a known part of the reward, as (S,), (S, A) or (S, A, S).
         signs: 1 keeps a weight from being negative, −1 from being positive, and 0 leaves it free.
             Give some by name, as in `{"time": -1}`, or one for each weight.
-
-    Attributes:
-        entered: as in `Features`, or None.
     """
 
     features: Floats | Sparse = field(repr=False)
@@ -112,7 +109,7 @@ class LinearRewards:
     ridge: float
     names: tuple[str, ...] = field(repr=False)
     _layout: Layout | None = field(repr=False)
-    entered: Floats | None = field(repr=False)
+    _entered: Floats | None = field(repr=False)  # as in `Features`
     offset: Floats | None = field(default=None, repr=False)
     signs: Floats | None = field(default=None, repr=False)
 
@@ -135,7 +132,7 @@ class LinearRewards:
         vars(self).update(features=values, bound=bound, ridge=ridge, names=labels)
         require_reward_class(self)
         layout = features.layout if isinstance(features, Features) else None
-        vars(self).update(ridge=float(ridge), _layout=layout, entered=_entered(features, values))
+        vars(self).update(ridge=float(ridge), _layout=layout, _entered=_entered(features, values))
         if offset is None and isinstance(features, Features):
             offset = features.offset
         vars(self).update(offset=None if offset is None else as_floats("offset", offset))
@@ -150,8 +147,8 @@ class LinearRewards:
 
     def features_in(self, cmdp: CMDP) -> Floats | Sparse | Features:
         """The features, which on another map follow the cells' symbols if they depend on those."""
-        if self.entered is not None:
-            return Features(self.features, self.names, entered=self.entered)
+        if self._entered is not None:
+            return Features(self.features, self.names, entered=self._entered)
         if self._layout and cmdp.layout and cmdp.layout is not self._layout:
             return on_another_map(self.features, self._layout, cmdp.layout)
         return self.features

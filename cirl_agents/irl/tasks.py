@@ -1,6 +1,6 @@
 """Experts with their models, as the terms of one problem."""
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -213,11 +213,19 @@ def about_task(index: int, tasks: Sequence[Task]) -> AbstractContextManager[None
 
 def of_first_task(doubts: Sequence[Sequence[str]], tasks: Sequence[Task]) -> list[str]:
     """Of each task's `doubts`, those of the first that has any, which say how many others do."""
+    if len(tasks) == 1:
+        return [*map(Message, doubts[0])]
+    return first_in_doubt(doubts, lambda index: f"Task {task_label(index, tasks)}")
+
+
+def first_in_doubt(
+    doubts: Sequence[Sequence[str]], place: Callable[[int], str], kind: str = ""
+) -> list[str]:
+    """The same for things of another `kind`, each of which has its `place` in words."""
     if not (found := [index for index, own in enumerate(doubts) if own]):
         return []
-    others = f", the first of {len(found):,} in doubt" * (len(found) > 1)
-    place = f"Task {task_label(found[0], tasks)}{others}: " * (len(tasks) > 1)
-    return [Message(doubt)._at(place) for doubt in doubts[found[0]]]
+    others = f", the first of {len(found):,}{kind} in doubt" * (len(found) > 1)
+    return [Message(doubt)._at(f"{place(found[0])}{others}: ") for doubt in doubts[found[0]]]
 
 
 def task_prefix(index: int, tasks: Sequence[Task]) -> str:

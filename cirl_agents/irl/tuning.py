@@ -15,7 +15,13 @@ import numpy as np
 
 from cirl_agents.data.estimates import log_likelihood
 from cirl_agents.errors import EndlessError, FitWarning, UnboundedError
-from cirl_agents.irl.fit import QUICK_PAIRS, EstimatorChoice, fit_reward, fit_shared_reward
+from cirl_agents.irl.fit import (
+    QUICK_PAIRS,
+    EstimatorChoice,
+    fit_reward,
+    fit_shared_reward,
+    shared_fit,
+)
 from cirl_agents.irl.folds import HoldOut
 from cirl_agents.irl.limits import feature_sizes, weak_ridge
 from cirl_agents.irl.posing import prepared
@@ -62,6 +68,18 @@ def size_in_words(tasks: Sequence[Task]) -> str:
     if steps := max(task.cmdp.horizon or 0 for task in tasks):
         states += f" at each of {steps:,} steps"
     return states + f" in {len(tasks):,} tasks" * (len(tasks) > 1)
+
+
+def likelihood_under(fit: Fit | SharedFit, tasks: Sequence[Task], least: float = 0.0) -> float:
+    """The nats of the fitted tasks' logs, in which each action has at `least` this probability."""
+    if isinstance(tasks, RouteTasks):
+        return fit.score(tasks) if fit.log_likelihood is None else fit.log_likelihood
+    logs: list[Any] = [task.expert for task in tasks]
+    each = zip(tasks, logs, [fit] if isinstance(fit, Fit) else fit.tasks, strict=True)
+    return sum(
+        log_likelihood(np.maximum(own.policy, least), demos, cmdp=task.cmdp)
+        for task, demos, own in each
+    )
 
 
 def _unshrunk(weights: Mapping[float, Floats], least: float) -> float:
@@ -170,7 +188,7 @@ class Tuner:
             callback = self.watch(f"Trying the radius {radius:.3g}", trial, False)
             with warnings.catch_warnings(action="ignore", category=CirlWarning):
                 try:
-                    fit = self._fit(trial, callback, strict=False)
+                    fit = self._trial(trial, callback)
                 except EndlessError as error:  # At discount 1, small weights let loops pay.
                     endless.append(error)
                     return True
@@ -244,15 +262,16 @@ class Tuner:
         return prepared(self.tasks, rewards, self.regularizer, pooled)
 
     def _score(self, fit: Fit | SharedFit) -> float:
-        if isinstance(self.tasks, RouteTasks):
-            return fit.score(self.tasks)
-        logs: list[Any] = [task.expert for task in self.tasks]
-        each = zip(self.tasks, logs, [fit] if isinstance(fit, Fit) else fit.tasks, strict=True)
         # An action that a zero budget excludes must not make every radius equally bad.
-        return sum(
-            log_likelihood(np.maximum(own.policy, 1e-300), demos, cmdp=task.cmdp)
-            for task, demos, own in each
-        )
+        return likelihood_under(fit, self.tasks, least=1e-300)
+
+    def _trial(self, rewards: RewardClass, callback: Callback | None) -> SharedFit:
+        tasks, pooled = self.tasks, self.pooled_budgets
+        if is_lone(tasks):
+            tasks, pooled = [Task(tasks[0].cmdp, tasks[0].expert)], None
+        options: dict[str, Any] = {"budgets": self.budgets, "pooled_budgets": pooled}
+        options |= {"callback": callback, "strict": False, "doubted": False}
+        return shared_fit(tasks, rewards, self.regularizer, self.estimator, **options)
 
     def _fit(
         self, rewards: RewardClass, callback: Callback | None, **options: Any

@@ -1,18 +1,15 @@
 """The model-free learners by name."""
 
-from typing import Any, cast
+from collections.abc import Callable
+from typing import Any
 
 from cirl_agents.learners import sampled_npg
-from cirl_agents.learners.results import Learned
-from cirl_agents.planning.regularizers import Regularizer
-from cirl_envs import CMDP
 
 
-def learn(name: str, cmdp: CMDP, regularizer: Regularizer | None, **options: Any) -> Learned:
-    """Train that learner on samples from `cmdp`."""
-    options |= {"budgets": cmdp.budgets, "discount": cmdp.discount, "regularizer": regularizer}
-    if name == "ppo":
-        from cirl_agents.learners.sb3.training import train_ppo
+def learner_named(name: str) -> Callable[..., Any]:
+    """`train_ppo`, which is imported only now, or `train_sampled_npg`."""
+    if name != "ppo":
+        return sampled_npg.train_sampled_npg
+    from cirl_agents.learners.sb3.training import train_ppo
 
-        return cast(Learned, train_ppo(cmdp, **options))
-    return sampled_npg.train_sampled_npg(cmdp, **options)
+    return train_ppo

@@ -1,9 +1,7 @@
 """The one set of metric names, shared by curves, run summaries and W&B."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
-from cirl_agents.data.estimates import log_likelihood
 from cirl_agents.data.spreading import is_spread
 from cirl_agents.irl.agreement.result import Agreement
 from cirl_agents.irl.comparison import compare_optima
@@ -12,6 +10,7 @@ from cirl_agents.irl.results import Fit, SharedFit
 from cirl_agents.irl.routes.tasks import RouteTasks
 from cirl_agents.irl.solutions import SharedSolution
 from cirl_agents.irl.tasks import Task
+from cirl_agents.irl.tuning import likelihood_under
 from cirl_agents.learners.results import Grade
 from cirl_agents.planning.budgets import broken_budgets
 from cirl_agents.planning.evaluation import Evaluation
@@ -119,14 +118,7 @@ def of_fit(tasks: Sequence[Task], fit: Fit | SharedFit) -> Metrics:
     limits |= {RADIUS: fit.rewards.bound.radius} if fit.rewards.bound else {}
     if not isinstance(tasks, RouteTasks) and any(is_spread(x.expert, x.cmdp) for x in tasks):
         return limits
-    if isinstance(tasks, RouteTasks):
-        total = fit.score(tasks) if fit.log_likelihood is None else fit.log_likelihood
-    else:
-        fits = [fit] if isinstance(fit, Fit) else fit.tasks
-        logs: list[Any] = [task.expert for task in tasks]
-        each = zip(fits, logs, tasks, strict=True)
-        total = sum(log_likelihood(own, demos, cmdp=task.cmdp) for own, demos, task in each)
-    score = total / max(1, choices_in(tasks))
+    score = likelihood_under(fit, tasks) / max(1, choices_in(tasks))
     return {LOG_LIKELIHOOD: score} | limits | of_agreement(fit.agreement)
 
 

@@ -17,7 +17,7 @@ from cirl_agents.irl.rewards import RewardClass
 from cirl_agents.irl.tasks import Task
 from cirl_agents.irl.tuning import Tuner
 from cirl_agents.irl.validation import choose_ridge, cross_validate
-from cirl_agents.learners.choice import learn
+from cirl_agents.learners.choice import learner_named
 from cirl_agents.learners.results import Grade, Learned, grade
 from cirl_agents.planning.budgets import broken_budgets
 from cirl_agents.planning.evaluation import Evaluation
@@ -67,7 +67,8 @@ def learn_policy(inputs: Inputs, report: Reporter) -> Solution:
     options: dict[str, Any] = {"seed": config.seed, "confidence": config.confidence}
     options |= {} if config.steps is None else {"steps": config.steps}
     try:
-        learned = learn(config.solver, cmdp, regularizer, callback=callback, **options)
+        options |= {"budgets": cmdp.budgets, "discount": cmdp.discount, "regularizer": regularizer}
+        learned: Learned = learner_named(config.solver)(cmdp, callback=callback, **options)
     except Interrupted as stop:
         keep(stop.result)
         raise

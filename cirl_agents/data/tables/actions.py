@@ -7,7 +7,7 @@ from scipy import sparse
 
 from cirl_agents.data.checks import has_added_end, renumber, state_name
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
-from cirl_agents.data.models import successors
+from cirl_agents.data.times import successors
 from cirl_envs.cmdp import CMDP
 from cirl_envs.errors import InputError, Remedy
 

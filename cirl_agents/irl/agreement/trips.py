@@ -14,6 +14,7 @@ from cirl_agents.planning.regularizers import Entropy
 from cirl_agents.planning.routes.plan import RoutePlan
 from cirl_agents.planning.routes.roads import RoadModel, Roads
 from cirl_envs.arrays import Floats
+from cirl_envs.sampling import mean_and_error
 
 SOLVED = 1e-6  # of a sum: a gap that the tolerance of a fit may leave
 MOST_STEPS = 100_000  # whose choices are tested, taken from the trips to the first destinations
@@ -30,10 +31,7 @@ def compare_trips(model: RoadModel, features: Floats, fit: Fit) -> tuple[Sums, C
     ones = np.ones((*roads.shape, 1))
     table = np.concatenate([model.costs, features, ones], axis=2).reshape(ones.size, -1)
     sums, fitted = model.taken @ table, fit.visits.ravel() @ table
-    logged = sums.mean(axis=0)
-    errors = (
-        sums.std(axis=0, ddof=1) / np.sqrt(count) if count > 1 else np.full(len(logged), np.inf)
-    )
+    logged, errors = mean_and_error(sums)
     # As for other models, a gap must be large by the log's spread and by the fit's.
     tested = np.r_[: model.n_constraints, -1]
     spread = plan.spread(Columns(roads, [model.costs, ones]))

@@ -8,8 +8,8 @@ from scipy import sparse
 
 from cirl_agents.data.demonstrations import UNKNOWN, Demonstrations
 from cirl_agents.data.estimates import count_choices
-from cirl_agents.data.models import successors
 from cirl_agents.data.pooling import frequencies, scaled_rows
+from cirl_agents.data.times import successors
 from cirl_agents.irl.noise.influence import Influence, ModelError, summed, tally_of
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints, Sparse

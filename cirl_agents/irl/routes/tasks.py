@@ -41,12 +41,13 @@ class RouteTasks(Sequence[Task]):
 
     def __init__(
         self,
-        network: Network,
-        trips: Trips,
-        features: Sequence[str],
-        costs: Sequence[str],
-        limits: Mapping[str, Any],
+        _network: Network,
+        _trips: Trips,
+        _features: Sequence[str],
+        _costs: Sequence[str],
+        _limits: Mapping[str, Any],
     ) -> None:
+        network, trips, features, costs = _network, _trips, _features, _costs
         self.network, self._trips, self.cost_names = network, trips, tuple(costs)
         self._ends, self._task_of = np.unique(trips.destinations, return_inverse=True)
         self.trip_names = tuple(trips.names.tolist())
@@ -63,7 +64,7 @@ class RouteTasks(Sequence[Task]):
         self._require_size(MAX_WORK, "")
         self._features = Features(self._table(features), tuple(features))
         self._costs = self._table(costs)
-        self.rewards = LinearRewards(self._features, **limits)
+        self.rewards = LinearRewards(self._features, **_limits)
 
     def on(self, network: Network) -> "RouteTasks":
         """The same trips on a changed network, such as `network.close(...)` gives."""

@@ -10,11 +10,11 @@ from gymnasium.spaces import Discrete
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.errors import ConvergenceError, Interrupted
 from cirl_agents.irl.neural.inputs import Extent
+from cirl_agents.learners.choice import learner_named
 from cirl_agents.learners.copies import makes_a_table
 from cirl_agents.learners.irl.result import SampledFit
 from cirl_agents.learners.irl.training import train_irl
 from cirl_agents.learners.results import Report
-from cirl_agents.learners.sampled_npg import train_sampled_npg
 from cirl_agents.runs import metrics
 from cirl_agents.runs.environments import has_table, load_model
 from cirl_agents.runs.methods import import_network, make_regularizer, regularizer_name
@@ -133,11 +133,7 @@ def train_agent(
     """A policy within the budgets of `env`, for its own reward or the one that is given."""
     options |= {"budgets": env.budgets, "callback": callback} | ({"steps": steps} if steps else {})
     options |= {"discount": env.units.discount, "horizon": env.units.horizon}
-    if learner != "ppo":
-        return train_sampled_npg(env.source(reward), **options)
-    from cirl_agents.learners.sb3.training import train_ppo
-
-    return train_ppo(env.source(reward), **options)
+    return learner_named(learner)(env.source(reward), **options)
 
 
 def curves_of(env: RealEnv, features: StepFeatures | None = None) -> Curves:

@@ -37,7 +37,7 @@ def inputs_of(rewards: Any) -> Any:
 
 def as_neural(inputs: Any, module: Any, ridge: float, seed: int = 0) -> NeuralRewards:
     """The class of a `module`, or of the default one, over the features and offset of `inputs`."""
-    parts = inputs.features, inputs.names, inputs._layout, inputs.entered, inputs.offset
+    parts = inputs.features, inputs.names, inputs._layout, inputs._entered, inputs.offset
     return NeuralRewards(module, Features(*parts), ridge=ridge or None, seed=seed)
 
 

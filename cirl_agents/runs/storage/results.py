@@ -113,7 +113,7 @@ def save_result(result: Solution | SharedFit, path: Path, source: str) -> None:
         arrays |= {} if rewards.signs is None else {"signs": rewards.signs}
         fits = getattr(result, "tasks", ())
         if isinstance(fits, tuple):  # Those of routes are made on demand.
-            arrays |= feature_arrays(rewards.features, rewards.entered, rewards.offset)
+            arrays |= feature_arrays(rewards.features, rewards._entered, rewards.offset)
         if isinstance(result, SharedFit):
             each = enumerate(fits if isinstance(fits, tuple) else ())
             parts = Stored.of({str(index): _own_part(fit) for index, fit in each})
