@@ -236,26 +236,20 @@ def _warn_about_transitions(cmdp: CMDP, demos: Demonstrations, pairs: Ints) -> N
     following = following_within(demos, cmdp.horizon)
 
     def impossible(targets: Ints) -> Ints:
-        known = np.flatnonzero(targets != UNKNOWN)
-        if not known.size:
-            return known
-        never = _never_leads(cmdp._given_transitions, pairs.take(known), targets.take(known))
+        never = _never_leads(cmdp._given_transitions, pairs, np.maximum(targets, 0))
         if cmdp.terminal.any():  # A log may go on in a terminal state, but not leave it.
-            ended = np.flatnonzero(cmdp.terminal[demos.states[known]])
-            never[ended] = targets[known[ended]] != demos.states[known[ended]]
-        return known[never]
+            never = np.where(cmdp.terminal[demos.states], targets != demos.states, never)
+        return np.flatnonzero(never & (targets != UNKNOWN))
 
-    bad = impossible(following)
-    targets = following
-    if demos.next_states is not None:
-        other = np.where(demos.next_states == following, UNKNOWN, demos.next_states)
-        also = impossible(other)
-        if (gaps := np.flatnonzero((other != UNKNOWN) & (following != UNKNOWN))).size:
-            DataWarning._issue(
-                f"In {gaps.size:,} steps the next state is not the state of the following step, "
-                f"first at {demos.place(gaps[0])}. Look for missing rows or mixed-up episodes."
-            )
-        bad, targets[also] = np.union1d(bad, also), other[also]
+    logged = following if demos.next_states is None else demos.next_states
+    bad = impossible(targets := np.where(following == UNKNOWN, logged, following))
+    if (gaps := np.flatnonzero((logged != targets) & (logged != UNKNOWN))).size:
+        DataWarning._issue(
+            f"In {gaps.size:,} steps the next state is not the state of the following step, "
+            f"first at {demos.place(gaps[0])}. Look for missing rows or mixed-up episodes."
+        )
+        also = impossible(np.where(logged == targets, UNKNOWN, logged))
+        bad, targets[also] = np.union1d(bad, also), logged[also]
     if bad.size > _moves_by_chance(cmdp, pairs):
         DataWarning._issue(
             f"{bad.size:,} logged transitions are impossible in the model, first at "

@@ -15,6 +15,7 @@ from cirl_agents.data.endings import ending_chance
 from cirl_agents.data.estimates import count_choices, episode_sums
 from cirl_agents.irl.results import Fit
 from cirl_agents.planning.policies import policy_of, row_sums
+from cirl_agents.planning.regularizers import PolicyRegularizer
 from cirl_agents.planning.units import Units
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats
@@ -39,7 +40,10 @@ def regret_p_value(
     for others in (second, counts - second):
         touching = mass[:, None] * policy_of(others + PRIOR_STEPS * fit.policy)
         slope = np.where(touching > 0, regularizer.gradient(touching), 0)
-        bases.append(units.total(regularizer.value(touching) - float((slope * touching).sum())))
+        base = 0.0  # A penalty on each state's policy grows in proportion to the occupancy.
+        if not isinstance(regularizer, PolicyRegularizer):
+            base = regularizer.value(touching) - float((slope * touching).sum())
+        bases.append(units.total(base))
         nets.append(slope - fit.reward)
     places = np.repeat(halves * counts.size, demos.lengths) + demos._pairs(cmdp.n_actions)
     sums = episode_sums(demos, cmdp.discount, np.take(nets, places))
