@@ -12,7 +12,7 @@ from cirl_agents.runs.parsing import is_code
 from cirl_agents.runs.real.sampling import SampledInputs, learn_from_samples, load_sampled
 from cirl_agents.runs.real.ways import with_way
 from cirl_agents.runs.reporting.events import Ended, Listener, Produced, Reporter, Warned
-from cirl_agents.runs.reporting.pictures import draw_rewards, draw_scenario
+from cirl_agents.runs.reporting.pictures import draw_rewards, draw_scenario, with_doubts_marked
 from cirl_agents.runs.reporting.recording import Recorder
 from cirl_agents.runs.scenario import Outcome
 from cirl_agents.runs.settings import LEARNERS, TrainConfig, as_flag
@@ -101,4 +101,5 @@ def _work(inputs: Inputs, report: Reporter) -> None:
     if not scenario.on_roads and inputs.config.way != "grid":
         with report.optional("Drawing"):
             side_by_side = lesson and draw_rewards(lesson.models, lesson.plans, lesson.errors)
-            report(Produced(PICTURE, side_by_side or draw_scenario(scenario, result, fit)))
+            marked = side_by_side and with_doubts_marked(side_by_side, fit)
+            report(Produced(PICTURE, marked or draw_scenario(scenario, result, fit)))

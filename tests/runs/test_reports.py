@@ -1,14 +1,17 @@
 """Reports and pictures say enough that their figures cannot be misread."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
+from oracles import bundled
 
 import cirl_agents as ca
-from cirl_agents.runs.reporting.pictures import draw_policy
+from cirl_agents.runs.reporting.pictures import draw_policy, draw_scenario
+from cirl_agents.runs.scenario import Scenario
 from cirl_envs import CMDP, load_cmdp
 
 MISMATCH = "did not make the demonstrations"
@@ -140,3 +143,11 @@ def test_a_thin_log_has_each_doubt_once_and_in_the_words_of_flags(cirl):
     assert len(doubts) == len({*doubts})
     assert "--unseen forbid" in printed.partition("Budgets:")[2]
     assert "unseen=" not in printed
+
+
+def test_the_picture_of_a_fit_in_doubt_says_so():
+    cmdp = bundled("CliffGrid")
+    expert, rewards = ca.solve(cmdp, ca.Entropy()), ca.LinearRewards(cmdp.reward[..., None])
+    fit, scenario = ca.fit_reward(cmdp, expert.occupancy, rewards), Scenario.of(cmdp)
+    assert not draw_scenario(scenario, fit, fit).get_suptitle()
+    assert "in doubt" in draw_scenario(scenario, fit, replace(fit, doubts=("Odd.",))).get_suptitle()

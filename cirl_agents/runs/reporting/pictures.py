@@ -12,6 +12,7 @@ from cirl_agents.planning.evaluation import Evaluation
 from cirl_agents.runs.scenario import Outcome, Scenario
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints
+from cirl_envs.charts import DOUBT_COLOUR
 from cirl_envs.drawing import VALUE_COLOURS, cost_colours, views
 from cirl_envs.model_display import MOST_MARKED_SIDE, mark_symbols, show_view
 from cirl_envs.storage import replacing
@@ -43,6 +44,14 @@ def draw_scenario(scenario: Scenario, reached: Outcome, fit: Fit | SharedFit | N
         notes.append(f"The policy is the mean over the visits in {cmdp.horizon:,} steps.")
     if notes:
         figure.suptitle(" ".join(notes), parse_math=False)
+    return with_doubts_marked(figure, fit)
+
+
+def with_doubts_marked(figure: "Figure", fit: Fit | SharedFit | None) -> "Figure":
+    """A picture is often passed on alone, so its title says if the fit is not to be trusted."""
+    if fit is not None and fit._doubts:
+        title = f"{figure.get_suptitle()}\nThis fit is in doubt. The run's report says why."
+        figure.suptitle(title.strip(), color=DOUBT_COLOUR, parse_math=False)
     return figure
 
 
