@@ -64,11 +64,11 @@ class Coverage(Brief):
         if self._pooled:
             lines.append(
                 f"Pairs whose moves are shrunk toward those of their state and their action: "
-                f"{self._pooled:,}, of which {self.guessed.sum():,} have no logged sequel."
+                f"{self._pooled:,}, of which {self.guessed.sum():,} have no logged next state."
             )
         elif self.guessed.any():
             lines.append(
-                f"Pairs with no logged sequel: {self.guessed.sum():,}. They are taken to stay in "
-                "place, at the highest costs and the lowest reward of any logged step."
+                f"Pairs with no logged next state: {self.guessed.sum():,}. They are taken to stay "
+                "in place, at the highest costs and the lowest reward of any logged step."
             )
         return "\n".join(lines)

@@ -59,7 +59,7 @@ def require_endings(
 ) -> None:
     """Refuse `transitions` (S*A, S) in which a logged state cannot end, and warn of guessed loops.
 
-    `guessed` (S, A) are the pairs with no logged sequel, which stay in place unless `pooled`.
+    `guessed` (S, A) are the pairs with no logged next state, which stay in place unless `pooled`.
     """
     if not terminal.any():
         raise InputError(
@@ -86,7 +86,7 @@ def require_endings(
         )
     if guessed.any() and not pooled:
         DataWarning._issue(
-            f"{guessed.sum():,} allowed pairs have no logged sequel and are taken to stay in "
+            f"{guessed.sum():,} allowed pairs have no logged next state and are taken to stay in "
             f"place, first in {state_name(demos, int(guessed.any(axis=1).argmax()))}. At discount "
             "1 such a loop can go on for ever, so it rules out every reward under which it pays.",
             _POOL,

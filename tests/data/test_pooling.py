@@ -38,7 +38,7 @@ def test_pooling_finds_whether_the_state_or_the_action_decides(shape):
     assert pooled.cmdp.allowed.all()
     assert max(errors[seen].mean(), errors[~seen].mean()) < 0.6 * plain[seen].mean()
     assert np.abs(pooled.cmdp.costs[..., 0] - costs)[~seen].mean() < 0.02
-    assert f"of which {(~seen).sum()} have no logged sequel" in str(pooled.coverage)
+    assert f"of which {(~seen).sum()} have no logged next state" in str(pooled.coverage)
 
 
 def test_rows_that_held_out_moves_confirm_are_left_alone():

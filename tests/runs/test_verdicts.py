@@ -22,7 +22,7 @@ def test_a_hazard_behind_a_binding_budget_is_ambiguous_and_does_not_transfer(cir
     free = score("run --unconstrained --episodes=0")["transfer"]
     assert free["transfers"] is False
     assert free["occupancy_gap"] > 0.01
-    assert f"Transfer: {free['text']} The table" in cirl("evaluate run --unconstrained").out
+    assert f"problem: {free['text']} The table" in cirl("evaluate run --unconstrained").out
     # Tighter budgets bind too, and their prices absorb the same ambiguity.
     assert score("run --budgets 0.019 0.019 --episodes=0")["transfer"]["transfers"] is True
 

@@ -305,7 +305,7 @@ def _report_weights(run: Run, fit: Fit | SharedFit, scenario: Scenario) -> None:
     if len(shown) < len(values):
         line(f"These are the {len(shown)} largest of {len(values):,}; {WEIGHTS} has all weights.")
     if found is not None and np.isfinite(found.intervals).any():
-        line(f"The intervals' method is {found.method}.")
+        line(f"The intervals come from --intervals {found.method}.")
         for note in found.notes:
             if note not in fit.doubts[:SHOWN_DOUBTS]:  # Those come next.
                 line(f"Doubtful: {note}")

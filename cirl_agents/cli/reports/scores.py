@@ -111,7 +111,7 @@ def report_score(score: Score, run: Run) -> None:
                 " is for the one reward that the fit chose. However well that one does here, "
                 "another that fits the demonstrations equally well would act otherwise."
             )
-        paragraph("Transfer", text)
+        paragraph("The reward in this problem", text)
     findings = {"What if": score.what_if, "Frontier": score.frontier}
     for label, found in (findings | {"Experiments": score.experiments}).items():
         if found is not None:
