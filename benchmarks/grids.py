@@ -2,9 +2,12 @@
 
     python benchmarks/grids.py plans [--rollouts 20000]
     python benchmarks/grids.py fits [--episodes 500] [--seeds 11 12 13 14 15]
+    python benchmarks/grids.py bias [--episodes 500] [--seeds 11 12 13 14 15]
+    python benchmarks/grids.py singly
     python benchmarks/grids.py picture docs/images/grids.png
 
 `plans` holds each plan against rollouts. In `fits` the expert plans on a finer grid than the fit's.
+`bias` gives the weights from poorer grids, and `singly` times a grid that is built step by step.
 A score is the real return under the true reward, from 0 for a random policy to 1 for the plan with
 the true reward under the same budget. Times are processor seconds.
 """
@@ -12,6 +15,7 @@ the true reward under the same budget. Times are processor seconds.
 import argparse
 import time
 import warnings
+from itertools import product
 
 import gymnasium as gym
 import numpy as np
@@ -37,6 +41,8 @@ def plans(options):
     for name in NAMES:
         grid, building = timed(discretize, gym.make(name))
         print(f"{name}: {grid}, built in {building:.2f} s")
+        uniform = np.full(grid.cmdp.allowed.shape, 1 / grid.cmdp.n_actions)
+        print(f"  random: return {ca.evaluate_policy(grid.cmdp, uniform).expected_return:.1f}")
         for regularizer in (SOFT, None):
             for factor in (1.0, *OTHER_BUDGETS):
                 plan, solving = timed(ca.solve, scaled(grid, factor), regularizer)
@@ -85,6 +91,45 @@ def fits(options):
             )
 
 
+def print_weights(title, envs, expert, grid, regularizer, options):
+    rewards = ca.LinearRewards(grid.tabulate(envs.features))
+    print(f"{title}: true weights {envs.weights}", flush=True)
+    for seed in options.seeds:
+        demos = ca.collect(envs, expert, options.episodes, seed=seed)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                fit = ca.fit_reward(grid.cmdp, demos, rewards, regularizer)
+            print(f"  seed {seed}: {fit.weights.round(2)}, {len(fit.doubts)} doubts")
+        except ca.UnboundedError:
+            print(f"  seed {seed}: no finite fit")
+
+
+def bias(options):
+    point, pendulum = (gym.make_vec(name, options.episodes) for name in NAMES)
+    fine = finer(pendulum)
+    expert = fine.agent(ca.solve(fine.cmdp, SOFT))
+    for stride in (4, 2, 1):
+        grid = discretize(pendulum, [axis[::stride] for axis in pendulum.single.grid_axes])
+        title = f"Pendulum, {len(grid.axes[0])} × {len(grid.axes[1])} points"
+        print_weights(title, pendulum, expert, grid, SOFT, options)
+
+    # The centres of 16 × 16 equal squares stand in for continuous actions.
+    fine = discretize(point, actions=[*product(np.arange(-15, 16, 2) / 16, repeat=2)])
+    expert = fine.agent(ca.solve(fine.cmdp, SOFT))
+    for count in (5, 9):
+        grid = discretize(point, actions=[*product(np.linspace(-1, 1, count), repeat=2)])
+        for regularizer in (SOFT, ca.KL(grid.uniform)):
+            title = f"Point, {count} × {count} actions, {type(regularizer).__name__}"
+            print_weights(title, point, expert, grid, regularizer, options)
+
+
+def singly(_):
+    axes = [np.linspace(-1.2, 0.6, 100), np.linspace(-0.07, 0.07, 100)]
+    env, starts = gym.make("MountainCar-v0"), [[-0.5, 0.0]]
+    grid, seconds = timed(lambda: discretize(env, axes, starts=starts, discount=0.99))
+    print(f"MountainCar-v0: {100 * 100 * len(grid.actions) / seconds:,.0f} pairs a second")
+
+
 def picture(options):
     from matplotlib.figure import Figure
 
@@ -116,11 +161,12 @@ def picture(options):
 
 
 if __name__ == "__main__":
+    cases = {case.__name__: case for case in (plans, fits, bias, singly, picture)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["plans", "fits", "picture"])
+    parser.add_argument("what", choices=cases)
     parser.add_argument("path", nargs="?", default="grids.png")
     parser.add_argument("--rollouts", type=int, default=20_000)
     parser.add_argument("--episodes", type=int, default=500)
     parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13, 14, 15])
     given = parser.parse_args()
-    {"plans": plans, "fits": fits, "picture": picture}[given.what](given)
+    cases[given.what](given)
