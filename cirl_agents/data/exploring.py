@@ -18,7 +18,6 @@ from cirl_agents.data.models import (
     counted_model,
     doubted,
     logged_budgets,
-    successors,
 )
 from cirl_agents.data.observations import (
     OTHER_WAYS,
@@ -32,6 +31,7 @@ from cirl_agents.data.rollouts.curiosity import ENDED, Curiosity
 from cirl_agents.data.rollouts.singly import one_by_one
 from cirl_agents.data.rollouts.states import numbered_layer
 from cirl_agents.data.rollouts.stepping import Copies
+from cirl_agents.data.times import successors
 from cirl_agents.errors import DataWarning
 from cirl_envs.arrays import Bools, require_choice, require_count, require_discount
 from cirl_envs.cmdp import MAX_HORIZON

@@ -60,7 +60,7 @@ class Grid:
 
     def __repr__(self) -> str:
         shape = " × ".join(str(len(axis)) for axis in self.axes)
-        return f"Grid({shape} points, {self.cmdp})"
+        return f"Grid({shape} points, {self.cmdp!r})"
 
     def tabulate(self, features: Callable[[Floats, NDArray[Any]], ArrayLike]) -> Floats:
         """(S, A, D) from `features(observations, actions)`, which gives (N, D) for N steps.
