@@ -91,7 +91,7 @@ class OccupancyMatching:
         solver: Solver | None = None,
         **options: Any,
     ) -> Estimate:
-        problem, _ = aimed_at(problem_of(tasks, rewards, regularizer), tasks)
+        problem = aimed_at(problem_of(tasks, rewards, regularizer), tasks)[0]
         solver, fastest = (choose(Demands.of(problem), given) for given in (solver, None))
         if regularizer is None and problem.terms[0].reward is None:
             FitWarning._issue(

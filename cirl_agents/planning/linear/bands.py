@@ -24,17 +24,13 @@ class BandPattern:
     rows of the identity at the end, let every pass be a whole one.
 
     Attributes:
-        layout: the width, the places, and the slot in the band of each entry of the transitions.
+        layout: the width and the places.
         moves: the transitions' own indptr, indices and data, and the discount.
     """
 
     def __init__(self, transitions: Sparse, discount: float, places: Ints, width: int) -> None:
-        centre = width + PIVOTS - 1
-        self.shape = len(places) + -len(places) % PIVOTS, 2 * centre + WIDTH
-        firsts = transitions.indptr[:: transitions.shape[0] // len(places)]
-        slots = np.repeat(places * (self.shape[1] - 1) + centre, np.diff(firsts))
-        slots += places.take(transitions.indices)
-        self.layout = width, places.astype(np.uint32), slots.astype(np.uint32)
+        self.shape = len(places) + -len(places) % PIVOTS, 2 * (width + PIVOTS - 1) + WIDTH
+        self.layout = width, places.astype(np.uint32)
         # Numba checks a signed index for being negative.
         indices = transitions.indptr, transitions.indices
         arrays = *(np.asarray(x, np.int32).view(np.uint32) for x in indices), transitions.data[:]
@@ -62,14 +58,17 @@ class CompiledBands(Factored):
 @compiled
 def factor(layout: Arrays, moves: Arrays, policy: Array, band: Array) -> None:
     """Fill `band` with L and U, and 1 / U's diagonal."""
-    (width, _, slots), (firsts, _, chances, discount) = layout, moves
+    (width, places), (firsts, following, chances, discount) = layout, moves
     windows = as_strided(band, (band.size - WIDTH + 1, WIDTH), (band.itemsize, band.itemsize))
     flat, centre, down = band.reshape(-1), width + PIVOTS - 1, band.shape[1] - 1
     flat[:] = 0.0
     band[:, centre] = 1.0
-    for pair, share in enumerate(discount * policy.ravel()):
-        for entry in range(firsts[pair], firsts[pair + 1]):
-            flat[slots[entry]] -= share * chances[entry]
+    for state, place in enumerate(places):
+        entries = flat[place * down + centre :]
+        for action in range(policy.shape[1]):
+            pair, share = state * policy.shape[1] + action, discount * policy[state, action]
+            for entry in range(firsts[pair], firsts[pair + 1]):
+                entries[places[following[entry]]] -= share * chances[entry]
     for first in range(0, len(band), PIVOTS):
         a = first * (down + 1) + centre
         for pivot in range(PIVOTS):
@@ -101,7 +100,7 @@ def factor(layout: Arrays, moves: Arrays, policy: Array, band: Array) -> None:
 @compiled
 def solved(layout: Arrays, band: Array, columns: Array, values: bool) -> Array:
     """The `values`, or else the visits, for the (S, N) `columns`."""
-    width, places, count = layout[0], layout[1], columns.shape[1]
+    (width, places), count = layout, columns.shape[1]
     length, found = len(band) + 2 * width, np.empty_like(columns)
     side = 1 if count == 1 else WIDTH
     lanes = np.zeros((-(-count // side) * length, side))
