@@ -9,6 +9,7 @@ import pytest
 from scipy import sparse
 
 import cirl_agents as ca
+from cirl_agents.irl.agreement import verdict
 from cirl_envs import CMDP
 
 GRID = gym.make("cirl_envs:cirl/PaperGrid-v0").unwrapped.cmdp
@@ -201,3 +202,14 @@ def test_only_a_log_has_an_agreement():
     fit = ca.fit_shared_reward([ca.Task(cmdp, exact), ca.Task(cmdp, log_of(cmdp, 50))], rewards)
     assert fit.tasks[0].agreement is None
     assert fit.agreement.logged == pytest.approx(fit.tasks[1].agreement.logged)
+
+
+@pytest.mark.parametrize("count", [1, 6])
+def test_a_missing_feature_shows_where_a_second_fit_is_slow(count, monkeypatch):
+    monkeypatch.setattr(verdict, "STAND_IN_ENTRIES", 0)
+    monkeypatch.setattr(verdict, "regret_p_value", lambda *_: 1.0)
+    cmdp, features = small_model()
+    tasks = [ca.Task(cmdp, log_of(cmdp, 120 // count, 80, seed)) for seed in range(count)]
+    for kept, rejected in ((features, False), (features[..., 1:], True)):
+        fit = quietly(ca.fit_shared_reward, tasks, ca.LinearRewards(kept))
+        assert fit.agreement.rejected == rejected

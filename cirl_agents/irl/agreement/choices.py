@@ -23,7 +23,7 @@ from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints
 
 # The rivals. Each state has shares of its own, as far from the policy as those of so many steps.
-PRIOR_STEPS = 4.0 ** np.arange(1, 7)
+PRIOR_STEPS = tuple(4.0**power for power in range(1, 7))
 # A share of the actions is random. A fit makes up for those by a softer policy, so the rest are
 # taken with the policy's probabilities to a power.
 LAPSES = ((0.01, 1.0), (0.1, 1.0), (0.03, 1.1), (0.1, 1.2), (0.2, 1.4), (0.3, 1.7), (0.4, 2.5))
@@ -158,16 +158,8 @@ class Choices:
 
     def _ratios(self, counts: Floats | Ints) -> Floats:
         """(B, R) for the counts (B, n, A) of B logs."""
-        # Dirichlet's ratio is a product over each repeat of a pair, over each repeat of its state.
-        steps = counts[0].sum(axis=1)
-        logs, states, actions = np.nonzero((counts > 1) & (self._policy > 0))
-        repeats, chances = counts[logs, states, actions], self._policy[states, actions]
-        shares = [
-            np.bincount(logs, _rising(size * chances, repeats), len(counts))
-            - _rising(size, steps[steps > 1]).sum()
-            for size in PRIOR_STEPS
-        ]
-        return np.column_stack([*shares, counts.reshape(len(counts), -1) @ self._rivals])
+        shares = share_ratios(counts, self._policy)
+        return np.column_stack([shares, counts.reshape(len(counts), -1) @ self._rivals])
 
     def _true_policies(self, rng: np.random.Generator) -> Floats:
         """(BATCH, n, A) policies that the expert may have had, if the model is only an estimate.
@@ -201,6 +193,24 @@ class Choices:
         typical = squares.sum() / max(np.maximum(counts - 1, 0).sum(), 1)
         errors = UNSEEN_SPREAD * np.sqrt(squares + typical) / np.maximum(counts, 1)
         return np.asarray(cmdp.discount * errors.reshape(cmdp.allowed.shape))
+
+
+def share_ratios(
+    counts: Floats | Ints, policy: Floats, priors: tuple[float, ...] = PRIOR_STEPS
+) -> Floats:
+    """(B, priors) the log ratios of the rivals with shares of their own, for `counts` (B, n, A)."""
+    # Dirichlet's ratio is a product over each repeat of a pair, over each repeat of its state.
+    steps = row_sums(counts[0].astype(float, copy=False))
+    logs, states, actions = np.nonzero((counts > 1) & (policy > 0))
+    repeats, chances = counts[logs, states, actions], policy[states, actions]
+    lengths, alike = np.unique(steps[steps > 1], return_counts=True)
+    return np.column_stack(
+        [
+            np.bincount(logs, _rising(size * chances, repeats), len(counts))
+            - _rising(size, lengths) @ alike
+            for size in priors
+        ]
+    )
 
 
 def evidence_of(ratios: Floats) -> Floats:

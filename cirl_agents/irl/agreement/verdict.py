@@ -6,7 +6,7 @@ answers only for the feature sums and the budgets. For the choices, the most lik
 class stands in, and where that cannot be had the expert's regret is tested.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -15,16 +15,18 @@ import numpy as np
 
 from cirl_agents.data.checks import align
 from cirl_agents.data.demonstrations import Demonstrations
-from cirl_agents.data.estimates import count_choices, episode_sums
+from cirl_agents.data.estimates import count_choices
 from cirl_agents.data.spreading import is_spread
 from cirl_agents.irl.agreement.choices import (
     MOST_PRICES,
     PRICES,
+    PRIOR_STEPS,
     RANDOM,
     SHARED_RIVALS,
     SHARES,
     Choices,
     evidence_of,
+    share_ratios,
 )
 from cirl_agents.irl.agreement.episodes import Schedule
 from cirl_agents.irl.agreement.regret import regret_p_value
@@ -39,6 +41,7 @@ from cirl_agents.planning.regularizers import KL, Entropy
 from cirl_agents.planning.routes.roads import RoadModel
 from cirl_agents.planning.units import Units
 from cirl_agents.planning.unrolling import at_each_step, unrolled
+from cirl_agents.solvers.descent.dual import FEW_COLUMNS
 from cirl_envs import CMDP
 from cirl_envs.arrays import Bools, Floats, Ints
 from cirl_envs.errors import Message, Remedy
@@ -83,15 +86,21 @@ def hold_against_logs(
         return None, None, {}
     soft, findings = isinstance(fit.regularizer, Entropy | KL), {}
     by_likelihood, stand_in = soft and fit.log_likelihood is not None, cache(most_likely)
-    entries = pairs_in(tasks) * len(fit.weights)
-    affordable = soft and entries <= STAND_IN_ENTRIES
+    affordable = soft and pairs_in(tasks) * len(fit.weights) <= STAND_IN_ENTRIES
+    models = {index: unrolled(own_budgets(tasks[index])) for index in logs}
+    logs = {index: align(models[index], log) for index, log in logs.items()}
+    choosing = {index: count_choices(models[index], log) for index, log in logs.items()}
+    # Where all the choices together look wrong, even a slow second fit is worth its time.
+    screened = len(logs) > 1 if affordable else soft and len(fit.weights) <= FEW_COLUMNS
+    screened &= not by_likelihood and not isinstance(tasks[0].cmdp, RoadModel)
+    suspect = screened and _in_doubt_together(fit, models, logs, choosing)
+    affordable |= suspect
     level, rng = LEVEL / TESTS / len(logs), np.random.default_rng(SEED)
     ratios = np.zeros(SHARED_RIVALS)  # Independent logs multiply their likelihood ratios.
-    for index, log in logs.items():
-        cmdp = unrolled(own_budgets(tasks[index]))
-        own = _unrolled(cmdp, fit.tasks[index])
-        demos, features = align(cmdp, log), features_of(own.rewards, cmdp, tasks[index].features)
-        kinds, counts = np.ones(PRICES + cmdp.n_constraints), count_choices(cmdp, demos)
+    for index, demos in logs.items():
+        own = _unrolled(cmdp := models[index], fit.tasks[index])
+        features = features_of(own.rewards, cmdp, tasks[index].features)
+        kinds, counts = np.ones(PRICES + cmdp.n_constraints), choosing[index]
         if isinstance(cmdp, RoadModel):
             sums, choices = compare_trips(cmdp, features, own)
         else:
@@ -101,11 +110,13 @@ def hold_against_logs(
             choices = Choices(cmdp, counts, own, _farthest(cmdp, sums), sums.errors, len(logs))
         if isinstance(cmdp, RoadModel):  # On routes both estimators follow the logged choices.
             kinds = choices.p_values(level, rng)
-        elif by_likelihood or not affordable or _in_doubt(choices, demos):
+        elif by_likelihood or not affordable or suspect or _in_doubt(choices, demos):
             if best := fit if by_likelihood else affordable and stand_in():
                 choices = replace(choices, fit=_unrolled(cmdp, best.tasks[index]))
                 kinds = choices.p_values(level, rng)
-                ratios += choices.ratios[:SHARED_RIVALS] * (cmdp.counts is None)
+                # Logs that were picked for their evidence would add up to too much.
+                counted = cmdp.counts is None and (by_likelihood or suspect or len(logs) == 1)
+                ratios += choices.ratios[:SHARED_RIVALS] * counted
             else:
                 kinds[SHARES] = regret_p_value(cmdp, demos, counts, own, rng)
         agreement = Agreement(
@@ -167,13 +178,34 @@ def _leeway(cmdp: CMDP, fit: Fit, schedule: Schedule) -> Floats:
 
 
 def _in_doubt(choices: Choices, demos: Demonstrations) -> bool:
-    """Whether the choices say more against a fit by discounted sums than its own noise would.
-
-    Each weight costs half a nat over as many steps as the discount leaves, and more over all steps.
-    """
-    discounted = episode_sums(demos, choices.cmdp.discount, np.ones(len(demos.states))).sum()
-    noise = len(choices.fit.weights) / 2 * choices.counts.sum() / discounted
+    """Whether the choices say more against a fit by discounted sums than its own noise would."""
+    noise = _own_noise(len(choices.fit.weights), [(choices.cmdp, demos, choices.counts)])
     return bool(evidence_of(choices.ratios).max() > noise)
+
+
+def _in_doubt_together(
+    fit: SharedFit,
+    models: Mapping[int, CMDP],
+    logs: Mapping[int, Demonstrations],
+    counts: Mapping[int, Floats],
+) -> bool:
+    """The same for all the logs, by the few rivals that are quick to score."""
+    ratios = [
+        share_ratios(own[None], _unrolled(models[i], fit.tasks[i]).policy, PRIOR_STEPS[1::2])
+        for i, own in counts.items()
+    ]
+    noise = _own_noise(len(fit.weights), [(models[i], logs[i], counts[i]) for i in logs])
+    return bool(np.sum(ratios, axis=0).max() > noise)
+
+
+def _own_noise(n_weights: int, logs: Sequence[tuple[CMDP, Demonstrations, Floats]]) -> float:
+    """Half a nat for each weight over the steps that the discount leaves, and more over all."""
+    steps = discounted = 0.0
+    for cmdp, demos, counts in logs:
+        rate, lengths = cmdp.discount, demos.lengths
+        discounted += (lengths if rate == 1 else (1 - rate**lengths) / (1 - rate)).sum()
+        steps += counts.sum()
+    return n_weights / 2 * steps / discounted
 
 
 def _farthest(cmdp: CMDP, sums: Sums) -> Ints:
