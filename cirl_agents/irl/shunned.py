@@ -1,4 +1,4 @@
-"""Values such as −1e12 in a feature or cost, which stand for "unavailable".
+"""Values such as −1e12 in a feature, a cost or the offset, which stand for "unavailable".
 
 They would set the column's scale, and so hide its other values from a fit. Where the expert never
 meets them, the model with those actions forbidden has the same fit, if that fit shuns them too.
@@ -12,11 +12,12 @@ from cirl_agents.data.checks import align
 from cirl_agents.data.demonstrations import Demonstrations
 from cirl_agents.data.spreading import SpreadLog, is_spread
 from cirl_agents.irl.estimators.occupancy import as_occupancy
-from cirl_agents.irl.rewards import RewardClass, features_of
+from cirl_agents.irl.rewards import RewardClass, features_of, offset_of, offset_table
 from cirl_agents.irl.tasks import Task
 from cirl_agents.planning.centring import Ranges
 from cirl_agents.planning.columns import as_rows
 from cirl_agents.planning.dynamics import Dynamics
+from cirl_agents.planning.routes.roads import RoadModel
 from cirl_agents.planning.unrolling import source_of, unrolled
 from cirl_agents.solvers.exclusion import avoiding
 from cirl_envs import CMDP
@@ -24,13 +25,19 @@ from cirl_envs.arrays import Bools, Floats, Sparse
 
 # In the largest value that the expert meets. A feature that fades has values between the two.
 LARGE, HUGE = 1e2, 1e4
+HUGE_OFFSET = 1e7  # in the regularizer's weights: its rounding would show in a policy
 NO_MASS = 1e-12  # what a solver may leave on an action that its optimum never takes
 
 
-def without_shunned(task: Task, rewards: RewardClass) -> Task | None:
-    """The task with those actions forbidden. It is itself if it has none, and None if they stay."""
+def without_shunned(task: Task, rewards: RewardClass, unit: float = np.inf) -> Task | None:
+    """The task with those actions forbidden. It is itself if it has none, and None if they stay.
+
+    An offset has no weight to scale it, so it is measured in the regularizer's `unit`.
+    """
     cmdp, expert = task.cmdp, task.expert
-    if not _uneven_tables(source_of(cmdp), task, rewards):
+    offset = None if isinstance(cmdp, RoadModel) else offset_of(rewards, cmdp, task.features)
+    steep = offset is not None and np.ptp(offset) > HUGE_OFFSET * unit
+    if not (steep or _uneven_tables(source_of(cmdp), task, rewards)):
         return task
     uneven = _uneven_tables(cmdp := unrolled(cmdp), task, rewards)
     taken = np.zeros(cmdp.allowed.shape, bool)
@@ -43,6 +50,10 @@ def without_shunned(task: Task, rewards: RewardClass) -> Task | None:
         taken = (mass := as_occupancy(cmdp, expert)) > NO_MASS
         expert = mass * taken
     huge = cmdp.allowed & np.any([_huge(cmdp, table, taken) for table in uneven], axis=0)
+    if steep and (acted := taken & ~cmdp.terminal[:, None]).any():
+        known = np.asarray(offset_table(rewards, cmdp, task.features))
+        far = np.abs(known - np.median(known[acted])) > HUGE_OFFSET * unit
+        huge |= far & cmdp.allowed & ~cmdp.terminal[:, None]
     if not huge.any():
         return task
     visited = np.flatnonzero(taken.any(axis=1))

@@ -69,3 +69,13 @@ def test_a_sentinel_is_no_sign_of_a_runaway(sentinel):
     rewards = ca.LinearRewards([[[1.0], [0], [-sentinel]]])
     fit = ca.fit_reward(cmdp, demos, rewards, estimator="likelihood")
     assert fit.weights == pytest.approx([np.log(7 / 3)], abs=1e-3)
+
+
+@pytest.mark.parametrize("penalty", [1e9, 1e20])
+def test_a_penalty_in_the_offset_is_a_mask_too(penalty):
+    masked, features, best = setting(1, ca.Entropy())
+    cmdp = masked.replace(allowed=np.ones((8, 3), bool))
+    rewards = ca.LinearRewards(features, offset=-penalty * ~masked.allowed)
+    fit = ca.fit_reward(cmdp, best.occupancy, rewards)
+    assert fit.weights == pytest.approx(WEIGHTS, abs=1e-9)
+    assert fit.policy == pytest.approx(best.policy, abs=1e-9)

@@ -17,7 +17,7 @@ from cirl_agents.irl.estimators.spread_fits import coarseness_doubts
 from cirl_agents.irl.rewards import RewardClass, is_limited, rewarded, signs_of
 from cirl_agents.irl.shunned import without_shunned
 from cirl_agents.irl.tasks import Task, about_task, own_budgets, posed
-from cirl_agents.planning.regularizers import Regularizer
+from cirl_agents.planning.regularizers import Regularizer, weight_of
 from cirl_agents.solvers.forward import Solution, solve
 from cirl_agents.solvers.loop import Solver
 from cirl_envs.arrays import Floats
@@ -28,8 +28,9 @@ _ROUGH = 1e-5  # the tolerance of a fit that is only compared with another
 
 _BLURRED = (
     "A feature or cost is over 10,000 times larger where the expert never goes than where it does, "
-    "and the fit does not simply shun those places. Its other values may be lost in rounding. If "
-    "the large ones mean that an action is unavailable, forbid it with `allowed`."
+    "or the offset has huge values, and the fit does not simply shun those places. The other "
+    "values may be lost in rounding. If the large ones mean that an action is unavailable, forbid "
+    "it with `allowed`."
 )
 
 
@@ -65,7 +66,7 @@ class Conditioned:
         **options: Any,
     ) -> Estimate:
         tasks = posed(tasks)
-        masked = _masked(tasks, rewards) if regularizer is not None else tasks
+        masked = _masked(tasks, rewards, regularizer) if regularizer is not None else tasks
         if masked is not None:
             found = self._in_basis(masked, rewards, regularizer, **options)
             if _shuns(tasks, masked, rewards, np.asarray(found.weights), regularizer):
@@ -108,7 +109,7 @@ def as_fitted(
     tasks: Sequence[Task], rewards: RewardClass, weights: Floats, regularizer: Regularizer | None
 ) -> tuple[Sequence[Task], Basis | None]:
     """The tasks as they were posed to the fit that found `weights`, and its basis if it had one."""
-    masked = _masked(tasks := posed(tasks), rewards)
+    masked = _masked(tasks := posed(tasks), rewards, regularizer)
     if masked is not None and _shuns(tasks, masked, rewards, weights, regularizer):
         tasks = masked
     basis = None if _keeps_basis(rewards) else Basis.of(tasks, rewards)
@@ -120,11 +121,13 @@ def _keeps_basis(rewards: RewardClass) -> bool:
     return is_limited(rewards) or bool(signs_of(rewards).any())
 
 
-def _masked(tasks: Sequence[Task], rewards: RewardClass) -> list[Task] | None:
+def _masked(
+    tasks: Sequence[Task], rewards: RewardClass, regularizer: Regularizer | None
+) -> list[Task] | None:
     found = []
     for index, task in enumerate(tasks):
         with about_task(index, tasks):
-            if (masked := without_shunned(task, rewards)) is None:
+            if (masked := without_shunned(task, rewards, weight_of(regularizer))) is None:
                 return None
         found.append(masked)
     return found
