@@ -8,9 +8,12 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any, Self
 
 Spelling = Callable[[str, Any], str | None]
+
+_place = ContextVar("place", default="")
 
 
 def as_argument(name: str, value: object) -> str:
@@ -86,7 +89,8 @@ class CirlWarning(_Explained, UserWarning):
     @classmethod
     def _issue(cls, message: str, *remedies: Remedy, subject: str = "") -> None:
         """Warn at the first line outside cirl. `subject` is the budget or file that it is about."""
-        warning, frame, level = cls(message, *remedies), sys._getframe(1), 2
+        warning = cls(Message(message, *remedies)._at(_place.get()))
+        frame, level = sys._getframe(1), 2
         warning._occasion = (frame.f_code.co_filename, frame.f_lineno, subject)
         while frame.f_back and frame.f_globals.get("__name__", "").startswith("cirl_"):
             frame, level = frame.f_back, level + 1
@@ -119,6 +123,17 @@ def about(place: str, **renamed: str) -> Iterator[None]:
         )
         error.args = (Message(place + Message(error.args[0]).problem, *remedies),)
         raise
+
+
+@contextmanager
+def wholly_about(place: str) -> Iterator[None]:
+    """As `about`, for warnings too."""
+    token = _place.set(place)
+    try:
+        with about(place):
+            yield
+    finally:
+        _place.reset(token)
 
 
 @contextmanager

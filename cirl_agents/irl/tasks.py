@@ -28,7 +28,7 @@ from cirl_agents.solvers.terms import TaskTerm
 from cirl_envs import CMDP
 from cirl_envs.arrays import Floats, Ints, as_floats, by_label
 from cirl_envs.display import Brief
-from cirl_envs.errors import InputError, Message, about
+from cirl_envs.errors import InputError, Message, wholly_about
 from cirl_envs.labels import listing
 from cirl_envs.networks.network import Network
 
@@ -207,8 +207,8 @@ def problem_of(
 
 
 def about_task(index: int, tasks: Sequence[Task]) -> AbstractContextManager[None]:
-    """Say which of several tasks an error is about."""
-    return about(task_prefix(index, tasks))
+    """Say which of several tasks an error or a warning is about."""
+    return wholly_about(task_prefix(index, tasks))
 
 
 def of_first_task(doubts: Sequence[Sequence[str]], tasks: Sequence[Task]) -> list[str]:

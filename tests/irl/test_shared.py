@@ -6,6 +6,7 @@ import pytest
 from oracles import random_cmdp
 
 import cirl_agents as ca
+from cirl_envs import CMDP
 
 WEIGHTS = np.array([0.5, -1.0, 0.2])
 
@@ -49,3 +50,11 @@ def test_a_mistake_names_its_task():
         ca.fit_shared_reward(
             [first, ca.Task(second.cmdp, second.expert)], ca.LinearRewards(first.features)
         )
+
+
+def test_a_warning_about_one_log_names_its_task():
+    cmdp = CMDP([[[1, 0], [0, 1]], [[1, 0], [0, 1]]], [1, 0], 0.5)
+    logs = [ca.Demonstrations([0, 1, 0, x], [1, 0, 0, 0], [0, 4]) for x in (0, 1)]
+    tasks = [ca.Task(cmdp, log, name=name) for log, name in zip(logs, "ab", strict=True)]
+    with pytest.warns(ca.DataWarning, match="^Task 'b': 1 logged transitions"):
+        ca.fit_shared_reward(tasks, ca.LinearRewards([[0], [1]]), estimator="likelihood")
