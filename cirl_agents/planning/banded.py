@@ -40,7 +40,7 @@ class BandedPlan(SoftPlan):
         assert pattern is not None
         self._pattern, self._under, self._state = pattern, regularizer, EVALUATED
         live, prior = dynamics.live(np.ones(dynamics.shape[0])), _log_prior(dynamics, regularizer)
-        self._model = pattern.layout, pattern.moves, live, dynamics.start.copy(), self.policy, prior
+        self._model = pattern.layout, pattern.moves, live, self.policy, prior
 
     def evaluated(
         self, reward: Floats, regularizer: Smoothing | None = None, *, rough: bool = False
@@ -63,14 +63,12 @@ class BandedPlan(SoftPlan):
         if not _alike(self.regularizer, self._under):
             return super().optimized(accuracy)
         plan, band = copy.copy(self), np.empty(self._pattern.shape)
-        given = (np.require(x, float, ["C", "W"]) for x in (self.policy, self.advantages))
-        reached, plan._mass, plan._level, plan.residual = _iterate(
-            self._model,
-            (*given, self._values, float(self._level), self._state),
-            (float(self.regularizer.weight), float(accuracy), float(self.lookahead)),
-            band,
-        )
-        policy, plan.advantages, plan._values, surplus = reached
+        given = self.policy, self.advantages, self._values, self._surplus, self.dynamics.start
+        arrays = tuple(np.array(x, float, order="C") for x in given)
+        goal = float(self.regularizer.weight), float(accuracy), float(self.lookahead)
+        start = float(self._level), self._state
+        plan._level, plan.residual = _iterate(self._model, arrays, start, goal, band)
+        policy, plan.advantages, plan._values, surplus, plan._mass = arrays
         plan._adopt(policy, surplus)
         plan._state, plan.system = EVALUATED, bands.CompiledBands(self._pattern, band)
         plan.occupancy = self.dynamics.occupancy_from(plan._mass, policy)
@@ -108,15 +106,15 @@ def _alike(one: PolicyRegularizer, other: Entropy | KL) -> bool:
 
 @compiled
 def _iterate(
-    model: Arrays, plan: Arrays, goal: tuple[float, float, float], band: Array
-) -> tuple[Arrays, Array, float, float]:
-    """The policy with its advantages, values and surplus; its arrivals; the level; the residual.
+    model: Arrays, plan: Arrays, start: tuple[float, int], goal: tuple[float, ...], band: Array
+) -> tuple[float, float]:
+    """Optimize a plan in place, with its factors in the `band`. Returns its level and residual.
 
-    The policy's factors are left in the `band`.
+    Numba would turn a Ctrl-C into a SystemError while it hands an array back.
     """
-    (layout, moves, live, start, even, prior), (weight, accuracy, lookahead) = model, goal
-    policy, advantages, values = plan[0] * live.reshape(-1, 1), plan[1].copy(), plan[2].copy()
-    level, state, surplus, error = plan[3], plan[4], np.empty_like(values), np.inf
+    (layout, moves, live, even, prior), (weight, accuracy, lookahead) = model, goal
+    (policy, advantages, values, surplus, arrivals), (level, state), error = plan, start, np.inf
+    policy *= live.reshape(-1, 1)
     if state == UNSHAPED:
         _add_shaping(moves, values, level, live, advantages)
     for turn in range(0 if state else 1, MAX_ROUNDS + 1):
@@ -130,14 +128,15 @@ def _iterate(
         if turn == MAX_ROUNDS or (turn and _is_settled(error, last, lookahead, accuracy)):
             break
         rise = surplus.mean() if live.all() else 0.0
-        correction = bands.solved(layout, band, (surplus - rise).reshape(-1, 1), True).ravel()
+        correction = surplus - rise
+        bands.solve_in_place(layout, band, correction.reshape(-1, 1), True)
         _add_shaping(moves, correction, rise, live, advantages)
         values += correction
         level += rise
     for idle in np.flatnonzero(live == 0):
         policy[idle] = even[idle]
-    arrivals = bands.solved(layout, band, start.reshape(-1, 1), False).ravel()
-    return (policy, advantages, values, surplus), arrivals, level, error * lookahead
+    bands.solve_in_place(layout, band, arrivals.reshape(-1, 1), False)
+    return level, error * lookahead
 
 
 @compiled

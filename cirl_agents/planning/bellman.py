@@ -185,7 +185,7 @@ class SoftPlan:
     def responses(self, columns: Columns) -> Iterator[Floats]:
         """`response` along each of a few columns. An iterative method solves for all at once."""
         changes = columns.tables()
-        if not self.dynamics.iterated:
+        if not (self.dynamics.iterated and columns.count):
             yield from map(self.response, changes)
             return
         means = columns.under(self.policy)

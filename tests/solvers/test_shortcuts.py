@@ -243,3 +243,27 @@ def test_a_straggler_takes_steps_of_its_own():
     assert after.value < point.value
     assert after.error < 0.02 < point.error
     assert np.flatnonzero(after.parameters != point.parameters).tolist() == [7]
+
+
+def test_an_iterated_task_with_no_budget_joins_a_likelihood_fit():
+    env = grid(12, 1)
+    rewards, models = ca.LinearRewards(env.features[:, :3]), [env.cmdp, env.cmdp.unconstrained()]
+    models = [x.replace(reward=rewards.features @ [0.1, -0.1, 0.05]) for x in models]
+    tasks, weights = [ca.Task(x, logged(x, 20)) for x in models], []
+    for kind in ("direct", "iterative"):
+        with forced(kind):
+            fit = ca.fit_shared_reward(tasks, rewards, ENTROPY, estimator="likelihood")
+        weights.append(fit.weights)
+    assert weights[1] == pytest.approx(weights[0], abs=1e-6)
+
+
+def test_a_pilot_guesses_each_multiplier_in_its_own_units():
+    cmdp, units = grid(12, 1).cmdp, 10.0 ** np.tile([-9, 0, 9], 20)
+    models = [cmdp.replace(costs=x * cmdp.given_costs, budgets=x * cmdp.budgets) for x in units]
+    terms = [TaskTerm.of(x, None, cmdp.given_costs[:, :1], share=1 / 60) for x in models]
+
+    def fit(pilot, _):
+        return replace(dual.DualPoint.origin(pilot, ENTROPY), parameters=1 / pilot.scales)
+
+    many = problem.Problem.of(terms, ENTROPY)
+    assert newton.pilot_guess(many, fit) * many.scales == pytest.approx(1)

@@ -50,9 +50,9 @@ class CompiledBands(Factored):
         self._pattern, self._band = pattern, band
 
     def _solve(self, target: Floats, *, transposed: bool) -> Floats:
-        columns = np.require(target.reshape(len(target), -1), float, ["C", "W"])
-        found = solved(self._pattern.layout, self._band, columns, transposed)
-        return np.asarray(found.reshape(target.shape))
+        columns = np.array(target.reshape(len(target), -1), float, order="C")
+        solve_in_place(self._pattern.layout, self._band, columns, transposed)
+        return columns.reshape(target.shape)
 
 
 @compiled
@@ -98,10 +98,10 @@ def factor(layout: Arrays, moves: Arrays, policy: Array, band: Array) -> None:
 
 
 @compiled
-def solved(layout: Arrays, band: Array, columns: Array, values: bool) -> Array:
-    """The `values`, or else the visits, for the (S, N) `columns`."""
+def solve_in_place(layout: Arrays, band: Array, columns: Array, values: bool) -> None:
+    """Turn the (S, N) `columns` into their `values`, or else their visits."""
     (width, places), count = layout, columns.shape[1]
-    length, found = len(band) + 2 * width, np.empty_like(columns)
+    length = len(band) + 2 * width
     side = 1 if count == 1 else WIDTH
     lanes = np.zeros((-(-count // side) * length, side))
     spots = [divmod(column, lanes.shape[1]) for column in range(count)]
@@ -115,8 +115,7 @@ def solved(layout: Arrays, band: Array, columns: Array, values: bool) -> Array:
         _substitute(band, sizes, lanes, values)
     for state, place in enumerate(places):
         for column, (group, lane) in enumerate(spots):
-            found[state, column] = lanes[group * length + width + place, lane]
-    return found
+            columns[state, column] = lanes[group * length + width + place, lane]
 
 
 @compiled

@@ -83,7 +83,9 @@ class Batch:
         if self.factors.compiled:
             from cirl_agents.planning.routes.kernels import across_turns
 
-            return np.asarray(across_turns(self.weights, ahead, backward, onward))
+            flows = np.zeros(self.weights.shape)
+            across_turns(self.weights, ahead, backward, onward, flows)
+            return flows
         products = [np.einsum("ln,ln->l", backward, onward[x]) for x in ahead.T]
         return np.where(self.weights > 0, self.weights * np.transpose(products), 0.0)
 

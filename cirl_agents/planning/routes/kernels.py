@@ -52,9 +52,10 @@ def by_rows(factor: tuple[Array, ...], inverse: Array, sides: Array, backward: b
 
 
 @compiler(error_model="numpy", fastmath={"contract", "reassoc"})
-def across_turns(weights: Array, ahead: Array, backward: Array, onward: Array) -> Array:
-    """(L, A) each turn's weight, times `backward` of the link left dotted with `onward` ahead."""
-    flows = np.zeros(weights.shape)
+def across_turns(
+    weights: Array, ahead: Array, backward: Array, onward: Array, flows: Array
+) -> None:
+    """flows ← each turn's weight, times `backward` of the link left dotted with `onward` ahead."""
     for link in range(len(weights)):
         for turn in range(weights.shape[1]):
             if weights[link, turn] > 0:
@@ -62,4 +63,3 @@ def across_turns(weights: Array, ahead: Array, backward: Array, onward: Array) -
                 for n in range(len(behind)):
                     total += behind[n] * beyond[n]
                 flows[link, turn] = weights[link, turn] * total
-    return flows

@@ -23,18 +23,21 @@ def pilot_guess(
 
     None if the terms are too few to gain by it, or if that fit fails.
     """
-    count = len(problem.terms)
-    if count < MANY_TASKS or not problem.n_weights:
+    if len(problem.terms) < MANY_TASKS or not problem.n_weights:
         return None
-    chosen = np.random.default_rng(0).choice(count, PILOT_TASKS, replace=False).tolist()
+    chosen = (
+        np.random.default_rng(0).choice(len(problem.terms), PILOT_TASKS, replace=False).tolist()
+    )
     with suppress(CirlError):
         if (found := fit(pilot := _of_some(problem, chosen), chosen)) is not None:
-            weights, prices = np.split(found.parameters, [problem.n_weights])
+            weights, count = found.parameters[: problem.n_weights], problem.n_weights
+            prices = (found.parameters * pilot.scales)[count:]  # Tasks may differ in their units.
             by_name = defaultdict(list)
             for budget, price in zip(pilot.budgets, prices, strict=True):
                 by_name[budget.name].append(price)
             usual = {name: np.median(own) for name, own in by_name.items()}
-            return np.append(weights, [usual.get(x.name, 0.0) for x in problem.budgets])
+            guesses = [usual.get(x.name, 0.0) for x in problem.budgets]
+            return np.append(weights, guesses / problem.scales[count:])
     return None
 
 
