@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any, Literal, cast
@@ -102,8 +103,15 @@ def fit_reward(
     """
     options: dict[str, Any] = {"estimator": estimator, "budgets": budgets, "solver": solver}
     options |= {"tol": tol, "max_steps": max_steps, "callback": callback, "strict": strict}
-    try:
+    with stopping_alone():
         return fit_shared_reward([Task(cmdp, expert)], rewards, regularizer, **options).tasks[0]
+
+
+@contextmanager
+def stopping_alone() -> Iterator[None]:
+    """If the shared fit of one task stops early, what it reached is that task's `Fit`."""
+    try:
+        yield
     except (ConvergenceError, Interrupted) as stop:
         if isinstance(stop.result, SharedFit):
             stop.result = stop.result.tasks[0]

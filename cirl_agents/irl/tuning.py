@@ -21,6 +21,7 @@ from cirl_agents.irl.fit import (
     fit_reward,
     fit_shared_reward,
     shared_fit,
+    stopping_alone,
 )
 from cirl_agents.irl.folds import HoldOut
 from cirl_agents.irl.limits import feature_sizes, weak_ridge
@@ -266,12 +267,13 @@ class Tuner:
         return likelihood_under(fit, self.tasks, least=1e-300)
 
     def _trial(self, rewards: RewardClass, callback: Callback | None) -> SharedFit:
-        tasks, pooled = self.tasks, self.pooled_budgets
-        if is_lone(tasks):
-            tasks, pooled = [Task(tasks[0].cmdp, tasks[0].expert)], None
-        options: dict[str, Any] = {"budgets": self.budgets, "pooled_budgets": pooled}
-        options |= {"callback": callback, "strict": False, "doubted": False}
-        return shared_fit(tasks, rewards, self.regularizer, self.estimator, **options)
+        fit = partial(shared_fit, doubted=False, budgets=self.budgets, callback=callback)
+        settings = rewards, self.regularizer, self.estimator
+        if not is_lone(self.tasks):
+            return fit(self.tasks, *settings, pooled_budgets=self.pooled_budgets, strict=False)
+        with stopping_alone():
+            task = Task(self.tasks[0].cmdp, self.tasks[0].expert)
+            return fit([task], *settings, pooled_budgets=None, strict=False)
 
     def _fit(
         self, rewards: RewardClass, callback: Callback | None, **options: Any

@@ -1,6 +1,7 @@
 """The information that a log holds about the weights."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,7 +72,8 @@ def information_factor(
 ) -> Floats:
     """R (n, D) with RᵀR the information of all the steps."""
     factor = np.zeros((0, len(here.weights)))
-    with one_blas_thread():
+    # Waking BLAS's threads takes longer than a small task's factor does.
+    with one_blas_thread() if len(here.point.plans) > 1 else nullcontext():
         for rows in _rows(here, active, outer_product=outer_product):
             factor = triangular(np.vstack([factor, rows]))
     return factor
