@@ -63,7 +63,7 @@ def _inferred_endings(cmdp: CMDP, demos: Demonstrations, chance: Floats) -> Floa
         return certain.astype(float)  # this log gives a terminal state a row when it reaches one
     longest = demos.lengths == demos.lengths.max()
     at_limit = longest & (chance[longest].prod() < _COINCIDENCE)
-    safe_steps = (_entry_chance(cmdp) == 0)[demos.states, demos.actions].sum()
+    safe_steps = demos._at_steps(_entry_chance(cmdp) == 0).sum()
     rate = np.where(at_limit, 1, ((chance == 0) & ~at_limit).sum() / max(safe_steps, 1))
     ended = np.zeros(len(demos))
     np.divide(chance, chance + (1 - chance) * rate, out=ended, where=chance > 0)

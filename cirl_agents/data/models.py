@@ -149,7 +149,7 @@ def counted_model(
         starts, (demos, timed_out) = logged_starts(demos, horizon), at_horizon(demos, horizon)
     demos, terminal = _endings(demos, n_states, horizon)
     n_states, targets = len(terminal), successors(demos, horizon)
-    pairs = demos.states.astype(np.int64) * n_actions + demos.actions
+    pairs = demos._pairs(n_actions)
     counts = np.bincount(pairs, minlength=n_states * n_actions).reshape(n_states, n_actions)
 
     acted, used = counts.any(axis=1), counts.any(axis=0)

@@ -452,7 +452,7 @@ def _cluster_scores(
         return summed(clusters[0], by_trip, count)
     sums, taken = np.zeros((count, len(here.weights))), []
     for term, demos, labels in zip(here.point.problem.terms, logs, clusters, strict=True):
-        pairs = demos.states.astype(np.intp) * term.cmdp.n_actions + demos.actions
+        pairs = demos._pairs(term.cmdp.n_actions)
         entries = np.ones(len(pairs)), (pairs, np.repeat(labels, demos.lengths))
         taken.append(sparse.csr_array(entries, shape=(term.cmdp.allowed.size, count)))
     for index, states, scores in logged_scores(here):

@@ -146,7 +146,7 @@ class SamplingNoise:
         """Each step's pair (T,), and what it adds to the error of that pair's worths, (T, M)."""
         tally, logs = self._tally, self._logs.values()
         n_actions, n_pairs = tally.counts.shape[1], tally.counts.size
-        pairs = np.concatenate([x.states.astype(np.intp) * n_actions + x.actions for x in logs])
+        pairs = np.concatenate([x._pairs(n_actions) for x in logs])
         horizon, sequels = self._influences[0].model.horizon, tally.sequels[pairs]
         targets = np.concatenate([successors(log, horizon) for log in logs])
         known = (targets != UNKNOWN) & (sequels > 0)

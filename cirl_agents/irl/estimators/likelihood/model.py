@@ -75,7 +75,7 @@ def _trapping(dynamics: Dynamics, demos: Demonstrations) -> Bools:
     if not dynamics.trapped.any():
         return np.zeros(0, bool)
     safe = sure_to_end(dynamics.cmdp, dynamics.cmdp.allowed)
-    return np.asarray(~safe[demos.states, demos.actions])
+    return ~demos._at_steps(safe)
 
 
 class Likelihood:
