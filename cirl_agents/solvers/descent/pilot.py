@@ -25,19 +25,17 @@ def pilot_guess(
     """
     if len(problem.terms) < MANY_TASKS or not problem.n_weights:
         return None
-    chosen = (
-        np.random.default_rng(0).choice(len(problem.terms), PILOT_TASKS, replace=False).tolist()
-    )
+    random, count = np.random.default_rng(0), problem.n_weights
+    chosen = random.choice(len(problem.terms), PILOT_TASKS, replace=False).tolist()
     with suppress(CirlError):
         if (found := fit(pilot := _of_some(problem, chosen), chosen)) is not None:
-            weights, count = found.parameters[: problem.n_weights], problem.n_weights
             prices = (found.parameters * pilot.scales)[count:]  # Tasks may differ in their units.
             by_name = defaultdict(list)
             for budget, price in zip(pilot.budgets, prices, strict=True):
                 by_name[budget.name].append(price)
             usual = {name: np.median(own) for name, own in by_name.items()}
             guesses = [usual.get(x.name, 0.0) for x in problem.budgets]
-            return np.append(weights, guesses / problem.scales[count:])
+            return np.append(found.parameters[:count], guesses / problem.scales[count:])
     return None
 
 

@@ -59,17 +59,20 @@ class HessianModel:
         self._made = count()
 
     def __call__(self, point: DualPoint) -> Curvature:
-        last, curvature = self._last or (point, None)
-        step = point.parameters - last.parameters
-        alike = last.regularizer is point.regularizer and last.ridge == point.ridge
-        near = point.length(step) < SHORT_STEP and point.error < last.error / 3
-        near &= alike and isinstance(curvature, DenseCurvature)
-        kept = len(point.plans) >= MANY_TASKS and point.length(step) < SHORT_STEP / 10
-        if near and not point.problem.direct:
-            assert isinstance(curvature, DenseCurvature)
-            change = point.gradient - last.gradient
-            curvature = DenseCurvature(bfgs_update(curvature.matrix, step, change))
-        elif curvature is None or not (near and kept):
+        curvature = self._from_last(point)
+        if curvature is None:
             curvature = point.hessian(rough=next(self._made) < ROUGH_HESSIANS)
         self._last = point, curvature
         return curvature
+
+    def _from_last(self, point: DualPoint) -> Curvature | None:
+        """The last model, if it is near enough and a new one is costly."""
+        last, curvature = self._last or (point, None)
+        alike = last.regularizer is point.regularizer and last.ridge == point.ridge
+        if not (alike and isinstance(curvature, DenseCurvature) and point.error < last.error / 3):
+            return None
+        length = point.length(step := point.parameters - last.parameters)
+        if not point.problem.direct and length < SHORT_STEP:
+            change = point.gradient - last.gradient
+            return DenseCurvature(bfgs_update(curvature.matrix, step, change))
+        return curvature if len(point.plans) >= MANY_TASKS and length < SHORT_STEP / 10 else None
