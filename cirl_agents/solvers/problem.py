@@ -33,6 +33,7 @@ from cirl_envs.arrays import Bools, Floats, Ints
 
 EPSILON = float(np.finfo(np.float64).eps)
 THREADED_STATES = 400  # in a smaller model, threads mostly wait for the interpreter
+THREADED_COLUMNS = 200  # Threads hold the Hessians of all the terms at once.
 
 
 @dataclass(frozen=True)
@@ -212,6 +213,8 @@ class Problem:
     def threaded(self) -> bool:
         """Whether threads share out the terms, whose compiled plans must take long enough."""
         if len(self.terms) == 1 or not isinstance(self.regularizer, Entropy | KL):
+            return False
+        if max(len(term.entries) for term in self.terms) > THREADED_COLUMNS:
             return False
         sizes = [x.cmdp.n_states * has_banded_plans(x.dynamics) for x in self.terms]
         return bool(np.median(sizes) >= THREADED_STATES)

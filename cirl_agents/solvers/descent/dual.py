@@ -1,6 +1,6 @@
 """The function g of `problem`, evaluated by planning."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -64,8 +64,8 @@ class DualPoint:
             if len(self.plans) > MANY_TERMS:
                 plan.release()
 
-    def map(self, work: Callable[..., Result], *others: Sequence[Any]) -> list[Result]:
-        """`work(term, plan, *its entries of the others)` for each term, perhaps in threads."""
+    def map(self, work: Callable[..., Result], *others: Sequence[Any]) -> Iterable[Result]:
+        """`work(term, plan, *its entries of the others)` for each term, in threads or on demand."""
 
         def one(given: tuple[Any, ...]) -> Result:
             found = work(*given)
@@ -74,7 +74,7 @@ class DualPoint:
             return found
 
         rows = [*zip(self.problem.terms, self.plans, *others, strict=True)]
-        return in_threads(one, rows, threaded=self.problem.threaded)
+        return in_threads(one, rows) if self.problem.threaded else map(one, rows)
 
     @property
     def occupancies(self) -> list[Floats]:
@@ -178,7 +178,7 @@ class DualPoint:
         guess = np.abs(problem.total(means)) * problem.scales / self.regularizer.weight
         return ImplicitCurvature(product, guess + 1e-3 * guess.mean(), ridge)
 
-    def _assembled(self, blocks: Sequence[Floats], ridge: Floats) -> Curvature:
+    def _assembled(self, blocks: Iterable[Floats], ridge: Floats) -> Curvature:
         """The sum of a block for each term, whose multipliers meet only its own and the weights."""
         problem = self.problem
         if is_small(problem) and len(problem.budgets) < SPARSE_BUDGETS:

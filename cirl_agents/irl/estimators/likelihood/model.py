@@ -155,7 +155,7 @@ class LikelihoodPoint:
         def own(term: TaskTerm, plan: Plan, counts: Floats) -> Floats:
             return term.columns.expectations(soft(plan).surprise(counts)) / term.share
 
-        sums = self.point.problem.total(self.point.map(own, self.likelihood.counts))
+        sums = self.point.problem.total([*self.point.map(own, self.likelihood.counts)])
         return -sums / (self.likelihood.steps * self.point.regularizer.weight)
 
     @cached_property
